@@ -1,0 +1,1 @@
+"""The program: HLO text in and out, its analyses, the evaluator and the passes."""

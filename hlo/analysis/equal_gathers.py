@@ -1,0 +1,158 @@
+"""Which gathers of a computation fetch the same data, and which a distance threshold merges."""
+
+import json
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.disguised_gathers import DisguisedGather, looks_like_gather, prove_gather
+from hlosim.hlo.analysis.heights import HeightRule, heights
+from hlosim.hlo.analysis.known_values import Scope
+from hlosim.hlo.groups import Grid, device_groups, listed_groups, mode_of
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.shapes import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A gather or a permute. Two are equal if their sources and traits are, and spellings agree."""
+
+    instruction: Instruction
+    sources: tuple[Instruction, ...]
+    traits: Hashable
+    spelling: Hashable | None
+    """What only a real gather has. A disguised one, with None, agrees with any."""
+    height: int
+    last_use: int | None
+    """The smallest height among its users."""
+
+
+@dataclass
+class Merges:
+    into: dict[Instruction, Instruction] = field(default_factory=dict)
+    """For each gather that goes, the earlier one that takes its place."""
+    next_threshold: int | None = None
+    """The smallest larger threshold that would decide differently."""
+
+
+def find_candidates(
+    computation: Computation, is_scheduled: bool, grid: Grid | None, height_rule: HeightRule
+) -> list[Candidate]:
+    """In the order in which they are to be visited."""
+    if sum(map(_may_be_candidate, computation.instructions)) < 2:
+        return []
+    users, scope = computation.users(), Scope(grid)
+    height = heights(computation, users, height_rule)
+    ordered = {p for each in computation.instructions for p in each.control_predecessors}
+    candidates = []
+    for each in computation.instructions if is_scheduled else computation.post_order():
+        if not _may_be_candidate(each) or each.control_predecessors or each in ordered:
+            continue
+        if identity := _identity(each, scope):
+            last_use = min((height[user] for user in users[each]), default=None)
+            candidates.append(Candidate(each, *identity, height[each], last_use))
+    return candidates
+
+
+@dataclass
+class _Representative:
+    instruction: Instruction
+    spelling: Hashable | None
+    last: int
+
+
+def plan_merges(candidates: list[Candidate], distance_threshold: int) -> Merges:
+    """Decides without editing, so that a sweep can ask about many thresholds."""
+    merges = Merges()
+    classes: dict[Hashable, list[_Representative]] = {}
+    for later in candidates:
+        sources = tuple(merges.into.get(source, source) for source in later.sources)
+        alike = classes.setdefault((sources, later.traits), [])
+        earlier = next((each for each in reversed(alike) if _agree(each, later)), None)
+        last = later.height if later.last_use is None else later.last_use
+        if earlier:
+            is_permute = later.instruction.opcode == "collective-permute"
+            distance = 0 if is_permute else earlier.last - later.height
+            if distance <= distance_threshold:
+                merges.into[later.instruction] = earlier.instruction
+                if later.last_use is not None:
+                    earlier.last = min(earlier.last, later.last_use)
+                continue
+            merges.next_threshold = min(distance, merges.next_threshold or distance)
+            alike.remove(earlier)
+        alike.append(_Representative(later.instruction, later.spelling, last))
+    return merges
+
+
+def _agree(earlier: _Representative, later: Candidate) -> bool:
+    return None in (earlier.spelling, later.spelling) or earlier.spelling == later.spelling
+
+
+def _may_be_candidate(instruction: Instruction) -> bool:
+    if instruction.opcode in ("all-gather", "collective-permute"):
+        return bool(instruction.operands) and not attributes.flag(instruction, "constrain_layout")
+    return looks_like_gather(instruction)
+
+
+def _identity(
+    instruction: Instruction, scope: Scope
+) -> tuple[tuple[Instruction, ...], Hashable, Hashable | None] | None:
+    """Its sources, traits and spelling; None for an all-reduce that is no gather."""
+    dimensions: tuple[int, ...]
+    groups: Hashable
+    spelling: Hashable | None
+    if instruction.opcode == "all-reduce":
+        proof = prove_gather(instruction, scope)
+        if not isinstance(proof, DisguisedGather):
+            return None
+        kind, first, rest = "all-gather", proof.shard, []
+        dimensions, groups, spelling = (proof.dimension,), proof.groups, None
+    else:
+        kind, (first, *rest) = instruction.opcode, instruction.operands
+        dimensions = attributes.integers(instruction, "dimensions")
+        if scope.grid:
+            groups = device_groups(instruction, scope.grid)
+        else:
+            groups = mode_of(instruction), frozenset(listed_groups(instruction))
+        spelling = (
+            attributes.flag(instruction, "use_global_device_ids"),
+            _config_text(instruction),
+            instruction.attributes.get("slice_sizes"),
+        )
+    has_channel = "channel_id" in instruction.attributes
+    shape = instruction.shape.with_explicit_layout()
+    traits = (kind, has_channel, shape, dimensions, groups, first.shape.dims)
+    return (_skip_added_unit_dimensions(first), *rest), traits, spelling
+
+
+def _config_text(instruction: Instruction) -> str:
+    """Equal for configs that differ only in quoting, spacing and the order of keys."""
+    config = attributes.backend_config(instruction)
+    text = attributes.string(instruction, "backend_config")
+    return json.dumps(config, sort_keys=True) if config else "" if text == "{}" else text
+
+
+def _skip_added_unit_dimensions(instruction: Instruction) -> Instruction:
+    while instruction.opcode in ("reshape", "bitcast") and len(instruction.operands) == 1:
+        before, after = instruction.operands[0].shape, instruction.shape
+        if not _only_adds_unit_dimensions(before, after):
+            break
+        if instruction.opcode == "bitcast" and _memory_order(before) != _memory_order(after):
+            break
+        instruction = instruction.operands[0]
+    return instruction
+
+
+def _only_adds_unit_dimensions(before: Shape, after: Shape) -> bool:
+    remaining = iter(after.dims)
+    return (
+        before.element_type == after.element_type
+        and all(size in remaining for size in before.dims)
+        and [size for size in before.dims if size != 1] == [size for size in after.dims if size != 1]
+    )
+
+
+def _memory_order(shape: Shape) -> list[int]:
+    """The layout's order, counting only dimensions that are longer than 1."""
+    kept = [d for d, size in enumerate(shape.dims) if size != 1]
+    return [kept.index(d) for d in shape.minor_to_major if d in kept]

@@ -1,0 +1,168 @@
+"""Values that follow from constants and device ids alone, for every device at once.
+
+Offsets, trip counts and branches are all decided here, by evaluation and not by pattern. It is
+lazy: only what the question depends on is computed, so the model's own data is never touched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hlosim.hlo import attributes
+from hlosim.hlo.errors import InvalidModuleError
+from hlosim.hlo.evaluator.elementwise import apply_elementwise
+from hlosim.hlo.evaluator.operations import OPERATIONS, apply_operation
+from hlosim.hlo.evaluator.values import Array, NotEvaluableError, literal_leaves
+from hlosim.hlo.groups import Grid
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.opcodes import ELEMENTWISE
+from hlosim.hlo.shapes import ShapeIndex
+
+PerDevice = Array
+"""An array with a leading axis for the devices, of length 1 where they all agree."""
+
+_MAX_ELEMENTS = 1 << 22
+_FORWARDING = ("copy", "opt-barrier", "add-dependency", "domain")
+
+
+@dataclass(eq=False)
+class Scope:
+    """One execution of a computation, and where its parameters come from."""
+
+    grid: Grid | None
+    """None where the device count is unknown, which makes device ids unknown."""
+    arguments: Sequence[tuple[Scope, Instruction]] = ()
+    changed_by: Computation | None = None
+    """A loop's body, if this stands for every iteration: state that it changes is unknown."""
+    _values: dict[tuple[Instruction, ShapeIndex], PerDevice | None] = field(default_factory=dict)
+    _callees: dict[Instruction, Scope] = field(default_factory=dict)
+
+    def calling(self, operands: Sequence[Instruction]) -> Scope:
+        """The scope of a callee that gets these operands, or of a loop's first iteration."""
+        return Scope(self.grid, [(self, operand) for operand in operands])
+
+    def any_iteration(self, loop: Instruction) -> Scope:
+        """The scope of a loop's body or condition, with only what holds in every iteration."""
+        return Scope(self.grid, [(self, loop.operands[0])], loop.callee("body"))
+
+    def next_iteration(self, loop: Instruction) -> Scope:
+        return self.calling([loop.callee("body").root])
+
+    def value(self, instruction: Instruction, index: ShapeIndex = ()) -> PerDevice | None:
+        """None if it depends on data."""
+        goal = self.origin(instruction, index)
+        stack = [goal]  # not recursion: each iteration of a loop lengthens the chain
+        while stack:
+            scope, current, part = stack[-1]
+            if needed := scope._settle(current, part):
+                stack.append(needed)
+            else:
+                stack.pop()
+        return goal[0]._values[goal[1:]]
+
+    def _settle(self, instruction: Instruction, index: ShapeIndex) -> Origin | None:
+        """Record the value, or else return an operand that has to be settled first."""
+        if (instruction, index) in self._values:
+            return None
+        operands: list[PerDevice] = []
+        is_known = _is_computable(instruction)
+        for operand in instruction.operands if is_known else ():
+            scope, source, part = origin = self.origin(operand)
+            if (source, part) not in scope._values:
+                return origin
+            if (value := scope._values[source, part]) is None:
+                is_known = False
+                break
+            operands.append(value)
+        result = _compute(instruction, index, operands, self.grid) if is_known else None
+        self._values[instruction, index] = result
+        return None
+
+    def origin(self, instruction: Instruction, index: ShapeIndex = ()) -> Origin:
+        """What made a value: looks through tuples, copies, calls and state that loops pass on."""
+        scope = self
+        while True:
+            opcode, operands = instruction.opcode, instruction.operands
+            if opcode in _FORWARDING:
+                instruction = operands[0]
+            elif opcode == "get-tuple-element":
+                instruction, index = operands[0], (attributes.integer(instruction, "index"), *index)
+            elif opcode == "tuple" and index:
+                instruction, index = operands[index[0]], index[1:]
+            elif opcode == "copy-done" and operands[0].opcode == "copy-start":
+                instruction = operands[0].operands[0]
+            elif opcode in ("call", "fusion"):
+                if instruction not in scope._callees:
+                    scope._callees[instruction] = scope.calling(operands)
+                scope, instruction = scope._callees[instruction], instruction.called[0].root
+            elif opcode == "while" and is_invariant(instruction.callee("body"), index):
+                instruction = operands[0]
+            elif opcode == "parameter" and scope._is_bound(instruction, index):
+                scope, instruction = scope.arguments[int(instruction.payload)]
+            else:
+                return scope, instruction, index
+
+    def _is_bound(self, parameter: Instruction, index: ShapeIndex) -> bool:
+        if int(parameter.payload) >= len(self.arguments):
+            return False
+        return self.changed_by is None or is_invariant(self.changed_by, index)
+
+
+Origin = tuple[Scope, Instruction, ShapeIndex]
+
+
+def is_invariant(body: Computation, index: ShapeIndex) -> bool:
+    """Whether a loop's body hands this part of the state on unchanged."""
+    _, source, part = Scope(None).origin(body.root, index)
+    return source.opcode == "parameter" and part == index
+
+
+def is_zero(instruction: Instruction) -> bool:
+    """Whether every element is zero. Large fills are looked through, never built."""
+    while instruction.opcode in ("broadcast", "reshape", "copy", "convert", "transpose") or (
+        instruction.opcode == "bitcast"
+        and instruction.shape.element_type == instruction.operands[0].shape.element_type
+    ):
+        instruction = instruction.operands[0]
+    value = Scope(None).value(instruction) if instruction.opcode == "constant" else None
+    return value is not None and not value.astype(bool).any()
+
+
+def _is_computable(instruction: Instruction) -> bool:
+    if instruction.opcode not in OPERATIONS:
+        return instruction.opcode in ("constant", "partition-id", "replica-id")
+    shape = instruction.shape
+    return not shape.dynamic_dims and not shape.is_tuple and shape.element_count <= _MAX_ELEMENTS
+
+
+def _compute(
+    instruction: Instruction, index: ShapeIndex, operands: list[PerDevice], grid: Grid | None
+) -> PerDevice | None:
+    opcode, shape = instruction.opcode, instruction.shape
+    if opcode in ("partition-id", "replica-id"):
+        return _device_ids(opcode, grid) if grid else None
+    devices = max(map(len, operands), default=1)
+    try:
+        if opcode == "constant":
+            return dict(zip(shape.leaves, literal_leaves(instruction), strict=True))[index][None]
+        if devices * shape.element_count > _MAX_ELEMENTS:
+            return None
+        if opcode == "reshape":
+            return operands[0].reshape(devices, *shape.dims)
+        if opcode in ELEMENTWISE:
+            aligned = (x.reshape(x.shape + (1,) * (shape.rank + 1 - x.ndim)) for x in operands)
+            return apply_elementwise(instruction, *aligned)
+        on_devices = ([x[device % len(x)] for x in operands] for device in range(devices))
+        return np.stack([apply_operation(instruction, *map(np.asarray, xs)) for xs in on_devices])
+    except (NotEvaluableError, InvalidModuleError, LookupError, TypeError, ValueError):
+        return None  # passes run before the verifier, so the operands may not even suit
+
+
+def _device_ids(opcode: str, grid: Grid) -> PerDevice:
+    device = np.arange(grid.devices, dtype=np.uint32)
+    if opcode == "partition-id":
+        return device % grid.partitions if grid.partitions > 1 else device[:1]
+    return device // grid.partitions % grid.replicas if grid.replicas > 1 else device[:1]

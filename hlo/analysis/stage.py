@@ -1,0 +1,46 @@
+"""How far the compiler had got when a module was dumped."""
+
+import enum
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.devices import count_devices, sharded_devices
+from hlosim.hlo.collectives import as_collective
+from hlosim.hlo.ir import Instruction, Module
+
+_PARTITIONER_INPUTS = (
+    "Sharding",
+    "SPMDFullToShardShape",
+    "SPMDShardToFullShape",
+    "CustomSPMDPartitioning",
+    "xla.sdy.",
+)
+
+
+class Stage(enum.StrEnum):
+    NOT_PARTITIONED = "not partitioned"
+    PARTITIONED = "partitioned"
+    SCHEDULED = "scheduled"
+
+
+def stage_of(module: Module) -> Stage:
+    if module.is_scheduled:
+        return Stage.SCHEDULED
+    instructions = list(module.instructions())
+    if module.entry.name.endswith("_spmd") or count_devices(module).grid.partitions == 1:
+        return Stage.PARTITIONED
+    if any(map(_asks_for_partitioning, instructions)):
+        return Stage.NOT_PARTITIONED
+    # Parameters keep their shardings afterwards, so those count only where nothing communicates.
+    is_per_device = any(as_collective(i) or i.opcode == "partition-id" for i in instructions)
+    if not is_per_device and any(map(_is_sharded, instructions)):
+        return Stage.NOT_PARTITIONED
+    return Stage.PARTITIONED
+
+
+def _asks_for_partitioning(instruction: Instruction) -> bool:
+    return attributes.custom_call_target(instruction).startswith(_PARTITIONER_INPUTS)
+
+
+def _is_sharded(instruction: Instruction) -> bool:
+    frontend = instruction.attributes.get("frontend_attributes", "")
+    return sharded_devices(instruction) > 1 or "xla.sdy.sharding" in frontend

@@ -1,0 +1,140 @@
+"""How many times a loop runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.known_values import Origin, PerDevice, Scope
+from hlosim.hlo.evaluator.values import integer_range
+from hlosim.hlo.groups import Grid
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.shapes import ShapeIndex
+
+MAX_STEPPED_ITERATIONS = 10_000
+"""A loop with no closed form is run step by step, this far."""
+
+_MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
+
+
+def trip_counts(loop: Instruction, scope: Scope) -> PerDevice | None:
+    """From the annotation, or else from the induction variable. None if it depends on data."""
+    count = annotated_trip_count(loop)
+    if count is None and (counter := find_counter(loop, scope)):
+        count = counter.trip_count()
+    return _step_through(loop, scope) if count is None else np.array([count])
+
+
+def uniform_trip_count(loop: Instruction, scope: Scope) -> int | None:
+    """The trip count, if it is known and the same on every device."""
+    return _uniform(trip_counts(loop, scope))
+
+
+def annotated_trip_count(loop: Instruction) -> int | None:
+    annotation = attributes.config_value(loop, "known_trip_count")
+    if not isinstance(annotation, dict):
+        return None
+    text = str(annotation.get("n", 0))  # JSON from a proto leaves a zero out
+    return int(text) if text.isdecimal() and len(text) < 19 else None
+
+
+def computation_scopes(module: Module, grid: Grid | None) -> dict[Computation, Scope]:
+    """For each sequenced computation, a scope with what holds every time that it runs."""
+    scopes = {module.entry: Scope(grid)}
+    for computation in reversed(sequenced_computations(module)):
+        scope = scopes[computation]
+        for each in computation.instructions:
+            if each.opcode == "while":
+                inner = [(callee, scope.any_iteration(each)) for callee in each.called]
+            elif each.opcode == "conditional":
+                passed = zip(each.branches, each.operands[1:], strict=False)
+                inner = [(branch, scope.calling([operand])) for branch, operand in passed]
+            elif each.opcode == "call":
+                inner = [(callee, scope.calling(each.operands)) for callee in each.called]
+            else:
+                continue
+            for callee, callee_scope in inner:
+                scopes[callee] = Scope(grid) if callee in scopes else callee_scope
+    return scopes
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Loop state that goes `first, first + step, ...` while it stands in `direction` to `bound`."""
+
+    index: ShapeIndex
+    element_type: str
+    first: int
+    step: int
+    direction: str
+    bound: int
+
+    def trip_count(self) -> int | None:
+        """None if the counter would wrap around before it stops."""
+        sign = -1 if self.direction in ("GT", "GE") else 1
+        if self.direction == "NE":
+            count, left_over = divmod(self.bound - self.first, self.step)
+            return None if left_over or count < 0 else count
+        distance = sign * (self.bound - self.first) + (self.direction in ("LE", "GE"))
+        if distance <= 0:
+            return 0
+        if sign * self.step < 0:
+            return None
+        count = -(-distance // abs(self.step))
+        low, high = integer_range(self.element_type)
+        return count if low <= self.first + count * self.step <= high else None
+
+
+def find_counter(loop: Instruction, scope: Scope) -> Counter | None:
+    inside = scope.any_iteration(loop)
+    test_scope, test, _ = inside.origin(loop.callee("condition").root)
+    direction = test.attributes.get("direction", "")
+    if test.opcode != "compare" or direction not in _MIRRORED:
+        return None
+    counter, bound = test.operands
+    if test_scope.value(bound) is None:
+        counter, bound, direction = bound, counter, _MIRRORED[direction]
+    index = _state_index(test_scope.origin(counter), inside)
+    if index is None or not counter.shape.is_integer:
+        return None
+    first = _uniform(scope.value(loop.operands[0], index))
+    step, limit = _step(loop, inside, index), _uniform(test_scope.value(bound))
+    if first is None or limit is None or not step:
+        return None
+    return Counter(index, counter.shape.element_type, first, step, direction, limit)
+
+
+def _step(loop: Instruction, inside: Scope, index: ShapeIndex) -> int | None:
+    scope, update, _ = inside.origin(loop.callee("body").root, index)
+    orders = {"add": (update.operands, update.operands[::-1]), "subtract": (update.operands,)}
+    for counter, amount in orders.get(update.opcode, ()):
+        if _state_index(scope.origin(counter), inside) == index:
+            step = _uniform(scope.value(amount))
+            return -step if step and update.opcode == "subtract" else step
+    return None
+
+
+def _state_index(origin: Origin, inside: Scope) -> ShapeIndex | None:
+    scope, source, index = origin
+    return index if scope is inside and source.opcode == "parameter" else None
+
+
+def _uniform(value: PerDevice | None) -> int | None:
+    if value is None or value.size == 0 or (value != value.flat[0]).any():
+        return None
+    return int(value.flat[0])
+
+
+def _step_through(loop: Instruction, scope: Scope) -> PerDevice | None:
+    iteration = scope.calling(loop.operands)
+    counts, running = np.zeros(1, np.int64), np.ones(1, bool)
+    for _ in range(MAX_STEPPED_ITERATIONS + 1):
+        goes_on = iteration.value(loop.callee("condition").root)
+        if goes_on is None:
+            return None
+        running = running & goes_on.reshape(-1)
+        if not running.any():
+            return counts
+        counts, iteration = counts + running, iteration.next_iteration(loop)
+    return None

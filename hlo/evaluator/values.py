@@ -1,0 +1,84 @@
+"""HLO's element types and literals as NumPy's."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from hlosim.hlo.ir import Instruction
+from hlosim.hlo.shapes import ELEMENT_BITS, Shape
+from hlosim.hlo.text.scanner import without_comments
+
+Array = NDArray[Any]
+
+_SPELLED_OUT = {"pred": "bool", "bf16": "bfloat16", "c64": "complex64", "c128": "complex128"}
+_FAMILIES = {"s": "int", "u": "uint", "f": "float"}
+_NUMBER = re.compile(r"-?nan(?:\(0x[0-9a-fA-F]+\))?|[^\s,{}()]+")
+
+
+class NotEvaluableError(Exception):
+    """The evaluator has no value for this. Analyses take that as "unknown"."""
+
+
+@lru_cache
+def dtype_of(element_type: str) -> np.dtype[Any]:
+    name = _SPELLED_OUT.get(element_type)
+    if name is None and (parts := re.fullmatch(r"([suf])(\d+)(e.*)?", element_type)):
+        name = _FAMILIES[parts[1]] + parts[2] + (f"_{parts[3]}" if parts[3] else "")
+    scalar_type = getattr(np, name or "", None) or getattr(ml_dtypes, name or "", None)
+    if scalar_type is None:
+        raise NotEvaluableError(f"NumPy has no type for {element_type}")
+    return np.dtype(scalar_type)  # type: ignore[no-any-return]
+
+
+def widened(array: Array) -> Array:
+    """The same values in a type that NumPy computes with: f32 for bf16, s8 for s4."""
+    name = array.dtype.name
+    if name.startswith(("bfloat", "float16")) or "_e" in name:
+        return array.astype(np.float32)
+    if name.endswith(("int1", "int2", "int4")):
+        return array.astype(np.uint8 if name[0] == "u" else np.int8)
+    return array
+
+
+def integer_range(element_type: str) -> tuple[int, int]:
+    bits = ELEMENT_BITS[element_type]
+    return (0, 2**bits - 1) if element_type[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def is_elided(constant: Instruction) -> bool:
+    """Whether the dump left the data out, as `constant({...})`."""
+    return "..." in constant.payload
+
+
+def literal_leaves(constant: Instruction) -> list[Array]:
+    """A constant's arrays, in the order of its shape's leaves."""
+    if is_elided(constant):
+        raise NotEvaluableError("the dump left this constant's data out")
+    words = _NUMBER.findall(without_comments(constant.payload))
+    shapes = list(constant.shape.leaves.values())
+    counts = [shape.element_count * (2 if shape.element_type[0] == "c" else 1) for shape in shapes]
+    if len(words) != sum(counts):
+        raise constant.error(f"has {len(words)} number(s), but {constant.shape} holds {sum(counts)}.")
+    starts = np.cumsum([0, *counts]).tolist()
+    try:
+        return [_array(words[a:b], shape) for a, b, shape in zip(starts, starts[1:], shapes, strict=False)]
+    except (ValueError, OverflowError):
+        raise constant.error(f"has a value that is not a {constant.shape}.") from None
+
+
+def _array(words: list[str], shape: Shape) -> Array:
+    dtype = dtype_of(shape.element_type)
+    words = [{"true": "1", "false": "0"}.get(word, word) for word in words]
+    if shape.is_integer or shape.element_type == "pred":
+        wide = np.uint64 if shape.element_type == "u64" else np.int64
+        numbers: Array = np.array([int(word) for word in words], dtype=wide)
+    else:
+        numbers = np.array([float(word.partition("(")[0]) for word in words])
+    if shape.element_type[0] == "c":
+        numbers = numbers.view(np.complex128)
+    with np.errstate(over="ignore"):
+        return numbers.astype(dtype).reshape(shape.dims)

@@ -1,0 +1,74 @@
+"""Families of opcodes that more than one part of hlosim tells apart."""
+
+from hlosim.hlo import attributes
+from hlosim.hlo.ir import Computation, Instruction, Module
+
+
+def family(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+TRANSCENDENTAL = family(
+    """acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exponential exponential-minus-one log
+    log-plus-one logistic power rsqrt sine sinh sqrt tan tanh"""
+)
+BINARY = family(
+    """add and atan2 compare complex divide maximum minimum multiply or power remainder shift-left
+    shift-right-arithmetic shift-right-logical subtract xor"""
+)
+UNARY = (TRANSCENDENTAL - BINARY) | family(
+    """abs ceil convert count-leading-zeros floor imag is-finite negate not popcnt real
+    reduce-precision round-nearest-afz round-nearest-even sign"""
+)
+ELEMENTWISE = UNARY | BINARY | family("clamp select")
+
+REARRANGING = family(
+    "bitcast bitcast-convert broadcast concatenate copy iota pad reshape reverse transpose"
+)
+SLICING = family("dynamic-slice gather slice")
+"""These read only as much of their first operand as they return."""
+
+COLLECTIVES = family(
+    """all-gather all-reduce all-to-all collective-broadcast collective-permute ragged-all-to-all
+    reduce-scatter"""
+)
+CONTROL_FLOW = family("call conditional while")
+VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tuple")
+"""These name their operands' data anew, and move none of it."""
+
+_SIDE_EFFECTS = family(
+    "infeed outfeed recv recv-done rng rng-get-and-update-state send send-done"
+)
+
+
+def async_parts(opcode: str) -> tuple[str, str]:
+    """`all-gather-start` is ("all-gather", "start"). A synchronous opcode has the step ""."""
+    stem, _, step = opcode.rpartition("-")
+    return (stem, step) if step in ("start", "update", "done") else (opcode, "")
+
+
+def is_start(instruction: Instruction) -> bool:
+    """Whether it opens an asynchronous chain, which a done closes."""
+    return instruction.opcode.endswith("-start") or instruction.opcode in ("send", "recv")
+
+
+def has_side_effect(instruction: Instruction) -> bool:
+    return (
+        instruction.opcode in _SIDE_EFFECTS
+        or attributes.flag(instruction, "custom_call_has_side_effect")
+        or any(has_side_effect(i) for callee in instruction.called for i in callee.instructions)
+    )
+
+
+def sequenced_computations(module: Module) -> list[Computation]:
+    """The computations that run instruction by instruction, callees first.
+
+    The rest (fusion bodies, reducers and the like) are parts of a single instruction.
+    """
+    reached = {module.entry}
+    for computation in reversed(module.computations):
+        if computation in reached:
+            for instruction in computation.instructions:
+                if instruction.opcode in CONTROL_FLOW:
+                    reached.update(instruction.called)
+    return [computation for computation in module.computations if computation in reached]

@@ -1,0 +1,46 @@
+"""The passes, by the names that users give them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from hlosim.hlo.errors import located, suggest
+from hlosim.hlo.ir import Module
+from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.passes.dce import DeadCodeElimination
+from hlosim.hlo.passes.dus_to_all_gather import DusToAllGather
+from hlosim.hlo.validation import OptionError, validated
+
+PASSES: dict[str, type[Pass]] = {
+    each.name: each for each in (AllGatherCse, DusToAllGather, DeadCodeElimination)
+}
+
+
+def make_pass(name: str, options: Mapping[str, Any]) -> Pass:
+    if name not in PASSES:
+        raise OptionError(f"`{name}` is not a pass. {suggest(name, PASSES)}")
+    try:
+        return validated(PASSES[name], options)
+    except OptionError as error:
+        raise OptionError(f"pass {name}: {error}", (name, *error.path)) from None
+
+
+def split_pass(text: str) -> tuple[str, dict[str, str]]:
+    """The parts of `name` or `name:key=value,key=value`."""
+    name, _, listed = (part.strip() for part in text.partition(":"))
+    options: dict[str, str] = {}
+    for option in filter(None, listed.split(",")):
+        key, equals, value = (part.strip() for part in option.partition("="))
+        if not equals or key in options:
+            raise OptionError(f"cannot read `{option}` in `{text}`. Write {name}:key=value,key=value.")
+        options[key] = value
+    return name, options
+
+
+def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
+    """A new module; the given one is not touched."""
+    module = module.clone()
+    with located(module.source):
+        for each in passes:
+            each.apply(module)
+    return module

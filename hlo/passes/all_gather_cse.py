@@ -1,0 +1,62 @@
+"""Equal all-gathers that are close enough together become one.
+
+    before: g1 = all-gather(w); a = f(g1); g2 = all-gather(w); b = g(a, g2)
+    after:  g1 = all-gather(w); a = f(g1);                     b = g(a, g1)
+
+Merging saves a transfer and keeps the buffer alive for longer, hence the threshold.
+"""
+
+from pydantic import NonNegativeInt
+
+from hlosim.hlo.analysis.equal_gathers import Candidate, find_candidates, plan_merges
+from hlosim.hlo.analysis.heights import HeightRule
+from hlosim.hlo.ir import Computation, Module
+from hlosim.hlo.passes.base import Pass, slice_grid
+from hlosim.hlo.passes.dce import removing_what_dies
+
+
+class AllGatherCse(Pass):
+    """Merge equal all-gathers that lie within a distance of each other."""
+
+    name = "all-gather-cse"
+
+    distance_threshold: NonNegativeInt = 100
+    for_replicas: bool | None = None
+    """True: only gathers without a channel_id. False: only those with one. Unset: both."""
+    height_rule: HeightRule = "longest-path"
+
+    def apply(self, module: Module) -> bool:
+        changed = False
+        with removing_what_dies(module) as spared:
+            for computation, candidates in self._candidates(module).items():
+                merged = plan_merges(candidates, self.distance_threshold).into
+                spared.difference_update(merged)
+                computation.redirect(merged)
+                computation.restore_order()
+                changed |= bool(merged)
+        return changed
+
+    def turning_points(self, module: Module, option: str) -> list[int] | None:
+        if option != "distance_threshold":
+            return None
+        thresholds = {0}
+        for candidates in self._candidates(module).values():
+            threshold: int | None = 0
+            while threshold is not None:
+                thresholds.add(threshold)
+                threshold = plan_merges(candidates, threshold).next_threshold
+        return sorted(thresholds)
+
+    def _candidates(self, module: Module) -> dict[Computation, list[Candidate]]:
+        grid = slice_grid(module)
+        found = {
+            computation: [
+                candidate
+                for candidate in find_candidates(
+                    computation, module.is_scheduled, grid, self.height_rule
+                )
+                if self.for_replicas is not ("channel_id" in candidate.instruction.attributes)
+            ]
+            for computation in module.computations
+        }
+        return {computation: each for computation, each in found.items() if each}

@@ -1,0 +1,46 @@
+"""What every pass is: a frozen record of its options, with one `apply`."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.groups import Grid
+from hlosim.hlo.ir import Module
+
+
+class Pass(BaseModel):
+    """The command line, scenarios, sweeps and `hlosim list` all read this one definition."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def apply(self, module: Module) -> bool:
+        """Edit the module, remove what that made dead, and say whether anything changed."""
+
+    def turning_points(self, module: Module, option: str) -> list[int] | None:
+        """The values of an option at which the result changes, for `auto`; None if it has none."""
+        return None
+
+    def note(self, module: Module, text: str) -> None:
+        """Tell the user what was assumed or left alone."""
+        if (line := f"{self.name}: {text}") not in module.notes:
+            module.notes.append(line)
+
+    def note_refusals(self, module: Module, reasons: dict[str, str]) -> None:
+        """One note for each distinct reason, given the reason for each instruction's name."""
+        names_by_reason: dict[str, list[str]] = {}
+        for name, reason in reasons.items():
+            names_by_reason.setdefault(reason, []).append(name)
+        for reason, (first, *others) in names_by_reason.items():
+            more = f" (and {len(others)} more like it)" if others else ""
+            self.note(module, f"left `{first}`{more} alone, because {reason}.")
+
+
+def slice_grid(module: Module) -> Grid | None:
+    """The devices that the module's own groups can name, if their count is known."""
+    grid = count_devices(module).known_grid
+    return grid.one_slice if grid else None

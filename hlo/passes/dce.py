@@ -1,0 +1,75 @@
+"""Dead-code elimination, as a pass and as the clean-up after other passes."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import has_side_effect
+from hlosim.hlo.passes.base import Pass
+
+
+class DeadCodeElimination(Pass):
+    """Remove instructions and computations that nothing uses."""
+
+    name = "dce"
+
+    def apply(self, module: Module) -> bool:
+        return remove_dead_code(module)
+
+
+def remove_dead_code(module: Module, spare: Iterable[Instruction | Computation] = ()) -> bool:
+    """Parameters, side effects and both ends of a control edge always stay."""
+    spared = set(spare)
+    changed = False
+    called = {module.entry}
+    for computation in reversed(module.computations):
+        if computation in called or computation in spared:
+            changed |= _sweep(computation, spared)
+            called.add(computation)
+            called.update(c for each in computation.instructions if each.callees for c in each.called)
+    changed |= len(called) < len(module.computations)
+    module.computations = [each for each in module.computations if each in called]
+    return changed
+
+
+@contextmanager
+def removing_what_dies(module: Module) -> Iterator[set[Instruction | Computation]]:
+    """Remove what the edits in the block make dead, but not what was dead already.
+
+    It gives the set of those that will be spared, for a pass that replaces one of them.
+    """
+    unused: set[Instruction | Computation] = {*module.instructions(), *module.computations}
+    unused.difference_update(computation.root for computation in module.computations)
+    for instruction in module.instructions():
+        unused.difference_update(instruction.operands, instruction.called)
+    yield unused
+    remove_dead_code(module, unused)
+
+
+def _sweep(computation: Computation, spared: set[Instruction | Computation]) -> bool:
+    uses = Counter([computation.root])
+    kept = []
+    for instruction in reversed(computation.instructions):
+        if (
+            uses[instruction]
+            or instruction in spared
+            or instruction.opcode == "parameter"
+            or instruction.control_predecessors
+            or has_side_effect(instruction)
+            or (instruction.opcode.endswith(("-done", "-update")) and _must_finish(instruction))
+        ):
+            uses.update(instruction.predecessors)
+            kept.append(instruction)
+    changed = len(kept) < len(computation.instructions)
+    computation.instructions = kept[::-1]
+    return changed
+
+
+def _must_finish(step: Instruction) -> bool:
+    """Whether the start stays whatever becomes of this step, and so needs it."""
+    start = step.operands[0]
+    while start.opcode.endswith("-update"):
+        start = start.operands[0]
+    is_direct = start.opcode.endswith("-start")
+    return not is_direct or has_side_effect(start) or bool(start.control_predecessors)

@@ -1,0 +1,23 @@
+"""Spellings that XLA once printed and now rejects, brought up to date."""
+
+import re
+
+from hlosim.hlo.text.scanner import without_comments
+
+RENAMED_ATTRIBUTES = {
+    "output_window_dims": "offset_dims",
+    "elided_window_dims": "collapsed_slice_dims",
+    "gather_dims_to_operand_dims": "start_index_map",
+    "window_bounds": "slice_sizes",
+}
+
+# A brace group is a layout, not the data, only where more data follows it.
+_ARRAY_PREFIX = re.compile(r"[a-z]\w*\[[\d,\s]*\]\s*(?:\{[\d,\s]*\}\s*(?=\{))?")
+_TUPLE_PREFIX = re.compile(r"\(\s*[a-z]\w*\[[^()]*\)\s*(?=\()")
+
+
+def modern_literal(text: str) -> str:
+    """A literal without the shape that used to stand in front of it."""
+    if "[" not in text:
+        return text
+    return _ARRAY_PREFIX.sub("", _TUPLE_PREFIX.sub("", without_comments(text))).strip()

@@ -1,0 +1,54 @@
+"""Checks a user's options against a pydantic model, and words the first fault for a person."""
+
+import typing
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from hlosim.hlo.errors import SettingError, suggest
+
+Path = tuple[str | int, ...]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class OptionError(SettingError):
+    """Knows which key is at fault, so that the reader of a file can add its line."""
+
+    def __init__(self, message: str, path: Path = ()) -> None:
+        super().__init__(message)
+        self.path = path
+
+
+def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
+    try:
+        return model.model_validate(given)
+    except ValidationError as failure:
+        # A misspelt key is also a missing one, and the spelling is the more useful news.
+        fault = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    path = tuple(part for part in fault["loc"] if part != "[key]")
+    key = ".".join(map(str, path))
+    match fault["type"]:
+        case "extra_forbidden":
+            message = f"`{key}` is not a known key. {suggest(str(path[-1]), _keys(model, path[:-1]))}"
+        case "missing":
+            message = f"`{key}` is missing. Add it."
+        case "literal_error":
+            choices = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+            message = f"`{key}` cannot be `{fault['input']}`. {suggest(str(fault['input']), choices)}"
+        case "value_error":
+            message = f"`{key}`: {fault['ctx']['error']}" if key else str(fault["ctx"]["error"])
+        case "model_type" | "dict_type":
+            message = f"`{key}` cannot be `{fault['input']}`: it takes `key: value` pairs."
+        case _:
+            rule = fault["msg"].replace("Input should", "it must").partition(", unable")[0]
+            message = f"`{key}` cannot be `{fault['input']}`: {rule}."
+    raise OptionError(message, path)
+
+
+def _keys(model: Any, path: Path) -> list[str]:
+    for part in path:
+        annotation = model.model_fields[part].annotation
+        options = (annotation, *typing.get_args(annotation))
+        model = next(each for each in options if hasattr(each, "model_fields"))
+    return list(model.model_fields)

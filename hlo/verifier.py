@@ -1,0 +1,224 @@
+"""Checks that a module is well formed.
+
+The invariants:
+- Names are unique within a computation, and its parameters are numbered from 0 without gaps.
+- Operands and control predecessors belong to the same computation and come first, so the order
+  of a scheduled module can be executed. Callees come before their callers.
+- An instruction has the dimensions that its operands imply. Element types may differ, because
+  backends mix precisions.
+- A callee's parameters match what its caller passes, and a loop returns the state that it takes.
+- A collective's groups hold each device once, and its shapes agree with the size of a group.
+- A done follows a start of its own kind, and every start is used.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.collectives import Collective, as_collective, start_of, started_result
+from hlosim.hlo.errors import InvalidModuleError, located
+from hlosim.hlo.groups import Grid, Mode, Rows, device_groups, listed_groups, lists_pairs, mode_of
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import async_parts, is_start
+from hlosim.hlo.shape_inference import infer_shape
+from hlosim.hlo.shapes import Shape
+
+_ID_WORDS = {Mode.PARTITIONS: "partition", Mode.DEVICES: "device"}
+_ONE_OPERAND = ("bitcast", "bitcast-convert", "broadcast", "reshape")
+
+
+def verify(module: Module) -> None:
+    """Raise InvalidModuleError at the first broken invariant."""
+    with located(module.source):
+        defined: set[Computation] = set()
+        for computation in module.computations:
+            _check_structure(computation, defined)
+            defined.add(computation)
+        grid = count_devices(module).known_grid
+        for instruction in module.instructions():
+            _check_shape(instruction)
+            if instruction.callees:
+                _check_callees(instruction)
+            collective = as_collective(instruction)
+            if grid and (collective or instruction.opcode in ("send", "recv")):
+                _check_groups(instruction, grid)
+            if grid and collective:
+                _check_collective_shapes(collective, grid)
+        for computation in module.computations:
+            _check_async_chains(computation)
+
+
+def _check_structure(computation: Computation, defined: set[Computation]) -> None:
+    earlier: set[Instruction] = set()
+    names: set[str] = set()
+    for instruction in computation.instructions:
+        for predecessor in instruction.predecessors:
+            if predecessor not in earlier:
+                raise instruction.error(f"runs before `{predecessor.name}`, which it needs.")
+        if instruction.name in names:
+            raise instruction.error(f"is defined twice in `{computation.name}`.")
+        if instruction.callees and not defined.issuperset(instruction.called):
+            raise instruction.error("calls a computation that is not defined above it.")
+        earlier.add(instruction)
+        names.add(instruction.name)
+    if computation.root not in earlier:
+        raise InvalidModuleError(f"the root of `{computation.name}` is not among its instructions.")
+    for number, parameter in enumerate(computation.parameters):
+        if int(parameter.payload) != number:
+            raise parameter.error(
+                f"is parameter {parameter.payload}, but the next number in `{computation.name}` "
+                f"is {number}. Number the parameters from 0 without gaps."
+            )
+
+
+def _check_shape(instruction: Instruction) -> None:
+    opcode, shape, operands = instruction.opcode, instruction.shape, instruction.operands
+    if opcode in _ONE_OPERAND and len(operands) != 1:
+        raise instruction.error(f"has {len(operands)} operands, but {opcode} takes one.")
+    if opcode == "broadcast":
+        kept = attributes.integers(instruction, "dimensions")
+        sizes = tuple(shape.dims[d] if 0 <= d < shape.rank else None for d in kept)
+        if sizes != operands[0].shape.dims:
+            raise instruction.error(f"cannot broadcast {operands[0].shape} to {shape} that way.")
+    elif opcode == "reshape":
+        if not shape.dynamic_dims and shape.element_count != operands[0].shape.element_count:
+            raise instruction.error(f"cannot reshape {operands[0].shape} to {shape}.")
+    elif (implied := infer_shape(instruction)) and not implied.has_dims_of(shape):
+        raise instruction.error(
+            f"is written as {shape.text_without_layout}, but its operands give "
+            f"{implied.text_without_layout}."
+        )
+
+
+def _check_callees(instruction: Instruction) -> None:
+    operands = instruction.operands
+    match instruction.opcode:
+        case "call" | "fusion":
+            _check_call(instruction, instruction.called[0], operands, instruction.shape)
+        case "while":
+            _check_call(instruction, instruction.callee("body"), operands, operands[0].shape)
+            _check_call(instruction, instruction.callee("condition"), operands, Shape("pred"))
+        case "conditional":
+            if len(operands) != len(instruction.branches) + 1:
+                raise instruction.error("needs a selector and then one operand for each branch.")
+            for branch, operand in zip(instruction.branches, operands[1:], strict=True):
+                _check_call(instruction, branch, [operand], instruction.shape)
+
+
+def _check_call(
+    caller: Instruction, callee: Computation, arguments: Sequence[Instruction], result: Shape
+) -> None:
+    parameters = callee.parameters
+    if len(parameters) != len(arguments):
+        raise caller.error(
+            f"passes {len(arguments)} operand(s) to `{callee.name}`, which takes {len(parameters)}."
+        )
+    for parameter, argument in zip(parameters, arguments, strict=True):
+        if not parameter.shape.has_dims_of(argument.shape):
+            raise caller.error(
+                f"passes {argument.shape} to `{parameter.name}`, which is {parameter.shape}."
+            )
+    if not callee.root.shape.has_dims_of(result):
+        raise caller.error(f"needs {result} from `{callee.name}`, which gives {callee.root.shape}.")
+
+
+def _check_groups(instruction: Instruction, grid: Grid) -> None:
+    mode, rows = mode_of(instruction), listed_groups(instruction)
+    if mode is Mode.DEVICES and not rows:
+        raise instruction.error("sets use_global_device_ids, so it must list its replica_groups.")
+    word = _ID_WORDS.get(mode, "replica")
+    may_omit = async_parts(instruction.opcode)[0] == "collective-broadcast"
+    complaint = _groups_complaint(rows, mode.id_count(grid), word, lists_pairs(instruction), may_omit)
+    if complaint:
+        raise instruction.error(complaint)
+
+
+@lru_cache(maxsize=512)
+def _groups_complaint(rows: Rows, count: int, word: str, are_pairs: bool, may_omit: bool) -> str:
+    if not rows:
+        return ""
+    cure = "Correct the groups, or the count with --replicas or --partitions."
+    if (highest := max(map(max, rows))) >= count:
+        return f"names {word} {highest}, but the module has {count} {word}(s). {cure}"
+    if are_pairs and set(map(len, rows)) != {2}:
+        return "must list (source, target) pairs, such as {{0,1},{1,0}}."
+    ids = [each for row in rows for each in row]
+    for listed in (ids[::2], ids[1::2]) if are_pairs else (ids,):
+        repeated, times = Counter(listed).most_common(1)[0]
+        if times > 1:
+            return f"lists {word} {repeated} twice{' on one side of its pairs' * are_pairs}."
+    if len(ids) < count and not are_pairs and not may_omit:
+        missing = min(set(range(count)) - set(ids))
+        return f"leaves {word} {missing} of {count} out of its groups. {cure}"
+    return ""
+
+
+def _check_collective_shapes(collective: Collective, grid: Grid) -> None:
+    instruction, kind = collective.instruction, collective.kind
+    if not collective.inputs:
+        raise instruction.error("needs an operand.")
+    if kind == "ragged-all-to-all" or "slice_sizes" in instruction.attributes:
+        return
+    inputs = [leaf for shape in collective.inputs for leaf in shape.leaves.values()]
+    outputs = list(collective.output.leaves.values())
+    if len(inputs) != len(outputs):
+        raise instruction.error(f"has {len(inputs)} operand(s) but {len(outputs)} result(s).")
+    if kind in ("all-reduce", "reduce-scatter"):
+        instruction.callee("to_apply")
+    sizes = [block.shape[1] for block in device_groups(instruction, grid).blocks]
+    if len(sizes) > 1 and kind not in ("all-reduce", "collective-broadcast"):
+        raise instruction.error(f"has groups of sizes {sizes}, but {kind} needs equal ones.")
+    for given, result in zip(inputs, outputs, strict=True):
+        if kind in ("all-gather", "reduce-scatter"):
+            _check_scaled(collective, given, result, sizes[0])
+        elif not given.has_dims_of(result):
+            raise instruction.error(f"turns {given} into {result}, but {kind} keeps the shape.")
+    if kind == "all-to-all":
+        is_split = "dimensions" in instruction.attributes
+        pieces = inputs[0].dims[_axis(instruction, inputs[0])] if is_split else len(inputs)
+        if pieces % sizes[0]:
+            raise instruction.error(f"cannot split {pieces} among a group of {sizes[0]}.")
+
+
+def _check_scaled(collective: Collective, given: Shape, result: Shape, group_size: int) -> None:
+    instruction, gathers = collective.instruction, collective.kind == "all-gather"
+    shard, whole = (given, result) if gathers else (result, given)
+    axis = _axis(instruction, shard)
+    expected = tuple(size * group_size if d == axis else size for d, size in enumerate(shard.dims))
+    if whole.dims != expected:
+        raise instruction.error(
+            f"{'gathers' if gathers else 'scatters'} {group_size} shards of {shard.dims[axis]:,} "
+            f"along dimension {axis}, which makes {shard.with_dims(expected)}, but its "
+            f"{'shape' if gathers else 'operand'} is {whole.text_without_layout}. "
+            "Correct the shape or the replica_groups."
+        )
+
+
+def _axis(instruction: Instruction, shape: Shape) -> int:
+    dimensions = attributes.integers(instruction, "dimensions")
+    if len(dimensions) != 1 or not 0 <= dimensions[0] < shape.rank:
+        raise instruction.error(f"must name one dimension of {shape}, such as dimensions={{0}}.")
+    return dimensions[0]
+
+
+def _check_async_chains(computation: Computation) -> None:
+    unused: dict[Instruction, None] = {}
+    for instruction in computation.instructions:
+        for operand in instruction.operands if unused else ():
+            unused.pop(operand, None)
+        stem, step = async_parts(instruction.opcode)
+        if is_start(instruction):
+            started_result(instruction)
+            unused[instruction] = None
+        elif step and not instruction.operands:
+            raise instruction.error("needs its start as an operand.")
+        elif step and (start := start_of(instruction)):
+            kinds = {stem, async_parts(start.opcode)[0]}
+            if len(kinds) > 1 and "async" not in kinds:
+                raise instruction.error(f"cannot finish `{start.name}`, a {start.opcode}.")
+    for start in unused:
+        if start is not computation.root:
+            stem = async_parts(start.opcode)[0]
+            raise start.error(f"starts but never finishes. Add its {stem}-done.")
