@@ -1,7 +1,7 @@
 """One view of a collective, whichever of its synchronous and asynchronous forms is written."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hlosim.hlo import attributes
 from hlosim.hlo.ir import Computation, Instruction, Module
@@ -42,7 +42,9 @@ def started_result(start: Instruction) -> Shape:
     if start.opcode == "all-reduce-start":
         return start.shape
     if len(start.shape.elements) < 2:
-        raise start.error(f"is {start.shape}, but a start is a tuple of its operands and its result.")
+        raise start.error(
+            f"is {start.shape}, but a start is a tuple of its operands and its result."
+        )
     return start.shape.elements[0 if start.opcode in ("copy-start", "send", "recv") else 1]
 
 
@@ -71,16 +73,24 @@ def wrapped_instructions(instruction: Instruction) -> Iterator[Instruction]:
 def wrapped_collectives(instruction: Instruction) -> list[Collective]:
     """The collectives inside a fusion or an `async-start`."""
     inner = list(wrapped_instructions(instruction))
-    found = []
-    for collective in filter(None, map(as_collective, inner)):
-        users = [each.opcode for each in inner if collective.instruction in each.operands]
-        if collective.kind == "all-reduce" and set(users) == {"dynamic-slice"}:
-            # This is how the TPU compiler writes a reduce-scatter.
-            collective = Collective(
-                "reduce-scatter", collective.instruction, collective.inputs, collective.output
-            )
-        found.append(collective)
-    return found
+    return [
+        replace(collective, kind="reduce-scatter")
+        if _is_only_sliced(collective, inner)
+        else collective
+        for collective in filter(None, map(as_collective, inner))
+    ]
+
+
+def _is_only_sliced(collective: Collective, fused: list[Instruction]) -> bool:
+    """An all-reduce fused with a dynamic-slice is how the TPU compiler writes a reduce-scatter."""
+    views, readers = {collective.instruction}, set()
+    for each in fused if collective.kind == "all-reduce" else ():
+        if not views.isdisjoint(each.operands):
+            if each.opcode in ("bitcast", "get-tuple-element"):
+                views.add(each)
+            else:
+                readers.add(each.opcode)
+    return readers == {"dynamic-slice"}
 
 
 def is_forced_synchronous(start: Instruction) -> bool:

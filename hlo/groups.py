@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,6 +63,12 @@ class Groups:
         """The groups as arrays, one for each size of group. Only an all-reduce may mix sizes."""
         sizes = sorted(set(map(len, self.rows)))
         return [np.array([row for row in self.rows if len(row) == size]) for size in sizes]
+
+    @cached_property
+    def members(self) -> tuple[Ids, Ids]:
+        """For every membership in turn, the number of its group, and its device."""
+        numbers = np.repeat(np.arange(len(self.rows)), [len(row) for row in self.rows])
+        return numbers, np.fromiter(chain.from_iterable(self.rows), np.int64)
 
     @cached_property
     def _hash(self) -> int:

@@ -36,9 +36,7 @@ CONTROL_FLOW = family("call conditional while")
 VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tuple")
 """These name their operands' data anew, and move none of it."""
 
-_SIDE_EFFECTS = family(
-    "infeed outfeed recv recv-done rng rng-get-and-update-state send send-done"
-)
+_SIDE_EFFECTS = family("infeed outfeed recv recv-done rng rng-get-and-update-state send send-done")
 
 
 def async_parts(opcode: str) -> tuple[str, str]:

@@ -30,12 +30,16 @@ def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
     key = ".".join(map(str, path))
     match fault["type"]:
         case "extra_forbidden":
-            message = f"`{key}` is not a known key. {suggest(str(path[-1]), _keys(model, path[:-1]))}"
+            message = (
+                f"`{key}` is not a known key. {suggest(str(path[-1]), _keys(model, path[:-1]))}"
+            )
         case "missing":
             message = f"`{key}` is missing. Add it."
         case "literal_error":
             choices = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-            message = f"`{key}` cannot be `{fault['input']}`. {suggest(str(fault['input']), choices)}"
+            message = (
+                f"`{key}` cannot be `{fault['input']}`. {suggest(str(fault['input']), choices)}"
+            )
         case "value_error":
             message = f"`{key}`: {fault['ctx']['error']}" if key else str(fault["ctx"]["error"])
         case "model_type" | "dict_type":

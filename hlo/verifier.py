@@ -130,7 +130,9 @@ def _check_groups(instruction: Instruction, grid: Grid) -> None:
         raise instruction.error("sets use_global_device_ids, so it must list its replica_groups.")
     word = _ID_WORDS.get(mode, "replica")
     may_omit = async_parts(instruction.opcode)[0] == "collective-broadcast"
-    complaint = _groups_complaint(rows, mode.id_count(grid), word, lists_pairs(instruction), may_omit)
+    complaint = _groups_complaint(
+        rows, mode.id_count(grid), word, lists_pairs(instruction), may_omit
+    )
     if complaint:
         raise instruction.error(complaint)
 

@@ -1,8 +1,8 @@
 """Proves that a zero-fill, a dynamic-update-slice and an all-reduce make an all-gather.
 
-    zeros  = f32[12] broadcast(0)
-    placed = f32[12] dynamic-update-slice(zeros, shard, 3 * partition-id)
-    whole  = f32[12] all-reduce(placed), to_apply=add
+zeros  = f32[12] broadcast(0)
+placed = f32[12] dynamic-update-slice(zeros, shard, 3 * partition-id)
+whole  = f32[12] all-reduce(placed), to_apply=add
 """
 
 from collections.abc import Sequence

@@ -148,7 +148,8 @@ def _only_adds_unit_dimensions(before: Shape, after: Shape) -> bool:
     return (
         before.element_type == after.element_type
         and all(size in remaining for size in before.dims)
-        and [size for size in before.dims if size != 1] == [size for size in after.dims if size != 1]
+        and [size for size in before.dims if size != 1]
+        == [size for size in after.dims if size != 1]
     )
 
 

@@ -20,7 +20,9 @@ def clamped(start: Array, highest: int) -> Array:
     return np.clip(start.astype(np.int64), 0, highest)
 
 
-def _window(full: Sequence[int], sizes: Sequence[int], starts: Sequence[Array]) -> tuple[slice, ...]:
+def _window(
+    full: Sequence[int], sizes: Sequence[int], starts: Sequence[Array]
+) -> tuple[slice, ...]:
     flat = [start for given in starts for start in given.reshape(-1, 1)]  # one vector is allowed
     lows = [
         int(clamped(start, whole - size)[0])
@@ -88,14 +90,23 @@ def _gather(instruction: Instruction, operand: Array, indices: Array) -> Array:
     dims, sizes = instruction.shape.dims, integers(instruction, "slice_sizes")
     offset_dims = integers(instruction, "offset_dims")
     batch_dims = free_dimensions(len(dims), offset_dims)
-    vectors, vector_dim = index_vectors(instruction, indices), integer(instruction, "index_vector_dim")
+    vectors, vector_dim = (
+        index_vectors(instruction, indices),
+        integer(instruction, "index_vector_dim"),
+    )
     batching = integers(instruction, "operand_batching_dims")
-    windowed = free_dimensions(operand.ndim, integers(instruction, "collapsed_slice_dims"), batching)
+    windowed = free_dimensions(
+        operand.ndim, integers(instruction, "collapsed_slice_dims"), batching
+    )
 
     places = [np.zeros(dims, np.int64) for _ in operand.shape]
     for k, d in enumerate(integers(instruction, "start_index_map")):
-        places[d] += broadcast(clamped(vectors[..., k], operand.shape[d] - sizes[d]), batch_dims, dims)
-    for d, paired in zip(batching, integers(instruction, "start_indices_batching_dims"), strict=True):
+        places[d] += broadcast(
+            clamped(vectors[..., k], operand.shape[d] - sizes[d]), batch_dims, dims
+        )
+    for d, paired in zip(
+        batching, integers(instruction, "start_indices_batching_dims"), strict=True
+    ):
         position = batch_dims[paired - (paired > vector_dim)]
         places[d] += broadcast(np.arange(dims[position]), [position], dims)
     for d, position in zip(windowed, offset_dims, strict=True):

@@ -62,10 +62,15 @@ def literal_leaves(constant: Instruction) -> list[Array]:
     shapes = list(constant.shape.leaves.values())
     counts = [shape.element_count * (2 if shape.element_type[0] == "c" else 1) for shape in shapes]
     if len(words) != sum(counts):
-        raise constant.error(f"has {len(words)} number(s), but {constant.shape} holds {sum(counts)}.")
+        raise constant.error(
+            f"has {len(words)} number(s), but {constant.shape} holds {sum(counts)}."
+        )
     starts = np.cumsum([0, *counts]).tolist()
     try:
-        return [_array(words[a:b], shape) for a, b, shape in zip(starts, starts[1:], shapes, strict=False)]
+        return [
+            _array(words[a:b], shape)
+            for a, b, shape in zip(starts, starts[1:], shapes, strict=False)
+        ]
     except (ValueError, OverflowError):
         raise constant.error(f"has a value that is not a {constant.shape}.") from None
 

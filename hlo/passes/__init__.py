@@ -10,6 +10,7 @@ from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import DeadCodeElimination
 from hlosim.hlo.passes.dus_to_all_gather import DusToAllGather
 from hlosim.hlo.validation import OptionError, validated
+from hlosim.hlo.verifier import verify
 
 PASSES: dict[str, type[Pass]] = {
     each.name: each for each in (AllGatherCse, DusToAllGather, DeadCodeElimination)
@@ -32,15 +33,21 @@ def split_pass(text: str) -> tuple[str, dict[str, str]]:
     for option in filter(None, listed.split(",")):
         key, equals, value = (part.strip() for part in option.partition("="))
         if not equals or key in options:
-            raise OptionError(f"cannot read `{option}` in `{text}`. Write {name}:key=value,key=value.")
+            raise OptionError(
+                f"cannot read `{option}` in `{text}`. Write {name}:key=value,key=value."
+            )
         options[key] = value
     return name, options
 
 
 def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
     """A new module; the given one is not touched."""
-    module = module.clone()
+    original, module = module, module.clone()
     with located(module.source):
         for each in passes:
-            each.apply(module)
+            try:
+                each.apply(module)
+            except (LookupError, TypeError, ValueError):
+                verify(original)  # passes take unverified modules; this says what is wrong with one
+                raise
     return module

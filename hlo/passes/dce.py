@@ -27,7 +27,9 @@ def remove_dead_code(module: Module, spare: Iterable[Instruction | Computation] 
         if computation in called or computation in spared:
             changed |= _sweep(computation, spared)
             called.add(computation)
-            called.update(c for each in computation.instructions if each.callees for c in each.called)
+            called.update(
+                c for each in computation.instructions if each.callees for c in each.called
+            )
     changed |= len(called) < len(module.computations)
     module.computations = [each for each in module.computations if each in called]
     return changed

@@ -320,5 +320,7 @@ def _fits_entry_layout(computation: Computation, header: dict[str, str]) -> bool
         return True
     return parameters is None or (
         len(parameters.elements) == len(computation.parameters)
-        and all(map(Shape.has_dims_of, parameters.elements, (p.shape for p in computation.parameters)))
+        and all(
+            map(Shape.has_dims_of, parameters.elements, (p.shape for p in computation.parameters))
+        )
     )

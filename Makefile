@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LAYERS := hlo schedules sim scenarios reports
+
+.PHONY: demo test lint wheel-demo xla links clean
+
+demo: $(VENV)/.has-hlosim
+	$(BIN)/hlosim sweep threshold-tpu --out out/threshold-tpu
+	@echo
+	$(BIN)/hlosim sweep threshold-gpu --out out/threshold-gpu
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest
+
+# Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
+xla: $(VENV)/.has-jax
+
+lint: $(VENV)/.has-lint links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=build $(BIN)/lint-imports --no-cache
+
+# The demo as someone who has only the wheel runs it.
+wheel-demo:
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	rm -rf build/lib build/bdist.*; \
+	$(PYTHON) -m venv "$$scratch/venv"; \
+	"$$scratch/venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$$scratch" .; \
+	"$$scratch/venv/bin/pip" install --quiet "$$scratch"/hlosim-*.whl; \
+	mkdir "$$scratch/empty"; cd "$$scratch/empty"; \
+	for demo in threshold-tpu threshold-gpu; do \
+		../venv/bin/hlosim sweep $$demo --out $$demo; test -s $$demo/trade-off.png; \
+	done
+
+# mypy and editors do not read setuptools' package-dir, so give them the package as it installs.
+links:
+	@rm -rf build/hlosim && mkdir -p build/hlosim
+	@for file in api/*.py api/py.typed $(LAYERS); do ln -s ../../$$file build/hlosim/; done
+
+clean:
+	rm -rf $(VENV) build out *.egg-info
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hlosim needs Python 3.11 or newer. Try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
+
+$(VENV)/.has-hlosim: pyproject.toml | $(BIN)/python
+	@echo "Installing hlosim into $(VENV). The first time takes about a minute."
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""The answer: terminal tables, plots, HTML, CSV and traces."""

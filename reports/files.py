@@ -1,0 +1,84 @@
+"""What `--out` writes. Everything is rendered first, so a failure leaves an earlier report whole."""
+
+import base64
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from hlosim.hlo.errors import SettingError
+from hlosim.reports.summary import Summary, summarise_run, summarise_sweep
+from hlosim.reports.trace import trace_events
+from hlosim.scenarios.sweeps import Sweep
+from hlosim.sim.result import Result
+
+_TEMPLATE = Path(__file__).parent / "templates" / "report.html.j2"
+
+
+def check_folder(folder: Path) -> None:
+    """Before the work, so that none of it is lost to a bad path."""
+    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise SettingError(
+            f"cannot write in {existing}. Give --out a folder that you can write to."
+        )
+
+
+def write_run(result: Result, folder: Path) -> list[str]:
+    return _write(
+        folder,
+        {
+            "report.html": _page(summarise_run(result)),
+            "result.json": _json(result.to_dict()),
+            "trace.json": json.dumps(trace_events(result)).encode(),
+        },
+    )
+
+
+def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
+    # pandas and matplotlib take a second to import, which a single run need not pay.
+    from hlosim.reports.frames import frame_csv, sweep_frame
+    from hlosim.reports.plots import render_trade_off
+
+    plots = render_trade_off(sweep)
+    return _write(
+        folder,
+        {
+            "report.html": _page(summarise_sweep(sweep), plots["svg"]),
+            "result.json": _json(sweep.to_dict()),
+            "points.csv": frame_csv(sweep_frame(sweep)).encode(),
+            **{f"trade-off.{suffix}": data for suffix, data in plots.items()},
+        },
+    )
+
+
+def _json(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=2, default=str).encode() + b"\n"
+
+
+def _page(summary: Summary, svg: bytes = b"") -> bytes:
+    template = jinja2.Template(
+        _TEMPLATE.read_text(encoding="utf-8"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    return template.render(summary=summary, plot=base64.b64encode(svg).decode()).encode(
+        errors="replace"
+    )
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> list[str]:
+    drafts = {name: folder / f".{name}.{os.getpid()}.part" for name in files}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            drafts[name].write_bytes(content)
+        for name, draft in drafts.items():
+            draft.replace(folder / name)
+    except OSError as error:
+        for draft in filter(Path.exists, drafts.values()):
+            draft.unlink()
+        raise SettingError(
+            f"cannot write to {folder}: {error.strerror}. Choose another --out."
+        ) from None
+    return list(files)

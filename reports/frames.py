@@ -1,0 +1,46 @@
+"""A sweep as a pandas frame and as CSV."""
+
+from typing import Any
+
+import pandas as pd
+
+from hlosim.reports.text import value_text
+from hlosim.scenarios.sweeps import Sweep
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def sweep_frame(sweep: Sweep) -> pd.DataFrame:
+    """A row for each point. `attrs["notes"]` holds what the sweep has to say about itself."""
+    rows, recommended = [], sweep.recommended
+    for number, point in enumerate(sweep.points):
+        fields = point.result.to_dict()
+        collectives, assumptions = fields.pop("collectives"), fields.pop("assumptions")
+        row = point.settings | {
+            k: v for k, v in fields.items() if k not in point.settings and k != "format"
+        }
+        row |= {"pareto": point.pareto, "recommended": number == recommended}
+        for kind, totals in collectives.items():
+            row |= {f"{kind}.{key}": value for key, value in totals.items() if key != "algorithms"}
+        rows.append(row | {"assumptions": assumptions})
+    kinds = {kind for point in sweep.points for kind in point.result.collectives}
+    frame = pd.DataFrame(rows)
+    for column in frame.columns:
+        kind, _, total = column.partition(".")
+        if kind in kinds:  # a point without that collective has none of it, not an unknown amount
+            frame[column] = (
+                frame[column].fillna(0).astype(int if total in ("count", "bytes") else float)
+            )
+    frame.attrs["notes"] = sweep.notes
+    return frame
+
+
+def frame_csv(frame: pd.DataFrame) -> str:
+    cells = frame.drop(columns="assumptions").map(_inert)
+    return cells.to_csv(index=False, lineterminator="\n")
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    cell = value_text(cell) if isinstance(cell, list | dict) else cell
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell

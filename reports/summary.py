@@ -1,0 +1,162 @@
+"""What a report says, as plain text and tables. The terminal and the HTML page both show this."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hlosim.hlo.units import bytes_text, flops_text, seconds_text
+from hlosim.reports.text import short_key, value_text
+from hlosim.scenarios.inspection import Inspection
+from hlosim.scenarios.sweeps import Point, Sweep
+from hlosim.sim.result import Result
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+    numeric: range = range(0)
+    """The columns to align on the right."""
+    highlighted: int | None = None
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    verdict: list[str]
+    tables: list[Table]
+    assumptions: list[str] = field(default_factory=list)
+
+
+def summarise_run(result: Result) -> Summary:
+    exposed = result.exposed_communication_seconds
+    share = exposed / result.step_seconds if result.step_seconds else 0
+    verdict = [
+        f"A step takes {seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} "
+        f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication.",
+        f"Peak memory is {_memory_verdict(result)}.",
+        f"Each device does {flops_text(result.flops)} and holds "
+        f"{bytes_text(result.argument_bytes)} of arguments.",
+    ]
+    rows = [
+        [
+            kind,
+            f"{totals.count:,}",
+            bytes_text(totals.bytes),
+            seconds_text(totals.seconds),
+            seconds_text(totals.exposed_seconds),
+            ", ".join(totals.algorithms),
+        ]
+        for kind, totals in sorted(result.collectives.items(), key=lambda i: -i[1].exposed_seconds)
+    ]
+    table = Table(
+        ["Collective", "Count", "Bytes", "Time", "Exposed", "Algorithm"], rows, range(1, 5)
+    )
+    devices = f"{result.devices:,} device{'s' * (result.devices > 1)}"
+    title = f"{result.module} on {result.hardware} ({devices}, {result.schedule} schedule)"
+    return Summary(title, verdict, [table] if rows else [], result.assumptions)
+
+
+def summarise_sweep(sweep: Sweep) -> Summary:
+    keys, recommended = sweep.keys, sweep.recommended
+    headers = [short_key(key, keys) for key in keys]
+    headers += ["Step", "Comm.", "Exposed", "Gathers", "Peak memory", "Fit", ""]
+    rows = [_point_row(point, n == recommended) for n, point in enumerate(sweep.points)]
+    caption = (
+        "* on the Pareto front; > recommended. Comm. is the time in transfers, hidden or not; "
+        "Exposed is the time spent waiting for them."
+    )
+    table = Table(headers, rows, range(len(keys) + 5), recommended, caption)
+    hardware = {point.result.hardware for point in sweep.points}
+    title = f"{sweep.name} ({hardware.pop()})" if len(hardware) == 1 else sweep.name
+    counts = Counter(text for point in sweep.points for text in point.result.assumptions)
+    assumptions = [
+        text if count >= len(rows) else f"{text} ({count} of {len(rows)} points)"
+        for text, count in counts.items()
+    ]
+    return Summary(title, [*_sweep_verdict(sweep), *sweep.notes], [table], assumptions)
+
+
+def summarise_inspection(inspection: Inspection) -> Summary:
+    slices = f" x {inspection.slices} slices" if inspection.slices > 1 else ""
+    verdict = [
+        f"{inspection.stage.capitalize()}, for {inspection.replicas} replica(s) x "
+        f"{inspection.partitions} partition(s){slices}.",
+        f"{inspection.instructions:,} instructions in {inspection.computations:,} computation(s).",
+    ]
+    if inspection.problem:
+        verdict.append(f"It cannot be simulated: {inspection.problem}")
+    if inspection.disguised_gathers:
+        verdict.append(
+            f"{inspection.disguised_gathers} all-reduce(s) are all-gathers in disguise. "
+            "Try --pass dus-to-all-gather."
+        )
+    if turns := inspection.cse_thresholds[1:]:
+        verdict.append(
+            f"all-gather-cse merges more at {len(turns)} threshold(s), from {turns[0]} to "
+            f"{turns[-1]}. Try hlosim sweep."
+        )
+    collectives = [[kind, str(count)] for kind, count in inspection.collectives.items()]
+    loops = [
+        [name, "unknown" if n is None else f"{n:,}"] for name, n in inspection.trip_counts.items()
+    ]
+    tables = [
+        Table(["Collective", "Written"], collectives, range(1, 2)),
+        Table(["Loop", "Trip count"], loops, range(1, 2)),
+    ]
+    return Summary(
+        inspection.module, verdict, [t for t in tables if t.rows], inspection.assumptions
+    )
+
+
+def _memory_verdict(result: Result) -> str:
+    outcome = {
+        "fits": "it fits",
+        "tight": f"tight, as the allocator may need more above {bytes_text(result.usable_memory_bytes)}",
+        "does not fit": "it does not fit",
+    }
+    peak, capacity = bytes_text(result.peak_memory_bytes), bytes_text(result.memory_capacity_bytes)
+    return f"{peak} of {capacity}: {outcome[result.fit]}"
+
+
+def _settings_text(point: Point) -> str:
+    return ", ".join(f"{key}={value_text(value)}" for key, value in point.settings.items())
+
+
+def _sweep_verdict(sweep: Sweep) -> list[str]:
+    if sweep.recommended is None:
+        nearest = min(
+            sweep.points, key=lambda p: p.result.peak_memory_bytes / p.result.memory_capacity_bytes
+        )
+        return [
+            f"No point fits. The nearest is {_settings_text(nearest)}.",
+            f"Its peak memory is {_memory_verdict(nearest.result)}.",
+        ]
+    best, first = sweep.points[sweep.recommended], sweep.points[0]
+    verdict = [
+        f"Recommended: {_settings_text(best)}",
+        f"A step takes {seconds_text(best.result.step_seconds)}. "
+        f"Peak memory is {_memory_verdict(best.result)}.",
+    ]
+    if best is not first and first.result.step_seconds and first.result.peak_memory_bytes:
+        time = best.result.step_seconds / first.result.step_seconds - 1
+        memory = best.result.peak_memory_bytes / first.result.peak_memory_bytes - 1
+        verdict.append(
+            f"Against the first point: {time:+.1%} step time, {memory:+.1%} peak memory."
+        )
+    return verdict
+
+
+def _point_row(point: Point, is_recommended: bool) -> list[str]:
+    result = point.result
+    gathers = result.collectives.get("all-gather")
+    return [
+        *map(value_text, point.settings.values()),
+        seconds_text(result.step_seconds),
+        seconds_text(sum(totals.seconds for totals in result.collectives.values())),
+        seconds_text(result.exposed_communication_seconds),
+        f"{gathers.count if gathers else 0:,}",
+        bytes_text(result.peak_memory_bytes),
+        result.fit,
+        "*" * point.pareto + ">" * is_recommended,
+    ]

@@ -1,0 +1,1 @@
+"""The question: scenario files, runs, sweeps and the bundled examples."""

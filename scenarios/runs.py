@@ -1,0 +1,40 @@
+"""One simulation of a scenario."""
+
+from hlosim.hlo.analysis.devices import set_device_counts
+from hlosim.hlo.ir import Module
+from hlosim.hlo.passes import run_passes
+from hlosim.hlo.text.files import load_module
+from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.scenarios.scenario import Budget, Scenario
+from hlosim.sim.lowering import Overrides
+from hlosim.sim.result import Result
+from hlosim.sim.simulation import Options, simulate
+
+
+def load_workload(scenario: Scenario) -> Module:
+    workload = scenario.settings.workload
+    module = load_module(workload.hlo if workload.hlo == "-" else scenario.folder / workload.hlo)
+    set_device_counts(module, workload.replicas, workload.partitions)
+    return module
+
+
+def run_scenario(scenario: Scenario, module: Module) -> Result:
+    """`module` is the scenario's workload, which a sweep loads only once."""
+    settings = scenario.settings
+    overrides = Overrides(settings.workload.trip_counts, settings.workload.branches)
+    options = Options(settings.schedule, settings.max_prefetch, overrides)
+    transformed = run_passes(module, scenario.passes) if scenario.passes else module
+    return simulate(transformed, scenario.hardware, options)
+
+
+def over_budget(result: Result, budget: Budget) -> list[str]:
+    """A sentence for each limit that the result exceeds."""
+    checks = (
+        ("Step time", result.step_seconds, budget.step_time, seconds_text),
+        ("Peak memory", result.peak_memory_bytes, budget.peak_memory, bytes_text),
+    )
+    return [
+        f"{what} is {text(value)}, over the budget of {text(limit)}."
+        for what, value, limit, text in checks
+        if limit is not None and value > limit
+    ]

@@ -1,0 +1,148 @@
+"""A scenario: a workload, hardware, passes and a schedule, and the settings to sweep."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from hlosim.hlo.errors import suggest
+from hlosim.hlo.passes import PASSES, make_pass, split_pass
+from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.units import Bytes, Seconds
+from hlosim.hlo.validation import OptionError, validated
+from hlosim.schedules.scheduling import ScheduleName
+from hlosim.sim.hardware import Hardware, Section, hardware_from_mapping, load_hardware, merged
+
+Axis = Sequence[Any] | Literal["auto"]
+"""The values that a sweep gives one setting."""
+
+
+class Workload(Section):
+    hlo: str
+    replicas: PositiveInt | None = None
+    partitions: PositiveInt | None = None
+    trip_counts: dict[str, NonNegativeInt] = {}  # noqa: RUF012 (pydantic copies defaults)
+    branches: dict[str, NonNegativeInt] = {}  # noqa: RUF012
+
+
+class Budget(Section):
+    step_time: Seconds | None = None
+    peak_memory: Bytes | None = None
+
+
+class Settings(Section):
+    """The settings that are plain values. Hardware and passes have syntax of their own."""
+
+    workload: Workload
+    schedule: ScheduleName = "auto"
+    max_prefetch: NonNegativeInt = 1
+    budget: Budget = Budget.model_construct()
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    settings: Settings
+    folder: Path = Path()
+    """What the paths in it are relative to."""
+    description: str = ""
+    hardware: Hardware | None = None
+    passes: tuple[Pass, ...] = ()
+    sweep: Mapping[str, Axis] = field(default_factory=dict)
+
+    def with_settings(self, values: Mapping[str, Any]) -> "Scenario":
+        """Keys are those of a scenario file, with dots between levels, or a pass and its option."""
+        scenario = self
+        # A whole is set before its parts, and a pass is switched off after its options are set.
+        for key in sorted(values, key=lambda key: (key in PASSES, key.count("."))):
+            scenario = scenario._with_setting(key, values[key])
+        return scenario
+
+    def with_passes(self, passes: Sequence[Pass]) -> "Scenario":
+        """Each takes the place of one with its name that is there, or else goes last."""
+        extra = list(passes)
+
+        def replacement(existing: Pass) -> Pass:
+            names = [each.name for each in extra]
+            return extra.pop(names.index(existing.name)) if existing.name in names else existing
+
+        kept = [replacement(each) for each in self.passes]
+        return replace(self, passes=(*kept, *extra))
+
+    def _with_setting(self, key: str, value: Any) -> "Scenario":
+        head, _, rest = key.partition(".")
+        if head == "hardware":
+            return replace(self, hardware=self._hardware_with(rest, value))
+        if key == "passes":
+            return replace(self, passes=read_passes(value))
+        if head in PASSES:
+            return self._with_pass_setting(head, rest, value)
+        if head not in Settings.model_fields:
+            raise OptionError(f"`{key}` is not a setting. {suggest(key, _setting_names())}")
+        changed = merged(self.settings.model_dump(exclude_none=True), _nested(key, value))
+        return replace(self, settings=validated(Settings, changed))
+
+    def _hardware_with(self, key: str, value: Any) -> Hardware:
+        if not key:
+            is_inline = isinstance(value, dict)
+            return (
+                hardware_from_mapping(value, self.folder)
+                if is_inline
+                else load_hardware(str(value), self.folder)
+            )
+        if self.hardware is None:
+            raise OptionError(f"`hardware.{key}` needs hardware to change. Name it as well.")
+        return validated(Hardware, merged(self.hardware.model_dump(), _nested(key, value)))
+
+    def _with_pass_setting(self, name: str, option: str, value: Any) -> "Scenario":
+        existing = next((each for each in self.passes if each.name == name), None)
+        options = existing.model_dump(exclude_unset=True) if existing else {}
+        if option:
+            return self.with_passes([make_pass(name, options | {option: value})])
+        if not isinstance(value, bool):
+            raise OptionError(f"`{name}` is switched by true and false, not `{value}`.")
+        if value:
+            return self.with_passes([make_pass(name, options)])
+        return replace(self, passes=tuple(each for each in self.passes if each.name != name))
+
+
+def read_passes(given: Any) -> tuple[Pass, ...]:
+    """From a list whose items are `name`, `name:key=value` or `{name: {key: value}}`."""
+    passes = []
+    for number, item in enumerate(
+        given if isinstance(given, list | tuple) else [given] if given else []
+    ):
+        try:
+            passes.append(make_pass(*_name_and_options(item)))
+        except OptionError as error:
+            raise OptionError(str(error), (number, *error.path)) from None
+    return tuple(passes)
+
+
+def _name_and_options(item: Any) -> tuple[str, Mapping[str, Any]]:
+    if isinstance(item, str):
+        return split_pass(item)
+    if isinstance(item, dict) and len(item) == 1:
+        ((name, options),) = item.items()
+        if isinstance(options, dict | None):
+            return name, options or {}
+    raise OptionError(
+        f"`{item}` is not a pass. Write `- name` or `- name: {{option: value}}`, one to a line."
+    )
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    """The names of instructions hold dots, so `workload.trip_counts.while.3` has three levels."""
+    *outer, inner = key.split(".", 2)
+    nested = {inner: value}
+    for part in reversed(outer):
+        nested = {part: nested}
+    return nested
+
+
+def _setting_names() -> list[str]:
+    options = [f"{name}.{option}" for name, each in PASSES.items() for option in each.model_fields]
+    workload = [f"workload.{key}" for key in Workload.model_fields]
+    return ["hardware", "passes", "schedule", "max_prefetch", *options, *PASSES, *workload]

@@ -1,0 +1,167 @@
+"""A scenario simulated at every combination of its swept settings."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from multiprocessing import get_context
+from typing import Any
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
+from hlosim.hlo.passes import run_passes
+from hlosim.hlo.text.parser import parse_module
+from hlosim.scenarios.runs import load_workload, run_scenario
+from hlosim.scenarios.scenario import Scenario
+from hlosim.sim.result import RESULT_FORMAT, Result
+
+THRESHOLD = "all-gather-cse.distance_threshold"
+MAX_AUTO_VALUES = 32
+MAX_POINTS = 100_000
+
+Progress = Callable[[Iterable[Result], int], Iterable[Result]]
+"""Wraps the results as they come, given how many there will be."""
+
+
+@dataclass(frozen=True)
+class Point:
+    settings: dict[str, Any]
+    result: Result
+    pareto: bool
+    """No other point is at least as fast and as small, and better in one of the two."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    points: list[Point]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.points[0].settings)
+
+    @property
+    def recommended(self) -> int | None:
+        """The fastest point that fits, or else the fastest tight one. Of equals, the smallest."""
+        for fit in ("fits", "tight"):
+            if numbers := [n for n, point in enumerate(self.points) if point.result.fit == fit]:
+                return min(numbers, key=lambda n: _objectives(self.points[n].result))
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hlosim sweep --json` prints."""
+        return {
+            "format": RESULT_FORMAT,
+            "name": self.name,
+            "points": [
+                {**point.result.to_dict(), "settings": point.settings, "pareto": point.pareto}
+                for point in self.points
+            ],
+            "recommended": self.recommended,
+            "notes": self.notes,
+        }
+
+
+def run_sweep(scenario: Scenario, jobs: int = 1, progress: Progress | None = None) -> Sweep:
+    """With nothing to sweep, it sweeps the all-gather CSE threshold."""
+    if jobs < 1:
+        raise SettingError(f"jobs cannot be {jobs}. Give 1 or more.")
+    modules, notes = _Modules(), list[str]()
+    scenario = scenario if scenario.sweep else replace(scenario, sweep={THRESHOLD: "auto"})
+    combinations = _combinations(scenario, modules, notes)
+    variants = [scenario.with_settings(values) for values in combinations]
+    coming = _run_all([(variant, modules.of(variant)) for variant in variants], jobs)
+    results = list(progress(coming, len(variants)) if progress else coming)
+    points = map(Point, combinations, results, pareto_front(list(map(_objectives, results))))
+    return Sweep(scenario.name, list(points), list(dict.fromkeys(notes)))
+
+
+def pareto_front(points: list[tuple[float, int]]) -> list[bool]:
+    front, smallest = set(), math.inf
+    for point in sorted(set(points)):
+        if point[1] < smallest:
+            front.add(point)
+            smallest = point[1]
+    return [point in front for point in points]
+
+
+def _objectives(result: Result) -> tuple[float, int]:
+    return result.step_seconds, result.peak_memory_bytes
+
+
+class _Modules:
+    """Each workload is read once, which standard input also requires."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[tuple[str, int | None, int | None], Module] = {}
+
+    def of(self, scenario: Scenario) -> Module:
+        workload = scenario.settings.workload
+        key = (workload.hlo, workload.replicas, workload.partitions)
+        if key not in self._loaded:
+            self._loaded[key] = load_workload(scenario)
+        return self._loaded[key]
+
+
+def _combinations(scenario: Scenario, modules: _Modules, notes: list[str]) -> list[dict[str, Any]]:
+    listed = {key: axis for key, axis in scenario.sweep.items() if axis != "auto"}
+    automatic = [key for key in scenario.sweep if key not in listed]
+    if math.prod(map(len, listed.values())) * MAX_AUTO_VALUES ** len(automatic) > MAX_POINTS:
+        raise SettingError(f"the sweep can have over {MAX_POINTS:,} points. List fewer values.")
+    combinations = [
+        dict(zip(listed, values, strict=True)) for values in itertools.product(*listed.values())
+    ]
+    for key in automatic:  # last, since where the result changes depends on the other settings
+        combinations = [
+            values | {key: value}
+            for values in combinations
+            for value in _auto_values(
+                scenario.with_settings(values | {key: 0}), key, modules, notes
+            )
+        ]
+    return combinations
+
+
+def _auto_values(scenario: Scenario, key: str, modules: _Modules, notes: list[str]) -> list[int]:
+    name, _, option = key.partition(".")
+    names = [each.name for each in scenario.passes]
+    values: list[int] | None = [0] if scenario.sweep.get(name) else None  # swept, and off here
+    if name in names:
+        place = names.index(name)
+        module = run_passes(modules.of(scenario), scenario.passes[:place])
+        values = scenario.passes[place].turning_points(module, option)
+    if values is None:
+        raise SettingError(f"`{key}` cannot be `auto`. List its values, or sweep {THRESHOLD}.")
+    if len(values) == 1 and name in names:
+        notes.append(f"No value of {key} changes the module, so it has a single point.")
+    if len(values) <= MAX_AUTO_VALUES:
+        return values
+    notes.append(f"{key} changes the module at {len(values)} values, thinned to {MAX_AUTO_VALUES}.")
+    step = (len(values) - 1) / (MAX_AUTO_VALUES - 1)
+    return [values[round(number * step)] for number in range(MAX_AUTO_VALUES)]
+
+
+def _run_all(tasks: list[tuple[Scenario, Module]], jobs: int) -> Iterator[Result]:
+    if jobs == 1:
+        yield from itertools.starmap(_run_point, tasks)
+        return
+    # A module travels as text: pickling its graph would overflow the stack.
+    texts = {module: (str(module), module.source, tuple(module.notes)) for _, module in tasks}
+    with ProcessPoolExecutor(min(jobs, len(tasks)), get_context("spawn")) as pool:
+        yield from pool.map(_run_sent_point, [(each, texts[module]) for each, module in tasks])
+
+
+def _run_point(scenario: Scenario, module: Module) -> Result:
+    return replace(run_scenario(scenario, module), timelines=[])
+
+
+def _run_sent_point(task: tuple[Scenario, tuple[str, str, tuple[str, ...]]]) -> Result:
+    return _run_point(task[0], _received_module(*task[1]))
+
+
+@lru_cache(maxsize=1)
+def _received_module(text: str, source: str, notes: tuple[str, ...]) -> Module:
+    return replace(parse_module(text, source), notes=list(notes))

@@ -1,0 +1,1 @@
+"""The order: an estimate of the backend, the schedulers and buffer liveness."""

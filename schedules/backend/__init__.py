@@ -1,0 +1,26 @@
+"""An estimate of what a backend does to a partitioned module before it schedules it.
+
+Costed as written, such a module sends every elementwise operation through HBM and reduces whole
+gradients only to slice them.
+"""
+
+from hlosim.hlo.groups import Grid
+from hlosim.hlo.ir import Module
+from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.schedules.backend.copies import drop_copies
+from hlosim.schedules.backend.fusion import fuse
+from hlosim.schedules.backend.inlining import forward_tuple_elements, inline_calls
+from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
+
+
+def estimate_backend(module: Module, grid: Grid, fuses_around_matmuls: bool) -> None:
+    """Edits the module. It never merges collectives: that is what the passes are there to try."""
+    inline_calls(module)
+    for computation in sequenced_computations(module):
+        drop_copies(computation)
+        forward_tuple_elements(computation)
+    remove_dead_code(module)
+    form_reduce_scatters(module, grid)
+    fuse(module, fuses_around_matmuls)
+    remove_dead_code(module)

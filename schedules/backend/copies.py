@@ -1,0 +1,81 @@
+"""Drops the copies that a module is dumped with, and adds the ones that its schedule needs."""
+
+from hlosim.hlo import attributes
+from hlosim.hlo.ir import Computation, Instruction, Module, Names
+from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.shapes import ShapeIndex
+from hlosim.schedules.backend.inlining import bypass
+from hlosim.schedules.buffers import Buffer, find_buffers, overwritten_operands
+
+
+def drop_copies(computation: Computation) -> None:
+    """All but those that change memory space, or hand an argument back as a result."""
+    root = computation.root
+    results = {root, *(root.operands if root.opcode == "tuple" else ())}
+    sources: dict[Instruction, Instruction] = {}
+    for each in computation.instructions:
+        if each.opcode == "copy" and not each.control_predecessors:
+            source = sources.get(each.operands[0], each.operands[0])
+            hands_back = each in results and source.opcode == "parameter"
+            if each.shape.memory_space == source.shape.memory_space and not hands_back:
+                sources[each] = source
+    bypass(computation, sources)
+
+
+def insert_copies(module: Module) -> None:
+    """Copy whatever an in-place update would destroy while it is still needed."""
+    names = Names.of(module)
+    donated = {*attributes.parameter_aliases(module).values(), *attributes.buffer_donors(module)}
+    for computation in sequenced_computations(module):
+        _protect_operands(computation, donated if computation is module.entry else None, names)
+
+
+def _protect_operands(
+    computation: Computation, donated: set[tuple[int, ShapeIndex]] | None, names: Names
+) -> None:
+    values = find_buffers(computation, in_place=False)
+    last_read = values.last_reads()
+    last_read |= dict.fromkeys(values.results.values(), len(computation.instructions))
+
+    def is_read_only(value: Buffer) -> bool:
+        if value.owner.opcode == "parameter" and donated is not None:
+            return (int(value.owner.payload), value.index) not in donated
+        return value.owner.opcode == "constant"
+
+    order: list[Instruction] = []
+    for position, instruction in enumerate(computation.instructions):
+        taken: set[Buffer] = set()
+        at_risk: dict[int, set[ShapeIndex]] = {}
+        for number, index in dict.fromkeys(overwritten_operands(instruction).values()):
+            if value := values.values[instruction.operands[number]].get(index):
+                if last_read[value] > position or is_read_only(value) or value in taken:
+                    at_risk.setdefault(number, set()).add(index)
+                taken.add(value)
+        for number, parts in at_risk.items():
+            instruction.operands[number] = _copied(
+                instruction.operands[number], parts, order, names
+            )
+        order.append(instruction)
+    computation.instructions = order
+
+
+def _copied(
+    source: Instruction, parts: set[ShapeIndex], order: list[Instruction], names: Names
+) -> Instruction:
+    """`source` with fresh copies of those parts. New instructions are added to `order`."""
+    if not parts:
+        return source
+    if not source.shape.is_tuple:
+        order.append(Instruction(names.fresh("copy"), source.shape, "copy", [source]))
+        return order[-1]
+    elements = []
+    for i, shape in enumerate(source.shape.elements):
+        element = Instruction(
+            names.fresh("part"), shape, "get-tuple-element", [source], {"index": str(i)}
+        )
+        order.append(element)
+        elements.append(
+            _copied(element, {part[1:] for part in parts if part[0] == i}, order, names)
+        )
+    order.append(Instruction(names.fresh("tuple"), source.shape, "tuple", elements))
+    return order[-1]

@@ -1,0 +1,190 @@
+"""Which memory each instruction writes and reads, whatever the order in which they run."""
+
+from dataclasses import dataclass, field
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.known_values import is_invariant
+from hlosim.hlo.attributes import Aliases
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.opcodes import VIEWS, async_parts, is_start
+from hlosim.hlo.shapes import ShapeIndex
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    owner: Instruction
+    index: ShapeIndex
+    size_bytes: int
+    """In HBM, so 0 for one in any other memory space."""
+
+
+Value = dict[ShapeIndex, Buffer]
+"""The buffer behind each array of an instruction's result."""
+
+
+@dataclass
+class Buffers:
+    """Of one computation. It takes every in-place update to be safe: see `backend.copies`."""
+
+    computation: Computation
+    values: dict[Instruction, Value] = field(default_factory=dict)
+    allocated: dict[Instruction, list[Buffer]] = field(default_factory=dict)
+    read: dict[Instruction, list[Buffer]] = field(default_factory=dict)
+
+    @property
+    def results(self) -> Value:
+        return self.values[self.computation.root]
+
+    def last_reads(self) -> dict[Buffer, int]:
+        """For each buffer that is read, the position of its last reader in the current order."""
+        return {
+            buffer: position
+            for position, instruction in enumerate(self.computation.instructions)
+            for buffer in self.read[instruction]
+        }
+
+
+def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
+    """Without `in_place`, an update gets a buffer of its own, which tells old values from new."""
+    buffers = Buffers(computation)
+    values = buffers.values
+    for instruction in computation.instructions:
+        operands = [values[operand] for operand in instruction.operands]
+        fresh: list[Buffer] = []
+        if instruction.opcode == "get-tuple-element":  # the common view, kept quick
+            position = attributes.integer(instruction, "index")
+            value = {part: operands[0][position, *part] for part in instruction.shape.leaves}
+        else:
+            value, reused = {}, reused_operands(instruction)
+            for index in () if in_place else overwritten_operands(instruction):
+                reused.pop(index, None)
+            for index, leaf in instruction.shape.leaves.items():
+                source = reused.get(index)
+                buffer = source and source[0] < len(operands) and operands[source[0]].get(source[1])
+                if not buffer:
+                    fresh.append(buffer := Buffer(instruction, index, leaf.hbm_bytes))
+                value[index] = buffer
+        values[instruction], buffers.allocated[instruction] = value, fresh
+        reads = [] if instruction.opcode in VIEWS else operands
+        buffers.read[instruction] = list({b: None for each in reads for b in each.values()})
+    return buffers
+
+
+def reused_operands(instruction: Instruction) -> Aliases:
+    """For each array of the result that needs no memory of its own, the operand that holds it."""
+    opcode, operands = instruction.opcode, instruction.operands
+    if not operands:
+        return {}
+    if opcode == "tuple":
+        return _tuple_of_operands(instruction, ())
+    if (
+        opcode in VIEWS
+        or attributes.custom_call_target(instruction) == "AssumeGatherIndicesInBound"
+    ):
+        return _same_place(instruction, (), 0, ())
+    step = async_parts(opcode)[1]
+    if step == "update":
+        return _same_place(instruction, (), 0, ())
+    if step == "done":
+        if opcode == "recv-done":
+            return _same_place(instruction, (0,), 0, (0,))
+        result = {"all-reduce-done": (), "copy-done": (0,), "send-done": (2,)}.get(opcode, (1,))
+        return _same_place(instruction, (), 0, result)
+    if opcode == "while":
+        return _same_place(instruction, (), 0, ())
+    reused = overwritten_operands(instruction)
+    if opcode == "call":
+        reused |= _forwarded_parameters(instruction.callee("to_apply"), 0)
+    elif opcode == "conditional":
+        reused |= _forwarded_by_every_branch(instruction)
+    elif is_start(instruction) and opcode not in ("all-reduce-start", "recv"):
+        held = (1,) if opcode == "copy-start" else (0,)
+        if instruction.shape.at(held).is_tuple and not operands[0].shape.is_tuple:
+            reused |= _tuple_of_operands(instruction, held)
+        else:
+            reused |= _same_place(instruction, held, 0, ())
+    return reused
+
+
+def overwritten_operands(instruction: Instruction) -> Aliases:
+    """The parts of the result that are written over an operand, whose old value is then gone."""
+    opcode, operands = instruction.opcode, instruction.operands
+    if opcode == "dynamic-update-slice":
+        return _same_place(instruction, (), 0, ())
+    if opcode == "while":
+        body = instruction.callee("body")
+        return {
+            leaf: (0, leaf) for leaf in instruction.shape.leaves if not is_invariant(body, leaf)
+        }
+    if opcode in ("scatter", "all-reduce-start"):
+        if instruction.shape.is_tuple and not operands[0].shape.is_tuple:
+            return _tuple_of_operands(instruction, ())
+        return _same_place(instruction, (), 0, ())
+    if opcode == "dynamic-update-slice-start":
+        return {(1,): (0, ())}
+    overwritten = _updated_parameters(instruction.callee("calls")) if opcode == "fusion" else {}
+    if "output_to_operand_aliasing" in instruction.attributes:
+        for output, (number, index) in attributes.operand_aliases(instruction).items():
+            overwritten |= _same_place(instruction, output, number, index)
+    return overwritten
+
+
+def _same_place(
+    instruction: Instruction, output: ShapeIndex, operand: int, index: ShapeIndex
+) -> Aliases:
+    return {
+        leaf: (operand, index + leaf[len(output) :])
+        for leaf in instruction.shape.leaves
+        if leaf[: len(output)] == output
+    }
+
+
+def _tuple_of_operands(instruction: Instruction, output: ShapeIndex) -> Aliases:
+    return {output + leaf: (leaf[0], leaf[1:]) for leaf in instruction.shape.at(output).leaves}
+
+
+def _updated_parameters(fused: Computation) -> Aliases:
+    """The outputs of a fusion that are in-place updates of its parameters."""
+    root = fused.root
+    outputs = (
+        {(i,): each for i, each in enumerate(root.operands)}
+        if root.opcode == "tuple"
+        else {(): root}
+    )
+    updated: Aliases = {}
+    for index, source in outputs.items():
+        is_update = False
+        while source.opcode in ("bitcast", "dynamic-update-slice", "scatter", "fusion"):
+            inner = (0, ()) if source.opcode != "fusion" else overwritten_operands(source).get(())
+            if inner is None:
+                break
+            is_update |= source.opcode != "bitcast"
+            source = source.operands[inner[0]]
+        if is_update and source.opcode == "parameter":
+            updated[index] = (int(source.payload), ())
+    return updated
+
+
+def _forwarded_parameters(callee: Computation, first_operand: int) -> Aliases:
+    return {
+        index: (first_operand + int(buffer.owner.payload), buffer.index)
+        for index, buffer in find_buffers(callee).results.items()
+        if buffer.owner.opcode == "parameter"
+    }
+
+
+def _forwarded_by_every_branch(conditional: Instruction) -> Aliases:
+    first, *others = (
+        _forwarded_parameters(branch, number + 1)
+        for number, branch in enumerate(conditional.branches)
+    )
+
+    def source(aliases: Aliases, index: ShapeIndex) -> tuple[Instruction, ShapeIndex] | None:
+        if index not in aliases:
+            return None
+        operand, part = conditional.operands[aliases[index][0]], aliases[index][1]
+        while operand.opcode == "tuple" and part:
+            operand, part = operand.operands[part[0]], part[1:]
+        return operand, part
+
+    return {i: first[i] for i in first if all(source(o, i) == source(first, i) for o in others)}

@@ -1,0 +1,70 @@
+"""From a module at any stage after partitioning to the order in which it runs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from hlosim.hlo.async_forms import split_into_start_and_done
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.groups import Grid
+from hlosim.hlo.ir import Computation, Module, Names
+from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
+from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.schedules.backend import estimate_backend
+from hlosim.schedules.backend.copies import insert_copies
+from hlosim.schedules.backend.inlining import remove_barriers
+from hlosim.schedules.latency_hiding import Costs, hide_latency
+from hlosim.schedules.liveness import Liveness
+from hlosim.schedules.memory_minimising import minimise_memory
+
+ScheduleName = Literal["auto", "dumped", "memory", "latency-hiding"]
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that scheduling knows about the machine."""
+
+    grid: Grid
+    costs: Costs
+    memory_limit_bytes: int
+    fuses_around_matmuls: bool
+
+
+def resolve_schedule(name: ScheduleName, module: Module) -> ScheduleName:
+    if name == "dumped" and not module.is_scheduled:
+        raise SettingError(
+            "this module has no schedule of its own (its header lacks is_scheduled=true). "
+            "Use the schedule `latency-hiding` or `memory`, or an after_optimizations dump."
+        )
+    if name == "auto":
+        return "dumped" if module.is_scheduled else "latency-hiding"
+    return name
+
+
+def schedule(module: Module, name: ScheduleName, target: Target, max_prefetch: int) -> Module:
+    """A scheduled module. The given one is not touched."""
+    name = resolve_schedule(name, module)
+    if name == "dumped":
+        return module
+    module = module.clone()
+    if not module.is_scheduled:
+        estimate_backend(module, target.grid.one_slice, target.fuses_around_matmuls)
+        module.attributes["is_scheduled"] = "true"
+    minimise_memory(Liveness(module))
+    names = Names.of(module)
+    for computation in sequenced_computations(module):
+        remove_barriers(computation)
+        _make_collectives_async(computation, names)
+    remove_dead_code(module)
+    if name == "latency-hiding":
+        hide_latency(Liveness(module), target.costs, max_prefetch, target.memory_limit_bytes)
+    insert_copies(module)
+    return module
+
+
+def _make_collectives_async(computation: Computation, names: Names) -> None:
+    order = []
+    for instruction in computation.instructions:
+        if instruction.opcode in COLLECTIVES:
+            order.append(split_into_start_and_done(instruction, names))
+        order.append(instruction)
+    computation.instructions = order

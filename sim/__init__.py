@@ -1,0 +1,1 @@
+"""The machine: hardware, the cost of compute and collectives, and the simulation itself."""

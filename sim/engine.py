@@ -1,0 +1,222 @@
+"""The discrete-event simulation. Each class of devices is a SimPy process; time is picoseconds.
+
+A device runs its steps on a compute stream. A transfer waits for one of the device's channels,
+then for the rest of its group, and then shares links with whatever else is under way.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Generator, Hashable, Sequence
+from dataclasses import dataclass, field
+
+import simpy
+
+from hlosim.sim.fast_forward import Frame, LoopHistory
+from hlosim.sim.flows import Flow, SharedLinks
+from hlosim.sim.folding import Folding, GroupClass, Membership
+from hlosim.sim.program import Await, Choose, Communicate, Compute, Copy, Repeat, Step
+from hlosim.sim.timeline import Timeline
+
+Process = Generator[simpy.Event, None, None]
+
+_TRACED_CLASSES = 16
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    """One device's part in one execution of a transfer."""
+
+    device: "Device"
+    step: Communicate
+    finished: simpy.Event
+    meetings: list[tuple[Membership, "Meeting"]] = field(default_factory=list)
+    unfinished_meetings: int = 0
+
+    def state(self, now: int) -> Hashable:
+        if self.finished.triggered:
+            return None
+        return id(self.step), tuple(meeting.state(now) for _, meeting in self.meetings)
+
+
+@dataclass(eq=False, slots=True)
+class Meeting:
+    """One class of groups coming together for one execution of a transfer."""
+
+    arrived: list[Request] = field(default_factory=list)
+    began: int | None = None
+    phase: int = 0
+    flow: Flow | None = None
+
+    def state(self, now: int) -> Hashable:
+        if self.began is None:
+            return len(self.arrived)
+        return now - self.began, self.phase, self.flow and self.flow.state(now)
+
+
+class Engine:
+    def __init__(self, folding: Folding, channels: int, fast_forward: bool = True) -> None:
+        self.env = simpy.Environment()
+        self.folding = folding
+        self.channels = channels
+        self.fast_forward = fast_forward
+        self.devices = [Device(self, number) for number in range(len(folding.first_devices))]
+        self._links = SharedLinks(self.env, folding.link_bytes_per_second)
+        self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
+
+    def run(self, steps: Sequence[Step]) -> None:
+        """Until nothing more can happen. A device that still `waits_for` something is stuck."""
+        for device in self.devices:
+            self.env.process(device.run(steps))
+        self.env.run()
+
+    def arrive(self, request: Request, groups: GroupClass, key: Hashable) -> Meeting:
+        meeting = self._meetings[key]
+        meeting.arrived.append(request)
+        if len(meeting.arrived) == groups.arrivals:
+            del self._meetings[key]
+            meeting.began = int(self.env.now)
+            self.env.process(self._transfer(meeting, groups, request.step.size_bytes))
+        return meeting
+
+    def _transfer(self, meeting: Meeting, groups: GroupClass, size_bytes: int) -> Process:
+        began = int(self.env.now)
+        for shape in groups.flows:
+            yield self.env.timeout(shape.latency_picoseconds)
+            meeting.flow = self._links.carry(shape, size_bytes)
+            yield meeting.flow.finished
+            meeting.phase, meeting.flow = meeting.phase + 1, None
+        for request in meeting.arrived:
+            request.unfinished_meetings -= 1
+            if not request.unfinished_meetings:
+                request.device.finish(request, began)
+
+
+class Device:
+    """A class of devices."""
+
+    def __init__(self, engine: Engine, number: int) -> None:
+        folding = engine.folding
+        self._engine, self._env = engine, engine.env
+        self.first_device = folding.first_devices[number]
+        self._memberships = folding.memberships[number]
+        self.timeline = Timeline(
+            self.first_device, folding.class_sizes[number], is_traced=number < _TRACED_CLASSES
+        )
+        self.frames: list[Frame] = []
+        self.waits_for: Request | None = None
+        self.under_way: list[Request] = []
+        self._queue: list[Request] = []
+        self._turns: Counter[Hashable] = Counter()
+        self._pending: dict[Hashable, deque[Request | int]] = defaultdict(deque)
+        """What has been started and not awaited: a transfer, or the time at which a copy ends."""
+        self._step_began = self._copies_end = 0
+        self._is_first = number == 0
+
+    @property
+    def _now(self) -> int:
+        return int(self._env.now)
+
+    def state(self) -> Hashable:
+        """All that decides its future besides its frames, with times counted from now."""
+        now = self._now
+        pending = tuple(
+            (key, max(each - now, 0) if isinstance(each, int) else each.state(now))
+            for key, started in self._pending.items()
+            for each in started
+        )
+        awaited = self.waits_for and (self.waits_for.state(now),)
+        return now - self._step_began, max(self._copies_end - now, 0), awaited, pending
+
+    def run(self, steps: Sequence[Step]) -> Process:
+        yield from self._run(Frame(steps))
+        leftovers = [Await(key) for key, started in self._pending.items() for _ in started]
+        yield from self._run(Frame(leftovers))
+        self.timeline.finish(self._now)
+
+    def _run(self, frame: Frame) -> Process:
+        self.frames.append(frame)
+        history = LoopHistory() if self._is_first and self._engine.fast_forward else None
+        while frame.iteration < frame.count:
+            for frame.position, step in enumerate(frame.steps):  # noqa: B020
+                self._step_began = self._now
+                if history and frame.position == 0:
+                    history.skip_repeats(frame, self._engine.devices, self._now)
+                match step:
+                    case Compute():
+                        self.timeline.computed(step, self._step_began)
+                        yield self._env.timeout(step.picoseconds)
+                    case Communicate():
+                        self._start(step)
+                    case Await(key) if self._pending.get(key):
+                        yield from self._wait(self._pending[key].popleft())
+                    case Copy():
+                        self._copy(step)
+                    case Repeat(counts, body):
+                        yield from self._run(
+                            Frame(body, int(counts[self.first_device % len(counts)]))
+                        )
+                    case Choose(choices, branches):
+                        yield from self._run(Frame(branches[choices[self.first_device]]))
+            frame.iteration += 1
+        self.frames.pop()
+
+    def _wait(self, awaited: Request | int) -> Process:
+        began = self._now
+        if isinstance(awaited, int):
+            if awaited > began:
+                yield self._env.timeout(awaited - began)
+                self.timeline.waited_for_copy(began, awaited)
+        elif not awaited.finished.triggered:
+            self.waits_for = awaited
+            yield awaited.finished
+            self.waits_for = None
+            self.timeline.waited(awaited.step, began, self._now)
+
+    def _copy(self, step: Copy) -> None:
+        began = max(self._copies_end, self._now)
+        self._copies_end = began + step.kernel.picoseconds
+        self.timeline.copied(step.kernel, began)
+        self._pending[step.key].append(self._copies_end)
+
+    def _start(self, step: Communicate) -> None:
+        request = Request(self, step, self._env.event())
+        self._pending[step.key].append(request)
+        if step.side:
+            self._join(request)
+        else:
+            self._queue.append(request)
+            self._fill_channels()
+
+    def _fill_channels(self) -> None:
+        """Oldest first. Those of one kind among the same devices go one at a time, so a prefetch
+        queues behind the gather that is needed now and does not halve its bandwidth.
+        """
+        for request in list(self._queue):
+            if len(self.under_way) == self._engine.channels:
+                return
+            traffic = request.step.plan.traffic
+            if all(other.step.plan.traffic != traffic for other in self.under_way):
+                self._queue.remove(request)
+                self.under_way.append(request)
+                self._join(request)
+
+    def _join(self, request: Request) -> None:
+        """Peers are matched by turn, not by instruction: they may be in different branches."""
+        step = request.step
+        sides = [m for m in self._memberships[step.plan] if step.side in (None, m.side)]
+        request.unfinished_meetings = len(sides)
+        for membership in sides:
+            series = (membership.groups, step.size_bytes, step.side is None)
+            self._turns[series, membership.side] += 1
+            key = (series, self._turns[series, membership.side])
+            request.meetings.append(
+                (membership, self._engine.arrive(request, membership.groups, key))
+            )
+        if not sides:  # finished as an event, because this may run inside _fill_channels
+            self._env.timeout(0).callbacks.append(lambda _: self.finish(request, self._now))
+
+    def finish(self, request: Request, began: int) -> None:
+        self.timeline.communicated(request.step, began, self._now)
+        request.finished.succeed()
+        if not request.step.side:
+            self.under_way.remove(request)
+            self._fill_channels()

@@ -1,0 +1,1 @@
+"""Links, and the bytes that each collective puts on them."""

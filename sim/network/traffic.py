@@ -1,0 +1,134 @@
+"""What a collective asks of the network, and what the network makes of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from hlosim.hlo.groups import Groups, Ids
+
+Floats = NDArray[np.float64]
+
+PERMUTE = "collective-permute"
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """A kind of collective among given devices, of any size. A permute's groups are its pairs."""
+
+    kind: str
+    groups: Groups
+
+
+@dataclass(frozen=True)
+class Sends:
+    """Chip-to-chip transfers. Here and below, bytes are fractions of the collective's size."""
+
+    group: Ids
+    source: Ids
+    target: Ids
+    bytes: Floats
+
+    @classmethod
+    def between(cls, sources: Ids, targets: Ids, size: ArrayLike) -> "Sends":
+        """From arrays that broadcast together, with one group along the first axis."""
+        group = np.arange(len(sources)).reshape(-1, *(1,) * (sources.ndim - 1))
+        columns = np.broadcast_arrays(group, sources, targets, np.asarray(size, dtype=float))
+        return cls(*(column.ravel() for column in columns))
+
+    @classmethod
+    def join(cls, parts: Iterable["Sends"]) -> "Sends":
+        columns = zip(*((p.group, p.source, p.target, p.bytes) for p in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def where(self, chosen: NDArray[np.bool_]) -> "Sends":
+        return Sends(
+            self.group[chosen], self.source[chosen], self.target[chosen], self.bytes[chosen]
+        )
+
+    def reversed(self) -> "Sends":
+        return Sends(self.group, self.target, self.source, self.bytes)
+
+
+@dataclass(frozen=True)
+class Loads:
+    """The bytes that each group puts on each link that it uses."""
+
+    group: Ids
+    link: Ids
+    bytes: Floats
+
+    @classmethod
+    def total(cls, parts: Iterable["Loads"], link_count: int) -> "Loads":
+        """With one entry for each group and link."""
+        columns = zip(*((p.group, p.link, p.bytes) for p in parts), strict=True)
+        group, link, size = map(np.concatenate, columns)
+        keys, inverse = np.unique((group * link_count + link)[size > 0], return_inverse=True)
+        totals = np.bincount(inverse, size[size > 0], len(keys)).astype(float)
+        return cls(keys // link_count, keys % link_count, totals)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """How groups of equal size exchange data within a slice or a host."""
+
+    name: str
+    sends: Sends
+    hops: Ids
+    """For each group, the links that the last byte has to cross."""
+
+
+class Fabric(Protocol):
+    """The links within each slice or host. Chips are numbered across the whole cluster."""
+
+    @property
+    def chips(self) -> int: ...
+
+    @property
+    def links_per_chip(self) -> int: ...
+
+    def route(self, sends: Sends) -> Loads: ...
+
+    def hops(self, sources: Ids, targets: Ids) -> Ids: ...
+
+    def gather(self, members: Ids) -> Algorithm:
+        """For an array with a row for each group. A reduce-scatter is the same in reverse."""
+
+    def all_to_all(self, members: Ids) -> Algorithm: ...
+
+    def chip_orders(self) -> list[Ids]:
+        """The orders in which a framework might lay devices over the chips of one fabric."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Each group waits out its latency and then moves its bytes."""
+
+    latency_seconds: Floats
+    loads: Loads
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    traffic: Traffic
+    algorithm: str
+    phases: list[Phase]
+    link_bytes_per_second: Floats
+
+    def seconds(self, size_bytes: float) -> float:
+        """With all its groups running at once and nothing else on the links."""
+        return sum(latency + size_bytes * per_byte for latency, per_byte in self._costs)
+
+    @cached_property
+    def _costs(self) -> list[tuple[float, float]]:
+        rates = self.link_bytes_per_second
+        return [
+            (
+                float(phase.latency_seconds.max(initial=0)),
+                float((np.bincount(phase.loads.link, phase.loads.bytes, len(rates)) / rates).max()),
+            )
+            for phase in self.phases
+        ]

@@ -1,0 +1,89 @@
+"""What the engine runs: steps that know their time and their traffic, and no opcodes."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from hlosim.hlo.groups import Ids
+from hlosim.sim.network.traffic import Plan
+
+PICOSECONDS = 10**12
+
+
+def picoseconds(seconds: float) -> int:
+    return round(seconds * PICOSECONDS)
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    name: str
+    picoseconds: int
+    flops: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Compute:
+    """Kernels that run back to back."""
+
+    kernels: Sequence[Kernel]
+    picoseconds: int
+    flops: float
+
+    @classmethod
+    def of(cls, kernels: Sequence[Kernel]) -> "Compute":
+        return cls(kernels, sum(k.picoseconds for k in kernels), sum(k.flops for k in kernels))
+
+
+@dataclass(frozen=True, slots=True)
+class Communicate:
+    """Starts a transfer, which an `Await` with the same key finishes."""
+
+    key: Hashable
+    name: str
+    kind: str
+    """What the result files it under."""
+    plan: Plan
+    size_bytes: int
+    side: Literal["source", "target"] | None = None
+    """For a send or a recv. These need no channel, since a ring of them would otherwise jam."""
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """Starts a copy on the device's DMA engine, which an `Await` with the same key finishes."""
+
+    key: Hashable
+    kernel: Kernel
+
+
+@dataclass(frozen=True, slots=True)
+class Await:
+    key: Hashable
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    counts: Ids
+    """For each device, or one for all."""
+    steps: Sequence["Step"]
+
+
+@dataclass(frozen=True, slots=True)
+class Choose:
+    choices: Ids
+    """For each device, the number of its branch."""
+    branches: Sequence[Sequence["Step"]]
+
+
+Step = Compute | Communicate | Copy | Await | Repeat | Choose
+
+
+def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
+    """Nested ones too, each as often as it is written."""
+    for step in steps:
+        yield step
+        if isinstance(step, Repeat):
+            yield from all_steps(step.steps)
+        elif isinstance(step, Choose):
+            for branch in step.branches:
+                yield from all_steps(branch)

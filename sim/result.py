@@ -1,0 +1,62 @@
+"""What a simulation found."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from hlosim.sim.hardware import Chip
+from hlosim.sim.timeline import Timeline
+
+RESULT_FORMAT = 1
+
+Fit = Literal["fits", "tight", "does not fit"]
+
+
+def fit_of(peak_memory_bytes: int, chip: Chip) -> Fit:
+    if peak_memory_bytes <= chip.usable_bytes:
+        return "fits"
+    return "tight" if peak_memory_bytes <= chip.memory else "does not fit"
+
+
+@dataclass(frozen=True)
+class CollectiveTotals:
+    count: int
+    bytes: int
+    seconds: float
+    """From the moment that a whole group has arrived until its transfer ends."""
+    exposed_seconds: float
+    """The time that the device spent waiting for them."""
+    algorithms: list[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    """One step. Times and FLOPs are those of the slowest device."""
+
+    module: str
+    hardware: str
+    schedule: str
+    devices: int
+    step_seconds: float
+    compute_seconds: float
+    exposed_communication_seconds: float
+    peak_memory_bytes: int
+    argument_bytes: int
+    memory_capacity_bytes: int
+    usable_memory_bytes: int
+    """The largest peak that leaves the allocator its headroom."""
+    fit: Fit
+    flops: float
+    collectives: dict[str, CollectiveTotals]
+    assumptions: list[str]
+    timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
+    """One for each class of devices, the slowest first."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hlosim run --json` prints."""
+        fields = {key: value for key, value in vars(self).items() if key != "timelines"}
+        return {
+            "format": RESULT_FORMAT,
+            **fields,
+            "collectives": {kind: asdict(totals) for kind, totals in self.collectives.items()},
+            "assumptions": list(self.assumptions),
+        }

@@ -1,0 +1,103 @@
+"""The record of what one class of devices did. Times are picoseconds."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from hlosim.sim.program import Communicate, Compute, Kernel
+
+MAX_SPANS = 100_000
+"""Past this, totals are still kept but single events are not."""
+
+Stream = Literal["compute", "waiting", "communication", "copies", "repeats"]
+
+
+class Span(NamedTuple):
+    stream: Stream
+    name: str
+    start: int
+    end: int
+
+
+@dataclass
+class Totals:
+    """For one kind of collective."""
+
+    count: int = 0
+    size_bytes: int = 0
+    busy: int = 0
+    exposed: int = 0
+    algorithms: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass
+class Timeline:
+    first_device: int
+    devices: int
+    is_traced: bool = True
+    end: int = 0
+    skipped: int = 0
+    """The time that fast-forwarded loops took. The engine's own clock leaves it out."""
+    compute: int = 0
+    """With the waits for the device's own copies, which are no communication."""
+    flops: float = 0
+    collectives: dict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
+    spans: list[Span] = field(default_factory=list)
+
+    @property
+    def exposed(self) -> int:
+        return sum(totals.exposed for totals in self.collectives.values())
+
+    @property
+    def is_truncated(self) -> bool:
+        return len(self.spans) >= MAX_SPANS
+
+    def tally(self) -> "Timeline":
+        """The totals as they stand."""
+        collectives = {kind: replace(totals) for kind, totals in self.collectives.items()}
+        return replace(self, collectives=collectives, spans=[])
+
+    def repeat(self, since: "Timeline", times: int, period: int, now: int) -> None:
+        """Add `times` more of all that happened in the `period` since an earlier tally."""
+        self.compute += times * (self.compute - since.compute)
+        self.flops += times * (self.flops - since.flops)
+        for kind, totals in self.collectives.items():
+            before = since.collectives.get(kind, Totals())
+            totals.count += times * (totals.count - before.count)
+            totals.size_bytes += times * (totals.size_bytes - before.size_bytes)
+            totals.busy += times * (totals.busy - before.busy)
+            totals.exposed += times * (totals.exposed - before.exposed)
+        self._record("repeats", f"{times} more like the last", now, now + times * period)
+        self.skipped += times * period
+
+    def finish(self, now: int) -> None:
+        self.end = now + self.skipped
+
+    def computed(self, step: Compute, start: int) -> None:
+        self.compute += step.picoseconds
+        self.flops += step.flops
+        for kernel in step.kernels if self.is_traced and not self.is_truncated else ():
+            self._record("compute", kernel.name, start, start := start + kernel.picoseconds)
+
+    def copied(self, kernel: Kernel, start: int) -> None:
+        self._record("copies", kernel.name, start, start + kernel.picoseconds)
+
+    def waited_for_copy(self, start: int, end: int) -> None:
+        self.compute += end - start
+        self._record("compute", "wait for a copy", start, end)
+
+    def communicated(self, step: Communicate, start: int, end: int) -> None:
+        totals = self.collectives[step.kind]
+        totals.count += 1
+        totals.size_bytes += step.size_bytes
+        totals.busy += end - start
+        totals.algorithms[step.plan.algorithm] = None
+        self._record("communication", step.name, start, end)
+
+    def waited(self, step: Communicate, start: int, end: int) -> None:
+        self.collectives[step.kind].exposed += end - start
+        self._record("waiting", step.name, start, end)
+
+    def _record(self, stream: Stream, name: str, start: int, end: int) -> None:
+        if self.is_traced and end > start and not self.is_truncated:
+            self.spans.append(Span(stream, name, start + self.skipped, end + self.skipped))
