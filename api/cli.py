@@ -18,7 +18,7 @@ OVER_BUDGET = 1
 BAD_INPUT = 2
 
 app = typer.Typer(
-    help="Step time, exposed communication and peak memory of XLA programs on TPU and GPU clusters.",
+    help="Step time, exposed communication and peak memory of XLA programs on TPUs and GPUs.",
     epilog="Start with: hlosim sweep threshold-tpu --out out",
     no_args_is_help=True,
     add_completion=False,

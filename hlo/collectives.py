@@ -94,7 +94,7 @@ def _is_only_sliced(collective: Collective, fused: list[Instruction]) -> bool:
 
 
 def is_forced_synchronous(start: Instruction) -> bool:
-    """The GPU compiler writes every collective as a start, and marks those that must not overlap."""
+    """The GPU compiler writes every collective as a start, and marks any that must not overlap."""
     return attributes.config_value(start, "collective_backend_config", "is_sync") is True
 
 

@@ -114,8 +114,9 @@ def listed_groups(collective: Instruction) -> Rows:
         return _parse_groups(text)
     except (ValueError, KeyError, IndexError):
         raise collective.error(
-            f"has the groups {text[:80]}, which cannot be read. Write them like {{{{0,1}},{{2,3}}}}, "
-            f"[2,2]<=[4] or mesh['x'=2,'y'=2] {{'y'}}, for at most {MAX_DEVICES:,} devices."
+            f"has the groups {text[:80]}, which cannot be read. Write them like "
+            "{{0,1},{2,3}}, [2,2]<=[4] or mesh['x'=2,'y'=2] {'y'}, "
+            f"for at most {MAX_DEVICES:,} devices."
         ) from None
 
 

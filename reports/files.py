@@ -1,4 +1,4 @@
-"""What `--out` writes. Everything is rendered first, so a failure leaves an earlier report whole."""
+"""What `--out` writes. All is rendered first, so a failure leaves an earlier report whole."""
 
 import base64
 import json
@@ -62,9 +62,8 @@ def _page(summary: Summary, svg: bytes = b"") -> bytes:
     template = jinja2.Template(
         _TEMPLATE.read_text(encoding="utf-8"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    return template.render(summary=summary, plot=base64.b64encode(svg).decode()).encode(
-        errors="replace"
-    )
+    page: str = template.render(summary=summary, plot=base64.b64encode(svg).decode())
+    return page.encode(errors="replace")
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> list[str]:

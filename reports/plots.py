@@ -6,6 +6,7 @@ import math
 import textwrap
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -16,7 +17,7 @@ from hlosim.scenarios.sweeps import Point, Sweep
 
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#555555")  # after Okabe and Ito
 _LIMIT_COLOUR = "#D55E00"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names are text, whatever dollar signs they hold
     "svg.hashsalt": "hlosim",  # equal input gives equal bytes
     "axes.spines.top": False,

@@ -110,9 +110,10 @@ def summarise_inspection(inspection: Inspection) -> Summary:
 
 
 def _memory_verdict(result: Result) -> str:
+    usable = bytes_text(result.usable_memory_bytes)
     outcome = {
         "fits": "it fits",
-        "tight": f"tight, as the allocator may need more above {bytes_text(result.usable_memory_bytes)}",
+        "tight": f"tight, as the allocator may need more above {usable}",
         "does not fit": "it does not fit",
     }
     peak, capacity = bytes_text(result.peak_memory_bytes), bytes_text(result.memory_capacity_bytes)

@@ -31,7 +31,8 @@ def load_scenario(source: str | Path) -> Scenario:
         return _read_scenario(BUNDLED / f"{source}.yaml")
     if str(source) != "-" and not path.exists() and not path.suffix and len(path.parts) == 1:
         raise SettingError(
-            f"`{source}` is neither a file nor a bundled scenario. {suggest(path.name, bundled_names())}"
+            f"`{source}` is neither a file nor a bundled scenario. "
+            f"{suggest(path.name, bundled_names())}"
         )
     return module_scenario(str(source))
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from hlosim.hlo.ir import Computation, Instruction, post_order
-from hlosim.hlo.opcodes import COLLECTIVES, VIEWS, async_parts, has_side_effect
+from hlosim.hlo.opcodes import VIEWS, async_parts, has_side_effect
 from hlosim.schedules.buffers import Buffer, Buffers
 from hlosim.schedules.liveness import Liveness
 
@@ -30,9 +30,9 @@ class _Cluster:
 
     @property
     def is_worth_running(self) -> bool:
-        """Before it is needed. A transfer that gains nothing would only crowd the links early."""
-        is_transfer = async_parts(self.members[-1].opcode)[0] in COLLECTIVES
-        return self.growth_bytes < 0 or (self.growth_bytes == 0 and not is_transfer)
+        """Before it is needed. An all-reduce that frees nothing would only crowd the links."""
+        is_all_reduce = async_parts(self.members[-1].opcode)[0] == "all-reduce"
+        return self.growth_bytes < 0 or (self.growth_bytes == 0 and not is_all_reduce)
 
     def add_input(self, buffer: Buffer) -> None:
         if buffer not in self.inputs:

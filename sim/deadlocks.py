@@ -22,7 +22,8 @@ def _complaint(device: Device, engine: Engine) -> str:
     request, peer = next((each, peer) for each in requests for peer in _late_peers(each, engine))
     awaited = _class_of(peer, engine).waits_for
     state = f"waits in `{awaited.step.name}`" if awaited else "has finished"
-    return f"device {device.first_device} waits in `{request.step.name}` for device {peer}, which {state}"
+    waiting = f"device {device.first_device} waits in `{request.step.name}`"
+    return f"{waiting} for device {peer}, which {state}"
 
 
 def _late_peers(request: Request, engine: Engine) -> list[int]:

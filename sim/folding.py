@@ -150,7 +150,7 @@ def _scrambled(values: ArrayLike) -> _Hashes:
     mixed = np.asarray(values).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
 
 
 def _classes(colours: _Hashes) -> tuple[Ids, Ids]:
@@ -160,7 +160,7 @@ def _classes(colours: _Hashes) -> tuple[Ids, Ids]:
 
 
 def _group_of_device(plan: Plan, devices: int) -> dict[str | None, Ids]:
-    """-1 for a device in none. A permute has a pair that it sends in and one that it receives in."""
+    """-1 for a device in none. In a permute, a device sends in one pair and receives in one."""
     group, device = plan.traffic.groups.members
     sides: dict[str | None, slice] = {None: slice(None)}
     if plan.traffic.kind == PERMUTE:

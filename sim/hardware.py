@@ -111,7 +111,7 @@ def preset_names() -> list[str]:
 
 
 def load_hardware(text: str, folder: Path = Path()) -> Hardware:
-    """From `h100`, `h100:2x8`, `v5e:2x4,slices=2`, or a YAML file in `folder` in place of `h100`."""
+    """From `h100`, `h100:2x8`, `v5e:2x4,slices=2`, or with a YAML file in `folder` as the name."""
     parts = re.fullmatch(
         r"(.*?\.ya?ml|[^:,]*)(?::([^,]*))?(?:,\s*slices\s*=(.*))?", text.strip(), re.I
     )
@@ -137,7 +137,8 @@ def _content(name: str, folder: Path, extended_by: tuple[Path, ...]) -> dict[str
         return _read(folder / name, extended_by)
     if name.lower() not in preset_names():
         raise SettingError(
-            f"`{name}` is neither a hardware preset nor a .yaml file. {suggest(name, preset_names())}"
+            f"`{name}` is neither a hardware preset nor a .yaml file. "
+            f"{suggest(name, preset_names())}"
         )
     return _preset(name.lower())
 

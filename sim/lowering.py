@@ -142,8 +142,8 @@ class _Lowering:
         elif (value := scope.value(selector)) is None:
             choices = np.array([np.argmax([self.costs.rough_seconds(each) for each in branches])])
             guesses[
-                f"The branch of `{name}` depends on data, so the costliest, number {choices[0]}, is "
-                f"taken. Override with --branch {name}=N (0 is the true branch)."
+                f"The branch of `{name}` depends on data, so the costliest, number {choices[0]}, "
+                f"is taken. Override with --branch {name}=N (0 is the true branch)."
             ] = None
         elif selector.shape.element_type == "pred":
             choices = np.where(value, 0, 1)

@@ -98,8 +98,8 @@ def _collective_totals(timeline: Timeline) -> dict[str, CollectiveTotals]:
 def _require_partitioned(module: Module) -> None:
     if stage_of(module) is Stage.NOT_PARTITIONED:
         raise InvalidModuleError(
-            "this module is not partitioned yet: it has the shapes of the whole program, not of one "
-            f"device. Use the after_optimizations dump of the same program. {HOW_TO_DUMP}"
+            "this module is not partitioned yet: it has the shapes of the whole program, not of "
+            f"one device. Use the after_optimizations dump of the same program. {HOW_TO_DUMP}"
         )
 
 

@@ -306,7 +306,8 @@ class _Parser:
         shape = infer_shape(instruction)
         if shape is None:
             raise self.scanner.error(
-                f"the shape of a {instruction.opcode} cannot be inferred. Write it before the opcode."
+                f"the shape of a {instruction.opcode} cannot be inferred. "
+                "Write it before the opcode."
             )
         return shape
 

@@ -33,8 +33,8 @@ def build_cluster(
     fabric, domains = _slices(hardware, grid) if is_torus else _hosts(hardware, grid)
     if fabric.chips * domains < grid.devices:
         raise SettingError(
-            f"the module runs on {grid.devices} devices, but {_label(hardware, fabric, domains)} has "
-            f"{fabric.chips * domains}. Give a larger size, or `{hardware.name}` with none."
+            f"the module runs on {grid.devices} devices, but {_label(hardware, fabric, domains)} "
+            f"has {fabric.chips * domains}. Give a larger size, or `{hardware.name}` with none."
         )
     per_slice = grid.devices // grid.slices
     keeps_slices = grid.slices > 1 and domains >= grid.slices and fabric.chips >= per_slice
@@ -67,8 +67,8 @@ def _hosts(hardware: Hardware, grid: Grid) -> tuple[Fabric, int]:
     size, most = hardware.size or (grid.devices,), hardware.interconnect.max_chips
     if hardware.slices or len(size) > 2 or (len(size) == 2 and size[1] > most):
         raise SettingError(
-            f"the size of {hardware.name} is hosts x GPUs, with at most {most} GPUs in a host and no "
-            f"slices. Write it like {hardware.name}:2x{most}."
+            f"the size of {hardware.name} is hosts x GPUs, with at most {most} GPUs in a host and "
+            f"no slices. Write it like {hardware.name}:2x{most}."
         )
     if len(size) == 2:
         return Switch(size[1]), size[0]
@@ -109,11 +109,7 @@ def _usual_shape(chips: int, axes: int) -> tuple[int, ...]:
 
 
 def _wraps(shape: tuple[int, ...], links: Interconnect) -> tuple[bool, ...]:
-    rules = {
-        "always": lambda length: True,
-        "never": lambda length: False,
-        "axes-of-16": lambda length: length >= 16,
-        "whole-cubes": lambda length: all(each % 4 == 0 for each in shape),
-    }
+    rule = links.wraparound
+    all_wrap = rule == "always" or (rule == "whole-cubes" and all(n % 4 == 0 for n in shape))
     # Two chips are neighbours already, and have no second cable.
-    return tuple(length > 2 and rules[links.wraparound](length) for length in shape)
+    return tuple(n > 2 and (all_wrap or (rule == "axes-of-16" and n >= 16)) for n in shape)

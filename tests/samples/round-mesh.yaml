@@ -1,0 +1,3 @@
+format: 1
+extends: round-torus.yaml
+interconnect: {wraparound: never}

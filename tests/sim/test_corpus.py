@@ -1,0 +1,51 @@
+from itertools import pairwise
+
+import pytest
+
+import hlosim
+from support import BUNDLED, SHARED, data_files, loaded, needs_data
+
+THRESHOLD = "all-gather-cse.distance_threshold"
+
+
+@pytest.mark.parametrize(
+    ("path", "hardware", "gathers"),
+    [
+        (BUNDLED / "regather_partitions16.hlo.gz", "v5e:4x4", 48),
+        (BUNDLED / "regather_partitions16.hlo.gz", "h100:2x8", 48),
+        pytest.param(SHARED / "corpus/duplicates/regather_replicas8.hlo.gz", "v5e:2x4", 24, marks=needs_data),
+    ],
+)  # fmt: skip
+def test_merging_gathers_trades_communication_for_memory(path, hardware, gathers):
+    points = hlosim.sweep(path, hardware=hardware, over={THRESHOLD: [0, 20, 40, 80, 160, 100000]})
+    assert points["all-gather.count"].iloc[[0, -1]].tolist() == [gathers, gathers // 2]
+    assert points["all-gather.bytes"].is_monotonic_decreasing
+    assert points["all-gather.seconds"].iloc[-1] < 0.6 * points["all-gather.seconds"].iloc[0]
+    memory = points["peak_memory_bytes"].tolist()
+    assert all(later >= earlier for earlier, later in pairwise(memory))
+    assert memory[-1] > 1.5 * memory[0]
+
+
+def test_recognising_the_dus_idiom_halves_its_time():
+    module = hlosim.load(BUNDLED / "regather_dus_partitions16.hlo.gz")
+    # Without overlap, so that each transfer has the links to itself.
+    before, after = (
+        hlosim.simulate(hlosim.transform(module, passes), "v5e:4x4", "memory").collectives
+        for passes in ([], ["dus-to-all-gather"])
+    )
+    assert "all-gather" not in before
+    assert after["all-gather"].count == 48
+    remaining = after.get("all-reduce")
+    assert before["all-reduce"].count - (remaining.count if remaining else 0) == 48
+    spent = before["all-reduce"].seconds - (remaining.seconds if remaining else 0)
+    assert after["all-gather"].seconds / spent == pytest.approx(0.5, abs=0.03)
+
+
+@pytest.mark.parametrize("path", data_files("corpus/*/*.hlo.gz", "public/llama*.hlo.gz"))
+def test_every_module_runs_and_its_times_add_up(path):
+    result = hlosim.simulate(loaded(path))
+    assert result.compute_seconds > 0
+    assert result.step_seconds == pytest.approx(
+        result.compute_seconds + result.exposed_communication_seconds
+    )
+    assert result.peak_memory_bytes >= result.argument_bytes > 0

@@ -1,0 +1,60 @@
+"""XLA itself, through jaxlib, as the source of expected values. Importing skips without it."""
+
+import os
+
+import numpy as np
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["TPU_SKIP_MDS_QUERY"] = "true"
+os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
+
+jax = pytest.importorskip("jax", reason="needs jaxlib, which `make xla` installs")
+
+from jax.sharding import Mesh, NamedSharding, PartitionSpec  # noqa: E402
+from jaxlib import _hlo, _jax  # noqa: E402
+
+jax.config.update("jax_enable_x64", True)
+
+
+def parse(text):
+    return _hlo.hlo_module_from_text(text)
+
+
+def reprinted(text):
+    options = _hlo.HloPrintOptions.short_parsable()
+    options.print_large_constants = False  # XLA makes up the data of elided ones
+    return parse(text).to_string(options)
+
+
+def cost(text):
+    return _jax.hlo_module_cost_analysis(jax.devices()[0].client, parse(text))
+
+
+def run(text, arguments, replicas=1, partitions=1):
+    """From arguments[device][parameter] to outputs[device][leaf of the root]."""
+    devices = jax.devices()[: replicas * partitions]
+    options = _jax.CompileOptions()
+    options.num_replicas, options.num_partitions = replicas, partitions
+    options.device_assignment = _jax.DeviceAssignment.create(
+        np.arange(len(devices)).reshape(replicas, partitions)
+    )
+    build = options.executable_build_options
+    build.use_spmd_partitioning, build.use_shardy_partitioner = partitions > 1, False
+    # The text is per device already, and the simplifier would not keep its literal meaning.
+    build.debug_options.xla_disable_hlo_passes = "spmd-partitioner,algsimp"
+    computation = _hlo.XlaComputation(parse(text).as_serialized_hlo_module_proto())
+    executable = devices[0].client.compile_and_load(
+        _jax.mlir.xla_computation_to_mlir_module(computation),
+        _jax.DeviceList(tuple(devices)),
+        options,
+    )
+    sharding = NamedSharding(Mesh(np.array(devices), ("d",)), PartitionSpec())
+    inputs = [
+        jax.make_array_from_single_device_arrays(
+            np.shape(values[0]), sharding, list(map(jax.device_put, values, devices))
+        )
+        for values in zip(*arguments, strict=True)
+    ]
+    outputs = executable.execute_sharded(inputs).disassemble_into_single_device_arrays()
+    return [[np.asarray(leaf) for leaf in leaves] for leaves in zip(*outputs, strict=True)]
