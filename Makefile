@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LAYERS := hlo schedules sim scenarios reports
 
-.PHONY: demo test lint wheel-demo xla links clean
+.PHONY: demo test test-slow lint wheel-demo xla links clean
 
 demo: $(VENV)/.has-hlosim
 	$(BIN)/hlosim sweep threshold-tpu --out out/threshold-tpu
@@ -12,7 +12,10 @@ demo: $(VENV)/.has-hlosim
 	$(BIN)/hlosim sweep threshold-gpu --out out/threshold-gpu
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: $(VENV)/.has-test xla
+	$(BIN)/python -m pytest -m slow
 
 # Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
 xla: $(VENV)/.has-jax

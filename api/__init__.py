@@ -8,9 +8,28 @@ from typing import TYPE_CHECKING, Any
 from hlosim.hlo.errors import HlosimError
 
 if TYPE_CHECKING:
-    from hlosim.functions import collective_seconds, load, parse, simulate, sweep, transform
+    from hlosim.functions import (
+        collective_seconds,
+        evaluate,
+        indexed_array,
+        load,
+        parse,
+        simulate,
+        sweep,
+        transform,
+    )
 
-__all__ = ["HlosimError", "collective_seconds", "load", "parse", "simulate", "sweep", "transform"]
+__all__ = [
+    "HlosimError",
+    "collective_seconds",
+    "evaluate",
+    "indexed_array",
+    "load",
+    "parse",
+    "simulate",
+    "sweep",
+    "transform",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -67,6 +67,23 @@ Out = Annotated[Path | None, _option("--out", "DIR", "Write report.html and the 
 Json = Annotated[bool, _option("--json", None, "Print one JSON object and nothing else.")]
 
 
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        print(f"hlosim {version('hlosim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 @app.command()
 def run(
     source: Source,
@@ -90,11 +107,12 @@ def run(
     if out:
         files.check_folder(out)
     result = run_scenario(scenario, load_workload(scenario))
+    written = files.write_run(result, out) if out else []  # first, in case a pipe closes early
     _show(result.to_dict() if as_json else summary.summarise_run(result))
     if scenario.sweep:
         _tell("The scenario's sweep was not run. For that, use hlosim sweep.")
-    if out:
-        _tell(f"Wrote {', '.join(files.write_run(result, out))} in {out}")
+    if written:
+        _tell(f"Wrote {', '.join(written)} in {out}")
     _fail_if(over_budget(result, scenario.settings.budget))
 
 
@@ -114,9 +132,8 @@ def sweep(
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Simulate each combination of settings; by default, each all-gather CSE threshold."""
+    """Simulate each combination of settings; by default, the trade-off that suits the module."""
     from hlosim.reports import files, summary
-    from hlosim.scenarios.runs import over_budget
     from hlosim.scenarios.sweeps import run_sweep
 
     settings = _simulation_settings(hardware, schedule, max_prefetch, trip_counts, branches)
@@ -125,10 +142,11 @@ def sweep(
     if out:
         files.check_folder(out)
     found = run_sweep(scenario, jobs, _progress)
+    written = files.write_sweep(found, out) if out else []
     _show(found.to_dict() if as_json else summary.summarise_sweep(found))
-    if out:
-        _tell(f"Wrote {', '.join(files.write_sweep(found, out))} in {out}")
-    if all(over_budget(point.result, scenario.settings.budget) for point in found.points):
+    if written:
+        _tell(f"Wrote {', '.join(written)} in {out}")
+    if all(point.over_budget for point in found.points):
         _fail_if(["No point is within the budget."])
 
 
@@ -136,8 +154,8 @@ def sweep(
 def inspect(
     source: Source, replicas: Replicas = None, partitions: Partitions = None, as_json: Json = False
 ) -> None:
-    """Describe a module: its stage, devices, collectives and loops."""
-    from hlosim.reports.summary import summarise_inspection
+    """Describe a module: its stage, collectives, loops, and which gathers could merge."""
+    from hlosim.reports.inspection import summarise_inspection
     from hlosim.scenarios.inspection import inspect_module
     from hlosim.scenarios.runs import load_workload
 
@@ -217,12 +235,9 @@ def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
 
 
 def _values(text: str) -> list[Any]:
-    """Numbers and booleans as such. A `slices=` belongs to the hardware in front of it."""
+    """Numbers and booleans as such."""
     values: list[Any] = []
     for word in filter(None, (word.strip() for word in text.split(","))):
-        if word.startswith("slices=") and values:
-            values[-1] = f"{values[-1]},{word}"
-            continue
         try:
             values.append(json.loads(word))
         except ValueError:

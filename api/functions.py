@@ -5,10 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.analysis.devices import set_device_counts
+from hlosim.hlo.analysis.indexed_arrays import node_text
+from hlosim.hlo.analysis.table_lookups import describe
 from hlosim.hlo.errors import SettingError
+from hlosim.hlo.evaluator import interpreter
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
-from hlosim.hlo.text.files import load_module, parse_text
+from hlosim.hlo.text.files import load_module, parse_bytes, parse_text
 from hlosim.scenarios.runs import run_scenario
 from hlosim.scenarios.scenario import read_passes
 from hlosim.scenarios.sources import configure, load_scenario, module_scenario
@@ -29,14 +32,16 @@ def load(path: PathLike, replicas: int | None = None, partitions: int | None = N
 
     `replicas` and `partitions` override the header. `str(module)` is HLO text.
     """
-    module = load_module(os.fspath(path))
+    module = load_module(path)
     set_device_counts(module, replicas, partitions)
     return module
 
 
-def parse(text: str, replicas: int | None = None, partitions: int | None = None) -> Module:
+def parse(text: str | bytes, replicas: int | None = None, partitions: int | None = None) -> Module:
     """Read a module from HLO text."""
-    module = parse_text(text)
+    if not isinstance(text, str | bytes):
+        raise SettingError("expected HLO text. For a file, use hlosim.load(path).")
+    module = parse_text(text) if isinstance(text, str) else parse_bytes(text, "")
     set_device_counts(module, replicas, partitions)
     return module
 
@@ -70,7 +75,7 @@ def simulate(
 
 
 def sweep(
-    source: PathLike,
+    source: PathLike | Module,
     *,
     hardware: PathLike | None = None,
     passes: Iterable[PassLike] = (),
@@ -80,7 +85,7 @@ def sweep(
     over: Mapping[str, Any] | None = None,
     jobs: int = 1,
 ) -> "pd.DataFrame":
-    """Sweep a scenario file, a bundled scenario or an HLO file: a row for each point.
+    """Sweep a scenario file, a bundled scenario, an HLO file or a module: a row for each point.
 
     `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario.
     """
@@ -92,14 +97,30 @@ def sweep(
         "workload.replicas": replicas,
         "workload.partitions": partitions,
     }
-    scenario = configure(load_scenario(os.fspath(source)), settings, _listed(passes), over)
-    return sweep_frame(run_sweep(scenario, jobs))
+    module = source if isinstance(source, Module) else None
+    scenario = module_scenario(source.name) if isinstance(source, Module) else load_scenario(source)
+    scenario = configure(scenario, settings, _listed(passes), over)
+    return sweep_frame(run_sweep(scenario, jobs, module=module))
+
+
+def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+    """Run a module in NumPy, from `arguments[device][parameter]` to each device's result.
+
+    A device's number is `replica * partitions + partition`. A tuple is a Python tuple.
+    """
+    return interpreter.evaluate(_checked(module), arguments)
+
+
+def indexed_array(module: Module, print_constants: bool = False) -> str:
+    """The root as an expression of look-ups, such as `(scalar-indexed %table %ids 0->[0])`."""
+    entry = _checked(module).entry
+    return node_text(describe(entry)[entry.root], print_constants)
 
 
 def collective_seconds(
     hardware: PathLike,
     kind: str,
-    size_bytes: float,
+    size_bytes: float | str,
     groups: Iterable[Sequence[int]] | None = None,
 ) -> float:
     """The time of one collective on idle hardware, all its groups at once.
@@ -107,9 +128,7 @@ def collective_seconds(
     `size_bytes` is the larger of one device's input and output. `groups` lists devices, or for a
     permute (source, target) pairs; None is one group of all devices, or a ring of them.
     """
-    return standalone.collective_seconds(
-        load_hardware(os.fspath(hardware)), kind, size_bytes, groups
-    )
+    return standalone.collective_seconds(load_hardware(str(hardware)), kind, size_bytes, groups)
 
 
 def _checked(module: object) -> Module:

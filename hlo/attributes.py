@@ -62,6 +62,19 @@ def frontend_attributes(instruction: Instruction) -> dict[str, str]:
     return _fields(instruction.attributes.get("frontend_attributes", ""))
 
 
+def set_frontend_attribute(instruction: Instruction, key: str, value: str) -> None:
+    fields = _KEY_VALUE.findall(instruction.attributes.get("frontend_attributes", "")[1:-1])
+    pairs = (f"{k}={v}" for k, v in (dict(fields) | {key: f'"{value}"'}).items())
+    instruction.attributes["frontend_attributes"] = f"{{{','.join(pairs)}}}"
+
+
+def set_metadata(instruction: Instruction, key: str, value: str) -> None:
+    fields = _KEY_VALUE.findall(instruction.attributes.get("metadata", "")[1:-1])
+    quoted = json.dumps(value, ensure_ascii=False)
+    pairs = (f"{k}={v}" for k, v in (dict(fields) | {key: quoted}).items())
+    instruction.attributes["metadata"] = f"{{{' '.join(pairs)}}}"
+
+
 def backend_config(instruction: Instruction) -> dict[str, Any]:
     """JSON, bare or quoted, or the top level of an MLIR dictionary. Do not change the result."""
     return _config(instruction.attributes.get("backend_config", ""))
@@ -107,6 +120,11 @@ class WindowDimension:
         dilated = max((input_size - 1) * self.base_dilation + 1, 0)
         room = dilated + self.pad_low + self.pad_high - (self.size - 1) * self.window_dilation - 1
         return max(room // self.stride + 1, 0)
+
+    def under(self, tap: int, positions: int) -> slice:
+        """The padded input that one tap of the window meets, over all its positions."""
+        first = tap * self.window_dilation
+        return slice(first, first + positions * self.stride, self.stride)
 
 
 def window(instruction: Instruction) -> list[WindowDimension]:

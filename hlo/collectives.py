@@ -98,6 +98,12 @@ def is_forced_synchronous(start: Instruction) -> bool:
     return attributes.config_value(start, "collective_backend_config", "is_sync") is True
 
 
+def chain_mark(instruction: Instruction) -> str:
+    """`AsyncCollectiveStart` or `...Done`, for the two ends of a TPU chain or their fusions."""
+    targets = map(attributes.custom_call_target, (instruction, *wrapped_instructions(instruction)))
+    return next((target for target in targets if target.startswith("AsyncCollective")), "")
+
+
 def is_between_slices(instruction: Instruction) -> bool:
     """Whether this send or recv is the TPU runtime's way to reach another slice."""
     return "_xla_megascale_transfer_type" in instruction.attributes.get("frontend_attributes", "")

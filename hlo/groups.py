@@ -6,7 +6,7 @@ A device's number is `(slice * replicas + replica) * partitions + partition`.
 import enum
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, pairwise
@@ -125,6 +125,13 @@ def device_groups(collective: Instruction, grid: Grid) -> Groups:
     if not listed_groups(collective) and lists_pairs(collective):
         return Groups(())
     return _expand_text(_groups_text(collective), mode_of(collective), grid)
+
+
+def comparable_groups(collective: Instruction, grid: Grid | None) -> Hashable:
+    """Equal for equal groups in any spelling, and in any mode where the device count is known."""
+    if grid:
+        return device_groups(collective, grid)
+    return mode_of(collective), frozenset(listed_groups(collective))
 
 
 def expand(rows: Rows, mode: Mode, grid: Grid) -> Groups:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TypeVar
 
 from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.shapes import Shape
@@ -96,6 +98,11 @@ class Computation:
                 users[operand].append(instruction)
         return users
 
+    def control_ends(self) -> set[Instruction]:
+        """The instructions at either end of a control edge."""
+        followers = (each for each in self.instructions if each.control_predecessors)
+        return {end for each in followers for end in (each, *each.control_predecessors)}
+
     def post_order(self) -> list[Instruction]:
         """Depth first from each instruction that nothing uses, operands left to right."""
         used = {operand for each in self.instructions for operand in each.operands}
@@ -117,6 +124,14 @@ class Computation:
                 earlier = dict.fromkeys(map(final, each.control_predecessors))
                 each.control_predecessors = tuple(e for e in earlier if e is not each)
         self.root = final(self.root)
+
+    def replace(self, replacements: Mapping[Instruction, Instruction]) -> None:
+        """Drop each key, and let its value stand for it. A new one takes its place in the order."""
+        if replacements:
+            pairs = ((each, replacements.get(each, each)) for each in self.instructions)
+            self.instructions = post_order(each for pair in pairs for each in pair)
+            self.redirect(replacements)
+            self.instructions = [each for each in self.instructions if each not in replacements]
 
     def restore_order(self) -> None:
         """After edits, pull new and misplaced instructions in front of their first user."""
@@ -147,6 +162,13 @@ class Module:
     def instructions(self) -> Iterator[Instruction]:
         for computation in self.computations:
             yield from computation.instructions
+
+    def restore_order(self) -> None:
+        """After edits, pull new computations in front of their first caller."""
+        self.computations = post_order(
+            self.computations,
+            lambda caller: [c for each in caller.instructions if each.callees for c in each.called],
+        )
 
     def clone(self) -> Module:
         twins: dict[Computation, Computation] = {}
@@ -216,13 +238,16 @@ def copy_instructions(
     return copies
 
 
+Node = TypeVar("Node", Instruction, Computation)
+
+
 def post_order(
-    roots: Iterable[Instruction],
-    predecessors: Callable[[Instruction], Iterable[Instruction]] = lambda each: each.predecessors,
-) -> list[Instruction]:
+    roots: Iterable[Node],
+    predecessors: Callable[[Node], Iterable[Node]] = attrgetter("predecessors"),
+) -> list[Node]:
     """Depth first, without recursion: real chains are longer than Python's stack."""
-    order: list[Instruction] = []
-    seen: set[Instruction] = set()
+    order: list[Node] = []
+    seen: set[Node] = set()
     for root in roots:
         if root in seen:
             continue

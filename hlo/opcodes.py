@@ -33,6 +33,8 @@ COLLECTIVES = family(
     reduce-scatter"""
 )
 CONTROL_FLOW = family("call conditional while")
+MAIN_WORK = CONTROL_FLOW | family("convolution custom-call dot")
+"""What is long enough to hide a transfer behind."""
 VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tuple")
 """These name their operands' data anew, and move none of it."""
 
@@ -70,3 +72,26 @@ def sequenced_computations(module: Module) -> list[Computation]:
                 if instruction.opcode in CONTROL_FLOW:
                     reached.update(instruction.called)
     return [computation for computation in module.computations if computation in reached]
+
+
+def unfused_computations(module: Module) -> list[Computation]:
+    """All but those that a fusion or an async operation wraps, whose form the backend relies on."""
+    wrapped: set[Computation] = set()
+    for computation in reversed(module.computations):
+        for each in computation.instructions:
+            if computation in wrapped or each.opcode in ("fusion", "fusion-start", "async-start"):
+                wrapped.update(each.called)
+    return [computation for computation in module.computations if computation not in wrapped]
+
+
+def ordering_predecessors(computation: Computation) -> dict[Instruction, list[Instruction]]:
+    """With side effects chained in their given order, which sends and recvs rely on."""
+    found: dict[Instruction, list[Instruction]] = {}
+    last_effect: list[Instruction] = []
+    for each in computation.instructions:
+        has_effect = has_side_effect(each)
+        found[each] = list(
+            dict.fromkeys([*each.predecessors, *(last_effect if has_effect else ())])
+        )
+        last_effect = [each] if has_effect else last_effect
+    return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from hlosim.hlo.errors import InvalidModuleError
@@ -150,6 +150,13 @@ class Shape:
     def with_dims(self, dims: Iterable[int]) -> Shape:
         """An array of this element type, in the default layout."""
         return Shape(self.element_type, tuple(dims))
+
+    def in_hbm(self) -> Shape:
+        """The same array, wherever it lived."""
+        if not self.layout or self.memory_space == HBM_SPACE:
+            return self
+        properties = self.layout.properties.replace(f"S({self.memory_space})", "")
+        return replace(self, layout=replace(self.layout, properties=properties))
 
     def with_explicit_layout(self) -> Shape:
         """The same shape, in a form that compares equal however its layout was spelled."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import BeforeValidator
@@ -20,6 +20,8 @@ class Dimension:
     noun: str
     example: str
     units: dict[str, float]
+    least_bare: float = 0
+    """A smaller number without a unit was surely meant to have one."""
 
     def parse(self, given: object) -> float:
         """A bare number is in the base unit: bytes, seconds or FLOP."""
@@ -30,6 +32,8 @@ class Dimension:
             raise ValueError(
                 f"`{parts[2]}` is not a unit for {self.noun}. {suggest(parts[2], self.units)}"
             )
+        if not parts[2] and float(parts[1]) < self.least_bare:
+            raise ValueError(f"`{given}` needs a unit. Write it like {self.example}.")
         return float(parts[1]) * self.units.get(parts[2], 1.0)
 
 
@@ -43,14 +47,19 @@ BANDWIDTH = Dimension(
     # Bytes come last so that they, not bits, are suggested for `gb/s`.
     {f"{p}{bits}": s / 8 for p, s in _DECIMAL.items() for bits in ("bps", "bit/s", "b/s")}
     | {f"{unit}/s": scale for unit, scale in _BYTES.items()},
+    least_bare=1e6,
 )
 FLOP_RATE = Dimension(
     "a rate of arithmetic",
     "197 TFLOP/s",
     {f"{p}{unit}": s for p, s in _DECIMAL.items() for unit in ("FLOP/s", "FLOPS", "OP/s")},
+    least_bare=1e6,
 )
 
 Bytes = Annotated[int, BeforeValidator(lambda given: round(SIZE.parse(given)))]
+Capacity = Annotated[
+    int, BeforeValidator(lambda given: round(replace(SIZE, least_bare=1e4).parse(given)))
+]
 Seconds = Annotated[float, BeforeValidator(DURATION.parse)]
 BytesPerSecond = Annotated[float, BeforeValidator(BANDWIDTH.parse)]
 FlopsPerSecond = Annotated[float, BeforeValidator(FLOP_RATE.parse)]

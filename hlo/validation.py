@@ -1,5 +1,6 @@
 """Checks a user's options against a pydantic model, and words the first fault for a person."""
 
+import re
 import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -26,7 +27,8 @@ def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
     except ValidationError as failure:
         # A misspelt key is also a missing one, and the spelling is the more useful news.
         fault = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
-    path = tuple(part for part in fault["loc"] if part != "[key]")
+    # Pydantic also names the member of a union that it tried, which is no key.
+    path = tuple(p for p in fault["loc"] if not re.search(r"\[|^constrained-", str(p)))
     key = ".".join(map(str, path))
     match fault["type"]:
         case "extra_forbidden":

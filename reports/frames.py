@@ -19,7 +19,11 @@ def sweep_frame(sweep: Sweep) -> pd.DataFrame:
         row = point.settings | {
             k: v for k, v in fields.items() if k not in point.settings and k != "format"
         }
-        row |= {"pareto": point.pareto, "recommended": number == recommended}
+        row |= {
+            "pareto": point.pareto,
+            "recommended": number == recommended,
+            "over_budget": bool(point.over_budget),
+        }
         for kind, totals in collectives.items():
             row |= {f"{kind}.{key}": value for key, value in totals.items() if key != "algorithms"}
         rows.append(row | {"assumptions": assumptions})

@@ -106,11 +106,18 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
     for point in sweep.points:
         name = ", ".join(f"{short_key(k, keys)}: {value_text(point.settings[k])}" for k in others)
         series.setdefault(name or "Simulated", []).append(point)
+    is_a_scale = all(isinstance(p.settings[keys[-1]], int | float) for p in sweep.points)
     styles = itertools.cycle(itertools.product("os^D", _COLOURS))
     for (name, points), (marker, colour) in zip(series.items(), styles, strict=False):
         x, y = zip(*map(units.place, points), strict=True)
         axes.plot(
-            x, y, marker=marker, color=colour, markersize=4.5, linewidth=1, label=printable(name)
+            x,
+            y,
+            marker=marker,
+            color=colour,
+            markersize=4.5,
+            linewidth=is_a_scale,
+            label=printable(name),
         )
     x, y = zip(*(units.place(point) for point in sweep.points if point.pareto), strict=True)
     axes.scatter(

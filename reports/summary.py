@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from hlosim.hlo.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.text import short_key, value_text
-from hlosim.scenarios.inspection import Inspection
 from hlosim.scenarios.sweeps import Point, Sweep
 from hlosim.sim.result import Result
 
@@ -74,38 +73,8 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         text if count >= len(rows) else f"{text} ({count} of {len(rows)} points)"
         for text, count in counts.items()
     ]
-    return Summary(title, [*_sweep_verdict(sweep), *sweep.notes], [table], assumptions)
-
-
-def summarise_inspection(inspection: Inspection) -> Summary:
-    slices = f" x {inspection.slices} slices" if inspection.slices > 1 else ""
-    verdict = [
-        f"{inspection.stage.capitalize()}, for {inspection.replicas} replica(s) x "
-        f"{inspection.partitions} partition(s){slices}.",
-        f"{inspection.instructions:,} instructions in {inspection.computations:,} computation(s).",
-    ]
-    if inspection.problem:
-        verdict.append(f"It cannot be simulated: {inspection.problem}")
-    if inspection.disguised_gathers:
-        verdict.append(
-            f"{inspection.disguised_gathers} all-reduce(s) are all-gathers in disguise. "
-            "Try --pass dus-to-all-gather."
-        )
-    if turns := inspection.cse_thresholds[1:]:
-        verdict.append(
-            f"all-gather-cse merges more at {len(turns)} threshold(s), from {turns[0]} to "
-            f"{turns[-1]}. Try hlosim sweep."
-        )
-    collectives = [[kind, str(count)] for kind, count in inspection.collectives.items()]
-    loops = [
-        [name, "unknown" if n is None else f"{n:,}"] for name, n in inspection.trip_counts.items()
-    ]
-    tables = [
-        Table(["Collective", "Written"], collectives, range(1, 2)),
-        Table(["Loop", "Trip count"], loops, range(1, 2)),
-    ]
     return Summary(
-        inspection.module, verdict, [t for t in tables if t.rows], inspection.assumptions
+        title, [*_sweep_verdict(sweep), *_budget_verdict(sweep), *sweep.notes], [table], assumptions
     )
 
 
@@ -148,6 +117,17 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
     return verdict
 
 
+def _budget_verdict(sweep: Sweep) -> list[str]:
+    if sweep.recommended is None or not sweep.points[sweep.recommended].over_budget:
+        return []
+    verdict = sweep.points[sweep.recommended].over_budget
+    if (number := sweep.fastest(lambda point: not point.over_budget)) is not None:
+        best = sweep.points[number]
+        time = seconds_text(best.result.step_seconds)
+        return [*verdict, f"The fastest within the budget, at {time}: {_settings_text(best)}"]
+    return verdict
+
+
 def _point_row(point: Point, is_recommended: bool) -> list[str]:
     result = point.result
     gathers = result.collectives.get("all-gather")
@@ -158,6 +138,6 @@ def _point_row(point: Point, is_recommended: bool) -> list[str]:
         seconds_text(result.exposed_communication_seconds),
         f"{gathers.count if gathers else 0:,}",
         bytes_text(result.peak_memory_bytes),
-        result.fit,
+        result.fit + ", over budget" * bool(point.over_budget),
         "*" * point.pareto + ">" * is_recommended,
     ]

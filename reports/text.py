@@ -13,6 +13,8 @@ def printable(text: str) -> str:
 
 
 def value_text(value: Any) -> str:
+    if isinstance(value, list):  # of passes
+        return " + ".join(map(value_text, value)) or "none"
     return value if isinstance(value, str) else json.dumps(value, default=str)
 
 

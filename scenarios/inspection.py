@@ -4,15 +4,20 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.analysis.disguised_gathers import DisguisedGather, looks_like_gather, prove_gather
+from hlosim.hlo.analysis.indexed_arrays import node_text
 from hlosim.hlo.analysis.known_values import Scope
+from hlosim.hlo.analysis.merge_reasons import NearMiss, PossibleMerge, explain_merges
 from hlosim.hlo.analysis.stage import stage_of
-from hlosim.hlo.analysis.trip_counts import computation_scopes, uniform_trip_count
+from hlosim.hlo.analysis.table_lookups import describe, last_lookups
+from hlosim.hlo.analysis.trip_counts import known_trip_counts
 from hlosim.hlo.collectives import collectives_of
 from hlosim.hlo.errors import InvalidModuleError, located
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Module
+from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.verifier import verify
@@ -23,6 +28,7 @@ from hlosim.sim.result import RESULT_FORMAT
 class Inspection:
     module: str
     stage: str
+    backend: str | None
     replicas: int
     partitions: int
     slices: int
@@ -36,6 +42,11 @@ class Inspection:
     trip_counts: dict[str, int | None] = field(default_factory=dict)
     disguised_gathers: int = 0
     cse_thresholds: list[int] = field(default_factory=list)
+    merges: list[PossibleMerge] = field(default_factory=list)
+    near_misses: list[NearMiss] = field(default_factory=list)
+    indexed_array: str | None = None
+    """The root's expression."""
+    table_lookups: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """What `hlosim inspect --json` prints."""
@@ -48,6 +59,7 @@ def inspect_module(module: Module) -> Inspection:
     inspection = Inspection(
         module=module.name,
         stage=stage.value,
+        backend=backend_of(module),
         replicas=count.grid.replicas,
         partitions=count.grid.partitions,
         slices=count.grid.slices,
@@ -70,15 +82,18 @@ def inspect_module(module: Module) -> Inspection:
 
 def _add_analyses(inspection: Inspection, module: Module, grid: Grid | None) -> None:
     inspection.collectives = dict(sorted(Counter(c.kind for c in collectives_of(module)).items()))
-    inspection.trip_counts = {
-        each.name: uniform_trip_count(each, scope)
-        for computation, scope in computation_scopes(module, grid).items()
-        for each in computation.instructions
-        if each.opcode == "while"
-    }
+    inspection.trip_counts = {loop.name: n for loop, n in known_trip_counts(module, grid).items()}
     scope = Scope(slice_grid(module))
     proofs = (
         prove_gather(each, scope) for each in module.instructions() if looks_like_gather(each)
     )
     inspection.disguised_gathers = sum(isinstance(proof, DisguisedGather) for proof in proofs)
-    inspection.cse_thresholds = AllGatherCse().turning_points(module, "distance_threshold") or []
+    inspection.cse_thresholds = AllGatherCse().turning_points(module)
+    inspection.merges, inspection.near_misses = explain_merges(module, scope.grid)
+    for computation in sequenced_computations(module):
+        nodes = describe(computation)
+        inspection.table_lookups |= {
+            each.name: node_text(nodes[each]) for each in last_lookups(computation, nodes)
+        }
+        if computation is module.entry:
+            inspection.indexed_array = node_text(nodes[computation.root])

@@ -11,9 +11,11 @@ from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
 
 
-def load_workload(scenario: Scenario) -> Module:
+def load_workload(scenario: Scenario, given: Module | None = None) -> Module:
+    """A `given` module stands for the workload's file."""
     workload = scenario.settings.workload
-    module = load_module(workload.hlo if workload.hlo == "-" else scenario.folder / workload.hlo)
+    path = workload.hlo if workload.hlo == "-" else scenario.folder / workload.hlo
+    module = given.clone() if given else load_module(path)
     set_device_counts(module, workload.replicas, workload.partitions)
     return module
 

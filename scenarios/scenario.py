@@ -10,7 +10,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from hlosim.hlo.errors import suggest
 from hlosim.hlo.passes import PASSES, make_pass, split_pass
 from hlosim.hlo.passes.base import Pass
-from hlosim.hlo.units import Bytes, Seconds
+from hlosim.hlo.units import Capacity, Seconds
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.schedules.scheduling import ScheduleName
 from hlosim.sim.hardware import Hardware, Section, hardware_from_mapping, load_hardware, merged
@@ -29,7 +29,7 @@ class Workload(Section):
 
 class Budget(Section):
     step_time: Seconds | None = None
-    peak_memory: Bytes | None = None
+    peak_memory: Capacity | None = None
 
 
 class Settings(Section):

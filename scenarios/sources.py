@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.text.files import missing_file
+from hlosim.hlo.text.files import as_path, missing_file
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.scenario import Axis, Scenario, Settings, Workload, read_passes
 from hlosim.sim.documents import plain, read_document
@@ -22,8 +23,8 @@ def bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob("*.yaml"))
 
 
-def load_scenario(source: str | Path) -> Scenario:
-    path = Path(source)
+def load_scenario(source: str | PathLike[str]) -> Scenario:
+    path = as_path(source)
     if path.suffix.lower() in YAML_SUFFIXES:
         return _read_scenario(path)
     # A folder of that name is more likely an earlier --out than a dump.
@@ -82,7 +83,13 @@ def _hardware_first(axes: Mapping[str, Any]) -> list[str]:
 def _as_list(given: Any) -> list[Any]:
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         return [given]
-    return [each.item() if hasattr(each, "item") else each for each in given]  # NumPy's too
+    values: list[Any] = []
+    for each in given:
+        if values and str(each).startswith("slices="):  # its comma did not end the hardware
+            values[-1] = f"{values[-1]},{each}"
+        else:
+            values.append(each.item() if hasattr(each, "item") else each)  # NumPy's too
+    return values
 
 
 def _with_axis(scenario: Scenario, key: str, given: Any) -> Scenario:

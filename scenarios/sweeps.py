@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from multiprocessing import get_context
@@ -11,13 +12,14 @@ from typing import Any
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
-from hlosim.hlo.passes import run_passes
+from hlosim.hlo.passes import PASSES, run_passes
 from hlosim.hlo.text.parser import parse_module
-from hlosim.scenarios.runs import load_workload, run_scenario
+from hlosim.scenarios.default_sweeps import default_sweep
+from hlosim.scenarios.extrapolation import extrapolation_notes
+from hlosim.scenarios.runs import load_workload, over_budget, run_scenario
 from hlosim.scenarios.scenario import Scenario
 from hlosim.sim.result import RESULT_FORMAT, Result
 
-THRESHOLD = "all-gather-cse.distance_threshold"
 MAX_AUTO_VALUES = 32
 MAX_POINTS = 100_000
 
@@ -31,6 +33,7 @@ class Point:
     result: Result
     pareto: bool
     """No other point is at least as fast and as small, and better in one of the two."""
+    over_budget: list[str]
 
 
 @dataclass(frozen=True)
@@ -45,9 +48,14 @@ class Sweep:
 
     @property
     def recommended(self) -> int | None:
+        return self.fastest(lambda _: True)
+
+    def fastest(self, qualifies: Callable[[Point], bool]) -> int | None:
         """The fastest point that fits, or else the fastest tight one. Of equals, the smallest."""
         for fit in ("fits", "tight"):
-            if numbers := [n for n, point in enumerate(self.points) if point.result.fit == fit]:
+            if numbers := [
+                n for n, p in enumerate(self.points) if p.result.fit == fit and qualifies(p)
+            ]:
                 return min(numbers, key=lambda n: _objectives(self.points[n].result))
         return None
 
@@ -57,7 +65,12 @@ class Sweep:
             "format": RESULT_FORMAT,
             "name": self.name,
             "points": [
-                {**point.result.to_dict(), "settings": point.settings, "pareto": point.pareto}
+                {
+                    **point.result.to_dict(),
+                    "settings": point.settings,
+                    "pareto": point.pareto,
+                    "over_budget": point.over_budget,
+                }
                 for point in self.points
             ],
             "recommended": self.recommended,
@@ -65,17 +78,27 @@ class Sweep:
         }
 
 
-def run_sweep(scenario: Scenario, jobs: int = 1, progress: Progress | None = None) -> Sweep:
-    """With nothing to sweep, it sweeps the all-gather CSE threshold."""
+def run_sweep(
+    scenario: Scenario,
+    jobs: int = 1,
+    progress: Progress | None = None,
+    module: Module | None = None,
+) -> Sweep:
+    """With nothing to sweep, it sweeps what suits the module."""
     if jobs < 1:
         raise SettingError(f"jobs cannot be {jobs}. Give 1 or more.")
-    modules, notes = _Modules(), list[str]()
-    scenario = scenario if scenario.sweep else replace(scenario, sweep={THRESHOLD: "auto"})
+    modules, notes = _Modules(module), list[str]()
+    if not scenario.sweep:
+        axes, notes = default_sweep(scenario, modules.of(scenario))
+        scenario = replace(scenario, sweep=axes)
     combinations = _combinations(scenario, modules, notes)
     variants = [scenario.with_settings(values) for values in combinations]
     coming = _run_all([(variant, modules.of(variant)) for variant in variants], jobs)
     results = list(progress(coming, len(variants)) if progress else coming)
-    points = map(Point, combinations, results, pareto_front(list(map(_objectives, results))))
+    notes += extrapolation_notes(combinations, results, modules.of(variants[0]))
+    excesses = map(over_budget, results, (variant.settings.budget for variant in variants))
+    front = pareto_front(list(map(_objectives, results)))
+    points = map(Point, combinations, results, front, excesses)
     return Sweep(scenario.name, list(points), list(dict.fromkeys(notes)))
 
 
@@ -95,14 +118,15 @@ def _objectives(result: Result) -> tuple[float, int]:
 class _Modules:
     """Each workload is read once, which standard input also requires."""
 
-    def __init__(self) -> None:
+    def __init__(self, given: Module | None) -> None:
+        self._given = given
         self._loaded: dict[tuple[str, int | None, int | None], Module] = {}
 
     def of(self, scenario: Scenario) -> Module:
         workload = scenario.settings.workload
         key = (workload.hlo, workload.replicas, workload.partitions)
         if key not in self._loaded:
-            self._loaded[key] = load_workload(scenario)
+            self._loaded[key] = load_workload(scenario, self._given)
         return self._loaded[key]
 
 
@@ -128,15 +152,16 @@ def _combinations(scenario: Scenario, modules: _Modules, notes: list[str]) -> li
 def _auto_values(scenario: Scenario, key: str, modules: _Modules, notes: list[str]) -> list[int]:
     name, _, option = key.partition(".")
     names = [each.name for each in scenario.passes]
-    values: list[int] | None = [0] if scenario.sweep.get(name) else None  # swept, and off here
-    if name in names:
-        place = names.index(name)
-        module = run_passes(modules.of(scenario), scenario.passes[:place])
-        values = scenario.passes[place].turning_points(module, option)
-    if values is None:
-        raise SettingError(f"`{key}` cannot be `auto`. List its values, or sweep {THRESHOLD}.")
-    if len(values) == 1 and name in names:
-        notes.append(f"No value of {key} changes the module, so it has a single point.")
+    if name not in PASSES or PASSES[name].dial != option:
+        dials = ", ".join(f"{each.name}.{each.dial}" for each in PASSES.values() if each.dial)
+        raise SettingError(f"`{key}` cannot be `auto`. List its values, or sweep one of {dials}.")
+    if name not in names:  # the pass is swept too, and off here
+        return [0]
+    place = names.index(name)
+    module = run_passes(modules.of(scenario), scenario.passes[:place])
+    values = scenario.passes[place].turning_points(module)
+    if len(values) == 1:
+        notes.append(f"All values of {key} give the same module, so it has a single point.")
     if len(values) <= MAX_AUTO_VALUES:
         return values
     notes.append(f"{key} changes the module at {len(values)} values, thinned to {MAX_AUTO_VALUES}.")
@@ -151,7 +176,13 @@ def _run_all(tasks: list[tuple[Scenario, Module]], jobs: int) -> Iterator[Result
     # A module travels as text: pickling its graph would overflow the stack.
     texts = {module: (str(module), module.source, tuple(module.notes)) for _, module in tasks}
     with ProcessPoolExecutor(min(jobs, len(tasks)), get_context("spawn")) as pool:
-        yield from pool.map(_run_sent_point, [(each, texts[module]) for each, module in tasks])
+        try:
+            yield from pool.map(_run_sent_point, [(each, texts[module]) for each, module in tasks])
+        except BrokenProcessPool:
+            raise SettingError(
+                "a worker process died. In a script, call hlosim.sweep with jobs only under "
+                '`if __name__ == "__main__":`. Otherwise it may have run out of memory.'
+            ) from None
 
 
 def _run_point(scenario: Scenario, module: Module) -> Result:

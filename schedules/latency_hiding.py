@@ -11,12 +11,16 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from hlosim.hlo.collectives import start_of, wrapped_instructions
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import CONTROL_FLOW, async_parts, has_side_effect
+from hlosim.hlo.editing.async_forms import span_whole_iteration, wish_of
+from hlosim.hlo.ir import Computation, Instruction, post_order
+from hlosim.hlo.opcodes import CONTROL_FLOW, MAIN_WORK, async_parts, has_side_effect
 from hlosim.schedules.buffers import Buffer, Buffers
 from hlosim.schedules.liveness import Liveness
 
-_MAIN_WORK = CONTROL_FLOW | {"convolution", "custom-call", "dot"}
+_CAPPED = (
+    "Some transfers were not overlapped, because that would need more than the usable memory. "
+    "With more of it the step could be faster."
+)
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,18 @@ class Costs(Protocol):
         """For a start that may overlap with compute."""
 
 
-def hide_latency(liveness: Liveness, costs: Costs, max_prefetch: int, limit_bytes: int) -> None:
-    """Reorder every computation, starting from the order that it has."""
+def hide_latency(
+    liveness: Liveness, costs: Costs, max_prefetch: int, limit_bytes: int, only_new: bool = False
+) -> None:
+    """Reorder every computation. With `only_new`, move only the gathers that a pass has added."""
     allowance = _allowances(liveness, limit_bytes)
     for computation in liveness.computations:
         live = liveness.update(computation).live_bytes
         order = computation.instructions
-        transfers = {each: found for each in order if (found := costs.transfer(each))}
-        if not transfers:
+        estimates = {each: found for each in order if (found := costs.transfer(each))}
+        transfers = {s: each for s, each in estimates.items() if wish_of(s) != "whole-iteration"}
+        movable = {s for s in transfers if not only_new or wish_of(s)}
+        if not (movable if only_new else estimates):
             continue
         ledger = _Ledger(
             liveness.buffers[computation],
@@ -52,10 +60,15 @@ def hide_latency(liveness: Liveness, costs: Costs, max_prefetch: int, limit_byte
                 each: allowance[computation] - n for each, n in zip(order, live, strict=True)
             },
         )
-        computation.instructions = _hoist_starts(_sink_dones(order, ledger), ledger, max_prefetch)
+        late = _starts_at_dones(order, movable) if only_new else _sink_dones(order, ledger)
+        computation.instructions = _hoist_starts(late, ledger, max_prefetch, movable)
+        span_whole_iteration(computation)
         if liveness.update(computation).peak_bytes > max(allowance[computation], *live):
             computation.instructions = order  # the ledger is an estimate; the cap is not
             liveness.update(computation)
+            ledger.met_cap = True
+        if ledger.met_cap and _CAPPED not in liveness.module.notes:
+            liveness.module.notes.append(_CAPPED)
 
 
 def _allowances(liveness: Liveness, limit_bytes: int) -> dict[Computation, int]:
@@ -78,10 +91,16 @@ class _Ledger:
     transfers: dict[Instruction, TransferEstimate]
     seconds: dict[Instruction, float]
     room_bytes: dict[Instruction, int]
+    met_cap: bool = False
 
     def __post_init__(self) -> None:
         self.unclaimed_seconds = dict(self.seconds)
         self.uncovered_seconds = {start: each.seconds for start, each in self.transfers.items()}
+
+    def has_room(self, instruction: Instruction, size_bytes: int) -> bool:
+        fits = size_bytes <= max(self.room_bytes[instruction], 0)
+        self.met_cap |= not fits
+        return fits
 
     def cover(self, start: Instruction, compute: Instruction) -> None:
         claimed = min(self.uncovered_seconds[start], self.unclaimed_seconds[compute])
@@ -112,6 +131,10 @@ class _Postponed:
     start: Instruction
     instructions: list[Instruction]
     held_bytes: int
+
+
+def _starts_at_dones(order: list[Instruction], starts: set[Instruction]) -> list[Instruction]:
+    return post_order(each for each in order if each not in starts)
 
 
 def _sink_dones(order: list[Instruction], ledger: _Ledger) -> list[Instruction]:
@@ -158,7 +181,7 @@ def _in_the_way(
     each: Instruction, postponed: list[_Postponed], ledger: _Ledger
 ) -> list[_Postponed]:
     """Those that must finish before `each`: covered, over the cap, or in the lane that it needs."""
-    if sum(held.held_bytes for held in postponed) > ledger.room_bytes[each]:
+    if not ledger.has_room(each, sum(held.held_bytes for held in postponed)):
         return postponed
     lane = ledger.transfers[each].lane if each in ledger.transfers else None
     return [
@@ -176,7 +199,7 @@ def _leading_to_main_work(order: list[Instruction], ledger: _Ledger) -> set[Inst
     for each in reversed(order):
         if (
             each in urgent
-            or any(part.opcode in _MAIN_WORK for part in (each, *wrapped_instructions(each)))
+            or any(part.opcode in MAIN_WORK for part in (each, *wrapped_instructions(each)))
             or any(map(ledger.is_gather_done, (each, *each.operands)))
         ):
             urgent.update((each, *each.predecessors))
@@ -184,7 +207,7 @@ def _leading_to_main_work(order: list[Instruction], ledger: _Ledger) -> set[Inst
 
 
 def _hoist_starts(
-    order: list[Instruction], ledger: _Ledger, max_prefetch: int
+    order: list[Instruction], ledger: _Ledger, max_prefetch: int, movable: set[Instruction]
 ) -> list[Instruction]:
     result: list[Instruction] = []
     unused_gathers: list[set[Buffer]] = []
@@ -195,7 +218,7 @@ def _hoist_starts(
             unused_gathers = [buffers for buffers in unused_gathers if buffers.isdisjoint(read)]
         prefetches[each] = len(unused_gathers)
         result.append(each)
-        if each in ledger.transfers:
+        if each in movable:
             _hoist_last(result, ledger, prefetches, max_prefetch)
             if ledger.transfers[each].is_gather:
                 unused_gathers.append(set(ledger.buffers.allocated[each]))
@@ -233,7 +256,7 @@ def _hoist_last(
             moving_bytes += _allocated_bytes(each, ledger)
             continue
         is_full = transfer.is_gather and prefetches[each] >= max_prefetch
-        if (is_full and ledger.seconds[each]) or moving_bytes > ledger.room_bytes[each]:
+        if (is_full and ledger.seconds[each]) or not ledger.has_room(each, moving_bytes):
             break
         crossed.append((each, moving_bytes))
         ledger.relieve(each, moving)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from hlosim.hlo.ir import Computation, Instruction, post_order
-from hlosim.hlo.opcodes import VIEWS, async_parts, has_side_effect
+from hlosim.hlo.opcodes import VIEWS, async_parts, ordering_predecessors
 from hlosim.schedules.buffers import Buffer, Buffers
 from hlosim.schedules.liveness import Liveness
 
@@ -54,19 +54,6 @@ def minimise_memory(liveness: Liveness) -> None:
 def _size(buffer: Buffer) -> int:
     """In any memory space: a prefetch into a small fast memory should wait for its user too."""
     return buffer.owner.shape.at(buffer.index).padded_bytes
-
-
-def _predecessors(computation: Computation) -> Predecessors:
-    """With side effects chained in their given order, which sends and recvs rely on."""
-    found: Predecessors = {}
-    last_effect: list[Instruction] = []
-    for each in computation.instructions:
-        has_effect = has_side_effect(each)
-        found[each] = list(
-            dict.fromkeys([*each.predecessors, *(last_effect if has_effect else ())])
-        )
-        last_effect = [each] if has_effect else last_effect
-    return found
 
 
 def _demand_order(computation: Computation, predecessors: Predecessors) -> list[Instruction]:
@@ -117,7 +104,7 @@ def _clusters(
 
 
 def _order(buffers: Buffers, reusable: set[Buffer]) -> list[Instruction]:
-    predecessors = _predecessors(buffers.computation)
+    predecessors = ordering_predecessors(buffers.computation)
     on_demand = _demand_order(buffers.computation, predecessors)
     position = {each: p for p, each in enumerate(on_demand)}
     clusters = _clusters(on_demand, predecessors, buffers, reusable)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hlosim.hlo.async_forms import split_into_start_and_done
+from hlosim.hlo.editing.async_forms import split_into_start_and_done, wish_of
+from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Computation, Module, Names
@@ -11,7 +12,6 @@ from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend import estimate_backend
 from hlosim.schedules.backend.copies import insert_copies
-from hlosim.schedules.backend.inlining import remove_barriers
 from hlosim.schedules.latency_hiding import Costs, hide_latency
 from hlosim.schedules.liveness import Liveness
 from hlosim.schedules.memory_minimising import minimise_memory
@@ -43,16 +43,20 @@ def resolve_schedule(name: ScheduleName, module: Module) -> ScheduleName:
 def schedule(module: Module, name: ScheduleName, target: Target, max_prefetch: int) -> Module:
     """A scheduled module. The given one is not touched."""
     name = resolve_schedule(name, module)
-    if name == "dumped":
+    if name == "dumped" and "when-needed" not in map(wish_of, module.instructions()):
         return module
     module = module.clone()
+    if name == "dumped":
+        limit = target.memory_limit_bytes
+        hide_latency(Liveness(module), target.costs, max_prefetch, limit, only_new=True)
+        return module
     if not module.is_scheduled:
         estimate_backend(module, target.grid.one_slice, target.fuses_around_matmuls)
         module.attributes["is_scheduled"] = "true"
     minimise_memory(Liveness(module))
     names = Names.of(module)
     for computation in sequenced_computations(module):
-        remove_barriers(computation)
+        remove_barriers(computation)  # they only stop merging and fusion, which are over
         _make_collectives_async(computation, names)
     remove_dead_code(module)
     if name == "latency-hiding":
@@ -65,6 +69,8 @@ def _make_collectives_async(computation: Computation, names: Names) -> None:
     order = []
     for instruction in computation.instructions:
         if instruction.opcode in COLLECTIVES:
+            name, instruction.name = instruction.name, names.fresh(f"{instruction.name}-done")
             order.append(split_into_start_and_done(instruction, names))
+            order[-1].name = name  # traces and errors name a transfer by its start
         order.append(instruction)
     computation.instructions = order

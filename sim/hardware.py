@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
 from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.units import Bytes, BytesPerSecond, FlopsPerSecond, Seconds
+from hlosim.hlo.units import BytesPerSecond, Capacity, FlopsPerSecond, Seconds
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.sim.documents import plain, read_document
 
@@ -56,7 +56,7 @@ class Chip(Section):
     matmul_efficiency: Fraction = 1
     vector: Rate
     launch: Seconds = 0
-    memory: Annotated[Bytes, Field(gt=0)]
+    memory: Annotated[Capacity, Field(gt=0)]
     memory_headroom: Annotated[float, Field(ge=0)] = 0
     """What the allocator needs on top of the live bytes, as a fraction of them."""
     memory_bandwidth: Bandwidth

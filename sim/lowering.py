@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.analysis.trip_counts import trip_counts
+from hlosim.hlo.analysis.trip_counts import FORCED, trip_counts
 from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
@@ -37,7 +38,7 @@ class Program:
 def lower(module: Module, costs: CostModel, overrides: Overrides) -> Program:
     lowering = _Lowering(module, costs, overrides)
     program = lowering.computations([module.entry], Scope(costs.grid))
-    program.guesses |= lowering.transfers.assumptions
+    program.guesses |= lowering.facts | lowering.transfers.assumptions
     program.guesses |= dict.fromkeys(lowering.cost_assumptions())
     return program
 
@@ -47,6 +48,7 @@ class _Lowering:
         self.costs = costs
         self.overrides = overrides
         self.transfers = Transfers(module, costs)
+        self.facts: dict[str, None] = {}
         self._fixed: dict[Instruction, list[Step]] = {}
 
     def computations(self, computations: Iterable[Computation], scope: Scope) -> Program:
@@ -102,6 +104,11 @@ class _Lowering:
             guesses[
                 f"The trip count of `{loop.name}` could not be worked out, so it is taken to be 1. "
                 f"Override with --trip-count {loop.name}=N."
+            ] = None
+        if real := attributes.frontend_attributes(loop).get(FORCED):
+            self.facts[
+                f"The trip count of `{loop.name}` was forced to {counts.max()} by flattening. "
+                f"The real one is {real}."
             ] = None
         parts = [loop.callee("condition"), loop.callee("body")]
         iteration = self.computations(parts, scope.any_iteration(loop))

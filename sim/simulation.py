@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.analysis.devices import count_devices
-from hlosim.hlo.analysis.stage import Stage, stage_of
+from hlosim.hlo.analysis.stage import require_partitioned
 from hlosim.hlo.collectives import collectives_of
-from hlosim.hlo.errors import InvalidModuleError, SettingError, located, suggest
+from hlosim.hlo.errors import SettingError, located, suggest
 from hlosim.hlo.groups import Grid, Mode, mode_of
 from hlosim.hlo.ir import Module
-from hlosim.hlo.text.files import HOW_TO_DUMP
 from hlosim.hlo.verifier import verify
 from hlosim.schedules.liveness import Liveness
 from hlosim.schedules.scheduling import ScheduleName, Target, resolve_schedule, schedule
@@ -38,7 +38,7 @@ class Options:
 def simulate(module: Module, hardware: Hardware | None, options: Options) -> Result:
     with located(module.source):
         assumptions: list[str] = []
-        _require_partitioned(module)
+        require_partitioned(module)
         verify(module)
         _check_overrides(module, options.overrides)
         name = resolve_schedule(options.schedule, module)
@@ -95,14 +95,6 @@ def _collective_totals(timeline: Timeline) -> dict[str, CollectiveTotals]:
     }
 
 
-def _require_partitioned(module: Module) -> None:
-    if stage_of(module) is Stage.NOT_PARTITIONED:
-        raise InvalidModuleError(
-            "this module is not partitioned yet: it has the shapes of the whole program, not of "
-            f"one device. Use the after_optimizations dump of the same program. {HOW_TO_DUMP}"
-        )
-
-
 def _check_overrides(module: Module, overrides: Overrides) -> None:
     for opcode, given in (("while", overrides.trip_counts), ("conditional", overrides.branches)):
         found = {each.name: each for each in module.instructions() if each.opcode == opcode}
@@ -113,15 +105,8 @@ def _check_overrides(module: Module, overrides: Overrides) -> None:
                 raise SettingError(f"`{name}` has the branches 0 to {count - 1}, and no {value}.")
 
 
-def _is_tpu_dump(module: Module) -> bool:
-    """Only the TPU compiler tiles layouts. Before that, its sharded-matmul loops give it away."""
-    return any(":T(" in str(each.shape) for each in module.entry.instructions) or any(
-        computation.name.startswith("windowed_dot_general") for computation in module.computations
-    )
-
-
 def _default_hardware(module: Module, assumptions: list[str]) -> Hardware:
-    name = "v5e" if _is_tpu_dump(module) else "h100"
+    name = "v5e" if backend_of(module) == "tpu" else "h100"
     assumptions.append(f"No hardware was named, so {name} is assumed. Override with --hardware.")
     return load_hardware(name)
 
@@ -160,6 +145,7 @@ def _schedule_assumptions(module: Module, name: ScheduleName, options: Options) 
 
 def _cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
     hardware, label, devices = cluster.hardware, cluster_label(cluster), len(cluster.placement)
+    backend, kind = backend_of(module), hardware.chip.kind
     is_slice = isinstance(cluster.fabric, Torus) and devices > 1
     possible = [
         (
@@ -183,9 +169,10 @@ def _cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
             "collectives best is taken.",
         ),
         (
-            module.is_scheduled and _is_tpu_dump(module) != (hardware.chip.kind == "tpu"),
-            f"The module was not compiled for a {hardware.chip.kind.upper()}, whose compiler would "
-            "fuse and order it differently.",
+            module.is_scheduled and backend not in (None, kind),
+            f"The module was compiled for a {str(backend).upper()}. A {kind.upper()}'s compiler "
+            "would choose other types, fusions and overlap, so time and memory can be far off. "
+            "Use a dump from before the backend (--xla_dump_hlo_pass_re=spmd).",
         ),
     ]
     return [text for applies, text in possible if applies]

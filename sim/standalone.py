@@ -1,23 +1,25 @@
 """The time of one collective on otherwise idle hardware."""
 
-import math
 from collections.abc import Iterable, Sequence
 
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.groups import Grid, Groups
 from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.hlo.units import SIZE
 from hlosim.sim.hardware import Hardware
 from hlosim.sim.network.placement import build_cluster, chip_count
 from hlosim.sim.network.traffic import PERMUTE, Traffic
 
 
 def collective_seconds(
-    hardware: Hardware, kind: str, size_bytes: float, groups: Iterable[Sequence[int]] | None
+    hardware: Hardware, kind: str, size: float | str, groups: Iterable[Sequence[int]] | None
 ) -> float:
     if kind not in COLLECTIVES:
         raise SettingError(f"`{kind}` is not a collective. {suggest(kind, sorted(COLLECTIVES))}")
-    if not 0 <= size_bytes < math.inf:
-        raise SettingError(f"size_bytes cannot be {size_bytes}. Give 0 or more.")
+    try:
+        size_bytes = SIZE.parse(size)
+    except ValueError as error:
+        raise SettingError(f"size_bytes: {error}") from None
     chips = chip_count(hardware)
     if groups is None:
         if chips is None:
@@ -25,7 +27,10 @@ def collective_seconds(
                 f"give the groups, or hardware with a size, such as {hardware.name}:8."
             )
         groups = [(d, (d + 1) % chips) for d in range(chips)] if kind == PERMUTE else [range(chips)]
-    rows = [[int(device) for device in group] for group in groups]
+    try:
+        rows = [[int(device) for device in group] for group in groups]
+    except (TypeError, ValueError):
+        rows = []
     _check_groups(rows, kind)
     traffic = Traffic(kind, Groups.of(rows))
     grid = Grid(partitions=max(chips or 0, max(map(max, rows)) + 1))

@@ -1,17 +1,19 @@
 """The steps for an instruction that communicates or copies, in each form that XLA writes."""
 
+from collections import Counter
 from collections.abc import Hashable
 
 from hlosim.hlo import attributes
 from hlosim.hlo.collectives import (
     Collective,
     as_collective,
+    chain_mark,
     is_between_slices,
     is_forced_synchronous,
     start_of,
     wrapped_collectives,
-    wrapped_instructions,
 )
+from hlosim.hlo.editing.stubs import stubbed_opcode
 from hlosim.hlo.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.opcodes import COLLECTIVES, is_start
@@ -28,10 +30,17 @@ class Transfers:
         instructions = list(module.instructions())
         self._finished_directly = {start_of(i) for i in instructions if i.opcode.endswith("-done")}
         self._from_slices = [i for i in instructions if i.opcode == "recv" and is_between_slices(i)]
+        stubs = Counter(filter(None, map(stubbed_opcode, instructions)))
+        self._chains_are_stubbed = "fusion" in stubs
+        if stubs:
+            self.assumptions[
+                f"{stubs.total()} instruction(s) that communicate were flattened into stubs, which "
+                "take no time. This is not the real program."
+            ] = None
         self._chains = {
             _chain_key(collective)
             for each in instructions
-            if each.opcode == "fusion" and _chain_mark(each)
+            if each.opcode == "fusion" and chain_mark(each)
             for collective in wrapped_collectives(each)
         }
 
@@ -46,14 +55,16 @@ class Transfers:
         if is_background_copy(instruction):
             seconds = self._costs.cost(instruction).seconds
             return [Copy(key, Kernel(instruction.name, picoseconds(seconds)))]
+        if opcode == "fusion" and self._chains_are_stubbed:
+            return []  # it carried along a transfer whose two ends are gone
         own = as_collective(instruction)
         steps: list[Step] = []
         for collective in [own] if own else wrapped_collectives(instruction):
             if opcode == "fusion" and (chain := _chain_key(collective)) in self._chains:
                 # Every fusion of a TPU chain repeats the collective, and it is one transfer.
-                if _chain_mark(instruction) == "AsyncCollectiveStart":
+                if chain_mark(instruction) == "AsyncCollectiveStart":
                     steps.append(self._communicate(chain, instruction, collective))
-                elif _chain_mark(instruction) == "AsyncCollectiveDone":
+                elif chain_mark(instruction) == "AsyncCollectiveDone":
                     steps.append(Await(chain))
                 continue
             steps.append(self._communicate(key, instruction, collective))
@@ -136,11 +147,6 @@ class Transfers:
 
 def _rendezvous(message: Instruction) -> Hashable:
     return attributes.frontend_attributes(message).get("_xla_host_transfer_rendezvous")
-
-
-def _chain_mark(fusion: Instruction) -> str:
-    targets = map(attributes.custom_call_target, wrapped_instructions(fusion))
-    return next((target for target in targets if target.startswith("AsyncCollective")), "")
 
 
 def _chain_key(collective: Collective) -> Hashable:

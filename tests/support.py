@@ -7,9 +7,12 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hlosim
+from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.evaluator.values import leaves_of, shaped_like
 from hlosim.hlo.verifier import verify
 
 ROOT = Path(__file__).parent.parent
@@ -48,6 +51,39 @@ def after(module, *passes):
     result = hlosim.transform(module, passes)
     verify(result)
     assert str(hlosim.parse(str(result))) == str(result)
+    return result
+
+
+def random_arguments(module, seed=0):
+    """Small whole numbers, with which sums are exact in any order."""
+    random = np.random.default_rng(seed)
+
+    def value(shape):
+        leaves = shape.leaves.values()
+        return shaped_like(shape, [random.integers(-3, 8, each.dims) for each in leaves])
+
+    devices = range(count_devices(module).grid.devices)
+    return [[value(each.shape) for each in module.entry.parameters] for _ in devices]
+
+
+def assert_same(these, those, tolerance=1e-6):
+    """For each device's result, nested or flat."""
+    for this, that in zip(these, those, strict=True):
+        flat = (leaves_of(tuple(each) if isinstance(each, list) else each) for each in (this, that))
+        for x, y in zip(*flat, strict=True):
+            assert (x.shape, x.dtype) == (y.shape, y.dtype)
+            if x.dtype.kind in "biu":
+                np.testing.assert_array_equal(x, y)
+            else:
+                np.testing.assert_allclose(
+                    x.astype(complex), y.astype(complex), tolerance, tolerance
+                )
+
+
+def kept(module, *passes):
+    """`after`, for passes that must keep every device's values."""
+    result, arguments = after(module, *passes), random_arguments(module)
+    assert_same(hlosim.evaluate(result, arguments), hlosim.evaluate(module, arguments))
     return result
 
 

@@ -1,8 +1,11 @@
-"""Proves that a zero-fill, a dynamic-update-slice and an all-reduce make an all-gather.
+"""Proves that an all-reduce of shards that are padded with zeros is an all-gather.
 
 zeros  = f32[12] broadcast(0)
 placed = f32[12] dynamic-update-slice(zeros, shard, 3 * partition-id)
 whole  = f32[12] all-reduce(placed), to_apply=add
+
+A `pad` is the same on every device, so it takes a dynamic slice of one, or a select or a
+conditional among several, to put each shard in a place of its own.
 """
 
 from collections.abc import Sequence
@@ -16,6 +19,10 @@ from hlosim.hlo.collectives import reducer_opcode
 from hlosim.hlo.evaluator.movement import clamped
 from hlosim.hlo.groups import Grid, Groups, Ids, device_groups
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.shapes import Shape
+
+_PLACING = ("dynamic-update-slice", "pad")
+_DATA_OFFSET = "its offset depends on more than constants and device ids"
 
 
 @dataclass(frozen=True)
@@ -31,10 +38,19 @@ class NotProven:
     reason: str
 
 
+class _RefusalError(Exception):
+    pass
+
+
 def looks_like_gather(instruction: Instruction) -> bool:
-    return instruction.opcode == "all-reduce" and any(
-        operand.opcode == "dynamic-update-slice" for operand in instruction.operands
-    )
+    def places(each: Instruction) -> bool:
+        choices = {"dynamic-slice": each.operands[:1], "select": each.operands[1:]}.get(
+            each.opcode, []
+        )
+        roots = [branch.root for branch in each.called] if each.opcode == "conditional" else []
+        return each.opcode in _PLACING or any(x.opcode == "pad" for x in (*choices, *roots))
+
+    return instruction.opcode == "all-reduce" and any(map(places, instruction.operands))
 
 
 def prove_gather(all_reduce: Instruction, scope: Scope) -> DisguisedGather | NotProven:
@@ -43,38 +59,138 @@ def prove_gather(all_reduce: Instruction, scope: Scope) -> DisguisedGather | Not
         return NotProven("it reduces several arrays at once")
     if attributes.flag(all_reduce, "constrain_layout"):
         return NotProven("its layout is constrained")
-    (placed,), whole = all_reduce.operands, all_reduce.shape
-    base, shard, *starts = placed.operands
+    whole = all_reduce.shape
     adds = "or" if whole.element_type == "pred" else "add"
     if reducer_opcode(all_reduce.callee("to_apply")) != adds:
         return NotProven(f"its reducer is not a plain `{adds}`")
-    if not is_zero(base):
-        return NotProven(f"`{base.name}` is not known to be zero everywhere")
-    if shard.shape.element_type != whole.element_type or whole.dynamic_dims or not whole.rank:
-        return NotProven("the shard and the result are not fixed-size arrays of one type")
+    if whole.dynamic_dims or not whole.rank:
+        return NotProven("its result is not an array of fixed size")
     if scope.grid is None:
         return NotProven("the device count is unknown (give --replicas or --partitions)")
-    grid = scope.grid
-    blocks = device_groups(all_reduce, grid).blocks
-    if len(blocks) != 1 or sorted(blocks[0].flat) != list(range(grid.devices)):
+    blocks = device_groups(all_reduce, scope.grid).blocks
+    if len(blocks) != 1 or sorted(blocks[0].flat) != list(range(scope.grid.devices)):
         return NotProven("its groups differ in size, or do not hold each device once")
     members, group_size = blocks[0], blocks[0].shape[1]
-
-    sizes = zip(shard.shape.dims, whole.dims, strict=True)
-    partial = [d for d, (part, full) in enumerate(sizes) if part != full]
-    if len(partial) > 1:
-        return NotProven("the shard is smaller than the result in more than one dimension")
-    dimension = partial[0] if partial else 0
-    step, length = shard.shape.dims[dimension], whole.dims[dimension]
-    if step * group_size != length or not step:
-        return NotProven(f"{group_size} shards of {step} do not make the result's {length}")
-    offsets = window_offsets(starts, dimension, length - step, scope, grid)
-    if offsets is None:
-        return NotProven("its offset depends on more than constants and device ids")
+    try:
+        shard, corners = _Search(whole, group_size, scope, scope.grid).place(
+            all_reduce.operands[0], scope
+        )
+    except _RefusalError as refusal:
+        return NotProven(str(refusal))
+    dimension = next(iter(_partial(shard.shape, whole)), 0)
+    offsets = corners[:, dimension]
     ordered = sorted_by_offset(members, offsets)
-    if (offsets[ordered] != np.arange(group_size) * step).any():
+    if (offsets[ordered] != np.arange(group_size) * shard.shape.dims[dimension]).any():
         return NotProven("the members of a group do not write each window exactly once")
     return DisguisedGather(shard, dimension, Groups.of(ordered.tolist()))
+
+
+def _partial(part: Shape, whole: Shape) -> list[int]:
+    return [d for d in range(whole.rank) if part.dims[d] != whole.dims[d]]
+
+
+Placement = tuple[Instruction, Ids]
+"""An array is zero but for this shard, whose first corner lies here: by device and dimension."""
+
+
+@dataclass
+class _Search:
+    whole: Shape
+    group_size: int
+    top: Scope
+    grid: Grid
+
+    def place(self, placed: Instruction, scope: Scope) -> Placement:
+        if placed.opcode not in _STEPS:
+            raise _RefusalError(f"`{placed.name}` does not put a shard among zeros")
+        try:
+            return _STEPS[placed.opcode](self, placed, scope)
+        except RecursionError:
+            raise _RefusalError("its padding is nested too deeply") from None
+
+    def _inner(self, part: Instruction, scope: Scope) -> Placement:
+        """`part` is the shard, or else holds it among zeros."""
+        if reason := self._misfit(part.shape):
+            if part.opcode in _STEPS:
+                return self.place(part, scope)
+            raise _RefusalError(reason)
+        if scope is not self.top:
+            scope, part, index = scope.origin(part)
+            if scope is not self.top or index:
+                raise _RefusalError("its shard is made inside a branch")
+        return part, np.zeros((self.grid.devices, self.whole.rank), np.int64)
+
+    def _misfit(self, shard: Shape) -> str | None:
+        if shard.element_type != self.whole.element_type or shard.dynamic_dims:
+            return "the shard and the result are not fixed-size arrays of one type"
+        if len(partial := _partial(shard, self.whole)) > 1:
+            return "the shard is smaller than the result in more than one dimension"
+        step, length = (each.dims[partial[0] if partial else 0] for each in (shard, self.whole))
+        if step * self.group_size != length or not step:
+            return f"{self.group_size} shards of {step} do not make the result's {length}"
+        return None
+
+    def _corners(self, starts: list[Instruction], window: Shape, full: Shape, scope: Scope) -> Ids:
+        columns = []
+        for d, (size, length) in enumerate(zip(window.dims, full.dims, strict=True)):
+            if (column := window_offsets(starts, d, length - size, scope, self.grid)) is None:
+                raise _RefusalError(_DATA_OFFSET)
+            columns.append(column)
+        return np.stack(columns, axis=1)
+
+    def update(self, placed: Instruction, scope: Scope) -> Placement:
+        base, part, *starts = placed.operands
+        if not is_zero(base):
+            raise _RefusalError(f"`{base.name}` is not known to be zero everywhere")
+        shard, corners = self._inner(part, scope)
+        return shard, corners + self._corners(starts, part.shape, placed.shape, scope)
+
+    def pad(self, placed: Instruction, scope: Scope) -> Placement:
+        (part, fill), padding = placed.operands, np.array(attributes.padding(placed))
+        if not is_zero(scope.origin(fill)[1]):
+            raise _RefusalError(f"`{fill.name}` is not known to be zero")
+        if padding[:, 2].any() or padding.min() < 0:
+            raise _RefusalError("its pad cuts or spreads the shard")
+        shard, corners = self._inner(part, scope)
+        return shard, corners + padding[:, 0]
+
+    def window(self, placed: Instruction, scope: Scope) -> Placement:
+        full, *starts = placed.operands
+        shard, corners = self.place(full, scope)
+        corners = corners - self._corners(starts, placed.shape, full.shape, scope)
+        if (corners < 0).any() or (corners + shard.shape.dims > placed.shape.dims).any():
+            raise _RefusalError("its slice cuts the shard")
+        return shard, corners
+
+    def choice(self, placed: Instruction, scope: Scope) -> Placement:
+        selector, *options = placed.operands
+        while selector.opcode == "broadcast":
+            selector = selector.operands[0]
+        if selector.shape.rank or (value := scope.value(selector)) is None:
+            raise _RefusalError(_DATA_OFFSET)
+        if value.dtype == bool:
+            value = ~value
+        chosen = np.where((value < 0) | (value >= len(options)), len(options) - 1, value)
+        found = {
+            number: self.place(options[number], scope)
+            if placed.opcode == "select"
+            else self.place(placed.branches[number].root, scope.calling([options[number]]))
+            for number in map(int, np.unique(chosen))
+        }
+        if len(shards := {shard for shard, _ in found.values()}) > 1:
+            raise _RefusalError("its branches place different shards")
+        return shards.pop(), np.sum(
+            [c * (chosen == n)[:, None] for n, (_, c) in found.items()], axis=0
+        )
+
+
+_STEPS = {
+    "conditional": _Search.choice,
+    "dynamic-slice": _Search.window,
+    "dynamic-update-slice": _Search.update,
+    "pad": _Search.pad,
+    "select": _Search.choice,
+}
 
 
 def window_offsets(

@@ -1,27 +1,44 @@
 """Which gathers of a computation fetch the same data, and which a distance threshold merges."""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.disguised_gathers import DisguisedGather, looks_like_gather, prove_gather
+from hlosim.hlo.analysis.equal_values import first_equals
 from hlosim.hlo.analysis.heights import HeightRule, heights
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.groups import Grid, device_groups, listed_groups, mode_of
+from hlosim.hlo.groups import Grid, comparable_groups
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.shapes import Shape
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A gather or a permute. Two are equal if their sources and traits are, and spellings agree."""
+class Traits(NamedTuple):
+    kind: str
+    has_channel: bool
+    shape: Shape
+    dimensions: tuple[int, ...]
+    groups: Hashable
+    shard_dims: tuple[int, ...]
 
-    instruction: Instruction
+
+class Identity(NamedTuple):
+    """Two gathers or permutes are equal if their sources and traits are, and spellings agree."""
+
     sources: tuple[Instruction, ...]
-    traits: Hashable
+    traits: Traits
     spelling: Hashable | None
     """What only a real gather has. A disguised one, with None, agrees with any."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    instruction: Instruction
+    sources: tuple[Instruction, ...]
+    traits: Traits
+    spelling: Hashable | None
     height: int
     last_use: int | None
     """The smallest height among its users."""
@@ -36,21 +53,27 @@ class Merges:
 
 
 def find_candidates(
-    computation: Computation, is_scheduled: bool, grid: Grid | None, height_rule: HeightRule
+    computation: Computation,
+    is_scheduled: bool,
+    grid: Grid | None,
+    height_rule: HeightRule,
+    through_barriers: bool = False,
 ) -> list[Candidate]:
     """In the order in which they are to be visited."""
     if sum(map(_may_be_candidate, computation.instructions)) < 2:
         return []
     users, scope = computation.users(), Scope(grid)
     height = heights(computation, users, height_rule)
-    ordered = {p for each in computation.instructions for p in each.control_predecessors}
+    ordered = computation.control_ends()
+    first_equal = first_equals(computation, through_barriers=True) if through_barriers else {}
     candidates = []
     for each in computation.instructions if is_scheduled else computation.post_order():
-        if not _may_be_candidate(each) or each.control_predecessors or each in ordered:
+        if not _may_be_candidate(each) or each in ordered:
             continue
-        if identity := _identity(each, scope):
+        if identity := identity_of(each, scope):
+            sources = tuple(first_equal.get(source, source) for source in identity.sources)
             last_use = min((height[user] for user in users[each]), default=None)
-            candidates.append(Candidate(each, *identity, height[each], last_use))
+            candidates.append(Candidate(each, sources, *identity[1:], height[each], last_use))
     return candidates
 
 
@@ -84,6 +107,14 @@ def plan_merges(candidates: list[Candidate], distance_threshold: int) -> Merges:
     return merges
 
 
+def merge_plans(candidates: list[Candidate]) -> Iterator[tuple[int, Merges]]:
+    """For 0, and for each larger threshold that decides differently."""
+    threshold: int | None = 0
+    while threshold is not None:
+        yield threshold, (merges := plan_merges(candidates, threshold))
+        threshold = merges.next_threshold
+
+
 def _agree(earlier: _Representative, later: Candidate) -> bool:
     return None in (earlier.spelling, later.spelling) or earlier.spelling == later.spelling
 
@@ -94,10 +125,8 @@ def _may_be_candidate(instruction: Instruction) -> bool:
     return looks_like_gather(instruction)
 
 
-def _identity(
-    instruction: Instruction, scope: Scope
-) -> tuple[tuple[Instruction, ...], Hashable, Hashable | None] | None:
-    """Its sources, traits and spelling; None for an all-reduce that is no gather."""
+def identity_of(instruction: Instruction, scope: Scope) -> Identity | None:
+    """None for an all-reduce that is no gather."""
     dimensions: tuple[int, ...]
     groups: Hashable
     spelling: Hashable | None
@@ -110,10 +139,7 @@ def _identity(
     else:
         kind, (first, *rest) = instruction.opcode, instruction.operands
         dimensions = attributes.integers(instruction, "dimensions")
-        if scope.grid:
-            groups = device_groups(instruction, scope.grid)
-        else:
-            groups = mode_of(instruction), frozenset(listed_groups(instruction))
+        groups = comparable_groups(instruction, scope.grid)
         spelling = (
             attributes.flag(instruction, "use_global_device_ids"),
             _config_text(instruction),
@@ -121,8 +147,8 @@ def _identity(
         )
     has_channel = "channel_id" in instruction.attributes
     shape = instruction.shape.with_explicit_layout()
-    traits = (kind, has_channel, shape, dimensions, groups, first.shape.dims)
-    return (_skip_added_unit_dimensions(first), *rest), traits, spelling
+    traits = Traits(kind, has_channel, shape, dimensions, groups, first.shape.dims)
+    return Identity((_skip_added_unit_dimensions(first), *rest), traits, spelling)
 
 
 def _config_text(instruction: Instruction) -> str:

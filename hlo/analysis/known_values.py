@@ -120,6 +120,17 @@ def is_invariant(body: Computation, index: ShapeIndex) -> bool:
     return source.opcode == "parameter" and part == index
 
 
+def uniform_value(instruction: Instruction) -> Array | None:
+    """The scalar that fills a constant or a broadcast of one. The broadcast is never built."""
+    while instruction.opcode == "broadcast":
+        instruction = instruction.operands[0]
+    value = Scope(None).value(instruction) if instruction.opcode == "constant" else None
+    if value is None or not value.size:
+        return None
+    first = value.reshape(-1)[0, ...]
+    return first if value.tobytes() == first.tobytes() * value.size else None
+
+
 def is_zero(instruction: Instruction) -> bool:
     """Whether every element is zero. Large fills are looked through, never built."""
     while instruction.opcode in ("broadcast", "reshape", "copy", "convert", "transpose") or (

@@ -5,7 +5,9 @@ import enum
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.devices import count_devices, sharded_devices
 from hlosim.hlo.collectives import as_collective
+from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.text.files import HOW_TO_DUMP
 
 _PARTITIONER_INPUTS = (
     "Sharding",
@@ -35,6 +37,14 @@ def stage_of(module: Module) -> Stage:
     if not is_per_device and any(map(_is_sharded, instructions)):
         return Stage.NOT_PARTITIONED
     return Stage.PARTITIONED
+
+
+def require_partitioned(module: Module) -> None:
+    if stage_of(module) is Stage.NOT_PARTITIONED:
+        raise InvalidModuleError(
+            "this module is not partitioned yet: it has the shapes of the whole program, not of "
+            f"one device. Use the after_optimizations dump of the same program. {HOW_TO_DUMP}"
+        )
 
 
 def _asks_for_partitioning(instruction: Instruction) -> bool:

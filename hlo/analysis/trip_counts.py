@@ -15,6 +15,9 @@ from hlosim.hlo.shapes import ShapeIndex
 MAX_STEPPED_ITERATIONS = 10_000
 """A loop with no closed form is run step by step, this far."""
 
+FORCED = "hlosim_real_trip_count"
+"""A frontend attribute: this loop's count was forced, and here is what it was before."""
+
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
 
 
@@ -29,6 +32,16 @@ def trip_counts(loop: Instruction, scope: Scope) -> PerDevice | None:
 def uniform_trip_count(loop: Instruction, scope: Scope) -> int | None:
     """The trip count, if it is known and the same on every device."""
     return _uniform(trip_counts(loop, scope))
+
+
+def known_trip_counts(module: Module, grid: Grid | None) -> dict[Instruction, int | None]:
+    """The `uniform_trip_count` of every loop that runs."""
+    return {
+        each: uniform_trip_count(each, scope)
+        for computation, scope in computation_scopes(module, grid).items()
+        for each in computation.instructions
+        if each.opcode == "while"
+    }
 
 
 def annotated_trip_count(loop: Instruction) -> int | None:

@@ -1,22 +1,28 @@
 """The table of everything that one device computes from arrays alone."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from hlosim.hlo.evaluator.contractions import CONTRACTIONS
 from hlosim.hlo.evaluator.elementwise import apply_elementwise
 from hlosim.hlo.evaluator.movement import MOVEMENT
-from hlosim.hlo.evaluator.values import Array, dtype_of
+from hlosim.hlo.evaluator.reductions import REDUCTIONS
+from hlosim.hlo.evaluator.values import Array, shaped_like
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.opcodes import ELEMENTWISE
 
-OPERATIONS: dict[str, Callable[..., Array]] = {
+OPERATIONS: dict[str, Callable[..., Array | list[Array]]] = {
     **dict.fromkeys(ELEMENTWISE, apply_elementwise),
     **MOVEMENT,
+    **CONTRACTIONS,
+    **REDUCTIONS,
 }
 
 
-def apply_operation(instruction: Instruction, *operands: Array) -> Array:
-    """The result in the instruction's own element type."""
-    result = np.asarray(OPERATIONS[instruction.opcode](instruction, *operands))
-    return result.astype(dtype_of(instruction.shape.element_type), copy=False)
+def apply_operation(instruction: Instruction, *operands: Array) -> Any:
+    """An array, or a tuple of them, in the instruction's own element types."""
+    with np.errstate(all="ignore"):
+        result = OPERATIONS[instruction.opcode](instruction, *operands)
+        return shaped_like(instruction.shape, result if isinstance(result, list) else [result])

@@ -1,6 +1,7 @@
 """HLO's element types and literals as NumPy's."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -13,8 +14,15 @@ from hlosim.hlo.shapes import ELEMENT_BITS, Shape
 from hlosim.hlo.text.scanner import without_comments
 
 Array = NDArray[Any]
+Value = Array | tuple["Value", ...]
 
-_SPELLED_OUT = {"pred": "bool", "bf16": "bfloat16", "c64": "complex64", "c128": "complex128"}
+_SPELLED_OUT = {
+    "token": "bool",
+    "pred": "bool",
+    "bf16": "bfloat16",
+    "c64": "complex64",
+    "c128": "complex128",
+}
 _FAMILIES = {"s": "int", "u": "uint", "f": "float"}
 _NUMBER = re.compile(r"-?nan(?:\(0x[0-9a-fA-F]+\))?|[^\s,{}()]+")
 
@@ -42,6 +50,27 @@ def widened(array: Array) -> Array:
     if name.endswith(("int1", "int2", "int4")):
         return array.astype(np.uint8 if name[0] == "u" else np.int8)
     return array
+
+
+def shaped_like(shape: Shape, leaves: Iterable[Any]) -> Value:
+    """The arrays, in this shape's types and nested as it is."""
+    remaining = iter(leaves)
+
+    def build(part: Shape) -> Value:
+        if part.is_tuple:
+            return tuple([build(element) for element in part.elements])
+        return np.asarray(next(remaining)).astype(dtype_of(part.element_type), copy=False)
+
+    return build(shape)
+
+
+def leaves_of(value: Value) -> list[Array]:
+    return [x for part in value for x in leaves_of(part)] if isinstance(value, tuple) else [value]
+
+
+def zeros(shape: Shape) -> list[Array]:
+    """One array for each leaf."""
+    return [np.zeros(leaf.dims, dtype_of(leaf.element_type)) for leaf in shape.leaves.values()]
 
 
 def integer_range(element_type: str) -> tuple[int, int]:
@@ -87,3 +116,17 @@ def _array(words: list[str], shape: Shape) -> Array:
         numbers = numbers.view(np.complex128)
     with np.errstate(over="ignore"):
         return numbers.astype(dtype).reshape(shape.dims)
+
+
+def literal_text(array: Array) -> str:
+    """As XLA writes it on one line, with enough digits to read back the same values."""
+    if array.ndim > 1:
+        return "{ " + ", ".join(map(literal_text, array)) + " }"
+    words = [_number_text(number) for number in widened(array).reshape(-1)]
+    return "{" + ", ".join(words) + "}" if array.ndim else words[0]
+
+
+def _number_text(number: Any) -> str:
+    if isinstance(number, np.complexfloating):
+        return f"({_number_text(number.real)}, {_number_text(number.imag)})"
+    return str(number).lower().removesuffix(".0")

@@ -7,13 +7,34 @@ from hlosim.hlo.errors import located, suggest
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.passes.combine_collectives import CombineCollectives
 from hlosim.hlo.passes.dce import DeadCodeElimination
 from hlosim.hlo.passes.dus_to_all_gather import DusToAllGather
+from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
+from hlosim.hlo.passes.fold_table_lookups import FoldTableLookups
+from hlosim.hlo.passes.hoist_gathers import HoistGathers
+from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
+from hlosim.hlo.passes.regather import Regather
+from hlosim.hlo.passes.simplify import Simplify
+from hlosim.hlo.passes.unroll import Unroll
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.hlo.verifier import verify
 
 PASSES: dict[str, type[Pass]] = {
-    each.name: each for each in (AllGatherCse, DusToAllGather, DeadCodeElimination)
+    each.name: each
+    for each in (
+        AllGatherCse,
+        DusToAllGather,
+        FlattenControlFlow,
+        Simplify,
+        FoldTableLookups,
+        Regather,
+        Unroll,
+        HoistGathers,
+        PrefetchGathers,
+        CombineCollectives,
+        DeadCodeElimination,
+    )
 }
 
 
@@ -46,7 +67,9 @@ def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
     with located(module.source):
         for each in passes:
             try:
-                each.apply(module)
+                notes = len(module.notes)
+                if not each.apply(module) and len(module.notes) == notes:
+                    each.note_no_change(module)
             except (LookupError, TypeError, ValueError):
                 verify(original)  # passes take unverified modules; this says what is wrong with one
                 raise

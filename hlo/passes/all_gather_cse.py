@@ -8,7 +8,7 @@ Merging saves a transfer and keeps the buffer alive for longer, hence the thresh
 
 from pydantic import NonNegativeInt
 
-from hlosim.hlo.analysis.equal_gathers import Candidate, find_candidates, plan_merges
+from hlosim.hlo.analysis.equal_gathers import Candidate, find_candidates, merge_plans, plan_merges
 from hlosim.hlo.analysis.heights import HeightRule
 from hlosim.hlo.ir import Computation, Module
 from hlosim.hlo.passes.base import Pass, slice_grid
@@ -19,11 +19,13 @@ class AllGatherCse(Pass):
     """Merge equal all-gathers that lie within a distance of each other."""
 
     name = "all-gather-cse"
+    dial = "distance_threshold"
 
     distance_threshold: NonNegativeInt = 100
     for_replicas: bool | None = None
     """True: only gathers without a channel_id. False: only those with one. Unset: both."""
     height_rule: HeightRule = "longest-path"
+    through_barriers: bool = False
 
     def apply(self, module: Module) -> bool:
         changed = False
@@ -36,16 +38,9 @@ class AllGatherCse(Pass):
                 changed |= bool(merged)
         return changed
 
-    def turning_points(self, module: Module, option: str) -> list[int] | None:
-        if option != "distance_threshold":
-            return None
-        thresholds = {0}
-        for candidates in self._candidates(module).values():
-            threshold: int | None = 0
-            while threshold is not None:
-                thresholds.add(threshold)
-                threshold = plan_merges(candidates, threshold).next_threshold
-        return sorted(thresholds)
+    def turning_points(self, module: Module) -> list[int]:
+        plans = map(merge_plans, self._candidates(module).values())
+        return sorted({0, *(threshold for each in plans for threshold, _ in each)})
 
     def _candidates(self, module: Module) -> dict[Computation, list[Candidate]]:
         grid = slice_grid(module)
@@ -53,7 +48,7 @@ class AllGatherCse(Pass):
             computation: [
                 candidate
                 for candidate in find_candidates(
-                    computation, module.is_scheduled, grid, self.height_rule
+                    computation, module.is_scheduled, grid, self.height_rule, self.through_barriers
                 )
                 if self.for_replicas is not ("channel_id" in candidate.instruction.attributes)
             ]

@@ -16,19 +16,35 @@ class Pass(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     name: ClassVar[str]
+    dial: ClassVar[str | None] = None
+    """The option that a sweep can set to `auto`."""
 
     @abstractmethod
     def apply(self, module: Module) -> bool:
         """Edit the module, remove what that made dead, and say whether anything changed."""
 
-    def turning_points(self, module: Module, option: str) -> list[int] | None:
-        """The values of an option at which the result changes, for `auto`; None if it has none."""
-        return None
+    def turning_points(self, module: Module) -> list[int]:
+        """0, and the values of its `dial` at which the result changes."""
+        return [0]
+
+    @property
+    def text(self) -> str:
+        """As `--pass` takes it."""
+        options = (
+            f"{key}={value}" for key, value in self.model_dump(exclude_defaults=True).items()
+        )
+        return f"{self.name}:{','.join(options)}".removesuffix(":")
 
     def note(self, module: Module, text: str) -> None:
         """Tell the user what was assumed or left alone."""
         if (line := f"{self.name}: {text}") not in module.notes:
             module.notes.append(line)
+
+    def note_no_change(self, module: Module) -> None:
+        if len(self.turning_points(module)) > 1:
+            return  # another value would, and a sweep has such a point on purpose
+        hint = " The backend has rewritten this module: try a dump from before it."
+        self.note(module, f"found nothing to change.{hint * module.is_scheduled}")
 
     def note_refusals(self, module: Module, reasons: dict[str, str]) -> None:
         """One note for each distinct reason, given the reason for each instruction's name."""

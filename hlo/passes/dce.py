@@ -25,7 +25,7 @@ def remove_dead_code(module: Module, spare: Iterable[Instruction | Computation] 
     called = {module.entry}
     for computation in reversed(module.computations):
         if computation in called or computation in spared:
-            changed |= _sweep(computation, spared)
+            changed |= remove_dead_instructions(computation, spared)
             called.add(computation)
             called.update(
                 c for each in computation.instructions if each.callees for c in each.called
@@ -49,7 +49,9 @@ def removing_what_dies(module: Module) -> Iterator[set[Instruction | Computation
     remove_dead_code(module, unused)
 
 
-def _sweep(computation: Computation, spared: set[Instruction | Computation]) -> bool:
+def remove_dead_instructions(
+    computation: Computation, spared: set[Instruction | Computation]
+) -> bool:
     uses = Counter([computation.root])
     kept = []
     for instruction in reversed(computation.instructions):

@@ -21,7 +21,7 @@ _KEPT_ATTRIBUTES = ("sharding", "frontend_attributes", "metadata")
 
 
 class DusToAllGather(Pass):
-    """Turn a proven zero-fill + dynamic-update-slice + all-reduce into an all-gather."""
+    """Turn an all-reduce of zero-padded shards (by DUS or pad) into an all-gather."""
 
     name = "dus-to-all-gather"
 

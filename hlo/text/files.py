@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import os
 import sys
 import zlib
 from pathlib import Path
@@ -19,12 +20,12 @@ HOW_TO_DUMP = (
 _DUMP_PATTERNS = ("*after_optimizations.txt", "*after_spmd*.txt", "*before_optimizations.txt")
 
 
-def load_module(source: str | Path) -> Module:
+def load_module(source: str | os.PathLike[str]) -> Module:
     if str(source) == "-":
-        return _parse_bytes(sys.stdin.buffer.read(), "standard input")
-    path = Path(source)
+        return parse_bytes(sys.stdin.buffer.read(), "standard input")
+    path = as_path(source)
     if not path.is_dir():
-        return _parse_bytes(read_bytes(path), str(path))
+        return parse_bytes(read_bytes(path), str(path))
     chosen, rivals = _choose_in_dump(path)
     module = load_module(chosen)
     module.notes.append(
@@ -32,6 +33,19 @@ def load_module(source: str | Path) -> Module:
         "Name a file to choose another."
     )
     return module
+
+
+def as_path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise SettingError(f"expected the path of a file, not a {type(given).__name__}.")
+    name = os.fsdecode(given)
+    if (
+        "\n" in name
+        or "\0" in name
+        or any(len(part.encode(errors="replace")) > 255 for part in Path(name).parts)
+    ):
+        raise SettingError("expected the path of a file. For HLO text, use hlosim.parse(text).")
+    return Path(name)
 
 
 def parse_text(text: str, source: str = "") -> Module:
@@ -73,7 +87,7 @@ def decode_text(data: bytes, source: str) -> str:
         ) from None
 
 
-def _parse_bytes(data: bytes, source: str) -> Module:
+def parse_bytes(data: bytes, source: str) -> Module:
     if data.startswith(b"\x1f\x8b"):
         try:
             data = gzip.decompress(data)

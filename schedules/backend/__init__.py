@@ -4,13 +4,13 @@ Costed as written, such a module sends every elementwise operation through HBM a
 gradients only to slice them.
 """
 
+from hlosim.hlo.editing.inlining import forward_tuple_elements, inline_calls
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Module
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend.copies import drop_copies
 from hlosim.schedules.backend.fusion import fuse
-from hlosim.schedules.backend.inlining import forward_tuple_elements, inline_calls
 from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
 
 

@@ -4,7 +4,6 @@ from hlosim.hlo import attributes
 from hlosim.hlo.ir import Computation, Instruction, Module, Names
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.shapes import ShapeIndex
-from hlosim.schedules.backend.inlining import bypass
 from hlosim.schedules.buffers import Buffer, find_buffers, overwritten_operands
 
 
@@ -19,7 +18,7 @@ def drop_copies(computation: Computation) -> None:
             hands_back = each in results and source.opcode == "parameter"
             if each.shape.memory_space == source.shape.memory_space and not hands_back:
                 sources[each] = source
-    bypass(computation, sources)
+    computation.replace(sources)
 
 
 def insert_copies(module: Module) -> None:

@@ -93,12 +93,12 @@ def _repeatable(computation: Computation) -> set[Instruction]:
 
 def _plan_kernels(computation: Computation, fuses_around_matmuls: bool) -> list[_Kernel]:
     users, repeatable = computation.users(), _repeatable(computation)
-    pinned = {p for each in computation.instructions for p in each.control_predecessors}
+    pinned = computation.control_ends()
     kernels: list[_Kernel] = []
     places: dict[Instruction, list[_Kernel]] = {}
     for each in reversed(computation.instructions):
         is_fusible = each.opcode in _ROOTS or _is_scalar_constant(each)
-        if not is_fusible or each.control_predecessors or each in pinned:
+        if not is_fusible or each in pinned:
             continue
         consumers = dict.fromkeys(k for user in users[each] for k in places.get(user, [None]))
         willing = [k for k in consumers if k and k.accepts(each, fuses_around_matmuls)]

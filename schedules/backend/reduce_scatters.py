@@ -6,19 +6,19 @@
 Where several members of a group keep the same slice, a small all-reduce among those follows.
 """
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from hlosim.hlo.analysis.disguised_gathers import sorted_by_offset, window_offsets
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import computation_scopes
-from hlosim.hlo.collectives import unused_channel_id
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.transfers import Transfer, drop_unused_operands, results_of, transfer_like
 from hlosim.hlo.evaluator.values import is_elided
 from hlosim.hlo.groups import Grid, Groups, Ids, device_groups, group_attributes
-from hlosim.hlo.ir import Instruction, Module, Names
-from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.hlo.ir import Instruction, Module, Users
+from hlosim.hlo.passes.dce import remove_dead_code, remove_dead_instructions
 
 _ELIDED_TABLE = (
     "The dump leaves out a table of offsets, so a slice of an all-reduce that uses it is taken to "
@@ -27,31 +27,49 @@ _ELIDED_TABLE = (
 
 
 def form_reduce_scatters(module: Module, grid: Grid) -> None:
-    names, channel_ids = Names.of(module), count(unused_channel_id(module))
+    builder = Builder(module)
     for computation, scope in computation_scopes(module, grid).items():
         users = computation.users()
-        replacements = {}
-        for each in computation.instructions:
-            reduction = each.operands[0] if each.opcode == "dynamic-slice" else None
-            if (
-                reduction
-                and reduction.opcode == "all-reduce"
-                and users[reduction] == [each]
-                and reduction is not computation.root
-                and (split := _find_split(reduction, each, scope, grid, module.notes))
-            ):
-                replacements[each] = _scatter(reduction, each, *split, grid, names, channel_ids)
-        if replacements:
-            computation.redirect(replacements)
-            computation.restore_order()
+        reductions = [Transfer(i, i) for i in computation.instructions if i.opcode == "all-reduce"]
+        replacements: dict[Instruction, Instruction] = {}
+        for reduction in reductions:
+            # The arrays of a combined all-reduce that are scattered alike stay combined.
+            alike: dict[Hashable, tuple[int, Ids, dict[Instruction, Instruction]]] = {}
+            for window, operand in _only_sliced(reduction.start, users, computation.root):
+                if split := _find_split(reduction.start, window, scope, grid, module.notes):
+                    key = (split[0], split[1].shape, split[1].tobytes())
+                    alike.setdefault(key, (*split, {}))[2][window] = operand
+            for dimension, devices, windows in alike.values():
+                replacements |= _scatter(builder, reduction, windows, dimension, devices, grid)
+        computation.replace(replacements)
+        remove_dead_instructions(computation, set())
+        drop_unused_operands(computation, [each for each in reductions if _is_split(each, users)])
     remove_dead_code(module)
+
+
+def _is_split(reduction: Transfer, users: Users) -> bool:
+    return all(user.opcode == "get-tuple-element" for user in users[reduction.done])
+
+
+def _only_sliced(
+    reduction: Instruction, users: Users, root: Instruction
+) -> Iterator[tuple[Instruction, Instruction]]:
+    """Each dynamic slice that is all that is kept of a result, with that result's operand."""
+    if reduction.shape.is_tuple and not _is_split(Transfer(reduction, reduction), users):
+        return
+    for number, operand in enumerate(reduction.operands):
+        results = results_of(reduction, number, users)
+        uses = [user for result in results for user in users[result]]
+        is_window = len(uses) == 1 and uses[0].opcode == "dynamic-slice"
+        if is_window and uses[0].operands[0] in results and root not in (reduction, *results):
+            yield uses[0], operand
 
 
 def _find_split(
     reduction: Instruction, window: Instruction, scope: Scope, grid: Grid, notes: list[str]
 ) -> tuple[int, Ids] | None:
     """The scattered dimension, and the devices as [group, slice that they keep, sharer]."""
-    whole, kept = reduction.shape.dims, window.shape.dims
+    whole, kept = window.operands[0].shape.dims, window.shape.dims
     partial = [d for d in range(len(whole)) if kept[d] != whole[d]]
     blocks = device_groups(reduction, grid).blocks
     if len(partial) != 1 or len(blocks) != 1 or 0 in kept:
@@ -87,21 +105,25 @@ def _reads_elided_table(starts: list[Instruction], scope: Scope) -> bool:
 
 
 def _scatter(
-    reduction: Instruction,
-    window: Instruction,
+    builder: Builder,
+    reduction: Transfer,
+    windows: dict[Instruction, Instruction],
     dimension: int,
     devices: Ids,
     grid: Grid,
-    names: Names,
-    channel_ids: Iterator[int],
-) -> Instruction:
-    def collective(opcode: str, operand: Instruction, rows: Ids) -> Instruction:
-        made = reduction.copy(names.fresh(opcode), [operand])
-        made.opcode, made.shape = opcode, window.shape
-        groups = Groups.of(rows.reshape(-1, rows.shape[-1]).tolist())
-        made.attributes |= group_attributes(groups, reduction, grid, next(channel_ids))
-        return made
+) -> dict[Instruction, Instruction]:
+    """What stands for each window, given the operand that it is a slice of the sum of."""
 
-    scattered = collective("reduce-scatter", reduction.operands[0], devices.swapaxes(1, 2))
-    scattered.attributes["dimensions"] = f"{{{dimension}}}"
-    return collective("all-reduce", scattered, devices) if devices.shape[2] > 1 else scattered
+    def collective(opcode: str, operands: list[Instruction], rows: Ids) -> list[Instruction]:
+        made = transfer_like(builder, reduction, operands, [w.shape for w in windows], False).done
+        made.opcode, made.name = opcode, builder.names.fresh(opcode)
+        groups = Groups.of(rows.reshape(-1, rows.shape[-1]).tolist())
+        made.attributes |= group_attributes(groups, made, grid, next(builder.channel_ids))
+        if opcode == "reduce-scatter":
+            made.attributes["dimensions"] = f"{{{dimension}}}"
+        return builder.elements(made)
+
+    results = collective("reduce-scatter", list(windows.values()), devices.swapaxes(1, 2))
+    if devices.shape[2] > 1:
+        results = collective("all-reduce", results, devices)
+    return dict(zip(windows, results, strict=True))

@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from support import SHARED, after, data_files, loaded, module_of, named, opcodes
+import hlosim
+from hlosim.scenarios.inspection import inspect_module
+from support import SHARED, after, data_files, loaded, module_of, named, needs_data, opcodes
 
 GLOBAL = "channel_id=1, use_global_device_ids=true"
 GATHER = f"f32[8,8] all-gather(w), dimensions={{0}}, {GLOBAL}, replica_groups={{{{0,1}},{{2,3}}}}"
@@ -182,3 +184,66 @@ def test_against_the_real_tpu_compiler(path):
         if record["threshold"] in (0, 100000):
             assert merged(options) == set(record["merged_away"])
         assert abs(len(merged(f"{options},height_rule=per-user")) - len(record["merged_away"])) <= 2
+
+
+@pytest.mark.parametrize(
+    ("twin", "expected"),
+    [
+        ("convert(behind)", True),
+        ("convert(copy(behind))", True),
+        ("convert(other)", False),
+        ("negate(behind)", False),
+    ],
+)
+def test_through_barriers(twin, expected):
+    setup = f"""t = opt-barrier(tuple(w, abs(w)))
+      behind = get-tuple-element(t), index=0
+      other = get-tuple-element(t), index=1
+      u = f32[4,8] convert(w)
+      v = f32[4,8] {twin}"""
+    module = pair(GATHER.replace("(w)", "(u)"), GATHER.replace("(w)", "(v)"), setup)
+    assert (merges(module), merges(module, "through_barriers=true")) == (False, expected)
+
+
+def test_elided_constants_are_never_equal():
+    gather = GATHER.replace("(w)", "(f32[4,8] constant({...}))")
+    assert not merges(pair(gather, gather), "through_barriers=true")
+
+
+@needs_data
+def test_the_duplicates_behind_barriers_in_a_public_model():
+    module = loaded(SHARED / "public/llama31_8b_bf16_1x8_unrolled.hlo.gz")
+    options = "all-gather-cse:distance_threshold=100000,through_barriers="
+    counts = [
+        opcodes(hlosim.transform(module, [options + each]))["all-gather"]
+        for each in ("false", "true")
+    ]
+    assert counts == [450, 450 - 224]
+
+
+def test_inspect_gives_each_merge_its_threshold_and_its_bytes():
+    assert inspect_module(pair()).to_dict()["merges"] == [
+        {"gather": "g2", "into": "g1", "threshold": 2, "live_bytes": 256}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("{{0,1},{2,3}}", "{{1,0},{2,3}}", "their groups"),
+        ("f32[8,8]", "f32[8,8]{0,1}", "layout"),
+        ("(w)", '(w), backend_config={"a":1}', "backend configs"),
+        ("(w)", "(w), control-predecessors={a}", "control edges"),
+        ("(w)", "(opt-barrier(w))", "through_barriers=true"),
+        ("(w)", "(f32[4,8] reshape(f32[32] reshape(w)))", "different rearrangements"),
+    ],
+)
+def test_inspect_says_which_condition_a_near_miss_failed(old, new, reason):
+    (miss,) = inspect_module(pair(second=GATHER.replace(old, new))).near_misses
+    assert (miss.gather, miss.like, reason in miss.reason) == ("g2", "g1", True)
+
+
+def test_inspect_says_why_a_chain_is_no_gather():
+    setup, chain = disguise("p", fill=1)
+    (miss,) = inspect_module(pair(GATHER, chain, NUMBERS + setup)).near_misses
+    assert "not known to be zero" in miss.reason

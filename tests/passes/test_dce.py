@@ -1,3 +1,4 @@
+from hlosim.hlo.passes import PASSES
 from support import after, module_of
 
 BODY = """x = f32[4] parameter(0)
@@ -18,4 +19,4 @@ def test_parameters_side_effects_and_control_edges_stay():
 
 def test_other_passes_leave_what_was_dead_already():
     module = module_of(BODY)
-    assert str(after(module, "all-gather-cse", "dus-to-all-gather")) == str(module)
+    assert str(after(module, *(set(PASSES) - {"dce", "flatten-control-flow"}))) == str(module)

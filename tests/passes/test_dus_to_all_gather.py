@@ -1,7 +1,7 @@
 import pytest
 
 from hlosim.hlo.groups import Grid, device_groups
-from support import after, expression, module_of, opcodes
+from support import after, expression, kept, module_of, opcodes
 
 GLOBAL = "channel_id=1, use_global_device_ids=true, replica_groups="
 IN_ORDER = ((0, 1, 2, 3),)
@@ -37,7 +37,9 @@ def chain(
 def gathered(grid=(1, 4), **options):
     """The groups of the all-gather that the chain becomes, or the reason why it stays."""
     module = chain(grid=grid, **options)
-    result = after(module, "dus-to-all-gather")
+    result = (kept if None not in grid and "..." not in str(module) else after)(
+        module, "dus-to-all-gather"
+    )
     if result.entry.root.opcode == "all-reduce":
         return result.notes[0]
     assert expression(result.entry.root) == "all-gather(shard)"
@@ -90,3 +92,53 @@ def test_must_not_fire(options, reason):
 def test_a_dus_with_other_users_stays():
     result = after(chain(root="ROOT r = tuple(whole, placed)"), "dus-to-all-gather")
     assert (opcodes(result)["all-gather"], opcodes(result)["dynamic-update-slice"]) == (1, 1)
+
+
+def padded(lines, before=""):
+    body = f"""shard = f32[3] parameter(0)
+      data = pred[] parameter(1)
+      zero = f32[] constant(0)
+      second = pred[] convert(replica-id())
+      front = pad(shard, zero), padding=0_3
+      back = pad(shard, zero), padding=3_0
+      {lines}
+      whole = f32[6] all-reduce(placed), to_apply=sum"""
+    result = kept(module_of(body, before, replicas=2), "dus-to-all-gather")
+    root = result.entry.root
+    return device_groups(root, Grid(2)).rows if root.opcode == "all-gather" else result.notes[0]
+
+
+BRANCHES = "".join(
+    f"{name} {{ p = f32[3] parameter(0)\n r = pad(p, f32[] constant(0)), padding={padding} }}\n"
+    for name, padding in (("first_half", "0_3"), ("second_half", "3_0"))
+)
+CHOICE = "placed = conditional(second, shard, {}), true_computation=second_half, false_computation=first_half"
+SLIDE = "wide = pad(shard, {}), padding=3_3\n at = multiply(replica-id(), u32[] constant({}))\n placed = dynamic-slice(wide, at), dynamic_slice_sizes={{6}}"
+SELECT = "which = pred[6] broadcast({}), dimensions={{}}\n placed = select(which, back, front)"
+
+
+@pytest.mark.parametrize(
+    ("lines", "groups"),
+    [
+        (SELECT.format("second"), ((0, 1),)),
+        (CHOICE.format("shard"), ((0, 1),)),
+        (SLIDE.format("zero", 3), ((1, 0),)),
+    ],
+)
+def test_a_pad_that_each_device_shifts_or_chooses_fires(lines, groups):
+    assert padded(lines, BRANCHES) == groups
+
+
+@pytest.mark.parametrize(
+    ("lines", "reason"),
+    [
+        ("placed = pad(shard, zero), padding=0_3", "exactly once"),
+        ("placed = pad(shard, zero), padding=0_1_1", "cuts or spreads"),
+        (SELECT.format("data"), "depends on more"),
+        (CHOICE.format("negate(shard)"), "different shards"),
+        (SLIDE.format("f32[] constant(1)", 3), "not known to be zero"),
+        (SLIDE.format("zero", 2), "exactly once"),
+    ],
+)
+def test_other_pads_must_not(lines, reason):
+    assert reason in padded(lines, BRANCHES)

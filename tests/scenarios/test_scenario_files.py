@@ -33,6 +33,7 @@ def sweep(tmp_path):
             "hardware:\n  extends: h100\n  chip:\n    memroy: 1 GB",
             "line 5: .*Did you mean `memory`",
         ),
+        ("hardware:\n  extends: h100\n  network: {bandwidth: 900}", "line 4: .*needs a unit"),
         ("name: a\nname: b", "line 3: .*duplicate key"),
         ("budget:\n\tstep_time: 1", "line 3: .*tab"),
         ("format: 99", "line 2: .*upgrade hlosim"),
@@ -81,3 +82,20 @@ def test_the_pareto_front():
 
 def test_processes_give_the_same_points(sweep):
     assert sweep("", jobs=2).equals(sweep("", jobs=1))
+
+
+def test_a_comma_before_slices_does_not_end_the_hardware(sweep):
+    points = sweep("sweep:\n  hardware: [v5e:1x2,slices=2, h100]")
+    assert points["hardware"].tolist() == ["v5e:1x2,slices=2", "h100"]
+
+
+def test_a_threshold_that_is_given_is_not_swept(sweep):
+    text = f"sweep: {{{THRESHOLD}: auto}}"
+    assert sweep(text, passes=["all-gather-cse:distance_threshold=40"])[THRESHOLD].tolist() == [40]
+
+
+def test_each_point_is_held_to_its_own_budget(sweep):
+    assert sweep("sweep: {budget.peak_memory: [1 MB, 1 GB]}")["over_budget"].tolist() == [
+        True,
+        False,
+    ]

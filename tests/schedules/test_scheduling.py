@@ -48,7 +48,9 @@ def test_the_memory_limit_is_a_cap(tmp_path):
         f"extends: {round_hardware('switch')}\nchip: {{memory: 28.5 MB, memory_headroom: 0}}"
     )
     assert hlosim.simulate(layers(), PAIR).peak_memory_bytes == 29 * MB
-    assert hlosim.simulate(layers(), small).fit == "fits"
+    capped = hlosim.simulate(layers(), small)
+    assert capped.fit == "fits"
+    assert "were not overlapped" in " ".join(capped.assumptions)
 
 
 def test_dumped_needs_a_scheduled_module():

@@ -3,6 +3,7 @@ from itertools import pairwise
 import pytest
 
 import hlosim
+from hlosim.hlo.analysis.backends import backend_of
 from support import BUNDLED, SHARED, data_files, loaded, needs_data
 
 THRESHOLD = "all-gather-cse.distance_threshold"
@@ -49,3 +50,14 @@ def test_every_module_runs_and_its_times_add_up(path):
         result.compute_seconds + result.exposed_communication_seconds
     )
     assert result.peak_memory_bytes >= result.argument_bytes > 0
+
+
+@pytest.mark.parametrize("path", data_files("corpus/?pu/*.hlo.gz"))
+def test_the_compiler_of_a_finished_module_is_recognised(path):
+    assert backend_of(loaded(path)) == (None if ".spmd" in path.name else path.parent.name)
+
+
+@needs_data
+def test_a_cpu_dump_comes_with_a_warning():
+    result = hlosim.simulate(loaded(SHARED / "corpus/cpu/regather_fsdp16.hlo.gz"))
+    assert "compiled for a CPU" in " ".join(result.assumptions)

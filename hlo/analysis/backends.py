@@ -1,0 +1,27 @@
+"""Which compiler a module came from. A dump does not say, but each leaves its marks."""
+
+from typing import Literal
+
+from hlosim.hlo.ir import Module
+
+Backend = Literal["tpu", "gpu", "cpu"]
+
+_CONFIG_KEYS: dict[str, Backend] = {
+    "outer_dimension_partitions": "cpu",
+    "operation_queue_id": "gpu",
+    "force_earliest_schedule": "gpu",
+    "gemm_backend_config": "gpu",
+}
+
+
+def backend_of(module: Module) -> Backend | None:
+    """None for a hand-written module, and for most from before the backend."""
+    is_tiled = any(":T(" in str(each.shape) for each in module.entry.instructions)
+    if is_tiled or any(c.name.startswith("windowed_dot_general") for c in module.computations):
+        return "tpu"
+    for each in module.instructions() if module.is_scheduled else ():
+        config = each.attributes.get("backend_config", "")
+        for key, backend in _CONFIG_KEYS.items():
+            if key in config:
+                return backend
+    return None

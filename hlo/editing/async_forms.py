@@ -1,0 +1,58 @@
+"""Builds the start and done of a collective, and says where a pass wants them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from hlosim.hlo import attributes
+from hlosim.hlo.ir import Computation, Instruction, Names, post_order
+from hlosim.hlo.shapes import Shape, tuple_of
+
+Placement = Literal["when-needed", "whole-iteration"]
+"""A pass knows no times, so it leaves a wish on a new gather for the scheduler to carry out."""
+
+_PLACEMENT = "hlosim_placement"
+
+
+def split_into_start_and_done(collective: Instruction, names: Names) -> Instruction:
+    """Turn a synchronous collective into its done, in place, and return the new start."""
+    kind = collective.opcode
+    start = collective.copy(names.fresh(f"{collective.name}-start"), collective.operands)
+    start.opcode = f"{kind}-start"
+    start.control_predecessors = collective.control_predecessors
+    start.shape = start_shape(kind, collective.operands, collective.shape)
+    collective.opcode, collective.operands = f"{kind}-done", [start]
+    collective.attributes, collective.callees, collective.control_predecessors = {}, {}, ()
+    return start
+
+
+def start_shape(kind: str, operands: Sequence[Instruction], result: Shape) -> Shape:
+    if kind == "all-reduce":
+        return result
+    inputs = [operand.shape for operand in operands]
+    is_bare = kind in ("all-gather", "collective-permute") and len(inputs) == 1
+    return tuple_of([inputs[0] if is_bare else tuple_of(inputs), result])
+
+
+def wish_for(start: Instruction, placement: Placement) -> None:
+    attributes.set_frontend_attribute(start, _PLACEMENT, placement)
+
+
+def wish_of(start: Instruction) -> str | None:
+    if _PLACEMENT not in start.attributes.get("frontend_attributes", ""):
+        return None
+    return attributes.frontend_attributes(start).get(_PLACEMENT)
+
+
+def span_whole_iteration(body: Computation) -> None:
+    """Start the gathers that are for the next iteration first, and finish them last."""
+    dones = {
+        each: each.operands[0]
+        for each in body.instructions
+        if each.opcode == "all-gather-done" and wish_of(each.operands[0]) == "whole-iteration"
+    }
+    last = set(dones)
+    for each in body.instructions if dones else ():
+        if each.opcode in ("get-tuple-element", "tuple") and not last.isdisjoint(each.operands):
+            last.add(each)
+    in_between = (each for each in body.instructions if each not in last)
+    body.instructions = post_order([*dones.values(), *in_between, *body.instructions])

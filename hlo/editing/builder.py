@@ -1,0 +1,104 @@
+"""Makes instructions for a module. They join a computation when it next restores its order."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from hlosim.hlo.attributes import list_text
+from hlosim.hlo.collectives import as_collective, unused_channel_id
+from hlosim.hlo.evaluator.values import Array, dtype_of, literal_text
+from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
+from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.shapes import Shape, tuple_of
+
+_OWN_THEIR_CALLEES = CONTROL_FLOW | {"async-start", "fusion"}
+
+
+class Builder:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.names = Names.of(module)
+        self.channel_ids = itertools.count(unused_channel_id(module))
+        self.origin: Instruction | None = None
+        """What new instructions take their line and their metadata from."""
+
+    def make(
+        self,
+        opcode: str,
+        shape: Shape,
+        operands: Iterable[Instruction] = (),
+        **attributes: str | int | Iterable[int],
+    ) -> Instruction:
+        written = {
+            key: str(value) if isinstance(value, str | int) else list_text(value)
+            for key, value in attributes.items()
+        }
+        made = Instruction(self.names.fresh(opcode), shape, opcode, list(operands), written)
+        if self.origin:
+            made.line = self.origin.line
+            if "metadata" in self.origin.attributes:
+                written["metadata"] = self.origin.attributes["metadata"]
+        return made
+
+    def constant(self, value: Array | int, element_type: str) -> Instruction:
+        array = np.asarray(value).astype(dtype_of(element_type))
+        made = self.make("constant", Shape(element_type, array.shape))
+        made.payload = literal_text(array)
+        return made
+
+    def fill(self, value: Array | int, shape: Shape) -> Instruction:
+        scalar = self.constant(value, shape.element_type)
+        return self.make("broadcast", shape, [scalar], dimensions=()) if shape.rank else scalar
+
+    def reshape(self, operand: Instruction, dims: Iterable[int]) -> Instruction:
+        shape = operand.shape.with_dims(dims)
+        if shape.dims == operand.shape.dims:
+            return operand
+        # No backend will come after a scheduled module to make its reshapes free.
+        is_free = self.module.is_scheduled and not operand.shape.layout
+        return self.make("bitcast" if is_free else "reshape", shape, [operand])
+
+    def transpose(self, operand: Instruction, order: Sequence[int]) -> Instruction:
+        dims = [operand.shape.dims[d] for d in order]
+        if (moved := [d for d in order if operand.shape.dims[d] != 1]) == sorted(moved):
+            return self.reshape(operand, dims)
+        return self.make("transpose", operand.shape.with_dims(dims), [operand], dimensions=order)
+
+    def tuple_of(self, elements: Sequence[Instruction]) -> Instruction:
+        return self.make("tuple", tuple_of(each.shape for each in elements), elements)
+
+    def element(self, whole: Instruction, index: int) -> Instruction:
+        return self.make("get-tuple-element", whole.shape.elements[index], [whole], index=index)
+
+    def elements(self, whole: Instruction) -> list[Instruction]:
+        """A tuple's elements, or an array alone."""
+        if not whole.shape.is_tuple:
+            return [whole]
+        return [self.element(whole, index) for index in range(len(whole.shape.elements))]
+
+    def renumber_channel(self, collective: Instruction) -> None:
+        if "channel_id" in collective.attributes:
+            collective.attributes["channel_id"] = str(next(self.channel_ids))
+
+    def copy_all(
+        self, instructions: Sequence[Instruction], bound: Mapping[Instruction, Instruction]
+    ) -> dict[Instruction, Instruction]:
+        """As `copy_instructions`, but copies get their own names, channels, bodies and fusions."""
+        copies = copy_instructions(instructions, bound, self.names.fresh)
+        for made in (copies[each] for each in instructions if each not in bound):
+            if made.opcode in _OWN_THEIR_CALLEES:
+                made.callees = {k: tuple(map(self.clone, v)) for k, v in made.callees.items()}
+            elif as_collective(made):
+                self.renumber_channel(made)
+        return copies
+
+    def clone(self, computation: Computation) -> Computation:
+        """It joins the module when that next restores its order."""
+        copies = self.copy_all(computation.instructions, {})
+        return Computation(
+            self.names.fresh(computation.name),
+            list(copies.values()),
+            copies[computation.root],
+            dict(computation.attributes),
+        )

@@ -1,0 +1,49 @@
+"""Flattens calls, tuples and barriers away."""
+
+from collections.abc import Callable
+
+from hlosim.hlo import attributes
+from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
+from hlosim.hlo.opcodes import sequenced_computations
+
+
+def inline_calls(module: Module, is_wanted: Callable[[Computation], bool] = bool) -> None:
+    names = Names.of(module)
+    for computation in sequenced_computations(module):  # callees first, so they are flat already
+        calls = (each for each in computation.instructions if each.opcode == "call")
+        inline(computation, {each for each in calls if is_wanted(each.called[0])}, names)
+
+
+def inline(computation: Computation, callers: set[Instruction], names: Names) -> None:
+    """Put their callees' instructions in the place of these calls or fusions."""
+    order: list[Instruction] = []
+    results: dict[Instruction, Instruction] = {}
+    for instruction in computation.instructions:
+        if instruction not in callers or instruction.control_predecessors:
+            order.append(instruction)
+            continue
+        callee = instruction.called[0]
+        bound = dict(zip(callee.parameters, instruction.operands, strict=True))
+        copies = copy_instructions(callee.instructions, bound, names.fresh)
+        order += [copy for original, copy in copies.items() if original not in bound]
+        results[instruction] = copies[callee.root]
+    computation.instructions = order
+    computation.redirect(results)
+
+
+def forward_tuple_elements(computation: Computation) -> None:
+    """An element taken from a tuple is what was put in."""
+    forwarded: dict[Instruction, Instruction] = {}
+    for each in computation.instructions:
+        if each.opcode == "get-tuple-element":
+            source = forwarded.get(each.operands[0], each.operands[0])
+            if source.opcode == "tuple":
+                element = source.operands[attributes.integer(each, "index")]
+                forwarded[each] = forwarded.get(element, element)
+    computation.replace(forwarded)
+
+
+def remove_barriers(computation: Computation) -> None:
+    barriers = (each for each in computation.instructions if each.opcode == "opt-barrier")
+    computation.replace({barrier: barrier.operands[0] for barrier in barriers})
+    forward_tuple_elements(computation)

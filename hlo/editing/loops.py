@@ -1,0 +1,87 @@
+"""Edits to a loop: its own body and condition, more state, another trip count."""
+
+import json
+from collections.abc import Sequence
+
+from hlosim.hlo import attributes
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.shapes import tuple_of
+
+_PER_ELEMENT_ATTRIBUTES = ("origin", "sharding")
+_COUNTER_ANNOTATIONS = ("known_induction_variable", "known_init_step", "dynamic_variables")
+
+
+def loops_of(module: Module) -> list[tuple[Computation, Instruction]]:
+    """Each with the computation that holds it, inner ones first."""
+    return [
+        (c, each) for c in module.computations for each in c.instructions if each.opcode == "while"
+    ]
+
+
+def unshare_loops(builder: Builder) -> None:
+    """Clone until one chain of callers leads to each loop, its body and its condition."""
+    module = builder.module
+    involved: set[Computation] = set()
+    for computation in module.computations:
+        for each in computation.instructions:
+            if each.opcode == "while":
+                involved.update([computation, *each.called])
+            elif each.callees and not involved.isdisjoint(each.called):
+                involved.add(computation)
+
+    taken: set[Computation] = set()
+
+    def own(callee: Computation) -> Computation:
+        if callee in taken:
+            return builder.clone(callee)
+        taken.update([callee] if callee in involved else [])
+        return callee
+
+    for each in module.instructions():
+        each.callees = {key: tuple(map(own, callees)) for key, callees in each.callees.items()}
+    module.restore_order()
+
+
+def add_state(
+    builder: Builder, holder: Computation, loop: Instruction, initial: Sequence[Instruction]
+) -> list[Instruction]:
+    """Append to the loop's state, and give the new elements as the body reads them.
+
+    The body's root becomes a tuple that hands them on unchanged. The loop must not be shared.
+    """
+    body, condition = loop.callee("body"), loop.callee("condition")
+    loop.operands = [builder.tuple_of([*builder.elements(loop.operands[0]), *initial])]
+    for computation, state in ((holder, loop), *((c, c.parameters[0]) for c in (body, condition))):
+        _widen(builder, computation, state, initial)
+    reads = builder.elements(body.parameters[0])[-len(initial) :]
+    body.root = builder.tuple_of([*builder.elements(body.root), *reads])
+    for computation in (holder, body, condition):
+        computation.restore_order()
+    return reads
+
+
+def _widen(
+    builder: Builder, computation: Computation, state: Instruction, extra: Sequence[Instruction]
+) -> None:
+    """Users that take the state whole get it without the extra elements."""
+    old = state.shape
+    state.shape = tuple_of([*(old.elements if old.is_tuple else [old]), *(e.shape for e in extra)])
+    for key in _PER_ELEMENT_ATTRIBUTES:
+        state.attributes.pop(key, None)
+    kept = builder.elements(state)[: -len(extra)]
+    narrow = builder.tuple_of(kept) if old.is_tuple else kept[0]
+    for each in computation.instructions:
+        if each.opcode != "get-tuple-element" and state in each.operands:
+            each.operands = [narrow if operand is state else operand for operand in each.operands]
+    if computation.root is state:
+        computation.root = narrow
+
+
+def set_trip_count(loop: Instruction, count: int) -> None:
+    """Other annotations of the counter would be stale, so they go."""
+    config = {
+        k: v for k, v in attributes.backend_config(loop).items() if k not in _COUNTER_ANNOTATIONS
+    }
+    config["known_trip_count"] = {"n": str(count)}
+    loop.attributes["backend_config"] = json.dumps(config, separators=(",", ":"))
