@@ -25,7 +25,7 @@ def default_sweep(scenario: Scenario, module: Module) -> tuple[dict[str, Axis], 
         ]
     before = run_passes(module, scenario.passes[:place])
     if _varies(merging, before) or merging.apply(before):
-        hint = "Gathers in loops can also move: try --over prefetch-gathers=false,true, or hoist-gathers."
+        hint = "Gathers in loops can also move: see the passes prefetch-gathers and hoist-gathers."
         return {THRESHOLD: "auto"}, [hint] if PrefetchGathers().apply(before) else []
 
     module = run_passes(module, scenario.passes)

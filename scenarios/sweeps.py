@@ -13,6 +13,7 @@ from typing import Any
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import PASSES, run_passes
+from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
 from hlosim.hlo.text.parser import parse_module
 from hlosim.scenarios.default_sweeps import default_sweep
 from hlosim.scenarios.extrapolation import extrapolation_notes
@@ -95,6 +96,8 @@ def run_sweep(
     variants = [scenario.with_settings(values) for values in combinations]
     coming = _run_all([(variant, modules.of(variant)) for variant in variants], jobs)
     results = list(progress(coming, len(variants)) if progress else coming)
+    if any(key.startswith(FlattenControlFlow.name) for key in scenario.sweep):
+        notes.append("Flattening leaves work out, so the fastest point is no advice.")
     notes += extrapolation_notes(combinations, results, modules.of(variants[0]))
     excesses = map(over_budget, results, (variant.settings.budget for variant in variants))
     front = pareto_front(list(map(_objectives, results)))

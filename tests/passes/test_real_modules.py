@@ -58,4 +58,4 @@ def test_a_loop_capped_at_its_own_count_is_the_whole_and_two_short_runs_predict_
     one, two, *_, sixteen = points["step_seconds"][:5]
     assert sixteen == pytest.approx(whole["step_seconds"][0], rel=0.01)
     assert one + 15 * (two - one) == pytest.approx(sixteen, rel=0.01)
-    assert "A line through caps 1 and 2" in points.attrs["notes"][0]
+    assert "A line through caps 1 and 2" in points.attrs["notes"][1]
