@@ -9,10 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.shapes import Shape
+
+
+Backend = Literal["tpu", "gpu", "cpu"]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -154,6 +157,8 @@ class Module:
     """Where the text came from, for messages."""
     notes: list[str] = field(default_factory=list)
     """What loading and passes assumed. Results list these."""
+    backend: Backend | None = None
+    """Its compiler, noted before passes remove the marks that show it."""
 
     @property
     def is_scheduled(self) -> bool:
@@ -191,6 +196,7 @@ class Module:
             dict(self.tables),
             self.source,
             list(self.notes),
+            self.backend,
         )
 
     def __str__(self) -> str:

@@ -1,10 +1,7 @@
 """Which compiler a module came from. A dump does not say, but each leaves its marks."""
 
-from typing import Literal
 
-from hlosim.hlo.ir import Module
-
-Backend = Literal["tpu", "gpu", "cpu"]
+from hlosim.hlo.ir import Backend, Module
 
 _CONFIG_KEYS: dict[str, Backend] = {
     "outer_dimension_partitions": "cpu",
@@ -16,6 +13,8 @@ _CONFIG_KEYS: dict[str, Backend] = {
 
 def backend_of(module: Module) -> Backend | None:
     """None for a hand-written module, and for most from before the backend."""
+    if module.backend:
+        return module.backend
     is_tiled = any(":T(" in str(each.shape) for each in module.entry.instructions)
     if is_tiled or any(c.name.startswith("windowed_dot_general") for c in module.computations):
         return "tpu"

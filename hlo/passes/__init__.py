@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.errors import located, suggest
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
@@ -64,6 +65,7 @@ def split_pass(text: str) -> tuple[str, dict[str, str]]:
 def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
     """A new module; the given one is not touched."""
     original, module = module, module.clone()
+    module.backend = backend_of(module)
     with located(module.source):
         for each in passes:
             try:

@@ -11,7 +11,7 @@ from pydantic import PositiveInt, model_validator
 from hlosim.hlo.analysis.equal_values import first_equals
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import computation_scopes, known_trip_counts
-from hlosim.hlo.collectives import as_collective, chain_mark
+from hlosim.hlo.collectives import as_collective, chain_mark, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import forward_tuple_elements
 from hlosim.hlo.editing.loops import loops_of, set_trip_count, unshare_loops
@@ -88,7 +88,8 @@ def _obstacle(loop: Instruction, copies: int, module: Module) -> str | None:
         has_side_effect(each) or as_collective(each) for each in _inside(loop.callee("condition"))
     ):
         return "its condition has side effects or communicates"
-    if any(map(chain_mark, body)):
+    carriers = (i for i in body if i.opcode == "fusion" and i.attributes.get("kind") != "kCustom")
+    if any(map(chain_mark, body)) or any(map(wrapped_collectives, carriers)):
         return _CHAINS
     if copies * len(body) + sum(1 for _ in module.instructions()) > MAX_INSTRUCTIONS:
         return f"that would make over {MAX_INSTRUCTIONS:,} instructions. Give a smaller factor"

@@ -59,3 +59,11 @@ def test_a_loop_capped_at_its_own_count_is_the_whole_and_two_short_runs_predict_
     assert sixteen == pytest.approx(whole["step_seconds"][0], rel=0.01)
     assert one + 15 * (two - one) == pytest.approx(sixteen, rel=0.01)
     assert "A line through caps 1 and 2" in points.attrs["notes"][1]
+
+
+@needs_data
+@pytest.mark.parametrize("stage", ["before_cse", "threshold_0"])
+def test_unrolling_changes_neither_the_default_hardware_nor_the_gathers(stage):
+    module = loaded(SHARED / f"corpus/threshold/chain_fsdp8_v5e.{stage}.hlo.gz")
+    result = hlosim.simulate(hlosim.transform(module, ["unroll"]))
+    assert (result.hardware, result.collectives["all-gather"].count) == ("v5e:2x4", 22)
