@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim import options as o
+from hlosim.hlo.errors import HlosimError
 
 if TYPE_CHECKING:
     from hlosim.reports.summary import Summary
-    from hlosim.scenarios.scenario import Scenario
 
 OVER_BUDGET = 1
 BAD_INPUT = 2
@@ -25,46 +25,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-def _option(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
-
-
-Source = Annotated[
-    str,
-    typer.Argument(
-        metavar="SOURCE",
-        help="A scenario file, a bundled scenario, an HLO file, a dump directory, or - for stdin.",
-    ),
-]
-Hardware = Annotated[
-    str | None,
-    _option("--hardware", "H", "h100:8x8, v5e:4x4, v5e:2x4,slices=2, a bare h100, or a YAML file."),
-]
-Passes = Annotated[
-    list[str] | None, _option("--pass", "P", "name or name:key=value,key=value. May be repeated.")
-]
-Schedule = Annotated[
-    str | None, _option("--schedule", "S", "auto, dumped, memory or latency-hiding.")
-]
-MaxPrefetch = Annotated[
-    int | None, _option("--max-prefetch", "N", "Gathers that may start ahead of their use (1).")
-]
-Replicas = Annotated[int | None, _option("--replicas", "R", "The module's replica count.")]
-Partitions = Annotated[int | None, _option("--partitions", "N", "The module's partition count.")]
-TripCounts = Annotated[
-    list[str] | None, _option("--trip-count", "LOOP=N", "How often a loop runs. May be repeated.")
-]
-Branches = Annotated[
-    list[str] | None, _option("--branch", "NAME=N", "The branch that a conditional takes.")
-]
-Over = Annotated[
-    list[str] | None, _option("--over", "KEY=V1,V2", "A setting to sweep. May be repeated.")
-]
-Jobs = Annotated[int, _option("--jobs", "N", "Processes to run points on (1).")]
-Out = Annotated[Path | None, _option("--out", "DIR", "Write report.html and the other files here.")]
-Json = Annotated[bool, _option("--json", None, "Print one JSON object and nothing else.")]
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -86,24 +46,27 @@ def _common(
 
 @app.command()
 def run(
-    source: Source,
-    hardware: Hardware = None,
-    passes: Passes = None,
-    schedule: Schedule = None,
-    max_prefetch: MaxPrefetch = None,
-    replicas: Replicas = None,
-    partitions: Partitions = None,
-    trip_counts: TripCounts = None,
-    branches: Branches = None,
-    out: Out = None,
-    as_json: Json = False,
+    source: o.Source,
+    hardware: o.Hardware = None,
+    passes: o.Passes = None,
+    schedule: o.Schedule = None,
+    max_prefetch: o.MaxPrefetch = None,
+    replicas: o.Replicas = None,
+    partitions: o.Partitions = None,
+    trip_counts: o.TripCounts = None,
+    branches: o.Branches = None,
+    costs: o.Costs = None,
+    profile: o.Profile = None,
+    compiler_cycles: o.CompilerCycles = None,
+    sets: o.Sets = None,
+    out: o.Out = None,
+    as_json: o.Json = False,
 ) -> None:
     """Simulate one step."""
     from hlosim.reports import files, summary
     from hlosim.scenarios.runs import load_workload, over_budget, run_scenario
 
-    settings = _simulation_settings(hardware, schedule, max_prefetch, trip_counts, branches)
-    scenario = _scenario(source, passes, replicas, partitions, settings)
+    scenario = o.scenario_from(locals())
     if out:
         files.check_folder(out)
     result = run_scenario(scenario, load_workload(scenario))
@@ -118,27 +81,29 @@ def run(
 
 @app.command()
 def sweep(
-    source: Source,
-    hardware: Hardware = None,
-    passes: Passes = None,
-    schedule: Schedule = None,
-    max_prefetch: MaxPrefetch = None,
-    replicas: Replicas = None,
-    partitions: Partitions = None,
-    trip_counts: TripCounts = None,
-    branches: Branches = None,
-    over: Over = None,
-    jobs: Jobs = 1,
-    out: Out = None,
-    as_json: Json = False,
+    source: o.Source,
+    hardware: o.Hardware = None,
+    passes: o.Passes = None,
+    schedule: o.Schedule = None,
+    max_prefetch: o.MaxPrefetch = None,
+    replicas: o.Replicas = None,
+    partitions: o.Partitions = None,
+    trip_counts: o.TripCounts = None,
+    branches: o.Branches = None,
+    costs: o.Costs = None,
+    profile: o.Profile = None,
+    compiler_cycles: o.CompilerCycles = None,
+    sets: o.Sets = None,
+    over: o.Over = None,
+    jobs: o.Jobs = 1,
+    out: o.Out = None,
+    as_json: o.Json = False,
 ) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
     from hlosim.reports import files, summary
     from hlosim.scenarios.sweeps import run_sweep
 
-    settings = _simulation_settings(hardware, schedule, max_prefetch, trip_counts, branches)
-    axes = {key: _values(text) for key, text in _pairs("--over", over).items()}
-    scenario = _scenario(source, passes, replicas, partitions, settings, axes)
+    scenario = o.scenario_from(locals())
     if out:
         files.check_folder(out)
     found = run_sweep(scenario, jobs, _progress)
@@ -152,30 +117,75 @@ def sweep(
 
 @app.command()
 def inspect(
-    source: Source, replicas: Replicas = None, partitions: Partitions = None, as_json: Json = False
+    source: o.Source,
+    replicas: o.Replicas = None,
+    partitions: o.Partitions = None,
+    as_json: o.Json = False,
 ) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     from hlosim.reports.inspection import summarise_inspection
     from hlosim.scenarios.inspection import inspect_module
     from hlosim.scenarios.runs import load_workload
 
-    found = inspect_module(load_workload(_scenario(source, None, replicas, partitions)))
+    found = inspect_module(load_workload(o.scenario_from(locals())))
     _show(found.to_dict() if as_json else summarise_inspection(found))
 
 
 @app.command()
 def transform(
-    source: Source, passes: Passes = None, replicas: Replicas = None, partitions: Partitions = None
+    source: o.Source,
+    passes: o.Passes = None,
+    replicas: o.Replicas = None,
+    partitions: o.Partitions = None,
 ) -> None:
     """Run passes on a module, and print it as HLO."""
     from hlosim.hlo.passes import run_passes
     from hlosim.scenarios.runs import load_workload
 
-    scenario = _scenario(source, passes, replicas, partitions)
+    scenario = o.scenario_from(locals())
     module = run_passes(load_workload(scenario), scenario.passes)
     sys.stdout.buffer.write(str(module).encode())
     for note in module.notes:
         _tell(note)
+
+
+@app.command()
+def calibrate(
+    timings: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE...",
+            help="nccl-tests output, a CSV of timings, or a module and its JAX profiler trace.",
+        ),
+    ],
+    hardware: Annotated[
+        str | None, o.option("--hardware", "H", "What to start from, and the size that was timed.")
+    ] = None,
+    profile: o.Profile = None,
+    collective: Annotated[
+        str | None, o.option("--collective", "KIND", "For nccl-tests output that does not say.")
+    ] = None,
+    out: Annotated[
+        Path | None, o.option("--out", "FILE", "The hardware file to write. Else it is printed.")
+    ] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Fit hardware figures to your own timings, and write them as a hardware file."""
+    from hlosim.reports import calibration, files
+    from hlosim.reports.terminal import print_summary
+    from hlosim.sim.calibration import calibrate as fit
+
+    if out and (out.is_dir() or not out.suffix):
+        out /= "hardware.yaml"
+    fitted = fit([*timings, *filter(None, [profile])], hardware, collective)
+    text = calibration.hardware_text(fitted, out.parent if out else Path())
+    if out:
+        files.write_files(out.parent, {out.name: text.encode()})
+    if as_json:
+        _show(fitted.to_dict())
+    else:
+        print_summary(calibration.summarise_calibration(fitted), to_error=not out)
+        print(f"Wrote {out}. Use it with --hardware {out}" if out else text, end="\n" * bool(out))
 
 
 @app.command("list")
@@ -192,57 +202,6 @@ def main() -> None:
     except HlosimError as error:
         _tell(f"error: {error}")
         sys.exit(BAD_INPUT)
-
-
-def _scenario(
-    source: str,
-    passes: list[str] | None,
-    replicas: int | None,
-    partitions: int | None,
-    settings: dict[str, Any] | None = None,
-    axes: dict[str, Any] | None = None,
-) -> "Scenario":
-    from hlosim.scenarios.sources import configure, load_scenario
-
-    counts = {"workload.replicas": replicas, "workload.partitions": partitions}
-    return configure(load_scenario(source), counts | (settings or {}), passes or [], axes)
-
-
-def _simulation_settings(
-    hardware: str | None,
-    schedule: str | None,
-    max_prefetch: int | None,
-    trip_counts: list[str] | None,
-    branches: list[str] | None,
-) -> dict[str, Any]:
-    return {
-        "hardware": hardware,
-        "schedule": schedule,
-        "max_prefetch": max_prefetch,
-        "workload.trip_counts": _pairs("--trip-count", trip_counts),
-        "workload.branches": _pairs("--branch", branches),
-    }
-
-
-def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
-    pairs = {}
-    for text in given or ():
-        key, equals, value = (part.strip() for part in text.partition("="))
-        if not equals or key in pairs:
-            raise SettingError(f"cannot read `{flag} {text}`. Write KEY=VALUE, and each KEY once.")
-        pairs[key.removeprefix("%")] = value
-    return pairs
-
-
-def _values(text: str) -> list[Any]:
-    """Numbers and booleans as such."""
-    values: list[Any] = []
-    for word in filter(None, (word.strip() for word in text.split(","))):
-        try:
-            values.append(json.loads(word))
-        except ValueError:
-            values.append(word)
-    return values
 
 
 Item = TypeVar("Item")

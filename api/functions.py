@@ -17,7 +17,7 @@ from hlosim.scenarios.scenario import read_passes
 from hlosim.scenarios.sources import configure, load_scenario, module_scenario
 from hlosim.scenarios.sweeps import run_sweep
 from hlosim.sim import standalone
-from hlosim.sim.hardware import load_hardware
+from hlosim.sim.hardware_files import load_hardware
 from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
@@ -59,10 +59,17 @@ def simulate(
     max_prefetch: int = 1,
     trip_counts: Mapping[str, int] | None = None,
     branches: Mapping[str, int] | None = None,
+    costs: Mapping[str, Any] | None = None,
+    profile: PathLike | None = None,
+    compiler_cycles: bool | None = None,
+    folding: bool = True,
+    fast_forward: bool = True,
 ) -> Result:
     """Simulate one step on hardware such as `"h100:2x8"`, `"v5e"` or a YAML file.
 
-    `trip_counts` and `branches` decide loops and conditionals, by instruction name.
+    `trip_counts` and `branches` decide loops and conditionals, by instruction name. `costs`
+    gives an instruction or a custom-call target a time, such as `"1.5 ms"`, or `{"flops": ...}`.
+    `profile` is a JAX profiler trace. `folding` and `fast_forward` change only how long this takes.
     """
     settings = {
         "hardware": hardware,
@@ -70,6 +77,11 @@ def simulate(
         "max_prefetch": max_prefetch,
         "workload.trip_counts": trip_counts,
         "workload.branches": branches,
+        "workload.costs": costs,
+        "workload.profile": profile,
+        "compiler_cycles": compiler_cycles,
+        "folding": folding,
+        "fast_forward": fast_forward,
     }
     return run_scenario(configure(module_scenario(_checked(module).name), settings), module)
 

@@ -62,6 +62,10 @@ def frontend_attributes(instruction: Instruction) -> dict[str, str]:
     return _fields(instruction.attributes.get("frontend_attributes", ""))
 
 
+def metadata(instruction: Instruction) -> dict[str, str]:
+    return _fields(instruction.attributes.get("metadata", ""))
+
+
 def set_frontend_attribute(instruction: Instruction, key: str, value: str) -> None:
     fields = _KEY_VALUE.findall(instruction.attributes.get("frontend_attributes", "")[1:-1])
     pairs = (f"{k}={v}" for k, v in (dict(fields) | {key: f'"{value}"'}).items())

@@ -14,7 +14,6 @@ from typing import Literal, TypeVar
 from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.shapes import Shape
 
-
 Backend = Literal["tpu", "gpu", "cpu"]
 
 

@@ -14,6 +14,7 @@ ShapeIndex = tuple[int, ...]
 """The path to an element of a nested tuple; `()` is the whole value."""
 
 HBM_SPACE = 0
+VMEM_SPACE = 1
 HOST_SPACE = 5
 UNBOUNDED = -1
 

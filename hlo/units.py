@@ -56,6 +56,18 @@ FLOP_RATE = Dimension(
     least_bare=1e6,
 )
 
+FREQUENCY = Dimension("a clock rate", "1.5 GHz", {f"{p}Hz": s for p, s in _DECIMAL.items()}, 1e6)
+
+
+def _latency(given: object) -> float:
+    seconds = DURATION.parse(given)
+    if seconds >= 0.5 and isinstance(given, int):
+        raise ValueError(f"`{given}` needs a unit. Write it like {given} us.")
+    return seconds
+
+
+Latency = Annotated[float, BeforeValidator(_latency)]
+Hertz = Annotated[float, BeforeValidator(FREQUENCY.parse)]
 Bytes = Annotated[int, BeforeValidator(lambda given: round(SIZE.parse(given)))]
 Capacity = Annotated[
     int, BeforeValidator(lambda given: round(replace(SIZE, least_bare=1e4).parse(given)))

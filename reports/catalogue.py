@@ -7,7 +7,7 @@ from hlosim.hlo.units import bytes_text, flops_text
 from hlosim.reports.summary import Summary, Table
 from hlosim.reports.text import value_text
 from hlosim.scenarios.sources import bundled_names, load_scenario
-from hlosim.sim.hardware import load_hardware, preset_names
+from hlosim.sim.hardware_files import load_hardware, preset_names
 
 
 def catalogue() -> Summary:

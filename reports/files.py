@@ -27,7 +27,7 @@ def check_folder(folder: Path) -> None:
 
 
 def write_run(result: Result, folder: Path) -> list[str]:
-    return _write(
+    return write_files(
         folder,
         {
             "report.html": _page(summarise_run(result)),
@@ -43,7 +43,7 @@ def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
     from hlosim.reports.plots import render_trade_off
 
     plots = render_trade_off(sweep)
-    return _write(
+    return write_files(
         folder,
         {
             "report.html": _page(summarise_sweep(sweep), plots["svg"]),
@@ -66,7 +66,7 @@ def _page(summary: Summary, svg: bytes = b"") -> bytes:
     return page.encode(errors="replace")
 
 
-def _write(folder: Path, files: dict[str, bytes]) -> list[str]:
+def write_files(folder: Path, files: dict[str, bytes]) -> list[str]:
     drafts = {name: folder / f".{name}.{os.getpid()}.part" for name in files}
     try:
         folder.mkdir(parents=True, exist_ok=True)

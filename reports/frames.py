@@ -16,6 +16,10 @@ def sweep_frame(sweep: Sweep) -> pd.DataFrame:
     for number, point in enumerate(sweep.points):
         fields = point.result.to_dict()
         collectives, assumptions = fields.pop("collectives"), fields.pop("assumptions")
+        spaces = fields.pop("memory")["peak_bytes_by_space"]
+        fields |= {f"peak_{space}_bytes": spaces[space] for space in ("vmem", "host")}
+        for key in ("step_seconds", "peak_memory_bytes"):
+            fields[f"{key}_low"], fields[f"{key}_high"] = fields.pop(f"{key}_range")
         row = point.settings | {
             k: v for k, v in fields.items() if k not in point.settings and k != "format"
         }

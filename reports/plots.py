@@ -123,7 +123,7 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
     axes.scatter(
         x, y, s=95, facecolors="none", edgecolors="black", linewidths=0.8, label="Pareto front"
     )
-    if sweep.recommended is not None:
+    if sweep.recommended is not None and sweep.compares_like_with_like:
         best = units.place(sweep.points[sweep.recommended])
         axes.scatter(
             *best,

@@ -57,7 +57,7 @@ def summarise_run(result: Result) -> Summary:
 
 
 def summarise_sweep(sweep: Sweep) -> Summary:
-    keys, recommended = sweep.keys, sweep.recommended
+    keys, recommended = sweep.keys, sweep.recommended if sweep.compares_like_with_like else None
     headers = [short_key(key, keys) for key in keys]
     headers += ["Step", "Comm.", "Exposed", "Gathers", "Peak memory", "Fit", ""]
     rows = [_point_row(point, n == recommended) for n, point in enumerate(sweep.points)]
@@ -94,6 +94,8 @@ def _settings_text(point: Point) -> str:
 
 
 def _sweep_verdict(sweep: Sweep) -> list[str]:
+    if not sweep.compares_like_with_like:
+        return ["Flattening leaves work out, so these points are different programs."]
     if sweep.recommended is None:
         nearest = min(
             sweep.points, key=lambda p: p.result.peak_memory_bytes / p.result.memory_capacity_bytes

@@ -11,8 +11,8 @@ from hlosim.reports.text import printable
 _WIDEST = 1000
 
 
-def print_summary(summary: Summary) -> None:
-    console = Console(highlight=False)
+def print_summary(summary: Summary, to_error: bool = False) -> None:
+    console = Console(highlight=False, stderr=to_error)
     console.print(_text(summary.title, "bold"))
     for line in summary.verdict:
         console.print(_text(line))
@@ -41,6 +41,8 @@ def _print_table(console: Console, table: Table) -> None:
     for number, row in enumerate(table.rows):
         grid.add_row(*map(_text, row), style="bold green" if number == table.highlighted else "")
     # Rather overflow a narrow terminal than cut a number short.
-    (Console(highlight=False, width=_WIDEST) if table.numeric else console).print(grid)
+    (
+        Console(highlight=False, width=_WIDEST, stderr=console.stderr) if table.numeric else console
+    ).print(grid)
     if table.caption:
         console.print(_text(table.caption, "dim"))

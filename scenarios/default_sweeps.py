@@ -16,28 +16,26 @@ _NOTHING_TO_MERGE = "There are no gathers to merge"
 
 def default_sweep(scenario: Scenario, module: Module) -> tuple[dict[str, Axis], list[str]]:
     """The axes, and what to tell the user about the choice."""
-    names, merging = [each.name for each in scenario.passes], AllGatherCse()
-    place = names.index(merging.name) if merging.name in names else len(names)
-    merging = next((each for each in scenario.passes if isinstance(each, AllGatherCse)), merging)
-    if "distance_threshold" in merging.model_fields_set:
-        return {THRESHOLD: [merging.distance_threshold]}, [
-            "The threshold is given, so it is not swept."
-        ]
-    before = run_passes(module, scenario.passes[:place])
-    if _varies(merging, before) or merging.apply(before):
-        hint = "Gathers in loops can also move: see the passes prefetch-gathers and hoist-gathers."
-        return {THRESHOLD: "auto"}, [hint] if PrefetchGathers().apply(before) else []
-
-    module = run_passes(module, scenario.passes)
+    for each in scenario.passes:
+        if isinstance(each, AllGatherCse) and "distance_threshold" in each.model_fields_set:
+            return {THRESHOLD: [each.distance_threshold]}, [
+                "The threshold is given, so it is not swept."
+            ]
+        if isinstance(each, AllGatherCse):
+            return {THRESHOLD: "auto"}, []
+    module, merging = run_passes(module, scenario.passes), AllGatherCse()
+    widest = merging.turning_points(module)[-1]
+    merges = widest > 0 or merging.apply(module.clone())
     notes = []
-    if _varies(AllGatherCse(through_barriers=True), module):
+    if not merges and _varies(AllGatherCse(through_barriers=True), module):
         notes.append("Some would merge with --pass all-gather-cse:through_barriers=true.")
     if what_ifs := _loop_what_ifs(module):
+        what_ifs = [AllGatherCse(distance_threshold=widest)] * merges + what_ifs
         given = [each.text for each in scenario.passes]
-        note = (
-            f"{_NOTHING_TO_MERGE}, but there are some in loops, so this sweeps the loop what-ifs."
-        )
+        note = "The model gathers in loops, so this sweeps the loop what-ifs."
         return {"passes": [given, *([*given, each.text] for each in what_ifs)]}, [note, *notes]
+    if merges:
+        return {THRESHOLD: "auto"}, []
     if _varies(Regather(), module):
         note = f"{_NOTHING_TO_MERGE}, so this sweeps regather.distance: a small one gathers again."
         return {"regather.distance": "auto"}, [note, *notes]

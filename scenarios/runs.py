@@ -6,7 +6,7 @@ from hlosim.hlo.passes import run_passes
 from hlosim.hlo.text.files import load_module
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.scenarios.scenario import Budget, Scenario
-from hlosim.sim.lowering import Overrides
+from hlosim.sim.overrides import Overrides
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
 
@@ -23,8 +23,16 @@ def load_workload(scenario: Scenario, given: Module | None = None) -> Module:
 def run_scenario(scenario: Scenario, module: Module) -> Result:
     """`module` is the scenario's workload, which a sweep loads only once."""
     settings = scenario.settings
-    overrides = Overrides(settings.workload.trip_counts, settings.workload.branches)
-    options = Options(settings.schedule, settings.max_prefetch, overrides)
+    workload = settings.workload
+    options = Options(
+        settings.schedule,
+        settings.max_prefetch,
+        Overrides(workload.trip_counts, workload.branches, workload.costs),
+        scenario.folder / workload.profile if workload.profile else None,
+        settings.compiler_cycles,
+        settings.folding,
+        settings.fast_forward,
+    )
     transformed = run_passes(module, scenario.passes) if scenario.passes else module
     return simulate(transformed, scenario.hardware, options)
 

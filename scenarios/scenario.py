@@ -13,7 +13,10 @@ from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.units import Capacity, Seconds
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.schedules.scheduling import ScheduleName
-from hlosim.sim.hardware import Hardware, Section, hardware_from_mapping, load_hardware, merged
+from hlosim.sim.documents import merged, nested
+from hlosim.sim.hardware import Hardware, Section
+from hlosim.sim.hardware_files import hardware_from_mapping, load_hardware, with_changes
+from hlosim.sim.overrides import GivenCost
 
 Axis = Sequence[Any] | Literal["auto"]
 """The values that a sweep gives one setting."""
@@ -25,6 +28,8 @@ class Workload(Section):
     partitions: PositiveInt | None = None
     trip_counts: dict[str, NonNegativeInt] = {}  # noqa: RUF012 (pydantic copies defaults)
     branches: dict[str, NonNegativeInt] = {}  # noqa: RUF012
+    costs: dict[str, GivenCost] = {}  # noqa: RUF012
+    profile: str | None = None
 
 
 class Budget(Section):
@@ -38,6 +43,9 @@ class Settings(Section):
     workload: Workload
     schedule: ScheduleName = "auto"
     max_prefetch: NonNegativeInt = 1
+    compiler_cycles: bool | None = None
+    folding: bool = True
+    fast_forward: bool = True
     budget: Budget = Budget.model_construct()
 
 
@@ -94,7 +102,7 @@ class Scenario:
             )
         if self.hardware is None:
             raise OptionError(f"`hardware.{key}` needs hardware to change. Name it as well.")
-        return validated(Hardware, merged(self.hardware.model_dump(), _nested(key, value)))
+        return with_changes(self.hardware, nested(key, value))
 
     def _with_pass_setting(self, name: str, option: str, value: Any) -> "Scenario":
         existing = next((each for each in self.passes if each.name == name), None)
@@ -145,4 +153,11 @@ def _nested(key: str, value: Any) -> dict[str, Any]:
 def _setting_names() -> list[str]:
     options = [f"{name}.{option}" for name, each in PASSES.items() for option in each.model_fields]
     workload = [f"workload.{key}" for key in Workload.model_fields]
-    return ["hardware", "passes", "schedule", "max_prefetch", *options, *PASSES, *workload]
+    return [
+        "hardware",
+        "passes",
+        *(key for key in Settings.model_fields if key != "workload"),
+        *options,
+        *PASSES,
+        *workload,
+    ]

@@ -11,7 +11,7 @@ from hlosim.hlo.text.files import as_path, missing_file
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.scenario import Axis, Scenario, Settings, Workload, read_passes
 from hlosim.sim.documents import plain, read_document
-from hlosim.sim.hardware import YAML_SUFFIXES
+from hlosim.sim.hardware_files import INLINE_OPTIONS, YAML_SUFFIXES
 
 SCENARIO_FORMAT = 1
 BUNDLED = Path(__file__).parent / "bundled"
@@ -54,6 +54,8 @@ def configure(
     axes = dict(axes or {})
     if "hardware" in given:
         given["hardware"] = _from_working_folder(given["hardware"])
+    if "workload.profile" in given:
+        given["workload.profile"] = str(Path(given["workload.profile"]).absolute())
     if "hardware" in axes:
         axes["hardware"] = [_from_working_folder(each) for each in _as_list(axes["hardware"])]
     extra = read_passes(passes)
@@ -85,7 +87,7 @@ def _as_list(given: Any) -> list[Any]:
         return [given]
     values: list[Any] = []
     for each in given:
-        if values and str(each).startswith("slices="):  # its comma did not end the hardware
+        if values and str(each).startswith(INLINE_OPTIONS):  # its comma did not end the hardware
             values[-1] = f"{values[-1]},{each}"
         else:
             values.append(each.item() if hasattr(each, "item") else each)  # NumPy's too

@@ -48,6 +48,11 @@ class Sweep:
         return list(self.points[0].settings)
 
     @property
+    def compares_like_with_like(self) -> bool:
+        """Flattening leaves work out, so where it is swept the fastest point is no advice."""
+        return not any(key.startswith(FlattenControlFlow.name) for key in self.keys)
+
+    @property
     def recommended(self) -> int | None:
         return self.fastest(lambda _: True)
 
@@ -96,8 +101,6 @@ def run_sweep(
     variants = [scenario.with_settings(values) for values in combinations]
     coming = _run_all([(variant, modules.of(variant)) for variant in variants], jobs)
     results = list(progress(coming, len(variants)) if progress else coming)
-    if any(key.startswith(FlattenControlFlow.name) for key in scenario.sweep):
-        notes.append("Flattening leaves work out, so the fastest point is no advice.")
     notes += extrapolation_notes(combinations, results, modules.of(variants[0]))
     excesses = map(over_budget, results, (variant.settings.budget for variant in variants))
     front = pareto_front(list(map(_objectives, results)))

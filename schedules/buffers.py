@@ -7,13 +7,14 @@ from hlosim.hlo.analysis.known_values import is_invariant
 from hlosim.hlo.attributes import Aliases
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import VIEWS, async_parts, is_start
-from hlosim.hlo.shapes import ShapeIndex
+from hlosim.hlo.shapes import Shape, ShapeIndex
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
     owner: Instruction
     index: ShapeIndex
+    shape: Shape
     size_bytes: int
     """In HBM, so 0 for one in any other memory space."""
 
@@ -62,7 +63,7 @@ def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
                 source = reused.get(index)
                 buffer = source and source[0] < len(operands) and operands[source[0]].get(source[1])
                 if not buffer:
-                    fresh.append(buffer := Buffer(instruction, index, leaf.hbm_bytes))
+                    fresh.append(buffer := Buffer(instruction, index, leaf, leaf.hbm_bytes))
                 value[index] = buffer
         values[instruction], buffers.allocated[instruction] = value, fresh
         reads = [] if instruction.opcode in VIEWS else operands

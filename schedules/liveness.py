@@ -1,19 +1,33 @@
-"""The bytes that are live in HBM at each instruction of a schedule."""
+"""The bytes that are live in one memory space at each instruction of a schedule."""
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hlosim.hlo import attributes
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, ELEMENTWISE, sequenced_computations
+from hlosim.hlo.opcodes import CONTROL_FLOW, sequenced_computations
+from hlosim.hlo.shapes import HBM_SPACE
 from hlosim.schedules.buffers import Buffer, Buffers, find_buffers
+
+
+class Lifetime(NamedTuple):
+    """Positions in a computation, both inclusive."""
+
+    buffer: Buffer
+    first: int
+    last: int
+    sign: int = 1
+    """-1 for a parameter's memory between its old value's last use and its new value."""
 
 
 @dataclass(frozen=True)
 class Footprint:
     """What a computation needs beyond its parameters, for each instruction in order."""
 
+    lifetimes: list[Lifetime]
     own_bytes: list[int]
     live_bytes: list[int]
     """With what the instruction's callees need at their fullest."""
@@ -26,10 +40,15 @@ class Footprint:
 class Liveness:
     """Footprints of a module's computations. `update` one after changing its order."""
 
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(
+        self, module: Module, space: int = HBM_SPACE, like: "Liveness | None" = None
+    ) -> None:
+        """`like` is of the same module, in another space."""
+        self.module, self.space = module, space
         self.computations = sequenced_computations(module)
-        self.buffers = {each: find_buffers(each) for each in self.computations}
+        self.buffers: dict[Computation, Buffers] = (
+            like.buffers if like else {each: find_buffers(each) for each in self.computations}
+        )
         self._loop_bodies = {
             instruction.callee("body")
             for computation in self.computations
@@ -41,13 +60,23 @@ class Liveness:
             self.update(computation)
 
     @property
+    def arguments(self) -> list[Buffer]:
+        entry = self.module.entry
+        return [
+            b for parameter in entry.parameters for b in self.buffers[entry].allocated[parameter]
+        ]
+
+    @property
     def argument_bytes(self) -> int:
-        return sum(parameter.shape.hbm_bytes for parameter in self.module.entry.parameters)
+        return sum(map(self.size, self.arguments))
 
     @property
     def peak_bytes(self) -> int:
         """Arguments included, as in XLA's `peak_memory_in_bytes`."""
         return self.argument_bytes + self.footprints[self.module.entry].peak_bytes
+
+    def size(self, buffer: Buffer) -> int:
+        return buffer.shape.padded_bytes if buffer.shape.memory_space == self.space else 0
 
     def homes(self, computation: Computation) -> dict[Buffer, Buffer]:
         """The results that belong in a parameter's memory: loop state and donated arguments."""
@@ -71,37 +100,51 @@ class Liveness:
         return homes
 
     def update(self, computation: Computation) -> Footprint:
-        buffers, order = self.buffers[computation], computation.instructions
-        homes = self.homes(computation)
-        last_read = buffers.last_reads() | dict.fromkeys(buffers.results.values(), len(order))
-        change = [0] * (len(order) + 2)
-        inside_callee = [0] * len(order)
-        for position, instruction in enumerate(order):
-            if instruction.opcode == "parameter":
-                continue
-            spare = _spare_operands(instruction, buffers, last_read, position)
-            allocated = 0
-            for buffer in buffers.allocated[instruction]:
-                end = last_read.get(buffer, position)
-                if buffer in homes:
-                    # It moves home once the old value has been read for the last time.
-                    end = last_read.get(homes[buffer], -1)
-                    if end <= position:
-                        continue
-                reuses = buffer.size_bytes in spare
-                if reuses:
-                    spare.remove(buffer.size_bytes)
-                change[position + reuses] += buffer.size_bytes
-                change[end + 1] -= buffer.size_bytes
-                allocated += buffer.size_bytes
-            if instruction.opcode in CONTROL_FLOW:
-                # A callee's peak holds its results, which were just counted as the caller's.
-                fullest = max(self.footprints[callee].peak_bytes for callee in instruction.called)
-                inside_callee[position] = max(fullest - allocated, 0)
+        order, lifetimes = computation.instructions, list(self._lifetimes(computation))
+        change, born = [0] * (len(order) + 2), [0] * (len(order) + 2)
+        for buffer, first, last, sign in lifetimes:
+            size = sign * self.size(buffer)
+            change[first] += size
+            change[last + 1] -= size
+            born[first] += max(size, 0)
         own = list(itertools.accumulate(change[: len(order)]))
-        live = [outer + inner for outer, inner in zip(own, inside_callee, strict=True)]
-        self.footprints[computation] = Footprint(own, live)
+        live = list(own)
+        for position, each in enumerate(order):
+            if each.opcode in CONTROL_FLOW:
+                # A callee's peak holds its results, which were just counted as the caller's.
+                live[position] += max(
+                    self.footprints[self.fullest_callee(each)].peak_bytes - born[position], 0
+                )
+        self.footprints[computation] = Footprint(lifetimes, own, live)
         return self.footprints[computation]
+
+    def fullest_callee(self, caller: Instruction) -> Computation:
+        return max(caller.called, key=lambda callee: self.footprints[callee].peak_bytes)
+
+    def _lifetimes(self, computation: Computation) -> Iterator[Lifetime]:
+        buffers, order, homes = (
+            self.buffers[computation],
+            computation.instructions,
+            self.homes(computation),
+        )
+        last_read = buffers.last_reads() | dict.fromkeys(buffers.results.values(), len(order))
+        for position, instruction in enumerate(order):
+            for buffer in (
+                buffers.allocated[instruction] if instruction.opcode != "parameter" else ()
+            ):
+                if not self.size(buffer):
+                    continue
+                if buffer not in homes:
+                    # Its operands are the very memory that it names.
+                    is_view = (
+                        instruction.opcode == "custom-call"
+                        and attributes.custom_call_target(instruction) == "ConcatBitcast"
+                    )
+                    yield Lifetime(buffer, position + is_view, last_read.get(buffer, position))
+                elif (vacated := last_read.get(homes[buffer], position)) > position:
+                    yield Lifetime(buffer, position, vacated)  # then it moves home
+                elif vacated + 1 < position:
+                    yield Lifetime(homes[buffer], vacated + 1, position - 1, sign=-1)
 
 
 def _match_donors(
@@ -118,37 +161,3 @@ def _match_donors(
         for result in dict.fromkeys(results)
         if result not in taken and result.owner.opcode != "parameter" and by_size[result.size_bytes]
     }
-
-
-def _spare_operands(
-    instruction: Instruction, buffers: Buffers, last_read: dict[Buffer, int], position: int
-) -> list[int]:
-    """The sizes of the operands that end here and that the result may overwrite as it goes."""
-    ending = [
-        buffer
-        for buffer in buffers.read[instruction]
-        if last_read[buffer] == position and buffer.owner.opcode != "parameter"
-    ]
-    if not ending or instruction.opcode in ELEMENTWISE:
-        return [buffer.size_bytes for buffer in ending]
-    if attributes.custom_call_target(instruction) == "ConcatBitcast":
-        return [sum(buffer.size_bytes for buffer in ending)]
-    if instruction.opcode != "fusion":
-        return []
-    scattered = _read_out_of_place(instruction.callee("calls"))
-    unsafe = {
-        buffer
-        for number, operand in enumerate(instruction.operands)
-        if number in scattered
-        for buffer in buffers.values[operand].values()
-    }
-    return [buffer.size_bytes for buffer in ending if buffer not in unsafe]
-
-
-def _read_out_of_place(fused: Computation) -> set[int]:
-    """The parameters that reach an output through anything but elementwise operations."""
-    moved: set[Instruction] = set()
-    for each in reversed(fused.instructions):
-        if each in moved or not (each.opcode in ELEMENTWISE or each.opcode in ("tuple", "bitcast")):
-            moved.update(each.operands)
-    return {int(each.payload) for each in moved if each.opcode == "parameter"}

@@ -53,7 +53,7 @@ def minimise_memory(liveness: Liveness) -> None:
 
 def _size(buffer: Buffer) -> int:
     """In any memory space: a prefetch into a small fast memory should wait for its user too."""
-    return buffer.owner.shape.at(buffer.index).padded_bytes
+    return buffer.shape.padded_bytes
 
 
 def _demand_order(computation: Computation, predecessors: Predecessors) -> list[Instruction]:

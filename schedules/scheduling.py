@@ -1,5 +1,6 @@
 """From a module at any stage after partitioning to the order in which it runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,7 +8,7 @@ from hlosim.hlo.editing.async_forms import split_into_start_and_done, wish_of
 from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Grid
-from hlosim.hlo.ir import Computation, Module, Names
+from hlosim.hlo.ir import Computation, Instruction, Module, Names
 from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend import estimate_backend
@@ -26,7 +27,8 @@ class Target:
     grid: Grid
     costs: Costs
     memory_limit_bytes: int
-    fuses_around_matmuls: bool
+    is_tpu: bool
+    may_fuse: Callable[[Instruction], bool]
 
 
 def resolve_schedule(name: ScheduleName, module: Module) -> ScheduleName:
@@ -51,7 +53,7 @@ def schedule(module: Module, name: ScheduleName, target: Target, max_prefetch: i
         hide_latency(Liveness(module), target.costs, max_prefetch, limit, only_new=True)
         return module
     if not module.is_scheduled:
-        estimate_backend(module, target.grid.one_slice, target.fuses_around_matmuls)
+        estimate_backend(module, target.grid.one_slice, target.is_tpu, target.may_fuse)
         module.attributes["is_scheduled"] = "true"
     minimise_memory(Liveness(module))
     names = Names.of(module)

@@ -1,6 +1,8 @@
 """How long instructions take on a cluster when nothing competes with them."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import uniform_trip_count
@@ -13,32 +15,27 @@ from hlosim.hlo.collectives import (
 from hlosim.hlo.groups import Grid, device_groups
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import CONTROL_FLOW, family
+from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
 from hlosim.schedules.latency_hiding import TransferEstimate
-from hlosim.sim.hardware import Chip
-from hlosim.sim.network.cluster import Cluster
-from hlosim.sim.network.traffic import Traffic
+from hlosim.sim.compiler_cycles import estimated_cycles
+from hlosim.sim.matmuls import Matmul
+from hlosim.sim.network.cluster import Cluster, fixed_plan
+from hlosim.sim.network.traffic import Plan, Traffic
+from hlosim.sim.overrides import GivenCost, Overrides
+from hlosim.sim.roofline import roofline
 from hlosim.sim.work import Work, work_of
 
 _COPIES = family("copy dynamic-slice dynamic-update-slice slice")
-_MESSAGES = family("recv recv-done send send-done")
-_FLOPS_PER_TRANSCENDENTAL = 8
+_WITHOUT_KERNEL = CONTROL_FLOW | family("recv recv-done send send-done")
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds: float = 0
     work: Work | None = None
-
-
-def roofline_seconds(work: Work, chip: Chip) -> float:
-    """The busiest unit decides."""
-    matmul = sum(flops / chip.matmul.of(type_) for type_, flops in work.matmul_flops.items())
-    return chip.launch + max(
-        matmul / chip.matmul_efficiency,
-        (work.vector_flops + _FLOPS_PER_TRANSCENDENTAL * work.transcendentals) / chip.vector,
-        work.hbm_bytes / (chip.memory_bandwidth * chip.memory_efficiency),
-        work.host_bytes / chip.host_bandwidth,
-    )
+    is_memory_bound: bool = False
+    is_given: bool = False
+    """A time that was measured or given already holds whatever overlap costs."""
 
 
 def traffic_of(collective: Collective, grid: Grid) -> Traffic:
@@ -47,28 +44,58 @@ def traffic_of(collective: Collective, grid: Grid) -> Traffic:
 
 def is_background_copy(start: Instruction) -> bool:
     """An asynchronous copy or slice, which a DMA engine does beside the compute stream."""
-    if start.opcode == "async-start":
-        return start.callee("calls").root.opcode in _COPIES
+    if start.opcode in ("async-start", "fusion-start"):
+        is_offload = any(leaf.memory_space == HOST_SPACE for leaf in start.shape.leaves.values())
+        return is_offload or start.callee("calls").root.opcode in _COPIES
     return start.opcode.endswith("-start") and start.opcode.removesuffix("-start") in _COPIES
 
 
+@dataclass
 class CostModel:
     """Also what the latency-hiding scheduler takes as its `Costs`."""
 
-    def __init__(self, cluster: Cluster, grid: Grid) -> None:
-        self.cluster = cluster
-        self.grid = grid
-        self._costs: dict[Instruction, Cost] = {}
+    cluster: Cluster
+    grid: Grid
+    overrides: Overrides = field(default_factory=Overrides)
+    measured_seconds: Mapping[str, float] = field(default_factory=dict)
+    uses_compiler_cycles: bool = False
+    _costs: dict[Instruction, Cost] = field(default_factory=dict, init=False)
 
     def cost(self, instruction: Instruction) -> Cost:
         """Of its own kernel or copy, without its callees and its communication."""
         if instruction not in self._costs:
-            work = None
-            if instruction.opcode not in CONTROL_FLOW | _MESSAGES:
-                work = work_of(instruction)
-            seconds = roofline_seconds(work, self.cluster.hardware.chip) if work else 0
-            self._costs[instruction] = Cost(seconds, work)
+            self._costs[instruction] = self._kernel_cost(instruction)
         return self._costs[instruction]
+
+    def given_seconds(self, instruction: Instruction) -> float | None:
+        given = self.overrides.cost_of(instruction)
+        return given.time if given else self.measured_seconds.get(instruction.name)
+
+    def _kernel_cost(self, instruction: Instruction) -> Cost:
+        given, seconds = self.overrides.cost_of(instruction), self.given_seconds(instruction)
+        work = None if instruction.opcode in _WITHOUT_KERNEL else work_of(instruction)
+        if given and instruction.opcode not in _WITHOUT_KERNEL and not as_collective(instruction):
+            work = _with_given(work or Work(), given)
+        if work is None:
+            return Cost()
+        chip = self.cluster.hardware.chip
+        modelled, is_memory_bound = roofline(work, chip)
+        if seconds is not None and not wrapped_collectives(instruction):
+            return Cost(seconds, replace(work, unknown=()), is_given=True)
+        if (
+            self.uses_compiler_cycles
+            and chip.clock
+            and not given
+            and (cycles := estimated_cycles(instruction))
+        ):
+            return Cost(cycles / chip.clock, replace(work, unknown=()), is_memory_bound)
+        return Cost(modelled, work, is_memory_bound)
+
+    def plan(self, outer: Instruction, traffic: Traffic, size_bytes: int) -> tuple[Plan, float]:
+        """With the seconds that it takes alone."""
+        if (seconds := self.given_seconds(outer)) is not None:
+            return fixed_plan(traffic, seconds), seconds
+        return self.cluster.plan(traffic, size_bytes), self.cluster.seconds(traffic, size_bytes)
 
     def compute_seconds(self, instruction: Instruction) -> float:
         if instruction.opcode == "while":
@@ -88,9 +115,10 @@ class CostModel:
         )
         if collective is None:
             return None
-        lane = traffic_of(collective, self.grid)
+        given = self.given_seconds(instruction)
+        seconds = self._alone_seconds(collective) if given is None else given
         return TransferEstimate(
-            self._alone_seconds(collective), lane, collective.kind == "all-gather"
+            seconds, traffic_of(collective, self.grid), collective.kind == "all-gather"
         )
 
     def rough_seconds(self, computation: Computation) -> float:
@@ -101,7 +129,15 @@ class CostModel:
         return self._all_of(computation) + transfers + sum(map(self.rough_seconds, inner))
 
     def _alone_seconds(self, collective: Collective) -> float:
-        return self.cluster.plan(traffic_of(collective, self.grid)).seconds(collective.size_bytes)
+        return self.cluster.seconds(traffic_of(collective, self.grid), collective.size_bytes)
 
     def _all_of(self, computation: Computation) -> float:
         return sum(map(self.compute_seconds, computation.instructions))
+
+
+def _with_given(work: Work, given: GivenCost) -> Work:
+    if given.flops is not None:
+        work = Work([Matmul("bf16", given.flops)], moved_bytes=work.moved_bytes)
+    if given.bytes is not None:
+        work = replace(work, moved_bytes=Counter({HBM_SPACE: given.bytes}))
+    return replace(work, unknown=())

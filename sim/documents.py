@@ -75,3 +75,18 @@ def plain(node: Any) -> Any:
     if isinstance(node, list):
         return [plain(item) for item in node]
     return next((kind(node) for kind in (bool, int, float, str) if isinstance(node, kind)), node)
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: merged(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in changes.items()
+    }
+
+
+def nested(key: str, value: Any) -> dict[str, Any]:
+    """From `a.b` and a value, `{"a": {"b": value}}`."""
+    head, _, rest = key.partition(".")
+    return {head: nested(rest, value) if rest else value}

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 
 import simpy
 
+from hlosim.sim.compute_stream import ComputeStream
 from hlosim.sim.fast_forward import Frame, LoopHistory
 from hlosim.sim.flows import Flow, SharedLinks
 from hlosim.sim.folding import Folding, GroupClass, Membership
+from hlosim.sim.hardware import Interconnect
 from hlosim.sim.program import Await, Choose, Communicate, Compute, Copy, Repeat, Step
 from hlosim.sim.timeline import Timeline
 
@@ -53,10 +55,12 @@ class Meeting:
 
 
 class Engine:
-    def __init__(self, folding: Folding, channels: int, fast_forward: bool = True) -> None:
+    def __init__(
+        self, folding: Folding, interconnect: Interconnect, fast_forward: bool = True
+    ) -> None:
         self.env = simpy.Environment()
         self.folding = folding
-        self.channels = channels
+        self.interconnect = interconnect
         self.fast_forward = fast_forward
         self.devices = [Device(self, number) for number in range(len(folding.first_devices))]
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
@@ -80,7 +84,9 @@ class Engine:
     def _transfer(self, meeting: Meeting, groups: GroupClass, size_bytes: int) -> Process:
         began = int(self.env.now)
         for shape in groups.flows:
-            yield self.env.timeout(shape.latency_picoseconds)
+            yield self.env.timeout(
+                shape.latency_picoseconds + round(shape.copy_picoseconds * size_bytes)
+            )
             meeting.flow = self._links.carry(shape, size_bytes)
             yield meeting.flow.finished
             meeting.phase, meeting.flow = meeting.phase + 1, None
@@ -104,6 +110,7 @@ class Device:
         self.frames: list[Frame] = []
         self.waits_for: Request | None = None
         self.under_way: list[Request] = []
+        self._stream = ComputeStream(engine.env, engine.interconnect.compute_share)
         self._queue: list[Request] = []
         self._turns: Counter[Hashable] = Counter()
         self._pending: dict[Hashable, deque[Request | int]] = defaultdict(deque)
@@ -124,7 +131,13 @@ class Device:
             for each in started
         )
         awaited = self.waits_for and (self.waits_for.state(now),)
-        return now - self._step_began, max(self._copies_end - now, 0), awaited, pending
+        return (
+            now - self._step_began,
+            max(self._copies_end - now, 0),
+            awaited,
+            pending,
+            self._stream.state(),
+        )
 
     def run(self, steps: Sequence[Step]) -> Process:
         yield from self._run(Frame(steps))
@@ -142,8 +155,8 @@ class Device:
                     history.skip_repeats(frame, self._engine.devices, self._now)
                 match step:
                     case Compute():
-                        self.timeline.computed(step, self._step_began)
-                        yield self._env.timeout(step.picoseconds)
+                        yield from self._stream.run(step, step.picoseconds)
+                        self.timeline.computed(step, self._step_began, self._now)
                     case Communicate():
                         self._start(step)
                     case Await(key) if self._pending.get(key):
@@ -191,13 +204,14 @@ class Device:
         queues behind the gather that is needed now and does not halve its bandwidth.
         """
         for request in list(self._queue):
-            if len(self.under_way) == self._engine.channels:
-                return
+            if len(self.under_way) == self._engine.interconnect.channels:
+                break
             traffic = request.step.plan.traffic
             if all(other.step.plan.traffic != traffic for other in self.under_way):
                 self._queue.remove(request)
                 self.under_way.append(request)
                 self._join(request)
+        self._stream.contend_with([each.step for each in self.under_way])
 
     def _join(self, request: Request) -> None:
         """Peers are matched by turn, not by instruction: they may be in different branches."""

@@ -14,7 +14,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from hlosim.hlo.groups import Ids
 from hlosim.sim.network.traffic import PERMUTE, Floats, Phase, Plan
-from hlosim.sim.program import Choose, Communicate, Repeat, Step, all_steps, picoseconds
+from hlosim.sim.program import (
+    PICOSECONDS,
+    Choose,
+    Communicate,
+    Repeat,
+    Step,
+    all_steps,
+    picoseconds,
+)
 
 _Hashes = NDArray[np.uint64]
 _LOAD_RESOLUTION = 2.0**40  # loads that differ only by rounding get one label
@@ -25,6 +33,7 @@ class FlowShape:
     """One phase of one class of groups, for a collective of one byte."""
 
     latency_picoseconds: int
+    copy_picoseconds: float
     peak_bytes: float
     """On the link that one group loads most. A flow's rate is measured there."""
     links: Ids
@@ -117,6 +126,7 @@ class _Graph:
                 self._join(first + group[members], members, np.full(len(members), label))
             for number, phase in enumerate(plan.phases):
                 self.mark(first, phase.latency_seconds.view(np.uint64))
+                self.mark(first, phase.copy_seconds_per_byte.view(np.uint64))
                 loads = phase.loads
                 labels = np.rint(loads.bytes * _LOAD_RESOLUTION).astype(np.int64)
                 self._join(
@@ -183,6 +193,12 @@ def _flow_shapes(
     weights = np.bincount(inverse, loads.bytes, len(keys)) / links_in_class[links] / peaks[groups]
     ends = np.searchsorted(groups, np.arange(len(first_groups) + 1))
     return [
-        FlowShape(picoseconds(phase.latency_seconds[first]), float(peak), links[a:b], weights[a:b])
+        FlowShape(
+            picoseconds(phase.latency_seconds[first]),
+            phase.copy_seconds_per_byte[first] * PICOSECONDS,
+            float(peak),
+            links[a:b],
+            weights[a:b],
+        )
         for first, peak, a, b in zip(first_groups, peaks, ends, ends[1:], strict=False)
     ]

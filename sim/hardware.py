@@ -1,22 +1,25 @@
-"""The hardware file: what one chip can do, and how chips are joined."""
+"""What one chip can do, and how chips are joined."""
 
 import re
-from functools import cache
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+)
 
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.units import BytesPerSecond, Capacity, FlopsPerSecond, Seconds
-from hlosim.hlo.validation import OptionError, validated
-from hlosim.sim.documents import plain, read_document
+from hlosim.hlo.units import Bytes, BytesPerSecond, Capacity, FlopsPerSecond, Hertz, Latency
 
 HARDWARE_FORMAT = 1
-PRESETS = Path(__file__).parent / "presets"
-YAML_SUFFIXES = (".yaml", ".yml")
 
 Fraction = Annotated[float, Field(gt=0, le=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[FlopsPerSecond, Field(gt=0)]
 Bandwidth = Annotated[BytesPerSecond, Field(gt=0)]
 
@@ -35,7 +38,7 @@ class Section(BaseModel):
 
 
 class MatmulRates(Section):
-    """Dense peaks. A precision that is left out runs at the rate of bf16."""
+    """Dense peaks. f32 is at the default precision. A narrow type left out runs as bf16."""
 
     bf16: Rate
     f64: Rate | None = None
@@ -44,23 +47,34 @@ class MatmulRates(Section):
     fp4: Rate | None = None
     int8: Rate | None = None
 
-    def of(self, element_type: str) -> float:
-        rates = {"f64": self.f64, "c128": self.f64, "f32": self.f32, "c64": self.f32}
-        rates |= {"s8": self.int8, "u8": self.int8, "f8": self.fp8, "f4": self.fp4 or self.fp8}
-        return rates.get(element_type.partition("e")[0]) or self.bf16
-
 
 class Chip(Section):
+    """The figures are those of one device."""
+
     kind: Literal["tpu", "gpu"]
+    devices: PositiveInt = 1
+    """On one chip. They share its links."""
+    clock: Annotated[Hertz, Field(gt=0)] | None = None
     matmul: MatmulRates
     matmul_efficiency: Fraction = 1
+    matmul_half_outputs: NonNegativeFloat = 0
+    matmul_half_depth: NonNegativeFloat = 0
+    """The output count and the depth at which a matmul reaches half its rate."""
+    matmul_launch: Latency = 0
+    """On top of `launch`."""
+    attention_efficiency: Fraction | None = None
     vector: Rate
-    launch: Seconds = 0
+    vector_efficiency: Fraction = 1
+    serial_fraction: Share = 0
+    """How much of the time of the less busy units adds to that of the busiest."""
+    launch: Latency = 0
     memory: Annotated[Capacity, Field(gt=0)]
-    memory_headroom: Annotated[float, Field(ge=0)] = 0
+    memory_headroom: NonNegativeFloat = 0
     """What the allocator needs on top of the live bytes, as a fraction of them."""
     memory_bandwidth: Bandwidth
     memory_efficiency: Fraction = 1
+    vmem: Bytes = 0
+    vmem_bandwidth: Bandwidth | None = None
     host_bandwidth: Bandwidth
 
     @property
@@ -68,11 +82,23 @@ class Chip(Section):
         return int(self.memory / (1 + self.memory_headroom))
 
 
+class Protocol(Section):
+    """Another way to use the same links. What it leaves out is as for bulk transfers."""
+
+    launch: Latency | None = None
+    hop_latency: Latency | None = None
+    relative_bandwidth: PositiveFloat = 1
+
+
 class Links(Section):
     bandwidth: Bandwidth
     """One way. For a switch or the network, all that one chip can send."""
     efficiency: Fraction = 1
-    hop_latency: Seconds = 0
+    launch: Latency = 0
+    hop_latency: Latency = 0
+    low_latency: Protocol | None = None
+    in_switch: Protocol | None = None
+    point_to_point: Protocol | None = None
 
     @property
     def bytes_per_second(self) -> float:
@@ -80,15 +106,46 @@ class Links(Section):
 
 
 class Interconnect(Links):
-    """Within one TPU slice or one GPU host."""
+    """Within one TPU slice or one NVLink domain."""
 
-    topology: Literal["torus", "switch"]
+    topology: Literal["torus", "switch", "full-mesh"]
     max_chips: PositiveInt
+    spans_hosts: bool = False
+    """Whether one switch joins as many hosts as `max_chips` allows."""
     axes: Annotated[int, Field(ge=1, le=4)] = 2
     wraparound: Literal["always", "never", "axes-of-16", "whole-cubes"] = "always"
-    launch: Seconds = 0
+    bidirectional: bool = True
+    copy_bandwidth: Bandwidth | None = None
+    """At which a collective moves a device's own shard into place."""
     channels: PositiveInt = 4
     """How many collectives one device can have under way."""
+    compute_share: Annotated[float, Field(ge=0, lt=1)] = 0
+    """Of a device's arithmetic, which a collective takes while it is under way."""
+
+
+class Network(Links):
+    """Between slices or NVLink domains. Each chip has a NIC."""
+
+    forwarding_efficiency: Fraction = 1
+    """Of the interconnect, for a collective that also drives NICs."""
+    pair_bandwidth: Bandwidth | None = None
+    """The most that one chip can send to one peer."""
+    oversubscription: Annotated[float, Field(ge=1)] = 1
+    domains_per_leaf: PositiveInt = 1
+    rails: bool = False
+    """Whether each of a domain's NICs goes to a leaf switch of its own."""
+
+
+AlgorithmName = Literal[
+    "multi-axis", "axis-by-axis", "ring", "line", "hierarchical", "tree", "in-switch"
+]
+
+
+class Calibration(Section):
+    """What `hlosim calibrate` left unexplained, as 90th percentiles of the relative error."""
+
+    compute_error: NonNegativeFloat | None = None
+    collective_error: NonNegativeFloat | None = None
 
 
 class Hardware(Section):
@@ -99,75 +156,17 @@ class Hardware(Section):
     description: str = ""
     chip: Chip
     interconnect: Interconnect
-    network: Links
-    """Between slices or hosts."""
+    network: Network
     size: Annotated[tuple[int, ...], BeforeValidator(_parse_size)] | None = None
     """A chip count, a slice's shape or hosts x GPUs. None sizes it to the module."""
     slices: PositiveInt | None = None
-
-
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
-
-
-def load_hardware(text: str, folder: Path = Path()) -> Hardware:
-    """From `h100`, `h100:2x8`, `v5e:2x4,slices=2`, or with a YAML file in `folder` as the name."""
-    parts = re.fullmatch(
-        r"(.*?\.ya?ml|[^:,]*)(?::([^,]*))?(?:,\s*slices\s*=(.*))?", text.strip(), re.I
-    )
-    if not parts:
-        raise SettingError(f"cannot read the hardware `{text}`. Write it like v5e:2x4,slices=2.")
-    given = {
-        key: value.strip() for key, value in (("size", parts[2]), ("slices", parts[3])) if value
-    }
-    try:
-        return validated(Hardware, _content(parts[1].strip(), folder, ()) | given)
-    except OptionError as error:
-        raise SettingError(f"hardware `{text}`: {error}") from None
-
-
-def hardware_from_mapping(given: dict[str, Any], folder: Path) -> Hardware:
-    """From the content of a hardware file, written out in a scenario."""
-    base = _content(str(given["extends"]), folder, ()) if "extends" in given else {"name": "custom"}
-    return validated(Hardware, merged(base, given))
-
-
-def _content(name: str, folder: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
-    if name.lower().endswith(YAML_SUFFIXES):
-        return _read(folder / name, extended_by)
-    if name.lower() not in preset_names():
-        raise SettingError(
-            f"`{name}` is neither a hardware preset nor a .yaml file. "
-            f"{suggest(name, preset_names())}"
-        )
-    return _preset(name.lower())
-
-
-@cache
-def _preset(name: str) -> dict[str, Any]:
-    return _read(PRESETS / f"{name}.yaml", ())
-
-
-def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
-    if path.resolve() in extended_by:
-        raise SettingError(f"{path} extends itself. Extend a preset instead.")
-    document = read_document(path, HARDWARE_FORMAT)
-    content: dict[str, Any] = {"name": path.stem} | plain(document.content)
-    if "extends" in content:
-        with document.locating("extends"):
-            base = _content(
-                str(content.pop("extends")), path.parent, (*extended_by, path.resolve())
-            )
-        content = merged(base, content)
-    with document.locating():
-        validated(Hardware, content)
-    return content
-
-
-def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    return base | {
-        key: merged(base[key], value)
-        if isinstance(value, dict) and isinstance(base.get(key), dict)
-        else value
-        for key, value in changes.items()
-    }
+    placement: tuple[tuple[NonNegativeInt, ...], ...] | None = None
+    """Each device's coordinates in its slice, or its host and GPU."""
+    algorithms: dict[
+        Literal["all-gather", "all-reduce", "reduce-scatter"], tuple[AlgorithmName, ...]
+    ] = {}
+    """Those that the collective library has. For a kind that is left out, all."""
+    algorithm: AlgorithmName | None = None
+    protocol: Literal["bulk", "low-latency"] | None = None
+    """These two are forced wherever they apply."""
+    calibration: Calibration = Calibration.model_construct()

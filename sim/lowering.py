@@ -1,7 +1,7 @@
 """Turns a scheduled module into the engine's steps, deciding its loops and branches."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,6 @@ from hlosim.hlo.analysis.trip_counts import FORCED, trip_counts
 from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.sim import custom_calls
 from hlosim.sim.costs import CostModel, is_background_copy
 from hlosim.sim.program import Choose, Compute, Kernel, Repeat, Step, picoseconds
 from hlosim.sim.transfers import Transfers
@@ -21,22 +20,14 @@ _MAX_FOLLOWED_INSTRUCTIONS = 2_000_000
 """A loop whose iterations take different branches is followed one by one, this far."""
 
 
-@dataclass(frozen=True)
-class Overrides:
-    """The user's word on control flow, by the instruction's name."""
-
-    trip_counts: Mapping[str, int] = field(default_factory=dict)
-    branches: Mapping[str, int] = field(default_factory=dict)
-
-
 @dataclass
 class Program:
     steps: list[Step] = field(default_factory=list)
     guesses: dict[str, None] = field(default_factory=dict)
 
 
-def lower(module: Module, costs: CostModel, overrides: Overrides) -> Program:
-    lowering = _Lowering(module, costs, overrides)
+def lower(module: Module, costs: CostModel) -> Program:
+    lowering = _Lowering(module, costs)
     program = lowering.computations([module.entry], Scope(costs.grid))
     program.guesses |= lowering.facts | lowering.transfers.assumptions
     program.guesses |= dict.fromkeys(lowering.cost_assumptions())
@@ -44,9 +35,9 @@ def lower(module: Module, costs: CostModel, overrides: Overrides) -> Program:
 
 
 class _Lowering:
-    def __init__(self, module: Module, costs: CostModel, overrides: Overrides) -> None:
+    def __init__(self, module: Module, costs: CostModel) -> None:
         self.costs = costs
-        self.overrides = overrides
+        self.overrides = costs.overrides
         self.transfers = Transfers(module, costs)
         self.facts: dict[str, None] = {}
         self._fixed: dict[Instruction, list[Step]] = {}
@@ -67,28 +58,29 @@ class _Lowering:
     def cost_assumptions(self) -> list[str]:
         works = (self.costs.cost(instruction).work for instruction in self._fixed)
         unknown = Counter(name for work in works if work for name in work.unknown)
-        assumptions = [
+        return [
             f"`{name}` ({count} in the module) is costed by the bytes that it reads and writes "
-            "alone. If it is heavy in arithmetic, the step time is too low."
+            f"alone. If it is heavy in arithmetic, the step time is too low. Override with "
+            f"--cost {name}=TIME, or for one of them by its name."
             for name, count in unknown.items()
         ]
-        if any(map(custom_calls.crosses_to_host, self._fixed)):
-            assumptions.append(
-                "MoveToHost and MoveToDevice are costed as copies that do not overlap, and their "
-                "data is still counted in HBM, so both time and memory are too high."
-            )
-        return assumptions
 
     def _fixed_steps(self, instruction: Instruction) -> list[Step]:
         if instruction not in self._fixed:
             cost, steps = self.costs.cost(instruction), self.transfers.steps(instruction)
             if cost.work and not is_background_copy(instruction):
-                kernel = Kernel(instruction.name, picoseconds(cost.seconds), cost.work.flops)
+                time = picoseconds(cost.seconds)
+                bound = (
+                    (0, 0) if cost.is_given else (time, 0) if cost.is_memory_bound else (0, time)
+                )
+                kernel = Kernel(instruction.name, time, cost.work.flops, *bound)
                 steps = [Compute.of([kernel]), *steps]
             self._fixed[instruction] = steps
         return self._fixed[instruction]
 
     def _control_flow(self, instruction: Instruction, scope: Scope) -> Program:
+        if (seconds := self.costs.given_seconds(instruction)) is not None:
+            return Program([Compute.of([Kernel(instruction.name, picoseconds(seconds))])])
         if instruction.opcode == "call":
             return self.computations(instruction.called, scope.calling(instruction.operands))
         if instruction.opcode == "while":
@@ -107,8 +99,7 @@ class _Lowering:
             ] = None
         if real := attributes.frontend_attributes(loop).get(FORCED):
             self.facts[
-                f"The trip count of `{loop.name}` was forced to {counts.max()} by flattening. "
-                f"The real one is {real}."
+                f"The trip count of `{loop.name}` was forced by flattening. The real one is {real}."
             ] = None
         parts = [loop.callee("condition"), loop.callee("body")]
         iteration = self.computations(parts, scope.any_iteration(loop))
@@ -171,7 +162,7 @@ def _repeated(loop: Instruction, counts: Ids, steps: list[Step]) -> list[Step]:
         if count <= 1 or not steps:
             return steps * min(count, 1)
         if len(steps) == 1 and isinstance(body := steps[0], Compute):
-            return [Compute.of([Kernel(loop.name, body.picoseconds * count, body.flops * count)])]
+            return [Compute.of([body.as_kernel(loop.name, count)])]
     return [Repeat(counts, steps)]
 
 

@@ -19,6 +19,9 @@ class Kernel:
     name: str
     picoseconds: int
     flops: float = 0
+    memory_bound: int = 0
+    arithmetic_bound: int = 0
+    """The picoseconds of it that a transfer can slow, by taking HBM bandwidth or cores."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +31,22 @@ class Compute:
     kernels: Sequence[Kernel]
     picoseconds: int
     flops: float
+    memory_bound: int
+    arithmetic_bound: int
 
     @classmethod
     def of(cls, kernels: Sequence[Kernel]) -> "Compute":
-        return cls(kernels, sum(k.picoseconds for k in kernels), sum(k.flops for k in kernels))
+        return cls(
+            kernels,
+            sum(each.picoseconds for each in kernels),
+            sum(each.flops for each in kernels),
+            sum(each.memory_bound for each in kernels),
+            sum(each.arithmetic_bound for each in kernels),
+        )
+
+    def as_kernel(self, name: str, times: int) -> Kernel:
+        bounds = self.memory_bound * times, self.arithmetic_bound * times
+        return Kernel(name, self.picoseconds * times, self.flops * times, *bounds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +59,8 @@ class Communicate:
     """What the result files it under."""
     plan: Plan
     size_bytes: int
+    hbm_share: float
+    """Of the device's HBM bandwidth, while it runs."""
     side: Literal["source", "target"] | None = None
     """For a send or a recv. These need no channel, since a ring of them would otherwise jam."""
 

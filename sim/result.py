@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from hlosim.sim.hardware import Chip
+from hlosim.sim.memory import Memory
 from hlosim.sim.timeline import Timeline
 
 RESULT_FORMAT = 1
@@ -37,9 +38,13 @@ class Result:
     schedule: str
     devices: int
     step_seconds: float
+    step_seconds_range: tuple[float, float]
     compute_seconds: float
+    overlap_slowdown_seconds: float
+    """The part of `compute_seconds` that overlapped communication caused."""
     exposed_communication_seconds: float
     peak_memory_bytes: int
+    peak_memory_bytes_range: tuple[int, int]
     argument_bytes: int
     memory_capacity_bytes: int
     usable_memory_bytes: int
@@ -47,16 +52,22 @@ class Result:
     fit: Fit
     flops: float
     collectives: dict[str, CollectiveTotals]
+    memory: Memory
     assumptions: list[str]
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """One for each class of devices, the slowest first."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `hlosim run --json` prints."""
-        fields = {key: value for key, value in vars(self).items() if key != "timelines"}
+        fields = {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in vars(self).items()
+            if key != "timelines"
+        }
         return {
             "format": RESULT_FORMAT,
             **fields,
             "collectives": {kind: asdict(totals) for kind, totals in self.collectives.items()},
+            "memory": asdict(self.memory),
             "assumptions": list(self.assumptions),
         }

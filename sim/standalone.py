@@ -7,20 +7,28 @@ from hlosim.hlo.groups import Grid, Groups
 from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.units import SIZE
 from hlosim.sim.hardware import Hardware
-from hlosim.sim.network.placement import build_cluster, chip_count
+from hlosim.sim.network.cluster import Cluster
+from hlosim.sim.network.sizing import build_cluster, device_count
 from hlosim.sim.network.traffic import PERMUTE, Traffic
 
 
 def collective_seconds(
     hardware: Hardware, kind: str, size: float | str, groups: Iterable[Sequence[int]] | None
 ) -> float:
-    if kind not in COLLECTIVES:
-        raise SettingError(f"`{kind}` is not a collective. {suggest(kind, sorted(COLLECTIVES))}")
     try:
         size_bytes = SIZE.parse(size)
     except ValueError as error:
         raise SettingError(f"size_bytes: {error}") from None
-    chips = chip_count(hardware)
+    cluster, traffic = set_up(hardware, kind, groups)
+    return cluster.seconds(traffic, size_bytes)
+
+
+def set_up(
+    hardware: Hardware, kind: str, groups: Iterable[Sequence[int]] | None
+) -> tuple[Cluster, Traffic]:
+    if kind not in COLLECTIVES:
+        raise SettingError(f"`{kind}` is not a collective. {suggest(kind, sorted(COLLECTIVES))}")
+    chips = device_count(hardware)
     if groups is None:
         if chips is None:
             raise SettingError(
@@ -34,8 +42,7 @@ def collective_seconds(
     _check_groups(rows, kind)
     traffic = Traffic(kind, Groups.of(rows))
     grid = Grid(partitions=max(chips or 0, max(map(max, rows)) + 1))
-    cluster = build_cluster(hardware, grid, [(traffic, round(size_bytes))])
-    return cluster.plan(traffic).seconds(size_bytes)
+    return build_cluster(hardware, grid, [traffic]), traffic
 
 
 def _check_groups(rows: list[list[int]], kind: str) -> None:

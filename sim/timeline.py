@@ -40,6 +40,8 @@ class Timeline:
     """The time that fast-forwarded loops took. The engine's own clock leaves it out."""
     compute: int = 0
     """With the waits for the device's own copies, which are no communication."""
+    slowdown: int = 0
+    """The part of `compute` that overlapped transfers caused."""
     flops: float = 0
     collectives: dict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     spans: list[Span] = field(default_factory=list)
@@ -60,6 +62,7 @@ class Timeline:
     def repeat(self, since: "Timeline", times: int, period: int, now: int) -> None:
         """Add `times` more of all that happened in the `period` since an earlier tally."""
         self.compute += times * (self.compute - since.compute)
+        self.slowdown += times * (self.slowdown - since.slowdown)
         self.flops += times * (self.flops - since.flops)
         for kind, totals in self.collectives.items():
             before = since.collectives.get(kind, Totals())
@@ -73,11 +76,21 @@ class Timeline:
     def finish(self, now: int) -> None:
         self.end = now + self.skipped
 
-    def computed(self, step: Compute, start: int) -> None:
-        self.compute += step.picoseconds
+    def computed(self, step: Compute, start: int, end: int) -> None:
+        self.compute += end - start
+        self.slowdown += end - start - step.picoseconds
         self.flops += step.flops
-        for kernel in step.kernels if self.is_traced and not self.is_truncated else ():
-            self._record("compute", kernel.name, start, start := start + kernel.picoseconds)
+        done, first = 0, start
+        for kernel in (
+            step.kernels if self.is_traced and not self.is_truncated and end > start else ()
+        ):
+            done += kernel.picoseconds
+            self._record(
+                "compute",
+                kernel.name,
+                start,
+                start := first + done * (end - first) // step.picoseconds,
+            )
 
     def copied(self, kernel: Kernel, start: int) -> None:
         self._record("copies", kernel.name, start, start + kernel.picoseconds)

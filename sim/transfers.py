@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from dataclasses import replace
 
 from hlosim.hlo import attributes
 from hlosim.hlo.collectives import (
@@ -79,8 +80,18 @@ class Transfers:
             self.assumptions["A ragged-all-to-all is taken to spread its whole buffer evenly."] = (
                 None
             )
-        plan = self._costs.cluster.plan(traffic_of(collective, self._grid))
-        return Communicate(key, outer.name, collective.kind, plan, collective.size_bytes)
+        return self._step(key, outer, traffic_of(collective, self._grid), collective.size_bytes)
+
+    def _step(
+        self, key: Hashable, outer: Instruction, traffic: Traffic, size_bytes: int
+    ) -> Communicate:
+        plan, seconds = self._costs.plan(outer, traffic, size_bytes)
+        # What arrives is written, and what leaves is read. An all-reduce does both twice.
+        moved = size_bytes * (4 if traffic.kind == "all-reduce" else 2)
+        share = (
+            moved / seconds / self._costs.cluster.hardware.chip.memory_bandwidth if seconds else 0
+        )
+        return Communicate(key, outer.name, traffic.kind, plan, size_bytes, share)
 
     def _key_for_start(self, start: Instruction) -> Hashable:
         """A start that reaches its done through loop state is matched by shape, oldest first."""
@@ -118,10 +129,12 @@ class Transfers:
             pairs = expand(
                 tuple((i, (i + 1) % count) for i in range(count)), mode_of(message), self._grid
             )
-        plan = self._costs.cluster.plan(Traffic(PERMUTE, pairs))
-        if message.opcode == "send":
-            return [Communicate(key, message.name, "send", plan, size_bytes, "source")]
-        return [Communicate(key, message.name, "recv", plan, size_bytes, "target")]
+        step = self._step(key, message, Traffic(PERMUTE, pairs), size_bytes)
+        return [
+            replace(
+                step, kind=message.opcode, side="source" if message.opcode == "send" else "target"
+            )
+        ]
 
     def _between_slices(self, send: Instruction) -> Communicate:
         """The runtime does a whole collective between the send and the matching recv-done."""
@@ -141,8 +154,7 @@ class Transfers:
         key = _rendezvous(send)
         ends = [send, *(recv for recv in self._from_slices if _rendezvous(recv) == key)]
         size_bytes = max(each.shape.elements[0].data_bytes for each in ends)
-        plan = self._costs.cluster.plan(Traffic(kind, groups))
-        return Communicate(key, send.name, kind, plan, size_bytes)
+        return self._step(key, send, Traffic(kind, groups), size_bytes)
 
 
 def _rendezvous(message: Instruction) -> Hashable:

@@ -1,14 +1,12 @@
 """The arithmetic and the memory traffic of an instruction, whatever chip runs it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-
-import numpy as np
 
 from hlosim.hlo import attributes
-from hlosim.hlo.attributes import WindowDimension, integers
+from hlosim.hlo.attributes import integers
 from hlosim.hlo.collectives import started_result
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import (
@@ -23,6 +21,7 @@ from hlosim.hlo.opcodes import (
 )
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, Shape
 from hlosim.sim import custom_calls
+from hlosim.sim.matmuls import Matmul, matmul_of
 
 _FREE = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
 _ONLY_MOVING = (
@@ -31,30 +30,33 @@ _ONLY_MOVING = (
     | family("dynamic-reshape dynamic-update-slice get-dimension-size set-dimension-size")
 )
 _UPDATES = family("dynamic-update-slice scatter")
+_SLOTS_PER_TRANSCENDENTAL = 4
+_SLOTS_PER_REDUCTION = 2
+_SLOTS_PER_SHUFFLE = 4
+_ON_CHIP_ELEMENTS = 2048
 
 
 @dataclass
 class Work:
-    matmul_flops: dict[str, float] = field(default_factory=dict)
-    """By the operands' element type."""
+    matmuls: list[Matmul] = field(default_factory=list)
     vector_flops: float = 0
+    vector_slots: float = 0
+    """What the vector unit is occupied by: padding, rearranging and slow functions included."""
     transcendentals: float = 0
-    hbm_bytes: float = 0
-    host_bytes: float = 0
+    moved_bytes: Counter[int] = field(default_factory=Counter)
+    """By memory space."""
     unknown: tuple[str, ...] = ()
     """The opcodes and custom-call targets whose arithmetic is not known, and so not counted."""
 
     @property
     def flops(self) -> float:
         """As XLA counts them: without transcendentals."""
-        return sum(self.matmul_flops.values()) + self.vector_flops
+        return sum(each.flops for each in self.matmuls) + self.vector_flops
 
     def add_arithmetic(self, other: "Work", fraction: float) -> None:
-        for element_type, flops in other.matmul_flops.items():
-            self.matmul_flops[element_type] = (
-                self.matmul_flops.get(element_type, 0) + flops * fraction
-            )
+        self.matmuls += [replace(each, flops=each.flops * fraction) for each in other.matmuls]
         self.vector_flops += other.vector_flops * fraction
+        self.vector_slots += other.vector_slots * fraction
         self.transcendentals += other.transcendentals * fraction
         self.unknown += other.unknown
 
@@ -73,13 +75,25 @@ def work_of(instruction: Instruction) -> Work | None:
         work, read = _arithmetic(instruction), _operand_fractions(instruction)
         written = _written(instruction)
     accesses = [*written, *((o.shape, f) for o, f in zip(instruction.operands, read, strict=False))]
+    passes = _passes(
+        instruction.callee("calls").root if instruction.opcode == "fusion" else instruction
+    )
     for shape, fraction in accesses:
         for leaf in shape.leaves.values():
-            work.hbm_bytes += leaf.padded_bytes * fraction * (leaf.memory_space == HBM_SPACE)
-            work.host_bytes += leaf.padded_bytes * fraction * (leaf.memory_space == HOST_SPACE)
-    if instruction.opcode in ("infeed", "outfeed") or custom_calls.crosses_to_host(instruction):
-        work.host_bytes = max(shape.data_bytes for shape, _ in accesses)
-    return work
+            work.moved_bytes[leaf.memory_space] += round(leaf.padded_bytes * fraction * passes)
+    if stated := custom_calls.stated_cost(instruction, "bytes_accessed"):
+        work.moved_bytes[HBM_SPACE] = round(stated)
+    if custom_calls.crosses_to_host(instruction):
+        work.moved_bytes[HOST_SPACE] = max(shape.data_bytes for shape, _ in accesses)
+    return None if _stays_on_host(accesses) else work
+
+
+def _stays_on_host(accesses: "Accesses") -> bool:
+    """Offloaded data is copied straight to its place, so placing it there costs nothing more."""
+    spaces = {
+        leaf.memory_space for shape, _ in accesses for leaf in shape.leaves.values() if leaf.rank
+    }
+    return spaces == {HOST_SPACE}
 
 
 Accesses = list[tuple[Shape, float]]
@@ -164,59 +178,46 @@ def _fused_output(output: Instruction) -> Accesses:
 
 
 def _arithmetic(instruction: Instruction) -> Work:
-    opcode = instruction.opcode
+    opcode, shape = instruction.opcode, instruction.shape
     if opcode in TRANSCENDENTAL:
-        return Work(transcendentals=instruction.shape.element_count)
+        slots = _SLOTS_PER_TRANSCENDENTAL * _slots(shape)
+        return Work(transcendentals=shape.element_count, vector_slots=slots)
     if opcode in ELEMENTWISE:
-        return Work(vector_flops=instruction.shape.element_count)
-    if opcode in _MATMUL_FLOPS:
-        flops = _MATMUL_FLOPS[opcode](instruction)
-        if flops is not None:
-            return Work({_matmul_type(instruction): flops})
-    if opcode in _VECTOR_FLOPS:
-        return Work(vector_flops=_VECTOR_FLOPS[opcode](instruction))
-    if opcode in _FREE | _ONLY_MOVING | {"infeed", "outfeed"} or custom_calls.crosses_to_host(
-        instruction
-    ):
-        return Work()
+        return Work(vector_flops=shape.element_count, vector_slots=_slots(shape))
+    if matmul := matmul_of(instruction):
+        slow = custom_calls.stated_cost(instruction, "transcendentals")
+        return Work([matmul], transcendentals=slow, vector_slots=_SLOTS_PER_TRANSCENDENTAL * slow)
+    if (kind := custom_calls.twin_opcode(instruction) or opcode) in _VECTOR_FLOPS:
+        flops, given = _VECTOR_FLOPS[kind](instruction), instruction.operands[0].shape
+        padding = _slots(given) / max(given.element_count, 1)
+        return Work(vector_flops=flops, vector_slots=_SLOTS_PER_REDUCTION * flops * padding)
+    if opcode in _FREE | _ONLY_MOVING or custom_calls.crosses_to_host(instruction):
+        return Work(vector_slots=_SLOTS_PER_SHUFFLE * _slots(shape) * _shuffles(instruction))
     return Work(unknown=(attributes.custom_call_target(instruction) or opcode,))
 
 
-def _matmul_type(instruction: Instruction) -> str:
-    """The wider operand sets the rate."""
-    types = [operand.shape.with_dims([1]) for operand in instruction.operands[:2]]
-    arrays = [shape for shape in types if not shape.is_tuple]
-    return max(arrays, key=lambda shape: shape.data_bytes).element_type if arrays else "bf16"
+def _slots(shape: Shape) -> float:
+    return shape.element_count * shape.padded_bytes / max(shape.data_bytes, 1)
 
 
-def _dot_flops(dot: Instruction) -> float:
-    lhs = dot.operands[0].shape
-    depth = math.prod(lhs.dims[d] for d in integers(dot, "lhs_contracting_dims"))
-    return 2.0 * dot.shape.element_count * depth
+def _shuffles(instruction: Instruction) -> bool:
+    """Whether elements change lanes, which a plain copy spares them."""
+    if instruction.opcode == "copy" and not instruction.shape.is_tuple:
+        return instruction.shape.minor_to_major != instruction.operands[0].shape.minor_to_major
+    return instruction.opcode in ("reshape", "reverse", "transpose")
 
 
-def _convolution_flops(convolution: Instruction) -> float:
-    """Only taps that land on real input count: TPU matmuls hide batch dimensions in padding."""
-    shapes = (convolution.operands[0].shape, convolution.operands[1].shape, convolution.shape)
-    given, kernel, result = (
-        dict(zip(labels, shape.dims, strict=True))
-        for labels, shape in zip(attributes.dim_labels(convolution), shapes, strict=True)
-    )
-    window = attributes.window(convolution)
-    taps = math.prod(_real_taps(each, given[str(d)]) for d, each in enumerate(window))
-    return 2.0 * result["b"] * result["f"] * kernel["i"] * taps
-
-
-@lru_cache(maxsize=1024)
-def _real_taps(window: WindowDimension, input_size: int) -> int:
-    starts = np.arange(window.positions(input_size)) * window.stride - window.pad_low
-    offsets = np.arange(window.size) * window.window_dilation
-    few, many = sorted((starts, offsets), key=len)
-    last = (input_size - 1) * window.base_dilation
-    return sum(
-        int(((places >= 0) & (places <= last) & (places % window.base_dilation == 0)).sum())
-        for places in (many + each for each in few)
-    )
+def _passes(instruction: Instruction) -> float:
+    """How often it sends its data through memory."""
+    if custom_calls.twin_opcode(instruction) == "sort":  # a radix sort, a byte at a time
+        return instruction.operands[0].shape.with_dims([1]).data_bytes
+    if instruction.opcode == "sort":  # a bitonic one, whose short merges stay on the chip
+        rounds = max(math.log2(max(_sorted_length(instruction), 1) / _ON_CHIP_ELEMENTS), 0)
+        return 1 + rounds * (rounds + 3) / 2
+    if instruction.opcode == "fft":
+        lengths = integers(instruction, "fft_length")
+        return sum(1 + (length > 8 * _ON_CHIP_ELEMENTS) for length in lengths)
+    return 1
 
 
 def _inputs(instruction: Instruction) -> int:
@@ -235,20 +236,13 @@ def _window_taps(instruction: Instruction) -> int:
     return math.prod(min(w.size, 2) if w.size >= length else w.size for w, length in sizes)
 
 
-def _sort_flops(sort: Instruction) -> float:
-    length = sort.operands[0].shape.dims[integers(sort, "dimensions")[0]]
-    return _inputs(sort) * math.log2(max(length, 2))
+def _sorted_length(sort: Instruction) -> int:
+    return sort.operands[0].shape.dims[(integers(sort, "dimensions") or (-1,))[0]]
 
 
 def _fft_flops(fft: Instruction) -> float:
     return 5 * _inputs(fft) * math.log2(max(math.prod(integers(fft, "fft_length")), 2))
 
-
-_MATMUL_FLOPS: dict[str, Callable[[Instruction], float | None]] = {
-    "convolution": _convolution_flops,
-    "custom-call": custom_calls.matmul_flops,
-    "dot": _dot_flops,
-}
 
 _VECTOR_FLOPS: dict[str, Callable[[Instruction], float]] = {
     "fft": _fft_flops,
@@ -257,5 +251,6 @@ _VECTOR_FLOPS: dict[str, Callable[[Instruction], float]] = {
     "reduce-window": lambda i: i.shape.element_count * max(_window_taps(i) - 1, 0),
     "scatter": lambda i: i.operands[-1].shape.element_count * _callee_flops(i),
     "select-and-scatter": lambda i: i.operands[1].shape.element_count * _window_taps(i),
-    "sort": _sort_flops,
+    "sort": lambda i: _inputs(i) * math.log2(max(_sorted_length(i), 2)),
+    "topk": _inputs,
 }

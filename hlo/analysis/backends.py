@@ -1,6 +1,5 @@
 """Which compiler a module came from. A dump does not say, but each leaves its marks."""
 
-
 from hlosim.hlo.ir import Backend, Module
 
 _CONFIG_KEYS: dict[str, Backend] = {

@@ -197,6 +197,8 @@ def _fold_elementwise(instruction: Instruction, lookup: ScalarIndexed, nodes: No
     if instruction.opcode != "copy":
         on_table = replace(instruction, shape=instruction.shape.with_dims(table.shape))
         table = apply_operation(on_table, *arguments)
+    if instruction.opcode == "bitcast-convert" and (table != table).any():
+        return None  # a literal would lose the bits that tell one NaN from another
     return replace(
         lookup, shape=instruction.shape, source=_constant(instruction.shape.element_type, table)
     )

@@ -9,7 +9,7 @@ from hlosim.hlo.analysis.known_values import Origin, PerDevice, Scope
 from hlosim.hlo.evaluator.values import integer_range
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.opcodes import CONTROL_FLOW, sequenced_computations
 from hlosim.hlo.shapes import ShapeIndex
 
 MAX_STEPPED_ITERATIONS = 10_000
@@ -42,6 +42,20 @@ def known_trip_counts(module: Module, grid: Grid | None) -> dict[Instruction, in
         for each in computation.instructions
         if each.opcode == "while"
     }
+
+
+def execution_counts(module: Module, grid: Grid | None) -> dict[Computation, int]:
+    """How often each runs in a step, taking unknown loops and every branch once."""
+    trips, counts = known_trip_counts(module, grid), {module.entry: 1}
+    for computation in reversed(sequenced_computations(module)):
+        for each in (each for each in computation.instructions if each.opcode in CONTROL_FLOW):
+            known = trips.get(each)
+            for key, callees in each.callees.items():
+                times = counts[computation] * (
+                    (1 if known is None else known) + (key == "condition")
+                )
+                counts |= {callee: counts.get(callee, 0) + times for callee in callees}
+    return counts
 
 
 def annotated_trip_count(loop: Instruction) -> int | None:

@@ -24,11 +24,30 @@ def inline(computation: Computation, callers: set[Instruction], names: Names) ->
             continue
         callee = instruction.called[0]
         bound = dict(zip(callee.parameters, instruction.operands, strict=True))
+        order += keep_layouts(callee, bound, names)
         copies = copy_instructions(callee.instructions, bound, names.fresh)
         order += [copy for original, copy in copies.items() if original not in bound]
         results[instruction] = copies[callee.root]
     computation.instructions = order
     computation.redirect(results)
+
+
+def keep_layouts(
+    callee: Computation, arguments: dict[Instruction, Instruction], names: Names
+) -> list[Instruction]:
+    """Swaps each argument for a copy in its parameter's layout, if a bitcast could tell."""
+
+    def orders(each: Instruction) -> list[tuple[int, ...]]:
+        return [leaf.minor_to_major for leaf in each.shape.leaves.values()]
+
+    differing = [p for p, argument in arguments.items() if orders(p) != orders(argument)]
+    if not differing or all(each.opcode != "bitcast" for each in callee.instructions):
+        return []
+    for parameter in differing:
+        arguments[parameter] = Instruction(
+            names.fresh("copy"), parameter.shape, "copy", [arguments[parameter]]
+        )
+    return [arguments[parameter] for parameter in differing]
 
 
 def forward_tuple_elements(computation: Computation) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from hlosim.hlo.analysis.known_values import is_invariant
 from hlosim.hlo.collectives import as_collective, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import inline, remove_barriers
@@ -41,7 +42,14 @@ class LoopInputs:
         self.following, self.values = root.operands[: len(shapes)], root.operands[len(shapes) :]
 
         pairs = list(zip(self.state, self.following, strict=True))
-        self.invariants = {now for now, then in pairs if _below_copies(then) is now}
+        self.invariants = {
+            now
+            for n, now in enumerate(self.state)
+            if all(
+                is_invariant(body, (n,) * parameter.shape.is_tuple + leaf)
+                for leaf in now.shape.leaves
+            )
+        }
         self.counters = {
             now: then for now, then in pairs if now.shape.is_integer and not now.shape.rank
         }
@@ -90,9 +98,3 @@ def _flatten(draft: Computation, opcodes: Sequence[str]) -> None:
         if each.opcode == "copy-done" and each.operands[0].opcode == "copy-start":
             each.opcode, each.operands = "copy", each.operands[0].operands
     remove_barriers(draft)
-
-
-def _below_copies(instruction: Instruction) -> Instruction:
-    while instruction.opcode == "copy":
-        instruction = instruction.operands[0]
-    return instruction

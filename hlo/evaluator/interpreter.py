@@ -47,6 +47,8 @@ def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Value]:
     with located(module.source):
         require_partitioned(module)
         verify(module)
+        if not isinstance(arguments, list | tuple):
+            raise SettingError("give arguments[device][parameter], as a list of lists.")
         mailboxes = Mailboxes(_grid(module, len(arguments)))
         devices = [
             _Device(number, mailboxes).run(module.entry, _checked(module.entry, given, number))

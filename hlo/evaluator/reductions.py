@@ -38,21 +38,22 @@ def _reduce(instruction: Instruction, *operands: Array) -> list[Array]:
     return [np.broadcast_to(total, kept) for total in totals]
 
 
-def _taps(window: list[WindowDimension], operand: Array, fill: Array) -> Iterator[Array]:
-    """For each place within the window, what lies there at every position of the window."""
+def _taps(instruction: Instruction, operand: Array) -> Iterator[Array]:
+    """For each place in the window, the flat index there at every position; -1 in padding."""
+    window = attributes.window(instruction)
     places = [w.positions(size) for w, size in zip(window, operand.shape, strict=True)]
-    padded = pad(operand, fill, [(w.pad_low, w.pad_high, w.base_dilation - 1) for w in window])
+    padding = [(w.pad_low, w.pad_high, w.base_dilation - 1) for w in window]
+    padded = pad(np.arange(operand.size).reshape(operand.shape), np.array(-1), padding)
     for tap in np.ndindex(*(w.size for w in window)):
         yield np.asarray(padded[tuple(map(WindowDimension.under, window, tap, places))])
 
 
 def _reduce_window(instruction: Instruction, *operands: Array) -> list[Array]:
-    (arrays, fills), window = _halves(operands), attributes.window(instruction)
-    totals = fills
-    for taps in zip(
-        *(_taps(window, *pair) for pair in zip(arrays, fills, strict=True)), strict=True
-    ):
-        totals = apply_to_elements(instruction.callee("to_apply"), [*totals, *taps])
+    arrays, totals = _halves(operands)
+    flat = [np.append(x, fill) for x, fill in zip(arrays, totals, strict=True)]
+    for at in _taps(instruction, arrays[0]):
+        added = apply_to_elements(instruction.callee("to_apply"), [*totals, *(x[at] for x in flat)])
+        totals = [np.where(at < 0, old, new) for old, new in zip(totals, added, strict=True)]
     return totals
 
 
@@ -60,8 +61,7 @@ def _select_and_scatter(
     instruction: Instruction, operand: Array, source: Array, fill: Array
 ) -> list[Array]:
     flat, chosen = operand.reshape(-1), np.full(source.shape, -1)
-    numbers = np.arange(operand.size).reshape(operand.shape)
-    for rival in _taps(attributes.window(instruction), numbers, np.array(-1)):
+    for rival in _taps(instruction, operand):
         (stays,) = apply_to_elements(instruction.callee("select"), [flat[chosen], flat[rival]])
         chosen = np.where((rival < 0) | ((chosen >= 0) & stays), chosen, rival)
     result = np.full(operand.size, fill, fill.dtype)

@@ -129,4 +129,6 @@ def literal_text(array: Array) -> str:
 def _number_text(number: Any) -> str:
     if isinstance(number, np.complexfloating):
         return f"({_number_text(number.real)}, {_number_text(number.imag)})"
+    if number != number and np.signbit(number):
+        return "-nan"
     return str(number).lower().removesuffix(".0")

@@ -24,6 +24,10 @@ from hlosim.hlo.shapes import UNBOUNDED, Shape, tuple_of
 
 _LARGEST_COUNT = 2**31 - 1
 _BOUND_SIDES = {"LT": (1,), "LE": (1,), "NE": (1, 0), "GT": (0,), "GE": (0,)}
+_NO_BOUND = (
+    "where a condition does not compare with a constant, as after fusion, the loop runs "
+    "while_execution_count times and max_loop_count has no effect."
+)
 LoopCount = Annotated[int, Field(ge=0, le=_LARGEST_COUNT)]
 
 
@@ -62,7 +66,7 @@ class FlattenControlFlow(Pass):
         module = builder.module
         unshare_loops(builder)
         real_counts, inner = known_trip_counts(module, slice_grid(module)), _inside_loops(module)
-        loops = loops_of(module)
+        loops, forced = loops_of(module), []
         for holder, loop in loops:
             bound = guessed_bound(loop)
             count = min(bound, self.max_loop_count) if bound > 0 else self.while_execution_count
@@ -73,6 +77,12 @@ class FlattenControlFlow(Pass):
                     loop, FORCED, "unknown" if real is None else str(real)
                 )
             _add_counter(builder, holder, loop, count)
+            forced.append(f"`{loop.name}` to {count}")
+            if bound <= 0:
+                self.note(module, _NO_BOUND)
+        if loops:
+            more = f" and {len(loops) - 4} more" * (len(loops) > 4)
+            self.note(module, f"trip counts were forced: {', '.join(forced[:4])}{more}.")
         return bool(loops)
 
     def _force_branches(self, builder: Builder) -> bool:

@@ -13,11 +13,11 @@ from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import computation_scopes, known_trip_counts
 from hlosim.hlo.collectives import as_collective, chain_mark, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.inlining import forward_tuple_elements
+from hlosim.hlo.editing.inlining import forward_tuple_elements, keep_layouts
 from hlosim.hlo.editing.loops import loops_of, set_trip_count, unshare_loops
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
-from hlosim.hlo.opcodes import has_side_effect
+from hlosim.hlo.opcodes import VIEWS, has_side_effect
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.passes.what_if import Refusals, WhatIf
 
@@ -106,7 +106,8 @@ def _unroll(
     def iterations(state: Instruction, times: int) -> tuple[list[Instruction], Instruction]:
         made: list[Instruction] = []
         for _ in range(times):
-            copies = builder.copy_all(body.instructions, {parameter: state})
+            made += keep_layouts(body, bound := {parameter: state}, builder.names)
+            copies = builder.copy_all(body.instructions, bound)
             made += [copies[each] for each in body.instructions if each is not parameter]
             state = copies[body.root]
         return made, state
@@ -115,8 +116,9 @@ def _unroll(
     peeled, state = iterations(loop.operands[0], count % factor if stays else count)
     place = holder.instructions.index(loop)
     holder.instructions[place:place] = peeled
-    for first in peeled[:1]:
-        first.control_predecessors = loop.control_predecessors
+    for each in peeled[: len(body.instructions)]:
+        if each.opcode not in VIEWS:
+            each.control_predecessors += loop.control_predecessors
     if not stays:
         holder.replace({loop: state})
         return [holder]

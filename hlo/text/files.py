@@ -87,14 +87,15 @@ def decode_text(data: bytes, source: str) -> str:
         ) from None
 
 
+def unzipped(data: bytes, source: str) -> bytes:
+    try:
+        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+    except (OSError, EOFError, zlib.error):
+        raise ParseError(f"{source}: the gzip data is damaged or cut off. Copy it again.") from None
+
+
 def parse_bytes(data: bytes, source: str) -> Module:
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error):
-            raise ParseError(
-                f"{source}: the gzip data is damaged or cut off. Copy it again."
-            ) from None
+    data = unzipped(data, source)
     if source.endswith((".pb", ".pb.gz")):
         raise ParseError(f"{source} is a binary proto, and hlosim reads HLO text. {HOW_TO_DUMP}")
     return parse_text(decode_text(data, source), source)

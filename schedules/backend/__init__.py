@@ -4,17 +4,23 @@ Costed as written, such a module sends every elementwise operation through HBM a
 gradients only to slice them.
 """
 
+from collections.abc import Callable
+
 from hlosim.hlo.editing.inlining import forward_tuple_elements, inline_calls
 from hlosim.hlo.groups import Grid
-from hlosim.hlo.ir import Module
+from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend.copies import drop_copies
 from hlosim.schedules.backend.fusion import fuse
+from hlosim.schedules.backend.offloading import offload
+from hlosim.schedules.backend.quantised_matmuls import use_quantised_operands
 from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
 
 
-def estimate_backend(module: Module, grid: Grid, fuses_around_matmuls: bool) -> None:
+def estimate_backend(
+    module: Module, grid: Grid, is_tpu: bool, may_fuse: Callable[[Instruction], bool]
+) -> None:
     """Edits the module. It never merges collectives: that is what the passes are there to try."""
     inline_calls(module)
     for computation in sequenced_computations(module):
@@ -22,5 +28,9 @@ def estimate_backend(module: Module, grid: Grid, fuses_around_matmuls: bool) -> 
         forward_tuple_elements(computation)
     remove_dead_code(module)
     form_reduce_scatters(module, grid)
-    fuse(module, fuses_around_matmuls)
+    offload(module)
+    if not is_tpu:
+        use_quantised_operands(module)
+        remove_dead_code(module)
+    fuse(module, is_tpu, may_fuse)
     remove_dead_code(module)

@@ -4,6 +4,7 @@ Working from the end, a producer joins its consumers' kernel if they all share o
 in several kernels only where recomputing it reads less than reading its result would.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
@@ -35,7 +36,9 @@ class _Kernel:
         return producer.opcode in _PRODUCERS or _is_scalar_constant(producer)
 
 
-def fuse(module: Module, fuses_around_matmuls: bool) -> None:
+def fuse(
+    module: Module, fuses_around_matmuls: bool, may_fuse: Callable[[Instruction], bool]
+) -> None:
     """TPU backends fuse elementwise work into both ends of a matmul; GPU ones call a library."""
     names = Names.of(module)
     sequenced = set(sequenced_computations(module))
@@ -43,7 +46,7 @@ def fuse(module: Module, fuses_around_matmuls: bool) -> None:
     for computation in module.computations:
         if computation in sequenced:
             _separate_fills(computation, names)
-            kernels = _plan_kernels(computation, fuses_around_matmuls)
+            kernels = _plan_kernels(computation, fuses_around_matmuls, may_fuse)
             # Bodies are copied before any root is rewritten, since a root may be in other kernels.
             bodies = [(kernel, _body(kernel, names)) for kernel in kernels]
             for kernel, (body, operands) in bodies:
@@ -91,14 +94,16 @@ def _repeatable(computation: Computation) -> set[Instruction]:
     return set(cost)
 
 
-def _plan_kernels(computation: Computation, fuses_around_matmuls: bool) -> list[_Kernel]:
+def _plan_kernels(
+    computation: Computation, fuses_around_matmuls: bool, may_fuse: Callable[[Instruction], bool]
+) -> list[_Kernel]:
     users, repeatable = computation.users(), _repeatable(computation)
     pinned = computation.control_ends()
     kernels: list[_Kernel] = []
     places: dict[Instruction, list[_Kernel]] = {}
     for each in reversed(computation.instructions):
         is_fusible = each.opcode in _ROOTS or _is_scalar_constant(each)
-        if not is_fusible or each in pinned:
+        if not is_fusible or each in pinned or not may_fuse(each):
             continue
         consumers = dict.fromkeys(k for user in users[each] for k in places.get(user, [None]))
         willing = [k for k in consumers if k and k.accepts(each, fuses_around_matmuls)]

@@ -1,144 +1,150 @@
-"""Slices or hosts on a network, and the plan for a collective across them.
+"""Hardware with devices placed on it, which chooses the cheapest plan for each collective."""
 
-Each slice or host is a *domain* with a fabric of its own. Every chip also has a NIC, and the
-network behind the NICs is taken to carry all that they can send.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from hlosim.hlo.groups import Ids
 from hlosim.sim.hardware import Hardware
-from hlosim.sim.network.switch import Switch
-from hlosim.sim.network.traffic import (
-    PERMUTE,
-    Algorithm,
-    Fabric,
-    Floats,
-    Loads,
-    Phase,
-    Plan,
-    Sends,
-    Traffic,
-)
+from hlosim.sim.network.algorithms import Route, Stage, routes
+from hlosim.sim.network.protocols import Price, prices
+from hlosim.sim.network.traffic import Fabric, Floats, Loads, Phase, Plan, Traffic
+from hlosim.sim.network.wiring import Wiring
 
 
 @dataclass(frozen=True)
-class _Parts:
-    """Of some groups, the members that share a domain. All these parts have one size."""
+class _Measured:
+    """A route, with what its cost depends on: each stage's busiest link of either kind."""
 
-    group: Ids
-    chips: Ids
-    group_size: Ids
+    route: Route
+    peaks: list[tuple[float, float]]
+    hops: int
+    network_hops: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Option:
+    route: Route
+    price: Price
+    latency_seconds: float
+    seconds_per_byte: float
+
+    def seconds(self, size_bytes: float) -> float:
+        return self.latency_seconds + size_bytes * self.seconds_per_byte
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    hardware: Hardware
+    wiring: Wiring
+    domains: int
+    """With those that the module leaves idle."""
+    placement: Ids
+    """Each device's chip."""
+    _routes: dict[Traffic, list[_Measured]] = field(default_factory=dict)
+    _options: dict[Traffic, list[_Option]] = field(default_factory=dict)
+    _plans: dict[_Option, Plan] = field(default_factory=dict)
 
     @property
-    def share(self) -> Floats:
-        return np.asarray(self.chips.shape[1] / self.group_size)
-
-
-class Cluster:
-    def __init__(self, hardware: Hardware, fabric: Fabric, domains: int, placement: Ids) -> None:
-        self.hardware = hardware
-        self.fabric = fabric
-        self.domains = domains
-        self.placement = placement
-        """Each device's chip."""
-        chips = (int(placement.max()) // fabric.chips + 1) * fabric.chips
-        self._nics = Switch(chips)
-        self._first_nic_link = chips * fabric.links_per_chip
-        self.link_bytes_per_second = np.repeat(
-            [hardware.interconnect.bytes_per_second, hardware.network.bytes_per_second],
-            [self._first_nic_link, 2 * chips],
-        )
-        self._plans: dict[Traffic, Plan] = {}
+    def fabric(self) -> Fabric:
+        return self.wiring.fabric
 
     @property
     def chips(self) -> int:
         return self.domains * self.fabric.chips
 
-    def plan(self, traffic: Traffic) -> Plan:
-        if traffic not in self._plans:
-            name, phases = self._phases(traffic)
-            if phases:
-                moves = np.bincount(phases[0].loads.group, minlength=len(traffic.groups.rows)) > 0
-                launch = self.hardware.interconnect.launch * moves
-                phases[0] = replace(phases[0], latency_seconds=phases[0].latency_seconds + launch)
-            self._plans[traffic] = Plan(traffic, name, phases, self.link_bytes_per_second)
-        return self._plans[traffic]
-
-    def _phases(self, traffic: Traffic) -> tuple[str, list[Phase]]:
-        count = len(traffic.groups.rows)
-        group, device = traffic.groups.members
-        chip = self.placement[device]
-        if len(group) == count:  # nobody has a peer
-            return "none", []
-        if traffic.kind in (PERMUTE, "collective-broadcast"):
-            onward = group[1:] == group[:-1]  # each member passes the whole buffer to the next
-            sends = Sends(
-                group[1:][onward], chip[:-1][onward], chip[1:][onward], np.ones(onward.sum())
-            )
-            return "direct" if traffic.kind == PERMUTE else "chain", [self._chain(sends, count)]
-        parts = list(self._parts(group, chip))
-        is_all_to_all = traffic.kind.endswith("all-to-all")
-        inner = self.fabric.all_to_all if is_all_to_all else self.fabric.gather
-        algorithms = [inner(each.chips) if each.chips.shape[1] > 1 else None for each in parts]
-        names = sorted({algorithm.name for algorithm in algorithms if algorithm})
-        if any((each.share < 1).any() for each in parts):
-            names.append("network")
-        kinds = ["reduce-scatter", "all-gather"] if traffic.kind == "all-reduce" else [traffic.kind]
-        return " + ".join(names), [self._exchange(kind, parts, algorithms, count) for kind in kinds]
-
-    def _parts(self, group: Ids, chip: Ids) -> Iterator[_Parts]:
-        key = group * self.domains + chip // self.fabric.chips
-        order = np.argsort(key, kind="stable")
-        _, firsts, sizes = np.unique(key[order], return_index=True, return_counts=True)
-        for size in np.unique(sizes):
-            members = order[firsts[sizes == size, None] + np.arange(size)]
-            owner = group[members[:, 0]]
-            yield _Parts(owner, chip[members], np.bincount(group)[owner])
-
-    def _exchange(
-        self, kind: str, parts: list[_Parts], algorithms: list[Algorithm | None], count: int
-    ) -> Phase:
-        """Within and between domains at once, as a pipelined hierarchical collective runs."""
-        is_all_to_all = kind.endswith("all-to-all")
-        loads = []
-        hops, domains = np.zeros(count, np.int64), np.zeros(count, np.int64)
-        for each, algorithm in zip(parts, algorithms, strict=True):
-            np.add.at(domains, each.group, 1)
-            size = each.chips.shape[1]
-            if algorithm:
-                sends = algorithm.sends.reversed() if kind == "reduce-scatter" else algorithm.sends
-                scale = each.share[sends.group] if is_all_to_all else 1
-                sends = Sends(
-                    each.group[sends.group], sends.source, sends.target, sends.bytes * scale
-                )
-                loads.append(self.fabric.route(sends))
-                np.maximum.at(hops, each.group, algorithm.hops)
-            # A gather needs each foreign shard once in a domain, so its members share that load.
-            foreign = np.repeat((1 - each.share) / (1 if is_all_to_all else size), size)
-            for direction in (0, 1):
-                links = self._first_nic_link + 2 * each.chips.ravel() + direction
-                loads.append(Loads(np.repeat(each.group, size), links, foreign))
-        network_hops = np.minimum(domains - 1, 1) if is_all_to_all else domains - 1
-        return self._phase(loads, hops, network_hops)
-
-    def _chain(self, sends: Sends, count: int) -> Phase:
-        is_local = sends.source // self.fabric.chips == sends.target // self.fabric.chips
-        local, remote = sends.where(is_local), sends.where(~is_local)
-        through_nics = self._nics.route(remote)
-        loads = [
-            self.fabric.route(local),
-            replace(through_nics, link=through_nics.link + self._first_nic_link),
-        ]
-        hops = np.bincount(local.group, self.fabric.hops(local.source, local.target), count)
-        return self._phase(loads, hops.astype(np.int64), np.bincount(remote.group, minlength=count))
-
-    def _phase(self, loads: list[Loads], hops: Ids, network_hops: Ids) -> Phase:
-        hardware = self.hardware
-        latency = (
-            hops * hardware.interconnect.hop_latency + network_hops * hardware.network.hop_latency
+    @cached_property
+    def link_bytes_per_second(self) -> Floats:
+        hardware, widths = self.hardware, self.wiring.widths
+        is_inner = np.arange(len(widths)) < self.wiring.first_nic_link
+        return widths * np.where(
+            is_inner, hardware.interconnect.bytes_per_second, hardware.network.bytes_per_second
         )
-        return Phase(latency.astype(float), Loads.total(loads, len(self.link_bytes_per_second)))
+
+    def with_speeds_of(self, hardware: Hardware) -> "Cluster":
+        """The same wiring and routes, with other latencies and bandwidths."""
+        return replace(self, hardware=hardware, _options={}, _plans={})
+
+    def seconds(self, traffic: Traffic, size_bytes: float) -> float:
+        """With all its groups running at once and nothing else on the links."""
+        return self._cheapest(traffic, size_bytes).seconds(size_bytes)
+
+    def plan(self, traffic: Traffic, size_bytes: float) -> Plan:
+        option = self._cheapest(traffic, size_bytes)
+        if option not in self._plans:
+            route, price = option.route, option.price
+            phases = [
+                self._phase(route, stage, price, n == 0) for n, stage in enumerate(route.stages)
+            ]
+            self._plans[option] = Plan(traffic, f"{route.name} {price.protocol}".strip(), phases)
+        return self._plans[option]
+
+    def _cheapest(self, traffic: Traffic, size_bytes: float) -> _Option:
+        if traffic not in self._options:
+            self._options[traffic] = self._allowed(traffic)
+        # Rounded, so that the first of equals wins.
+        return min(self._options[traffic], key=lambda each: round(each.seconds(size_bytes), 13))
+
+    def _allowed(self, traffic: Traffic) -> list[_Option]:
+        if traffic not in self._routes:
+            self._routes[traffic] = list(
+                map(self._measured, routes(traffic, self.wiring, self.placement))
+            )
+        hardware = self.hardware
+        options = [
+            self._option(each, price)
+            for each in self._routes[traffic]
+            for price in prices(hardware, each.route.style, each.network_hops > 0)
+        ]
+        known = {str(kind): names for kind, names in hardware.algorithms.items()}.get(
+            traffic.kind, ()
+        )
+        forced = [each for each in options if each.route.name == hardware.algorithm]
+        return forced or [each for each in options if each.route.name in known] or options
+
+    def _measured(self, route: Route) -> _Measured:
+        widths, first_nic, peaks = self.wiring.widths, self.wiring.first_nic_link, []
+        for stage in route.stages:
+            busy = np.bincount(stage.loads.link, stage.loads.bytes, len(widths)) / widths
+            peaks.append((float(busy[:first_nic].max()), float(busy[first_nic:].max())))
+        hops = np.sum([(stage.hops, stage.network_hops) for stage in route.stages], axis=0)
+        farthest = np.lexsort(hops)[-1]
+        return _Measured(route, peaks, int(hops[0, farthest]), int(hops[1, farthest]))
+
+    def _option(self, measured: _Measured, price: Price) -> _Option:
+        inner, network, route = price.inner, price.network, measured.route
+        latency = measured.hops * inner.hop_seconds + measured.network_hops * network.hop_seconds
+        if measured.hops or measured.network_hops or route.copied.any():
+            latency += inner.launch_seconds + network.launch_seconds * (measured.network_hops > 0)
+        inner_rate = self.hardware.interconnect.bytes_per_second * inner.relative_bandwidth
+        network_rate = self.hardware.network.bytes_per_second * network.relative_bandwidth
+        moving = sum(max(near / inner_rate, far / network_rate) for near, far in measured.peaks)
+        return _Option(route, price, latency, moving + float(route.copied.max()) / self._copy_rate)
+
+    @property
+    def _copy_rate(self) -> float:
+        return self.hardware.interconnect.copy_bandwidth or math.inf
+
+    def _phase(self, route: Route, stage: Stage, price: Price, is_first: bool) -> Phase:
+        inner, network, loads = price.inner, price.network, stage.loads
+        latency = stage.hops * inner.hop_seconds + stage.network_hops * network.hop_seconds
+        if is_first:
+            is_remote = np.sum([each.network_hops for each in route.stages], axis=0) > 0
+            moves = is_remote | (stage.hops > 0) | (route.copied > 0)
+            latency = latency + inner.launch_seconds * moves + network.launch_seconds * is_remote
+        is_inner = loads.link < self.wiring.first_nic_link
+        held = loads.bytes / np.where(
+            is_inner, inner.relative_bandwidth, network.relative_bandwidth
+        )
+        copying = route.copied * is_first / self._copy_rate
+        return Phase(latency.astype(float), copying, Loads(loads.group, loads.link, held))
+
+
+@lru_cache(maxsize=4096)
+def fixed_plan(traffic: Traffic, seconds: float) -> Plan:
+    """For a collective whose time is given. It loads no links."""
+    groups, none = len(traffic.groups.rows), np.zeros(0, np.int64)
+    phase = Phase(np.full(groups, float(seconds)), np.zeros(groups), Loads(none, none, np.zeros(0)))
+    return Plan(traffic, "given", [phase])

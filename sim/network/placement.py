@@ -1,115 +1,89 @@
-"""Sizes the hardware to a module, and puts each device on a chip."""
+"""Which chip of a TPU slice runs which device. A dump does not say, so this does as JAX does.
+
+The rules are those of `jax.experimental.mesh_utils.create_device_mesh` in JAX 0.10.2.
+"""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
+from itertools import combinations, pairwise
 
 import numpy as np
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import MAX_DEVICES, Grid
-from hlosim.sim.hardware import Hardware, Interconnect
-from hlosim.sim.network.cluster import Cluster
-from hlosim.sim.network.switch import Switch
-from hlosim.sim.network.torus import Torus
-from hlosim.sim.network.traffic import Fabric, Traffic
+from hlosim.hlo.groups import Ids
+from hlosim.sim.network.traffic import PERMUTE, Traffic
+
+# Small slices get a fixed ring, in chip numbers with x fastest. The 4x4 one is for a flat mesh.
+_RINGS = {
+    (2, 2): (0, 1, 3, 2),
+    (2, 4): (0, 1, 2, 3, 7, 6, 5, 4),
+    (4, 4): (0, 1, 2, 3, 7, 6, 5, 9, 10, 11, 15, 14, 13, 12, 8, 4),
+    (2, 2, 2): (0, 1, 3, 2, 6, 7, 5, 4),
+}
 
 
-def chip_count(hardware: Hardware) -> int | None:
-    """None for a bare name, which takes its size from the module."""
-    return math.prod(hardware.size) * (hardware.slices or 1) if hardware.size else None
+def logical_mesh(traffic: Iterable[Traffic], devices: int) -> tuple[int, ...] | None:
+    """The sizes of the mesh axes that the groups run along, outermost first; None if none fit."""
+    traffic = list(traffic)
+    for evidence in (traffic, [each for each in traffic if each.kind != PERMUTE]):
+        strides = {stride for each in evidence for stride in _strides(each, devices)}
+        cuts = sorted({1, devices, *(stride for stride in strides if stride < devices)})
+        if strides and all(high % low == 0 for low, high in pairwise(cuts)):
+            return tuple(high // low for low, high in pairwise(cuts))[::-1]
+    return None
 
 
-def build_cluster(
-    hardware: Hardware, grid: Grid, transfers: Iterable[tuple[Traffic, int]] = ()
-) -> Cluster:
-    """A dump does not say which chip runs which device, and frameworks choose well. So this
-    takes, from the usual orders, the one in which `transfers` (with their bytes) finish soonest.
-    """
-    if (chip_count(hardware) or 1) > MAX_DEVICES:
-        raise SettingError(
-            f"{hardware.name} is given more than the limit of {MAX_DEVICES:,} chips."
+def _strides(traffic: Traffic, devices: int) -> set[int]:
+    """The distances in device numbers at which its axes begin and end."""
+    rows = traffic.groups.rows
+    if traffic.kind == PERMUTE:
+        shifts = Counter(abs(target - source) for source, target in rows if source != target)
+        if not shifts or len(shifts) > 2 or 2 * len(rows) < devices:
+            return set()
+        step = min(shifts)
+        return {step, max(shifts) + step} if len(shifts) == 2 else {step}
+    members, strides = sorted(rows[0]) if rows else [], set()
+    while len(members) > 1:
+        step = members[1] - members[0]
+        run = next(
+            (n for n, each in enumerate(members) if each != members[0] + n * step), len(members)
         )
-    is_torus = hardware.interconnect.topology == "torus"
-    fabric, domains = _slices(hardware, grid) if is_torus else _hosts(hardware, grid)
-    if fabric.chips * domains < grid.devices:
-        raise SettingError(
-            f"the module runs on {grid.devices} devices, but {_label(hardware, fabric, domains)} "
-            f"has {fabric.chips * domains}. Give a larger size, or `{hardware.name}` with none."
-        )
-    per_slice = grid.devices // grid.slices
-    keeps_slices = grid.slices > 1 and domains >= grid.slices and fabric.chips >= per_slice
-    domain, place = np.divmod(np.arange(grid.devices), per_slice if keeps_slices else fabric.chips)
-    clusters = [
-        Cluster(hardware, fabric, domains, domain * fabric.chips + order[place])
-        for order in fabric.chip_orders()
-    ]
-    transfers = list(transfers) if len(clusters) > 1 else []
-
-    def total_nanoseconds(cluster: Cluster) -> int:  # rounded, so that equals tie
-        return round(1e9 * sum(cluster.plan(traffic).seconds(size) for traffic, size in transfers))
-
-    return min(clusters, key=total_nanoseconds)
+        strides |= {step, step * run}
+        members = members[::run]
+    return strides
 
 
-def cluster_label(cluster: Cluster) -> str:
-    """As `--hardware` takes it."""
-    return _label(cluster.hardware, cluster.fabric, cluster.domains)
+def chip_order(shape: tuple[int, ...], devices_per_chip: int, mesh: tuple[int, ...] | None) -> Ids:
+    """The chip of each device of a slice. Without a mesh, row by row."""
+    chips = np.arange(math.prod(shape)).reshape(shape)
+    physical = np.repeat(chips[..., None], devices_per_chip, axis=-1)
+    if mesh is None:
+        return physical.ravel()
+    mesh = (physical.size // math.prod(mesh), *mesh)  # the module may not fill the slice
+    if math.prod(mesh) != physical.size:
+        return physical.ravel()
+    if devices_per_chip == 1 and shape in _RINGS and (shape != (4, 4) or max(mesh) == 16):
+        return np.asarray(chips.T.ravel()[list(_RINGS[shape])])
+
+    # The innermost mesh axis is the busiest, so it has first pick, of as many axes as it can use.
+    left, pieces = list(physical.shape), [[1] * len(mesh) for _ in physical.shape]
+    for axis in reversed(range(len(mesh))):
+        for side, length in _take(left, mesh[axis]).items():
+            pieces[side][axis], left[side] = length, left[side] // length
+    split = physical.reshape([length for side in pieces for length in side if length > 1])
+    owners = [axis for side in pieces for axis, length in enumerate(side) if length > 1]
+    return split.transpose(np.argsort(owners, kind="stable")).ravel()
 
 
-def _label(hardware: Hardware, fabric: Fabric, domains: int) -> str:
-    if not isinstance(fabric, Torus):
-        return f"{hardware.name}:{domains}x{fabric.chips}"
-    slices = f",slices={domains}" if domains > 1 else ""
-    return f"{hardware.name}:{'x'.join(map(str, fabric.shape))}{slices}"
-
-
-def _hosts(hardware: Hardware, grid: Grid) -> tuple[Fabric, int]:
-    size, most = hardware.size or (grid.devices,), hardware.interconnect.max_chips
-    if hardware.slices or len(size) > 2 or (len(size) == 2 and size[1] > most):
-        raise SettingError(
-            f"the size of {hardware.name} is hosts x GPUs, with at most {most} GPUs in a host and "
-            f"no slices. Write it like {hardware.name}:2x{most}."
-        )
-    if len(size) == 2:
-        return Switch(size[1]), size[0]
-    return Switch(min(size[0], most)), -(-size[0] // most)
-
-
-def _slices(hardware: Hardware, grid: Grid) -> tuple[Fabric, int]:
-    links, size = hardware.interconnect, hardware.size
-    slices = hardware.slices or (1 if size else grid.slices)
-    if size is None or len(size) == 1:
-        chips = size[0] if size else -(-grid.devices // slices)
-        if chips > links.max_chips and not hardware.slices:
-            more = -(-chips // links.max_chips)
-            chips, slices = -(-chips // more), slices * more
-        size = _usual_shape(chips, links.axes)
-    if len(size) != links.axes:
-        usual = "x".join(map(str, _usual_shape(math.prod(size), links.axes)))
-        raise SettingError(
-            f"a {hardware.name} slice has {links.axes} axes, not {len(size)}. "
-            f"Did you mean `{hardware.name}:{usual}`?"
-        )
-    return Torus(size, _wraps(size, links)), slices
-
-
-def _usual_shape(chips: int, axes: int) -> tuple[int, ...]:
-    """As near a square or a cube as the count allows: 2x4, 8x16, 2x2x1, 4x4x8."""
-    factors, divisor = [], 2
-    while chips > 1:
-        if chips % divisor:
-            divisor += 1
-        else:
-            factors.append(divisor)
-            chips //= divisor
-    shape = [1] * axes
-    for factor in reversed(factors):
-        shape[shape.index(min(shape))] *= factor
-    return tuple(sorted(shape, key=lambda length: (length == 1, length)))
-
-
-def _wraps(shape: tuple[int, ...], links: Interconnect) -> tuple[bool, ...]:
-    rule = links.wraparound
-    all_wrap = rule == "always" or (rule == "whole-cubes" and all(n % 4 == 0 for n in shape))
-    # Two chips are neighbours already, and have no second cable.
-    return tuple(n > 2 and (all_wrap or (rule == "axes-of-16" and n >= 16)) for n in shape)
+def _take(left: list[int], size: int) -> dict[int, int]:
+    """How much of each physical axis a mesh axis gets: whole ones if it can, else parts."""
+    sides = [side for side, length in enumerate(left) if length > 1]
+    for count in range(len(sides), 0, -1):
+        for chosen in combinations(sides, count):
+            if math.prod(left[side] for side in chosen) == size:
+                return {side: left[side] for side in chosen}
+    taken = {}
+    for side in sorted(sides, key=lambda side: size % left[side] != 0):
+        taken[side] = math.gcd(size, left[side])
+        size //= taken[side]
+    return taken

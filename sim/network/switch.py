@@ -1,15 +1,17 @@
-"""Chips on a switch, such as the GPUs of an NVLink domain: each has one link up and one down."""
+"""The two ways in which the GPUs of a host are joined."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from hlosim.hlo.groups import Ids
-from hlosim.sim.network.traffic import Algorithm, Loads, Sends
+from hlosim.sim.network.traffic import Loads, Round, Sends
 
 
 @dataclass(frozen=True)
 class Switch:
+    """Such as an NVLink domain: each chip has one link up and one down."""
+
     chips: int
     links_per_chip: int = 2
 
@@ -21,16 +23,40 @@ class Switch:
     def hops(self, sources: Ids, targets: Ids) -> Ids:
         return np.asarray(sources != targets, dtype=np.int64)
 
-    def gather(self, members: Ids) -> Algorithm:
+    def gathers(self, members: Ids) -> dict[str, list[Round]]:
         groups, size = members.shape
-        return Algorithm("ring", _all_but_own_share(members), np.full(groups, size - 1))
+        return {"ring": [Round(_all_but_own_share(members), np.full(groups, size - 1))]}
 
-    def all_to_all(self, members: Ids) -> Algorithm:
+    def all_to_all(self, members: Ids) -> Round:
         # A switch minds only how much each chip sends and receives, not to whom.
-        return Algorithm("direct", _all_but_own_share(members), np.ones(len(members), np.int64))
+        return Round(_all_but_own_share(members), np.ones(len(members), np.int64))
 
-    def chip_orders(self) -> list[Ids]:
-        return [np.arange(self.chips)]
+
+@dataclass(frozen=True)
+class FullMesh:
+    """Chips with a link to each of the others, so a small group uses only a few of its links."""
+
+    chips: int
+
+    @property
+    def links_per_chip(self) -> int:
+        return self.chips
+
+    def route(self, sends: Sends) -> Loads:
+        size = np.where(sends.source == sends.target, 0, sends.bytes)
+        return Loads(sends.group, sends.source * self.chips + sends.target % self.chips, size)
+
+    def hops(self, sources: Ids, targets: Ids) -> Ids:
+        return np.asarray(sources != targets, dtype=np.int64)
+
+    def gathers(self, members: Ids) -> dict[str, list[Round]]:
+        """As many rings as there are links, which load each as a direct exchange would."""
+        groups, size = members.shape
+        return {"ring": [Round(self.all_to_all(members).sends, np.full(groups, size - 1))]}
+
+    def all_to_all(self, members: Ids) -> Round:
+        sends = Sends.between(members[:, :, None], members[:, None, :], 1 / members.shape[1])
+        return Round(sends, np.ones(len(members), np.int64))
 
 
 def _all_but_own_share(members: Ids) -> Sends:

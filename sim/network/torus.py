@@ -1,20 +1,20 @@
 """A TPU slice: a grid of chips, with a link each way between neighbours. Some axes wrap around."""
 
-import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from hlosim.hlo.groups import Ids
-from hlosim.sim.network.traffic import Algorithm, Loads, Sends
+from hlosim.sim.network.traffic import Floats, Loads, Round, Sends
 
 
 @dataclass(frozen=True)
 class Torus:
     shape: tuple[int, ...]
     wraps: tuple[bool, ...]
+    is_bidirectional: bool = True
 
     @property
     def chips(self) -> int:
@@ -25,10 +25,24 @@ class Torus:
         return 2 * len(self.shape)
 
     def route(self, sends: Sends) -> Loads:
+        """A send that turns a corner is split over two paths, with the axes in either order."""
+        axes = range(len(self.shape))
+        moves = (
+            self._coordinate(sends.source, a) != self._coordinate(sends.target, a) for a in axes
+        )
+        turns = np.asarray(sum(moves)) > 1
+        if not turns.any():
+            return Loads(*map(np.concatenate, zip(*self._path(sends, axes), strict=True)))
+        halved = replace(sends, bytes=sends.bytes / (1 + turns))
+        parts = [*self._path(halved, axes), *self._path(halved.where(turns), axes[::-1])]
+        return Loads(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _path(self, sends: Sends, axes: range) -> list[tuple[Ids, Ids, Floats]]:
         """One axis after the other, the shorter way round; half each way if they are equal."""
         parts = []
         here = sends.source
-        for axis, length in enumerate(self.shape):
+        for axis in axes:
+            length = self.shape[axis]
             start, end = self._coordinate(here, axis), self._coordinate(sends.target, axis)
             stride = self._stride(axis)
             forward, backward = self._distances(start, end, axis)
@@ -45,7 +59,7 @@ class Torus:
                     (sends.group[send], chip * self.links_per_chip + 2 * axis + direction, size)
                 )
             here = here + (end - start) * stride
-        return Loads(*map(np.concatenate, zip(*parts, strict=True)))
+        return parts
 
     def hops(self, sources: Ids, targets: Ids) -> Ids:
         along = (
@@ -56,42 +70,53 @@ class Torus:
         )
         return sum(along, np.zeros_like(sources))
 
-    def gather(self, members: Ids) -> Algorithm:
-        """Both ways along every axis that the group spans, each axis taking what it can carry."""
-        size = members.shape[1]
-        lines = self._lines(members)
+    def gathers(self, members: Ids) -> dict[str, list[Round]]:
+        size, lines = members.shape[1], self._lines(members)
         if lines is None:
             ring = np.take_along_axis(
                 members, np.argsort(self._ring_place[members % self.chips]), 1
             )
             longest_step = self.hops(ring, np.roll(ring, 1, axis=1)).max(axis=1)
-            return Algorithm("ring", _both_ways_round(ring, 1 - 1 / size), size // 2 * longest_step)
-        # A line with gaps shares its links with the groups in those gaps.
-        widths = [(2 if line.is_ring else 1) / line.gap for line in lines]
-        sends = []
-        for line, width in zip(lines, widths, strict=True):
-            received = (1 - 1 / size) * width / sum(widths)
-            along = _both_ways_round if line.is_ring else _both_ways_along
-            sends.append(along(line.chips, received))
-        name = "multi-axis" if len(lines) > 1 else "ring" if lines[0].is_ring else "line"
-        return Algorithm(name, Sends.join(sends), self._diameter(lines))
+            steps = size // 2 if self.is_bidirectional else size - 1
+            return {"ring": [Round(self._round_ring(ring, 1 - 1 / size), steps * longest_step)]}
 
-    def all_to_all(self, members: Ids) -> Algorithm:
+        def along(line: _Lines, received: float) -> Round:
+            if not line.is_ring:
+                return Round(_both_ways_along(line.chips, received), self._reach(line))
+            one_way = np.full(len(members), (line.chips.shape[-1] - 1) * line.gap)
+            hops = self._reach(line) if self.is_bidirectional else one_way
+            return Round(self._round_ring(line.chips, received), hops)
+
+        in_turn, held = [], 1 / size
+        for line in lines:
+            in_turn.append(along(line, held * (line.chips.shape[-1] - 1)))
+            held *= line.chips.shape[-1]
+        if len(lines) == 1:
+            return {"ring" if lines[0].is_ring else "line": in_turn}
+        # Each axis takes what it can carry. A line with gaps shares its links with other groups.
+        widths = [(1 + (line.is_ring and self.is_bidirectional)) / line.gap for line in lines]
+        parts = [
+            along(line, (1 - 1 / size) * w / sum(widths))
+            for line, w in zip(lines, widths, strict=True)
+        ]
+        at_once = Round(Sends.join(p.sends for p in parts), np.sum([p.hops for p in parts], axis=0))
+        return {"multi-axis": [at_once], "axis-by-axis": in_turn}
+
+    def all_to_all(self, members: Ids) -> Round:
         lines = self._lines(members)
         if lines is None:
             sends = _everyone_to_everyone(members)
-            hops = self.hops(sends.source, sends.target).reshape(len(members), -1).max(axis=1)
-            return Algorithm("direct", sends, hops)
-        sends = Sends.join(_everyone_to_everyone(line.chips) for line in lines)
-        return Algorithm("direct", sends, self._diameter(lines))
+            return Round(
+                sends, self.hops(sends.source, sends.target).reshape(len(members), -1).max(1)
+            )
+        sends = Sends.join(_all_pairs_along(line) for line in lines)
+        return Round(sends, np.sum([self._reach(line) for line in lines], axis=0))
 
-    def chip_orders(self) -> list[Ids]:
-        """Row by row with each axis innermost in turn, or as one closed ring."""
-        grid = np.arange(self.chips).reshape(self.shape)
-        by_shape: dict[tuple[int, ...], Ids] = {}
-        for order in itertools.permutations(range(len(self.shape))):
-            by_shape.setdefault(grid.transpose(order).shape, grid.transpose(order).ravel())
-        return [*by_shape.values(), np.argsort(self._ring_place)]
+    def _round_ring(self, rings: Ids, received: float) -> Sends:
+        onward = Sends.between(
+            rings, np.roll(rings, -1, axis=-1), received / (1 + self.is_bidirectional)
+        )
+        return Sends.join([onward, onward.reversed()]) if self.is_bidirectional else onward
 
     def _stride(self, axis: int) -> int:
         return math.prod(self.shape[axis + 1 :])
@@ -128,9 +153,8 @@ class Torus:
                 lines.append(_Lines(rows, gap, self.wraps[axis] and bool((closing <= gap).all())))
         return lines
 
-    def _diameter(self, lines: list["_Lines"]) -> Ids:
-        farthest = (self.hops(line.chips[:, 0, :1], line.chips[:, 0]).max(axis=1) for line in lines)
-        return sum(farthest, np.zeros(len(lines[0].chips), np.int64))
+    def _reach(self, line: "_Lines") -> Ids:
+        return np.asarray(self.hops(line.chips[:, 0, :1], line.chips[:, 0]).max(axis=1))
 
     @cached_property
     def _ring_place(self) -> Ids:
@@ -155,11 +179,6 @@ class _Lines:
     is_ring: bool
 
 
-def _both_ways_round(rings: Ids, received: float) -> Sends:
-    onward = Sends.between(rings, np.roll(rings, -1, axis=-1), received / 2)
-    return Sends.join([onward, onward.reversed()])
-
-
 def _both_ways_along(rows: Ids, received: float) -> Sends:
     """With no way round, each link carries the shards of everyone behind it."""
     behind = np.arange(1, rows.shape[-1]) / (rows.shape[-1] - 1) * received
@@ -171,3 +190,14 @@ def _both_ways_along(rows: Ids, received: float) -> Sends:
 
 def _everyone_to_everyone(rows: Ids) -> Sends:
     return Sends.between(rows[..., :, None], rows[..., None, :], 1 / rows.shape[-1])
+
+
+def _all_pairs_along(line: _Lines) -> Sends:
+    """The same bytes on each link as `_everyone_to_everyone`, as sends between neighbours."""
+    rows, length = line.chips, line.chips.shape[-1]
+    if line.is_ring:
+        onward = Sends.between(rows, np.roll(rows, -1, axis=-1), length**2 // 4 / 2 / length)
+    else:
+        behind = np.arange(1, length)
+        onward = Sends.between(rows[..., :-1], rows[..., 1:], behind * (length - behind) / length)
+    return Sends.join([onward, onward.reversed()])

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -72,17 +71,16 @@ class Loads:
 
 
 @dataclass(frozen=True)
-class Algorithm:
-    """How groups of equal size exchange data within a slice or a host."""
+class Round:
+    """Sends that happen at once."""
 
-    name: str
     sends: Sends
     hops: Ids
     """For each group, the links that the last byte has to cross."""
 
 
 class Fabric(Protocol):
-    """The links within each slice or host. Chips are numbered across the whole cluster."""
+    """The links within each slice or NVLink domain. Chips are numbered across the whole cluster."""
 
     @property
     def chips(self) -> int: ...
@@ -94,20 +92,18 @@ class Fabric(Protocol):
 
     def hops(self, sources: Ids, targets: Ids) -> Ids: ...
 
-    def gather(self, members: Ids) -> Algorithm:
-        """For an array with a row for each group. A reduce-scatter is the same in reverse."""
+    def gathers(self, members: Ids) -> dict[str, list[Round]]:
+        """Its algorithms, given a row for each group. A reduce-scatter is the reverse."""
 
-    def all_to_all(self, members: Ids) -> Algorithm: ...
-
-    def chip_orders(self) -> list[Ids]:
-        """The orders in which a framework might lay devices over the chips of one fabric."""
+    def all_to_all(self, members: Ids) -> Round: ...
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Each group waits out its latency and then moves its bytes."""
+    """Each group waits out its latency, copies its own shard, and then moves its bytes."""
 
     latency_seconds: Floats
+    copy_seconds_per_byte: Floats
     loads: Loads
 
 
@@ -116,19 +112,3 @@ class Plan:
     traffic: Traffic
     algorithm: str
     phases: list[Phase]
-    link_bytes_per_second: Floats
-
-    def seconds(self, size_bytes: float) -> float:
-        """With all its groups running at once and nothing else on the links."""
-        return sum(latency + size_bytes * per_byte for latency, per_byte in self._costs)
-
-    @cached_property
-    def _costs(self) -> list[tuple[float, float]]:
-        rates = self.link_bytes_per_second
-        return [
-            (
-                float(phase.latency_seconds.max(initial=0)),
-                float((np.bincount(phase.loads.link, phase.loads.bytes, len(rates)) / rates).max()),
-            )
-            for phase in self.phases
-        ]

@@ -1,14 +1,21 @@
-# Sources. [nvidia]: the data sheet. [xla]: XLA's device description. [nccl]: NCCL's tuning model.
-# [book]: "How to Scale Your Model" (jax-ml/scaling-book). [estimate]: ours, and not fitted.
+# Sources. [vendor]: the data sheet. [xla]: XLA's device description. [nccl]: NCCL's defaults.
+# [book]: "How to Scale Your Model" (jax-ml/scaling-book). [eng]: stas00/ml-engineering.
+# [fit]: fitted by benchmarks/fit_presets.py; docs/accuracy.md says to what.
+# [estimate]: ours, and checked against nothing.
 format: 1
 description: NVIDIA H100 SXM, 8 to a host, a 400 Gb/s NIC for each
 chip:
   kind: gpu
-  # [nvidia] dense. XLA runs f32 matmuls as TF32.
+  # [vendor] dense. XLA runs f32 matmuls as TF32.
   matmul: {bf16: 989 TFLOP/s, f32: 494.5 TFLOP/s, f64: 67 TFLOP/s, fp8: 1978 TFLOP/s, int8: 1978 TOP/s}
-  matmul_efficiency: 0.75  # [estimate] the best published shape reaches 0.80 (stas00/ml-engineering)
-  vector: 67 TFLOP/s  # [nvidia] f32 without tensor cores
-  launch: 3 us  # [estimate]
+  matmul_efficiency: 0.94  # [fit]
+  matmul_half_outputs: 449000  # [fit]
+  matmul_half_depth: 204  # [fit]
+  matmul_launch: 2.44 us  # [fit]
+  attention_efficiency: 0.55  # [estimate]
+  vector: 67 TFLOP/s  # [vendor] f32 without tensor cores
+  vector_efficiency: 0.5  # [estimate] the peak counts a fused multiply-add as two
+  launch: 2.5 us  # [estimate]
   memory: 84942979072  # [xla]
   memory_headroom: 0.07  # the most that XLA allocated over its live peak in our compiles
   memory_bandwidth: 3352 GB/s  # [xla]
@@ -18,11 +25,28 @@ interconnect:
   topology: switch
   max_chips: 8  # [book]
   bandwidth: 450 GB/s  # [book] 18 NVLinks, one way
-  efficiency: 0.78  # read off public nccl-tests results for large messages (ai-dynamo/aiconfigurator)
-  hop_latency: 0.6 us  # [nccl]
-  launch: 8 us  # read off the same results, for small messages
+  efficiency: 0.779  # [fit]
+  launch: 19.9 us  # [fit]
+  hop_latency: 0.687 us  # [fit]
+  copy_bandwidth: 797 GB/s  # [fit]
+  low_latency: {launch: 5.68 us, hop_latency: 0.784 us, relative_bandwidth: 0.463}  # [fit]
+  in_switch: {launch: 65.1 us, hop_latency: 3.4 us, relative_bandwidth: 0.853}  # [fit], hop [nccl]
+  point_to_point: {launch: 11.9 us, hop_latency: 0.6 us, relative_bandwidth: 0.888}  # [fit], hop [nccl]
   channels: 2  # [estimate]
+  compute_share: 0.12  # [estimate] 16 of 132 SMs
 network:
-  bandwidth: 400 Gb/s  # [nvidia] varies by cluster
-  efficiency: 0.9  # [estimate]
-  hop_latency: 2.7 us  # [nccl]
+  bandwidth: 400 Gb/s  # [vendor] varies by cluster
+  efficiency: 0.995  # [fit]
+  launch: 5.07 us  # [fit]
+  hop_latency: 52.8 us  # [fit]
+  forwarding_efficiency: 0.915  # [fit]
+  pair_bandwidth: 25 GB/s  # [fit]
+  low_latency: {launch: 40.1 us, hop_latency: 2.7 us, relative_bandwidth: 0.954}  # [fit], hop [nccl]
+  in_switch: {relative_bandwidth: 0.9}  # [fit]
+  point_to_point: {relative_bandwidth: 0.902}  # [fit]
+  rails: true  # [book] a DGX SuperPOD, whose fabric does not block
+  domains_per_leaf: 32  # [book]
+algorithms:  # [nccl]
+  all-gather: [ring, tree]
+  reduce-scatter: [ring, tree]
+  all-reduce: [ring, tree, in-switch]

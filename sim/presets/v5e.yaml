@@ -1,17 +1,24 @@
 # Sources. [jax]: jax/_src/pallas/mosaic/tpu_info.py. [book]: "How to Scale Your Model"
-# (jax-ml/scaling-book). [estimate]: ours, and not fitted to any measurement.
+# (jax-ml/scaling-book). [fit]: fitted by benchmarks/fit_presets.py; docs/accuracy.md says to what.
+# [estimate]: ours, and checked against nothing.
 format: 1
 description: TPU v5e
 chip:
   kind: tpu
+  clock: 1.5 GHz  # [book]
   matmul: {bf16: 197 TFLOP/s, int8: 394 TOP/s}  # [jax]
-  matmul_efficiency: 0.9  # [estimate]
-  vector: 6.1 TFLOP/s  # [estimate] cores x 4 ALUs x 8 x 128 lanes x the clock
-  launch: 0.3 us  # [estimate]
+  matmul_efficiency: 1  # [fit]
+  attention_efficiency: 0.35  # [estimate]
+  vector: 6.1 TFLOP/s  # [estimate] 4 ALUs x 8 x 128 lanes x the clock, for each core
+  vector_efficiency: 0.252  # [fit]
+  serial_fraction: 0.24  # [fit]
+  launch: 16.1 us  # [fit]
   memory: 16 GiB  # [jax]
   memory_headroom: 0.4  # the most that libtpu 0.0.42 allocated over its live peak in our compiles
   memory_bandwidth: 820 GB/s  # [jax]
-  memory_efficiency: 0.85  # [estimate]
+  memory_efficiency: 0.652  # [fit]
+  vmem: 128 MiB  # [jax]
+  vmem_bandwidth: 18 TB/s  # [estimate] three 4 KiB loads a cycle, for each core
   host_bandwidth: 16 GB/s  # [book]
 interconnect:
   topology: torus
@@ -19,8 +26,10 @@ interconnect:
   wraparound: axes-of-16  # [book]
   max_chips: 256  # [book]
   bandwidth: 45 GB/s  # [book] usable, per link, one way
+  efficiency: 0.954  # [fit]
+  launch: 2.98 us  # [fit]
   hop_latency: 1 us  # [book]
-  launch: 5 us  # [estimate]
+  copy_bandwidth: 350 GB/s  # [estimate] read and written at the speed of HBM
   channels: 4  # [estimate]
 network:
   bandwidth: 3.125 GB/s  # [book] per chip

@@ -1,27 +1,19 @@
-# Sources. [jax]: jax/_src/pallas/mosaic/tpu_info.py. [book]: "How to Scale Your Model"
-# (jax-ml/scaling-book). [estimate]: ours, and not fitted to any measurement.
+# Sources as in v5e.yaml. What is not given here is taken from there: the fits are shared.
 format: 1
+extends: v5e
 description: TPU v6e (Trillium)
 chip:
-  kind: tpu
+  clock: 1.75 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
   matmul: {bf16: 920 TFLOP/s, int8: 1840 TOP/s}  # [jax]
-  matmul_efficiency: 0.9  # [estimate]
-  vector: 7.2 TFLOP/s  # [estimate] cores x 4 ALUs x 8 x 128 lanes x the clock
-  launch: 0.3 us  # [estimate]
+  vector: 7.2 TFLOP/s  # [estimate]
   memory: 32 GiB  # [jax]
-  memory_headroom: 0.4  # the most that libtpu 0.0.42 allocated over its live peak in our compiles
   memory_bandwidth: 1640 GB/s  # [jax]
-  memory_efficiency: 0.85  # [estimate]
+  vmem: 128 MiB  # [jax]
+  vmem_bandwidth: 21 TB/s  # [estimate]
   host_bandwidth: 32 GB/s  # [book]
 interconnect:
-  topology: torus
-  axes: 2  # [book]
-  wraparound: axes-of-16  # [book]
   max_chips: 256  # [book]
   bandwidth: 90 GB/s  # [book] usable, per link, one way
-  hop_latency: 1 us  # [book]
-  launch: 5 us  # [estimate]
-  channels: 4  # [estimate]
+  copy_bandwidth: 700 GB/s  # [estimate]
 network:
   bandwidth: 12.5 GB/s  # [book] per chip
-  hop_latency: 10 us  # [estimate]

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from programs import programs
 
 import hlosim
 import xla
 from hlosim.hlo.evaluator.values import dtype_of
 from hlosim.hlo.opcodes import TRANSCENDENTAL
+from programs import programs
 from support import SHARED, assert_same, loaded, module_of, needs_data, random_arguments
 
 FUNCTIONS = """
@@ -61,6 +61,7 @@ def kernel(*dims):
         "s = f32[3,3] slice(n), slice={[0:3], [0:3]}\n k = f32[24] iota(), iota_dimension=0\n distinct = f32[4,6] reshape(sine(k))\n r = select-and-scatter(distinct, s, z), window={size=2x3 stride=1x2 pad=0_0x0_1}, select=at_least, scatter=sum",
         "p = s32[3,333] iota(), iota_dimension=1\n r = sort(long, p), dimensions={1}, is_stable=true, to_apply=less",
         "p = s32[4,6] iota(), iota_dimension=0\n r = sort(m, p), dimensions={0}, is_stable=true, to_apply=less",
+        "r = reduce-window(m, f32[] constant(1)), window={size=2x2 pad=1_1x0_0 lhs_dilate=1x2}, to_apply=sum",
         "r = topk(long), k=5, largest=true",
         "r = map(m, m), dimensions={0,1}, to_apply=product",
         "r = gather(m, ids), offset_dims={0,2}, collapsed_slice_dims={}, start_index_map={1,0}, index_vector_dim=1, slice_sizes={2,3}",

@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from programs import programs
 
 import hlosim
 from hlosim.hlo.passes import PASSES
+from programs import programs
 from support import after, assert_same, kept, random_arguments
 
 KEEPING = [name for name in PASSES if name != "flatten-control-flow"]

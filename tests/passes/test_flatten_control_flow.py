@@ -94,7 +94,7 @@ def test_the_annotation_follows_and_the_result_says_that_the_count_was_forced():
     module = counter(config=', backend_config={"known_trip_count":{"n":"36"}}')
     result = hlosim.parse(str(flattened(module, "max_loop_count=8")))
     assert attributes.config_value(named(result, "loop"), "known_trip_count", "n") == "8"
-    assert "forced to 8 by flattening. The real one is 36." in " ".join(
+    assert "forced by flattening. The real one is 36." in " ".join(
         hlosim.simulate(result).assumptions
     )
 
@@ -216,3 +216,10 @@ def test_a_run_without_communication_says_so():
         {},
         True,
     )
+
+
+def test_unrolling_does_not_hide_that_a_count_was_forced():
+    result = hlosim.simulate(
+        after(looped("y = negate(x)", count=40), f"{PASS}:max_loop_count=8", "unroll")
+    )
+    assert "forced: `loop` to 8" in " ".join(result.assumptions)

@@ -5,8 +5,13 @@ from hlosim.hlo.passes import PASSES
 from hlosim.hlo.verifier import verify
 from support import EVERY_MODULE, SHARED, loaded, needs_data
 
-# Unrolling 126 layers in full takes longer than a test should; benchmarks/passes.py does that.
+# Unrolling 126 layers in full takes longer than a test should.
 PASS_LIST = [*(set(PASSES) - {"unroll"}), "unroll:factor=2", "all-gather-cse:through_barriers=true"]
+
+
+def gathered(module):
+    totals = hlosim.simulate(module).collectives.get("all-gather")
+    return totals and (totals.count, totals.bytes)
 
 
 @pytest.mark.slow
@@ -21,6 +26,8 @@ def test_every_pass_gives_a_module_that_verifies_and_that_xla_reads(path):
         if (text := str(result)) != original:
             verify(result)
             xla.parse(text)
+            if name.startswith("unroll") and "not_partitioned" not in path.name:
+                assert gathered(result) == gathered(module)
 
 
 @needs_data
@@ -58,7 +65,7 @@ def test_a_loop_capped_at_its_own_count_is_the_whole_and_two_short_runs_predict_
     one, two, *_, sixteen = points["step_seconds"][:5]
     assert sixteen == pytest.approx(whole["step_seconds"][0], rel=0.01)
     assert one + 15 * (two - one) == pytest.approx(sixteen, rel=0.01)
-    assert "A line through caps 1 and 2" in points.attrs["notes"][1]
+    assert "A line through caps 1 and 2" in points.attrs["notes"][0]
 
 
 @needs_data

@@ -131,3 +131,16 @@ def test_fusion_bodies_keep_their_form():
     module = module_of("x = f32[4] parameter(0)\n f = fusion(x), kind=kLoop, calls=inner", inner)
     assert opcodes(after(module, "simplify"))["reshape"] == 1
     assert not Simplify().apply(module)
+
+
+def test_the_sign_of_a_nan_and_a_sharding_survive():
+    assert simplified("r = f32[2] constant({-nan, -nan})") == "broadcast(-nan)"
+    module = module_of(GIVEN + "r = f32[3,10] reshape(f32[30] reshape(m)), sharding={replicated}")
+    assert after(module, "simplify").entry.root.attributes == {"sharding": "{replicated}"}
+
+
+def test_a_broadcast_of_a_uniform_constant_is_one_broadcast():
+    assert (
+        simplified("r = f32[3,2] broadcast(f32[2] constant({7,7})), dimensions={1}")
+        == "broadcast(7)"
+    )

@@ -323,3 +323,20 @@ def test_combined_gradients_still_become_reduce_scatters():
 def test_tpu_chains_are_left_alone_with_a_pointer_to_an_earlier_dump(name):
     notes = hlosim.transform(loaded(SHARED / "corpus/tpu/llama_1b_fsdp16_v5e.hlo.gz"), [name]).notes
     assert any("chains" in note and "before the backend" in note for note in notes)
+
+
+def test_a_bitcast_in_a_callee_keeps_the_layout_of_its_parameter():
+    callee = f"f {{ a = f32[2,3]{{1,0}} parameter(0)\n r = f32[12] all-gather(f32[6] bitcast(a)), {GATHER} }}"
+    module = module_of(
+        f"x = f32[2,3]{{0,1}} parameter(0)\n g = call(x), to_apply=f{FAR_APART}", callee
+    )
+    assert len(gathers(kept(module, "regather"))) == 2
+
+
+def test_unrolled_iterations_still_wait_for_the_loop_s_control_predecessors():
+    body = """x = f32[8] parameter(0)
+      first = abs(x)
+      loop = while(tuple(s32[] constant(0), x)), condition=loop_test, body=loop_body, control-predecessors={first}"""
+    result = kept(module_of(body, counting_loop("y = negate(x)")), "unroll")
+    earliest = next(each for each in result.entry.instructions if each.opcode == "negate")
+    assert [each.name for each in earliest.control_predecessors] == ["first"]

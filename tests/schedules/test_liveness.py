@@ -17,7 +17,7 @@ def peak(body, header=""):
     [
         ("a = f32[250] reverse(x), dimensions={0}", 2000),
         ("a = reverse(x), dimensions={0}\n b = reverse(a), dimensions={0}\n c = reverse(b), dimensions={0}", 3000),
-        ("a = negate(x)\n b = negate(a)", 2000),
+        ("a = negate(x)\n b = negate(a)", 3000),
         ("a = negate(x)\n t = tuple(a, x)\n g = get-tuple-element(t), index=0\n b = f32[25,10] bitcast(g)", 2000),
         ("a = negate(x)\n b = f32[25,10] reshape(a)", 3000),
         ("a = negate(x)\n u = f32[250] dynamic-update-slice(a, x, s32[] constant(0))", 2004),
@@ -53,7 +53,7 @@ def error_against_xla(path):
 
 @pytest.mark.parametrize("path", data_files("corpus/gpu/*.hlo.gz"))
 def test_gpu_peaks_are_xla_s(path):
-    assert error_against_xla(path) < 0.02
+    assert error_against_xla(path) < 0.001
 
 
 @needs_data

@@ -27,4 +27,4 @@ def test_flops_and_bytes_are_xla_s(operation):
     text = text_of(f"{OPERANDS} ROOT r = {operation}")
     work, theirs = work_of(hlosim.parse(text).entry.root), xla.cost(text)
     expected = tuple(theirs.get(key, 0) for key in ("flops", "transcendentals", "bytes accessed"))
-    assert (work.flops, work.transcendentals, work.hbm_bytes) == expected
+    assert (work.flops, work.transcendentals, work.moved_bytes[0]) == expected

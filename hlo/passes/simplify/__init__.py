@@ -14,6 +14,7 @@ from hlosim.hlo.passes.simplify.context import Context, Rule
 
 _RULES: dict[str, list[Rule]] = {
     "add": [updates.add_where_the_update_lands],
+    "broadcast": [movement.rearranged_fill],
     "constant": [arithmetic.uniform_constant],
     "convolution": [arithmetic.empty_product],
     "dot": [arithmetic.empty_product],
@@ -69,6 +70,8 @@ class Simplify(Pass):
             builder.origin = each
             for rule in _RULES[each.opcode]:
                 if (simpler := rule(each, context)) and context.can_stand_for(simpler, each):
+                    if simpler not in context.users and "sharding" in each.attributes:
+                        simpler.attributes["sharding"] = each.attributes["sharding"]
                     replacements[each] = simpler
                     break
         computation.replace(replacements)

@@ -22,8 +22,10 @@ class Context:
 
     def can_stand_for(self, new: Instruction, old: Instruction) -> bool:
         these, those = ((s.element_type, s.dims, s.memory_space) for s in (new.shape, old.shape))
-        # A bitcast reads through the layout, so for its operand that is part of the value.
-        minds_layout = self.layout_sensitive or any(u.opcode == "bitcast" for u in self.users[old])
+        # A bitcast, fused or not, reads through the layout, which is then part of the value.
+        minds_layout = self.layout_sensitive or any(
+            u.opcode in ("bitcast", "fusion") for u in self.users[old]
+        )
         same_layout = new.shape.with_explicit_layout() == old.shape.with_explicit_layout()
         return these == those and (same_layout or not minds_layout)
 

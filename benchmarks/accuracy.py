@@ -1,0 +1,113 @@
+"""The table in docs/accuracy.md: hlosim's stock presets against measurements and XLA.
+
+usage: accuracy.py DATA_FOLDER [--check | --write]
+
+--check fails if a figure is worse than the page says. --write brings the page up to date.
+"""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from comparisons import Comparison, comparisons
+from hlosim.sim import uncertainty
+
+PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
+TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
+
+
+def figures(comparison: Comparison) -> dict[str, float]:
+    """In percent, as the table prints them."""
+    errors = 100 * np.sort(comparison.errors)
+    found = {
+        "median": np.median(errors),
+        "90th": np.quantile(errors, 0.9),
+        "worst": errors[-1],
+        "all but one": errors[-2:][0],
+    }
+    return {key: round(float(value), 1) for key, value in found.items()}
+
+
+def row(comparison: Comparison) -> str:
+    found = figures(comparison)
+    target = ", ".join(f"{key} {limit:g}%" for key, limit in comparison.target.items())
+    is_met = all(found[key] <= limit for key, limit in comparison.target.items())
+    cells = [f"{found[key]:.1f}%" for key in ("median", "90th", "worst")]
+    verdict = "" if not target else "met" if is_met else "**missed**"
+    return f"| {' | '.join([comparison.title, str(len(comparison.errors)), *cells, target, verdict])} |\n"
+
+
+def table(everything: list[Comparison]) -> str:
+    head = "| Against | Cases | Median | 90th | Worst | Target | |\n| --- | --: | --: | --: | --: | --- | --- |\n"
+    return head + "".join(map(row, everything))
+
+
+def regressions(everything: list[Comparison], published: str) -> list[str]:
+    rows = ([cell.strip() for cell in line.split("|")] for line in published.splitlines()[2:])
+    old = {cells[1]: [float(cell.rstrip("%")) for cell in cells[3:6]] for cells in rows}
+    found = [f"{title}: no longer computed" for title in old.keys() - {c.title for c in everything}]
+    for each in everything:
+        now = figures(each)
+        for key, before in zip(
+            ("median", "90th", "worst"), old.get(each.title, [0.0] * 3), strict=True
+        ):
+            if now[key] > before:
+                found.append(f"{each.title}: the {key} was {before}% and is {now[key]}%")
+        if each.covered_by and now["90th"] > 100 * getattr(uncertainty, each.covered_by):
+            found.append(
+                f"{each.title}: its 90th percentile is above uncertainty.{each.covered_by}"
+            )
+    return found
+
+
+def plot(everything: list[Comparison], path: Path) -> None:
+    figure = Figure(figsize=(13, 5.6), layout="constrained")
+    panels = {"Kernels": "s", "Collectives": "s", "Peak memory": "bytes"}
+    for axes, (panel, unit) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+        chosen = [each for each in everything if each.panel == panel]
+        for each, colour in zip(chosen, COLOURS, strict=False):
+            size = 8 if len(each.errors) > 30 else 24
+            axes.scatter(
+                each.measured,
+                each.predicted,
+                s=size,
+                color=colour,
+                alpha=0.7,
+                label=each.title.replace("`", ""),
+            )
+        ends = np.array(
+            [min(min(c.measured) for c in chosen) / 1.5, max(max(c.measured) for c in chosen) * 1.5]
+        )
+        axes.fill_between(
+            ends, ends * 0.75, ends * 1.25, color="#999", alpha=0.25, linewidth=0, zorder=0
+        )
+        axes.set(xscale="log", yscale="log", title=f"{panel} (band: 25% either way)")
+        axes.set(xlabel=f"Reference ({unit})", ylabel=f"Predicted ({unit})")
+        axes.legend(loc="upper left", bbox_to_anchor=(0, -0.15), frameon=False, fontsize=8)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--check", action="store_true")
+    parser.add_argument("--write", action="store_true")
+    arguments = parser.parse_args()
+    if not (arguments.data / "measurements").is_dir():
+        parser.error(f"{arguments.data} has no `measurements` folder.")
+    everything = list(comparisons(arguments.data))
+    print(table(everything))
+    if arguments.write:
+        PAGE.write_text(TABLE.sub(lambda _: table(everything), PAGE.read_text()))
+        plot(everything, PAGE.with_suffix(".png"))
+    if arguments.check:
+        sys.exit("\n".join(regressions(everything, TABLE.findall(PAGE.read_text())[0])) or None)
+
+
+if __name__ == "__main__":
+    main()

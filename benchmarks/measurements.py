@@ -1,0 +1,136 @@
+"""The published timings and the compiler's estimates in a data folder, as samples.
+
+Rows that their source flags are left out.
+"""
+
+import json
+import re
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import hlosim
+from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.analysis.trip_counts import execution_counts
+from hlosim.hlo.ir import Module
+from hlosim.sim.calibration.readers import kind_named
+from hlosim.sim.calibration.samples import TimedCollective, TimedKernel, matmul_work
+from hlosim.sim.compiler_cycles import timed_instructions
+from hlosim.sim.hardware_files import load_hardware
+from hlosim.sim.work import Work, work_of
+
+MIB = 2**20
+
+
+@cache
+def table(data: Path, name: str) -> pd.DataFrame:
+    rows = pd.read_csv(data / "measurements" / f"{name}.csv")
+    return rows[rows["flag"].isna()] if "flag" in rows else rows
+
+
+def records(rows: pd.DataFrame) -> list[dict[Any, Any]]:
+    return rows.to_dict("records")
+
+
+@cache
+def module(path: Path) -> Module:
+    return hlosim.load(path)
+
+
+def facts(path: Path) -> Any:
+    return json.loads(path.with_name(path.name.split(".")[0] + ".json").read_text())
+
+
+def target(path: Path) -> str:
+    """The hardware that a TPU module of the corpus was compiled for."""
+    slices, _, hardware = facts(path)["target"].rpartition("*")
+    return str(hardware) + f",slices={slices}" * bool(slices)
+
+
+def matmuls(data: Path, device: str, dtype: str = "bf16") -> list[TimedKernel]:
+    rows = table(data, "matmul_xla")
+    samples = []
+    for row in records(rows[(rows["device"] == device) & rows["dtype"].str.startswith(dtype)]):
+        types = re.split("x|->", row["dtype"])
+        work = matmul_work(row["b"], row["m"], row["n"], row["k"], types[0], types[-1])
+        samples.append(TimedKernel(work, work.flops / row["flops_per_s"]))
+    return samples
+
+
+def nccl(data: Path, prefix: str, device: str, least_bytes: int = MIB) -> list[TimedCollective]:
+    rows = table(data, "nccl_logs")
+    rows = rows[rows["sweep"].str.startswith(prefix) & rows["device"].str.startswith(device)]
+    return [
+        TimedCollective(
+            str(kind_named(row["collective"])),
+            row["size_bytes"],
+            row["seconds"],
+            (row["nodes"], row["gpus"] // row["nodes"]),
+        )
+        for row in records(rows[rows["size_bytes"] >= least_bytes])
+    ]
+
+
+def _tpu_rows(data: Path) -> list[tuple[str, dict[Any, Any]]]:
+    rows = table(data, "tpu_measured")
+    chosen = rows[rows["confidence"].isin(["good", "medium"]) & (rows["device"] != "TPU v2")]
+    return [(row["device"].removeprefix("TPU").strip(), row) for row in records(chosen)]
+
+
+def tpu_collectives(data: Path, least_bytes: int = 4 * MIB) -> dict[str, list[TimedCollective]]:
+    """By preset. Every group of the slice runs at once; a permute is between two neighbours."""
+    samples: dict[str, list[TimedCollective]] = {}
+    for preset, row in _tpu_rows(data):
+        kind, size_bytes = (
+            kind_named(row["operation"]),
+            max(row["input_bytes"], row["output_bytes"]),
+        )
+        if not kind or size_bytes < least_bytes:
+            continue
+        hardware = load_hardware(
+            f"{preset}:{row['topology']}" if "x" in row["topology"] else row["topology"].split()[0]
+        )
+        cores, width = hardware.chip.devices, row["group_size"]
+        devices = range(cores * int(pd.Series(hardware.size).prod()))
+        groups = tuple(
+            tuple(devices[first + core : first + width * cores : cores])
+            for first in devices[:: width * cores]
+            for core in range(cores)
+        )
+        groups = groups[:1] if kind == "collective-permute" else groups
+        samples.setdefault(preset, []).append(
+            TimedCollective(kind, size_bytes, row["seconds"], hardware.size, groups)
+        )
+    return samples
+
+
+def tpu_kernels(data: Path) -> dict[str, list[TimedKernel]]:
+    """Square matmuls and copies, by preset."""
+    samples: dict[str, list[TimedKernel]] = {}
+    for preset, row in _tpu_rows(data):
+        if row["operation"] == "hbm copy":
+            work = Work(moved_bytes=Counter({0: 2 * int(row["input_bytes"])}))
+        elif side := re.search(r"m=n=k=(\d+)", str(row["note"])):
+            work = matmul_work(1, int(side[1]), int(side[1]), int(side[1]), "bf16", "bf16")
+        else:
+            continue
+        samples.setdefault(preset, []).append(TimedKernel(work, row["seconds"]))
+    return samples
+
+
+def compiler_estimates(path: Path) -> list[tuple[Work, float, int]]:
+    """For each kernel that has `estimated_cycles`: its work, those as seconds, and its executions."""
+    dump, clock = module(path), load_hardware(target(path)).chip.clock
+    assert clock
+    counts = execution_counts(dump, count_devices(dump).grid)
+    runs = {
+        each: count for computation, count in counts.items() for each in computation.instructions
+    }
+    return [
+        (work, cycles / clock, runs[each])
+        for each, cycles in timed_instructions(dump).items()
+        if (work := work_of(each))
+    ]

@@ -1,0 +1,70 @@
+"""`MoveToHost` and `MoveToDevice` become copies, and what lies between them lives on the host."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hlosim.hlo import attributes
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.opcodes import family, sequenced_computations
+from hlosim.hlo.shapes import HOST_SPACE, Layout, Shape, ShapeIndex, tuple_of
+
+Part = tuple[Instruction, ShapeIndex]
+_SAME_DATA = family(
+    "bitcast broadcast copy dynamic-slice opt-barrier reshape slice transpose while"
+)
+
+
+def offload(module: Module) -> None:
+    instructions = [each for c in sequenced_computations(module) for each in c.instructions]
+    targets = {each: attributes.custom_call_target(each) for each in instructions}
+    todo: list[Part] = [(each, ()) for each in instructions if targets[each] == "MoveToHost"]
+    if not todo:
+        return
+    neighbours: dict[Part, list[Part]] = defaultdict(list)
+    for one, other in (pair for each in instructions for pair in _same_data(each)):
+        neighbours[one].append(other)
+        neighbours[other].append(one)
+    on_host = set(todo)
+    while todo:
+        found = [part for part in neighbours[todo.pop()] if part not in on_host]
+        on_host.update(found)
+        todo += found
+    for each in {instruction: None for instruction, _ in on_host}:
+        each.shape = _moved(each, (), on_host)
+
+    builder = Builder(module)
+    for each in (each for each in instructions if targets[each] in ("MoveToHost", "MoveToDevice")):
+        state = tuple_of([each.shape, each.operands[0].shape, Shape("u32")])
+        each.operands = [builder.make("copy-start", state, each.operands)]
+        each.opcode, each.attributes = "copy-done", {}
+    for computation in sequenced_computations(module):
+        computation.restore_order()
+
+
+def _same_data(each: Instruction) -> Iterator[tuple[Part, Part]]:
+    opcode, operands = each.opcode, each.operands
+    for leaf in each.shape.leaves:
+        if opcode == "tuple":
+            yield (each, leaf), (operands[leaf[0]], leaf[1:])
+        elif opcode == "get-tuple-element":
+            yield (each, leaf), (operands[0], (attributes.integer(each, "index"), *leaf))
+        elif opcode == "dynamic-update-slice":
+            yield from (((each, leaf), (operand, leaf)) for operand in operands[:2])
+        elif opcode in _SAME_DATA and operands[0].shape.at(leaf).rank:
+            yield (each, leaf), (operands[0], leaf)
+        if opcode == "while":
+            inside = (*(callee.parameters[0] for callee in each.called), each.callee("body").root)
+            yield from (((each, leaf), (state, leaf)) for state in inside)
+
+
+def _moved(instruction: Instruction, index: ShapeIndex, on_host: set[Part]) -> Shape:
+    shape = instruction.shape.at(index)
+    if shape.is_tuple:
+        return tuple_of(
+            _moved(instruction, (*index, n), on_host) for n in range(len(shape.elements))
+        )
+    if (instruction, index) not in on_host:
+        return shape
+    return replace(shape, layout=Layout(shape.minor_to_major, f"S({HOST_SPACE})"))

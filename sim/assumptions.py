@@ -1,0 +1,109 @@
+"""What a simulation has to guess about the machine and the schedule, and how it says so."""
+
+from hlosim.hlo.analysis.backends import backend_of
+from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.groups import Grid, Mode, mode_of
+from hlosim.hlo.ir import Module
+from hlosim.schedules.scheduling import ScheduleName
+from hlosim.sim.compiler_cycles import timed_instructions, were_estimated_for
+from hlosim.sim.hardware import Hardware
+from hlosim.sim.hardware_files import load_hardware, preset_names
+from hlosim.sim.network.cluster import Cluster
+from hlosim.sim.network.sizing import cluster_label, device_count
+from hlosim.sim.network.torus import Torus
+
+
+def default_hardware(module: Module, assumptions: list[str]) -> Hardware:
+    name = "v5e" if backend_of(module) == "tpu" else "h100"
+    assumptions.append(f"No hardware was named, so {name} is assumed. Override with --hardware.")
+    return load_hardware(name)
+
+
+def choose_grid(module: Module, hardware: Hardware, assumptions: list[str]) -> Grid:
+    count = count_devices(module)
+    if count.unknown_in is None:
+        assumptions += [count.assumption] if count.is_inferred else []
+        return count.grid
+    chips = device_count(hardware)
+    if chips is None:
+        raise count.unknown_in.error(
+            "spans all devices, but nothing says how many there are. Give --replicas or "
+            f"--partitions, or hardware with a size, such as {hardware.name}:8."
+        )
+    word = "replicas" if mode_of(count.unknown_in) is Mode.REPLICAS else "partitions"
+    assumptions.append(
+        f"The module does not give its device count, so it is taken to fill the hardware: {chips} "
+        f"{word}. Override with --replicas and --partitions."
+    )
+    return Grid(**{word: chips})
+
+
+def schedule_assumptions(module: Module, name: ScheduleName, max_prefetch: int) -> list[str]:
+    prefetch = f" with max_prefetch={max_prefetch}" if name == "latency-hiding" else ""
+    if not module.is_scheduled:
+        return [
+            "The module is from before the backend, so fusion, reduce-scatters and the order "
+            f"({name}{prefetch}) are hlosim's estimate. The real scheduler can flatten a memory "
+            "curve that rises here. An after_optimizations dump has the compiler's own order."
+        ]
+    if name != "dumped":
+        return [f"The compiler's order is replaced by hlosim's ({name}{prefetch})."]
+    return []
+
+
+def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
+    hardware, label, devices = cluster.hardware, cluster_label(cluster), len(cluster.placement)
+    backend, kind = backend_of(module), hardware.chip.kind
+    room = cluster.chips * hardware.chip.devices
+    is_slice = isinstance(cluster.fabric, Torus) and devices > 1
+    possible = [
+        (
+            True,
+            "Kernel and collective times are validated one by one, but no whole step has been "
+            "checked against a timed run. The range comes from those errors.",
+        ),
+        (
+            hardware.size is None
+            or (is_slice and len(hardware.size) != hardware.interconnect.axes),
+            f"The hardware is taken to be {label}. Override with a shape in --hardware.",
+        ),
+        (room > devices, f"The module uses {devices} of the {room} devices."),
+        (
+            cluster.fabric.chips > hardware.interconnect.max_chips,
+            f"A real {hardware.name} slice has at most {hardware.interconnect.max_chips} chips.",
+        ),
+        (
+            is_slice and hardware.placement is None,
+            "Devices are placed on chips as JAX would place the mesh that their groups suggest. "
+            "Override with `placement` in a hardware file.",
+        ),
+        (
+            module.is_scheduled and backend not in (None, kind),
+            f"The module was compiled for a {str(backend).upper()}. A {kind.upper()}'s compiler "
+            "would choose other types, fusions and overlap, so time and memory can be far off. "
+            "Use a dump from before the backend (--xla_dump_hlo_pass_re=spmd).",
+        ),
+    ]
+    return [text for applies, text in possible if applies]
+
+
+def trusts_compiler_cycles(
+    module: Module, hardware: Hardware, wish: bool | None, assumptions: list[str]
+) -> bool:
+    timed = timed_instructions(module) if module.is_scheduled and wish is not False else {}
+    if not timed or not hardware.chip.clock:
+        return False
+    if wish or were_estimated_for(timed, hardware.chip):
+        assumptions.append(
+            "Kernel times are the compiler's own estimated_cycles, as the dump is taken to be "
+            "for this chip. Override with --no-compiler-cycles."
+        )
+        return True
+    likely = [
+        name for name in preset_names() if were_estimated_for(timed, load_hardware(name).chip)
+    ]
+    assumptions.append(
+        f"The dump looks compiled for {' or '.join(likely) or 'another chip'}, so its "
+        "estimated_cycles are not used. Override with --compiler-cycles."
+    )
+    return False

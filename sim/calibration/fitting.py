@@ -1,0 +1,94 @@
+"""Least squares on log time, over figures of the hardware that are named by their keys."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.optimize import least_squares
+
+from hlosim.sim.calibration.samples import Predictor
+from hlosim.sim.hardware import Hardware
+from hlosim.sim.network.traffic import Floats
+
+_OUTLIER_ERROR = 0.1
+_PULL = 0.02
+"""How hard a figure is held to its old value, so that one that the timings say little of stays."""
+_FRACTIONS = ("matmul_efficiency", "memory_efficiency", "vector_efficiency", "attention_efficiency")
+_AT_MOST_ONE = (*_FRACTIONS, "serial_fraction", "forwarding_efficiency")
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def figure(hardware: Hardware, key: str) -> Any:
+    value: Any = hardware
+    for part in key.split("."):
+        value = getattr(value, part, None)
+    return value
+
+
+def with_figures(model: Model, figures: Mapping[str, float]) -> Model:
+    """Unchecked, which is quick."""
+    changes: dict[str, Any] = {key: value for key, value in figures.items() if "." not in key}
+    for head in {key.partition(".")[0] for key in figures if "." in key}:
+        below = {k.partition(".")[2]: v for k, v in figures.items() if k.startswith(f"{head}.")}
+        changes[head] = with_figures(getattr(model, head), below)
+    return model.model_copy(update=changes)
+
+
+def fit(predictors: Sequence[Predictor], keys: Sequence[str]) -> dict[str, float]:
+    """One value for each figure that the first predictor's hardware has and its samples feel."""
+    start = {key: value for key in keys if (value := figure(predictors[0].base, key))}
+    weights = np.sqrt([each.weight for predictor in predictors for each in predictor.samples])
+
+    def errors(figures: Mapping[str, float]) -> Floats:
+        ratios = [each.ratios(with_figures(each.base, figures)) for each in predictors]
+        logs = np.log(np.maximum(np.concatenate(ratios), 1e-9))
+        # A soft absolute value, so that a few noisy timings cannot drag the rest.
+        return np.asarray(weights * logs / (1 + (logs / _OUTLIER_ERROR) ** 2) ** 0.25)
+
+    def is_felt(key: str) -> bool:
+        changed = (errors(start | {key: start[key] * factor}) for factor in (0.5, 2))
+        return any(np.abs(each - errors(start)).max() > 1e-3 for each in changed)
+
+    felt = list(filter(is_felt, start))
+    if not felt:
+        return {}
+    old = np.log([start[key] for key in felt])
+    upper = np.array([0 if key.endswith(_AT_MOST_ONE) else np.inf for key in felt])
+
+    def residuals(logs: Floats) -> Floats:
+        figures = start | dict(zip(felt, np.exp(logs).tolist(), strict=True))
+        return np.concatenate([errors(figures), _PULL * (logs - old)])
+
+    # The cheapest protocol wins, so the surface has kinks, and one start can get stuck on one.
+    nudges = np.random.default_rng(0).normal(0, 0.3, (3, len(felt))) * [[0], [1], [1]]
+    solutions = (
+        least_squares(
+            residuals, np.minimum(old + each, upper - 1e-6), bounds=(-np.inf, upper), max_nfev=40
+        )
+        for each in nudges
+    )
+    best = min(solutions, key=lambda each: each.cost)
+    return {key: float(f"{value:.3g}") for key, value in zip(felt, np.exp(best.x), strict=True)}
+
+
+def _of_links(section: str, extra: Sequence[str]) -> list[str]:
+    rates = ("launch", "hop_latency", "relative_bandwidth")
+    protocols = (
+        f"{name}.{key}" for name in ("low_latency", "in_switch", "point_to_point") for key in rates
+    )
+    return [
+        f"{section}.{key}" for key in ("efficiency", "launch", "hop_latency", *extra, *protocols)
+    ]
+
+
+INTERCONNECT_KEYS = _of_links("interconnect", ["copy_bandwidth"])
+NETWORK_KEYS = _of_links("network", ["forwarding_efficiency", "pair_bandwidth"])
+MATMUL_KEYS = [
+    f"chip.matmul_{key}" for key in ("efficiency", "half_outputs", "half_depth", "launch")
+]
+CHIP_KEYS = [
+    *MATMUL_KEYS,
+    *(f"chip.{key}" for key in (*_FRACTIONS[1:], "launch", "serial_fraction")),
+]

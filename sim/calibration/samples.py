@@ -1,0 +1,74 @@
+"""Timings, in the two forms that hlosim can predict."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from hlosim.hlo.groups import Rows
+from hlosim.hlo.shapes import HBM_SPACE, Shape
+from hlosim.sim.hardware import Hardware
+from hlosim.sim.matmuls import Matmul
+from hlosim.sim.network.cluster import Cluster
+from hlosim.sim.network.traffic import Floats, Traffic
+from hlosim.sim.roofline import roofline
+from hlosim.sim.standalone import set_up
+from hlosim.sim.work import Work
+
+
+@dataclass(frozen=True)
+class TimedCollective:
+    kind: str
+    size_bytes: float
+    seconds: float
+    size: tuple[int, ...] | None = None
+    """Of the hardware that it ran on. None is the size of the hardware being fitted."""
+    groups: Rows | None = None
+    weight: float = 1
+
+
+@dataclass(frozen=True)
+class TimedKernel:
+    work: Work
+    seconds: float
+    weight: float = 1
+
+
+Sample = TimedCollective | TimedKernel
+
+
+def matmul_work(batch: int, m: int, n: int, k: int, operand_type: str, result_type: str) -> Work:
+    arrays = (Shape(operand_type, (batch, m + n, k)), Shape(result_type, (batch, m, n)))
+    matmul = Matmul(operand_type, 2.0 * batch * m * n * k, batch * m * n, k)
+    return Work([matmul], moved_bytes=Counter({HBM_SPACE: sum(a.data_bytes for a in arrays)}))
+
+
+@dataclass
+class Predictor:
+    """Predicts the samples on hardware that differs from `base` only in its speeds."""
+
+    base: Hardware
+    samples: Sequence[Sample]
+    set_ups: dict[int, tuple[Cluster, Traffic]] = field(default_factory=dict)
+    """For each collective, by its place among the samples."""
+
+    def __post_init__(self) -> None:
+        made: dict[object, tuple[Cluster, Traffic]] = {}
+        for number, each in enumerate(self.samples):
+            if isinstance(each, TimedCollective):
+                if (key := (each.size, each.kind, each.groups)) not in made:
+                    sized = self.base.model_copy(update={"size": each.size or self.base.size})
+                    made[key] = set_up(sized, each.kind, each.groups)
+                self.set_ups[number] = made[key]
+
+    def ratios(self, hardware: Hardware) -> Floats:
+        """Predicted over measured."""
+        clusters = {c: c.with_speeds_of(hardware) for c in {c for c, _ in self.set_ups.values()}}
+        predicted = [
+            roofline(each.work, hardware.chip)[0]
+            if isinstance(each, TimedKernel)
+            else clusters[self.set_ups[n][0]].seconds(self.set_ups[n][1], each.size_bytes)
+            for n, each in enumerate(self.samples)
+        ]
+        return np.array(predicted) / [each.seconds for each in self.samples]

@@ -1,0 +1,51 @@
+"""What a route costs on given links, under each protocol that can carry it."""
+
+from dataclasses import dataclass
+
+from hlosim.sim.hardware import Hardware, Links, Protocol
+from hlosim.sim.network.algorithms import Style
+
+
+@dataclass(frozen=True)
+class Rates:
+    launch_seconds: float
+    hop_seconds: float
+    relative_bandwidth: float
+    """A slower protocol holds its links for longer, as if it sent more bytes."""
+
+
+@dataclass(frozen=True)
+class Price:
+    protocol: str
+    inner: Rates
+    network: Rates
+
+
+def prices(hardware: Hardware, style: Style, uses_network: bool) -> list[Price]:
+    inner, network = hardware.interconnect, hardware.network
+    forwarding = network.forwarding_efficiency if uses_network else 1
+
+    def price(name: str, key: str | None, slowdown: float = 1, cap: float | None = None) -> Price:
+        protocols = (getattr(links, key) if key else None for links in (inner, network))
+        return Price(name, *map(_rates, (inner, network), protocols, (slowdown, 1), (None, cap)))
+
+    if style == "in-switch":
+        return [price("", "in_switch", forwarding)] if inner.in_switch else []
+    if style != "steps":
+        return [
+            price("", "point_to_point", cap=network.pair_bandwidth if style == "pairs" else None)
+        ]
+    if not inner.low_latency:
+        return [price("", None, forwarding)]
+    both = [price("bulk", None, forwarding), price("low-latency", "low_latency", forwarding)]
+    return [each for each in both if hardware.protocol in (None, each.protocol)]
+
+
+def _rates(links: Links, protocol: Protocol | None, slowdown: float, cap: float | None) -> Rates:
+    protocol = protocol or Protocol.model_construct()
+    relative = protocol.relative_bandwidth * slowdown
+    return Rates(
+        links.launch if protocol.launch is None else protocol.launch,
+        links.hop_latency if protocol.hop_latency is None else protocol.hop_latency,
+        min(relative, cap / links.bytes_per_second) if cap else relative,
+    )

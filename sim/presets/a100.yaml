@@ -1,0 +1,22 @@
+# Sources as in h100.yaml. What is not given here is taken from there, as an [estimate].
+format: 1
+extends: h100
+description: NVIDIA A100 SXM 80 GB, 8 to a host, a 200 Gb/s NIC for each
+chip:
+  matmul: {bf16: 312 TFLOP/s, f32: 156 TFLOP/s, f64: 19.5 TFLOP/s, fp8: null, int8: 624 TOP/s}  # [vendor]
+  matmul_efficiency: 0.88  # [eng] so that the best shapes reach 271 TFLOP/s
+  vector: 19.5 TFLOP/s  # [vendor]
+  memory: 85100068864  # [xla]
+  memory_bandwidth: 2039 GB/s  # [xla]
+  host_bandwidth: 25 GB/s  # [estimate] PCIe 4 x16
+interconnect:
+  bandwidth: 300 GB/s  # [book] 12 NVLinks, one way
+  efficiency: 0.764  # [fit]
+  launch: 33.6 us  # [fit]
+  hop_latency: 4.04 us  # [fit]
+  copy_bandwidth: 485 GB/s  # [fit]
+  low_latency: {launch: 11.3 us, hop_latency: 0.865 us, relative_bandwidth: 0.474}  # [fit]
+  point_to_point: {launch: 15.5 us, relative_bandwidth: 0.803}  # [fit]
+  in_switch: null  # its switches cannot reduce
+network:
+  bandwidth: 200 Gb/s  # [vendor]

@@ -1,0 +1,15 @@
+# Sources as in h100.yaml. What is not given here is the B200's, as an [estimate].
+format: 1
+extends: b200
+description: NVIDIA GB200 NVL72, up to 72 to an NVLink domain, a 400 Gb/s NIC for each
+chip:
+  # [vendor] dense
+  matmul: {bf16: 2500 TFLOP/s, f32: 1250 TFLOP/s, f64: 40 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 10000 TFLOP/s, int8: 5000 TOP/s}
+  memory: 197897748480  # [xla]
+  memory_bandwidth: 7928 GB/s  # [xla]
+  host_bandwidth: 225 GB/s  # [estimate] half of a Grace CPU's NVLink-C2C
+interconnect:
+  max_chips: 72  # [book]
+  spans_hosts: true  # [book]
+network:
+  domains_per_leaf: 8  # [estimate]

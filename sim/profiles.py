@@ -1,0 +1,63 @@
+"""Instruction times from a JAX profiler trace (`*.trace.json.gz`)."""
+
+import json
+import statistics
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.analysis.trip_counts import execution_counts
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
+from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.text.files import decode_text, read_bytes, unzipped
+
+_HOW_TO_TRACE = (
+    "Trace the very program that the module is the after_optimizations dump of, with "
+    "jax.profiler.trace(DIR, create_perfetto_trace=True). On a GPU, set "
+    "--xla_gpu_enable_command_buffer= (empty), since command buffers hide the instructions."
+)
+
+
+def read_profile(path: Path, module: Module) -> dict[str, float]:
+    """The seconds of one execution, by instruction name, on the device that was busiest."""
+    runs = {
+        each.name: count
+        for computation, count in execution_counts(module, count_devices(module).known_grid).items()
+        for each in computation.instructions
+        if count and each.opcode not in CONTROL_FLOW
+    }
+    devices: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for event in _events(path):
+        args = event["args"] if isinstance(event.get("args"), dict) else {}
+        name = str(args.get("hlo_op", event.get("name"))).removeprefix("%")
+        is_ours = name in runs and args.get("hlo_module", module.name) == module.name
+        if is_ours and not str(event.get("name")).startswith("end: "):
+            devices[str(event.get("pid")), str(args.get("device_ordinal"))][name].append(
+                event["dur"] * 1e-6
+            )
+    if not devices:
+        raise SettingError(f"{path} times no instruction of `{module.name}`. {_HOW_TO_TRACE}")
+    durations = max(devices.values(), key=lambda times: sum(map(sum, times.values())))
+    # An instruction may launch several kernels, but most launch one.
+    steps = statistics.median_low(len(times) / runs[name] for name, times in durations.items())
+    return {name: sum(times) / (runs[name] * steps) for name, times in durations.items()}
+
+
+def _events(path: Path) -> list[dict[str, Any]]:
+    if path.is_dir():
+        path = max(path.rglob("*trace.json*"), key=str, default=path)
+    text = decode_text(unzipped(read_bytes(path), str(path)), str(path))
+    try:
+        content = json.loads(text)
+        events = content["traceEvents"] if isinstance(content, dict) else content
+        return [
+            e
+            for e in events
+            if e.get("ph") == "X" and isinstance(e.get("dur"), int | float) and e["dur"] >= 0
+        ]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise SettingError(
+            f"{path} is not a JSON trace with `traceEvents`. {_HOW_TO_TRACE}"
+        ) from None
