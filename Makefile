@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
+DATA := $(or $(HLOSIM_DATA),../shared)
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LAYERS := hlo schedules sim scenarios reports
 
-.PHONY: demo test test-slow lint wheel-demo xla links clean
+.PHONY: demo test test-slow accuracy lint wheel-demo xla links clean
 
 demo: $(VENV)/.has-hlosim
 	$(BIN)/hlosim sweep threshold-tpu --out out/threshold-tpu
@@ -19,6 +20,11 @@ test-slow: $(VENV)/.has-test xla
 
 # Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
 xla: $(VENV)/.has-jax
+
+# Fails if a figure is worse than docs/accuracy.md says.
+accuracy: $(VENV)/.has-hlosim
+	@if [ -d $(DATA)/measurements ]; then $(BIN)/python benchmarks/accuracy.py $(DATA) --check; \
+	else echo "Skipped: needs the reference data (../shared or HLOSIM_DATA)."; fi
 
 lint: $(VENV)/.has-lint links
 	$(BIN)/ruff check .

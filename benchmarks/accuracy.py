@@ -39,11 +39,13 @@ def row(comparison: Comparison) -> str:
     is_met = all(found[key] <= limit for key, limit in comparison.target.items())
     cells = [f"{found[key]:.1f}%" for key in ("median", "90th", "worst")]
     verdict = "" if not target else "met" if is_met else "**missed**"
-    return f"| {' | '.join([comparison.title, str(len(comparison.errors)), *cells, target, verdict])} |\n"
+    cells = [comparison.title, str(len(comparison.errors)), *cells, target, verdict]
+    return f"| {' | '.join(cells)} |\n"
 
 
 def table(everything: list[Comparison]) -> str:
-    head = "| Against | Cases | Median | 90th | Worst | Target | |\n| --- | --: | --: | --: | --: | --- | --- |\n"
+    head = "| Against | Cases | Median | 90th | Worst | Target | |\n"
+    head += "| --- | --: | --: | --: | --: | --- | --- |\n"
     return head + "".join(map(row, everything))
 
 

@@ -84,7 +84,7 @@ def _estimates(folder: Path) -> Iterator[Comparison]:
         yield Comparison(
             f"libtpu's memory growth over all thresholds, `{name}`", [tuple(growth)], {"worst": 25}
         )
-    title = "Our simulation of the finished module, by the backend estimate"
+    title = "The finished module, by the backend estimate"
     yield Comparison(f"{title}: time", times, {"worst": 25}, None, "ESTIMATE_TIME_ERROR")
     yield Comparison(
         f"{title}: memory", memories, {"worst": 35}, "Peak memory", "ESTIMATE_MEMORY_ERROR"
@@ -110,7 +110,7 @@ def llama_flops(
     remat: bool = True,
     **mesh: Any,
 ) -> float:
-    """On one device. Rematerialisation repeats a layer but for its last matmul, which nothing needs."""
+    """On one device. Rematerialisation repeats all of a layer but its last matmul."""
     layer = 2 * d * d + 2 * d * d * kv // heads + 3 * d * ffn + 2 * seq * d
     products = layers * (3 * layer + remat * (layer - d * ffn)) + 3 * d * vocab
     return (

@@ -18,8 +18,13 @@ from hlosim.sim.hardware_files import load_hardware
 
 Fit = tuple[list[Predictor], Sequence[str]]
 
-# The few hops within a host cannot be told from the launch, so these keep NCCL's own constants.
-HELD = ("in_switch.hop_latency", "point_to_point.hop_latency", "network.low_latency.hop_latency")
+# A few hops cannot be told from the launch, but a large cluster has many: these stay NCCL's own.
+HELD = (
+    "in_switch.hop_latency",
+    "point_to_point.hop_latency",
+    "network.low_latency.hop_latency",
+    "interconnect.hop_latency",
+)
 LINKS = [key for key in fitting.INTERCONNECT_KEYS if not key.endswith(HELD)]
 NETWORK = [key for key in fitting.NETWORK_KEYS if not key.endswith(HELD)]
 TPU_CHIP = [
@@ -56,7 +61,7 @@ def fits(folder: Path) -> dict[str, Callable[[], Fit]]:
         return [on("h100", even_sizes(samples))], NETWORK
 
     def matmul(name: str) -> Fit:
-        return [on(name, data.matmuls(folder, name.upper())[::2])], fitting.MATMUL_KEYS
+        return [on(name, data.matmuls(folder, name.upper())[::2])], fitting.MATMUL_KEYS[1:]
 
     def torus(name: str, *keys: str) -> Fit:
         return [on(name, data.tpu_collectives(folder, 1)[name][::2])], [
@@ -76,7 +81,15 @@ def fits(folder: Path) -> dict[str, Callable[[], Fit]]:
         "7x-links": lambda: torus("7x", "efficiency", "launch"),
         "v5e-chip": lambda: (
             list(map(against_cycles, modules)),
-            [*TPU_CHIP, "chip.vector_efficiency"],
+            [
+                f"chip.{key}"
+                for key in (
+                    "matmul_half_depth",
+                    "memory_efficiency",
+                    "vector_efficiency",
+                    "serial_fraction",
+                )
+            ],
         ),
         "7x-chip": lambda: ([on("7x", data.tpu_kernels(folder)["7x"][::2])], TPU_CHIP),
     }

@@ -122,7 +122,7 @@ def tpu_kernels(data: Path) -> dict[str, list[TimedKernel]]:
 
 
 def compiler_estimates(path: Path) -> list[tuple[Work, float, int]]:
-    """For each kernel that has `estimated_cycles`: its work, those as seconds, and its executions."""
+    """For each kernel with `estimated_cycles`: its work, those as seconds, and its executions."""
     dump, clock = module(path), load_hardware(target(path)).chip.clock
     assert clock
     counts = execution_counts(dump, count_devices(dump).grid)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -152,12 +152,17 @@ class Shape:
         """An array of this element type, in the default layout."""
         return Shape(self.element_type, tuple(dims))
 
-    def in_hbm(self) -> Shape:
-        """The same array, wherever it lived."""
-        if not self.layout or self.memory_space == HBM_SPACE:
+    def in_space(self, space: int, parts: Collection[ShapeIndex] = ((),)) -> Shape:
+        """With these of its arrays in another memory space."""
+        if self.is_tuple:
+            return tuple_of(
+                element.in_space(space, {part[1:] for part in parts if part[0] == position})
+                for position, element in enumerate(self.elements)
+            )
+        if not parts or space == self.memory_space:
             return self
-        properties = self.layout.properties.replace(f"S({self.memory_space})", "")
-        return replace(self, layout=replace(self.layout, properties=properties))
+        kept = self.layout.properties.replace(f"S({self.memory_space})", "") if self.layout else ""
+        return replace(self, layout=Layout(self.minor_to_major, kept + f"S({space})" * bool(space)))
 
     def with_explicit_layout(self) -> Shape:
         """The same shape, in a form that compares equal however its layout was spelled."""

@@ -63,6 +63,7 @@ def _verdict(fitted: Calibrated) -> list[str]:
             else "too few to hold any out"
         )
         lines.append(
-            f"{each.timings} {kind} timings: {text(each.before)} before, {text(each.after)} remaining; {check}."
+            f"{each.timings} {kind} timings: {text(each.before)} before, "
+            f"{text(each.after)} remaining; {check}."
         )
     return lines

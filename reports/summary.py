@@ -29,13 +29,16 @@ class Summary:
 
 def summarise_run(result: Result) -> Summary:
     exposed = result.exposed_communication_seconds
+    elsewhere = {k: v for k, v in result.memory.peak_bytes_by_space.items() if v and k != "hbm"}
     share = exposed / result.step_seconds if result.step_seconds else 0
     verdict = [
         f"A step takes {seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} "
         f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication.",
+        f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}.",
         f"Peak memory is {_memory_verdict(result)}.",
-        f"Each device does {flops_text(result.flops)} and holds "
-        f"{bytes_text(result.argument_bytes)} of arguments.",
+        f"At the peak: {_amounts(result.memory.peak_bytes_by_kind)}."
+        + f" Outside HBM: {_amounts(elsewhere)}." * bool(elsewhere),
+        f"Each device does {flops_text(result.flops)}.",
     ]
     rows = [
         [
@@ -51,9 +54,18 @@ def summarise_run(result: Result) -> Summary:
     table = Table(
         ["Collective", "Count", "Bytes", "Time", "Exposed", "Algorithm"], rows, range(1, 5)
     )
+    buffers = [
+        [each.name, each.shape, each.kind, bytes_text(each.bytes), each.source]
+        for each in result.memory.peak_buffers[:3]
+    ]
+    largest = Table(
+        ["Largest at the peak", "Shape", "Kind", "Bytes", "Source"], buffers, range(3, 4)
+    )
     devices = f"{result.devices:,} device{'s' * (result.devices > 1)}"
     title = f"{result.module} on {result.hardware} ({devices}, {result.schedule} schedule)"
-    return Summary(title, verdict, [table] if rows else [], result.assumptions)
+    return Summary(
+        title, verdict, [each for each in (table, largest) if each.rows], result.assumptions
+    )
 
 
 def summarise_sweep(sweep: Sweep) -> Summary:
@@ -76,6 +88,11 @@ def summarise_sweep(sweep: Sweep) -> Summary:
     return Summary(
         title, [*_sweep_verdict(sweep), *_budget_verdict(sweep), *sweep.notes], [table], assumptions
     )
+
+
+def _amounts(sizes: dict[str, int]) -> str:
+    ranked = sorted(sizes, key=lambda name: -sizes[name])
+    return ", ".join(f"{name} {bytes_text(sizes[name])}" for name in ranked) or "nothing"
 
 
 def _memory_verdict(result: Result) -> str:

@@ -13,6 +13,7 @@ from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend import estimate_backend
 from hlosim.schedules.backend.copies import insert_copies
+from hlosim.schedules.backend.fast_memory import place_in_vmem
 from hlosim.schedules.latency_hiding import Costs, hide_latency
 from hlosim.schedules.liveness import Liveness
 from hlosim.schedules.memory_minimising import minimise_memory
@@ -28,6 +29,7 @@ class Target:
     costs: Costs
     memory_limit_bytes: int
     is_tpu: bool
+    vmem_bytes: int
     may_fuse: Callable[[Instruction], bool]
 
 
@@ -52,7 +54,7 @@ def schedule(module: Module, name: ScheduleName, target: Target, max_prefetch: i
         limit = target.memory_limit_bytes
         hide_latency(Liveness(module), target.costs, max_prefetch, limit, only_new=True)
         return module
-    if not module.is_scheduled:
+    if is_estimate := not module.is_scheduled:
         estimate_backend(module, target.grid.one_slice, target.is_tpu, target.may_fuse)
         module.attributes["is_scheduled"] = "true"
     minimise_memory(Liveness(module))
@@ -64,6 +66,8 @@ def schedule(module: Module, name: ScheduleName, target: Target, max_prefetch: i
     if name == "latency-hiding":
         hide_latency(Liveness(module), target.costs, max_prefetch, target.memory_limit_bytes)
     insert_copies(module)
+    if is_estimate and target.vmem_bytes:
+        place_in_vmem(Liveness(module), target.vmem_bytes)
     return module
 
 

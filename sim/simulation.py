@@ -1,5 +1,6 @@
 """From a module and hardware to a result: verify, place, schedule, lower, fold and run."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from hlosim.sim.hardware import Hardware
 from hlosim.sim.lowering import lower
 from hlosim.sim.memory import memory_of
 from hlosim.sim.network.sizing import build_cluster, cluster_label
+from hlosim.sim.network.traffic import Traffic
 from hlosim.sim.overrides import Overrides
 from hlosim.sim.profiles import read_profile
 from hlosim.sim.program import PICOSECONDS
@@ -47,13 +49,13 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         name = resolve_schedule(options.schedule, module)
         hardware = hardware or assume.default_hardware(module, assumptions)
         assumptions += assume.schedule_assumptions(module, name, options.max_prefetch)
-        costs, chip = _cost_model(module, hardware, options, assumptions), hardware.chip
+        costs, chip = cost_model(module, hardware, options, assumptions), hardware.chip
         cluster, grid = costs.cluster, costs.grid
 
         def may_fuse(instruction: Instruction) -> bool:
             return options.overrides.cost_of(instruction) is None
 
-        target = Target(grid, costs, chip.usable_bytes, chip.kind == "tpu", may_fuse)
+        target = Target(grid, costs, chip.usable_bytes, chip.kind == "tpu", chip.vmem, may_fuse)
         scheduled = schedule(module, name, target, options.max_prefetch)
         liveness = Liveness(scheduled)
         program = lower(scheduled, replace(costs))  # afresh, since scheduling edits instructions
@@ -89,11 +91,13 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
     )
 
 
-def _cost_model(
+def cost_model(
     module: Module, hardware: Hardware, options: Options, assumptions: list[str]
 ) -> CostModel:
     grid = assume.choose_grid(module, hardware, assumptions)
-    traffic = dict.fromkeys(traffic_of(each, grid) for each in collectives_of(module))
+    traffic: Counter[Traffic] = Counter()
+    for each in collectives_of(module):
+        traffic[traffic_of(each, grid)] += each.size_bytes
     cluster = build_cluster(hardware, grid, traffic)
     assumptions += assume.cluster_assumptions(cluster, module)
     uses_cycles = assume.trusts_compiler_cycles(

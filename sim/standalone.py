@@ -41,8 +41,8 @@ def set_up(
         rows = []
     _check_groups(rows, kind)
     traffic = Traffic(kind, Groups.of(rows))
-    grid = Grid(partitions=max(chips or 0, max(map(max, rows)) + 1))
-    return build_cluster(hardware, grid, [traffic]), traffic
+    grid = Grid(partitions=max(0 if hardware.placement else chips or 0, max(map(max, rows)) + 1))
+    return build_cluster(hardware, grid, {traffic: 1}), traffic
 
 
 def _check_groups(rows: list[list[int]], kind: str) -> None:

@@ -1,7 +1,7 @@
 """The range around a result, from the errors in docs/accuracy.md.
 
-Each figure is the 90th percentile of the worst row of its kind there, or the worst case where
-there are few. `benchmarks/accuracy.py --check` fails if one is smaller than what it measures.
+Each figure is no less than the 90th percentile of any row of its kind there that has a target.
+`benchmarks/accuracy.py --check` fails if one is smaller than what it measures.
 """
 
 from hlosim.sim.hardware import Hardware
@@ -10,7 +10,7 @@ COMPUTE_ERROR = 0.25
 COLLECTIVE_ERROR = 0.25
 MEMORY_ERROR = 0.06
 ESTIMATE_TIME_ERROR = 0.25
-ESTIMATE_MEMORY_ERROR = 0.35
+ESTIMATE_MEMORY_ERROR = 0.45
 
 
 def step_range(

@@ -30,9 +30,10 @@ _ONLY_MOVING = (
     | family("dynamic-reshape dynamic-update-slice get-dimension-size set-dimension-size")
 )
 _UPDATES = family("dynamic-update-slice scatter")
-_SLOTS_PER_TRANSCENDENTAL = 4
-_SLOTS_PER_REDUCTION = 2
-_SLOTS_PER_SHUFFLE = 4
+_SLOTS_PER_TRANSCENDENTAL = 3
+_SLOTS_PER_REDUCTION = 5
+_SLOTS_PER_SHUFFLE = 10
+"""These three are round numbers near a fit to the TPU compiler's estimates."""
 _ON_CHIP_ELEMENTS = 2048
 
 
@@ -127,6 +128,7 @@ def _written(instruction: Instruction) -> Accesses:
 def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
     """Its arithmetic, how much of each parameter it reads, and what it writes."""
     work, needed = Work(), {fused.root: 1.0}
+    has_dot = any(each.opcode == "dot" for each in fused.instructions)
     for each in reversed(fused.instructions):
         fraction = min(needed.get(each, 0), 1)
         if each.opcode == "fusion":
@@ -137,6 +139,8 @@ def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
             inner, read = _arithmetic(each), _operand_fractions(each)
         if each.opcode in _UPDATES and not _updates_parameter(each):
             read[0] = 1
+        if each.opcode == "reshape" or (each.opcode == "transpose" and has_dot):
+            inner = Work()  # it only changes how the next operation reads
         work.add_arithmetic(inner, fraction)
         for operand, part in zip(each.operands, read, strict=False):
             if not (

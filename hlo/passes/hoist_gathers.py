@@ -19,6 +19,7 @@ from hlosim.hlo.editing.transfers import Gather, drop_unused_operands, find_gath
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.passes.what_if import Refusals, WhatIf, inline_communicating_calls
+from hlosim.hlo.shapes import HBM_SPACE
 from hlosim.hlo.units import Bytes
 
 
@@ -88,7 +89,7 @@ def _possible_hoists(
     def hoisted(gather: Gather, shard: Instruction) -> _Hoist:
         if reason := inputs.obstacle(shard):
             raise NotStackableError(reason)
-        shape, is_async = gather.shape.in_hbm(), gather.transfer.is_async
+        shape, is_async = gather.shape.in_space(HBM_SPACE), gather.transfer.is_async
         if shard not in varying:
             whole = transfer_like(builder, gather.transfer, [outside(shard)], [shape], is_async)
             return _Hoist(gather, whole.done, None)

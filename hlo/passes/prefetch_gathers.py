@@ -17,6 +17,7 @@ from hlosim.hlo.editing.transfers import (
 )
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.passes.what_if import Refusals, WhatIf
+from hlosim.hlo.shapes import HBM_SPACE
 
 
 class PrefetchGathers(WhatIf):
@@ -55,7 +56,7 @@ def _prefetch(builder: Builder, holder: Computation, loop: Instruction, refusals
                 builder,
                 g.transfer,
                 [make(shard)],
-                [g.shape.in_hbm()],
+                [g.shape.in_space(HBM_SPACE)],
                 is_scheduled or g.transfer.is_async,
             )
             for g, shard in shards.items()

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from hlosim.hlo import attributes
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.opcodes import family, sequenced_computations
-from hlosim.hlo.shapes import HOST_SPACE, Layout, Shape, ShapeIndex, tuple_of
+from hlosim.hlo.shapes import HOST_SPACE, Shape, ShapeIndex, tuple_of
 
 Part = tuple[Instruction, ShapeIndex]
 _SAME_DATA = family(
@@ -31,8 +30,8 @@ def offload(module: Module) -> None:
         found = [part for part in neighbours[todo.pop()] if part not in on_host]
         on_host.update(found)
         todo += found
-    for each in {instruction: None for instruction, _ in on_host}:
-        each.shape = _moved(each, (), on_host)
+    for each, index in on_host:
+        each.shape = each.shape.in_space(HOST_SPACE, [index])
 
     builder = Builder(module)
     for each in (each for each in instructions if targets[each] in ("MoveToHost", "MoveToDevice")):
@@ -57,14 +56,3 @@ def _same_data(each: Instruction) -> Iterator[tuple[Part, Part]]:
         if opcode == "while":
             inside = (*(callee.parameters[0] for callee in each.called), each.callee("body").root)
             yield from (((each, leaf), (state, leaf)) for state in inside)
-
-
-def _moved(instruction: Instruction, index: ShapeIndex, on_host: set[Part]) -> Shape:
-    shape = instruction.shape.at(index)
-    if shape.is_tuple:
-        return tuple_of(
-            _moved(instruction, (*index, n), on_host) for n in range(len(shape.elements))
-        )
-    if (instruction, index) not in on_host:
-        return shape
-    return replace(shape, layout=Layout(shape.minor_to_major, f"S({HOST_SPACE})"))

@@ -73,7 +73,7 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
     transfers: list[Sample] = [each for each in samples if not isinstance(each, TimedKernel)]
-    figures, errors = {}, {}
+    figures, errors = dict[str, float](), dict[str, Errors]()
     for kind, chosen in (("compute", kernels), ("collective", transfers)):
         if chosen:
             found, errors[kind] = _fit_and_score(Predictor(hardware, chosen))

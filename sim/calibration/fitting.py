@@ -15,7 +15,7 @@ _OUTLIER_ERROR = 0.1
 _PULL = 0.02
 """How hard a figure is held to its old value, so that one that the timings say little of stays."""
 _FRACTIONS = ("matmul_efficiency", "memory_efficiency", "vector_efficiency", "attention_efficiency")
-_AT_MOST_ONE = (*_FRACTIONS, "serial_fraction", "forwarding_efficiency")
+_AT_MOST_ONE = (*_FRACTIONS, "serial_fraction", "forwarding_efficiency", "relative_bandwidth")
 
 Model = TypeVar("Model", bound=BaseModel)
 

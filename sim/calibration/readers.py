@@ -121,7 +121,8 @@ def _sample(row: dict[str, str]) -> Sample:
     if "collective" in row:
         if not (kind := kind_named(row["collective"])):
             raise ValueError(
-                f"`{row['collective']}` is not a collective. {suggest(row['collective'], _KINDS.values())}"
+                f"`{row['collective']}` is not a collective. "
+                f"{suggest(row['collective'], _KINDS.values())}"
             )
         hosts = int(positive("nodes")) if "nodes" in row else 1
         size = (hosts, max(int(positive("gpus")) // hosts, 1)) if "gpus" in row else None

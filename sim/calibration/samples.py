@@ -71,4 +71,4 @@ class Predictor:
             else clusters[self.set_ups[n][0]].seconds(self.set_ups[n][1], each.size_bytes)
             for n, each in enumerate(self.samples)
         ]
-        return np.array(predicted) / [each.seconds for each in self.samples]
+        return np.asarray(np.divide(predicted, [each.seconds for each in self.samples]))

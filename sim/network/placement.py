@@ -5,7 +5,7 @@ The rules are those of `jax.experimental.mesh_utils.create_device_mesh` in JAX 0
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Mapping
 from itertools import combinations, pairwise
 
 import numpy as np
@@ -13,24 +13,27 @@ import numpy as np
 from hlosim.hlo.groups import Ids
 from hlosim.sim.network.traffic import PERMUTE, Traffic
 
+_MINOR_SHARE = 0.01
+
 # Small slices get a fixed ring, in chip numbers with x fastest. The 4x4 one is for a flat mesh.
 _RINGS = {
     (2, 2): (0, 1, 3, 2),
     (2, 4): (0, 1, 2, 3, 7, 6, 5, 4),
     (4, 4): (0, 1, 2, 3, 7, 6, 5, 9, 10, 11, 15, 14, 13, 12, 8, 4),
-    (2, 2, 2): (0, 1, 3, 2, 6, 7, 5, 4),
 }
 
 
-def logical_mesh(traffic: Iterable[Traffic], devices: int) -> tuple[int, ...] | None:
+def logical_mesh(traffic: Mapping[Traffic, float], devices: int) -> tuple[int, ...] | None:
     """The sizes of the mesh axes that the groups run along, outermost first; None if none fit."""
-    traffic = list(traffic)
-    for evidence in (traffic, [each for each in traffic if each.kind != PERMUTE]):
-        strides = {stride for each in evidence for stride in _strides(each, devices)}
-        cuts = sorted({1, devices, *(stride for stride in strides if stride < devices)})
-        if strides and all(high % low == 0 for low, high in pairwise(cuts)):
-            return tuple(high // low for low, high in pairwise(cuts))[::-1]
-    return None
+    cuts, has_evidence = [1, devices], False
+    # The weightiest first, since a small collective that reshards may cut across the axes.
+    for each in sorted(traffic, key=lambda each: -traffic[each]):
+        strides = {stride for stride in _strides(each, devices) if stride <= devices}
+        finer = sorted({*cuts, *strides})
+        if strides and all(high % low == 0 for low, high in pairwise(finer)):
+            is_minor = len(cuts) > 2 and traffic[each] < _MINOR_SHARE * sum(traffic.values())
+            cuts, has_evidence = cuts if is_minor else finer, True
+    return tuple(high // low for low, high in pairwise(cuts))[::-1] if has_evidence else None
 
 
 def _strides(traffic: Traffic, devices: int) -> set[int]:
@@ -77,7 +80,9 @@ def chip_order(shape: tuple[int, ...], devices_per_chip: int, mesh: tuple[int, .
 
 def _take(left: list[int], size: int) -> dict[int, int]:
     """How much of each physical axis a mesh axis gets: whole ones if it can, else parts."""
-    sides = [side for side, length in enumerate(left) if length > 1]
+    sides = [
+        side for side in (len(left) - 1, *range(len(left) - 1)) if left[side] > 1
+    ]  # cores first
     for count in range(len(sides), 0, -1):
         for chosen in combinations(sides, count):
             if math.prod(left[side] for side in chosen) == size:

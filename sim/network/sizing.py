@@ -1,7 +1,7 @@
 """Sizes the hardware to a module."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -23,8 +23,8 @@ def device_count(hardware: Hardware) -> int | None:
     return math.prod(hardware.size) * (hardware.slices or 1) * hardware.chip.devices
 
 
-def build_cluster(hardware: Hardware, grid: Grid, traffic: Iterable[Traffic] = ()) -> Cluster:
-    """`traffic` is what the module does, from which a TPU slice's order is worked out."""
+def build_cluster(hardware: Hardware, grid: Grid, traffic: Mapping[Traffic, float]) -> Cluster:
+    """`traffic` has the bytes of what the module does, from which a slice's order follows."""
     if (device_count(hardware) or 1) > MAX_DEVICES:
         raise SettingError(
             f"{hardware.name} is given more than the limit of {MAX_DEVICES:,} devices."

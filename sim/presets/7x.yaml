@@ -4,9 +4,10 @@ extends: v5e
 description: TPU7x (Ironwood). A chip is two devices, and the figures are for one
 chip:
   devices: 2  # [jax]
-  matmul_efficiency: 0.869  # [fit]
+  matmul_efficiency: 0.87  # [fit]
   memory_efficiency: 0.863  # [fit]
-  serial_fraction: 0.867  # [fit]
+  serial_fraction: 0.875  # [fit]
+  matmul_half_depth: 0  # its timings show none
   launch: 1.69 us  # [fit]
   clock: 2.2 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
   matmul: {bf16: 1155 TFLOP/s, fp8: 2300 TFLOP/s, int8: 1155 TOP/s}  # [jax]
@@ -14,15 +15,15 @@ chip:
   memory: 103 GB  # [jax]
   memory_bandwidth: 3700 GB/s  # [jax]
   vmem: 64 MiB  # [jax]
-  vmem_bandwidth: 27 TB/s  # [estimate]
+  vmem_bandwidth: 9.0 TB/s  # [estimate]
   host_bandwidth: 32 GB/s  # [estimate] as for v6e
 interconnect:
   axes: 3  # [book]
   wraparound: whole-cubes  # [estimate] as for v5p
   max_chips: 9216  # Google Cloud's documentation
   bandwidth: 100 GB/s  # Google Cloud's documentation: nominal, per link, one way
-  efficiency: 0.651  # [fit]
-  launch: 12.4 us  # [fit]
+  efficiency: 0.907  # [fit]
+  launch: 11.3 us  # [fit]
   copy_bandwidth: 1570 GB/s  # [estimate]
 network:
   bandwidth: 12.5 GB/s  # Google Cloud's documentation: per chip

@@ -11,12 +11,12 @@ chip:
   host_bandwidth: 25 GB/s  # [estimate] PCIe 4 x16
 interconnect:
   bandwidth: 300 GB/s  # [book] 12 NVLinks, one way
-  efficiency: 0.764  # [fit]
-  launch: 33.6 us  # [fit]
-  hop_latency: 4.04 us  # [fit]
-  copy_bandwidth: 485 GB/s  # [fit]
-  low_latency: {launch: 11.3 us, hop_latency: 0.865 us, relative_bandwidth: 0.474}  # [fit]
-  point_to_point: {launch: 15.5 us, relative_bandwidth: 0.803}  # [fit]
+  efficiency: 0.756  # [fit]
+  launch: 36.1 us  # [fit]
+  hop_latency: 3.4 us  # [nccl]
+  copy_bandwidth: 519 GB/s  # [fit]
+  low_latency: {launch: 11.3 us, hop_latency: 0.862 us, relative_bandwidth: 0.477}  # [fit]
+  point_to_point: {launch: 15.5 us, relative_bandwidth: 0.808}  # [fit]
   in_switch: null  # its switches cannot reduce
 network:
   bandwidth: 200 Gb/s  # [vendor]

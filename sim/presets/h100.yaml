@@ -8,10 +8,10 @@ chip:
   kind: gpu
   # [vendor] dense. XLA runs f32 matmuls as TF32.
   matmul: {bf16: 989 TFLOP/s, f32: 494.5 TFLOP/s, f64: 67 TFLOP/s, fp8: 1978 TFLOP/s, int8: 1978 TOP/s}
-  matmul_efficiency: 0.94  # [fit]
-  matmul_half_outputs: 449000  # [fit]
-  matmul_half_depth: 204  # [fit]
-  matmul_launch: 2.44 us  # [fit]
+  matmul_efficiency: 0.83  # [eng] so that the best large shapes reach 795 TFLOP/s
+  matmul_half_outputs: 333000  # [fit]
+  matmul_half_depth: 124  # [fit]
+  matmul_launch: 2.55 us  # [fit]
   attention_efficiency: 0.55  # [estimate]
   vector: 67 TFLOP/s  # [vendor] f32 without tensor cores
   vector_efficiency: 0.5  # [estimate] the peak counts a fused multiply-add as two
@@ -25,25 +25,25 @@ interconnect:
   topology: switch
   max_chips: 8  # [book]
   bandwidth: 450 GB/s  # [book] 18 NVLinks, one way
-  efficiency: 0.779  # [fit]
-  launch: 19.9 us  # [fit]
-  hop_latency: 0.687 us  # [fit]
-  copy_bandwidth: 797 GB/s  # [fit]
-  low_latency: {launch: 5.68 us, hop_latency: 0.784 us, relative_bandwidth: 0.463}  # [fit]
-  in_switch: {launch: 65.1 us, hop_latency: 3.4 us, relative_bandwidth: 0.853}  # [fit], hop [nccl]
-  point_to_point: {launch: 11.9 us, hop_latency: 0.6 us, relative_bandwidth: 0.888}  # [fit], hop [nccl]
+  efficiency: 0.844  # [fit]
+  launch: 12.4 us  # [fit]
+  hop_latency: 3.4 us  # [nccl]
+  copy_bandwidth: 593 GB/s  # [fit]
+  low_latency: {launch: 5.74 us, hop_latency: 0.788 us, relative_bandwidth: 0.468}  # [fit]
+  in_switch: {launch: 50.3 us, hop_latency: 3.4 us, relative_bandwidth: 0.759}  # [fit], hop [nccl]
+  point_to_point: {launch: 11.8 us, hop_latency: 0.6 us, relative_bandwidth: 0.853}  # [fit], hop [nccl]
   channels: 2  # [estimate]
   compute_share: 0.12  # [estimate] 16 of 132 SMs
 network:
   bandwidth: 400 Gb/s  # [vendor] varies by cluster
-  efficiency: 0.995  # [fit]
-  launch: 5.07 us  # [fit]
-  hop_latency: 52.8 us  # [fit]
-  forwarding_efficiency: 0.915  # [fit]
+  efficiency: 0.996  # [fit]
+  launch: 1.04 us  # [fit]
+  hop_latency: 68.9 us  # [fit]
+  forwarding_efficiency: 0.897  # [fit]
   pair_bandwidth: 25 GB/s  # [fit]
-  low_latency: {launch: 40.1 us, hop_latency: 2.7 us, relative_bandwidth: 0.954}  # [fit], hop [nccl]
-  in_switch: {relative_bandwidth: 0.9}  # [fit]
-  point_to_point: {relative_bandwidth: 0.902}  # [fit]
+  low_latency: {launch: 38.5 us, hop_latency: 2.7 us, relative_bandwidth: 0.966}  # [fit], hop [nccl]
+  in_switch: {relative_bandwidth: 0.891}  # [fit]
+  point_to_point: {relative_bandwidth: 0.904}  # [fit]
   rails: true  # [book] a DGX SuperPOD, whose fabric does not block
   domains_per_leaf: 32  # [book]
 algorithms:  # [nccl]

@@ -9,7 +9,7 @@ chip:
   memory: 32 GiB  # [jax]
   memory_bandwidth: 1230 GB/s  # [jax]
   vmem: 32 MiB  # [jax]
-  vmem_bandwidth: 26 TB/s  # [estimate]
+  vmem_bandwidth: 8.6 TB/s  # [estimate]
   host_bandwidth: 16 GB/s  # [book]
 interconnect:
   axes: 3  # [book]

@@ -9,14 +9,14 @@ chip:
   memory: 103 GB  # [jax]
   memory_bandwidth: 2460 GB/s  # [jax]
   vmem: 128 MiB  # [jax]
-  vmem_bandwidth: 43 TB/s  # [estimate]
+  vmem_bandwidth: 14.3 TB/s  # [estimate]
   host_bandwidth: 16 GB/s  # [book]
 interconnect:
   axes: 3  # [book]
   wraparound: whole-cubes  # [book]
   max_chips: 8960  # [book]
   bandwidth: 90 GB/s  # [book] usable, per link, one way
-  efficiency: 0.914  # [fit]
+  efficiency: 0.913  # [fit]
   copy_bandwidth: 1050 GB/s  # [estimate]
 network:
   bandwidth: 6.25 GB/s  # [book] per chip

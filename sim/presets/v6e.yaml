@@ -9,7 +9,7 @@ chip:
   memory: 32 GiB  # [jax]
   memory_bandwidth: 1640 GB/s  # [jax]
   vmem: 128 MiB  # [jax]
-  vmem_bandwidth: 21 TB/s  # [estimate]
+  vmem_bandwidth: 7.2 TB/s  # [estimate]
   host_bandwidth: 32 GB/s  # [book]
 interconnect:
   max_chips: 256  # [book]

@@ -50,6 +50,10 @@ def test_every_module_runs_and_its_times_add_up(path):
         result.compute_seconds + result.exposed_communication_seconds
     )
     assert result.peak_memory_bytes >= result.argument_bytes > 0
+    assert sum(result.memory.peak_bytes_by_kind.values()) == pytest.approx(
+        result.peak_memory_bytes, 0.001
+    )
+    assert result.step_seconds_range[0] < result.step_seconds < result.step_seconds_range[1]
 
 
 @pytest.mark.parametrize("path", data_files("corpus/?pu/*.hlo.gz"))
