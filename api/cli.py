@@ -2,7 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -13,9 +15,12 @@ from hlosim.hlo.errors import HlosimError
 
 if TYPE_CHECKING:
     from hlosim.reports.summary import Summary
+    from hlosim.scenarios.batches import Batch
 
 OVER_BUDGET = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
+_LOG_SECONDS = 10
 
 app = typer.Typer(
     help="Step time, exposed communication and peak memory of XLA programs on TPUs and GPUs.",
@@ -95,7 +100,8 @@ def sweep(
     compiler_cycles: o.CompilerCycles = None,
     sets: o.Sets = None,
     over: o.Over = None,
-    jobs: o.Jobs = 1,
+    jobs: o.Jobs = None,
+    dask: o.Dask = None,
     out: o.Out = None,
     as_json: o.Json = False,
 ) -> None:
@@ -104,10 +110,11 @@ def sweep(
     from hlosim.scenarios.sweeps import run_sweep
 
     scenario = o.scenario_from(locals())
-    if out:
-        files.check_folder(out)
-    found = run_sweep(scenario, jobs, _progress)
-    written = files.write_sweep(found, out) if out else []
+    with _batch(jobs, dask, out) as batch:
+        found = run_sweep(scenario, batch)
+        written = files.write_sweep(found, out) if out else []
+    if batch.journal and not found.failures:
+        batch.journal.discard()
     _show(found.to_dict() if as_json else summary.summarise_sweep(found))
     if written:
         _tell(f"Wrote {', '.join(written)} in {out}")
@@ -178,7 +185,7 @@ def calibrate(
     if out and (out.is_dir() or not out.suffix):
         out /= "hardware.yaml"
     fitted = fit([*timings, *filter(None, [profile])], hardware, collective)
-    text = calibration.hardware_text(fitted, out.parent if out else Path())
+    text = calibration.hardware_text(fitted, out or Path("-"))
     if out:
         files.write_files(out.parent, {out.name: text.encode()})
     if as_json:
@@ -212,9 +219,34 @@ def _progress(items: Iterable[Item], total: int) -> Iterable[Item]:
     from rich.progress import track
 
     console = Console(stderr=True)
-    if not console.is_terminal:
-        return items
-    return track(items, "Simulating", total=total, console=console, transient=True)
+    if console.is_terminal:
+        yield from track(items, "Simulating", total=total, console=console, transient=True)
+        return
+    told_at = time.monotonic()
+    for number, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - told_at > _LOG_SECONDS:
+            told_at = time.monotonic()
+            _tell(f"Simulated {number} of {total} points.")
+
+
+@contextmanager
+def _batch(jobs: int | None, dask: str | None, out: Path | None) -> Iterator["Batch"]:
+    from hlosim.reports.files import check_folder
+    from hlosim.scenarios.batches import Batch
+    from hlosim.scenarios.journal import Journal
+    from hlosim.scenarios.workers import Workers
+
+    if out:
+        check_folder(out)
+    try:
+        yield Batch(Workers(jobs, dask), Journal(out) if out else None, _progress)
+    except KeyboardInterrupt:
+        _tell(
+            "Stopped. "
+            + ("The same command will resume." if out else "With --out, it could have resumed.")
+        )
+        raise typer.Exit(INTERRUPTED) from None
 
 
 def _show(answer: "dict[str, Any] | Summary") -> None:

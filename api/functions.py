@@ -11,11 +11,14 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.evaluator import interpreter
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
-from hlosim.hlo.text.files import load_module, parse_bytes, parse_text
+from hlosim.hlo.text.files import as_path, load_module, parse_bytes, parse_text
+from hlosim.scenarios.batches import Batch
+from hlosim.scenarios.journal import Journal
 from hlosim.scenarios.runs import run_scenario
 from hlosim.scenarios.scenario import read_passes
 from hlosim.scenarios.sources import configure, load_scenario, module_scenario
 from hlosim.scenarios.sweeps import run_sweep
+from hlosim.scenarios.workers import Workers
 from hlosim.sim import standalone
 from hlosim.sim.hardware_files import load_hardware
 from hlosim.sim.result import Result
@@ -95,11 +98,15 @@ def sweep(
     replicas: int | None = None,
     partitions: int | None = None,
     over: Mapping[str, Any] | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
+    dask: str | None = None,
+    resume: PathLike | None = None,
 ) -> "pd.DataFrame":
     """Sweep a scenario file, a bundled scenario, an HLO file or a module: a row for each point.
 
-    `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario.
+    `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario. Points
+    run on `jobs` local processes, or on the Dask scheduler at `dask`. Finished ones are kept in
+    the folder `resume`, and not run again.
     """
     from hlosim.reports.frames import sweep_frame  # pandas is slow to import
 
@@ -112,7 +119,7 @@ def sweep(
     module = source if isinstance(source, Module) else None
     scenario = module_scenario(source.name) if isinstance(source, Module) else load_scenario(source)
     scenario = configure(scenario, settings, _listed(passes), over)
-    return sweep_frame(run_sweep(scenario, jobs, module=module))
+    return sweep_frame(run_sweep(scenario, _batch(jobs, dask, resume), module))
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
@@ -141,6 +148,10 @@ def collective_seconds(
     permute (source, target) pairs; None is one group of all devices, or a ring of them.
     """
     return standalone.collective_seconds(load_hardware(str(hardware)), kind, size_bytes, groups)
+
+
+def _batch(jobs: int | None, dask: str | None, resume: PathLike | None) -> Batch:
+    return Batch(Workers(jobs, dask), Journal(as_path(resume)) if resume else None)
 
 
 def _checked(module: object) -> Module:

@@ -133,10 +133,21 @@ def _timed(by_preset: Mapping[str, Sequence[Sample]]) -> list[Pair]:
     ]
 
 
+def _as_a_user_would(sample: data.TimedMatmul, preset: str) -> float:
+    batch, m, n, k = sample.sizes
+    text = f"""a = bf16[{batch},{m},{k}] parameter(0)
+      b = bf16[{batch},{k},{n}] parameter(1)
+      c = dot(a, b), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}},
+        rhs_contracting_dims={{1}}"""
+    return hlosim.simulate(hlosim.parse(text), preset).step_seconds
+
+
 def _kernels(folder: Path) -> Iterator[Comparison]:
     shown = ("Kernels", "COMPUTE_ERROR")
     for name in ("H100", "B200"):
-        pairs = _timed({name: data.matmuls(folder, name)})
+        pairs = [
+            (_as_a_user_would(each, name), each.seconds) for each in data.matmuls(folder, name)
+        ]
         yield Comparison(f"XLA's matmul timings, bf16, {name}", pairs, {"median": 8}, *shown)
     others = {
         "h100": data.matmuls(folder, "H100", "f32"),
@@ -176,6 +187,16 @@ def _collectives(folder: Path) -> Iterator[Comparison]:
         for p in ("cluster10-h100-1x", "dgxc", "bench")
         for each in data.nccl(folder, p, "H100")
     ]
+    for name, sweep in (("H200", "gcp-a3ultra"), ("H100", "gcp-a3mega")):
+        yield Comparison(
+            f"nccl-tests, 2 hosts, {name}, `{sweep}`",
+            _timed({name: data.nccl(folder, sweep, name)}),
+        )
+    for name in ("H100", "B200", "GB200"):
+        yield Comparison(
+            f"XLA's own collective timings, {name}",
+            _timed({name: data.xla_collectives(folder, name)}),
+        )
     yield Comparison("nccl-tests, one host, H100, three other sources", _timed({"h100": one_host}))
     yield Comparison(
         "Timed TPU collectives, 4 MiB and up",

@@ -5,7 +5,7 @@ Rows that their source flags are left out.
 
 import json
 import re
-from collections import Counter
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -50,13 +50,20 @@ def target(path: Path) -> str:
     return str(hardware) + f",slices={slices}" * bool(slices)
 
 
-def matmuls(data: Path, device: str, dtype: str = "bf16") -> list[TimedKernel]:
+@dataclass(frozen=True)
+class TimedMatmul(TimedKernel):
+    sizes: tuple[int, ...] = ()
+
+
+def matmuls(data: Path, device: str, dtype: str = "bf16") -> list[TimedMatmul]:
     rows = table(data, "matmul_xla")
     samples = []
     for row in records(rows[(rows["device"] == device) & rows["dtype"].str.startswith(dtype)]):
         types = re.split("x|->", row["dtype"])
         work = matmul_work(row["b"], row["m"], row["n"], row["k"], types[0], types[-1])
-        samples.append(TimedKernel(work, work.flops / row["flops_per_s"]))
+        samples.append(
+            TimedMatmul(work, work.flops / row["flops_per_s"], 1, tuple(row[key] for key in "bmnk"))
+        )
     return samples
 
 
@@ -72,6 +79,23 @@ def nccl(data: Path, prefix: str, device: str, least_bytes: int = MIB) -> list[T
         )
         for row in records(rows[rows["size_bytes"] >= least_bytes])
     ]
+
+
+def xla_collectives(data: Path, device: str) -> list[TimedCollective]:
+    """From 1 MiB, without permutes. Each group is taken as a run of neighbours."""
+    samples = []
+    for row in records(table(data, "nccl_xla").query("device == @device")):
+        size_bytes, count, width = (
+            max(row["input_bytes"], row["output_bytes"]),
+            row["num_devices"],
+            row["group_size"],
+        )
+        if size_bytes >= MIB and row["collective"] != "collective-permute":
+            groups = tuple(tuple(range(first, first + width)) for first in range(0, count, width))
+            samples.append(
+                TimedCollective(row["collective"], size_bytes, row["seconds"], (1, count), groups)
+            )
+    return samples
 
 
 def _tpu_rows(data: Path) -> list[tuple[str, dict[Any, Any]]]:
@@ -112,7 +136,7 @@ def tpu_kernels(data: Path) -> dict[str, list[TimedKernel]]:
     samples: dict[str, list[TimedKernel]] = {}
     for preset, row in _tpu_rows(data):
         if row["operation"] == "hbm copy":
-            work = Work(moved_bytes=Counter({0: 2 * int(row["input_bytes"])}))
+            work = Work(moved_bytes={0: 2 * int(row["input_bytes"])})
         elif side := re.search(r"m=n=k=(\d+)", str(row["note"])):
             work = matmul_work(1, int(side[1]), int(side[1]), int(side[1]), "bf16", "bf16")
         else:

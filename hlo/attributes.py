@@ -55,7 +55,8 @@ def list_text(values: Any) -> str:
 
 
 def custom_call_target(instruction: Instruction) -> str:
-    return string(instruction, "custom_call_target")
+    target = instruction.attributes.get("custom_call_target")
+    return unquote(target) if target else ""
 
 
 def frontend_attributes(instruction: Instruction) -> dict[str, str]:

@@ -198,6 +198,11 @@ class Module:
             self.backend,
         )
 
+    def __reduce__(self) -> tuple[Callable[..., Module], tuple[object, ...]]:
+        from hlosim.hlo.pickling import flattened, rebuilt  # it imports this file
+
+        return rebuilt, flattened(self)
+
     def __str__(self) -> str:
         from hlosim.hlo.text.printer import module_text  # the printer imports this file
 

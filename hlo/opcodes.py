@@ -1,6 +1,7 @@
 """Families of opcodes that more than one part of hlosim tells apart."""
 
-from hlosim.hlo import attributes
+from functools import cache
+
 from hlosim.hlo.ir import Computation, Instruction, Module
 
 
@@ -41,6 +42,7 @@ VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tupl
 _SIDE_EFFECTS = family("infeed outfeed recv recv-done rng rng-get-and-update-state send send-done")
 
 
+@cache
 def async_parts(opcode: str) -> tuple[str, str]:
     """`all-gather-start` is ("all-gather", "start"). A synchronous opcode has the step ""."""
     stem, _, step = opcode.rpartition("-")
@@ -55,8 +57,13 @@ def is_start(instruction: Instruction) -> bool:
 def has_side_effect(instruction: Instruction) -> bool:
     return (
         instruction.opcode in _SIDE_EFFECTS
-        or attributes.flag(instruction, "custom_call_has_side_effect")
-        or any(has_side_effect(i) for callee in instruction.called for i in callee.instructions)
+        or instruction.attributes.get("custom_call_has_side_effect") == "true"
+        or (
+            bool(instruction.callees)
+            and any(
+                has_side_effect(i) for callee in instruction.called for i in callee.instructions
+            )
+        )
     )
 
 

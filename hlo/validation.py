@@ -55,7 +55,7 @@ def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
 def _keys(model: Any, path: Path) -> list[str]:
     for part in path:
         if part not in model.model_fields:
-            continue  # a name of the user's own, in a mapping to this model
+            continue  # a place in a list, or a name of the user's own
         annotation = model.model_fields[part].annotation
         options = (annotation, *typing.get_args(annotation))
         model = next(each for each in options if hasattr(each, "model_fields"))

@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from hlosim.hlo.errors import SettingError
 from hlosim.reports.summary import Summary, Table
 from hlosim.sim.calibration import Calibrated
 from hlosim.sim.calibration.fitting import figure
@@ -15,29 +16,40 @@ from hlosim.sim.documents import merged, nested
 from hlosim.sim.hardware import HARDWARE_FORMAT
 from hlosim.sim.hardware_files import YAML_SUFFIXES
 
+_LEAST_ERROR = 0.05
+"""A program has sizes and kinds that were not timed."""
+
 
 def figure_text(key: str, value: float) -> str | float:
     if key.endswith(("launch", "latency")):
-        return f"{value * 1e6:.3g} us"
+        return f"{round(value * 1e6, 4):g} us"
     return f"{value / 1e9:g} GB/s" if re.search(r"(?<!relative_)bandwidth$", key) else value
 
 
-def hardware_text(fitted: Calibrated, folder: Path) -> str:
-    """For a file in `folder`."""
+def hardware_text(fitted: Calibrated, path: Path) -> str:
+    """For a file at `path`."""
     base = re.sub(r"(?:[:,][^/\\]*)$", "", fitted.base)
     is_file = base.lower().endswith(YAML_SUFFIXES)
+    if is_file and Path(base).resolve() == path.resolve():
+        raise SettingError(
+            f"the new file extends {base}, so it cannot replace it. Choose another --out."
+        )
     content: dict[str, Any] = {
         "format": HARDWARE_FORMAT,
-        "extends": os.path.relpath(base, folder) if is_file else base,
+        "extends": os.path.relpath(base, path.parent) if is_file else base,
     }
     for key, value in fitted.figures.items():
         content = merged(content, nested(key, figure_text(key, value)))
     content["calibration"] = {
-        f"{kind}_error": max(each.after[1], (each.held_out or each.after)[1])
+        f"{kind}_error": max(each.after[1], each.held_out[1], _LEAST_ERROR)
         for kind, each in fitted.errors.items()
+        if each.held_out
     }
     YAML().dump(content, text := io.StringIO())
-    return "".join(f"# {line}\n" for line in _verdict(fitted)) + text.getvalue()
+    return (
+        "".join(f"# {line}\n" for line in [*_verdict(fitted), *fitted.assumptions])
+        + text.getvalue()
+    )
 
 
 def summarise_calibration(fitted: Calibrated) -> Summary:

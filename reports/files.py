@@ -6,8 +6,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import jinja2
-
 from hlosim.hlo.errors import SettingError
 from hlosim.reports.summary import Summary, summarise_run, summarise_sweep
 from hlosim.reports.trace import trace_events
@@ -59,6 +57,8 @@ def _json(content: dict[str, Any]) -> bytes:
 
 
 def _page(summary: Summary, svg: bytes = b"") -> bytes:
+    import jinja2  # slow to import, and only --out needs it
+
     template = jinja2.Template(
         _TEMPLATE.read_text(encoding="utf-8"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )

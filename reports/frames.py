@@ -18,6 +18,11 @@ def sweep_frame(sweep: Sweep) -> pd.DataFrame:
         collectives, assumptions = fields.pop("collectives"), fields.pop("assumptions")
         spaces = fields.pop("memory")["peak_bytes_by_space"]
         fields |= {f"peak_{space}_bytes": spaces[space] for space in ("vmem", "host")}
+        fields |= {
+            f"step_seconds_{k}": v
+            for k, v in (fields.pop("step_seconds_percentiles") or {}).items()
+        }
+        fields |= {f"straggler_{k}": v for k, v in (fields.pop("straggler") or {}).items()}
         for key in ("step_seconds", "peak_memory_bytes"):
             fields[f"{key}_low"], fields[f"{key}_high"] = fields.pop(f"{key}_range")
         row = point.settings | {
@@ -40,6 +45,7 @@ def sweep_frame(sweep: Sweep) -> pd.DataFrame:
                 frame[column].fillna(0).astype(int if total in ("count", "bytes") else float)
             )
     frame.attrs["notes"] = sweep.notes
+    frame.attrs["failures"] = sweep.to_dict()["failures"]
     return frame
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 from hlosim.hlo.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.text import short_key, value_text
@@ -35,6 +36,7 @@ def summarise_run(result: Result) -> Summary:
         f"A step takes {seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} "
         f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication.",
         f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}.",
+        *_unevenness(result),
         f"Peak memory is {_memory_verdict(result)}.",
         f"At the peak: {_amounts(result.memory.peak_bytes_by_kind)}."
         + f" Outside HBM: {_amounts(elsewhere)}." * bool(elsewhere),
@@ -86,8 +88,31 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         for text, count in counts.items()
     ]
     return Summary(
-        title, [*_sweep_verdict(sweep), *_budget_verdict(sweep), *sweep.notes], [table], assumptions
+        title,
+        [
+            *_sweep_verdict(sweep),
+            *_budget_verdict(sweep),
+            *sweep.notes,
+            *failure_lines(sweep.failures),
+        ],
+        [table],
+        assumptions,
     )
+
+
+def _unevenness(result: Result) -> list[str]:
+    lines = []
+    if percentiles := result.step_seconds_percentiles:
+        listed = (f"{name} {seconds_text(seconds)}" for name, seconds in percentiles.items())
+        lines.append(f"With jitter: {', '.join(listed)}.")
+    if worst := result.straggler:
+        state = f"at {worst.speed:.0%} of its speed" if worst.speed else "which is dead"
+        lines.append(
+            f"The straggler is {worst.name}, {state}: it costs {seconds_text(worst.cost_seconds)}."
+        )
+        if worst.all_faults_cost_seconds != worst.cost_seconds:
+            lines.append(f"All faults together cost {seconds_text(worst.all_faults_cost_seconds)}.")
+    return lines
 
 
 def _amounts(sizes: dict[str, int]) -> str:
@@ -106,8 +131,8 @@ def _memory_verdict(result: Result) -> str:
     return f"{peak} of {capacity}: {outcome[result.fit]}"
 
 
-def _settings_text(point: Point) -> str:
-    return ", ".join(f"{key}={value_text(value)}" for key, value in point.settings.items())
+def settings_text(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value_text(value)}" for key, value in settings.items())
 
 
 def _sweep_verdict(sweep: Sweep) -> list[str]:
@@ -118,12 +143,12 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
             sweep.points, key=lambda p: p.result.peak_memory_bytes / p.result.memory_capacity_bytes
         )
         return [
-            f"No point fits. The nearest is {_settings_text(nearest)}.",
+            f"No point fits. The nearest is {settings_text(nearest.settings)}.",
             f"Its peak memory is {_memory_verdict(nearest.result)}.",
         ]
     best, first = sweep.points[sweep.recommended], sweep.points[0]
     verdict = [
-        f"Recommended: {_settings_text(best)}",
+        f"Recommended: {settings_text(best.settings)}",
         f"A step takes {seconds_text(best.result.step_seconds)}. "
         f"Peak memory is {_memory_verdict(best.result)}.",
     ]
@@ -136,6 +161,16 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
     return verdict
 
 
+def failure_lines(failures: list[tuple[dict[str, Any], str]]) -> list[str]:
+    by_message: dict[str, list[dict[str, Any]]] = {}
+    for settings, message in failures:
+        by_message.setdefault(message, []).append(settings)
+    return [
+        f"Failed: {settings_text(first)}{f' and {len(more)} more' * bool(more)}: {message}"
+        for message, (first, *more) in by_message.items()
+    ]
+
+
 def _budget_verdict(sweep: Sweep) -> list[str]:
     if sweep.recommended is None or not sweep.points[sweep.recommended].over_budget:
         return []
@@ -143,7 +178,10 @@ def _budget_verdict(sweep: Sweep) -> list[str]:
     if (number := sweep.fastest(lambda point: not point.over_budget)) is not None:
         best = sweep.points[number]
         time = seconds_text(best.result.step_seconds)
-        return [*verdict, f"The fastest within the budget, at {time}: {_settings_text(best)}"]
+        return [
+            *verdict,
+            f"The fastest within the budget, at {time}: {settings_text(best.settings)}",
+        ]
     return verdict
 
 

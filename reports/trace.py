@@ -10,7 +10,7 @@ _PICOSECONDS_PER_MICROSECOND = 1e6
 
 def trace_events(result: Result) -> dict[str, Any]:
     events: list[dict[str, Any]] = []
-    for process, timeline in enumerate(each for each in result.timelines if each.is_traced):
+    for process, timeline in enumerate(each for each in result.timelines if each.max_spans):
         events.append(_name("process_name", process, 0, _title(timeline)))
         for thread, (track, spans) in enumerate(_tracks(timeline.spans).items()):
             events.append(_name("thread_name", process, thread, track))

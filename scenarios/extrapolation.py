@@ -11,16 +11,14 @@ from hlosim.sim.result import Result
 _CAPS = ("flatten-control-flow.max_loop_count", "flatten-control-flow.max_outer_loop_count")
 
 
-def extrapolation_notes(
-    combinations: list[dict[str, Any]], results: list[Result], module: Module
-) -> list[str]:
+def extrapolation_notes(points: list[tuple[dict[str, Any], Result]], module: Module) -> list[str]:
     """One for each combination of the other settings."""
-    key = next((each for each in _CAPS if each in combinations[0]), None)
+    key = next((each for each in _CAPS if each in points[0][0]), None)
     if key is None:
         return []
     longest = max((guessed_bound(loop) for _, loop in loops_of(module)), default=0)
     series: dict[str, dict[int, Result]] = {}
-    for values, result in zip(combinations, results, strict=True):
+    for values, result in points:
         others = "".join(f"With {k}={str(v).lower()}: " for k, v in values.items() if k != key)
         series.setdefault(others, {})[min(int(values[key]), longest)] = result
     return [label + _verdict(runs) for label, runs in series.items() if len(runs) > 2]

@@ -2,13 +2,14 @@
 
 from hlosim.hlo.analysis.devices import set_device_counts
 from hlosim.hlo.ir import Module
-from hlosim.hlo.passes import run_passes
 from hlosim.hlo.text.files import load_module
 from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.scenarios.jobs import Job
 from hlosim.scenarios.scenario import Budget, Scenario
 from hlosim.sim.overrides import Overrides
+from hlosim.sim.profiles import read_profile
 from hlosim.sim.result import Result
-from hlosim.sim.simulation import Options, simulate
+from hlosim.sim.simulation import Options
 
 
 def load_workload(scenario: Scenario, given: Module | None = None) -> Module:
@@ -20,21 +21,23 @@ def load_workload(scenario: Scenario, given: Module | None = None) -> Module:
     return module
 
 
-def run_scenario(scenario: Scenario, module: Module) -> Result:
+def job_of(scenario: Scenario, module: Module) -> Job:
     """`module` is the scenario's workload, which a sweep loads only once."""
-    settings = scenario.settings
-    workload = settings.workload
+    settings, workload = scenario.settings, scenario.settings.workload
     options = Options(
         settings.schedule,
         settings.max_prefetch,
         Overrides(workload.trip_counts, workload.branches, workload.costs),
-        scenario.folder / workload.profile if workload.profile else None,
+        read_profile(scenario.folder / workload.profile, module) if workload.profile else {},
         settings.compiler_cycles,
         settings.folding,
         settings.fast_forward,
     )
-    transformed = run_passes(module, scenario.passes) if scenario.passes else module
-    return simulate(transformed, scenario.hardware, options)
+    return Job(scenario.passes, scenario.hardware, options)
+
+
+def run_scenario(scenario: Scenario, module: Module) -> Result:
+    return job_of(scenario, module).run(module)
 
 
 def over_budget(result: Result, budget: Budget) -> list[str]:

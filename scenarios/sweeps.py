@@ -2,30 +2,25 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from multiprocessing import get_context
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import PASSES, run_passes
 from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
-from hlosim.hlo.text.parser import parse_module
+from hlosim.scenarios.batches import Batch
 from hlosim.scenarios.default_sweeps import default_sweep
 from hlosim.scenarios.extrapolation import extrapolation_notes
-from hlosim.scenarios.runs import load_workload, over_budget, run_scenario
+from hlosim.scenarios.jobs import Failure, Parcel
+from hlosim.scenarios.runs import job_of, load_workload, over_budget
 from hlosim.scenarios.scenario import Scenario
+from hlosim.scenarios.workers import Outcome
 from hlosim.sim.result import RESULT_FORMAT, Result
 
 MAX_AUTO_VALUES = 32
 MAX_POINTS = 100_000
-
-Progress = Callable[[Iterable[Result], int], Iterable[Result]]
-"""Wraps the results as they come, given how many there will be."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,9 @@ class Point:
 class Sweep:
     name: str
     points: list[Point]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    failures: list[tuple[dict[str, Any], str]]
+    """The settings of each point that has no result, and why."""
 
     @property
     def keys(self) -> list[str]:
@@ -81,31 +78,42 @@ class Sweep:
             ],
             "recommended": self.recommended,
             "notes": self.notes,
+            "failures": [{"settings": each, "error": error} for each, error in self.failures],
         }
 
 
-def run_sweep(
-    scenario: Scenario,
-    jobs: int = 1,
-    progress: Progress | None = None,
-    module: Module | None = None,
-) -> Sweep:
-    """With nothing to sweep, it sweeps what suits the module."""
-    if jobs < 1:
-        raise SettingError(f"jobs cannot be {jobs}. Give 1 or more.")
+def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) -> Sweep:
+    """With nothing to sweep, it sweeps what suits the module. `module` stands for the file."""
     modules, notes = _Modules(module), list[str]()
     if not scenario.sweep:
         axes, notes = default_sweep(scenario, modules.of(scenario))
         scenario = replace(scenario, sweep=axes)
     combinations = _combinations(scenario, modules, notes)
     variants = [scenario.with_settings(values) for values in combinations]
-    coming = _run_all([(variant, modules.of(variant)) for variant in variants], jobs)
-    results = list(progress(coming, len(variants)) if progress else coming)
-    notes += extrapolation_notes(combinations, results, modules.of(variants[0]))
-    excesses = map(over_budget, results, (variant.settings.budget for variant in variants))
-    front = pareto_front(list(map(_objectives, results)))
-    points = map(Point, combinations, results, front, excesses)
-    return Sweep(scenario.name, list(points), list(dict.fromkeys(notes)))
+    outcomes = batch.run([(modules.parcel(v), job_of(v, modules.of(v))) for v in variants], notes)
+    sweep = collect(scenario.name, combinations, variants, outcomes, notes)
+    timed = [(point.settings, point.result) for point in sweep.points]
+    sweep.notes.extend(extrapolation_notes(timed, modules.of(variants[0])))
+    return sweep
+
+
+def collect(
+    name: str,
+    settings: list[dict[str, Any]],
+    variants: list[Scenario],
+    outcomes: list[Outcome],
+    notes: list[str],
+) -> Sweep:
+    results = {n: each for n, each in enumerate(outcomes) if isinstance(each, Result)}
+    front = pareto_front(list(map(_objectives, results.values())))
+    points = [
+        Point(settings[n], result, is_best, over_budget(result, variants[n].settings.budget))
+        for (n, result), is_best in zip(results.items(), front, strict=True)
+    ]
+    failures = [
+        (settings[n], each.message) for n, each in enumerate(outcomes) if isinstance(each, Failure)
+    ]
+    return Sweep(name, points, list(dict.fromkeys(notes)), failures)
 
 
 def pareto_front(points: list[tuple[float, int]]) -> list[bool]:
@@ -126,13 +134,16 @@ class _Modules:
 
     def __init__(self, given: Module | None) -> None:
         self._given = given
-        self._loaded: dict[tuple[str, int | None, int | None], Module] = {}
+        self._loaded: dict[tuple[str, int | None, int | None], Parcel] = {}
 
     def of(self, scenario: Scenario) -> Module:
+        return self.parcel(scenario).module
+
+    def parcel(self, scenario: Scenario) -> Parcel:
         workload = scenario.settings.workload
         key = (workload.hlo, workload.replicas, workload.partitions)
         if key not in self._loaded:
-            self._loaded[key] = load_workload(scenario, self._given)
+            self._loaded[key] = Parcel(load_workload(scenario, self._given))
         return self._loaded[key]
 
 
@@ -173,32 +184,3 @@ def _auto_values(scenario: Scenario, key: str, modules: _Modules, notes: list[st
     notes.append(f"{key} changes the module at {len(values)} values, thinned to {MAX_AUTO_VALUES}.")
     step = (len(values) - 1) / (MAX_AUTO_VALUES - 1)
     return [values[round(number * step)] for number in range(MAX_AUTO_VALUES)]
-
-
-def _run_all(tasks: list[tuple[Scenario, Module]], jobs: int) -> Iterator[Result]:
-    if jobs == 1:
-        yield from itertools.starmap(_run_point, tasks)
-        return
-    # A module travels as text: pickling its graph would overflow the stack.
-    texts = {module: (str(module), module.source, tuple(module.notes)) for _, module in tasks}
-    with ProcessPoolExecutor(min(jobs, len(tasks)), get_context("spawn")) as pool:
-        try:
-            yield from pool.map(_run_sent_point, [(each, texts[module]) for each, module in tasks])
-        except BrokenProcessPool:
-            raise SettingError(
-                "a worker process died. In a script, call hlosim.sweep with jobs only under "
-                '`if __name__ == "__main__":`. Otherwise it may have run out of memory.'
-            ) from None
-
-
-def _run_point(scenario: Scenario, module: Module) -> Result:
-    return replace(run_scenario(scenario, module), timelines=[])
-
-
-def _run_sent_point(task: tuple[Scenario, tuple[str, str, tuple[str, ...]]]) -> Result:
-    return _run_point(task[0], _received_module(*task[1]))
-
-
-@lru_cache(maxsize=1)
-def _received_module(text: str, source: str, notes: tuple[str, ...]) -> Module:
-    return replace(parse_module(text, source), notes=list(notes))

@@ -1,16 +1,19 @@
 """What a simulation has to guess about the machine and the schedule, and how it says so."""
 
+from collections.abc import Mapping
+
 from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.groups import Grid, Mode, mode_of
 from hlosim.hlo.ir import Module
 from hlosim.schedules.scheduling import ScheduleName
 from hlosim.sim.compiler_cycles import timed_instructions, were_estimated_for
-from hlosim.sim.hardware import Hardware
+from hlosim.sim.hardware import Chip, Hardware
 from hlosim.sim.hardware_files import load_hardware, preset_names
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.sizing import cluster_label, device_count
 from hlosim.sim.network.torus import Torus
+from hlosim.sim.result import CollectiveTotals
 
 
 def default_hardware(module: Module, assumptions: list[str]) -> Hardware:
@@ -59,9 +62,10 @@ def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
     possible = [
         (
             True,
-            "Kernel and collective times are validated one by one, but no whole step has been "
-            "checked against a timed run. The range comes from those errors.",
+            "Matmuls and collectives have been checked one by one, but no whole dump against a "
+            "timed run. The range comes from those errors.",
         ),
+        (bool(hardware.caveat), hardware.caveat),
         (
             hardware.size is None
             or (is_slice and len(hardware.size) != hardware.interconnect.axes),
@@ -87,18 +91,22 @@ def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
     return [text for applies, text in possible if applies]
 
 
-def trusts_compiler_cycles(
+def compiled_for(
     module: Module, hardware: Hardware, wish: bool | None, assumptions: list[str]
-) -> bool:
+) -> Chip | None:
+    """The chip at whose clock the module's `estimated_cycles` are to be read, if they are."""
     timed = timed_instructions(module) if module.is_scheduled and wish is not False else {}
-    if not timed or not hardware.chip.clock:
-        return False
-    if wish or were_estimated_for(timed, hardware.chip):
+    stock = load_hardware(hardware.preset).chip if timed and hardware.preset else hardware.chip
+    stock = hardware.chip if stock == hardware.chip else stock
+    if not timed or not stock.clock:
+        return None
+    if wish or were_estimated_for(timed, stock):
+        scaled = ", and scaled for your changes to it" * (stock is not hardware.chip)
         assumptions.append(
             "Kernel times are the compiler's own estimated_cycles, as the dump is taken to be "
-            "for this chip. Override with --no-compiler-cycles."
+            f"for this chip{scaled}. Override with --no-compiler-cycles."
         )
-        return True
+        return stock
     likely = [
         name for name in preset_names() if were_estimated_for(timed, load_hardware(name).chip)
     ]
@@ -106,4 +114,15 @@ def trusts_compiler_cycles(
         f"The dump looks compiled for {' or '.join(likely) or 'another chip'}, so its "
         "estimated_cycles are not used. Override with --compiler-cycles."
     )
-    return False
+    return None
+
+
+def unforced(hardware: Hardware, used: Mapping[str, CollectiveTotals]) -> list[str]:
+    """Where a forced algorithm or protocol could not be had."""
+    return [
+        f"`{wish}` does not apply to every {kind} here, so some run as {', '.join(others)}."
+        for wish in filter(None, (hardware.algorithm, hardware.protocol))
+        for kind, totals in used.items()
+        if kind in ("all-gather", "all-reduce", "reduce-scatter")
+        and (others := [name for name in totals.algorithms if wish not in name.split()])
+    ]

@@ -1,6 +1,5 @@
 """How long instructions take on a cluster when nothing competes with them."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +17,7 @@ from hlosim.hlo.opcodes import CONTROL_FLOW, family
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
 from hlosim.schedules.latency_hiding import TransferEstimate
 from hlosim.sim.compiler_cycles import estimated_cycles
+from hlosim.sim.hardware import Chip
 from hlosim.sim.matmuls import Matmul
 from hlosim.sim.network.cluster import Cluster, fixed_plan
 from hlosim.sim.network.traffic import Plan, Traffic
@@ -58,8 +58,17 @@ class CostModel:
     grid: Grid
     overrides: Overrides = field(default_factory=Overrides)
     measured_seconds: Mapping[str, float] = field(default_factory=dict)
-    uses_compiler_cycles: bool = False
-    _costs: dict[Instruction, Cost] = field(default_factory=dict, init=False)
+    compiled_for: Chip | None = None
+    """The chip whose `estimated_cycles` are to be used."""
+    _costs: dict[Instruction, Cost] = field(default_factory=dict)
+
+    def on(self, cluster: Cluster) -> "CostModel":
+        """For a cluster with the same chips."""
+        return replace(self, cluster=cluster)
+
+    def forget(self) -> None:
+        """After edits that change what instructions cost."""
+        self._costs.clear()
 
     def cost(self, instruction: Instruction) -> Cost:
         """Of its own kernel or copy, without its callees and its communication."""
@@ -82,13 +91,11 @@ class CostModel:
         modelled, is_memory_bound = roofline(work, chip)
         if seconds is not None and not wrapped_collectives(instruction):
             return Cost(seconds, replace(work, unknown=()), is_given=True)
-        if (
-            self.uses_compiler_cycles
-            and chip.clock
-            and not given
-            and (cycles := estimated_cycles(instruction))
-        ):
-            return Cost(cycles / chip.clock, replace(work, unknown=()), is_memory_bound)
+        stock = self.compiled_for
+        if stock and stock.clock and not given and (cycles := estimated_cycles(instruction)):
+            # Scaled by what the user's changes to the chip do to our own figure.
+            scale = 1 if stock is chip else modelled / (roofline(work, stock)[0] or 1)
+            return Cost(scale * cycles / stock.clock, replace(work, unknown=()), is_memory_bound)
         return Cost(modelled, work, is_memory_bound)
 
     def plan(self, outer: Instruction, traffic: Traffic, size_bytes: int) -> tuple[Plan, float]:
@@ -139,5 +146,5 @@ def _with_given(work: Work, given: GivenCost) -> Work:
     if given.flops is not None:
         work = Work([Matmul("bf16", given.flops)], moved_bytes=work.moved_bytes)
     if given.bytes is not None:
-        work = replace(work, moved_bytes=Counter({HBM_SPACE: given.bytes}))
+        work = replace(work, moved_bytes={HBM_SPACE: given.bytes})
     return replace(work, unknown=())

@@ -4,9 +4,11 @@ A device runs its steps on a compute stream. A transfer waits for one of the dev
 then for the rest of its group, and then shares links with whatever else is under way.
 """
 
+import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Generator, Hashable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import simpy
 
@@ -15,12 +17,13 @@ from hlosim.sim.fast_forward import Frame, LoopHistory
 from hlosim.sim.flows import Flow, SharedLinks
 from hlosim.sim.folding import Folding, GroupClass, Membership
 from hlosim.sim.hardware import Interconnect
+from hlosim.sim.network.traffic import Floats
 from hlosim.sim.program import Await, Choose, Communicate, Compute, Copy, Repeat, Step
-from hlosim.sim.timeline import Timeline
+from hlosim.sim.timeline import MAX_SPANS, Timeline
 
 Process = Generator[simpy.Event, None, None]
 
-_TRACED_CLASSES = 16
+_TRACED_CLASSES = 8
 
 
 @dataclass(eq=False, slots=True)
@@ -54,15 +57,36 @@ class Meeting:
         return now - self.began, self.phase, self.flow and self.flow.state(now)
 
 
+class Clock(simpy.Environment):
+    if TYPE_CHECKING:  # every delay is whole picoseconds
+
+        @property
+        def now(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How fast each device computes."""
+
+    speeds: Floats
+    sigma: float = 0
+    seed: tuple[int, ...] = ()
+
+
 class Engine:
     def __init__(
-        self, folding: Folding, interconnect: Interconnect, fast_forward: bool = True
+        self, folding: Folding, interconnect: Interconnect, pace: Pace, fast_forward: bool = True
     ) -> None:
-        self.env = simpy.Environment()
+        self.env = Clock()
         self.folding = folding
         self.interconnect = interconnect
         self.fast_forward = fast_forward
-        self.devices = [Device(self, number) for number in range(len(folding.first_devices))]
+        self.pace = pace
+        numbers = range(len(folding.first_devices))
+        traced = sorted(numbers, key=lambda n: pace.speeds[folding.first_devices[n]])[
+            :_TRACED_CLASSES
+        ]
+        self.devices = [Device(self, n, MAX_SPANS // len(traced) * (n in traced)) for n in numbers]
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
         self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
 
@@ -77,12 +101,12 @@ class Engine:
         meeting.arrived.append(request)
         if len(meeting.arrived) == groups.arrivals:
             del self._meetings[key]
-            meeting.began = int(self.env.now)
+            meeting.began = self.env.now
             self.env.process(self._transfer(meeting, groups, request.step.size_bytes))
         return meeting
 
     def _transfer(self, meeting: Meeting, groups: GroupClass, size_bytes: int) -> Process:
-        began = int(self.env.now)
+        began = self.env.now
         for shape in groups.flows:
             yield self.env.timeout(
                 shape.latency_picoseconds + round(shape.copy_picoseconds * size_bytes)
@@ -99,14 +123,14 @@ class Engine:
 class Device:
     """A class of devices."""
 
-    def __init__(self, engine: Engine, number: int) -> None:
+    def __init__(self, engine: Engine, number: int, max_spans: int) -> None:
         folding = engine.folding
         self._engine, self._env = engine, engine.env
         self.first_device = folding.first_devices[number]
         self._memberships = folding.memberships[number]
-        self.timeline = Timeline(
-            self.first_device, folding.class_sizes[number], is_traced=number < _TRACED_CLASSES
-        )
+        self.timeline = Timeline(self.first_device, folding.class_sizes[number], max_spans)
+        self._speed = float(engine.pace.speeds[self.first_device])
+        self._random = random.Random(str((engine.pace.seed, number))) if engine.pace.sigma else None
         self.frames: list[Frame] = []
         self.waits_for: Request | None = None
         self.under_way: list[Request] = []
@@ -118,13 +142,9 @@ class Device:
         self._step_began = self._copies_end = 0
         self._is_first = number == 0
 
-    @property
-    def _now(self) -> int:
-        return int(self._env.now)
-
     def state(self) -> Hashable:
         """All that decides its future besides its frames, with times counted from now."""
-        now = self._now
+        now = self._env.now
         pending = tuple(
             (key, max(each - now, 0) if isinstance(each, int) else each.state(now))
             for key, started in self._pending.items()
@@ -143,20 +163,20 @@ class Device:
         yield from self._run(Frame(steps))
         leftovers = [Await(key) for key, started in self._pending.items() for _ in started]
         yield from self._run(Frame(leftovers))
-        self.timeline.finish(self._now)
+        self.timeline.finish(self._env.now)
 
     def _run(self, frame: Frame) -> Process:
         self.frames.append(frame)
         history = LoopHistory() if self._is_first and self._engine.fast_forward else None
         while frame.iteration < frame.count:
             for frame.position, step in enumerate(frame.steps):  # noqa: B020
-                self._step_began = self._now
+                self._step_began = self._env.now
                 if history and frame.position == 0:
-                    history.skip_repeats(frame, self._engine.devices, self._now)
+                    history.skip_repeats(frame, self._engine.devices, self._env.now)
                 match step:
                     case Compute():
-                        yield from self._stream.run(step, step.picoseconds)
-                        self.timeline.computed(step, self._step_began, self._now)
+                        yield from self._stream.run(step, work := self._paced(step))
+                        self.timeline.computed(step, work, self._step_began, self._env.now)
                     case Communicate():
                         self._start(step)
                     case Await(key) if self._pending.get(key):
@@ -172,8 +192,18 @@ class Device:
             frame.iteration += 1
         self.frames.pop()
 
+    def _paced(self, step: Compute) -> int:
+        """Jitter keeps the mean."""
+        sigma = self._engine.pace.sigma
+        noise = self._random.lognormvariate(-(sigma**2) / 2, sigma) if self._random else 1
+        return (
+            step.picoseconds
+            if noise == self._speed
+            else round(step.picoseconds * noise / self._speed)
+        )
+
     def _wait(self, awaited: Request | int) -> Process:
-        began = self._now
+        began = self._env.now
         if isinstance(awaited, int):
             if awaited > began:
                 yield self._env.timeout(awaited - began)
@@ -182,10 +212,10 @@ class Device:
             self.waits_for = awaited
             yield awaited.finished
             self.waits_for = None
-            self.timeline.waited(awaited.step, began, self._now)
+            self.timeline.waited(awaited.step, began, self._env.now)
 
     def _copy(self, step: Copy) -> None:
-        began = max(self._copies_end, self._now)
+        began = max(self._copies_end, self._env.now)
         self._copies_end = began + step.kernel.picoseconds
         self.timeline.copied(step.kernel, began)
         self._pending[step.key].append(self._copies_end)
@@ -226,10 +256,10 @@ class Device:
                 (membership, self._engine.arrive(request, membership.groups, key))
             )
         if not sides:  # finished as an event, because this may run inside _fill_channels
-            self._env.timeout(0).callbacks.append(lambda _: self.finish(request, self._now))
+            self._env.timeout(0).callbacks.append(lambda _: self.finish(request, self._env.now))
 
     def finish(self, request: Request, began: int) -> None:
-        self.timeline.communicated(request.step, began, self._now)
+        self.timeline.communicated(request.step, began, self._env.now)
         request.finished.succeed()
         if not request.step.side:
             self.under_way.remove(request)

@@ -71,10 +71,11 @@ class Folding:
 
 
 def fold(
-    steps: Sequence[Step], devices: int, link_bytes_per_second: Floats, enabled: bool = True
+    steps: Sequence[Step], speeds: Floats, link_bytes_per_second: Floats, enabled: bool = True
 ) -> Folding:
     plans = list({step.plan: None for step in all_steps(steps) if isinstance(step, Communicate)})
-    graph = _Graph(devices, link_bytes_per_second, plans)
+    graph = _Graph(devices := len(speeds), link_bytes_per_second, plans)
+    graph.mark(0, speeds.view(np.uint64))
     for step in all_steps(steps):
         if isinstance(step, Repeat | Choose):
             graph.mark(

@@ -1,7 +1,7 @@
 """What one chip can do, and how chips are joined."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 from hlosim.hlo.units import Bytes, BytesPerSecond, Capacity, FlopsPerSecond, Hertz, Latency
@@ -128,8 +129,10 @@ class Network(Links):
 
     forwarding_efficiency: Fraction = 1
     """Of the interconnect, for a collective that also drives NICs."""
-    pair_bandwidth: Bandwidth | None = None
-    """The most that one chip can send to one peer."""
+    pair_efficiency: Fraction = 1
+    """Of what a chip can send, the most that can go to one peer."""
+    message_time: Latency = 0
+    """For each peer that an all-to-all reaches through the NIC."""
     oversubscription: Annotated[float, Field(ge=1)] = 1
     domains_per_leaf: PositiveInt = 1
     rails: bool = False
@@ -145,7 +148,40 @@ class Calibration(Section):
     """What `hlosim calibrate` left unexplained, as 90th percentiles of the relative error."""
 
     compute_error: NonNegativeFloat | None = None
-    collective_error: NonNegativeFloat | None = None
+    interconnect_error: NonNegativeFloat | None = None
+    network_error: NonNegativeFloat | None = None
+
+
+class BadLink(Section):
+    """Both directions of one link, named by devices."""
+
+    between: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    port: NonNegativeInt | None = None
+    nic: NonNegativeInt | None = None
+    speed: Share
+    """Of its usual bandwidth. 0 is dead."""
+
+    @model_validator(mode="after")
+    def _names_one_link(self) -> Self:
+        if sum(each is not None for each in (self.between, self.port, self.nic)) != 1:
+            raise ValueError("give one of `between: [A, B]`, `port: DEVICE` and `nic: DEVICE`.")
+        return self
+
+    @property
+    def devices(self) -> tuple[int, ...]:
+        return self.between or (self.port or self.nic or 0,)
+
+    def __str__(self) -> str:
+        if self.between:
+            return f"the link between devices {self.between[0]} and {self.between[1]}"
+        return f"the {'port' if self.nic is None else 'NIC'} of device {self.devices[0]}"
+
+
+class Jitter(Section):
+    sigma: Share
+    """The standard deviation of the logarithm of the time of each run of kernels."""
+    seed: NonNegativeInt = 0
+    runs: Annotated[int, Field(ge=1, le=10_000)] = 20
 
 
 class Hardware(Section):
@@ -154,6 +190,10 @@ class Hardware(Section):
     """A preset or another file, whose figures hold wherever this one gives none."""
     name: str
     description: str = ""
+    preset: str | None = None
+    """The one that it descends from."""
+    caveat: str = ""
+    """Listed with every result."""
     chip: Chip
     interconnect: Interconnect
     network: Network
@@ -169,4 +209,8 @@ class Hardware(Section):
     algorithm: AlgorithmName | None = None
     protocol: Literal["bulk", "low-latency"] | None = None
     """These two are forced wherever they apply."""
+    slow_chips: dict[NonNegativeInt, Fraction] = {}
+    """By device, the fraction of the usual speed at which it computes."""
+    bad_links: tuple[BadLink, ...] = ()
+    jitter: Jitter | None = None
     calibration: Calibration = Calibration.model_construct()

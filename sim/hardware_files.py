@@ -64,7 +64,7 @@ def _content(name: str, folder: Path, extended_by: tuple[Path, ...]) -> dict[str
 
 @cache
 def _preset(name: str) -> dict[str, Any]:
-    return _read(PRESETS / f"{name}.yaml", ())
+    return _read(PRESETS / f"{name}.yaml", ()) | {"preset": name}
 
 
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:

@@ -1,7 +1,11 @@
 """What a simulation found."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import Any, Literal
+
+from pydantic import TypeAdapter
 
 from hlosim.sim.hardware import Chip
 from hlosim.sim.memory import Memory
@@ -30,6 +34,16 @@ class CollectiveTotals:
 
 
 @dataclass(frozen=True)
+class Straggler:
+    name: str
+    device: int
+    speed: float
+    cost_seconds: float
+    """What it alone adds to the step."""
+    all_faults_cost_seconds: float
+
+
+@dataclass(frozen=True)
 class Result:
     """One step. Times and FLOPs are those of the slowest device."""
 
@@ -54,6 +68,8 @@ class Result:
     collectives: dict[str, CollectiveTotals]
     memory: Memory
     assumptions: list[str]
+    step_seconds_percentiles: dict[str, float] | None = None
+    straggler: Straggler | None = None
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """One for each class of devices, the slowest first."""
 
@@ -69,5 +85,15 @@ class Result:
             **fields,
             "collectives": {kind: asdict(totals) for kind, totals in self.collectives.items()},
             "memory": asdict(self.memory),
+            "straggler": self.straggler and asdict(self.straggler),
             "assumptions": list(self.assumptions),
         }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "Result":
+        return _reader().validate_python(stored)
+
+
+@cache
+def _reader() -> TypeAdapter[Result]:
+    return TypeAdapter(Result)

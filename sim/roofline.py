@@ -13,17 +13,17 @@ _EMULATED_F64_OPERATIONS = 20
 def roofline(work: Work, chip: Chip) -> tuple[float, bool]:
     """Its seconds, and whether HBM is its busiest unit."""
     moved = work.moved_bytes
-    memory = moved[HBM_SPACE] / (chip.memory_bandwidth * chip.memory_efficiency)
+    memory = moved.get(HBM_SPACE, 0) / (chip.memory_bandwidth * chip.memory_efficiency)
     units = [
         memory,
         sum(matmul_seconds(each, chip) for each in work.matmuls),
         work.vector_slots / (chip.vector * chip.vector_efficiency),
-        moved[VMEM_SPACE] / chip.vmem_bandwidth if chip.vmem_bandwidth else 0,
+        moved.get(VMEM_SPACE, 0) / chip.vmem_bandwidth if chip.vmem_bandwidth else 0,
     ]
     busiest = max(units)
     on_chip = busiest + chip.serial_fraction * (sum(units) - busiest)
     launch = chip.launch + chip.matmul_launch * bool(work.matmuls)
-    return launch + max(on_chip, moved[HOST_SPACE] / chip.host_bandwidth), memory == busiest
+    return launch + max(on_chip, moved.get(HOST_SPACE, 0) / chip.host_bandwidth), memory == busiest
 
 
 def matmul_seconds(matmul: Matmul, chip: Chip) -> float:

@@ -1,28 +1,25 @@
 """From a module and hardware to a result: verify, place, schedule, lower, fold and run."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from hlosim.hlo.analysis.stage import require_partitioned
 from hlosim.hlo.collectives import collectives_of
-from hlosim.hlo.errors import SettingError, located
+from hlosim.hlo.errors import located
+from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.verifier import verify
 from hlosim.schedules.liveness import Liveness
 from hlosim.schedules.scheduling import ScheduleName, Target, resolve_schedule, schedule
 from hlosim.sim import assumptions as assume
 from hlosim.sim.costs import CostModel, traffic_of
-from hlosim.sim.deadlocks import raise_if_stuck
-from hlosim.sim.engine import Engine
-from hlosim.sim.folding import fold
+from hlosim.sim.execution import Runner
 from hlosim.sim.hardware import Hardware
-from hlosim.sim.lowering import lower
 from hlosim.sim.memory import memory_of
 from hlosim.sim.network.sizing import build_cluster, cluster_label
 from hlosim.sim.network.traffic import Traffic
 from hlosim.sim.overrides import Overrides
-from hlosim.sim.profiles import read_profile
 from hlosim.sim.program import PICOSECONDS
 from hlosim.sim.result import CollectiveTotals, Result, fit_of
 from hlosim.sim.timeline import Timeline
@@ -34,12 +31,13 @@ class Options:
     schedule: ScheduleName = "auto"
     max_prefetch: int = 1
     overrides: Overrides = field(default_factory=Overrides)
-    profile: Path | None = None
+    measured_seconds: Mapping[str, float] = field(default_factory=dict)
     compiler_cycles: bool | None = None
     folding: bool = True
     fast_forward: bool = True
 
 
+@collector_paused()
 def simulate(module: Module, hardware: Hardware | None, options: Options) -> Result:
     with located(module.source):
         assumptions: list[str] = []
@@ -58,14 +56,16 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         target = Target(grid, costs, chip.usable_bytes, chip.kind == "tpu", chip.vmem, may_fuse)
         scheduled = schedule(module, name, target, options.max_prefetch)
         liveness = Liveness(scheduled)
-        program = lower(scheduled, replace(costs))  # afresh, since scheduling edits instructions
-        folding = fold(program.steps, grid.devices, cluster.link_bytes_per_second, options.folding)
-        engine = Engine(folding, hardware.interconnect, options.fast_forward)
-        engine.run(program.steps)
-        raise_if_stuck(engine)
+        if chip.vmem and not module.is_scheduled:
+            costs.forget()  # buffers have moved into it
+        execution = Runner(scheduled, costs, options.folding, options.fast_forward).execute()
 
-    timelines = sorted((d.timeline for d in engine.devices), key=lambda t: (-t.end, -t.compute))
-    slowest, peak, is_estimate = timelines[0], liveness.peak_bytes, not module.is_scheduled
+    slowest, peak, is_estimate = (
+        execution.timelines[0],
+        liveness.peak_bytes,
+        not module.is_scheduled,
+    )
+    collectives = _collective_totals(slowest)
     compute, exposed = slowest.compute / PICOSECONDS, slowest.exposed / PICOSECONDS
     return Result(
         module=module.name,
@@ -73,7 +73,9 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         schedule=name,
         devices=grid.devices,
         step_seconds=slowest.end / PICOSECONDS,
-        step_seconds_range=step_range(compute, exposed, hardware, is_estimate),
+        step_seconds_range=step_range(
+            compute, exposed, hardware, cluster.wiring.domains > 1, is_estimate
+        ),
         compute_seconds=compute,
         overlap_slowdown_seconds=slowest.slowdown / PICOSECONDS,
         exposed_communication_seconds=exposed,
@@ -84,10 +86,17 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         usable_memory_bytes=chip.usable_bytes,
         fit=fit_of(peak, chip),
         flops=slowest.flops,
-        collectives=_collective_totals(slowest),
+        collectives=collectives,
         memory=memory_of(liveness),
-        assumptions=[*scheduled.notes, *assumptions, *program.guesses],
-        timelines=timelines,
+        assumptions=[
+            *scheduled.notes,
+            *assumptions,
+            *assume.unforced(hardware, collectives),
+            *execution.guesses,
+        ],
+        step_seconds_percentiles=execution.percentiles,
+        straggler=execution.straggler,
+        timelines=execution.timelines,
     )
 
 
@@ -100,22 +109,12 @@ def cost_model(
         traffic[traffic_of(each, grid)] += each.size_bytes
     cluster = build_cluster(hardware, grid, traffic)
     assumptions += assume.cluster_assumptions(cluster, module)
-    uses_cycles = assume.trusts_compiler_cycles(
-        module, hardware, options.compiler_cycles, assumptions
-    )
-    measured = {}
-    if options.profile:
-        if not module.is_scheduled:
-            raise SettingError(
-                "a profile times a finished module. Use the after_optimizations dump."
-            )
-        measured = read_profile(options.profile, module)
-        assumptions.append(
-            f"{len(measured)} instruction(s) take their times from {options.profile.name}."
-        )
+    stock = assume.compiled_for(module, hardware, options.compiler_cycles, assumptions)
+    if measured := options.measured_seconds:
+        assumptions.append(f"{len(measured)} instruction(s) take their times from the profile.")
     if given := options.overrides.costs:
         assumptions.append(f"The cost of {', '.join(f'`{name}`' for name in given)} is as given.")
-    return CostModel(cluster, grid, options.overrides, measured, uses_cycles)
+    return CostModel(cluster, grid, options.overrides, measured, stock)
 
 
 def _collective_totals(timeline: Timeline) -> dict[str, CollectiveTotals]:

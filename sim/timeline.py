@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from hlosim.sim.program import Communicate, Compute, Kernel
 
-MAX_SPANS = 100_000
-"""Past this, totals are still kept but single events are not."""
+MAX_SPANS = 150_000
+"""Of all devices together, so that a trace opens. Past this, totals are kept but not events."""
 
 Stream = Literal["compute", "waiting", "communication", "copies", "repeats"]
 
@@ -34,7 +34,7 @@ class Totals:
 class Timeline:
     first_device: int
     devices: int
-    is_traced: bool = True
+    max_spans: int
     end: int = 0
     skipped: int = 0
     """The time that fast-forwarded loops took. The engine's own clock leaves it out."""
@@ -52,7 +52,7 @@ class Timeline:
 
     @property
     def is_truncated(self) -> bool:
-        return len(self.spans) >= MAX_SPANS
+        return len(self.spans) >= self.max_spans
 
     def tally(self) -> "Timeline":
         """The totals as they stand."""
@@ -76,14 +76,13 @@ class Timeline:
     def finish(self, now: int) -> None:
         self.end = now + self.skipped
 
-    def computed(self, step: Compute, start: int, end: int) -> None:
+    def computed(self, step: Compute, work: int, start: int, end: int) -> None:
+        """`work` is what it would have taken this device alone."""
         self.compute += end - start
-        self.slowdown += end - start - step.picoseconds
+        self.slowdown += end - start - work
         self.flops += step.flops
         done, first = 0, start
-        for kernel in (
-            step.kernels if self.is_traced and not self.is_truncated and end > start else ()
-        ):
+        for kernel in step.kernels if len(self.spans) < self.max_spans and end > start else ():
             done += kernel.picoseconds
             self._record(
                 "compute",
@@ -112,5 +111,5 @@ class Timeline:
         self._record("waiting", step.name, start, end)
 
     def _record(self, stream: Stream, name: str, start: int, end: int) -> None:
-        if self.is_traced and end > start and not self.is_truncated:
+        if len(self.spans) < self.max_spans and end > start:
             self.spans.append(Span(stream, name, start + self.skipped, end + self.skipped))

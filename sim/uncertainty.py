@@ -14,12 +14,17 @@ ESTIMATE_MEMORY_ERROR = 0.45
 
 
 def step_range(
-    compute_seconds: float, exposed_seconds: float, hardware: Hardware, is_estimate: bool
+    compute_seconds: float,
+    exposed_seconds: float,
+    hardware: Hardware,
+    uses_network: bool,
+    is_estimate: bool,
 ) -> tuple[float, float]:
     """Errors are taken to pull the same way, since a kind of kernel or link is wrong throughout."""
     fitted = hardware.calibration
     compute = COMPUTE_ERROR if fitted.compute_error is None else fitted.compute_error
-    collective = COLLECTIVE_ERROR if fitted.collective_error is None else fitted.collective_error
+    links = fitted.network_error if uses_network else fitted.interconnect_error
+    collective = COLLECTIVE_ERROR if links is None else links
     step = compute_seconds + exposed_seconds
     error = (compute * compute_seconds + collective * exposed_seconds) / step if step else 0
     return _around(step, (error**2 + ESTIMATE_TIME_ERROR**2 * is_estimate) ** 0.5)

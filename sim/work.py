@@ -1,7 +1,7 @@
 """The arithmetic and the memory traffic of an instruction, whatever chip runs it."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -44,7 +44,7 @@ class Work:
     vector_slots: float = 0
     """What the vector unit is occupied by: padding, rearranging and slow functions included."""
     transcendentals: float = 0
-    moved_bytes: Counter[int] = field(default_factory=Counter)
+    moved_bytes: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     """By memory space."""
     unknown: tuple[str, ...] = ()
     """The opcodes and custom-call targets whose arithmetic is not known, and so not counted."""

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,7 +35,10 @@ def dtype_of(element_type: str) -> np.dtype[Any]:
     name = _SPELLED_OUT.get(element_type)
     if name is None and (parts := re.fullmatch(r"([suf])(\d+)(e.*)?", element_type)):
         name = _FAMILIES[parts[1]] + parts[2] + (f"_{parts[3]}" if parts[3] else "")
-    scalar_type = getattr(np, name or "", None) or getattr(ml_dtypes, name or "", None)
+    if (scalar_type := getattr(np, name or "", None)) is None:
+        import ml_dtypes  # half a second, which a simulation seldom has to pay
+
+        scalar_type = getattr(ml_dtypes, name or "", None)
     if scalar_type is None:
         raise NotEvaluableError(f"NumPy has no type for {element_type}")
     return np.dtype(scalar_type)  # type: ignore[no-any-return]

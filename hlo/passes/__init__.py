@@ -5,6 +5,7 @@ from typing import Any
 
 from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.errors import located, suggest
+from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
@@ -62,6 +63,7 @@ def split_pass(text: str) -> tuple[str, dict[str, str]]:
     return name, options
 
 
+@collector_paused()
 def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
     """A new module; the given one is not touched."""
     original, module = module, module.clone()

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from hlosim.hlo.errors import ParseError, located, suggest
+from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import TOKEN, Shape
@@ -48,7 +49,7 @@ _SPACED_VALUES = {
 
 
 def parse_module(text: str, source: str = "") -> Module:
-    with located(source):
+    with located(source), collector_paused():
         module = _Parser(text).module()
     module.source = source
     return module

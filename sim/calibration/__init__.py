@@ -18,6 +18,8 @@ from hlosim.sim.hardware_files import load_hardware, preset_names
 from hlosim.sim.result import RESULT_FORMAT
 
 _FEWEST_FOR_HOLD_OUT = 8
+_DOUBTFUL_FACTOR = 5
+_DOUBTFUL_ERROR = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Errors:
     after: tuple[float, float]
     held_out: tuple[float, float] | None
     """On every other timing, after a fit to the rest."""
+    is_far_from_base: bool
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Calibrated:
     hardware: Hardware
     figures: dict[str, float]
     errors: dict[str, Errors]
-    """For `compute` and `collective`, as far as they were timed."""
+    """For `compute`, `interconnect` and `network`, as far as they were timed."""
     assumptions: list[str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -63,7 +66,7 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
         named = (
             n
             for n in preset_names()
-            if any(re.search(rf"\b{n}\b", t, re.I) for t in texts.values())
+            if any(re.search(rf"(NVIDIA|AMD Instinct|TPU) {n}\b", t, re.I) for t in texts.values())
         )
         base = next(named, "h100")
         assumptions.append(
@@ -72,12 +75,28 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     hardware = load_hardware(base)
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
-    transfers: list[Sample] = [each for each in samples if not isinstance(each, TimedKernel)]
+    transfers = Predictor(hardware, [each for each in samples if not isinstance(each, TimedKernel)])
+    near, far = (
+        [
+            transfers.samples[n]
+            for n, (c, _) in transfers.set_ups.items()
+            if (c.wiring.domains > 1) == spans
+        ]
+        for spans in (False, True)
+    )
+    are_matmuls = all(isinstance(each, TimedKernel) and each.work.matmuls for each in kernels)
     figures, errors = dict[str, float](), dict[str, Errors]()
-    for kind, chosen in (("compute", kernels), ("collective", transfers)):
+    for kind, chosen, keys in (
+        ("compute", kernels, fitting.MATMUL_KEYS if are_matmuls else fitting.CHIP_KEYS),
+        ("interconnect", near, fitting.INTERCONNECT_KEYS),
+        ("network", far, fitting.NETWORK_KEYS),
+    ):
         if chosen:
-            found, errors[kind] = _fit_and_score(Predictor(hardware, chosen))
+            found, errors[kind] = _fit_and_score(
+                fitting.with_figures(hardware, figures), chosen, keys
+            )
             figures |= found
+            assumptions += _doubts(kind, errors[kind])
     if not figures:
         raise SettingError(
             "these timings say nothing about any figure of the hardware. Give more of them."
@@ -120,21 +139,30 @@ def _samples(texts: dict[Path, str], collective: str | None) -> list[Sample]:
     return samples
 
 
-def _fit_and_score(predictor: Predictor) -> tuple[dict[str, float], Errors]:
-    base, samples = predictor.base, predictor.samples
-    figures, held_out = _fit(predictor), None
+def _fit_and_score(
+    base: Hardware, samples: list[Sample], keys: list[str]
+) -> tuple[dict[str, float], Errors]:
+    every, held_out = Predictor(base, samples), None
+    figures = fitting.fit([every], keys)
     if len(samples) >= _FEWEST_FOR_HOLD_OUT:
-        held_out = _score(Predictor(base, samples[1::2]), _fit(Predictor(base, samples[::2])))
+        held_out = _score(
+            Predictor(base, samples[1::2]), fitting.fit([Predictor(base, samples[::2])], keys)
+        )
+    is_far = abs(np.median(np.log(every.ratios(base)))) > np.log(_DOUBTFUL_FACTOR)
     return figures, Errors(
-        len(samples), _score(predictor, {}), _score(predictor, figures), held_out
+        len(samples), _score(every, {}), _score(every, figures), held_out, bool(is_far)
     )
 
 
-def _fit(predictor: Predictor) -> dict[str, float]:
-    """Timings within one domain decide its links. Without any, those stay as they are."""
-    spans = [cluster.wiring.domains > 1 for cluster, _ in predictor.set_ups.values()]
-    keys = fitting.INTERCONNECT_KEYS * (not all(spans)) + fitting.NETWORK_KEYS * any(spans)
-    return fitting.fit([predictor], keys or fitting.CHIP_KEYS)
+def _doubts(kind: str, errors: Errors) -> list[str]:
+    cure = "Check their units, and that --hardware is what they were timed on."
+    if errors.is_far_from_base:
+        return [
+            f"WARNING: the {kind} timings are over {_DOUBTFUL_FACTOR} times off the preset. {cure}"
+        ]
+    return [f"WARNING: the fit does not explain the {kind} timings. {cure}"] * (
+        errors.after[0] > _DOUBTFUL_ERROR
+    )
 
 
 def _score(predictor: Predictor, figures: dict[str, float]) -> tuple[float, float]:

@@ -12,10 +12,16 @@ from hlosim.sim.hardware import Hardware
 from hlosim.sim.network.traffic import Floats
 
 _OUTLIER_ERROR = 0.1
-_PULL = 0.02
+_PULL = 0.04
 """How hard a figure is held to its old value, so that one that the timings say little of stays."""
 _FRACTIONS = ("matmul_efficiency", "memory_efficiency", "vector_efficiency", "attention_efficiency")
-_AT_MOST_ONE = (*_FRACTIONS, "serial_fraction", "forwarding_efficiency", "relative_bandwidth")
+_AT_MOST_ONE = (
+    *_FRACTIONS,
+    "serial_fraction",
+    "forwarding_efficiency",
+    "pair_efficiency",
+    "relative_bandwidth",
+)
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -84,7 +90,7 @@ def _of_links(section: str, extra: Sequence[str]) -> list[str]:
 
 
 INTERCONNECT_KEYS = _of_links("interconnect", ["copy_bandwidth"])
-NETWORK_KEYS = _of_links("network", ["forwarding_efficiency", "pair_bandwidth"])
+NETWORK_KEYS = _of_links("network", ["forwarding_efficiency", "pair_efficiency"])
 MATMUL_KEYS = [
     f"chip.matmul_{key}" for key in ("efficiency", "half_outputs", "half_depth", "launch")
 ]

@@ -3,14 +3,13 @@
 import csv
 import math
 import re
-from collections import Counter
 from pathlib import Path
 
 from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.analysis.trip_counts import execution_counts
 from hlosim.hlo.collectives import as_collective, wrapped_collectives
 from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.groups import device_groups
+from hlosim.hlo.groups import Rows, device_groups
 from hlosim.hlo.ir import Module
 from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.shapes import ELEMENT_BITS
@@ -24,7 +23,7 @@ _KINDS = {re.sub("-", "", kind): kind for kind in COLLECTIVES - {"ragged-all-to-
     "sendrecv": PERMUTE,
     "broadcast": "collective-broadcast",
 }
-_RANK = re.compile(r"#\s*Rank\s+(\d+)\b.*?\bon\s+(\S+)\s+device")
+_RANK = re.compile(r"#\s*Rank\s+(\d+)\s+(?:Group\s+(\d+))?.*?\bon\s+(\S+)\s+device")
 _TIMING = re.compile(r"\s*(\d+)\s+\d+\s+[a-z]\w*((?:\s+\S+)+)\s*")
 _CSV_COLUMNS = (
     "A CSV needs the columns collective, size_bytes and seconds (and nodes and gpus, or "
@@ -45,14 +44,18 @@ def is_nccl_output(text: str) -> bool:
 def read_nccl(text: str, path: Path, collective: str | None) -> list[Sample]:
     """One run or several, one after the other. It takes the out-of-place times."""
     samples: list[Sample] = []
-    hosts: dict[int, str] = {}
+    ranks: dict[int, tuple[str, str]] = {}  # each one's group and host
     kind, columns = collective or kind_named(path.name), list[str]()
     for number, line in enumerate(text.splitlines(), 1):
         if rank := _RANK.search(line):
-            hosts = {} if int(rank[1]) in hosts else hosts
-            hosts[int(rank[1])] = rank[2]
-        elif "_perf" in line:
-            kind = collective or kind_named(line.partition("_perf")[0].rpartition("/")[2]) or kind
+            ranks = {} if int(rank[1]) in ranks else ranks
+            ranks[int(rank[1])] = (rank[2], rank[3])
+        elif test := re.search(r"(\w+)_perf\b", line):
+            kind = collective or kind_named(test[1])
+            if kind is None:
+                raise SettingError(
+                    f"{path}, line {number}: XLA has no `{test[1]}`. Remove that run."
+                )
         elif "busbw" in line and "count" in line:
             columns = line.lstrip("# ").split()[3:]
         elif columns and (timing := _TIMING.fullmatch(line)):
@@ -67,11 +70,32 @@ def read_nccl(text: str, path: Path, collective: str | None) -> list[Sample]:
                 raise SettingError(
                     f"{path} does not say which collective it timed. Give --collective."
                 )
-            per_host = Counter(hosts.values())
-            size = (len(per_host), max(per_host.values())) if hosts else None
             if int(timing[1]) and microseconds > 0:
-                samples.append(TimedCollective(kind, int(timing[1]), microseconds * 1e-6, size))
+                samples.append(
+                    TimedCollective(
+                        kind, int(timing[1]), microseconds * 1e-6, *_layout(ranks, kind)
+                    )
+                )
     return samples
+
+
+def _layout(
+    ranks: dict[int, tuple[str, str]], kind: str
+) -> tuple[tuple[int, int] | None, Rows | None]:
+    """Hosts x GPUs, and the groups of a run that NCCL_TESTS_SPLIT_MASK split."""
+    on_host: dict[str, list[str]] = {}
+    for group, host in ranks.values():
+        on_host.setdefault(host, []).append(group)
+    if not on_host:
+        return None, None
+    width, members = max(map(len, on_host.values())), dict[str, list[int]]()
+    for number, groups in enumerate(on_host.values()):
+        for place, group in enumerate(groups):
+            members.setdefault(group, []).append(number * width + place)
+    rows = tuple(map(tuple, members.values()))
+    if kind == PERMUTE:
+        rows = tuple(pair for row in rows for pair in zip(row, row[1:] + row[:1], strict=True))
+    return (len(on_host), width), rows
 
 
 def read_csv(text: str, path: Path) -> list[Sample]:
@@ -118,18 +142,26 @@ def _sample(row: dict[str, str]) -> Sample:
             raise ValueError(f"`{key}` must be above 0.")
         return value
 
-    if "collective" in row:
+    def whole(key: str, default: str | None = None) -> int:
+        text = row[key] if default is None else row.get(key, default)
+        if not text.isdecimal() or not int(text):
+            raise ValueError(f"`{key}` must be a whole number above 0, not `{text}`.")
+        return int(text)
+
+    if "collective" in row or "size_bytes" in row:
         if not (kind := kind_named(row["collective"])):
             raise ValueError(
                 f"`{row['collective']}` is not a collective. "
                 f"{suggest(row['collective'], _KINDS.values())}"
             )
-        hosts = int(positive("nodes")) if "nodes" in row else 1
-        size = (hosts, max(int(positive("gpus")) // hosts, 1)) if "gpus" in row else None
+        hosts = whole("nodes", "1")
+        if "gpus" in row and whole("gpus") % hosts:
+            raise ValueError("`gpus` counts all of them, so it must be a multiple of `nodes`.")
+        size = (hosts, whole("gpus") // hosts) if "gpus" in row else None
         return TimedCollective(
             kind, positive("size_bytes", SIZE), positive("seconds", DURATION), size
         )
-    sizes = [int(positive("b")) if "b" in row else 1, *(int(positive(key)) for key in "mnk")]
+    sizes = [whole("b", "1"), *map(whole, "mnk")]
     types = re.split("x|->", row.get("dtype", "bf16").lower())
     if unknown := [each for each in types if not ELEMENT_BITS.get(each)]:
         raise ValueError(f"`{unknown[0]}` is not a type. {suggest(unknown[0], ELEMENT_BITS)}")

@@ -1,6 +1,5 @@
 """Timings, in the two forms that hlosim can predict."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -41,7 +40,7 @@ Sample = TimedCollective | TimedKernel
 def matmul_work(batch: int, m: int, n: int, k: int, operand_type: str, result_type: str) -> Work:
     arrays = (Shape(operand_type, (batch, m + n, k)), Shape(result_type, (batch, m, n)))
     matmul = Matmul(operand_type, 2.0 * batch * m * n * k, batch * m * n, k)
-    return Work([matmul], moved_bytes=Counter({HBM_SPACE: sum(a.data_bytes for a in arrays)}))
+    return Work([matmul], moved_bytes={HBM_SPACE: sum(a.data_bytes for a in arrays)})
 
 
 @dataclass

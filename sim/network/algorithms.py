@@ -36,6 +36,8 @@ class Route:
     stages: list[Stage]
     copied: Floats
     """For each group, the fraction that a member keeps for itself and has to copy."""
+    messages: int = 0
+    """The most peers that one chip has to reach through its NIC, beyond the first."""
 
 
 def routes(traffic: Traffic, wiring: Wiring, placement: Ids) -> list[Route]:
@@ -131,7 +133,8 @@ class _Spread:
                 loads.append(self._routed(part, inner, local * sharers[part.group], hops))
             loads += self._nics(part, (1 - local) * sharers[part.group], (part.leaves_unit,) * 2)
         stage = self._stage(loads, hops, self.crosses.astype(np.int64))
-        return Route("direct", "all-to-all", [stage], self.own_share)
+        peers = max(int((self.chips[part.group] - part.size).max()) for part in self.parts)
+        return Route("direct", "all-to-all", [stage], self.own_share, max(peers - 1, 0))
 
     def gathers(self, kind: str) -> Iterator[Route]:
         fabric = self.wiring.fabric

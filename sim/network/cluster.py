@@ -9,6 +9,7 @@ import numpy as np
 from hlosim.hlo.groups import Ids
 from hlosim.sim.hardware import Hardware
 from hlosim.sim.network.algorithms import Route, Stage, routes
+from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.protocols import Price, prices
 from hlosim.sim.network.traffic import Fabric, Floats, Loads, Phase, Plan, Traffic
 from hlosim.sim.network.wiring import Wiring
@@ -56,8 +57,12 @@ class Cluster:
         return self.domains * self.fabric.chips
 
     @cached_property
+    def _faults(self) -> Faults:
+        return Faults(self.wiring, self.placement, self.hardware.bad_links)
+
+    @cached_property
     def link_bytes_per_second(self) -> Floats:
-        hardware, widths = self.hardware, self.wiring.widths
+        hardware, widths = self.hardware, self._faults.widths
         is_inner = np.arange(len(widths)) < self.wiring.first_nic_link
         return widths * np.where(
             is_inner, hardware.interconnect.bytes_per_second, hardware.network.bytes_per_second
@@ -66,6 +71,11 @@ class Cluster:
     def with_speeds_of(self, hardware: Hardware) -> "Cluster":
         """The same wiring and routes, with other latencies and bandwidths."""
         return replace(self, hardware=hardware, _options={}, _plans={})
+
+    def with_links_of(self, hardware: Hardware) -> "Cluster":
+        """The same placement, with other bad links."""
+        is_same = hardware.bad_links == self.hardware.bad_links
+        return self if is_same else Cluster(hardware, self.wiring, self.domains, self.placement)
 
     def seconds(self, traffic: Traffic, size_bytes: float) -> float:
         """With all its groups running at once and nothing else on the links."""
@@ -105,7 +115,8 @@ class Cluster:
         return forced or [each for each in options if each.route.name in known] or options
 
     def _measured(self, route: Route) -> _Measured:
-        widths, first_nic, peaks = self.wiring.widths, self.wiring.first_nic_link, []
+        route = replace(route, stages=list(map(self._faults.avoided, route.stages)))
+        widths, first_nic, peaks = self._faults.widths, self.wiring.first_nic_link, []
         for stage in route.stages:
             busy = np.bincount(stage.loads.link, stage.loads.bytes, len(widths)) / widths
             peaks.append((float(busy[:first_nic].max()), float(busy[first_nic:].max())))
@@ -118,6 +129,7 @@ class Cluster:
         latency = measured.hops * inner.hop_seconds + measured.network_hops * network.hop_seconds
         if measured.hops or measured.network_hops or route.copied.any():
             latency += inner.launch_seconds + network.launch_seconds * (measured.network_hops > 0)
+        latency += route.messages * self.hardware.network.message_time
         inner_rate = self.hardware.interconnect.bytes_per_second * inner.relative_bandwidth
         network_rate = self.hardware.network.bytes_per_second * network.relative_bandwidth
         moving = sum(max(near / inner_rate, far / network_rate) for near, far in measured.peaks)
@@ -133,7 +145,8 @@ class Cluster:
         if is_first:
             is_remote = np.sum([each.network_hops for each in route.stages], axis=0) > 0
             moves = is_remote | (stage.hops > 0) | (route.copied > 0)
-            latency = latency + inner.launch_seconds * moves + network.launch_seconds * is_remote
+            remote = network.launch_seconds + route.messages * self.hardware.network.message_time
+            latency = latency + inner.launch_seconds * moves + remote * is_remote
         is_inner = loads.link < self.wiring.first_nic_link
         held = loads.bytes / np.where(
             is_inner, inner.relative_bandwidth, network.relative_bandwidth

@@ -25,27 +25,25 @@ def prices(hardware: Hardware, style: Style, uses_network: bool) -> list[Price]:
     inner, network = hardware.interconnect, hardware.network
     forwarding = network.forwarding_efficiency if uses_network else 1
 
-    def price(name: str, key: str | None, slowdown: float = 1, cap: float | None = None) -> Price:
+    def price(name: str, key: str | None, slowdown: float = 1, cap: float = 1) -> Price:
         protocols = (getattr(links, key) if key else None for links in (inner, network))
-        return Price(name, *map(_rates, (inner, network), protocols, (slowdown, 1), (None, cap)))
+        return Price(name, *map(_rates, (inner, network), protocols, (slowdown, 1), (1, cap)))
 
     if style == "in-switch":
         return [price("", "in_switch", forwarding)] if inner.in_switch else []
     if style != "steps":
-        return [
-            price("", "point_to_point", cap=network.pair_bandwidth if style == "pairs" else None)
-        ]
+        return [price("", "point_to_point", cap=network.pair_efficiency if style == "pairs" else 1)]
     if not inner.low_latency:
         return [price("", None, forwarding)]
     both = [price("bulk", None, forwarding), price("low-latency", "low_latency", forwarding)]
     return [each for each in both if hardware.protocol in (None, each.protocol)]
 
 
-def _rates(links: Links, protocol: Protocol | None, slowdown: float, cap: float | None) -> Rates:
+def _rates(links: Links, protocol: Protocol | None, slowdown: float, cap: float) -> Rates:
     protocol = protocol or Protocol.model_construct()
     relative = protocol.relative_bandwidth * slowdown
     return Rates(
         links.launch if protocol.launch is None else protocol.launch,
         links.hop_latency if protocol.hop_latency is None else protocol.hop_latency,
-        min(relative, cap / links.bytes_per_second) if cap else relative,
+        min(relative, cap),
     )

@@ -37,13 +37,14 @@ interconnect:
 network:
   bandwidth: 400 Gb/s  # [vendor] varies by cluster
   efficiency: 0.996  # [fit]
-  launch: 1.04 us  # [fit]
-  hop_latency: 68.9 us  # [fit]
-  forwarding_efficiency: 0.897  # [fit]
-  pair_bandwidth: 25 GB/s  # [fit]
-  low_latency: {launch: 38.5 us, hop_latency: 2.7 us, relative_bandwidth: 0.966}  # [fit], hop [nccl]
-  in_switch: {relative_bandwidth: 0.891}  # [fit]
-  point_to_point: {relative_bandwidth: 0.904}  # [fit]
+  launch: 1.01 us  # [fit]
+  hop_latency: 66.7 us  # [fit]
+  forwarding_efficiency: 0.895  # [fit]
+  pair_efficiency: 0.501  # [fit]
+  message_time: 1 us  # [estimate]
+  low_latency: {launch: 38.4 us, hop_latency: 2.7 us, relative_bandwidth: 0.966}  # [fit], hop [nccl]
+  in_switch: {hop_latency: 14 us, relative_bandwidth: 0.522}  # [fit], hop [nccl]
+  point_to_point: {hop_latency: 14 us, relative_bandwidth: 0.901}  # [fit], hop [nccl]
   rails: true  # [book] a DGX SuperPOD, whose fabric does not block
   domains_per_leaf: 32  # [book]
 algorithms:  # [nccl]

@@ -2,6 +2,7 @@
 format: 1
 extends: h100
 description: AMD MI300X, 8 to a host with a link to each peer, a 400 Gb/s NIC for each
+caveat: No timing of an MI300X has been compared. Its efficiencies and latencies are estimates.
 chip:
   matmul: {bf16: 1307 TFLOP/s, f32: 653.7 TFLOP/s, f64: 163.4 TFLOP/s, fp8: 2610 TFLOP/s, int8: 2600 TOP/s}  # [eng]
   matmul_efficiency: 0.52  # [eng] so that the best shapes reach 668 TFLOP/s

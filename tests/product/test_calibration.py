@@ -8,17 +8,17 @@ import pytest
 
 import hlosim
 from hlosim.sim.hardware_files import load_hardware
-from support import looped, round_hardware
+from support import looped, module_of, round_hardware
 
 SIZES = [2**power for power in range(20, 31)]
 SWITCH = round_hardware("switch")
 
 
-def nccl_output(seconds, hosts=1, per_host=8, test="all_gather_perf", has_redop=True):
+def nccl_output(seconds, hosts=1, per_host=8, test="all_gather_perf", has_redop=True, rails=1):
     middle = "   redop    root" * has_redop
     lines = [f"# Collective test starting: {test}" * bool(test), "# Using devices"]
     lines += [
-        f"#  Rank {rank:2} Group  0 Pid  77 on node{rank // per_host} device  {rank % per_host} [0x18] NVIDIA H100 80GB HBM3"
+        f"#  Rank {rank:2} Group {rank % rails} Pid  77 on node{rank // per_host} device  {rank % per_host} [0x18] NVIDIA H100 80GB HBM3"
         for rank in range(hosts * per_host)
     ]
     lines += [
@@ -54,7 +54,7 @@ def test_faster_nics_than_the_preset_s_widen_the_network_alone(cli):
     assert fitted["extends"] == "h100"
     assert fitted["figures"]["network.bandwidth"] == pytest.approx(100e9, 0.05)
     assert all(key.startswith("network.") for key in fitted["figures"])
-    errors = fitted["errors"]["collective"]
+    errors = fitted["errors"]["network"]
     assert errors["before"][0] > 0.5 > 0.03 > errors["held_out"][0]
 
 
@@ -158,6 +158,8 @@ def test_a_real_trace_of_xla_s_cpu_backend(cli):
         ("a.csv", "collective,size_bytes,seconds\nall-gather,1,1", "hardware with a size"),
         ("a.csv", "device,m,n,k,seconds\na,1,1,1,1\nb,1,1,1,1", "several values of `device`"),
         ("a.csv", "m,n,k,seconds", "holds no timings"),
+        ("a.csv", "m,n,k,seconds\n0.5,1,1,1", "whole number"),
+        ("all_reduce.log", nccl_output(lambda _: 1, test="reduce_perf"), "XLA has no `reduce`"),
         ("notes.txt", "hello", "neither nccl-tests output nor a CSV"),
         ("t.json", "{}", "each module with its trace"),
     ],
@@ -166,3 +168,50 @@ def test_bad_timings(cli, name, text, message):
     Path(name).write_text(text)
     outcome = cli("calibrate", name)
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+
+
+def test_a_run_that_is_split_into_rails(cli):
+    Path("log.txt").write_text(nccl_output(lambda size: 3 / 4 * size / 0.08e9, hosts=4, rails=8))
+    fitted = json.loads(cli("calibrate", "log.txt", "--hardware", SWITCH, "--json").out)
+    assert fitted["figures"] == {"network.efficiency": pytest.approx(0.8, 0.01)}
+
+
+def test_matmuls_move_only_matmul_figures_and_few_timings_do_not_narrow_the_range(cli):
+    Path("a.csv").write_text(
+        "m,n,k,flops_per_s\n" + "".join(f"{n},{n},{n},100e12\n" for n in (2048, 4096, 8192))
+    )
+    text = cli("calibrate", "a.csv", "--hardware", "v5e").out
+    assert ("matmul_efficiency" in text, "memory_efficiency" in text, "compute_error" in text) == (
+        True,
+        False,
+        False,
+    )
+
+
+def test_absurd_timings_come_with_a_warning_and_a_fit_cannot_replace_its_base(cli):
+    Path("a.csv").write_text("collective,size_bytes,seconds,gpus\nall-gather,1GB,2.5,8")
+    assert "WARNING" in cli("calibrate", "a.csv", "--out", "mine.yaml").out
+    first = Path("mine.yaml").read_text()
+    assert cli("calibrate", "a.csv", "--hardware", "mine.yaml", "--out", "mine.yaml").status == 2
+    assert Path("mine.yaml").read_text() == first
+
+
+def test_a_trace_that_ends_within_a_step_and_times_a_done(cli):
+    body = "x = f32[8] parameter(0)\n a = negate(x)\n s = f32[8] all-reduce-start(a), to_apply=sum\n d = f32[8] all-reduce-done(s)"
+    kernels = [
+        ("a", "memset", 1000),
+        ("a", "negate", 2000),
+        ("s", "start", 2),
+        ("d", "done", 4998),
+    ] * 3
+    events = [
+        {"ph": "X", "ts": n, "dur": us, "name": name, "args": {"hlo_op": op}}
+        for n, (op, name, us) in enumerate(kernels[:-2])
+    ]
+    Path("t.json").write_text(json.dumps(events))
+    result = hlosim.simulate(
+        module_of(body, header="is_scheduled=true", replicas=2), SWITCH, profile="t.json"
+    )
+    assert (result.compute_seconds, result.exposed_communication_seconds) == pytest.approx(
+        (3e-3, 5e-3)
+    )

@@ -1,6 +1,7 @@
 """Files as each release stored them. Add samples; never edit one."""
 
 import json
+import shutil
 
 import pytest
 
@@ -28,3 +29,11 @@ def test_a_result_still_has_every_field_of_format_1():
     stored = json.loads((SAMPLES / "result-format-1.json").read_text())
     now = hlosim.simulate(hlosim.load(SAMPLES / "two-gathers.hlo"), "h100").to_dict()
     assert types_in(stored) <= types_in(now)
+
+
+def test_an_unfinished_sweep_of_format_1_resumes(tmp_path):
+    shutil.copy(SAMPLES / "unfinished-format-1.jsonl", tmp_path / "unfinished.jsonl")
+    points = hlosim.sweep(
+        SAMPLES / "two-gathers.hlo", hardware=SAMPLES / "hardware-format-1.yaml", resume=tmp_path
+    )
+    assert (len(points), points.attrs["notes"][0][:19]) == (2, "Resumed: 1 point(s)")

@@ -105,7 +105,8 @@ IN_ORDER = "placement: " + str([[x, 0] for x in range(8)])
         ("switch", "4x2,algorithm=tree", "", "all-reduce", None, 2 / 2 / 0.1),
         ("switch", "4x2", "algorithms: {all-gather: [ring]}", "all-gather", None, 7 / 8 / 2 / 0.1),
         ("switch", "4x2", "interconnect: {max_chips: 72, spans_hosts: true}", "all-gather", None, 7 / 8),
-        ("switch", "2x1", "network: {pair_bandwidth: 0.05 GB/s}", "collective-permute", None, 1 / 0.05),
+        ("switch", "2x1", "network: {pair_efficiency: 0.5}", "collective-permute", None, 1 / 0.05),
+        ("switch", "4x2", "network: {message_time: 0.1 s}", "all-to-all", None, 3 / 4 / 0.1 + 5 * 0.1),
         ("switch", "4x2", SPINE, "collective-permute", [[0, 2]], 1 / 0.1),  # on one rail of one leaf
         ("switch", "4x2", SPINE, "collective-permute", [[0, 3]], 2 / 0.1),  # to another rail
         ("switch", "4x2", SPINE, "collective-permute", [[0, 4], [2, 6]], 4 / 0.1),

@@ -217,3 +217,19 @@ def test_the_buffers_at_the_peak(run):
 def test_source_lines_come_from_the_stack_frame_tables():
     buffers = hlosim.simulate(loaded("corpus/gpu/moe_ep8.hlo.gz")).memory.peak_buffers
     assert any(each.source.startswith("workloads.py:") for each in buffers)
+
+
+@needs_data
+def test_a_change_to_the_chip_scales_the_compiler_s_cycles(tmp_path):
+    (path := tmp_path / "slow.yaml").write_text("extends: v5e\nchip: {memory_bandwidth: 410 GB/s}")
+    stock, slow = (
+        hlosim.simulate(loaded("corpus/tpu/heat_4x4_v5e.hlo.gz"), each) for each in ("v5e", path)
+    )
+    assert slow.step_seconds == pytest.approx(
+        2 * stock.step_seconds, 0.1
+    )  # a stencil is bound by HBM
+    assert "scaled for your changes" in " ".join(slow.assumptions)
+
+
+def test_a_forced_algorithm_that_cannot_be_had_is_listed(run):
+    assert "`tree` does not apply" in " ".join(run(MYSTERY, more="algorithm: tree").assumptions)

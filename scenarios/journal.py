@@ -1,0 +1,63 @@
+"""Finished points, written as they come, so that an interrupted sweep resumes."""
+
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+from hlosim.hlo.errors import SettingError
+from hlosim.sim.result import Result
+
+JOURNAL_FORMAT = 1
+JOURNAL_NAME = "unfinished.jsonl"
+
+
+class Journal:
+    """A line for each point, under a key for all that decided its result."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / JOURNAL_NAME
+        self.results: dict[str, Result] = {}
+        self.versions: dict[str, str] = {}
+        self._version = version("hlosim")
+        for line in self.path.read_bytes().splitlines() if self.path.is_file() else ():
+            try:
+                entry = json.loads(line)
+                if entry["format"] > JOURNAL_FORMAT:
+                    raise SettingError(
+                        f"{self.path} is from a newer hlosim. Upgrade, or choose another --out."
+                    )
+                self.results[entry["key"]] = Result.from_dict(entry["result"])
+                self.versions[entry["key"]] = entry["hlosim"]
+            except (ValueError, LookupError, TypeError):
+                continue  # cut off as it was written, so that point runs again
+
+    def notes(self, keys: list[str]) -> list[str]:
+        versions = [self.versions[key] for key in keys if key in self.versions]
+        older = sorted(set(versions) - {self._version})
+        by = f" Some are by hlosim {', '.join(older)}: delete the file to run them again." * bool(
+            older
+        )
+        return (
+            [f"Resumed: {len(versions)} point(s) were in {JOURNAL_NAME}.{by}"] if versions else []
+        )
+
+    def add(self, key: str, result: Result) -> None:
+        entry = {
+            "format": JOURNAL_FORMAT,
+            "hlosim": self._version,
+            "key": key,
+            "result": result.to_dict(),
+        }
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a", encoding="utf-8") as file:
+                file.write(
+                    f"\n{json.dumps(entry)}"
+                )  # the break first, in case the last line is torn
+        except OSError as error:
+            raise SettingError(
+                f"cannot write {self.path}: {error.strerror}. Choose another --out."
+            ) from None
+
+    def discard(self) -> None:
+        self.path.unlink(missing_ok=True)

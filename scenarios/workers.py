@@ -1,0 +1,157 @@
+"""Where points run: in this process, on local ones, or on a Dask cluster."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.jobs import Failure, Job, Parcel, forget_modules, run_point
+from hlosim.sim.result import Result
+
+Task = tuple[Parcel, Job]
+Outcome = Result | Failure
+
+_WORTH_PROCESSES_SECONDS = 4
+_DASK_PATIENCE_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Workers:
+    jobs: int | None = None
+    """None is a process for each core, unless the points are too quick to be worth that."""
+    dask: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and (not isinstance(self.jobs, int) or self.jobs < 1):
+            raise SettingError(f"jobs cannot be {self.jobs}. Give 1 or more.")
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+        """Each task's number and outcome, as they come."""
+        todo = deque(enumerate(tasks))
+        jobs = self.jobs or _cores()
+        began = time.monotonic()
+        while todo and not self.dask and (jobs == 1 or self.jobs is None):
+            done = len(tasks) - len(todo)
+            left_seconds = done and (time.monotonic() - began) / done * len(todo)
+            if jobs > 1 and len(todo) > 1 and left_seconds > _WORTH_PROCESSES_SECONDS:
+                break
+            number, (parcel, job) = todo.popleft()
+            yield number, run_point(parcel.module, job)
+        forget_modules()
+        if todo:
+            with closing(_DaskPool(self.dask) if self.dask else _ProcessPool(jobs)) as pool:
+                yield from _run_on(pool, todo)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Pool(Protocol):
+    def has_room(self) -> bool: ...
+
+    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]: ...
+
+    def check(self) -> None:
+        """Raise if waiting any longer is pointless."""
+
+    def close(self) -> None: ...
+
+
+def _run_on(pool: _Pool, todo: deque[tuple[int, Task]]) -> Iterator[tuple[int, Outcome]]:
+    running: dict[Future[Outcome], int] = {}
+    while todo or running:
+        while todo and pool.has_room():
+            number, task = todo.popleft()
+            running[pool.submit(*task)] = number
+        finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
+        for future in finished:
+            fault = "it was cancelled" if future.cancelled() else future.exception()
+            cause = str(fault).partition(". ")[0]
+            death = Failure(f"its worker died, perhaps for lack of memory ({cause}).")
+            yield running.pop(future), death if fault else future.result()
+        if not finished:
+            pool.check()
+
+
+class _ProcessPool:
+    """An executor for each process, because a death fails all that its executor holds."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._last: dict[Any, Future[Outcome]] = {}
+
+    def has_room(self) -> bool:
+        return sum(not future.done() for future in self._last.values()) < self._size
+
+    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
+        import loky  # unlike multiprocessing, it does not run the user's script again
+
+        for executor in [each for each, future in self._last.items() if future.done()]:
+            try:
+                self._last[executor] = executor.submit(run_point, parcel.packed, job)
+                return self._last[executor]
+            except loky.BrokenProcessPool:
+                del self._last[executor]
+        executor = loky.ProcessPoolExecutor(1, env={"OPENBLAS_NUM_THREADS": "1"})
+        self._last[executor] = executor.submit(run_point, parcel.packed, job)
+        return self._last[executor]
+
+    def check(self) -> None:
+        pass
+
+    def close(self) -> None:
+        for executor in self._last:
+            executor.shutdown(kill_workers=True)
+
+
+class _DaskPool:
+    """Dask itself runs a dead worker's points again on another."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise SettingError(
+                "--dask needs Dask. Install it with: pip install 'hlosim[dask]'"
+            ) from None
+        try:
+            self._client = distributed.Client(
+                address, timeout=_DASK_PATIENCE_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise SettingError(
+                f"cannot reach a Dask scheduler at {address} ({error}). Give the address that "
+                "`dask scheduler` printed, such as tcp://127.0.0.1:8786."
+            ) from None
+        self._address, self._staffed_at = address, time.monotonic()
+        self._executor = self._client.get_executor(pure=False)
+        self._sent: dict[Parcel, Any] = {}
+
+    def has_room(self) -> bool:
+        return True
+
+    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
+        if (
+            parcel not in self._sent
+        ):  # as a task, not as scattered data, so that it outlives a worker
+            self._sent[parcel] = self._client.submit(bytes, parcel.packed, pure=False)
+        future: Future[Outcome] = self._executor.submit(run_point, self._sent[parcel], job)
+        return future
+
+    def check(self) -> None:
+        if self._client.status == "running" and self._client.nthreads():
+            self._staffed_at = time.monotonic()
+        elif time.monotonic() - self._staffed_at > 4 * _DASK_PATIENCE_SECONDS:
+            raise SettingError(
+                f"the Dask scheduler at {self._address} has had no workers for a minute. Start "
+                f"some with `dask worker {self._address}`, and run the same command again."
+            )
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,163 @@
+"""Real processes and a real Dask cluster, on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import hlosim
+from hlosim.scenarios.jobs import Failure, Job, Parcel
+from hlosim.scenarios.workers import Workers
+from hlosim.sim.simulation import Options
+from support import BUNDLED, SAMPLES
+
+MODULE = BUNDLED / "regather_partitions16.hlo.gz"
+SMALL = SAMPLES / "two-gathers.hlo"
+
+
+class Fatal:
+    """Ends the process that unpickles it."""
+
+    def __reduce__(self):
+        return os._exit, (9,)
+
+
+def test_a_process_that_dies_costs_only_its_point():
+    parcel, job = Parcel(hlosim.load(SMALL)), Job((), None, Options())
+    tasks = [(parcel, each) for each in (job, replace(job, options=Fatal()), job, job, job)]
+    outcomes = dict(Workers(jobs=2).run(tasks))
+    assert [isinstance(outcomes[n], Failure) for n in range(5)] == [
+        False,
+        True,
+        False,
+        False,
+        False,
+    ]
+    assert "worker died" in outcomes[1].message
+
+
+def test_a_point_that_fails_costs_only_itself(cli):
+    outcome = cli("sweep", SMALL, "--over", "hardware=h100,h100:1x2,v5e", "--json", "--out", "out")
+    printed = json.loads(outcome.out)
+    assert (outcome.status, len(printed["points"])) == (0, 2)
+    assert [(f["settings"], "runs on 4 devices" in f["error"]) for f in printed["failures"]] == [
+        ({"hardware": "h100:1x2"}, True)
+    ]
+    assert "Failed: hardware=h100:1x2" in Path("out/report.html").read_text()
+    assert cli("sweep", SMALL, "--hardware", "h100:1x2").status == 2
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    (script := tmp_path / "mine.py").write_text(
+        f"import hlosim\nprint(len(hlosim.sweep({str(SMALL)!r}, jobs=2)))"
+    )
+    assert subprocess.run([sys.executable, script], capture_output=True, text=True).stdout == "2\n"
+
+
+def journal_lines(folder):
+    path = folder / "unfinished.jsonl"
+    return len(path.read_text().strip().splitlines()) if path.exists() else 0
+
+
+def started(folder, *options):
+    """A sweep of 75 points, once it has finished two."""
+    command = [
+        sys.executable,
+        "-m",
+        "hlosim",
+        "sweep",
+        MODULE,
+        "--over",
+        "all-gather-cse.distance_threshold=auto",
+    ]
+    command += ["--over", "hardware=v5e,v6e,h100", "--json", "--out", folder, *options]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    while journal_lines(folder) < 2 and process.poll() is None:
+        time.sleep(0.02)
+    return process
+
+
+@pytest.fixture(scope="module")
+def expected():
+    over = {"hardware": ["v5e", "v6e", "h100"], "all-gather-cse.distance_threshold": "auto"}
+    return hlosim.sweep(MODULE, over=over, jobs=1)["step_seconds"].tolist()
+
+
+def test_an_interrupted_sweep_resumes(tmp_path, expected):
+    process = started(tmp_path, "--jobs", "2")
+    process.send_signal(signal.SIGINT)
+    assert "same command will resume" in process.communicate()[1]
+    finished = journal_lines(tmp_path)
+    with (tmp_path / "unfinished.jsonl").open("a") as file:
+        file.write('\n{"format": 1, "key": "cut of')
+    printed = json.loads(started(tmp_path).communicate()[0])
+    assert f"Resumed: {finished} point(s)" in printed["notes"][0]
+    assert [point["step_seconds"] for point in printed["points"]] == expected
+    assert journal_lines(tmp_path) == 0
+
+
+def test_only_equal_work_is_resumed(tmp_path):
+    first = hlosim.sweep(SMALL, hardware="h100", resume=tmp_path)
+    again = hlosim.sweep(SMALL, hardware="h100", resume=tmp_path)
+    assert (again.equals(first), len(again.attrs["notes"])) == (True, 1)
+    changed = hlosim.parse(SMALL.read_text().replace("tanh", "negate"))
+    for source, options in (
+        (changed, {"hardware": "h100"}),
+        (SMALL, {"hardware": "b200"}),
+        (SMALL, {"hardware": "h100", "schedule": "memory"}),
+    ):
+        assert hlosim.sweep(source, resume=tmp_path, **options).attrs["notes"] == []
+
+
+@pytest.fixture
+def dask_cluster(tmp_path):
+    pytest.importorskip("distributed", reason="needs the extra `dask`")
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    file, processes = elsewhere / "scheduler.json", []
+
+    def start(role, *options):
+        command = [
+            sys.executable,
+            "-m",
+            f"distributed.cli.dask_{role}",
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+        ]
+        command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", file, *options]
+        processes.append(subprocess.Popen(command, cwd=elsewhere, stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port", "0")
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", elsewhere)
+        while not (file.exists() and file.read_text().endswith("}")):
+            assert processes[0].poll() is None
+            time.sleep(0.05)
+        yield json.loads(file.read_text())["address"], processes[1:]
+    finally:
+        for each in processes:
+            each.kill()
+            each.wait()
+
+
+def test_dask_finishes_a_sweep_although_a_worker_is_killed(tmp_path, dask_cluster, expected):
+    from distributed import Client
+
+    address, workers = dask_cluster
+    with Client(address) as client:
+        client.wait_for_workers(2, timeout=60)
+    process = started(tmp_path, "--dask", address)
+    workers[0].kill()
+    assert process.poll() is None
+    printed = json.loads(process.communicate()[0])
+    assert ([point["step_seconds"] for point in printed["points"]], printed["failures"]) == (
+        expected,
+        [],
+    )
