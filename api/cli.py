@@ -1,5 +1,7 @@
 """The command line. Commands import what they need, so that `--help` answers at once."""
 
+import atexit
+import gc
 import json
 import sys
 import time
@@ -204,6 +206,9 @@ def list_bundled() -> None:
 
 
 def main() -> None:
+    # Modules are large and long-lived, so scanning them often, and once more at exit, is wasted.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="hlosim")
     except HlosimError as error:

@@ -1,12 +1,17 @@
 """Runs one device's kernels, which are slower while its transfers are under way."""
 
 from collections.abc import Generator, Sequence
+from typing import Protocol
 
 import simpy
 
 from hlosim.sim.program import Communicate, Compute
 
 _MOST_HBM_SHARE = 0.5
+
+
+class Transfer(Protocol):
+    step: Communicate
 
 
 class ComputeStream:
@@ -18,9 +23,11 @@ class ComputeStream:
         """What the transfers take of HBM's bandwidth; None while there are none."""
         self._left, self._stretch, self._since = 0, 1.0, 0
 
-    def contend_with(self, transfers: Sequence[Communicate]) -> None:
+    def contend_with(self, transfers: Sequence[Transfer]) -> None:
         share = (
-            min(sum(each.hbm_share for each in transfers), _MOST_HBM_SHARE) if transfers else None
+            min(sum(each.step.hbm_share for each in transfers), _MOST_HBM_SHARE)
+            if transfers
+            else None
         )
         if share != self._hbm_share:
             self._hbm_share = share

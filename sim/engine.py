@@ -4,9 +4,10 @@ A device runs its steps on a compute stream. A transfer waits for one of the dev
 then for the rest of its group, and then shares links with whatever else is under way.
 """
 
+import itertools
 import random
-from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Hashable, Sequence
+from collections import defaultdict, deque
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -136,7 +137,7 @@ class Device:
         self.under_way: list[Request] = []
         self._stream = ComputeStream(engine.env, engine.interconnect.compute_share)
         self._queue: list[Request] = []
-        self._turns: Counter[Hashable] = Counter()
+        self._turns: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
         self._pending: dict[Hashable, deque[Request | int]] = defaultdict(deque)
         """What has been started and not awaited: a transfer, or the time at which a copy ends."""
         self._step_began = self._copies_end = 0
@@ -170,11 +171,12 @@ class Device:
         history = LoopHistory() if self._is_first and self._engine.fast_forward else None
         while frame.iteration < frame.count:
             for frame.position, step in enumerate(frame.steps):  # noqa: B020
-                self._step_began = self._env.now
                 if history and frame.position == 0:
+                    self._step_began = self._env.now
                     history.skip_repeats(frame, self._engine.devices, self._env.now)
                 match step:
                     case Compute():
+                        self._step_began = self._env.now
                         yield from self._stream.run(step, work := self._paced(step))
                         self.timeline.computed(step, work, self._step_began, self._env.now)
                     case Communicate():
@@ -203,7 +205,7 @@ class Device:
         )
 
     def _wait(self, awaited: Request | int) -> Process:
-        began = self._env.now
+        began = self._step_began = self._env.now
         if isinstance(awaited, int):
             if awaited > began:
                 yield self._env.timeout(awaited - began)
@@ -225,9 +227,13 @@ class Device:
         self._pending[step.key].append(request)
         if step.side:
             self._join(request)
-        else:
+        elif self.under_way:
             self._queue.append(request)
             self._fill_channels()
+        else:
+            self.under_way.append(request)
+            self._join(request)
+            self._stream.contend_with(self.under_way)
 
     def _fill_channels(self) -> None:
         """Oldest first. Those of one kind among the same devices go one at a time, so a prefetch
@@ -241,7 +247,7 @@ class Device:
                 self._queue.remove(request)
                 self.under_way.append(request)
                 self._join(request)
-        self._stream.contend_with([each.step for each in self.under_way])
+        self._stream.contend_with(self.under_way)
 
     def _join(self, request: Request) -> None:
         """Peers are matched by turn, not by instruction: they may be in different branches."""
@@ -250,8 +256,7 @@ class Device:
         request.unfinished_meetings = len(sides)
         for membership in sides:
             series = (membership.groups, step.size_bytes, step.side is None)
-            self._turns[series, membership.side] += 1
-            key = (series, self._turns[series, membership.side])
+            key = (series, next(self._turns[series, membership.side]))
             request.meetings.append(
                 (membership, self._engine.arrive(request, membership.groups, key))
             )
