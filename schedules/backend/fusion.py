@@ -11,7 +11,7 @@ from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instruct
 from hlosim.hlo.opcodes import ELEMENTWISE, REARRANGING, SLICING, family, sequenced_computations
 
 _RELABELLING = family("bitcast reshape")
-_FOLDED_INTO_MATMULS = _RELABELLING | {"transpose"}
+_FOLDED_INTO_MATMULS = _RELABELLING | family("dynamic-slice slice transpose")
 _PRODUCERS = (ELEMENTWISE | REARRANGING | SLICING) - {"copy"}
 _MATMULS = family("convolution dot")
 _ROOTS = _PRODUCERS | _MATMULS | family("dynamic-update-slice reduce reduce-window scatter")
@@ -85,10 +85,7 @@ def _repeatable(computation: Computation) -> set[Instruction]:
             sources = [cost.get(o, (o.shape.data_bytes, 0)) for o in dict.fromkeys(each.operands)]
             read, length = sum(s[0] for s in sources), 1 + sum(s[1] for s in sources)
             size = each.shape.data_bytes
-            is_view = each.opcode in _FOLDED_INTO_MATMULS or each.opcode in (
-                "slice",
-                "dynamic-slice",
-            )
+            is_view = each.opcode in _FOLDED_INTO_MATMULS
             if (read < size or is_view) and length <= _MAX_REPEATED_CHAIN:
                 cost[each] = (min(read, size), length)
     return set(cost)

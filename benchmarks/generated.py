@@ -1,0 +1,89 @@
+"""The transformer generator against the real compiler's dumps, and against published training runs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hlosim
+import measurements as data
+from hlosim.scenarios.transformer.models import MODELS
+from hlosim.scenarios.transformer.programs import generate
+from hlosim.scenarios.transformer.spec import Transformer
+from hlosim.sim.hardware_files import load_hardware, with_changes
+from hlosim.sim.result import Result
+from hlosim.sim.simulation import Options, simulate
+
+_SIZES = {"d": "d_model", "ffn": "d_ffn", "kv": "kv_heads", "seq": "sequence"}
+_MODELS = {name: MODELS[name] for name in MODELS if name != "mixtral-8x7b"} | {
+    "llama2-70b": MODELS["llama3-70b"] | {"vocab": 32000}
+}
+_TENSORS = {
+    "decoder_layer_input": "layer_input",
+    "out_proj": "attention_out",
+    **{f"{name}_proj": name for name in ("query", "key", "value")},
+}
+_QKV = ["query", "key", "value"]
+_POLICIES = {  # MaxText's, by what they save
+    "qkv_proj_offloaded": {"offload": _QKV},
+    "save_dot_with_context_except_mlp": {"keep": [*_QKV, "context", "attention_out"]},
+    "minimal_flash": {"keep": [*_QKV, "context", "attention_out", "mlp_in"]},
+}
+
+
+def against_dumps(folder: Path) -> Iterator[tuple[str, Result, Result, int]]:
+    """For each scanned Llama: its name, the generator's result, the dump's, and XLA's peak."""
+    for path in sorted(folder.glob("corpus/gpu/llama*.hlo.gz")):
+        sizes = dict(data.facts(path)["sizes"])
+        if sizes.pop("scan", True):
+            mesh = {axis: sizes.pop(axis, 1) for axis in ("dp", "fsdp", "tp")}
+            given = {_SIZES.get(key, key): value for key, value in sizes.items()}
+            spec = Transformer.model_validate(given | {"mesh": mesh, "attention": "unfused", "remat": "full"})
+            results = (hlosim.simulate(each, "h100") for each in (generate(spec), data.module(path)))
+            yield path.name.split(".")[0], next(results), next(results), data.facts(path)["memory"]["peak_memory_in_bytes"]
+
+
+@dataclass(frozen=True)
+class Run:
+    spec: Transformer
+    hardware: str
+    seconds: float
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.spec.model == "llama3-8b"
+
+    def predicted(self, attention_efficiency: float | None = None) -> Result:
+        hardware = load_hardware(self.hardware)
+        if attention_efficiency:
+            hardware = with_changes(hardware, {"chip": {"attention_efficiency": attention_efficiency}})
+        return simulate(generate(self.spec), hardware, Options())
+
+
+def published_runs(folder: Path) -> Iterator[Run]:
+    """The bf16 Llama and GPT-3 175B rows that state a step time and how the model was sharded."""
+    rows = data.table(folder, "end_to_end").dropna(subset=["step_seconds", "parallelism", "tokens_per_step"])
+    for row in data.records(rows[rows["precision"].str.contains("bf16")]):
+        name = re.sub(r"\.1", "", row["model"].lower().replace("gpt-3 ", "gpt3-"))
+        if name in _MODELS:
+            preset, slices = row["device"].split()[-1].partition("-")[0].lower(), row["slices"]
+            size = f"{row['chips'] // int(slices)},slices={int(slices)}" if slices > 1 else row["chips"]
+            yield Run(_spec(name, row), f"{preset}:{size}", row["step_seconds"])
+
+
+def _spec(name: str, row: dict[Any, Any]) -> Transformer:
+    copies = int((re.findall(r"(?:dcn_)?data=(\d+)", row["parallelism"]) or [1])[0])
+    sequence = int(row["sequence_length"]) if row["sequence_length"] > 0 else 2048
+    offloaded = [_TENSORS[word] for word in str(row["config"]).split() if word in _TENSORS]
+    return Transformer.model_validate(
+        _MODELS[name]
+        | {
+            "model": name,
+            "sequence": sequence,
+            "batch": int(row["tokens_per_step"]) // sequence,
+            "mesh": {"dp": copies, "fsdp": row["chips"] // copies},
+            "remat": _POLICIES.get(row["remat"], {"offload": offloaded}),
+            "loop": "unrolled" if "not scanned" in str(row["config"]) else "scan",
+        }
+    )
