@@ -25,7 +25,11 @@ class Compiled:
 def compile_only_devices(topology: Topology) -> list[Any]:
     try:
         # By name, so that hlosim type-checks the same with and without jax.
-        importlib.import_module("jax").devices()  # which registers the CUDA plugin
+        jax = importlib.import_module("jax")
+        # The user's file may have overridden the environment as it was imported.
+        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_enable_compilation_cache", False)
+        jax.devices()  # which registers the CUDA plugin
         described = importlib.import_module("jax.experimental.topologies").get_topology_desc(
             topology.name, topology.platform, **topology.options
         )

@@ -44,7 +44,7 @@ def topology_of(hardware: Hardware) -> Topology:
             f"such as `{hardware.name}:8`."
         )
     # The simulator's own sizing, so that the placement fits the slice that it will build.
-    shape_only = {"placement": None, "bad_links": (), "slow_chips": {}}
+    shape_only: dict[str, Any] = {"placement": None, "bad_links": (), "slow_chips": {}}
     cluster = build_cluster(hardware.model_copy(update=shape_only), Grid(1, 1), {})
     fabric, label = cluster.fabric, cluster_label(cluster)
     if isinstance(fabric, Torus) != (preset in _TPUS):
