@@ -18,6 +18,7 @@ from hlosim.hlo.errors import HlosimError
 if TYPE_CHECKING:
     from hlosim.reports.summary import Summary
     from hlosim.scenarios.batches import Batch
+    from hlosim.scenarios.sweeps import Sweep
 
 OVER_BUDGET = 1
 BAD_INPUT = 2
@@ -66,21 +67,24 @@ def run(
     profile: o.Profile = None,
     compiler_cycles: o.CompilerCycles = None,
     sets: o.Sets = None,
+    allow_code: o.AllowCode = False,
     out: o.Out = None,
     as_json: o.Json = False,
 ) -> None:
     """Simulate one step."""
     from hlosim.reports import files, summary
-    from hlosim.scenarios.runs import load_workload, over_budget, run_scenario
+    from hlosim.scenarios.runs import over_budget, run_scenario
 
     scenario = o.scenario_from(locals())
     if out:
         files.check_folder(out)
-    result = run_scenario(scenario, load_workload(scenario))
+    result = run_scenario(scenario)
     written = files.write_run(result, out) if out else []  # first, in case a pipe closes early
     _show(result.to_dict() if as_json else summary.summarise_run(result))
     if scenario.sweep:
         _tell("The scenario's sweep was not run. For that, use hlosim sweep.")
+    if scenario.settings.plan:
+        _tell("The scenario's plan was not run. For that, use hlosim plan.")
     if written:
         _tell(f"Wrote {', '.join(written)} in {out}")
     _fail_if(over_budget(result, scenario.settings.budget))
@@ -101,6 +105,7 @@ def sweep(
     profile: o.Profile = None,
     compiler_cycles: o.CompilerCycles = None,
     sets: o.Sets = None,
+    allow_code: o.AllowCode = False,
     over: o.Over = None,
     jobs: o.Jobs = None,
     dask: o.Dask = None,
@@ -115,13 +120,58 @@ def sweep(
     with _batch(jobs, dask, out) as batch:
         found = run_sweep(scenario, batch)
         written = files.write_sweep(found, out) if out else []
-    if batch.journal and not found.failures:
-        batch.journal.discard()
-    _show(found.to_dict() if as_json else summary.summarise_sweep(found))
-    if written:
-        _tell(f"Wrote {', '.join(written)} in {out}")
-    if all(point.over_budget for point in found.points):
-        _fail_if(["No point is within the budget."])
+    _conclude(
+        found, found.to_dict() if as_json else summary.summarise_sweep(found), batch, written, out
+    )
+
+
+@app.command()
+def plan(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A scenario with a `plan:`, such as plan-70b.")
+    ],
+    sets: o.Sets = None,
+    over: o.Over = None,
+    allow_code: o.AllowCode = False,
+    jobs: o.Jobs = None,
+    dask: o.Dask = None,
+    out: o.Out = None,
+    as_json: o.Json = False,
+) -> None:
+    """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
+    from hlosim.reports.files import write_plan
+    from hlosim.reports.plan_summary import summarise_plan
+    from hlosim.scenarios.planner import run_plan
+
+    scenario = o.scenario_from(locals())
+    with _batch(jobs, dask, out) as batch:
+        found = run_plan(scenario, batch)
+        written = write_plan(found, out) if out else []
+    _conclude(
+        found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out
+    )
+
+
+@app.command()
+def capture(
+    target: Annotated[
+        str, typer.Argument(metavar="FILE.py:FUNCTION", help="Called with the devices. It is run.")
+    ],
+    hardware: Annotated[str, o.option("--hardware", "H", "What to compile for, with its size.")],
+    arguments: Annotated[
+        list[str] | None, o.option("--arg", "KEY=VALUE", "For the function. May be repeated.")
+    ] = None,
+    out: Annotated[Path | None, o.option("--out", "DIR", "Copy the modules here.")] = None,
+    as_json: o.Json = False,
+) -> None:
+    """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
+    from hlosim.reports.capture import capture_dict, summarise_capture, write_capture
+    from hlosim.scenarios.capture import capture as compiled
+    from hlosim.sim.hardware_files import load_hardware
+
+    found = compiled(target, load_hardware(hardware), o.values_from("--arg", arguments), Path())
+    found = write_capture(found, out) if out else found
+    _show(capture_dict(found) if as_json else summarise_capture(found, target, hardware))
 
 
 @app.command()
@@ -129,14 +179,15 @@ def inspect(
     source: o.Source,
     replicas: o.Replicas = None,
     partitions: o.Partitions = None,
+    allow_code: o.AllowCode = False,
     as_json: o.Json = False,
 ) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     from hlosim.reports.inspection import summarise_inspection
     from hlosim.scenarios.inspection import inspect_module
-    from hlosim.scenarios.runs import load_workload
+    from hlosim.scenarios.workloads import Workloads
 
-    found = inspect_module(load_workload(o.scenario_from(locals())))
+    found = inspect_module(Workloads().module(o.scenario_from(locals())))
     _show(found.to_dict() if as_json else summarise_inspection(found))
 
 
@@ -146,13 +197,14 @@ def transform(
     passes: o.Passes = None,
     replicas: o.Replicas = None,
     partitions: o.Partitions = None,
+    allow_code: o.AllowCode = False,
 ) -> None:
     """Run passes on a module, and print it as HLO."""
     from hlosim.hlo.passes import run_passes
-    from hlosim.scenarios.runs import load_workload
+    from hlosim.scenarios.workloads import Workloads
 
     scenario = o.scenario_from(locals())
-    module = run_passes(load_workload(scenario), scenario.passes)
+    module = run_passes(Workloads().module(scenario), scenario.passes)
     sys.stdout.buffer.write(str(module).encode())
     for note in module.notes:
         _tell(note)
@@ -252,6 +304,22 @@ def _batch(jobs: int | None, dask: str | None, out: Path | None) -> Iterator["Ba
             + ("The same command will resume." if out else "With --out, it could have resumed.")
         )
         raise typer.Exit(INTERRUPTED) from None
+
+
+def _conclude(
+    found: "Sweep",
+    answer: "dict[str, Any] | Summary",
+    batch: "Batch",
+    written: list[str],
+    out: Path | None,
+) -> None:
+    if batch.journal and not found.failures:
+        batch.journal.discard()
+    _show(answer)
+    if written:
+        _tell(f"Wrote {', '.join(written)} in {out}")
+    if all(point.over_budget for point in found.points):
+        _fail_if(["No point is within the budget."])
 
 
 def _show(answer: "dict[str, Any] | Summary") -> None:

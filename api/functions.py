@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.analysis.devices import set_device_counts
@@ -14,6 +15,7 @@ from hlosim.hlo.passes import run_passes
 from hlosim.hlo.text.files import as_path, load_module, parse_bytes, parse_text
 from hlosim.scenarios.batches import Batch
 from hlosim.scenarios.journal import Journal
+from hlosim.scenarios.planner import run_plan
 from hlosim.scenarios.runs import run_scenario
 from hlosim.scenarios.scenario import read_passes
 from hlosim.scenarios.sources import configure, load_scenario, module_scenario
@@ -101,12 +103,13 @@ def sweep(
     jobs: int | None = None,
     dask: str | None = None,
     resume: PathLike | None = None,
+    allow_code: bool = False,
 ) -> "pd.DataFrame":
     """Sweep a scenario file, a bundled scenario, an HLO file or a module: a row for each point.
 
     `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario. Points
     run on `jobs` local processes, or on the Dask scheduler at `dask`. Finished ones are kept in
-    the folder `resume`, and not run again.
+    the folder `resume`, and not run again. `allow_code` lets a `jax` workload run its Python.
     """
     from hlosim.reports.frames import sweep_frame  # pandas is slow to import
 
@@ -118,8 +121,27 @@ def sweep(
     }
     module = source if isinstance(source, Module) else None
     scenario = module_scenario(source.name) if isinstance(source, Module) else load_scenario(source)
-    scenario = configure(scenario, settings, _listed(passes), over)
+    scenario = configure(replace(scenario, allows_code=allow_code), settings, _listed(passes), over)
     return sweep_frame(run_sweep(scenario, _batch(jobs, dask, resume), module))
+
+
+def plan(
+    source: PathLike,
+    *,
+    over: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    dask: str | None = None,
+    resume: PathLike | None = None,
+    allow_code: bool = False,
+) -> "pd.DataFrame":
+    """Search as a scenario's `plan:` says: a row for each point. The options are those of `sweep`.
+
+    The columns `recommended`, `fewest_chips` and `cheapest` mark the answers.
+    """
+    from hlosim.reports.frames import plan_frame
+
+    scenario = configure(replace(load_scenario(source), allows_code=allow_code), {}, (), over)
+    return plan_frame(run_plan(scenario, _batch(jobs, dask, resume)))
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:

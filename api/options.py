@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -67,6 +68,9 @@ CompilerCycles = Annotated[
         "Use a TPU dump's estimated_cycles. By default, only on its own chip.",
     ),
 ]
+AllowCode = Annotated[
+    bool, option("--allow-code", None, "Let a scenario run the Python file that it names.")
+]
 Sets = Annotated[
     list[str] | None,
     option("--set", "KEY=VALUE", "Any setting, such as hardware.chip.memory=40GB."),
@@ -92,12 +96,17 @@ def scenario_from(given: Mapping[str, Any]) -> "Scenario":
     settings |= {
         f"workload.{name}": _pairs(flag, given.get(name)) for name, flag in _BY_NAME.items()
     }
-    settings |= {key: _value(text) for key, text in _pairs("--set", given.get("sets")).items()}
+    settings |= values_from("--set", given.get("sets"))
     axes = {
         key: [_value(word) for word in text.split(",") if word.strip()]
         for key, text in _pairs("--over", given.get("over")).items()
     }
-    return configure(load_scenario(given["source"]), settings, given.get("passes") or [], axes)
+    scenario = replace(load_scenario(given["source"]), allows_code=given["allow_code"])
+    return configure(scenario, settings, given.get("passes") or [], axes)
+
+
+def values_from(flag: str, given: list[str] | None) -> dict[str, Any]:
+    return {key: _value(text) for key, text in _pairs(flag, given).items()}
 
 
 def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The transformer generator against the real compiler's dumps, and against published training runs."""
+"""The transformer generator against the real compiler's dumps and published training runs."""
 
 import re
 from collections.abc import Iterator
@@ -39,9 +39,18 @@ def against_dumps(folder: Path) -> Iterator[tuple[str, Result, Result, int]]:
         if sizes.pop("scan", True):
             mesh = {axis: sizes.pop(axis, 1) for axis in ("dp", "fsdp", "tp")}
             given = {_SIZES.get(key, key): value for key, value in sizes.items()}
-            spec = Transformer.model_validate(given | {"mesh": mesh, "attention": "unfused", "remat": "full"})
-            results = (hlosim.simulate(each, "h100") for each in (generate(spec), data.module(path)))
-            yield path.name.split(".")[0], next(results), next(results), data.facts(path)["memory"]["peak_memory_in_bytes"]
+            spec = Transformer.model_validate(
+                given | {"mesh": mesh, "attention": "unfused", "remat": "full"}
+            )
+            results = (
+                hlosim.simulate(each, "h100") for each in (generate(spec), data.module(path))
+            )
+            yield (
+                path.name.split(".")[0],
+                next(results),
+                next(results),
+                data.facts(path)["memory"]["peak_memory_in_bytes"],
+            )
 
 
 @dataclass(frozen=True)
@@ -57,18 +66,26 @@ class Run:
     def predicted(self, attention_efficiency: float | None = None) -> Result:
         hardware = load_hardware(self.hardware)
         if attention_efficiency:
-            hardware = with_changes(hardware, {"chip": {"attention_efficiency": attention_efficiency}})
+            hardware = with_changes(
+                hardware, {"chip": {"attention_efficiency": attention_efficiency}}
+            )
         return simulate(generate(self.spec), hardware, Options())
 
 
 def published_runs(folder: Path) -> Iterator[Run]:
     """The bf16 Llama and GPT-3 175B rows that state a step time and how the model was sharded."""
-    rows = data.table(folder, "end_to_end").dropna(subset=["step_seconds", "parallelism", "tokens_per_step"])
+    rows = data.table(folder, "end_to_end").dropna(
+        subset=["step_seconds", "parallelism", "tokens_per_step"]
+    )
     for row in data.records(rows[rows["precision"].str.contains("bf16")]):
         name = re.sub(r"\.1", "", row["model"].lower().replace("gpt-3 ", "gpt3-"))
         if name in _MODELS:
             preset, slices = row["device"].split()[-1].partition("-")[0].lower(), row["slices"]
-            size = f"{row['chips'] // int(slices)},slices={int(slices)}" if slices > 1 else row["chips"]
+            size = (
+                f"{row['chips'] // int(slices)},slices={int(slices)}"
+                if slices > 1
+                else row["chips"]
+            )
             yield Run(_spec(name, row), f"{preset}:{size}", row["step_seconds"])
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
+from hlosim.reports.plan_summary import summarise_plan
 from hlosim.reports.summary import Summary, summarise_run, summarise_sweep
 from hlosim.reports.trace import trace_events
+from hlosim.scenarios.plans import Plan
 from hlosim.scenarios.sweeps import Sweep
 from hlosim.sim.result import Result
 
@@ -37,17 +39,34 @@ def write_run(result: Result, folder: Path) -> list[str]:
 
 def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
     # pandas and matplotlib take a second to import, which a single run need not pay.
+    from hlosim.reports.drawing import render
     from hlosim.reports.frames import frame_csv, sweep_frame
-    from hlosim.reports.plots import render_trade_off
+    from hlosim.reports.plots import trade_off_figure
 
-    plots = render_trade_off(sweep)
+    plots = render("trade-off", lambda: trade_off_figure(sweep))
     return write_files(
         folder,
         {
-            "report.html": _page(summarise_sweep(sweep), plots["svg"]),
+            "report.html": _page(summarise_sweep(sweep), plots),
             "result.json": _json(sweep.to_dict()),
             "points.csv": frame_csv(sweep_frame(sweep)).encode(),
-            **{f"trade-off.{suffix}": data for suffix, data in plots.items()},
+            **plots,
+        },
+    )
+
+
+def write_plan(plan: Plan, folder: Path) -> list[str]:
+    from hlosim.reports.frames import frame_csv, plan_frame
+    from hlosim.reports.plan_plots import render_plan
+
+    plots = render_plan(frame := plan_frame(plan))
+    return write_files(
+        folder,
+        {
+            "report.html": _page(summarise_plan(plan, every_point=True), plots),
+            "result.json": _json(plan.to_dict()),
+            "points.csv": frame_csv(frame).encode(),
+            **plots,
         },
     )
 
@@ -56,13 +75,18 @@ def _json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=str).encode() + b"\n"
 
 
-def _page(summary: Summary, svg: bytes = b"") -> bytes:
+def _page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
     import jinja2  # slow to import, and only --out needs it
 
     template = jinja2.Template(
         _TEMPLATE.read_text(encoding="utf-8"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    page: str = template.render(summary=summary, plot=base64.b64encode(svg).decode())
+    images = {
+        name.removesuffix(".svg"): base64.b64encode(data).decode()
+        for name, data in (plots or {}).items()
+        if name.endswith(".svg")
+    }
+    page: str = template.render(summary=summary, plots=images)
     return page.encode(errors="replace")
 
 

@@ -1,11 +1,15 @@
-"""A sweep as a pandas frame and as CSV."""
+"""A sweep or a plan as a pandas frame and as CSV."""
 
-from typing import Any
+from dataclasses import asdict
+from typing import Any, get_args
 
 import pandas as pd
 
+from hlosim.reports.plan_summary import best_of_each_cluster
 from hlosim.reports.text import value_text
+from hlosim.scenarios.plans import Plan
 from hlosim.scenarios.sweeps import Sweep
+from hlosim.sim.memory import Kind
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -46,6 +50,22 @@ def sweep_frame(sweep: Sweep) -> pd.DataFrame:
             )
     frame.attrs["notes"] = sweep.notes
     frame.attrs["failures"] = sweep.to_dict()["failures"]
+    return frame
+
+
+def plan_frame(plan: Plan) -> pd.DataFrame:
+    frame = sweep_frame(plan.sweep)
+    for name, column in pd.DataFrame(list(map(asdict, plan.economics))).items():
+        frame[name] = column if name == "chips" else column.astype(float)
+    for kind in get_args(Kind):
+        frame[f"memory.{kind}"] = [
+            p.result.memory.peak_bytes_by_kind.get(kind, 0) for p in plan.points
+        ]
+    for answer in ("recommended", "fewest_chips", "cheapest", "nearest"):
+        frame[answer] = frame.index.isin([getattr(plan, answer)])
+    frame["best_of_cluster"] = frame.index.isin(best_of_each_cluster(plan))
+    frame.attrs["days"] = plan.settings.days
+    frame.attrs["sensitivities"] = list(map(asdict, plan.sensitivities))
     return frame
 
 

@@ -1,43 +1,19 @@
 """Step time against peak memory, for a sweep."""
 
-import io
 import itertools
 import math
 import textwrap
-import warnings
 from dataclasses import dataclass
-from typing import Any
 
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hlosim.reports.drawing import COLOURS, LIMIT_COLOUR
 from hlosim.reports.text import printable, short_key, value_text
 from hlosim.scenarios.sweeps import Point, Sweep
 
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#555555")  # after Okabe and Ito
-_LIMIT_COLOUR = "#D55E00"
-_STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # names are text, whatever dollar signs they hold
-    "svg.hashsalt": "hlosim",  # equal input gives equal bytes
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.formatter.useoffset": False,
-}
 _NEAR = 1.6
 """A memory limit up to this many times the largest peak shares the axis. Others get a break."""
-
-
-def render_trade_off(sweep: Sweep) -> dict[str, bytes]:
-    """The plot, as "png" and as "svg"."""
-    files = {}
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = trade_off_figure(sweep)
-        for suffix in ("png", "svg"):
-            figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, metadata={"Date": None})
-            files[suffix] = buffer.getvalue()
-    return files
 
 
 @dataclass(frozen=True)
@@ -107,7 +83,7 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
         name = ", ".join(f"{short_key(k, keys)}: {value_text(point.settings[k])}" for k in others)
         series.setdefault(name or "Simulated", []).append(point)
     is_a_scale = all(isinstance(p.settings[keys[-1]], int | float) for p in sweep.points)
-    styles = itertools.cycle(itertools.product("os^D", _COLOURS))
+    styles = itertools.cycle(itertools.product("os^D", COLOURS))
     for (name, points), (marker, colour) in zip(series.items(), styles, strict=False):
         x, y = zip(*map(units.place, points), strict=True)
         axes.plot(
@@ -139,8 +115,8 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
 
 def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _Units) -> None:
     limit = capacity / units.memory_bytes
-    axes.axvline(limit, color=_LIMIT_COLOUR, linestyle="--")
-    axes.axvspan(usable / units.memory_bytes, limit, color=_LIMIT_COLOUR, alpha=0.1, linewidth=0)
+    axes.axvline(limit, color=LIMIT_COLOUR, linestyle="--")
+    axes.axvspan(usable / units.memory_bytes, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
     axes.annotate(
         printable(f"{name} HBM limit (shaded: tight)"),
         (limit, 0.98),
@@ -150,7 +126,7 @@ def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _Units
         rotation=90,
         ha="right",
         va="top",
-        color=_LIMIT_COLOUR,
+        color=LIMIT_COLOUR,
         fontsize=9,
     )
 

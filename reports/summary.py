@@ -37,9 +37,9 @@ def summarise_run(result: Result) -> Summary:
         f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication.",
         f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}.",
         *_unevenness(result),
-        f"Peak memory is {_memory_verdict(result)}.",
-        f"At the peak: {_amounts(result.memory.peak_bytes_by_kind)}."
-        + f" Outside HBM: {_amounts(elsewhere)}." * bool(elsewhere),
+        f"Peak memory is {memory_verdict(result)}.",
+        f"At the peak: {amounts(result.memory.peak_bytes_by_kind)}."
+        + f" Outside HBM: {amounts(elsewhere)}." * bool(elsewhere),
         f"Each device does {flops_text(result.flops)}.",
     ]
     rows = [
@@ -82,11 +82,6 @@ def summarise_sweep(sweep: Sweep) -> Summary:
     table = Table(headers, rows, range(len(keys) + 5), recommended, caption)
     hardware = {point.result.hardware for point in sweep.points}
     title = f"{sweep.name} ({hardware.pop()})" if len(hardware) == 1 else sweep.name
-    counts = Counter(text for point in sweep.points for text in point.result.assumptions)
-    assumptions = [
-        text if count >= len(rows) else f"{text} ({count} of {len(rows)} points)"
-        for text, count in counts.items()
-    ]
     return Summary(
         title,
         [
@@ -96,8 +91,16 @@ def summarise_sweep(sweep: Sweep) -> Summary:
             *failure_lines(sweep.failures),
         ],
         [table],
-        assumptions,
+        shared_assumptions(sweep.points, "points"),
     )
+
+
+def shared_assumptions(points: list[Point], noun: str) -> list[str]:
+    counts = Counter(text for point in points for text in point.result.assumptions)
+    return [
+        text if count >= len(points) else f"{text} ({count} of {len(points)} {noun})"
+        for text, count in counts.items()
+    ]
 
 
 def _unevenness(result: Result) -> list[str]:
@@ -115,12 +118,12 @@ def _unevenness(result: Result) -> list[str]:
     return lines
 
 
-def _amounts(sizes: dict[str, int]) -> str:
+def amounts(sizes: dict[str, int]) -> str:
     ranked = sorted(sizes, key=lambda name: -sizes[name])
     return ", ".join(f"{name} {bytes_text(sizes[name])}" for name in ranked) or "nothing"
 
 
-def _memory_verdict(result: Result) -> str:
+def memory_verdict(result: Result) -> str:
     usable = bytes_text(result.usable_memory_bytes)
     outcome = {
         "fits": "it fits",
@@ -144,13 +147,13 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
         )
         return [
             f"No point fits. The nearest is {settings_text(nearest.settings)}.",
-            f"Its peak memory is {_memory_verdict(nearest.result)}.",
+            f"Its peak memory is {memory_verdict(nearest.result)}.",
         ]
     best, first = sweep.points[sweep.recommended], sweep.points[0]
     verdict = [
         f"Recommended: {settings_text(best.settings)}",
         f"A step takes {seconds_text(best.result.step_seconds)}. "
-        f"Peak memory is {_memory_verdict(best.result)}.",
+        f"Peak memory is {memory_verdict(best.result)}.",
     ]
     if best is not first and first.result.step_seconds and first.result.peak_memory_bytes:
         time = best.result.step_seconds / first.result.step_seconds - 1

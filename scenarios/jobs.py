@@ -14,6 +14,8 @@ from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
+from hlosim.scenarios.transformer.programs import generate
+from hlosim.scenarios.transformer.spec import Transformer
 from hlosim.sim.hardware import Hardware
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
@@ -21,9 +23,9 @@ from hlosim.sim.simulation import Options, simulate
 
 @dataclass(frozen=True, eq=False)
 class Parcel:
-    """A module, which is packed once however many workers get it."""
+    """A program, which is packed once however many workers get it. They generate a transformer."""
 
-    module: Module
+    module: Module | Transformer
 
     @cached_property
     def packed(self) -> bytes:
@@ -66,7 +68,7 @@ class Failure:
     message: str
 
 
-def run_point(module: Module | bytes, job: Job) -> Result | Failure:
+def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failure:
     """Never raises: a point that fails costs only itself."""
     try:
         module = _transformed(
@@ -79,18 +81,24 @@ def run_point(module: Module | bytes, job: Job) -> Result | Failure:
         return Failure(f"hlosim failed with {type(error).__name__}: {error}. Please report this.")
 
 
+def module_of(program: Module | Transformer) -> Module:
+    return program if isinstance(program, Module) else _transformed(program, ())
+
+
 def forget_modules() -> None:
     _transformed.cache_clear()
 
 
 @lru_cache(maxsize=2)
-def _unpacked(packed: bytes) -> Module:
+def _unpacked(packed: bytes) -> Module | Transformer:
     with collector_paused():
-        module: Module = pickle.loads(packed)
+        module: Module | Transformer = pickle.loads(packed)
     return module
 
 
 @lru_cache(maxsize=4)
-def _transformed(module: Module, passes: tuple[Pass, ...]) -> Module:
+def _transformed(module: Module | Transformer, passes: tuple[Pass, ...]) -> Module:
     """Points that begin with the same passes share that work."""
-    return run_passes(_transformed(module, passes[:-1]), passes[-1:]) if passes else module
+    if passes:
+        return run_passes(_transformed(module, passes[:-1]), passes[-1:])
+    return module if isinstance(module, Module) else generate(module)

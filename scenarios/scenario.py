@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from hlosim.hlo.errors import suggest
+from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.passes import PASSES, make_pass, split_pass
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.units import Capacity, Seconds
 from hlosim.hlo.validation import OptionError, validated
+from hlosim.scenarios.transformer.models import model_sizes
+from hlosim.scenarios.transformer.spec import Mesh, Remat, Transformer
 from hlosim.schedules.scheduling import ScheduleName
 from hlosim.sim.documents import merged, nested
 from hlosim.sim.hardware import Hardware, Section
@@ -22,14 +25,57 @@ Axis = Sequence[Any] | Literal["auto"]
 """The values that a sweep gives one setting."""
 
 
+_TRANSFORMER = "workload.transformer"
+_ONE_OR_MANY = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
 class Workload(Section):
-    hlo: str
+    hlo: str | None = None
+    transformer: dict[str, Any] | None = None
+    """As written, so that a swept `model` brings its own sizes."""
+    jax: str | None = None
+    arguments: dict[str, Any] = {}  # noqa: RUF012
+    stage: Literal["scheduled", "before-cse"] = "scheduled"
     replicas: PositiveInt | None = None
     partitions: PositiveInt | None = None
     trip_counts: dict[str, NonNegativeInt] = {}  # noqa: RUF012 (pydantic copies defaults)
     branches: dict[str, NonNegativeInt] = {}  # noqa: RUF012
     costs: dict[str, GivenCost] = {}  # noqa: RUF012
     profile: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(map(bool, (self.hlo, self.transformer, self.jax))) != 1:
+            raise ValueError("give exactly one of `hlo`, `transformer` and `jax`.")
+        if not self.jax and (self.arguments or self.stage != "scheduled"):
+            raise ValueError("`arguments` and `stage` go with `jax`. Remove them.")
+        if self.transformer and (self.replicas or self.partitions):
+            raise ValueError("a transformer's devices follow from its `mesh`. Set that instead.")
+        return self
+
+
+class PlanSettings(Section):
+    hardware: Annotated[tuple[str | dict[str, Any], ...], _ONE_OR_MANY] = ()
+    chips: Annotated[tuple[Annotated[int, Field(gt=0, le=MAX_DEVICES)], ...], _ONE_OR_MANY] = ()
+    mesh: dict[str, Annotated[tuple[PositiveInt, ...], _ONE_OR_MANY]] = {}  # noqa: RUF012
+    remat: Annotated[tuple[Any, ...], _ONE_OR_MANY] = ()
+    tokens: _Amount | None = None
+    tokens_per_step: _Amount | None = None
+    days: _Amount | None = None
+    price_per_chip_hour: dict[str, _Amount] = {}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.days and not self.tokens:
+            raise ValueError("`days` needs `tokens`, the number to train on. Add it.")
+        try:
+            validated(Mesh, dict.fromkeys(self.mesh, 1))
+            for policy in self.remat:
+                validated(Remat, policy)
+        except OptionError as error:
+            raise ValueError(str(error)) from None
+        return self
 
 
 class Budget(Section):
@@ -47,6 +93,20 @@ class Settings(Section):
     folding: bool = True
     fast_forward: bool = True
     budget: Budget = Budget.model_construct()
+    plan: PlanSettings | None = None
+
+    @model_validator(mode="after")
+    def _can_count_tokens(self) -> Self:
+        plan, is_generated = self.plan, bool(self.workload.transformer)
+        if plan and plan.tokens and not (plan.tokens_per_step or is_generated):
+            raise ValueError(
+                "`plan.tokens` needs `plan.tokens_per_step` for this workload. Add it."
+            )
+        if plan and (plan.mesh or plan.remat) and not is_generated:
+            raise ValueError(
+                "`plan.mesh` and `plan.remat` need a `transformer` workload. Remove them."
+            )
+        return self
 
 
 @dataclass(frozen=True)
@@ -59,6 +119,15 @@ class Scenario:
     hardware: Hardware | None = None
     passes: tuple[Pass, ...] = ()
     sweep: Mapping[str, Axis] = field(default_factory=dict)
+    allows_code: bool = False
+    """Only the caller can set it, never a file."""
+
+    @property
+    def transformer(self) -> Transformer | None:
+        if (given := self.settings.workload.transformer) is None:
+            return None
+        sizes = model_sizes(str(given["model"]), self.folder) if given.get("model") else {}
+        return validated(Transformer, sizes | given)
 
     def with_settings(self, values: Mapping[str, Any]) -> "Scenario":
         """Keys are those of a scenario file, with dots between levels, or a pass and its option."""
@@ -87,9 +156,15 @@ class Scenario:
             return replace(self, passes=read_passes(value))
         if head in PASSES:
             return self._with_pass_setting(head, rest, value)
+        if head == "transformer":
+            return self._with_setting(f"workload.{key}", value)
         if head not in Settings.model_fields:
             raise OptionError(f"`{key}` is not a setting. {suggest(key, _setting_names())}")
-        changed = merged(self.settings.model_dump(exclude_none=True), _nested(key, value))
+        current = self.settings.model_dump(exclude_none=True)
+        if key.startswith(f"{_TRANSFORMER}."):  # a mesh is replaced, not mixed with the old one
+            changed = merged(merged(current, nested(key, None)), nested(key, value))
+        else:
+            changed = merged(current, _nested(key, value))
         return replace(self, settings=validated(Settings, changed))
 
     def _hardware_with(self, key: str, value: Any) -> Hardware:

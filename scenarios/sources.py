@@ -101,10 +101,12 @@ def _with_axis(scenario: Scenario, key: str, given: Any) -> Scenario:
         axis = "auto"
     if not axis:
         raise OptionError(f"`{key}` has no values to sweep. List some, such as [0, 50, 100].")
-    hardware = {"hardware": scenario.sweep["hardware"][0]} if "hardware" in scenario.sweep else {}
+    plan = scenario.settings.plan
+    others = scenario.sweep.get("hardware") or (plan.hardware if plan else ())
+    hardware = {"hardware": others[0]} if others else {}
     for number, value in enumerate([0] if axis == "auto" else axis):
         try:
-            scenario.with_settings(hardware | {key: value})
+            _ = scenario.with_settings(hardware | {key: value}).transformer
         except SettingError as error:
             raise OptionError(str(error), (number,)) from None
     return replace(scenario, sweep={**scenario.sweep, key: axis})
@@ -121,8 +123,13 @@ def _read_scenario(path: Path) -> Scenario:
     name, description = str(content.get("name", path.stem)), str(content.get("description", ""))
     scenario = Scenario(name, settings, path.parent, description.strip())
     with document.locating("workload", "hlo"):
-        if not (module := path.parent / settings.workload.hlo).exists():
+        if settings.workload.hlo and not (module := path.parent / settings.workload.hlo).exists():
             raise missing_file(module)
+    with document.locating("workload", "transformer"):
+        _ = scenario.transformer
+    for number, hardware in enumerate(settings.plan.hardware if settings.plan else ()):
+        with document.locating("plan", "hardware", number):
+            scenario.with_settings({"hardware": hardware})
     for key in ("hardware", "passes"):
         if content.get(key) is not None:
             with document.locating(key):

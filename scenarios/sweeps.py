@@ -13,10 +13,11 @@ from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
 from hlosim.scenarios.batches import Batch
 from hlosim.scenarios.default_sweeps import default_sweep
 from hlosim.scenarios.extrapolation import extrapolation_notes
-from hlosim.scenarios.jobs import Failure, Parcel
-from hlosim.scenarios.runs import job_of, load_workload, over_budget
+from hlosim.scenarios.jobs import Failure
+from hlosim.scenarios.runs import over_budget, task_of
 from hlosim.scenarios.scenario import Scenario
 from hlosim.scenarios.workers import Outcome
+from hlosim.scenarios.workloads import Workloads
 from hlosim.sim.result import RESULT_FORMAT, Result
 
 MAX_AUTO_VALUES = 32
@@ -84,16 +85,17 @@ class Sweep:
 
 def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) -> Sweep:
     """With nothing to sweep, it sweeps what suits the module. `module` stands for the file."""
-    modules, notes = _Modules(module), list[str]()
+    workloads, notes = Workloads(module), list[str]()
     if not scenario.sweep:
-        axes, notes = default_sweep(scenario, modules.of(scenario))
+        axes, notes = default_sweep(scenario, workloads.module(scenario))
         scenario = replace(scenario, sweep=axes)
-    combinations = _combinations(scenario, modules, notes)
+    combinations = _combinations(scenario, workloads, notes)
     variants = [scenario.with_settings(values) for values in combinations]
-    outcomes = batch.run([(modules.parcel(v), job_of(v, modules.of(v))) for v in variants], notes)
+    outcomes = batch.run([task_of(v, workloads) for v in variants], notes)
     sweep = collect(scenario.name, combinations, variants, outcomes, notes)
     timed = [(point.settings, point.result) for point in sweep.points]
-    sweep.notes.extend(extrapolation_notes(timed, modules.of(variants[0])))
+    if not sweep.compares_like_with_like:
+        sweep.notes.extend(extrapolation_notes(timed, workloads.module(variants[0])))
     return sweep
 
 
@@ -116,7 +118,7 @@ def collect(
     return Sweep(name, points, list(dict.fromkeys(notes)), failures)
 
 
-def pareto_front(points: list[tuple[float, int]]) -> list[bool]:
+def pareto_front(points: list[tuple[float, float]]) -> list[bool]:
     front, smallest = set(), math.inf
     for point in sorted(set(points)):
         if point[1] < smallest:
@@ -129,25 +131,9 @@ def _objectives(result: Result) -> tuple[float, int]:
     return result.step_seconds, result.peak_memory_bytes
 
 
-class _Modules:
-    """Each workload is read once, which standard input also requires."""
-
-    def __init__(self, given: Module | None) -> None:
-        self._given = given
-        self._loaded: dict[tuple[str, int | None, int | None], Parcel] = {}
-
-    def of(self, scenario: Scenario) -> Module:
-        return self.parcel(scenario).module
-
-    def parcel(self, scenario: Scenario) -> Parcel:
-        workload = scenario.settings.workload
-        key = (workload.hlo, workload.replicas, workload.partitions)
-        if key not in self._loaded:
-            self._loaded[key] = Parcel(load_workload(scenario, self._given))
-        return self._loaded[key]
-
-
-def _combinations(scenario: Scenario, modules: _Modules, notes: list[str]) -> list[dict[str, Any]]:
+def _combinations(
+    scenario: Scenario, workloads: Workloads, notes: list[str]
+) -> list[dict[str, Any]]:
     listed = {key: axis for key, axis in scenario.sweep.items() if axis != "auto"}
     automatic = [key for key in scenario.sweep if key not in listed]
     if math.prod(map(len, listed.values())) * MAX_AUTO_VALUES ** len(automatic) > MAX_POINTS:
@@ -160,13 +146,13 @@ def _combinations(scenario: Scenario, modules: _Modules, notes: list[str]) -> li
             values | {key: value}
             for values in combinations
             for value in _auto_values(
-                scenario.with_settings(values | {key: 0}), key, modules, notes
+                scenario.with_settings(values | {key: 0}), key, workloads, notes
             )
         ]
     return combinations
 
 
-def _auto_values(scenario: Scenario, key: str, modules: _Modules, notes: list[str]) -> list[int]:
+def _auto_values(scenario: Scenario, key: str, workloads: Workloads, notes: list[str]) -> list[int]:
     name, _, option = key.partition(".")
     names = [each.name for each in scenario.passes]
     if name not in PASSES or PASSES[name].dial != option:
@@ -175,7 +161,7 @@ def _auto_values(scenario: Scenario, key: str, modules: _Modules, notes: list[st
     if name not in names:  # the pass is swept too, and off here
         return [0]
     place = names.index(name)
-    module = run_passes(modules.of(scenario), scenario.passes[:place])
+    module = run_passes(workloads.module(scenario), scenario.passes[:place])
     values = scenario.passes[place].turning_points(module)
     if len(values) == 1:
         notes.append(f"All values of {key} give the same module, so it has a single point.")

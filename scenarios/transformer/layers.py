@@ -21,7 +21,9 @@ class Layers:
     spec: Transformer
     tape: Tape
 
-    def block(self, x: Tensor, weights: Tensors, cache: Cache | None = None) -> tuple[Tensor, list[Tensor]]:
+    def block(
+        self, x: Tensor, weights: Tensors, cache: Cache | None = None
+    ) -> tuple[Tensor, list[Tensor]]:
         """With its keys and values."""
         tape, w = self.tape, {name: self.weight(each) for name, each in weights.items()}
         x = tape.keep("layer_input", x)
@@ -31,8 +33,12 @@ class Layers:
         if cache:
             context = self._unfused_attention(q, *cache(k, v), is_causal=False)
         else:
-            context = (self._flash_attention if self.spec.attention == "flash" else self._unfused_attention)(q, k, v)
-        x = tape.add(x, tape.keep("attention_out", self._fan_in(tape.einsum(context, w["out"], "bsd"))))
+            context = (
+                self._flash_attention if self.spec.attention == "flash" else self._unfused_attention
+            )(q, k, v)
+        x = tape.add(
+            x, tape.keep("attention_out", self._fan_in(tape.einsum(context, w["out"], "bsd")))
+        )
         h = self.norm(x, w["mlp_norm"])
         return tape.add(x, self._experts(h, w) if "router" in w else self._mlp(h, w)), [k, v]
 
@@ -52,7 +58,7 @@ class Layers:
 
     @staticmethod
     def sums_later(spec: Transformer) -> bool:
-        """Whether a weight has several gradients in a step, so that replicas add theirs up at its end."""
+        """Whether a weight has several gradients a step, so replicas add theirs at its end."""
         return spec.grid.pp > 1 or (spec.accumulation or 1) > 1
 
     def _gathered_by_dus(self, shard: Tensor, whole: Instruction) -> Instruction:
@@ -90,9 +96,13 @@ class Layers:
         scores = tape.keep("scores", tape.einsum(q, k, "bnsgt"))
         scores = tape.scale(tape.convert(scores, "f32"), self.spec.width**-0.5)
         if is_causal:
-            visible = tape.graph.op("compare", tape.iota("s", scores), tape.iota("t", scores), direction="GE")
+            visible = tape.graph.op(
+                "compare", tape.iota("s", scores), tape.iota("t", scores), direction="GE"
+            )
             scores = tape.mask(scores, visible, -1e30)
-        weights = tape.convert(tape.unary("exponential", self._log_softmax(scores, "t", [])), q.dtype)
+        weights = tape.convert(
+            tape.unary("exponential", self._log_softmax(scores, "t", [])), q.dtype
+        )
         return tape.keep("context", tape.einsum(weights, v, "bsngk"))
 
     def _flash_attention(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -103,12 +113,22 @@ class Layers:
         inputs = [tape.reshape(q, "bshk", (b, s, n * g, width)), k, v]
         given = [each.value for each in inputs]
         shapes = tuple_of([given[0].shape, Shape("f32", (b, n * g, s))])
-        results = graph.elements(graph.custom_call("te_fused_attn_forward_ffi", shapes, given, backend_config=config))
-        context, sums = (tape.keep("context", Tensor(x, axes)) for x, axes in zip(results, ("bshk", "bhs"), strict=True))
+        results = graph.elements(
+            graph.custom_call("te_fused_attn_forward_ffi", shapes, given, backend_config=config)
+        )
+        context, sums = (
+            tape.keep("context", Tensor(x, axes))
+            for x, axes in zip(results, ("bshk", "bhs"), strict=True)
+        )
 
         def differentiate() -> None:
-            operands, shapes = [*given, sums.value, context.value, tape.gradient_of(context)], tuple_of(x.shape for x in given)
-            call = graph.custom_call("te_fused_attn_backward_ffi", shapes, operands, backend_config=config)
+            operands, shapes = (
+                [*given, sums.value, context.value, tape.gradient_of(context)],
+                tuple_of(x.shape for x in given),
+            )
+            call = graph.custom_call(
+                "te_fused_attn_backward_ffi", shapes, operands, backend_config=config
+            )
             for tensor, gradient in zip(inputs, graph.elements(call), strict=True):
                 tape.send(tensor, gradient)
 
@@ -117,7 +137,11 @@ class Layers:
 
     def _mlp(self, x: Tensor, w: Tensors) -> Tensor:
         tape, wide, x = self.tape, x.axes.replace("d", "f"), self._fan_out(x)
-        first, *second = (tape.keep("mlp_in", tape.einsum(x, w[name], wide)) for name in ("gate", "up") if name in w)
+        first, *second = (
+            tape.keep("mlp_in", tape.einsum(x, w[name], wide))
+            for name in ("gate", "up")
+            if name in w
+        )
         hidden = tape.multiply(first, tape.unary("logistic", first))
         hidden = tape.multiply(hidden, second[0]) if second else hidden
         return self._fan_in(tape.einsum(hidden, w["down"], x.axes))
@@ -134,23 +158,47 @@ class Layers:
 
         capacity = -(-tokens * copies // spec.experts)
         sources = graph.op("divide", order, graph.number(copies, order))
-        sources = graph.op("pad", sources, graph.constant(0, "s32"), padding=f"0_{capacity * spec.experts - tokens * copies}")
-        dealt = tape.reshape(tape.take(flat, Tensor(sources, "c")), "pecd", (ep, spec.experts // ep, capacity, spec.d_model))
+        sources = graph.op(
+            "pad",
+            sources,
+            graph.constant(0, "s32"),
+            padding=f"0_{capacity * spec.experts - tokens * copies}",
+        )
+        dealt = tape.reshape(
+            tape.take(flat, Tensor(sources, "c")),
+            "pecd",
+            (ep, spec.experts // ep, capacity, spec.d_model),
+        )
         done = self._exchange(self._mlp(self._exchange(dealt), w))
         back = Tensor(graph.reshape(self._argsort(order), (tokens, copies)), "tj")
         results = tape.take(tape.reshape(done, "cd", (capacity * spec.experts, spec.d_model)), back)
 
         grid = Tensor(graph.fill(0, Shape("s32", (tokens, copies, spec.experts))), "tjr")
-        is_chosen = graph.op("compare", tape.iota("r", grid), tape.spread(Tensor(choices, "tj"), grid).value, direction="EQ")
-        gates = tape.convert(tape.total(tape.mask(tape.spread(chances, grid), is_chosen), "r"), x.dtype)
-        return tape.reshape(tape.total(tape.multiply(results, gates), "j"), x.axes, x.value.shape.dims)
+        is_chosen = graph.op(
+            "compare",
+            tape.iota("r", grid),
+            tape.spread(Tensor(choices, "tj"), grid).value,
+            direction="EQ",
+        )
+        gates = tape.convert(
+            tape.total(tape.mask(tape.spread(chances, grid), is_chosen), "r"), x.dtype
+        )
+        return tape.reshape(
+            tape.total(tape.multiply(results, gates), "j"), x.axes, x.value.shape.dims
+        )
 
     def _exchange(self, x: Tensor) -> Tensor:
         return self.tape.communicate(x, "all-to-all", "all-to-all", ["ep"], "p")
 
     def _argsort(self, keys: Instruction) -> Instruction:
         graph = self.tape.graph
-        made = graph.op("sort", keys, graph.make("iota", keys.shape, iota_dimension=0), dimensions=[0], is_stable="true")
+        made = graph.op(
+            "sort",
+            keys,
+            graph.make("iota", keys.shape, iota_dimension=0),
+            dimensions=[0],
+            is_stable="true",
+        )
         sides = [graph.parameter("side", Shape("s32"), number) for number in range(4)]
         less = graph.computation("less", sides, graph.op("compare", *sides[:2], direction="LT"))
         made.callees = {"to_apply": (less,)}
@@ -167,11 +215,16 @@ class Layers:
         ids = self._own_ids(tokens, table.sizes["v"])
         found = tape.take(table, ids)
         unsigned = graph.convert(tape.constants().spread(ids, found).value, "u32")
-        is_own = graph.op("compare", unsigned, graph.number(table.sizes["v"], unsigned), direction="LT")
+        is_own = graph.op(
+            "compare", unsigned, graph.number(table.sizes["v"], unsigned), direction="LT"
+        )
         return self._fan_in(tape.mask(found, is_own))
 
     def logits(self, x: Tensor, weights: Tensors) -> Tensor:
-        scale, head = (self.weight(w, is_outer=True) for w in (weights["final_norm"], weights.get("head", weights["embedding"])))
+        scale, head = (
+            self.weight(w, is_outer=True)
+            for w in (weights["final_norm"], weights.get("head", weights["embedding"]))
+        )
         return self.tape.einsum(self._fan_out(self.norm(x, scale)), head, "bsv")
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -180,9 +233,16 @@ class Layers:
         chances = self._log_softmax(tape.convert(logits, "f32"), "v", ["tp"])
         ids = tape.constants().spread(self._own_ids(targets, logits.sizes["v"]), chances)
         is_target = tape.graph.op("compare", tape.iota("v", chances), ids.value, direction="EQ")
-        return tape.scale(tape.total(tape.mask(chances, is_target), "bsv"), -1 / self.spec.tokens_per_step)
+        return tape.scale(
+            tape.total(tape.mask(chances, is_target), "bsv"), -1 / self.spec.tokens_per_step
+        )
 
 
 def replica_axes(axes: str, is_outer: bool) -> list[str]:
     """The mesh axes along which a weight is the same and the data differs."""
-    return ["pp"] * is_outer + ["dp"] + ["fsdp"] * (axes.lstrip("L") == "d") + ["ep"] * ("e" not in axes)
+    return (
+        ["pp"] * is_outer
+        + ["dp"]
+        + ["fsdp"] * (axes.lstrip("L") == "d")
+        + ["ep"] * ("e" not in axes)
+    )

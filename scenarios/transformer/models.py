@@ -38,7 +38,12 @@ _CONFIG_KEYS = {
 }
 _UNGATED = ("gpt2", "gpt_neox", "gptj", "opt", "phi", "starcoder2")
 _TIED_UNLESS_STATED = ("gemma", "gemma2", "gemma3_text", "gpt2", "opt", "starcoder2")
-_NOT_MODELLED = ("kv_lora_rank", "n_shared_experts", "shared_expert_intermediate_size", "is_encoder_decoder")
+_NOT_MODELLED = (
+    "kv_lora_rank",
+    "n_shared_experts",
+    "shared_expert_intermediate_size",
+    "is_encoder_decoder",
+)
 
 
 def model_sizes(name: str, folder: Path) -> dict[str, Any]:
@@ -46,12 +51,17 @@ def model_sizes(name: str, folder: Path) -> dict[str, Any]:
         return MODELS[name.lower()]
     path = folder / name / "config.json" if (folder / name).is_dir() else folder / name
     if path.suffix != ".json":
-        raise OptionError(f"`{name}` is neither a known model nor a config.json. {suggest(name, MODELS)}", ("model",))
+        raise OptionError(
+            f"`{name}` is neither a known model nor a config.json. {suggest(name, MODELS)}",
+            ("model",),
+        )
     try:
         config = json.loads(decode_text(read_bytes(path), str(path)))
         config = config | config.get("text_config", {})
     except (ValueError, TypeError, AttributeError, RecursionError):
-        raise OptionError(f"{path} is not a JSON object. Give the model's config.json.", ("model",)) from None
+        raise OptionError(
+            f"{path} is not a JSON object. Give the model's config.json.", ("model",)
+        ) from None
     if strange := next((key for key in _NOT_MODELLED if config.get(key)), None):
         raise OptionError(
             f"{path} has `{strange}`, which the generator cannot model. Give the sizes of a near "
@@ -59,9 +69,13 @@ def model_sizes(name: str, folder: Path) -> dict[str, Any]:
             ("model",),
         )
     kind = config.get("model_type")
-    sizes: dict[str, Any] = {"gated": kind not in _UNGATED, "tied_embeddings": kind in _TIED_UNLESS_STATED}
+    sizes: dict[str, Any] = {
+        "gated": kind not in _UNGATED,
+        "tied_embeddings": kind in _TIED_UNLESS_STATED,
+    }
     for key, spellings in _CONFIG_KEYS.items():
-        sizes |= {key: config[each] for each in reversed(spellings) if config.get(each) is not None}
+        if stated := [config[each] for each in spellings if config.get(each) is not None]:
+            sizes[key] = stated[0]
     if kind in _UNGATED and isinstance(sizes.get("d_model"), int):
         sizes.setdefault("d_ffn", 4 * sizes["d_model"])
     return sizes

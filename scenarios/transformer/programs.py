@@ -1,16 +1,16 @@
 """A whole step: training, prefill or decode."""
 
+from hlosim.hlo.errors import SettingError
 from hlosim.hlo.garbage import collector_paused
+from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.shapes import Shape
-from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.transformer.graph import Graph, Values
 from hlosim.scenarios.transformer.layers import Layers, replica_axes
 from hlosim.scenarios.transformer.models import MODELS
 from hlosim.scenarios.transformer.repetition import Scan, Tensors, checkpoint
 from hlosim.scenarios.transformer.spec import Transformer, Weight
 from hlosim.scenarios.transformer.tape import Tape, Tensor
-from hlosim.hlo.groups import MAX_DEVICES
 
 MAX_UNROLLED_LAYERS = 1000
 _LAYER = "layer"
@@ -19,13 +19,20 @@ _LAYER = "layer"
 @collector_paused()
 def generate(spec: Transformer) -> Module:
     spec.check_mesh()
-    if spec.grid.devices > MAX_DEVICES or (spec.loop == "unrolled" and spec.layers > MAX_UNROLLED_LAYERS):
-        raise SettingError(f"the limits are {MAX_DEVICES:,} devices and {MAX_UNROLLED_LAYERS:,} unrolled layers.")
+    if spec.grid.devices > MAX_DEVICES or (
+        spec.loop == "unrolled" and spec.layers > MAX_UNROLLED_LAYERS
+    ):
+        raise SettingError(
+            f"the limits are {MAX_DEVICES:,} devices and {MAX_UNROLLED_LAYERS:,} unrolled layers."
+        )
     program = _Program(spec)
-    module = {"train": program.train, "prefill": program.prefill, "decode": program.decode}[spec.task]()
+    module = {"train": program.train, "prefill": program.prefill, "decode": program.decode}[
+        spec.task
+    ]()
     mesh = " ".join(f"{axis}={size}" for axis, size in spec.grid.sizes.items() if size > 1)
     module.notes.append(
-        f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on {mesh or 'one device'}. "
+        f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on "
+        f"{mesh or 'one device'}. "
         "It has no biases, positional encoding or dropout."
     )
     module.notes += ["Tokens are taken to spread evenly over the experts."] * (spec.experts > 1)
@@ -38,9 +45,15 @@ class _Program:
         name = f"{spec.model if spec.model in MODELS else 'transformer'}_{spec.task}"
         self.graph = Graph(name, spec.grid, spec.devices == "replicas")
         self.depth = spec.layers // spec.grid.pp
-        self.prefixes = [_LAYER] if spec.loop == "scan" else [f"{_LAYER}{n}" for n in range(self.depth)]
-        self.weights = {name: self._shard(name, each) for name, each in spec.outer_weights(spec.grid).items()} | {
-            f"{prefix}.{name}": self._shard(f"{prefix}.{name}", each, is_stacked=spec.loop == "scan")
+        self.prefixes = (
+            [_LAYER] if spec.loop == "scan" else [f"{_LAYER}{n}" for n in range(self.depth)]
+        )
+        self.weights = {
+            name: self._shard(name, each) for name, each in spec.outer_weights(spec.grid).items()
+        } | {
+            f"{prefix}.{name}": self._shard(
+                f"{prefix}.{name}", each, is_stacked=spec.loop == "scan"
+            )
             for prefix in self.prefixes
             for name, each in spec.layer_weights(spec.grid).items()
         }
@@ -64,7 +77,9 @@ class _Program:
     def _stack(self, tape: Tape, x: Tensor, weights: Tensors) -> tuple[Tensor, list[Tensor]]:
         """This device's layers. For prefill, with their keys and values."""
 
-        def step(inner: Tape, _: Instruction, x: Tensor, own: Tensors) -> tuple[Tensor, list[Tensor]]:
+        def step(
+            inner: Tape, _: Instruction, x: Tensor, own: Tensors
+        ) -> tuple[Tensor, list[Tensor]]:
             x, cache = Layers(self.spec, inner).block(x, own)
             return x, cache * (self.spec.task == "prefill")
 
@@ -86,33 +101,52 @@ class _Program:
         rows, *rest = whole.value.shape.dims
 
         def is_stage(number: int) -> Instruction:
-            return graph.op("compare", graph.place("pp"), graph.constant(number, "s32"), direction="EQ")
+            return graph.op(
+                "compare", graph.place("pp"), graph.constant(number, "s32"), direction="EQ"
+            )
 
         def padded(value: Instruction, before: int, after: int) -> Instruction:
             zero = graph.constant(0, value.shape.element_type)
             return graph.op("pad", value, zero, padding=f"{before}_{after}" + "x0_0" * 3)
 
         def extended(x: Tensor, before: int, after: int) -> Tensor:
-            return tape.record(padded(x.value, before, after), x.axes, (x, lambda g: padded(g, -before, -after)))
+            return tape.record(
+                padded(x.value, before, after), x.axes, (x, lambda g: padded(g, -before, -after))
+            )
 
-        def tick(inner: Tape, _: Instruction, carried: Tensor, given: Tensors) -> tuple[Tensor, list[Tensor]]:
-            y, _cache = self._stack(inner, inner.add(carried, inner.mask(given["input"], is_stage(0))), given)
+        def tick(
+            inner: Tape, _: Instruction, carried: Tensor, given: Tensors
+        ) -> tuple[Tensor, list[Tensor]]:
+            y, _cache = self._stack(
+                inner, inner.add(carried, inner.mask(given["input"], is_stage(0))), given
+            )
             sent = inner.record(graph.shift(y.value, 1), y.axes, (y, lambda g: graph.shift(g, -1)))
             return sent, [inner.mask(y, is_stage(stages - 1))]
 
         inputs = extended(tape.reshape(whole, "Tbsd", (count, rows // count, *rest)), 0, stages - 1)
         layers = {name: each for name, each in weights.items() if name.startswith(_LAYER)}
-        nothing = Tensor(graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes)
-        _, (outputs,) = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers).run(tape, nothing)
+        nothing = Tensor(
+            graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes
+        )
+        _, (outputs,) = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers).run(
+            tape, nothing
+        )
         outputs = tape.reshape(extended(outputs, 1 - stages, 0), x.axes, (rows, *rest))
         return tape.communicate(outputs, "reduce-scatter", "all-gather", ["pp"], "b")
 
     def _gradients(self, values: Values, tokens: Instruction, targets: Instruction) -> Values:
         """This device's share of the loss, and then each weight's gradient."""
-        weights = {n: Tensor(x, each.axes) for (n, each), x in zip(self.weights.items(), values, strict=True)}
+        weights = {
+            n: Tensor(x, each.axes)
+            for (n, each), x in zip(self.weights.items(), values, strict=True)
+        }
         layers = Layers(self.spec, tape := Tape(self.graph, self.spec.policy))
         x = layers.embed(Tensor(tokens, "bs"), weights["embedding"])
-        x = self._pipeline(tape, x, weights) if self.spec.grid.pp > 1 else self._stack(tape, x, weights)[0]
+        x = (
+            self._pipeline(tape, x, weights)
+            if self.spec.grid.pp > 1
+            else self._stack(tape, x, weights)[0]
+        )
         loss = layers.loss(layers.logits(x, weights), Tensor(targets, "bs"))
         tape.send(loss, self.graph.number(1, loss.value))
         tape.backward()
@@ -121,7 +155,9 @@ class _Program:
     def train(self) -> Module:
         spec, graph, turns = self.spec, self.graph, self.spec.accumulation or 1
         weights = [each.value for each in self.weights.values()]
-        means, squares = ([self._argument(f"{moment}.{w.name}", w.shape) for w in weights] for moment in "mv")
+        means, squares = (
+            [self._argument(f"{moment}.{w.name}", w.shape) for w in weights] for moment in "mv"
+        )
         shape = Shape("s32", (turns, spec.local_batch // spec.grid.pp, spec.sequence))
         data = [self._argument(name, shape) for name in ("tokens", "targets")]
 
@@ -132,25 +168,42 @@ class _Program:
 
         if turns > 1:
             zeros = [graph.constant(0, "f32"), *(graph.number(0, each) for each in weights)]
-            loss, *gradients = graph.loop("accumulation", turns, [*zeros, *data, *weights], accumulate)[0][: len(zeros)]
+            loss, *gradients = graph.loop(
+                "accumulation", turns, [*zeros, *data, *weights], accumulate
+            )[0][: len(zeros)]
         else:
-            loss, *gradients = self._gradients(weights, *(graph.reshape(x, shape.dims[1:]) for x in data))
+            loss, *gradients = self._gradients(
+                weights, *(graph.reshape(x, shape.dims[1:]) for x in data)
+            )
         if Layers.sums_later(spec):
             gradients = [
-                graph.collective("all-reduce", gradient, replica_axes(each.axes, not name.startswith(_LAYER)))
+                graph.collective(
+                    "all-reduce", gradient, replica_axes(each.axes, not name.startswith(_LAYER))
+                )
                 for gradient, (name, each) in zip(gradients, self.weights.items(), strict=True)
             ]
         updated = zip(*map(self._adam, weights, means, squares, gradients), strict=True)
         loss = graph.collective("all-reduce", loss, list(graph.sizes))
-        return self._finish([*weights, *means, *squares], [*(x for each in updated for x in each), loss])
+        return self._finish(
+            [*weights, *means, *squares], [*(x for each in updated for x in each), loss]
+        )
 
-    def _adam(self, weight: Instruction, mean: Instruction, square: Instruction, gradient: Instruction) -> Values:
+    def _adam(
+        self, weight: Instruction, mean: Instruction, square: Instruction, gradient: Instruction
+    ) -> Values:
         op, number = self.graph.op, self.graph.number
 
         def blend(old: Instruction, new: Instruction, rate: float) -> Instruction:
-            return op("add", op("multiply", old, number(1 - rate, old)), op("multiply", new, number(rate, new)))
+            return op(
+                "add",
+                op("multiply", old, number(1 - rate, old)),
+                op("multiply", new, number(rate, new)),
+            )
 
-        mean, square = blend(mean, gradient, 0.1), blend(square, op("multiply", gradient, gradient), 0.05)
+        mean, square = (
+            blend(mean, gradient, 0.1),
+            blend(square, op("multiply", gradient, gradient), 0.05),
+        )
         change = op("divide", mean, op("add", op("sqrt", square), number(1e-6, square)))
         return [op("subtract", weight, op("multiply", change, number(1e-4, change))), mean, square]
 
@@ -164,38 +217,71 @@ class _Program:
         layers, x = self._start(self.spec.sequence)
         x, caches = self._stack(layers.tape, x, self.weights)
         rows, length, width = x.value.shape.dims
-        last = self.graph.op("slice", x.value, slice=f"{{[0:{rows}], [{length - 1}:{length}], [0:{width}]}}")
-        return self._finish([], [*(each.value for each in caches), layers.logits(Tensor(last, x.axes), self.weights).value])
+        last = self.graph.op(
+            "slice", x.value, slice=f"{{[0:{rows}], [{length - 1}:{length}], [0:{width}]}}"
+        )
+        return self._finish(
+            [],
+            [
+                *(each.value for each in caches),
+                layers.logits(Tensor(last, x.axes), self.weights).value,
+            ],
+        )
 
     def decode(self) -> Module:
         """One token for each sequence, which takes the last place of a full cache."""
         spec, graph, (layers, x) = self.spec, self.graph, self._start(1)
         count = self.depth // len(self.prefixes)
-        shape = Shape(spec.compute_dtype, (count, spec.local_batch, spec.sequence, spec.kv // spec.grid.tp, spec.width))
+        shape = Shape(
+            spec.compute_dtype,
+            (count, spec.local_batch, spec.sequence, spec.kv // spec.grid.tp, spec.width),
+        )
         donated, updated = [], []
 
         def step(index: Instruction, state: Values) -> tuple[Values, Values]:
             x, caches, values = state[0], state[1:3], state[3:]
 
             def cache(*new: Tensor) -> tuple[Tensor, Tensor]:
-                starts = [index, *(graph.constant(at, "s32") for at in (0, spec.sequence - 1, 0, 0))]
+                starts = [
+                    index,
+                    *(graph.constant(at, "s32") for at in (0, spec.sequence - 1, 0, 0)),
+                ]
                 for n, each in enumerate(new):
                     row = graph.reshape(each.value, (1, *each.value.shape.dims))
                     caches[n] = graph.op("dynamic-update-slice", caches[n], row, *starts)
-                return Tensor(graph.row(caches[0], index), "bsnk"), Tensor(graph.row(caches[1], index), "bsnk")
+                return Tensor(graph.row(caches[0], index), "bsnk"), Tensor(
+                    graph.row(caches[1], index), "bsnk"
+                )
 
             rows = [graph.row(each, index) for each in values] if spec.loop == "scan" else values
-            own = {n: Tensor(row, w.axes) for (n, w), row in zip(spec.layer_weights(spec.grid).items(), rows, strict=True)}
+            own = {
+                n: Tensor(row, w.axes)
+                for (n, w), row in zip(spec.layer_weights(spec.grid).items(), rows, strict=True)
+            }
             y = layers.block(Tensor(x, "bsd"), own, cache)[0]
             return [y.value, *caches, *values], []
 
         for prefix in self.prefixes:
-            donated += (caches := [self._argument(f"{prefix}.{name}", shape) for name in ("keys", "values")])
-            state = [x.value, *caches, *(each.value for each in _of_layer(self.weights, prefix).values())]
-            state = (graph.loop("layers", count, state, step) if spec.loop == "scan" else step(graph.constant(0, "s32"), state))[0]
+            donated += (
+                caches := [self._argument(f"{prefix}.{name}", shape) for name in ("keys", "values")]
+            )
+            state = [
+                x.value,
+                *caches,
+                *(each.value for each in _of_layer(self.weights, prefix).values()),
+            ]
+            state = (
+                graph.loop("layers", count, state, step)
+                if spec.loop == "scan"
+                else step(graph.constant(0, "s32"), state)
+            )[0]
             x, updated = Tensor(state[0], x.axes), updated + state[1:3]
         return self._finish(donated, [*updated, layers.logits(x, self.weights).value])
 
 
 def _of_layer(weights: Tensors, prefix: str) -> Tensors:
-    return {name.partition(".")[2]: each for name, each in weights.items() if name.startswith(f"{prefix}.")}
+    return {
+        name.partition(".")[2]: each
+        for name, each in weights.items()
+        if name.startswith(f"{prefix}.")
+    }

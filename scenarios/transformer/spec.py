@@ -9,7 +9,9 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.shapes import ELEMENT_BITS
 from hlosim.sim.hardware import Section
 
-Kept = Literal["layer_input", "query", "key", "value", "scores", "context", "attention_out", "mlp_in"]
+Kept = Literal[
+    "layer_input", "query", "key", "value", "scores", "context", "attention_out", "mlp_in"
+]
 Float = Literal["f32", "bf16", "f16"]
 
 
@@ -49,7 +51,9 @@ class Remat(Section):
         if given in ("none", None):
             return {"keep": get_args(Kept)}
         if isinstance(given, str) and given != "full":
-            raise ValueError(f"`{given}` is not `none`, `full`, a list to keep, or `{{keep: [], offload: []}}`.")
+            raise ValueError(
+                f"`{given}` is not `none`, `full`, a list to keep, or `{{keep: [], offload: []}}`."
+            )
         return {} if given == "full" else given
 
 
@@ -93,11 +97,17 @@ class Transformer(Section):
     @model_validator(mode="after")
     def _is_a_model(self) -> Self:
         if self.heads % self.kv or (self.head_dim is None and self.d_model % self.heads):
-            raise ValueError("`heads` must divide `d_model` (or give `head_dim`), and `kv_heads` must divide `heads`.")
+            raise ValueError(
+                "`heads` must divide `d_model` (or give `head_dim`), and `kv_heads` must divide "
+                "`heads`."
+            )
         if self.experts_per_token > self.experts:
             raise ValueError("`experts_per_token` cannot be above `experts`.")
         if self.task == "train" and self.weights_dtype in ("f8e4m3fn", "s8"):
-            raise ValueError(f"{self.weights_dtype} weights are for `prefill` and `decode`. Train in f32 or bf16.")
+            raise ValueError(
+                f"{self.weights_dtype} weights are for `prefill` and `decode`. Train in f32 or "
+                "bf16."
+            )
         return self
 
     @property
@@ -135,9 +145,13 @@ class Transformer(Section):
         return self.batch * (1 if self.task == "decode" else self.sequence)
 
     def layer_weights(self, mesh: Mesh) -> dict[str, Weight]:
-        """n is a key-value head, g a query head within it, k their width, f the MLP's, e an expert."""
+        """n is a key-value head, g its queries, k their width, f the MLP's, e an expert."""
         d, n, g, k = self.d_model, self.kv // mesh.tp, self.heads // self.kv, self.width
-        e, lead, f = "e" * (self.experts > 1), (self.experts // mesh.ep,) * (self.experts > 1), self.d_ffn // mesh.tp
+        e, lead, f = (
+            "e" * (self.experts > 1),
+            (self.experts // mesh.ep,) * (self.experts > 1),
+            self.d_ffn // mesh.tp,
+        )
         return {
             "attention_norm": Weight("d", (d,)),
             "query": Weight("dngk", (d, n, g, k)),
@@ -146,37 +160,49 @@ class Transformer(Section):
             "out": Weight("ngkd", (n, g, k, d)),
             "mlp_norm": Weight("d", (d,)),
             **({"router": Weight("dr", (d, self.experts))} if e else {}),
-            **dict.fromkeys(["gate", "up"] if self.gated else ["up"], Weight(f"{e}df", (*lead, d, f))),
+            **dict.fromkeys(
+                ["gate", "up"] if self.gated else ["up"], Weight(f"{e}df", (*lead, d, f))
+            ),
             "down": Weight(f"{e}fd", (*lead, f, d)),
         }
 
     def outer_weights(self, mesh: Mesh) -> dict[str, Weight]:
         table = Weight("vd", (-(-self.vocab // mesh.tp), self.d_model))
-        tables = dict.fromkeys(["embedding"] if self.tied_embeddings else ["embedding", "head"], table)
+        tables = dict.fromkeys(
+            ["embedding"] if self.tied_embeddings else ["embedding", "head"], table
+        )
         return tables | {"final_norm": Weight("d", (self.d_model,))}
 
     @property
     def parameters(self) -> int:
-        layer, outer = (sum(math.prod(w.dims) for w in each(Mesh()).values()) for each in (self.layer_weights, self.outer_weights))
+        layer, outer = (
+            sum(math.prod(w.dims) for w in each(Mesh()).values())
+            for each in (self.layer_weights, self.outer_weights)
+        )
         return self.layers * layer + outer
 
     @property
     def model_flops(self) -> float:
-        """Of a step, as MFU counts them: no recomputation, and only the visible half of attention."""
+        """Of a step, as MFU counts them: no recomputation, and the causal half of attention."""
         layer = sum(
             math.prod(w.dims) * (self.experts_per_token / self.experts if "e" in w.axes else 1)
             for w in self.layer_weights(Mesh()).values()
             if len(w.axes) > 1
         )
-        attention = 2 * self.heads * self.width * self.sequence * (1 if self.task == "decode" else 1 / 2)
+        attention = (
+            2 * self.heads * self.width * self.sequence * (1 if self.task == "decode" else 1 / 2)
+        )
         head = self.vocab * self.d_model / (self.sequence if self.task == "prefill" else 1)
         products = self.layers * (layer + attention) + head
         return (6 if self.task == "train" else 2) * products * self.tokens_per_step
 
     def least_bytes(self) -> int:
-        """What one device is sure to hold at once: weights and Adam's state, and saved inputs or the cache."""
+        """What a device must hold at once: weights, Adam's state, and saved tensors or a cache."""
         mesh, layers = self.grid, self.layers // self.grid.pp
-        layer, outer = (sum(math.prod(w.dims) for w in each(mesh).values()) for each in (self.layer_weights, self.outer_weights))
+        layer, outer = (
+            sum(math.prod(w.dims) for w in each(mesh).values())
+            for each in (self.layer_weights, self.outer_weights)
+        )
         weights = (layers * layer + outer) // mesh.fsdp * ELEMENT_BITS[self.stored_dtype] // 8
         rows = layers * self.local_batch * self.sequence * ELEMENT_BITS[self.compute_dtype] // 8
         if self.task != "train":
@@ -191,7 +217,9 @@ class Transformer(Section):
     def check_mesh(self) -> None:
         mesh, turns = self.grid, self.accumulation or 1
         if self.task != "train" and (mesh.pp > 1 or turns > 1):
-            raise SettingError(f"`{self.task}` takes no `pp` and no `accumulation`. Use `tp`, `ep` or `dp`.")
+            raise SettingError(
+                f"`{self.task}` takes no `pp` and no `accumulation`. Use `tp`, `ep` or `dp`."
+            )
         for name, size, divisor_name, divisor in (
             ("kv_heads", self.kv, "tp", mesh.tp),
             ("d_ffn", self.d_ffn, "tp", mesh.tp),
@@ -199,11 +227,17 @@ class Transformer(Section):
             ("experts", self.experts, "ep", mesh.ep),
             ("layers", self.layers, "pp", mesh.pp),
             ("batch", self.batch, "dp x fsdp x ep x accumulation", mesh.data_shards * turns),
-            ("the batch of one device", self.local_batch, "microbatches", self.pipeline_microbatches),
+            (
+                "the batch of one device",
+                self.local_batch,
+                "microbatches",
+                self.pipeline_microbatches,
+            ),
             ("microbatches", self.pipeline_microbatches, "pp", mesh.pp),
         ):
             if size % divisor:
                 raise SettingError(
-                    f"{name} ({size}) must be a multiple of {divisor_name} ({divisor}). Change one, or "
+                    f"{name} ({size}) must be a multiple of {divisor_name} ({divisor}). Change "
+                    "one, or "
                     "give another `mesh`."
                 )

@@ -43,7 +43,9 @@ class Tape:
             step()
 
     def send(self, tensor: Tensor, gradient: Instruction) -> None:
-        tensor.gradient = self.graph.op("add", tensor.gradient, gradient) if tensor.gradient else gradient
+        tensor.gradient = (
+            self.graph.op("add", tensor.gradient, gradient) if tensor.gradient else gradient
+        )
 
     def gradient_of(self, tensor: Tensor) -> Instruction:
         return tensor.gradient or self.graph.number(0, tensor.value)
@@ -85,7 +87,9 @@ class Tape:
     def total(self, x: Tensor, axes: str) -> Tensor:
         left = "".join(axis for axis in x.axes if axis not in axes)
         value = self.graph.reduce(x.value, [x.axes.index(axis) for axis in axes])
-        return self.record(value, left, (x, lambda g: self.constants().spread(Tensor(g, left), x).value))
+        return self.record(
+            value, left, (x, lambda g: self.constants().spread(Tensor(g, left), x).value)
+        )
 
     def constants(self) -> "Tape":
         """For work that no gradient flows through."""
@@ -93,7 +97,9 @@ class Tape:
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
         y = self.spread(y, x)
-        return self.record(self.graph.op("add", x.value, y.value), x.axes, (x, lambda g: g), (y, lambda g: g))
+        return self.record(
+            self.graph.op("add", x.value, y.value), x.axes, (x, lambda g: g), (y, lambda g: g)
+        )
 
     def multiply(self, x: Tensor, y: Tensor) -> Tensor:
         y, op = self.spread(y, x), self.graph.op
@@ -123,10 +129,18 @@ class Tape:
         return result
 
     def convert(self, x: Tensor, dtype: str) -> Tensor:
-        return self.record(self.graph.convert(x.value, dtype), x.axes, (x, lambda g: self.graph.convert(g, x.dtype)))
+        return self.record(
+            self.graph.convert(x.value, dtype),
+            x.axes,
+            (x, lambda g: self.graph.convert(g, x.dtype)),
+        )
 
     def reshape(self, x: Tensor, axes: str, dims: Sequence[int]) -> Tensor:
-        return self.record(self.graph.reshape(x.value, dims), axes, (x, lambda g: self.graph.reshape(g, x.value.shape.dims)))
+        return self.record(
+            self.graph.reshape(x.value, dims),
+            axes,
+            (x, lambda g: self.graph.reshape(g, x.value.shape.dims)),
+        )
 
     def rename(self, x: Tensor, axes: str) -> Tensor:
         return self.reshape(x, axes, x.value.shape.dims)
@@ -146,30 +160,47 @@ class Tape:
 
         def rule(gradient: Instruction) -> Instruction:
             operands = graph.number(0, table.value), rows.value, gradient
-            dims = {"update_window_dims": [rank], "inserted_window_dims": [0], "scatter_dims_to_operand_dims": [0]}
+            dims = {
+                "update_window_dims": [rank],
+                "inserted_window_dims": [0],
+                "scatter_dims_to_operand_dims": [0],
+            }
             made = graph.op("scatter", *operands, index_vector_dim=rank, **dims)
             made.callees = graph.reducer("add", table.dtype)
             return made
 
         dims = {"offset_dims": [rank], "collapsed_slice_dims": [0], "start_index_map": [0]}
         sizes = [1, table.value.shape.dims[1]]
-        value = graph.op("gather", table.value, rows.value, index_vector_dim=rank, slice_sizes=sizes, **dims)
+        value = graph.op(
+            "gather", table.value, rows.value, index_vector_dim=rank, slice_sizes=sizes, **dims
+        )
         return self.record(value, rows.axes + table.axes[1], (table, rule))
 
     def iota(self, axis: str, like: Tensor) -> Instruction:
-        return self.graph.make("iota", Shape("s32", like.value.shape.dims), iota_dimension=like.axes.index(axis))
+        return self.graph.make(
+            "iota", Shape("s32", like.value.shape.dims), iota_dimension=like.axes.index(axis)
+        )
 
     def mask(self, x: Tensor, holds: Instruction, otherwise: float = 0) -> Tensor:
         graph = self.graph
         if not holds.shape.rank:
-            holds = graph.make("broadcast", Shape("pred", x.value.shape.dims), [holds], dimensions=[])
+            holds = graph.make(
+                "broadcast", Shape("pred", x.value.shape.dims), [holds], dimensions=[]
+            )
 
         def chosen(value: Instruction, fill: float) -> Instruction:
             return graph.op("select", holds, value, graph.number(fill, value))
 
         return self.record(chosen(x.value, otherwise), x.axes, (x, lambda g: chosen(g, 0)))
 
-    def communicate(self, x: Tensor, forward: str | None, backward: str | None, axes: Sequence[str], along: str | None = None) -> Tensor:
+    def communicate(
+        self,
+        x: Tensor,
+        forward: str | None,
+        backward: str | None,
+        axes: Sequence[str],
+        along: str | None = None,
+    ) -> Tensor:
         """One collective, or none, on the way forward, and another on the way back."""
         dimension = x.axes.index(along) if along else None
 

@@ -9,7 +9,16 @@ from hlosim.scenarios.transformer.programs import generate
 from hlosim.scenarios.transformer.spec import Transformer
 from support import opcodes
 
-TINY = {"layers": 2, "d_model": 8, "d_ffn": 12, "heads": 4, "kv_heads": 2, "vocab": 10, "sequence": 3, "batch": 8}
+TINY = {
+    "layers": 2,
+    "d_model": 8,
+    "d_ffn": 12,
+    "heads": 4,
+    "kv_heads": 2,
+    "vocab": 10,
+    "sequence": 3,
+    "batch": 8,
+}
 EXACT = TINY | {"attention": "unfused", "compute_dtype": "f32"}
 LLAMA = MODELS["llama3-8b"] | {"sequence": 4096, "batch": 16}
 
@@ -36,8 +45,20 @@ def test_named_models_have_their_published_parameter_counts(name, published, tol
 
 
 def test_a_hugging_face_config(tmp_path):
-    config = {"model_type": "mixtral", "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_attention_heads": 32}
-    config |= {"num_key_value_heads": 8, "vocab_size": 32000, "num_local_experts": 8, "num_experts_per_tok": 2, "head_dim": None}
+    config = {
+        "model_type": "mixtral",
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+    }
+    config |= {
+        "num_key_value_heads": 8,
+        "vocab_size": 32000,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 2,
+        "head_dim": None,
+    }
     (tmp_path / "config.json").write_text(json.dumps(config))
     assert spec_of(model_sizes(".", tmp_path), sequence=1, batch=1).parameters == 46_702_792_704
 
@@ -50,16 +71,30 @@ class Step:
         whole = spec.model_copy(update={"mesh": None}).grid
         self.axes = {n: w.axes for n, w in spec.outer_weights(whole).items()}
         self.axes |= {f"layer.{n}": f"L{w.axes}" for n, w in spec.layer_weights(whole).items()}
-        dims = [w.dims for w in spec.outer_weights(whole).values()] + [(spec.layers, *w.dims) for w in spec.layer_weights(whole).values()]
-        self.weights = {name: random.normal(0.1, 0.4, each) for name, each in zip(self.axes, dims, strict=True)}
+        dims = [w.dims for w in spec.outer_weights(whole).values()] + [
+            (spec.layers, *w.dims) for w in spec.layer_weights(whole).values()
+        ]
+        self.weights = {
+            name: random.normal(0.1, 0.4, each) for name, each in zip(self.axes, dims, strict=True)
+        }
         self.data = random.integers(0, spec.vocab, (2, spec.batch, spec.sequence))
-        self.places = [dict(zip(spec.grid.sizes, each, strict=True)) for each in np.ndindex(*spec.grid.sizes.values())]
+        self.places = [
+            dict(zip(spec.grid.sizes, each, strict=True))
+            for each in np.ndindex(*spec.grid.sizes.values())
+        ]
 
     def shard(self, name, array, place):
         """`name` is the parameter's, so `layer1.up` is a row of the stack."""
         prefix, _, rest = name.partition(".")
         key = f"layer.{rest}" if rest else name
-        cuts = {"L": "pp", "e": "ep", "n": "tp", "f": "tp", "v": "tp", "d": "fsdp" if array[key].ndim > 1 + bool(rest) else None}
+        cuts = {
+            "L": "pp",
+            "e": "ep",
+            "n": "tp",
+            "f": "tp",
+            "v": "tp",
+            "d": "fsdp" if array[key].ndim > 1 + bool(rest) else None,
+        }
         part = array[key]
         for d, axis in enumerate(self.axes[key]):
             if mesh_axis := cuts.get(axis):
@@ -74,20 +109,36 @@ class Step:
         for number, place in enumerate(self.places):
             own = [self.shard(name, weights or self.weights, place) for name in names]
             rows = np.split(self.data, shards, 1)[number // self.spec.grid.tp]
-            arguments.append([*own, *map(np.zeros_like, own * 2), *(each.reshape(parameters[-1].shape.dims) for each in rows)])
+            arguments.append(
+                [
+                    *own,
+                    *map(np.zeros_like, own * 2),
+                    *(each.reshape(parameters[-1].shape.dims) for each in rows),
+                ]
+            )
         results = hlosim.evaluate(self.module, arguments)
-        return float(results[0][-1]), [{n: 10 * x for n, x in zip(names, r[len(names) :], strict=False)} for r in results]
+        return float(results[0][-1]), [
+            {n: 10 * x for n, x in zip(names, r[len(names) :], strict=False)} for r in results
+        ]
 
 
-@pytest.mark.parametrize("changes", [{}, {"gated": False, "tied_embeddings": True}, {"experts": 2, "experts_per_token": 2}])
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"gated": False, "tied_embeddings": True}, {"experts": 2, "experts_per_token": 2}],
+)
 def test_the_gradients_are_the_slopes_of_the_loss(changes):
     """Every token visits every expert: the loss has no slope where a nudge changes the routing."""
     step = Step(spec_of(EXACT, **changes))
     (gradients,) = step.run()[1]
     for name, gradient in gradients.items():
         nudge = 1e-3 * gradient / np.linalg.norm(gradient)
-        up, down = (step.run(step.weights | {name: step.weights[name] + sign * nudge})[0] for sign in (1, -1))
-        assert (up - down) / 2e-3 == pytest.approx(np.linalg.norm(gradient), rel=0.02, abs=5e-4), name
+        up, down = (
+            step.run(step.weights | {name: step.weights[name] + sign * nudge})[0]
+            for sign in (1, -1)
+        )
+        assert (up - down) / 2e-3 == pytest.approx(np.linalg.norm(gradient), rel=0.02, abs=5e-4), (
+            name
+        )
 
 
 @pytest.mark.parametrize(
@@ -97,7 +148,13 @@ def test_the_gradients_are_the_slopes_of_the_loss(changes):
         {"mesh": {"fsdp": 4}, "gathers": "dus", "devices": "replicas"},
         {"mesh": {"dp": 2}, "accumulation": 2},
         {"mesh": {"pp": 2, "fsdp": 2}},
-        {"mesh": {"pp": 2, "tp": 2}, "microbatches": 2, "accumulation": 2, "loop": "unrolled", "remat": "none"},
+        {
+            "mesh": {"pp": 2, "tp": 2},
+            "microbatches": 2,
+            "accumulation": 2,
+            "loop": "unrolled",
+            "remat": "none",
+        },
         {"mesh": {"fsdp": 2}, "loop": "unrolled"},
         {"remat": "none"},
         {"remat": {"keep": ["context"], "offload": ["layer_input", "query"]}},
@@ -112,21 +169,40 @@ def test_every_way_to_run_it_gives_the_gradients_of_one_device(changes):
     assert loss == pytest.approx(expected_loss, 1e-5)
     for place, own in zip(step.places, gradients, strict=True):
         for name, gradient in own.items():
-            np.testing.assert_allclose(gradient, step.shard(name, expected, place), rtol=1e-3, atol=1e-5, err_msg=name)
+            np.testing.assert_allclose(
+                gradient, step.shard(name, expected, place), rtol=1e-3, atol=1e-5, err_msg=name
+            )
     assert hlosim.simulate(step.module).step_seconds > 0
 
 
 @pytest.mark.parametrize("loop", ["scan", "unrolled"])
 def test_decoding_the_last_token_gives_the_logits_of_prefill(loop):
     step = Step(spec_of(EXACT, task="prefill", loop=loop))
-    weights = [step.shard(each.name, step.weights, step.places[0]) for each in step.module.entry.parameters[:-1]]
+    weights = [
+        step.shard(each.name, step.weights, step.places[0])
+        for each in step.module.entry.parameters[:-1]
+    ]
     ((*caches, logits),) = hlosim.evaluate(step.module, [[*weights, step.data[0]]])
-    caches = [np.concatenate([x[..., :-1, :, :], 0 * x[..., -1:, :, :]], -3).reshape(-1, *x.shape[-4:]) for x in caches]
+    caches = [
+        np.concatenate([x[..., :-1, :, :], 0 * x[..., -1:, :, :]], -3).reshape(-1, *x.shape[-4:])
+        for x in caches
+    ]
     decode = generate(spec_of(EXACT, task="decode", loop=loop))
-    np.testing.assert_allclose(hlosim.evaluate(decode, [[*weights, step.data[0][:, -1:], *caches]])[0][-1], logits, 1e-4, 1e-5)
+    np.testing.assert_allclose(
+        hlosim.evaluate(decode, [[*weights, step.data[0][:, -1:], *caches]])[0][-1],
+        logits,
+        1e-4,
+        1e-5,
+    )
 
 
-@pytest.mark.parametrize("changes", [{"mesh": {"pp": 2, "ep": 2, "tp": 2}, "experts": 2}, {"task": "decode", "weights_dtype": "s8", "mesh": {"fsdp": 2}}])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mesh": {"pp": 2, "ep": 2, "tp": 2}, "experts": 2},
+        {"task": "decode", "weights_dtype": "s8", "mesh": {"fsdp": 2}},
+    ],
+)
 def test_xla_reads_it(changes):
     import xla
 
@@ -138,7 +214,9 @@ def simulated(**changes):
 
 
 def test_saving_more_costs_memory_and_saves_time():
-    full, offloaded, none = (simulated(remat=each) for each in ("full", {"offload": ["layer_input"]}, "none"))
+    full, offloaded, none = (
+        simulated(remat=each) for each in ("full", {"offload": ["layer_input"]}, "none")
+    )
     inputs = 32 * 2 * 4096 * 4096 * 2
     assert offloaded.memory.peak_bytes_by_space["host"] == pytest.approx(inputs, 0.05)
     assert offloaded.peak_memory_bytes < full.peak_memory_bytes < none.peak_memory_bytes
@@ -146,9 +224,22 @@ def test_saving_more_costs_memory_and_saves_time():
     assert none.step_seconds < 0.9 * full.step_seconds
 
 
-@pytest.mark.parametrize("changes", [{}, {"remat": "none"}, {"task": "decode"}, {"task": "prefill"}, {"mesh": {"pp": 4, "tp": 2}}, {"accumulation": 2}])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"remat": "none"},
+        {"task": "decode"},
+        {"task": "prefill"},
+        {"mesh": {"pp": 4, "tp": 2}},
+        {"accumulation": 2},
+    ],
+)
 def test_the_bound_that_plans_prune_by_is_below_the_peak(changes):
-    assert spec_of(LLAMA, **{"mesh": {"fsdp": 8}} | changes).least_bytes() <= simulated(**changes).peak_memory_bytes
+    assert (
+        spec_of(LLAMA, **{"mesh": {"fsdp": 8}} | changes).least_bytes()
+        <= simulated(**changes).peak_memory_bytes
+    )
 
 
 def test_a_pipeline_has_its_bubble():
@@ -164,5 +255,11 @@ def test_decode_reads_its_weights_and_its_cache_once():
 def test_passes_work_on_it_as_on_a_dump():
     module = generate(spec_of(TINY, mesh={"fsdp": 2}, gathers="dus", loop="unrolled"))
     gathers = hlosim.transform(module, ["dus-to-all-gather"])
-    merged = hlosim.transform(gathers, ["all-gather-cse:through_barriers=true,distance_threshold=10000"])
-    assert [opcodes(each)["all-gather"] for each in (module, gathers, merged)] == [0, 2 + 2 * 2 * 7, 2 + 2 * 7]
+    merged = hlosim.transform(
+        gathers, ["all-gather-cse:through_barriers=true,distance_threshold=10000"]
+    )
+    assert [opcodes(each)["all-gather"] for each in (module, gathers, merged)] == [
+        0,
+        2 + 2 * 2 * 7,
+        2 + 2 * 7,
+    ]

@@ -1,0 +1,31 @@
+"""The look that all plots share, and how they become files."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#555555")  # after Okabe and Ito
+LIMIT_COLOUR = "#D55E00"
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # names are text, whatever dollar signs they hold
+    "svg.hashsalt": "hlosim",  # equal input gives equal bytes
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+}
+
+
+def render(name: str, draw: Callable[[], Figure]) -> dict[str, bytes]:
+    """As `name.png` and `name.svg`."""
+    files = {}
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = draw()
+        for suffix in ("png", "svg"):
+            figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, metadata={"Date": None})
+            files[f"{name}.{suffix}"] = buffer.getvalue()
+    return files

@@ -1,0 +1,145 @@
+"""Searches hardware, chip counts, meshes and rematerialisation for a workload."""
+
+import math
+from dataclasses import replace
+
+from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.batches import Batch
+from hlosim.scenarios.candidates import Candidate, candidates
+from hlosim.scenarios.plans import Economics, Plan, Sensitivity
+from hlosim.scenarios.runs import task_of
+from hlosim.scenarios.scenario import PlanSettings, Scenario
+from hlosim.scenarios.sweeps import Point, collect, pareto_front
+from hlosim.scenarios.workers import Outcome
+from hlosim.scenarios.workloads import Workloads
+from hlosim.sim.hardware_files import with_changes
+from hlosim.sim.result import Result
+
+_BANDWIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
+_NEAREST_TRIED = 4
+
+
+def run_plan(scenario: Scenario, batch: Batch) -> Plan:
+    if (settings := scenario.settings.plan) is None:
+        raise SettingError(
+            f"`{scenario.name}` has no `plan:`. Write a scenario with one, such as "
+            "`plan: {hardware: [h100, v5p], chips: [64, 128]}`, or try `hlosim plan plan-70b`."
+        )
+    workloads, notes = Workloads(), list[str]()
+    everything = candidates(scenario, settings, notes)
+    tried = [each for each in everything if each.least_fullness <= 1]
+    tried = tried or sorted(everything, key=lambda each: each.least_fullness)[:_NEAREST_TRIED]
+    outcomes = _simulate(tried, workloads, batch, notes)
+    sweep = collect(
+        scenario.name, [c.settings for c in tried], [c.scenario for c in tried], outcomes, notes
+    )
+    done = [
+        each for each, outcome in zip(tried, outcomes, strict=True) if isinstance(outcome, Result)
+    ]
+    economics = [
+        _economics(each, p.result, settings) for each, p in zip(done, sweep.points, strict=True)
+    ]
+    if not scenario.transformer:
+        sweep.notes.append("MFU counts every FLOP that the module runs, recomputation included.")
+    sweep = replace(sweep, points=_with_front(sweep.points, economics))
+    plan = Plan(settings, sweep, economics, len(everything) - len(tried), [])
+    return replace(plan, sensitivities=_sensitivities(plan, done, workloads, batch))
+
+
+def _simulate(
+    tried: list[Candidate], workloads: Workloads, batch: Batch, notes: list[str]
+) -> list[Outcome]:
+    """A candidate that does not fit is replaced by one with more accumulation, if any."""
+    outcomes: dict[int, Outcome] = {}
+    todo = list(range(len(tried)))
+    while todo:
+        found = batch.run([task_of(tried[n].scenario, workloads) for n in todo], notes)
+        outcomes |= dict(zip(todo, found, strict=True))
+        retries = {n: retry for n in todo if (retry := _retry(tried[n], outcomes[n]))}
+        for number, retry in retries.items():
+            tried[number] = retry
+        todo = list(retries)
+    return [outcomes[number] for number in range(len(tried))]
+
+
+def _retry(candidate: Candidate, result: Outcome) -> Candidate | None:
+    if (
+        not isinstance(result, Result)
+        or result.fit == "fits"
+        or result.argument_bytes >= result.usable_memory_bytes
+    ):
+        return None
+    room = result.usable_memory_bytes - result.argument_bytes
+    return candidate.in_more_turns((result.peak_memory_bytes - result.argument_bytes) / room)
+
+
+def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Economics:
+    hardware, spec, step = candidate.hardware, candidate.spec, result.step_seconds
+    if not step:
+        raise SettingError(f"{result.module} takes no time, so there is nothing to plan.")
+    chips = candidate.settings["chips"] or math.ceil(result.devices / hardware.chip.devices)
+    tokens = spec.tokens_per_step if spec else plan.tokens_per_step
+    train_seconds = plan.tokens / tokens * step if plan.tokens and tokens else None
+    chip_hours = chips * (train_seconds or step) / 3600
+    prices = {name.lower(): price for name, price in plan.price_per_chip_hour.items()}
+    price = prices.get(hardware.name.lower(), prices.get(hardware.preset or ""))
+    flops = spec.model_flops if spec else result.flops * result.devices
+    return Economics(
+        chips,
+        tokens / step if tokens else None,
+        flops / (step * chips * hardware.chip.devices * hardware.chip.matmul.bf16),
+        train_seconds,
+        chip_hours,
+        None if price is None else price * chip_hours,
+    )
+
+
+def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
+    """Of time against cost. Points with no price are compared with each other, by chip-hours."""
+    front: dict[int, bool] = {}
+    for is_priced in (True, False):
+        objectives = {
+            n: (
+                each.seconds,
+                (each.cost or each.chip_hours) / each.chip_hours * each.chips * each.seconds,
+            )
+            for n, each in enumerate(economics)
+            if (each.cost is not None) == is_priced and points[n].result.fit != "does not fit"
+        }
+        front |= dict(zip(objectives, pareto_front(list(objectives.values())), strict=True))
+    return [
+        replace(
+            point,
+            settings=point.settings | {"chips": economics[n].chips},
+            pareto=front.get(n, False),
+        )
+        for n, point in enumerate(points)
+    ]
+
+
+def _sensitivities(
+    plan: Plan, done: list[Candidate], workloads: Workloads, batch: Batch
+) -> list[Sensitivity]:
+    """For the fastest point on each kind of hardware."""
+    fastest = (
+        plan.fastest_of(hardware=name) for name in dict.fromkeys(c.hardware.name for c in done)
+    )
+    lines = [(n, links) for n in fastest if n is not None for links in ("interconnect", "network")]
+    tasks = []
+    for number, links in lines:
+        parcel, job = task_of(done[number].scenario, workloads)
+        hardware = job.hardware or done[number].hardware
+        for factor in _BANDWIDTH_FACTORS:
+            changed = with_changes(
+                hardware, {links: {"bandwidth": getattr(hardware, links).bandwidth * factor}}
+            )
+            tasks.append((parcel, replace(job, hardware=changed)))
+    outcomes, found = iter(batch.run(tasks, [])), []
+    for number, links in lines:
+        row = {
+            f: each.step_seconds
+            for f in _BANDWIDTH_FACTORS
+            if isinstance(each := next(outcomes), Result)
+        }
+        found.append(Sensitivity(number, links, list(row), list(row.values())))
+    return found
