@@ -25,9 +25,7 @@ class Batch:
         keys = [job.key(parcel) for parcel, job in tasks] if journal else []
         outcomes: dict[int, Outcome] = {}
         if journal:
-            outcomes = {
-                n: journal.results[key] for n, key in enumerate(keys) if key in journal.results
-            }
+            outcomes.update(journal.claim(keys))
             notes += journal.notes(keys)
         # Those with the same module and passes together, so that a worker can share that work.
         alike: dict[object, list[int]] = {}

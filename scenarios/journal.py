@@ -1,6 +1,8 @@
 """Finished points, written as they come, so that an interrupted sweep resumes."""
 
 import json
+import os
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,7 +21,8 @@ class Journal:
         self.results: dict[str, Result] = {}
         self.versions: dict[str, str] = {}
         self._version = version("hlosim")
-        for line in self.path.read_bytes().splitlines() if self.path.is_file() else ():
+        self._own: set[str] = set()
+        for line in self._lines():
             try:
                 entry = json.loads(line)
                 if entry["format"] > JOURNAL_FORMAT:
@@ -30,6 +33,11 @@ class Journal:
                 self.versions[entry["key"]] = entry["hlosim"]
             except (ValueError, LookupError, TypeError):
                 continue  # cut off as it was written, so that point runs again
+
+    def claim(self, keys: list[str]) -> dict[int, Result]:
+        """Mark these points as this sweep's, and give those already finished, by number."""
+        self._own.update(keys)
+        return {n: self.results[key] for n, key in enumerate(keys) if key in self.results}
 
     def notes(self, keys: list[str]) -> list[str]:
         versions = [self.versions[key] for key in keys if key in self.versions]
@@ -60,4 +68,25 @@ class Journal:
             ) from None
 
     def discard(self) -> None:
-        self.path.unlink(missing_ok=True)
+        """Remove this sweep's points. Any others belong to a sweep that may yet resume."""
+        kept = [line for line in self._lines() if self._is_foreign(line)]
+        draft = self.path.with_name(f".{JOURNAL_NAME}.{os.getpid()}")
+        # The results are written by now, and points left behind do no harm.
+        with suppress(OSError):
+            if not kept:
+                self.path.unlink(missing_ok=True)
+                return
+            try:
+                draft.write_bytes(b"".join(b"\n" + line for line in kept))
+                draft.replace(self.path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+    def _lines(self) -> list[bytes]:
+        return self.path.read_bytes().splitlines() if self.path.is_file() else []
+
+    def _is_foreign(self, line: bytes) -> bool:
+        try:
+            return json.loads(line)["key"] not in self._own
+        except (ValueError, LookupError, TypeError):
+            return False  # torn, so of use to nobody

@@ -115,6 +115,17 @@ def test_only_equal_work_is_resumed(tmp_path):
         assert hlosim.sweep(source, resume=tmp_path, **options).attrs["notes"] == []
 
 
+def test_a_finished_sweep_removes_only_its_own_points(cli, tmp_path):
+    out = tmp_path / "out"
+    hlosim.sweep(SMALL, hardware="h100", resume=out)
+    before = (out / "unfinished.jsonl").read_bytes()
+    assert cli("sweep", SMALL, "--hardware", "b200", "--out", out).status == 0
+    assert (out / "unfinished.jsonl").read_bytes() == before
+    printed = json.loads(cli("sweep", SMALL, "--hardware", "h100", "--json", "--out", out).out)
+    assert "Resumed: 2 point(s)" in printed["notes"][0]
+    assert [path for path in out.iterdir() if "unfinished" in path.name] == []
+
+
 @pytest.fixture
 def dask_cluster(tmp_path):
     pytest.importorskip("distributed", reason="needs the extra `dask`")
