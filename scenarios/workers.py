@@ -1,12 +1,14 @@
 """Where points run: in this process, on local ones, or on a Dask cluster."""
 
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
 from hlosim.hlo.errors import SettingError
@@ -85,6 +87,7 @@ class _ProcessPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._last: dict[Any, Future[Outcome]] = {}
+        self._lifeline, self._held_end = Pipe(duplex=False)
 
     def has_room(self) -> bool:
         return sum(not future.done() for future in self._last.values()) < self._size
@@ -98,7 +101,12 @@ class _ProcessPool:
                 return self._last[executor]
             except loky.BrokenProcessPool:
                 del self._last[executor]
-        executor = loky.ProcessPoolExecutor(1, env={"OPENBLAS_NUM_THREADS": "1"})
+        executor = loky.ProcessPoolExecutor(
+            1,
+            initializer=_end_with_parent,
+            initargs=(self._lifeline,),
+            env={"OPENBLAS_NUM_THREADS": "1"},
+        )
         self._last[executor] = executor.submit(run_point, parcel.packed, job)
         return self._last[executor]
 
@@ -108,6 +116,19 @@ class _ProcessPool:
     def close(self) -> None:
         for executor in self._last:
             executor.shutdown(kill_workers=True)
+        self._lifeline.close()
+        self._held_end.close()
+
+
+def _end_with_parent(lifeline: Connection) -> None:
+    """The system closes the parent's end of the pipe even if no handler of its own can run."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class _DaskPool:

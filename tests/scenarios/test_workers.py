@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,6 +101,22 @@ def test_an_interrupted_sweep_resumes(tmp_path, expected):
     assert f"Resumed: {finished} point(s)" in printed["notes"][0]
     assert [point["step_seconds"] for point in printed["points"]] == expected
     assert journal_lines(tmp_path) == 0
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_end_with_their_parent(tmp_path, ending):
+    psutil = pytest.importorskip("psutil", reason="comes with the extra `dask`")
+    process = started(tmp_path, "--jobs", "2")
+    children = psutil.Process(process.pid).children(recursive=True)
+    try:
+        process.send_signal(ending)
+        # The workers inherit these pipes, so this returns only once they have all gone.
+        process.communicate(timeout=60)
+    finally:
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+    assert (process.returncode, len(children) >= 2) == (-ending, True)
 
 
 def test_only_equal_work_is_resumed(tmp_path):
