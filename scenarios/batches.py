@@ -7,7 +7,7 @@ from typing import Any
 from hlosim.hlo.errors import HlosimError
 from hlosim.scenarios.jobs import Failure
 from hlosim.scenarios.journal import Journal
-from hlosim.scenarios.workers import Outcome, Task, Workers
+from hlosim.scenarios.workers import Outcome, SchedulerLostError, Task, Workers
 
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]
 """Wraps the outcomes as they come, given how many there will be."""
@@ -20,7 +20,7 @@ class Batch:
     progress: Progress = lambda outcomes, _: outcomes
 
     def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
-        """Raises only if every task fails."""
+        """Raises only if every task fails, or the workers are out of reach."""
         journal = self.journal
         keys = [job.key(parcel) for parcel, job in tasks] if journal else []
         outcomes: dict[int, Outcome] = {}
@@ -34,10 +34,20 @@ class Batch:
                 [] if number in outcomes else [number]
             )
         todo = [number for numbers in alike.values() for number in numbers]
-        for place, outcome in self.progress(self.workers.run([tasks[n] for n in todo]), len(todo)):
-            outcomes[todo[place]] = outcome
-            if journal and not isinstance(outcome, Failure):
-                journal.add(keys[todo[place]], outcome)
+        try:
+            for place, outcome in self.progress(
+                self.workers.run([tasks[n] for n in todo]), len(todo)
+            ):
+                outcomes[todo[place]] = outcome
+                if journal and not isinstance(outcome, Failure):
+                    journal.add(keys[todo[place]], outcome)
+        except SchedulerLostError as error:
+            cure = (
+                f"Finished points are kept in {journal.path}, so running again resumes."
+                if journal
+                else "With --out (in Python, resume=), running again would have resumed."
+            )
+            raise SchedulerLostError(f"{error} {cure}") from None
         ordered = [outcomes[number] for number in range(len(tasks))]
         failures = [each for each in ordered if isinstance(each, Failure)]
         if failures and len(failures) == len(ordered):

@@ -1,17 +1,19 @@
 """Where points run: in this process, on local ones, or on a Dask cluster."""
 
+import asyncio
+import logging
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing, suppress
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.scenarios.jobs import Failure, Job, Parcel, forget_modules, run_point
 from hlosim.sim.result import Result
 
@@ -20,6 +22,10 @@ Outcome = Result | Failure
 
 _WORTH_PROCESSES_SECONDS = 4
 _DASK_PATIENCE_SECONDS = 15
+
+
+class SchedulerLostError(HlosimError):
+    """No point is to blame, so the sweep stops instead of going on with those that it has."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,9 @@ class _Pool(Protocol):
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]: ...
 
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        """A fault is a failure if it costs only this point. Otherwise, raise."""
+
     def check(self) -> None:
         """Raise if waiting any longer is pointless."""
 
@@ -72,13 +81,20 @@ def _run_on(pool: _Pool, todo: deque[tuple[int, Task]]) -> Iterator[tuple[int, O
             number, task = todo.popleft()
             running[pool.submit(*task)] = number
         finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
-        for future in finished:
-            fault = "it was cancelled" if future.cancelled() else future.exception()
-            cause = str(fault).partition(". ")[0]
-            death = Failure(f"its worker died, perhaps for lack of memory ({cause}).")
-            yield running.pop(future), death if fault else future.result()
+        # Results first, so that they are kept if a fault ends the sweep.
+        for future in sorted(finished, key=lambda each: each.cancelled() or bool(each.exception())):
+            yield running.pop(future), pool.outcome(future)
         if not finished:
             pool.check()
+
+
+def _death(fault: BaseException) -> Failure:
+    cause = str(fault).partition(". ")[0]
+    return Failure(f"its worker died, perhaps for lack of memory ({cause}).")
+
+
+def _refusal(fault: BaseException) -> Failure:
+    return Failure(f"its worker could not run it ({type(fault).__name__}: {fault}).")
 
 
 class _ProcessPool:
@@ -109,6 +125,13 @@ class _ProcessPool:
         )
         self._last[executor] = executor.submit(run_point, parcel.packed, job)
         return self._last[executor]
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        import loky
+
+        if (fault := future.exception()) is None:
+            return future.result()
+        return _death(fault) if isinstance(fault, loky.BrokenProcessPool) else _refusal(fault)
 
     def check(self) -> None:
         pass
@@ -151,22 +174,61 @@ class _DaskPool:
                 "`dask scheduler` printed, such as tcp://127.0.0.1:8786."
             ) from None
         self._address, self._staffed_at = address, time.monotonic()
-        self._executor = self._client.get_executor(pure=False)
         self._sent: dict[Parcel, Any] = {}
+        logging.getLogger("distributed.client").addFilter(self._is_news)
+
+    def _is_news(self, _: logging.LogRecord) -> bool:
+        """Dask logs a traceback when it gives up reconnecting. Our own error says enough."""
+        return bool(self._client.status == "running")
 
     def has_room(self) -> bool:
         return True
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
-        if (
-            parcel not in self._sent
-        ):  # as a task, not as scattered data, so that it outlives a worker
-            self._sent[parcel] = self._client.submit(bytes, parcel.packed, pure=False)
-        future: Future[Outcome] = self._executor.submit(run_point, self._sent[parcel], job)
-        return future
+        with self._connected():
+            if parcel not in self._sent:
+                # As a task, not as scattered data, so that it outlives a worker.
+                self._sent[parcel] = self._client.submit(bytes, parcel.packed, pure=False)
+            remote = self._client.submit(run_point, self._sent[parcel], job, pure=False)
+            # Dask's own executor logs a traceback, and never answers, if fetching a result fails.
+            loop = self._client.loop.asyncio_loop
+            return asyncio.run_coroutine_threadsafe(self._fetch(remote), loop)
+
+    @staticmethod
+    async def _fetch(remote: Any) -> Outcome:
+        from distributed import KilledWorker
+
+        try:
+            outcome: Outcome = await remote
+        except Exception as fault:
+            if remote.status != "error":  # the connection's fault, not the task's
+                raise
+            return _death(fault) if isinstance(fault, KilledWorker) else _refusal(fault)
+        return outcome
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        if future.cancelled() or future.exception():
+            raise self._lost()
+        return future.result()
+
+    def _lost(self) -> SchedulerLostError:
+        return SchedulerLostError(f"the Dask scheduler at {self._address} was lost.")
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        if self._client.status != "running":
+            raise self._lost()
+        try:
+            yield
+        except Exception as error:
+            if self._client.status != "running" or isinstance(error, OSError | CancelledError):
+                raise self._lost() from None
+            raise
 
     def check(self) -> None:
-        if self._client.status == "running" and self._client.nthreads():
+        with self._connected():
+            staffed = self._client.nthreads()
+        if staffed:
             self._staffed_at = time.monotonic()
         elif time.monotonic() - self._staffed_at > 4 * _DASK_PATIENCE_SECONDS:
             raise SettingError(
@@ -175,4 +237,7 @@ class _DaskPool:
             )
 
     def close(self) -> None:
-        self._client.close()
+        try:
+            self._client.close()
+        finally:
+            logging.getLogger("distributed.client").removeFilter(self._is_news)

@@ -168,7 +168,7 @@ def dask_cluster(tmp_path):
         while not (file.exists() and file.read_text().endswith("}")):
             assert processes[0].poll() is None
             time.sleep(0.05)
-        yield json.loads(file.read_text())["address"], processes[1:]
+        yield json.loads(file.read_text())["address"], processes
     finally:
         for each in processes:
             each.kill()
@@ -178,7 +178,7 @@ def dask_cluster(tmp_path):
 def test_dask_finishes_a_sweep_although_a_worker_is_killed(tmp_path, dask_cluster, expected):
     from distributed import Client
 
-    address, workers = dask_cluster
+    address, (_, *workers) = dask_cluster
     with Client(address) as client:
         client.wait_for_workers(2, timeout=60)
     process = started(tmp_path, "--dask", address)
@@ -189,3 +189,20 @@ def test_dask_finishes_a_sweep_although_a_worker_is_killed(tmp_path, dask_cluste
         expected,
         [],
     )
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_lost_scheduler_is_an_error_and_the_sweep_resumes(
+    tmp_path, dask_cluster, expected, ending
+):
+    address, (scheduler, *_) = dask_cluster
+    process = started(tmp_path, "--dask", address)
+    scheduler.send_signal(ending)
+    out, err = process.communicate()
+    assert (process.returncode, out) == (2, ""), err
+    assert f"scheduler at {address} was lost" in err and "running again resumes" in err
+    assert "Traceback" not in err and "worker died" not in err, err
+    finished = journal_lines(tmp_path)
+    printed = json.loads(started(tmp_path).communicate()[0])
+    assert f"Resumed: {finished} point(s)" in printed["notes"][0]
+    assert [point["step_seconds"] for point in printed["points"]] == expected
