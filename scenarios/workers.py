@@ -31,7 +31,10 @@ class SchedulerLostError(HlosimError):
 @dataclass(frozen=True)
 class Workers:
     jobs: int | None = None
-    """None is a process for each core, unless the points are too quick to be worth that."""
+    """None is a process for each core, unless the points are too quick to be worth that.
+
+    On Dask it is the most points in flight, and None is no limit.
+    """
     dask: str | None = None
 
     def __post_init__(self) -> None:
@@ -52,7 +55,8 @@ class Workers:
             yield number, run_point(parcel.module, job)
         forget_modules()
         if todo:
-            with closing(_DaskPool(self.dask) if self.dask else _ProcessPool(jobs)) as pool:
+            pool = _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)
+            with closing(pool):
                 yield from _run_on(pool, todo)
 
 
@@ -61,7 +65,8 @@ def _cores() -> int:
 
 
 class _Pool(Protocol):
-    def has_room(self) -> bool: ...
+    size: int | None
+    """The most points in flight, if there is a limit."""
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]: ...
 
@@ -77,7 +82,7 @@ class _Pool(Protocol):
 def _run_on(pool: _Pool, todo: deque[tuple[int, Task]]) -> Iterator[tuple[int, Outcome]]:
     running: dict[Future[Outcome], int] = {}
     while todo or running:
-        while todo and pool.has_room():
+        while todo and (pool.size is None or len(running) < pool.size):
             number, task = todo.popleft()
             running[pool.submit(*task)] = number
         finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
@@ -101,12 +106,9 @@ class _ProcessPool:
     """An executor for each process, because a death fails all that its executor holds."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size: int | None = size
         self._last: dict[Any, Future[Outcome]] = {}
         self._lifeline, self._held_end = Pipe(duplex=False)
-
-    def has_room(self) -> bool:
-        return sum(not future.done() for future in self._last.values()) < self._size
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
         import loky  # unlike multiprocessing, it does not run the user's script again
@@ -155,9 +157,10 @@ def _end_with_parent(lifeline: Connection) -> None:
 
 
 class _DaskPool:
-    """Dask itself runs a dead worker's points again on another."""
+    """Dask itself runs a dead worker's points again on another, `allowed-failures` times."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, size: int | None) -> None:
+        self.size = size
         try:
             import distributed
         except ImportError:
@@ -180,9 +183,6 @@ class _DaskPool:
     def _is_news(self, _: logging.LogRecord) -> bool:
         """Dask logs a traceback when it gives up reconnecting. Our own error says enough."""
         return bool(self._client.status == "running")
-
-    def has_room(self) -> bool:
-        return True
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
         with self._connected():

@@ -144,7 +144,9 @@ def test_a_finished_sweep_removes_only_its_own_points(cli, tmp_path):
 
 
 @pytest.fixture
-def dask_cluster(tmp_path):
+def dask_cluster(tmp_path, request, monkeypatch):
+    for name, value in getattr(request, "param", {}).items():
+        monkeypatch.setenv(name, value)
     pytest.importorskip("distributed", reason="needs the extra `dask`")
     (elsewhere := tmp_path / "elsewhere").mkdir()
     file, processes = elsewhere / "scheduler.json", []
@@ -206,3 +208,38 @@ def test_a_lost_scheduler_is_an_error_and_the_sweep_resumes(
     printed = json.loads(started(tmp_path).communicate()[0])
     assert f"Resumed: {finished} point(s)" in printed["notes"][0]
     assert [point["step_seconds"] for point in printed["points"]] == expected
+
+
+def test_jobs_limits_the_points_in_flight_on_dask(dask_cluster):
+    class Counted(Job):
+        """Fails with the number of points that the scheduler has yet to finish."""
+
+        def run(self, module):
+            from distributed import get_client
+
+            def unfinished(dask_scheduler):
+                return sum(
+                    task.prefix.name == "run_point" and task.state not in ("memory", "released")
+                    for task in dask_scheduler.tasks.values()
+                )
+
+            raise hlosim.HlosimError(get_client().run_on_scheduler(unfinished))
+
+    tasks = [(Parcel(hlosim.load(SMALL)), Counted((), None, Options()))] * 6
+    outcomes = dict(Workers(jobs=1, dask=dask_cluster[0]).run(tasks))
+    assert list(outcomes.values()) == [Failure("1")] * 6
+
+
+@pytest.mark.parametrize(
+    "dask_cluster", [{"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}], indirect=True
+)
+def test_without_retries_a_fatal_point_costs_one_dask_worker(dask_cluster):
+    class Deadly(Job):
+        def run(self, module):
+            os._exit(9)
+
+    parcel, job = Parcel(hlosim.load(SMALL)), Job((), None, Options())
+    tasks = [(parcel, each) for each in (job, Deadly((), None, Options()), job)]
+    outcomes = dict(Workers(jobs=1, dask=dask_cluster[0]).run(tasks))
+    assert [isinstance(outcomes[n], Failure) for n in range(3)] == [False, True, False]
+    assert "worker died" in outcomes[1].message
