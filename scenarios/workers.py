@@ -1,15 +1,19 @@
 """Where points run: in this process, on local ones, or on a Dask cluster."""
 
+import asyncio
+import logging
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.scenarios.jobs import Failure, Job, Parcel, forget_modules, run_point
 from hlosim.sim.result import Result
 
@@ -20,10 +24,17 @@ _WORTH_PROCESSES_SECONDS = 4
 _DASK_PATIENCE_SECONDS = 15
 
 
+class SchedulerLostError(HlosimError):
+    """No point is to blame, so the sweep stops instead of going on with those that it has."""
+
+
 @dataclass(frozen=True)
 class Workers:
     jobs: int | None = None
-    """None is a process for each core, unless the points are too quick to be worth that."""
+    """None is a process for each core, unless the points are too quick to be worth that.
+
+    On Dask it is the most points in flight, and None is no limit.
+    """
     dask: str | None = None
 
     def __post_init__(self) -> None:
@@ -44,7 +55,8 @@ class Workers:
             yield number, run_point(parcel.module, job)
         forget_modules()
         if todo:
-            with closing(_DaskPool(self.dask) if self.dask else _ProcessPool(jobs)) as pool:
+            pool = _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)
+            with closing(pool):
                 yield from _run_on(pool, todo)
 
 
@@ -53,9 +65,13 @@ def _cores() -> int:
 
 
 class _Pool(Protocol):
-    def has_room(self) -> bool: ...
+    size: int | None
+    """The most points in flight, if there is a limit."""
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]: ...
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        """A fault is a failure if it costs only this point. Otherwise, raise."""
 
     def check(self) -> None:
         """Raise if waiting any longer is pointless."""
@@ -66,28 +82,33 @@ class _Pool(Protocol):
 def _run_on(pool: _Pool, todo: deque[tuple[int, Task]]) -> Iterator[tuple[int, Outcome]]:
     running: dict[Future[Outcome], int] = {}
     while todo or running:
-        while todo and pool.has_room():
+        while todo and (pool.size is None or len(running) < pool.size):
             number, task = todo.popleft()
             running[pool.submit(*task)] = number
         finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
-        for future in finished:
-            fault = "it was cancelled" if future.cancelled() else future.exception()
-            cause = str(fault).partition(". ")[0]
-            death = Failure(f"its worker died, perhaps for lack of memory ({cause}).")
-            yield running.pop(future), death if fault else future.result()
+        # Results first, so that they are kept if a fault ends the sweep.
+        for future in sorted(finished, key=lambda each: each.cancelled() or bool(each.exception())):
+            yield running.pop(future), pool.outcome(future)
         if not finished:
             pool.check()
+
+
+def _death(fault: BaseException) -> Failure:
+    cause = str(fault).partition(". ")[0]
+    return Failure(f"its worker died, perhaps for lack of memory ({cause}).")
+
+
+def _refusal(fault: BaseException) -> Failure:
+    return Failure(f"its worker could not run it ({type(fault).__name__}: {fault}).")
 
 
 class _ProcessPool:
     """An executor for each process, because a death fails all that its executor holds."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size: int | None = size
         self._last: dict[Any, Future[Outcome]] = {}
-
-    def has_room(self) -> bool:
-        return sum(not future.done() for future in self._last.values()) < self._size
+        self._lifeline, self._held_end = Pipe(duplex=False)
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
         import loky  # unlike multiprocessing, it does not run the user's script again
@@ -98,9 +119,21 @@ class _ProcessPool:
                 return self._last[executor]
             except loky.BrokenProcessPool:
                 del self._last[executor]
-        executor = loky.ProcessPoolExecutor(1, env={"OPENBLAS_NUM_THREADS": "1"})
+        executor = loky.ProcessPoolExecutor(
+            1,
+            initializer=_end_with_parent,
+            initargs=(self._lifeline,),
+            env={"OPENBLAS_NUM_THREADS": "1"},
+        )
         self._last[executor] = executor.submit(run_point, parcel.packed, job)
         return self._last[executor]
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        import loky
+
+        if (fault := future.exception()) is None:
+            return future.result()
+        return _death(fault) if isinstance(fault, loky.BrokenProcessPool) else _refusal(fault)
 
     def check(self) -> None:
         pass
@@ -108,12 +141,26 @@ class _ProcessPool:
     def close(self) -> None:
         for executor in self._last:
             executor.shutdown(kill_workers=True)
+        self._lifeline.close()
+        self._held_end.close()
+
+
+def _end_with_parent(lifeline: Connection) -> None:
+    """The system closes the parent's end of the pipe even if no handler of its own can run."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 class _DaskPool:
-    """Dask itself runs a dead worker's points again on another."""
+    """Dask itself runs a dead worker's points again on another, `allowed-failures` times."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, size: int | None) -> None:
+        self.size = size
         try:
             import distributed
         except ImportError:
@@ -130,22 +177,58 @@ class _DaskPool:
                 "`dask scheduler` printed, such as tcp://127.0.0.1:8786."
             ) from None
         self._address, self._staffed_at = address, time.monotonic()
-        self._executor = self._client.get_executor(pure=False)
         self._sent: dict[Parcel, Any] = {}
+        logging.getLogger("distributed.client").addFilter(self._is_news)
 
-    def has_room(self) -> bool:
-        return True
+    def _is_news(self, _: logging.LogRecord) -> bool:
+        """Dask logs a traceback when it gives up reconnecting. Our own error says enough."""
+        return bool(self._client.status == "running")
 
     def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
-        if (
-            parcel not in self._sent
-        ):  # as a task, not as scattered data, so that it outlives a worker
-            self._sent[parcel] = self._client.submit(bytes, parcel.packed, pure=False)
-        future: Future[Outcome] = self._executor.submit(run_point, self._sent[parcel], job)
-        return future
+        with self._connected():
+            if parcel not in self._sent:
+                # As a task, not as scattered data, so that it outlives a worker.
+                self._sent[parcel] = self._client.submit(bytes, parcel.packed, pure=False)
+            remote = self._client.submit(run_point, self._sent[parcel], job, pure=False)
+            # Dask's own executor logs a traceback, and never answers, if fetching a result fails.
+            loop = self._client.loop.asyncio_loop
+            return asyncio.run_coroutine_threadsafe(self._fetch(remote), loop)
+
+    @staticmethod
+    async def _fetch(remote: Any) -> Outcome:
+        from distributed import KilledWorker
+
+        try:
+            outcome: Outcome = await remote
+        except Exception as fault:
+            if remote.status != "error":  # the connection's fault, not the task's
+                raise
+            return _death(fault) if isinstance(fault, KilledWorker) else _refusal(fault)
+        return outcome
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        if future.cancelled() or future.exception():
+            raise self._lost()
+        return future.result()
+
+    def _lost(self) -> SchedulerLostError:
+        return SchedulerLostError(f"the Dask scheduler at {self._address} was lost.")
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        if self._client.status != "running":
+            raise self._lost()
+        try:
+            yield
+        except Exception as error:
+            if self._client.status != "running" or isinstance(error, OSError | CancelledError):
+                raise self._lost() from None
+            raise
 
     def check(self) -> None:
-        if self._client.status == "running" and self._client.nthreads():
+        with self._connected():
+            staffed = self._client.nthreads()
+        if staffed:
             self._staffed_at = time.monotonic()
         elif time.monotonic() - self._staffed_at > 4 * _DASK_PATIENCE_SECONDS:
             raise SettingError(
@@ -154,4 +237,7 @@ class _DaskPool:
             )
 
     def close(self) -> None:
-        self._client.close()
+        try:
+            self._client.close()
+        finally:
+            logging.getLogger("distributed.client").removeFilter(self._is_news)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -102,6 +103,22 @@ def test_an_interrupted_sweep_resumes(tmp_path, expected):
     assert journal_lines(tmp_path) == 0
 
 
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_end_with_their_parent(tmp_path, ending):
+    psutil = pytest.importorskip("psutil", reason="comes with the extra `dask`")
+    process = started(tmp_path, "--jobs", "2")
+    children = psutil.Process(process.pid).children(recursive=True)
+    try:
+        process.send_signal(ending)
+        # The workers inherit these pipes, so this returns only once they have all gone.
+        process.communicate(timeout=60)
+    finally:
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+    assert (process.returncode, len(children) >= 2) == (-ending, True)
+
+
 def test_only_equal_work_is_resumed(tmp_path):
     first = hlosim.sweep(SMALL, hardware="h100", resume=tmp_path)
     again = hlosim.sweep(SMALL, hardware="h100", resume=tmp_path)
@@ -115,8 +132,21 @@ def test_only_equal_work_is_resumed(tmp_path):
         assert hlosim.sweep(source, resume=tmp_path, **options).attrs["notes"] == []
 
 
+def test_a_finished_sweep_removes_only_its_own_points(cli, tmp_path):
+    out = tmp_path / "out"
+    hlosim.sweep(SMALL, hardware="h100", resume=out)
+    before = (out / "unfinished.jsonl").read_bytes()
+    assert cli("sweep", SMALL, "--hardware", "b200", "--out", out).status == 0
+    assert (out / "unfinished.jsonl").read_bytes() == before
+    printed = json.loads(cli("sweep", SMALL, "--hardware", "h100", "--json", "--out", out).out)
+    assert "Resumed: 2 point(s)" in printed["notes"][0]
+    assert [path for path in out.iterdir() if "unfinished" in path.name] == []
+
+
 @pytest.fixture
-def dask_cluster(tmp_path):
+def dask_cluster(tmp_path, request, monkeypatch):
+    for name, value in getattr(request, "param", {}).items():
+        monkeypatch.setenv(name, value)
     pytest.importorskip("distributed", reason="needs the extra `dask`")
     (elsewhere := tmp_path / "elsewhere").mkdir()
     file, processes = elsewhere / "scheduler.json", []
@@ -140,7 +170,7 @@ def dask_cluster(tmp_path):
         while not (file.exists() and file.read_text().endswith("}")):
             assert processes[0].poll() is None
             time.sleep(0.05)
-        yield json.loads(file.read_text())["address"], processes[1:]
+        yield json.loads(file.read_text())["address"], processes
     finally:
         for each in processes:
             each.kill()
@@ -150,7 +180,7 @@ def dask_cluster(tmp_path):
 def test_dask_finishes_a_sweep_although_a_worker_is_killed(tmp_path, dask_cluster, expected):
     from distributed import Client
 
-    address, workers = dask_cluster
+    address, (_, *workers) = dask_cluster
     with Client(address) as client:
         client.wait_for_workers(2, timeout=60)
     process = started(tmp_path, "--dask", address)
@@ -161,3 +191,55 @@ def test_dask_finishes_a_sweep_although_a_worker_is_killed(tmp_path, dask_cluste
         expected,
         [],
     )
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_a_lost_scheduler_is_an_error_and_the_sweep_resumes(
+    tmp_path, dask_cluster, expected, ending
+):
+    address, (scheduler, *_) = dask_cluster
+    process = started(tmp_path, "--dask", address)
+    scheduler.send_signal(ending)
+    out, err = process.communicate()
+    assert (process.returncode, out) == (2, ""), err
+    assert f"scheduler at {address} was lost" in err and "running again resumes" in err
+    assert "Traceback" not in err and "worker died" not in err, err
+    finished = journal_lines(tmp_path)
+    printed = json.loads(started(tmp_path).communicate()[0])
+    assert f"Resumed: {finished} point(s)" in printed["notes"][0]
+    assert [point["step_seconds"] for point in printed["points"]] == expected
+
+
+def test_jobs_limits_the_points_in_flight_on_dask(dask_cluster):
+    class Counted(Job):
+        """Fails with the number of points that the scheduler has yet to finish."""
+
+        def run(self, module):
+            from distributed import get_client
+
+            def unfinished(dask_scheduler):
+                return sum(
+                    task.prefix.name == "run_point" and task.state not in ("memory", "released")
+                    for task in dask_scheduler.tasks.values()
+                )
+
+            raise hlosim.HlosimError(get_client().run_on_scheduler(unfinished))
+
+    tasks = [(Parcel(hlosim.load(SMALL)), Counted((), None, Options()))] * 6
+    outcomes = dict(Workers(jobs=1, dask=dask_cluster[0]).run(tasks))
+    assert list(outcomes.values()) == [Failure("1")] * 6
+
+
+@pytest.mark.parametrize(
+    "dask_cluster", [{"DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "0"}], indirect=True
+)
+def test_without_retries_a_fatal_point_costs_one_dask_worker(dask_cluster):
+    class Deadly(Job):
+        def run(self, module):
+            os._exit(9)
+
+    parcel, job = Parcel(hlosim.load(SMALL)), Job((), None, Options())
+    tasks = [(parcel, each) for each in (job, Deadly((), None, Options()), job)]
+    outcomes = dict(Workers(jobs=1, dask=dask_cluster[0]).run(tasks))
+    assert [isinstance(outcomes[n], Failure) for n in range(3)] == [False, True, False]
+    assert "worker died" in outcomes[1].message
