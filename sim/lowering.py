@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
@@ -13,22 +14,33 @@ from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.sim.costs import CostModel, is_background_copy
+from hlosim.sim.iterations import (
+    Iterations,
+    Path,
+    Pattern,
+    Site,
+    branch_numbers,
+    callees,
+    iteration_scope,
+    sort_iterations,
+)
 from hlosim.sim.program import Choose, Compute, Kernel, Repeat, Step, picoseconds
 from hlosim.sim.transfers import Transfers
 
 _MAX_FOLLOWED_INSTRUCTIONS = 2_000_000
-"""A loop whose iterations take different branches is followed one by one, this far."""
+"""Iterations that differ and do not repeat are written out one by one, this far."""
 
 
 @dataclass
 class Program:
     steps: list[Step] = field(default_factory=list)
-    guesses: dict[str, None] = field(default_factory=dict)
+    guesses: dict[str, str | None] = field(default_factory=dict)
+    """Each with the name of the loop or conditional that it is about, if any."""
 
 
 def lower(module: Module, costs: CostModel) -> Program:
     lowering = _Lowering(module, costs)
-    program = lowering.computations([module.entry], Scope(costs.grid))
+    program = lowering.computation(module.entry, Scope(costs.grid), ())
     program.guesses |= lowering.facts | lowering.transfers.assumptions
     program.guesses |= dict.fromkeys(lowering.cost_assumptions())
     return program
@@ -41,17 +53,18 @@ class _Lowering:
         self.transfers = Transfers(module, costs)
         self.facts: dict[str, None] = {}
         self._fixed: dict[Instruction, list[Step]] = {}
+        self._decided: dict[Site, Ids] = {}
+        """The branches that the counters of enclosing loops pick, in the iterations at hand."""
 
-    def computations(self, computations: Iterable[Computation], scope: Scope) -> Program:
+    def computation(self, computation: Computation, scope: Scope, path: Path) -> Program:
         program = Program()
-        for computation in computations:
-            for instruction in computation.instructions:
-                if instruction.opcode in CONTROL_FLOW:
-                    inner = self._control_flow(instruction, scope)
-                    program.steps += inner.steps
-                    program.guesses |= inner.guesses
-                else:
-                    program.steps += self._fixed_steps(instruction)
+        for instruction in computation.instructions:
+            if instruction.opcode in CONTROL_FLOW:
+                inner = self._control_flow(instruction, scope, path)
+                program.steps += inner.steps
+                program.guesses |= inner.guesses
+            else:
+                program.steps += self._fixed_steps(instruction)
         program.steps = _merge_compute(program.steps)
         return program
 
@@ -78,17 +91,26 @@ class _Lowering:
             self._fixed[instruction] = steps
         return self._fixed[instruction]
 
-    def _control_flow(self, instruction: Instruction, scope: Scope) -> Program:
+    def _callees(self, caller: Instruction, scope: Scope, path: Path) -> Program:
+        """A call, or one iteration of a loop."""
+        program = Program()
+        for number, callee in enumerate(callees(caller)):
+            part = self.computation(callee, scope, (*path, (caller, number)))
+            program.steps += part.steps
+            program.guesses |= part.guesses
+        return Program(_merge_compute(program.steps), program.guesses)
+
+    def _control_flow(self, instruction: Instruction, scope: Scope, path: Path) -> Program:
         if (seconds := self.costs.given_seconds(instruction)) is not None:
             return Program([Compute.of([Kernel(instruction.name, picoseconds(seconds))])])
         if instruction.opcode == "call":
-            return self.computations(instruction.called, scope.calling(instruction.operands))
+            return self._callees(instruction, scope.calling(instruction.operands), path)
         if instruction.opcode == "while":
-            return self._loop(instruction, scope)
-        return self._conditional(instruction, scope)
+            return self._loop(instruction, scope, path)
+        return self._conditional(instruction, scope, path)
 
-    def _loop(self, loop: Instruction, scope: Scope) -> Program:
-        guesses: dict[str, None] = {}
+    def _loop(self, loop: Instruction, scope: Scope, path: Path) -> Program:
+        guesses: dict[str, str | None] = {}
         given = self.overrides.trip_counts.get(loop.name)
         counts = trip_counts(loop, scope) if given is None else np.array([given])
         if counts is None:
@@ -96,57 +118,91 @@ class _Lowering:
             guesses[
                 f"The trip count of `{loop.name}` could not be worked out, so it is taken to be 1. "
                 f"Override with --trip-count {loop.name}=N."
-            ] = None
+            ] = loop.name
         if real := attributes.frontend_attributes(loop).get(FORCED):
             self.facts[
                 f"The trip count of `{loop.name}` was forced by flattening. The real one is {real}."
             ] = None
-        parts = [loop.callee("condition"), loop.callee("body")]
-        iteration = self.computations(parts, scope.any_iteration(loop))
-        followed = (
-            self._each_iteration(loop, scope, counts, iteration) if iteration.guesses else None
-        )
-        program = followed or Program(_repeated(loop, counts, iteration.steps), iteration.guesses)
-        last_test = self.computations(parts[:1], scope.any_iteration(loop))
+        program = self._iterations(loop, scope, path, counts)
+        inside = scope.any_iteration(loop)
+        last_test = self.computation(loop.callee("condition"), inside, (*path, (loop, -1)))
         return Program(program.steps + last_test.steps, guesses | program.guesses)
 
-    def _each_iteration(
-        self, loop: Instruction, scope: Scope, counts: Ids, general: Program
-    ) -> Program | None:
-        """For control flow that follows the induction variable. None where that settles nothing."""
-        parts = [loop.callee("condition"), loop.callee("body")]
-        if int(counts.max()) * len(parts[1].instructions) > _MAX_FOLLOWED_INSTRUCTIONS:
-            return None
+    def _iterations(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
+        """All alike if that needs no guess, or else by kind, or else one by one."""
+        general = self._callees(loop, scope.any_iteration(loop), path)
+        program = Program(_repeated(loop, counts, general.steps), general.guesses)
+        count = int(counts.max())
+        if not general.guesses or not count:
+            return Program(program.steps)
+        most = _MAX_FOLLOWED_INSTRUCTIONS // len(loop.callee("body").instructions)
+        found = sort_iterations(loop, scope, path, count, most) if counts.min() == count else None
+        examples = {min(count - 1, 1): general}
+        if found:
+            program, kinds = self._by_kind(loop, scope, path, found)
+            examples = {found.example(n): kind for n, kind in enumerate(kinds) if kind.guesses}
+        needless: dict[str, str | None] = {}
+        for number, kind in examples.items():
+            iteration = iteration_scope(loop, scope, number, found.counter if found else None)
+            needed = self._callees(loop, iteration, path).guesses
+            needless |= {text: name for text, name in kind.guesses.items() if text not in needed}
+            if needless and count <= most:
+                return self._one_by_one(loop, scope, path, counts)
+        if needless:
+            program.guesses = {k: v for k, v in program.guesses.items() if k not in needless}
+            program.guesses[_too_long(loop, most, needless.values())] = loop.name
+        return program
+
+    def _by_kind(
+        self, loop: Instruction, scope: Scope, path: Path, found: Iterations
+    ) -> tuple[Program, list[Program]]:
+        """The whole loop, and one iteration of each kind."""
+        kinds, outer = [], self._decided
+        for decided in found.kinds:
+            self._decided = outer | decided
+            kinds.append(self._callees(loop, scope.any_iteration(loop), path))
+        self._decided = outer
+
+        @cache
+        def steps(part: Pattern | int) -> list[Step]:
+            if isinstance(part, int):
+                return kinds[part].steps
+            body = _merge_compute([step for each in part.parts for step in steps(each)])
+            return _repeated(loop, np.array([part.count]), body)
+
+        guesses = {text: name for kind in kinds for text, name in kind.guesses.items()}
+        return Program(steps(found.pattern), guesses), kinds
+
+    def _one_by_one(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
         program, iteration = Program(), scope.calling(loop.operands)
         for number in range(counts.max()):
-            particular = self.computations(parts, iteration)
-            if number <= 1 and particular.guesses == general.guesses:
-                return None
+            particular = self._callees(loop, iteration, path)
             program.steps += _repeated(loop, (number < counts).astype(np.int64), particular.steps)
             program.guesses |= particular.guesses
             iteration = iteration.next_iteration(loop)
         return program
 
-    def _conditional(self, conditional: Instruction, scope: Scope) -> Program:
+    def _conditional(self, conditional: Instruction, scope: Scope, path: Path) -> Program:
         selector, *operands = conditional.operands
         branches, name = conditional.branches, conditional.name
-        guesses: dict[str, None] = {}
+        guesses: dict[str, str | None] = {}
 
         def branch(number: int) -> Program:
-            return self.computations([branches[number]], scope.calling([operands[number]]))
+            inside = scope.calling([operands[number]])
+            return self.computation(branches[number], inside, (*path, (conditional, number)))
 
         if name in self.overrides.branches:
             choices = np.array([self.overrides.branches[name]])
+        elif (path, conditional) in self._decided:
+            choices = self._decided[path, conditional]
         elif (value := scope.value(selector)) is None:
             choices = np.array([np.argmax([self.costs.rough_seconds(each) for each in branches])])
             guesses[
                 f"The branch of `{name}` depends on data, so the costliest, number {choices[0]}, "
                 f"is taken. Override with --branch {name}=N (0 is the true branch)."
-            ] = None
-        elif selector.shape.element_type == "pred":
-            choices = np.where(value, 0, 1)
+            ] = name
         else:
-            choices = np.where((value < 0) | (value >= len(branches)), len(branches) - 1, value)
+            choices = branch_numbers(conditional, value)
         taken = {int(number): branch(number) for number in np.unique(choices)}
         for each in taken.values():
             guesses |= each.guesses
@@ -154,6 +210,15 @@ class _Lowering:
             return Program(taken[int(choices[0])].steps, guesses)
         steps = [taken.get(number, Program()).steps for number in range(len(branches))]
         return Program([Choose(choices.astype(np.int64), steps)], guesses)
+
+
+def _too_long(loop: Instruction, most: int, guessed: Iterable[str | None]) -> str:
+    names = ", ".join(f"`{name}`" for name in dict.fromkeys(guessed))
+    return (
+        f"`{loop.name}` is too long to follow one iteration at a time (over {most:,}), so "
+        f"{names} in it is guessed: a conditional takes its costliest branch, and a loop runs "
+        f"once. The step time can be far off. Override with --trip-count {loop.name}=N or --branch."
+    )
 
 
 def _repeated(loop: Instruction, counts: Ids, steps: list[Step]) -> list[Step]:

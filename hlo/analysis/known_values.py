@@ -16,7 +16,7 @@ from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.evaluator.elementwise import apply_elementwise
 from hlosim.hlo.evaluator.operations import OPERATIONS, apply_operation
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError, literal_leaves
-from hlosim.hlo.groups import Grid
+from hlosim.hlo.groups import Grid, Ids
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import ELEMENTWISE
 from hlosim.hlo.shapes import ShapeIndex
@@ -47,6 +47,16 @@ class Scope:
     def any_iteration(self, loop: Instruction) -> Scope:
         """The scope of a loop's body or condition, with only what holds in every iteration."""
         return Scope(self.grid, [(self, loop.operands[0])], loop.callee("body"))
+
+    def iterations(self, loop: Instruction, index: ShapeIndex, values: Array) -> Scope:
+        """Many iterations at once, in which this part of the state has these values.
+
+        The leading axis then counts iterations. To ask for something in which the devices differ,
+        repeat each value once for each device.
+        """
+        scope = self.any_iteration(loop)
+        scope._values = {(callee.parameters[0], index): values for callee in loop.called}
+        return scope
 
     def next_iteration(self, loop: Instruction) -> Scope:
         return self.calling([loop.callee("body").root])
@@ -161,15 +171,31 @@ def _compute(
             return dict(zip(shape.leaves, literal_leaves(instruction), strict=True))[index][None]
         if devices * shape.element_count > _MAX_ELEMENTS:
             return None
+        # Where the axis holds many iterations, the devices' own values recur in each.
+        operands = [
+            x if len(x) in (1, devices) else x[np.arange(devices) % len(x)] for x in operands
+        ]
         if opcode == "reshape":
             return operands[0].reshape(devices, *shape.dims)
         if opcode in ELEMENTWISE:
             aligned = (x.reshape(x.shape + (1,) * (shape.rank + 1 - x.ndim)) for x in operands)
             return apply_elementwise(instruction, *aligned)
-        on_devices = ([x[device % len(x)] for x in operands] for device in range(devices))
-        return np.stack([apply_operation(instruction, *map(np.asarray, xs)) for xs in on_devices])
+        firsts, inverse = _distinct(operands, devices)
+        on_devices = ([x[device % len(x)] for x in operands] for device in firsts)
+        results = [apply_operation(instruction, *map(np.asarray, xs)) for xs in on_devices]
+        return np.stack(results)[inverse]
     except (NotEvaluableError, InvalidModuleError, LookupError, TypeError, ValueError):
         return None  # passes run before the verifier, so the operands may not even suit
+
+
+def _distinct(operands: list[PerDevice], devices: int) -> tuple[Ids, Ids]:
+    """The first device with each set of operands, and which of those each device is like."""
+    varying = [x.reshape(devices, -1) for x in operands if len(x) > 1 and x.size]
+    if not varying:
+        return np.zeros(1, np.int64), np.zeros(devices, np.int64)
+    table = np.hstack([np.ascontiguousarray(x).view(np.uint8) for x in varying])
+    rows = table.view(f"V{table.shape[1]}").ravel()
+    return np.unique(rows, return_index=True, return_inverse=True)[1:]
 
 
 def _device_ids(opcode: str, grid: Grid) -> PerDevice:

@@ -6,8 +6,8 @@ import numpy as np
 
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import Origin, PerDevice, Scope
-from hlosim.hlo.evaluator.values import integer_range
-from hlosim.hlo.groups import Grid
+from hlosim.hlo.evaluator.values import Array, dtype_of, integer_range
+from hlosim.hlo.groups import Grid, Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW, sequenced_computations
 from hlosim.hlo.shapes import ShapeIndex
@@ -96,6 +96,12 @@ class Counter:
     step: int
     direction: str
     bound: int
+
+    def values(self, iterations: Ids) -> Array:
+        """At the top of these iterations, wrapped around as XLA wraps them."""
+        first, step = (np.uint64(each % 2**64) for each in (self.first, self.step))
+        wrapped = (first + iterations.astype(np.uint64) * step).astype(np.int64)
+        return wrapped.astype(dtype_of(self.element_type))
 
     def trip_count(self) -> int | None:
         """None if the counter would wrap around before it stops."""
