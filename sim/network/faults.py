@@ -31,7 +31,17 @@ class Faults:
 
     @cached_property
     def _by_link(self) -> dict[int, _Fault]:
-        return dict(pair for each in self.bad_links for pair in self._both_ways(each))
+        found: dict[int, _Fault] = {}
+        for given in self.bad_links:
+            own = dict(self._both_ways(given))
+            if earlier := next((found[link].given for link in own if link in found), None):
+                alias = "" if str(earlier) == str(given) else f", once as {earlier}"
+                raise SettingError(f"`bad_links` names {given} twice{alias}. Keep one entry.")
+            found |= own
+        return found
+
+    def links_of(self, given: BadLink) -> list[int]:
+        return [link for link, _ in self._both_ways(given)]
 
     @cached_property
     def widths(self) -> Floats:

@@ -88,6 +88,12 @@ def test_one_slow_chip_in_a_thousand_makes_two_classes(run):
         ("bad_links: [{between: [0, 1], speed: 0.5}]", {}, "write `port: DEVICE`"),
         ("bad_links: [{speed: 0.5}]", {}, "line 3: .*give one of"),
         ("bad_links:\n  - {port: 1, sped: 0.5}", {}, "line 4: .*Did you mean `speed`"),
+        ("bad_links: [{port: 1, speed: 0.1}, {port: 1, speed: 0.9}]", {}, "port of device 1 twice"),
+        (
+            "bad_links: [{between: [0, 1], speed: 0.1}, {between: [1, 0], speed: 0.9}]",
+            {"topology": "mesh", "size": "4x1"},
+            "1 and 0 twice, once as the link between devices 0 and 1",
+        ),
         ("slow_chips: {9: 0.5}", {}, "names device 9"),
         ("slow_chips: {1: 2}", {}, "line 3: .*less than or equal to 1"),
     ],
