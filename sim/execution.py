@@ -1,25 +1,39 @@
 """Runs a schedule on the engine: once, or as often as jitter and stragglers need."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.units import seconds_text
 from hlosim.sim.costs import CostModel
 from hlosim.sim.deadlocks import raise_if_stuck
 from hlosim.sim.engine import Engine, Pace
 from hlosim.sim.folding import fold
 from hlosim.sim.hardware import Hardware
-from hlosim.sim.lowering import lower
+from hlosim.sim.lowering import Program, lower
+from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.traffic import Floats
-from hlosim.sim.program import PICOSECONDS, Choose, Repeat, Step
+from hlosim.sim.program import PICOSECONDS, Choose, Communicate, Repeat, Step, all_steps
 from hlosim.sim.result import Straggler
 from hlosim.sim.timeline import Timeline
 
 MAX_JITTERED_STEPS = 200_000_000
 _MOST_SUSPECTS = 8
+_ROUNDING = 1e-9
+"""Two runs that differ by less than this share differ only in how picoseconds were rounded."""
+
+
+@dataclass(frozen=True)
+class _Suspect:
+    name: str
+    device: int
+    speed: float
+    fault: Mapping[str, object]
+    """The fields that give sound hardware this fault alone."""
 
 
 @dataclass(frozen=True)
@@ -41,24 +55,24 @@ class Runner:
     def execute(self) -> Execution:
         """With jitter, the timelines are those of the median run."""
         hardware = self.costs.cluster.hardware
-        runs, guesses = self._runs(hardware)
+        program = self._lowered(hardware)
+        runs, guesses = self._runs(hardware, program), list(program.guesses)
         percentiles = None
         if hardware.jitter:
             ends = [each[0].end / PICOSECONDS for each in runs]
             percentiles = {
                 f"p{p}": float(np.percentile(ends, p, method="lower")) for p in (10, 50, 90, 99)
             }
-        return Execution(
-            runs[(len(runs) - 1) // 2], guesses, percentiles, self._straggler(hardware)
-        )
+        median = runs[(len(runs) - 1) // 2]
+        straggler = self._straggler(hardware, program, median[0].end, guesses)
+        return Execution(median, guesses, percentiles, straggler)
 
-    def _runs(self, hardware: Hardware) -> tuple[list[list[Timeline]], list[str]]:
-        cluster, devices, jitter = (
-            self.costs.cluster.with_links_of(hardware),
-            self.costs.grid.devices,
-            hardware.jitter,
-        )
-        program = lower(self.scheduled, self.costs.on(cluster))
+    def _lowered(self, hardware: Hardware) -> Program:
+        return lower(self.scheduled, self.costs.on(self.costs.cluster.with_links_of(hardware)))
+
+    def _runs(self, hardware: Hardware, program: Program) -> list[list[Timeline]]:
+        cluster = self.costs.cluster.with_links_of(hardware)
+        devices, jitter = self.costs.grid.devices, hardware.jitter
         speeds = _speeds(hardware, devices)
         if jitter and jitter.runs * devices * _length(program.steps) > MAX_JITTERED_STEPS:
             raise SettingError(
@@ -78,43 +92,65 @@ class Runner:
             runs.append(
                 sorted((d.timeline for d in engine.devices), key=lambda t: (-t.end, -t.compute))
             )
-        return sorted(runs, key=lambda timelines: timelines[0].end), list(program.guesses)
+        return sorted(runs, key=lambda timelines: timelines[0].end)
 
-    def _straggler(self, hardware: Hardware) -> Straggler | None:
+    def _straggler(
+        self, hardware: Hardware, program: Program, end: int, assumptions: list[str]
+    ) -> Straggler | None:
         """The fault that costs most on its own, against the same schedule on sound hardware."""
-        sound = hardware.model_copy(update={"slow_chips": {}, "bad_links": (), "jitter": None})
-        suspects = [
-            (
-                speed,
-                device,
-                f"device {device}",
-                sound.model_copy(update={"slow_chips": {device: speed}}),
-            )
-            for device, speed in hardware.slow_chips.items()
-        ] + [
-            (
-                link.speed,
-                link.devices[0],
-                str(link),
-                sound.model_copy(update={"bad_links": (link,)}),
-            )
-            for link in hardware.bad_links
-        ]
-        if not suspects:
+        if not hardware.slow_chips and not hardware.bad_links:
             return None
+        steady = hardware.model_copy(update={"jitter": None})
+        sound = steady.model_copy(update={"slow_chips": {}, "bad_links": ()})
+        sound_program = self._lowered(sound) if hardware.bad_links else program
+        together = self._runs(steady, program)[0][0].end if hardware.jitter else end
+        even = self._runs(sound, sound_program)[0][0].end
 
-        def seconds(variant: Hardware) -> float:
-            return self._runs(variant)[0][0][0].end / PICOSECONDS
+        def cost(suspect: _Suspect) -> int:
+            if len(hardware.slow_chips) + len(hardware.bad_links) == 1:
+                return together - even
+            alone = sound.model_copy(update=suspect.fault)
+            own_program = self._lowered(alone) if alone.bad_links else sound_program
+            return self._runs(alone, own_program)[0][0].end - even
 
-        slowest = sorted(suspects, key=lambda each: each[0])[:_MOST_SUSPECTS]
-        alone, (speed, device, name, _) = max(
-            ((seconds(each[3]), each) for each in slowest), key=lambda x: x[0]
-        )
-        together = (
-            alone if len(suspects) == 1 else seconds(hardware.model_copy(update={"jitter": None}))
-        )
-        even = seconds(sound)
-        return Straggler(name, device, speed, alone - even, together - even)
+        suspects = self._suspects(hardware, sound_program)
+        costs = [(cost(each), each) for each in suspects[:_MOST_SUSPECTS]]
+        if len(suspects) > len(costs):
+            assumptions.append(
+                f"Of {len(suspects)} faults that could be the straggler, only {len(costs)} were "
+                "tried: the slowest chips and links. Another may cost more."
+            )
+        most, worst = max(costs, key=lambda each: each[0], default=(0, None))
+        if worst and most > even * _ROUNDING:
+            seconds = most / PICOSECONDS, (together - even) / PICOSECONDS
+            return Straggler(worst.name, worst.device, worst.speed, *seconds)
+        if together - even > even * _ROUNDING:
+            assumptions.append(
+                "No straggler is named: the faults cost "
+                f"{seconds_text((together - even) / PICOSECONDS)} together, but none that was "
+                "tried costs anything alone."
+            )
+        return None
+
+    def _suspects(self, hardware: Hardware, sound_program: Program) -> list[_Suspect]:
+        """Chips and links in turn, each slowest first: their speeds do not compare."""
+        cluster = self.costs.cluster
+        faults = Faults(cluster.wiring, cluster.placement, hardware.bad_links)
+        is_used = np.zeros(len(faults.widths), bool)
+        for plan in {s.plan for s in all_steps(sound_program.steps) if isinstance(s, Communicate)}:
+            for phase in plan.phases:
+                is_used[phase.loads.link] = True
+        chips = [
+            _Suspect(f"device {device}", device, speed, {"slow_chips": {device: speed}})
+            for device, speed in hardware.slow_chips.items()
+        ]
+        links = [
+            _Suspect(str(link), link.devices[0], link.speed, {"bad_links": (link,)})
+            for link in hardware.bad_links
+            if is_used[faults.links_of(link)].any()
+        ]
+        ranked = (sorted(kind, key=lambda each: each.speed) for kind in (chips, links))
+        return [each for pair in zip_longest(*ranked) for each in pair if each and each.speed < 1]
 
 
 def _speeds(hardware: Hardware, devices: int) -> Floats:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
+from hlosim.sim.engine import Engine
 from support import looped, module_of, round_hardware
 
 X = "f32[500,500]"
@@ -60,6 +61,43 @@ def test_of_several_faults_the_costliest_is_named(run):
         pytest.approx(1.5e-3),
         pytest.approx(2.5e-3),
     )
+
+
+def slow_links(kind):
+    return f"bad_links: {[{kind: n, 'speed': 0.5} for n in range(9)]}"
+
+
+def test_links_that_carry_nothing_do_not_hide_a_slow_chip(run):
+    in_hosts = f"{REDUCE}, replica_groups=[2,8]<=[16]"
+    result = run(
+        f"slow_chips: {{3: 0.8}}\n{slow_links('nic')}", size="2x8", transfer=in_hosts, devices=16
+    )
+    assert (result.straggler.name, result.straggler.cost_seconds) == (
+        "device 3",
+        pytest.approx(0.25e-3),
+    )
+    assert not any("were tried" in each for each in result.assumptions)
+
+
+def test_a_chip_is_tried_among_many_slower_links(run):
+    tiny = "f32[] all-reduce(f32[] constant(0)), to_apply=sum"
+    result = run(
+        f"slow_chips: {{3: 0.8}}\n{slow_links('port')}", size="2x8", transfer=tiny, devices=16
+    )
+    assert result.straggler.name == "device 3"
+    assert any("Of 10 faults" in each and "only 8" in each for each in result.assumptions)
+
+
+@pytest.mark.parametrize("faults", ["slow_chips: {3: 1.0}", "bad_links: [{nic: 1, speed: 0}]"])
+def test_a_fault_that_costs_nothing_is_no_straggler(run, faults):
+    assert run(faults).straggler is None
+
+
+def test_one_fault_takes_one_run_with_it_and_one_without(run, monkeypatch):
+    runs, original = [], Engine.run
+    monkeypatch.setattr(Engine, "run", lambda *arguments: runs.append(original(*arguments)))
+    run("slow_chips: {2: 0.5}")
+    assert len(runs) == 2
 
 
 def test_one_slow_chip_in_a_thousand_makes_two_classes(run):
