@@ -90,6 +90,8 @@ class Engine:
         self.devices = [Device(self, n, MAX_SPANS // len(traced) * (n in traced)) for n in numbers]
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
         self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
+        self.crossed: tuple[Request, Request] | None = None
+        """The first two peers that met although their channel ids differ."""
 
     def run(self, steps: Sequence[Step]) -> None:
         """Until nothing more can happen. A device that still `waits_for` something is stuck."""
@@ -100,6 +102,8 @@ class Engine:
     def arrive(self, request: Request, groups: GroupClass, key: Hashable) -> Meeting:
         meeting = self._meetings[key]
         meeting.arrived.append(request)
+        if meeting.arrived[0].step.channel_id != request.step.channel_id:
+            self.crossed = self.crossed or (meeting.arrived[0], request)
         if len(meeting.arrived) == groups.arrivals:
             del self._meetings[key]
             meeting.began = self.env.now

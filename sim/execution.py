@@ -10,7 +10,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.units import seconds_text
 from hlosim.sim.costs import CostModel
-from hlosim.sim.deadlocks import raise_if_stuck
+from hlosim.sim.deadlocks import crossed_channels, raise_if_stuck
 from hlosim.sim.engine import Engine, Pace
 from hlosim.sim.folding import fold
 from hlosim.sim.hardware import Hardware
@@ -56,7 +56,8 @@ class Runner:
         """With jitter, the timelines are those of the median run."""
         hardware = self.costs.cluster.hardware
         program = self._lowered(hardware)
-        runs, guesses = self._runs(hardware, program), list(program.guesses)
+        runs, crossed = self._runs(hardware, program)
+        guesses = [*program.guesses, *crossed]
         percentiles = None
         if hardware.jitter:
             ends = [each[0].end / PICOSECONDS for each in runs]
@@ -70,7 +71,8 @@ class Runner:
     def _lowered(self, hardware: Hardware) -> Program:
         return lower(self.scheduled, self.costs.on(self.costs.cluster.with_links_of(hardware)))
 
-    def _runs(self, hardware: Hardware, program: Program) -> list[list[Timeline]]:
+    def _runs(self, hardware: Hardware, program: Program) -> tuple[list[list[Timeline]], list[str]]:
+        """The quickest first, and what the engine had to assume."""
         cluster = self.costs.cluster.with_links_of(hardware)
         devices, jitter = self.costs.grid.devices, hardware.jitter
         speeds = _speeds(hardware, devices)
@@ -92,7 +94,11 @@ class Runner:
             runs.append(
                 sorted((d.timeline for d in engine.devices), key=lambda t: (-t.end, -t.compute))
             )
-        return sorted(runs, key=lambda timelines: timelines[0].end)
+        return sorted(runs, key=lambda timelines: timelines[0].end), crossed_channels(engine)
+
+    def _end(self, hardware: Hardware, program: Program) -> int:
+        runs, _ = self._runs(hardware, program)
+        return runs[0][0].end
 
     def _straggler(
         self, hardware: Hardware, program: Program, end: int, assumptions: list[str]
@@ -103,15 +109,15 @@ class Runner:
         steady = hardware.model_copy(update={"jitter": None})
         sound = steady.model_copy(update={"slow_chips": {}, "bad_links": ()})
         sound_program = self._lowered(sound) if hardware.bad_links else program
-        together = self._runs(steady, program)[0][0].end if hardware.jitter else end
-        even = self._runs(sound, sound_program)[0][0].end
+        together = self._end(steady, program) if hardware.jitter else end
+        even = self._end(sound, sound_program)
 
         def cost(suspect: _Suspect) -> int:
             if len(hardware.slow_chips) + len(hardware.bad_links) == 1:
                 return together - even
             alone = sound.model_copy(update=suspect.fault)
             own_program = self._lowered(alone) if alone.bad_links else sound_program
-            return self._runs(alone, own_program)[0][0].end - even
+            return self._end(alone, own_program) - even
 
         suspects = self._suspects(hardware, sound_program)
         costs = [(cost(each), each) for each in suspects[:_MOST_SUSPECTS]]

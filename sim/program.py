@@ -63,6 +63,7 @@ class Communicate:
     """Of the device's HBM bandwidth, while it runs."""
     side: Literal["source", "target"] | None = None
     """For a send or a recv. These need no channel, since a ring of them would otherwise jam."""
+    channel_id: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

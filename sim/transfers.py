@@ -80,7 +80,8 @@ class Transfers:
             self.assumptions["A ragged-all-to-all is taken to spread its whole buffer evenly."] = (
                 None
             )
-        return self._step(key, outer, traffic_of(collective, self._grid), collective.size_bytes)
+        step = self._step(key, outer, traffic_of(collective, self._grid), collective.size_bytes)
+        return replace(step, channel_id=collective.instruction.attributes.get("channel_id"))
 
     def _step(
         self, key: Hashable, outer: Instruction, traffic: Traffic, size_bytes: int
@@ -132,7 +133,10 @@ class Transfers:
         step = self._step(key, message, Traffic(PERMUTE, pairs), size_bytes)
         return [
             replace(
-                step, kind=message.opcode, side="source" if message.opcode == "send" else "target"
+                step,
+                kind=message.opcode,
+                side="source" if message.opcode == "send" else "target",
+                channel_id=message.attributes.get("channel_id"),
             )
         ]
 

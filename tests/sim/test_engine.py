@@ -90,6 +90,40 @@ def test_a_deadlock_says_who_waits_where_for_whom():
         run(body, BRANCHES, devices=2)
 
 
+@pytest.mark.parametrize(("channels", "is_listed"), [((1, 2), False), ((2, 1), True)])
+def test_collectives_that_meet_across_channels_are_listed(channels, is_listed):
+    def reduces(name, ids):
+        lines = (f"{name}{n} = {MB} all-reduce(x), channel_id={n}, to_apply=sum\n" for n in ids)
+        return f"{name} {{ {X} {''.join(lines)} ROOT t = tuple() }}\n"
+
+    body = f"{FIRST} c = () conditional(first, x, x), true_computation=a, false_computation=b"
+    result = run(body, reduces("a", (1, 2)) + reduces("b", channels))
+    assert result.step_seconds == pytest.approx(3e-3)
+    note = "`a1` (channel_id=1) on device 0 is taken to meet `b2` (channel_id=2) on device 1"
+    assert [note in each for each in result.assumptions if "channel_id" in each] == [
+        True
+    ] * is_listed
+
+
+RING = (
+    'channel_id=1, frontend_attributes={_xla_send_recv_source_target_pairs="{{0,1},{1,2},{2,0}}"}'
+)
+SEND = f"s = ({MB}, u32[], token[]) send(x, token), {RING}\n sent = token[] send-done(s), channel_id=1\n"
+RECV = f"r = ({MB}, u32[], token[]) recv(token), {RING}\n got = ({MB}, token[]) recv-done(r), channel_id=1\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (RECV + SEND, "device 0 waits in `r` for device 2, which waits in `r` for device 1"),
+        (SEND, "device 0 waits in `s` for device 1, which waits in `s` for device 2"),
+    ],
+)
+def test_a_deadlock_of_messages_has_its_own_cure(body, message):
+    with pytest.raises(hlosim.HlosimError, match=rf"{message}\. Each send needs a recv"):
+        run(f"token = token[] after-all()\n {body}", devices=3)
+
+
 def test_a_branch_on_data_is_a_listed_guess_that_can_be_overridden():
     body = "p = pred[] parameter(1)\n c = () conditional(p, x, x), true_computation=idle, false_computation=busy"
     guessed, told = run(body, BRANCHES), run(body, BRANCHES, branches={"c": 0})
