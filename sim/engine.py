@@ -5,6 +5,7 @@ then for the rest of its group, and then shares links with whatever else is unde
 """
 
 import itertools
+import math
 import random
 from collections import defaultdict, deque
 from collections.abc import Generator, Hashable, Iterator, Sequence
@@ -90,6 +91,7 @@ class Engine:
         self.devices = [Device(self, n, MAX_SPANS // len(traced) * (n in traced)) for n in numbers]
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
         self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
+        self._sigmas: dict[int, float] = {}
         self.crossed: tuple[Request, Request] | None = None
         """The first two peers that met although their channel ids differ."""
 
@@ -98,6 +100,13 @@ class Engine:
         for device in self.devices:
             self.env.process(device.run(steps))
         self.env.run()
+
+    def sigma_of(self, step: Compute) -> float:
+        """Of one log-normal with the variance of the sum of its parts' (Fenton and Wilkinson)."""
+        if id(step) not in self._sigmas:
+            share = step.squared_runs() / step.picoseconds**2 if step.picoseconds else 1
+            self._sigmas[id(step)] = math.sqrt(math.log1p(math.expm1(self.pace.sigma**2) * share))
+        return self._sigmas[id(step)]
 
     def arrive(self, request: Request, groups: GroupClass, key: Hashable) -> Meeting:
         meeting = self._meetings[key]
@@ -200,8 +209,10 @@ class Device:
 
     def _paced(self, step: Compute) -> int:
         """Jitter keeps the mean."""
-        sigma = self._engine.pace.sigma
-        noise = self._random.lognormvariate(-(sigma**2) / 2, sigma) if self._random else 1
+        noise = 1.0
+        if self._random:
+            sigma = self._engine.sigma_of(step)
+            noise = self._random.lognormvariate(-(sigma**2) / 2, sigma)
         return (
             step.picoseconds
             if noise == self._speed

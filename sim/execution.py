@@ -21,7 +21,8 @@ from hlosim.sim.program import PICOSECONDS, Choose, Communicate, Repeat, Step, a
 from hlosim.sim.result import Straggler
 from hlosim.sim.timeline import Timeline
 
-MAX_JITTERED_STEPS = 200_000_000
+MAX_JITTERED_STEPS = 10_000_000
+_STEPS_PER_MINUTE = 6_000_000
 _MOST_SUSPECTS = 8
 _ROUNDING = 1e-9
 """Two runs that differ by less than this share differ only in how picoseconds were rounded."""
@@ -62,8 +63,14 @@ class Runner:
         if hardware.jitter:
             ends = [each[0].end / PICOSECONDS for each in runs]
             percentiles = {
-                f"p{p}": float(np.percentile(ends, p, method="lower")) for p in (10, 50, 90, 99)
+                f"p{p}": float(np.percentile(ends, p, method="inverted_cdf"))
+                for p in (10, 50, 90, 99)
             }
+            if len(ends) < 100:
+                guesses.append(
+                    f"With {len(ends)} run(s) of jitter, p99 is only the slowest of them, and "
+                    "likely too low. Set `jitter.runs` to 100 or more."
+                )
         median = runs[(len(runs) - 1) // 2]
         straggler = self._straggler(hardware, program, median[0].end, guesses)
         return Execution(median, guesses, percentiles, straggler)
@@ -76,12 +83,8 @@ class Runner:
         cluster = self.costs.cluster.with_links_of(hardware)
         devices, jitter = self.costs.grid.devices, hardware.jitter
         speeds = _speeds(hardware, devices)
-        if jitter and jitter.runs * devices * _length(program.steps) > MAX_JITTERED_STEPS:
-            raise SettingError(
-                f"jitter has to follow every device through every iteration, which is over "
-                f"{MAX_JITTERED_STEPS:,} steps here. Lower `jitter.runs`, "
-                "or cap the loops with --trip-count."
-            )
+        if jitter:
+            _check_effort(jitter.runs, devices * _length(program.steps))
         folding = fold(
             program.steps, speeds, cluster.link_bytes_per_second, self.folding and not jitter
         )
@@ -167,6 +170,18 @@ def _speeds(hardware: Hardware, devices: int) -> Floats:
     speeds = np.ones(devices)
     speeds[list(hardware.slow_chips)] = list(hardware.slow_chips.values())
     return speeds
+
+
+def _check_effort(runs: int, steps_per_run: int) -> None:
+    if (steps := runs * steps_per_run) <= MAX_JITTERED_STEPS:
+        return
+    fewer = MAX_JITTERED_STEPS // steps_per_run
+    raise SettingError(
+        f"jitter has to follow every device through every iteration, which is {steps:,} steps "
+        f"here, or about {round(steps / _STEPS_PER_MINUTE):,} minutes. The limit is "
+        f"{MAX_JITTERED_STEPS:,}. Lower `jitter.runs`{f' to {fewer}' if fewer else ''}, "
+        f"{'or' if fewer else 'and'} cap the loops with --trip-count."
+    )
 
 
 def _length(steps: Sequence[Step]) -> int:

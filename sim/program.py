@@ -22,6 +22,8 @@ class Kernel:
     memory_bound: int = 0
     arithmetic_bound: int = 0
     """The picoseconds of it that a transfer can slow, by taking HBM bandwidth or cores."""
+    squared_runs: float | None = None
+    """If it stands for a loop, the `Compute.squared_runs` of all its iterations."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,9 +46,19 @@ class Compute:
             sum(each.arithmetic_bound for each in kernels),
         )
 
+    def squared_runs(self) -> float:
+        """The sum of the squares of the times of the parts that jitter on their own.
+
+        Each iteration of a loop is one, and all other kernels together are another.
+        """
+        plain = sum(each.picoseconds for each in self.kernels if each.squared_runs is None)
+        return float(plain) ** 2 + sum(each.squared_runs or 0 for each in self.kernels)
+
     def as_kernel(self, name: str, times: int) -> Kernel:
         bounds = self.memory_bound * times, self.arithmetic_bound * times
-        return Kernel(name, self.picoseconds * times, self.flops * times, *bounds)
+        return Kernel(
+            name, self.picoseconds * times, self.flops * times, *bounds, self.squared_runs() * times
+        )
 
 
 @dataclass(frozen=True, slots=True)

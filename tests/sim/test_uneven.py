@@ -151,6 +151,40 @@ def test_jitter_is_seeded_and_a_collective_waits_for_the_slowest(run):
     assert results[0].step_seconds == found["p50"]
 
 
+@pytest.mark.parametrize("count", [100, 100_000])
+def test_jitter_averages_out_over_a_loop_that_only_computes(tmp_path, count):
+    (path := tmp_path / "noisy.yaml").write_text(
+        f"extends: {round_hardware('switch')}\njitter: {{sigma: 0.1, runs: 1000}}"
+    )
+    module = looped(f"{WORK}\n y = copy(x)", X, count, header="is_scheduled=true")
+    found = hlosim.simulate(module, path).step_seconds_percentiles
+    # The central limit theorem. A normal's 10th and 90th percentiles are 2.563 deviations apart.
+    deviation = 1e-3 * math.sqrt(count * math.expm1(0.1**2))
+    assert found["p90"] - found["p10"] == pytest.approx(2.563 * deviation, 0.1)
+    assert found["p50"] == pytest.approx(count * 1e-3, abs=0.2 * deviation)
+
+
+def test_p99_of_few_runs_is_the_slowest_and_says_so(run, monkeypatch):
+    ends, original = [], Engine.run
+
+    def recorded(engine, steps):
+        original(engine, steps)
+        ends.append(max(device.timeline.end for device in engine.devices) / 1e12)
+
+    monkeypatch.setattr(Engine, "run", recorded)
+    result = run("jitter: {sigma: 0.1, runs: 20}")
+    assert result.step_seconds_percentiles["p99"] == max(ends)
+    assert result.step_seconds_percentiles["p50"] == result.step_seconds == sorted(ends)[9]
+    assert any("p99 is only the slowest" in each for each in result.assumptions)
+
+
+def test_jitter_that_would_take_minutes_is_refused_with_the_runs_that_fit(tmp_path):
+    (path := tmp_path / "noisy.yaml").write_text("extends: h100\njitter: {sigma: 0.1}")
+    module = looped(f"{WORK}\n y = {REDUCE}", X, 1000, header="is_scheduled=true", replicas=1024)
+    with pytest.raises(hlosim.HlosimError, match=r"about 1\d minutes.*`jitter\.runs` to [23],"):
+        hlosim.simulate(module, path)
+
+
 def test_jitter_on_a_very_long_loop_is_refused_at_once(tmp_path):
     (path := tmp_path / "noisy.yaml").write_text("extends: h100\njitter: {sigma: 0.1}")
     with pytest.raises(hlosim.HlosimError, match=r"Lower `jitter\.runs`"):
