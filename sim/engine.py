@@ -82,13 +82,14 @@ class Engine:
         self.env = Clock()
         self.folding = folding
         self.interconnect = interconnect
-        self.fast_forward = fast_forward
         self.pace = pace
         numbers = range(len(folding.first_devices))
         traced = sorted(numbers, key=lambda n: pace.speeds[folding.first_devices[n]])[
             :_TRACED_CLASSES
         ]
         self.devices = [Device(self, n, MAX_SPANS // len(traced) * (n in traced)) for n in numbers]
+        for island in folding.islands() if fast_forward else ():
+            self.devices[island[0]].leads = [self.devices[n] for n in island]
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
         self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
         self._sigmas: dict[int, float] = {}
@@ -154,7 +155,8 @@ class Device:
         self._pending: dict[Hashable, deque[Request | int]] = defaultdict(deque)
         """What has been started and not awaited: a transfer, or the time at which a copy ends."""
         self._step_began = self._copies_end = 0
-        self._is_first = number == 0
+        self.leads: list[Device] = []
+        """Those whose loops it fast-forwards: its island, if it is the first there."""
 
     def state(self) -> Hashable:
         """All that decides its future besides its frames, with times counted from now."""
@@ -181,12 +183,12 @@ class Device:
 
     def _run(self, frame: Frame) -> Process:
         self.frames.append(frame)
-        history = LoopHistory() if self._is_first and self._engine.fast_forward else None
+        history = LoopHistory() if self.leads else None
         while frame.iteration < frame.count:
             for frame.position, step in enumerate(frame.steps):  # noqa: B020
                 if history and frame.position == 0:
                     self._step_began = self._env.now
-                    history.skip_repeats(frame, self._engine.devices, self._env.now)
+                    history.skip_repeats(frame, self.leads, self._env.now)
                 match step:
                     case Compute():
                         self._step_began = self._env.now

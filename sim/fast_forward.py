@@ -3,6 +3,9 @@
 Each time the first device begins an iteration, the state of the whole cluster is taken down, with
 times counted from that moment and iterations from its own. Once a state recurs, everything between
 the two sightings recurs too, until some device nears the end of the loop.
+
+Devices that never share a group or a link can drift apart for ever, so each such island is taken
+as a cluster of its own. A skip leaves the engine's clock alone, so the others do not notice.
 """
 
 from collections.abc import Hashable, Sequence

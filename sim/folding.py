@@ -8,6 +8,7 @@ in the same amounts, so by induction over time they all do the same thing at the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -68,6 +69,30 @@ class Folding:
     """For each class of devices."""
     link_bytes_per_second: Floats
     """For each class of links."""
+
+    def islands(self) -> list[list[int]]:
+        """The classes of devices, in sets that share no group and no link with each other."""
+        parents = list(range(len(self.memberships)))
+
+        def root(number: int) -> int:
+            while parents[number] != number:
+                parents[number] = parents[parents[number]]
+                number = parents[number]
+            return number
+
+        members: dict[GroupClass, int] = {}
+        for number, by_plan in enumerate(self.memberships):
+            for membership in chain.from_iterable(by_plan.values()):
+                parents[root(number)] = root(members.setdefault(membership.groups, number))
+        if len(set(map(root, parents))) > 1:
+            users: dict[int, int] = {}
+            for groups, number in members.items():
+                for link in chain.from_iterable(flow.links.tolist() for flow in groups.flows):
+                    parents[root(number)] = root(users.setdefault(link, number))
+        islands: dict[int, list[int]] = {}
+        for number in range(len(parents)):
+            islands.setdefault(root(number), []).append(number)
+        return list(islands.values())
 
 
 def fold(

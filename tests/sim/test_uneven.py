@@ -100,6 +100,16 @@ def test_one_fault_takes_one_run_with_it_and_one_without(run, monkeypatch):
     assert len(runs) == 2
 
 
+def test_groups_that_drift_apart_are_fast_forwarded_apart(tmp_path):
+    (path := tmp_path / "slow.yaml").write_text(
+        f"extends: {round_hardware('switch')}\nslow_chips: {{3: 0.8}}"
+    )
+    body = f"{WORK}\n y = {REDUCE}, replica_groups=[2,2]<=[4]"
+    result = hlosim.simulate(looped(body, X, 10**7, header="is_scheduled=true", replicas=4), path)
+    ends = {each.first_device: each.end / 1e12 for each in result.timelines}
+    assert ends == pytest.approx({0: 10**7 * 2e-3, 2: 10**7 * 2.25e-3, 3: 10**7 * 2.25e-3})
+
+
 def test_one_slow_chip_in_a_thousand_makes_two_classes(run):
     result = run("slow_chips: {700: 0.5}", "torus", "32x32", devices=1024)
     assert [(each.first_device, each.devices) for each in result.timelines] == [(700, 1), (0, 1023)]
