@@ -90,7 +90,7 @@ def sort_iterations(
         known = [kinds.setdefault(row.tobytes(), len(kinds)) for row in rows]
         if len(kinds) > most:
             return None
-        parts.append(np.array(known, np.int32)[inverse])
+        parts.append(np.array(known, np.int64)[inverse])
     if not (pattern := find_pattern(sequence := np.concatenate(parts), most)):
         return None
     ends = np.cumsum(list(widths.values()))[:-1]
@@ -139,7 +139,7 @@ def find_pattern(sequence: Ids, most: int) -> Pattern | None:
     """Runs, then periods of runs, then periods of those. None if over `most` parts are left."""
     starts = np.flatnonzero(np.diff(sequence, prepend=-1))
     base = len(sequence) + 1
-    runs = sequence[starts].astype(np.int64) * base + np.diff(starts, append=len(sequence))
+    runs = sequence[starts] * base + np.diff(starts, append=len(sequence))
     distinct, inverse = np.unique(runs, return_inverse=True)
     patterns = [Pattern((run // base,), run % base) for run in distinct.tolist()]
     numbers: dict[tuple[tuple[int, ...], int], int] = {}
