@@ -5,6 +5,7 @@ then for the rest of its group, and then shares links with whatever else is unde
 """
 
 import itertools
+import math
 import random
 from collections import defaultdict, deque
 from collections.abc import Generator, Hashable, Iterator, Sequence
@@ -81,15 +82,19 @@ class Engine:
         self.env = Clock()
         self.folding = folding
         self.interconnect = interconnect
-        self.fast_forward = fast_forward
         self.pace = pace
         numbers = range(len(folding.first_devices))
         traced = sorted(numbers, key=lambda n: pace.speeds[folding.first_devices[n]])[
             :_TRACED_CLASSES
         ]
         self.devices = [Device(self, n, MAX_SPANS // len(traced) * (n in traced)) for n in numbers]
+        for island in folding.islands() if fast_forward else ():
+            self.devices[island[0]].leads = [self.devices[n] for n in island]
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
         self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
+        self._sigmas: dict[int, float] = {}
+        self.crossed: tuple[Request, Request] | None = None
+        """The first two peers that met although their channel ids differ."""
 
     def run(self, steps: Sequence[Step]) -> None:
         """Until nothing more can happen. A device that still `waits_for` something is stuck."""
@@ -97,9 +102,18 @@ class Engine:
             self.env.process(device.run(steps))
         self.env.run()
 
+    def sigma_of(self, step: Compute) -> float:
+        """Of one log-normal with the variance of the sum of its parts' (Fenton and Wilkinson)."""
+        if id(step) not in self._sigmas:
+            share = step.squared_runs() / step.picoseconds**2 if step.picoseconds else 1
+            self._sigmas[id(step)] = math.sqrt(math.log1p(math.expm1(self.pace.sigma**2) * share))
+        return self._sigmas[id(step)]
+
     def arrive(self, request: Request, groups: GroupClass, key: Hashable) -> Meeting:
         meeting = self._meetings[key]
         meeting.arrived.append(request)
+        if meeting.arrived[0].step.channel_id != request.step.channel_id:
+            self.crossed = self.crossed or (meeting.arrived[0], request)
         if len(meeting.arrived) == groups.arrivals:
             del self._meetings[key]
             meeting.began = self.env.now
@@ -141,7 +155,8 @@ class Device:
         self._pending: dict[Hashable, deque[Request | int]] = defaultdict(deque)
         """What has been started and not awaited: a transfer, or the time at which a copy ends."""
         self._step_began = self._copies_end = 0
-        self._is_first = number == 0
+        self.leads: list[Device] = []
+        """Those whose loops it fast-forwards: its island, if it is the first there."""
 
     def state(self) -> Hashable:
         """All that decides its future besides its frames, with times counted from now."""
@@ -168,12 +183,12 @@ class Device:
 
     def _run(self, frame: Frame) -> Process:
         self.frames.append(frame)
-        history = LoopHistory() if self._is_first and self._engine.fast_forward else None
+        history = LoopHistory() if self.leads else None
         while frame.iteration < frame.count:
             for frame.position, step in enumerate(frame.steps):  # noqa: B020
                 if history and frame.position == 0:
                     self._step_began = self._env.now
-                    history.skip_repeats(frame, self._engine.devices, self._env.now)
+                    history.skip_repeats(frame, self.leads, self._env.now)
                 match step:
                     case Compute():
                         self._step_began = self._env.now
@@ -196,8 +211,10 @@ class Device:
 
     def _paced(self, step: Compute) -> int:
         """Jitter keeps the mean."""
-        sigma = self._engine.pace.sigma
-        noise = self._random.lognormvariate(-(sigma**2) / 2, sigma) if self._random else 1
+        noise = 1.0
+        if self._random:
+            sigma = self._engine.sigma_of(step)
+            noise = self._random.lognormvariate(-(sigma**2) / 2, sigma)
         return (
             step.picoseconds
             if noise == self._speed

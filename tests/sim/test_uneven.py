@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
+from hlosim.sim.engine import Engine
 from support import looped, module_of, round_hardware
 
 X = "f32[500,500]"
@@ -62,6 +63,53 @@ def test_of_several_faults_the_costliest_is_named(run):
     )
 
 
+def slow_links(kind):
+    return f"bad_links: {[{kind: n, 'speed': 0.5} for n in range(9)]}"
+
+
+def test_links_that_carry_nothing_do_not_hide_a_slow_chip(run):
+    in_hosts = f"{REDUCE}, replica_groups=[2,8]<=[16]"
+    result = run(
+        f"slow_chips: {{3: 0.8}}\n{slow_links('nic')}", size="2x8", transfer=in_hosts, devices=16
+    )
+    assert (result.straggler.name, result.straggler.cost_seconds) == (
+        "device 3",
+        pytest.approx(0.25e-3),
+    )
+    assert not any("were tried" in each for each in result.assumptions)
+
+
+def test_a_chip_is_tried_among_many_slower_links(run):
+    tiny = "f32[] all-reduce(f32[] constant(0)), to_apply=sum"
+    result = run(
+        f"slow_chips: {{3: 0.8}}\n{slow_links('port')}", size="2x8", transfer=tiny, devices=16
+    )
+    assert result.straggler.name == "device 3"
+    assert any("Of 10 faults" in each and "only 8" in each for each in result.assumptions)
+
+
+@pytest.mark.parametrize("faults", ["slow_chips: {3: 1.0}", "bad_links: [{nic: 1, speed: 0}]"])
+def test_a_fault_that_costs_nothing_is_no_straggler(run, faults):
+    assert run(faults).straggler is None
+
+
+def test_one_fault_takes_one_run_with_it_and_one_without(run, monkeypatch):
+    runs, original = [], Engine.run
+    monkeypatch.setattr(Engine, "run", lambda *arguments: runs.append(original(*arguments)))
+    run("slow_chips: {2: 0.5}")
+    assert len(runs) == 2
+
+
+def test_groups_that_drift_apart_are_fast_forwarded_apart(tmp_path):
+    (path := tmp_path / "slow.yaml").write_text(
+        f"extends: {round_hardware('switch')}\nslow_chips: {{3: 0.8}}"
+    )
+    body = f"{WORK}\n y = {REDUCE}, replica_groups=[2,2]<=[4]"
+    result = hlosim.simulate(looped(body, X, 10**7, header="is_scheduled=true", replicas=4), path)
+    ends = {each.first_device: each.end / 1e12 for each in result.timelines}
+    assert ends == pytest.approx({0: 10**7 * 2e-3, 2: 10**7 * 2.25e-3, 3: 10**7 * 2.25e-3})
+
+
 def test_one_slow_chip_in_a_thousand_makes_two_classes(run):
     result = run("slow_chips: {700: 0.5}", "torus", "32x32", devices=1024)
     assert [(each.first_device, each.devices) for each in result.timelines] == [(700, 1), (0, 1023)]
@@ -88,6 +136,12 @@ def test_one_slow_chip_in_a_thousand_makes_two_classes(run):
         ("bad_links: [{between: [0, 1], speed: 0.5}]", {}, "write `port: DEVICE`"),
         ("bad_links: [{speed: 0.5}]", {}, "line 3: .*give one of"),
         ("bad_links:\n  - {port: 1, sped: 0.5}", {}, "line 4: .*Did you mean `speed`"),
+        ("bad_links: [{port: 1, speed: 0.1}, {port: 1, speed: 0.9}]", {}, "port of device 1 twice"),
+        (
+            "bad_links: [{between: [0, 1], speed: 0.1}, {between: [1, 0], speed: 0.9}]",
+            {"topology": "mesh", "size": "4x1"},
+            "1 and 0 twice, once as the link between devices 0 and 1",
+        ),
         ("slow_chips: {9: 0.5}", {}, "names device 9"),
         ("slow_chips: {1: 2}", {}, "line 3: .*less than or equal to 1"),
     ],
@@ -105,6 +159,40 @@ def test_jitter_is_seeded_and_a_collective_waits_for_the_slowest(run):
     found = results[0].step_seconds_percentiles
     assert [found["p50"], found["p90"]] == pytest.approx(expected, 0.01)
     assert results[0].step_seconds == found["p50"]
+
+
+@pytest.mark.parametrize("count", [100, 100_000])
+def test_jitter_averages_out_over_a_loop_that_only_computes(tmp_path, count):
+    (path := tmp_path / "noisy.yaml").write_text(
+        f"extends: {round_hardware('switch')}\njitter: {{sigma: 0.1, runs: 1000}}"
+    )
+    module = looped(f"{WORK}\n y = copy(x)", X, count, header="is_scheduled=true")
+    found = hlosim.simulate(module, path).step_seconds_percentiles
+    # The central limit theorem. A normal's 10th and 90th percentiles are 2.563 deviations apart.
+    deviation = 1e-3 * math.sqrt(count * math.expm1(0.1**2))
+    assert found["p90"] - found["p10"] == pytest.approx(2.563 * deviation, 0.1)
+    assert found["p50"] == pytest.approx(count * 1e-3, abs=0.2 * deviation)
+
+
+def test_p99_of_few_runs_is_the_slowest_and_says_so(run, monkeypatch):
+    ends, original = [], Engine.run
+
+    def recorded(engine, steps):
+        original(engine, steps)
+        ends.append(max(device.timeline.end for device in engine.devices) / 1e12)
+
+    monkeypatch.setattr(Engine, "run", recorded)
+    result = run("jitter: {sigma: 0.1, runs: 20}")
+    assert result.step_seconds_percentiles["p99"] == max(ends)
+    assert result.step_seconds_percentiles["p50"] == result.step_seconds == sorted(ends)[9]
+    assert any("p99 is only the slowest" in each for each in result.assumptions)
+
+
+def test_jitter_that_would_take_minutes_is_refused_with_the_runs_that_fit(tmp_path):
+    (path := tmp_path / "noisy.yaml").write_text("extends: h100\njitter: {sigma: 0.1}")
+    module = looped(f"{WORK}\n y = {REDUCE}", X, 1000, header="is_scheduled=true", replicas=1024)
+    with pytest.raises(hlosim.HlosimError, match=r"about 1\d minutes.*`jitter\.runs` to [23],"):
+        hlosim.simulate(module, path)
 
 
 def test_jitter_on_a_very_long_loop_is_refused_at_once(tmp_path):
