@@ -49,7 +49,9 @@ Branches = Annotated[
 Over = Annotated[
     list[str] | None, option("--over", "KEY=V1,V2", "A setting to sweep. May be repeated.")
 ]
-Jobs = Annotated[int | None, option("--jobs", "N", "Processes to run points on (one a core).")]
+Jobs = Annotated[
+    int | None, option("--jobs", "N", "Processes (one a core), or with --dask, points in flight.")
+]
 Dask = Annotated[str | None, option("--dask", "ADDRESS", "A Dask scheduler to run points on.")]
 Out = Annotated[Path | None, option("--out", "DIR", "Write report.html and the other files here.")]
 Json = Annotated[bool, option("--json", None, "Print one JSON object and nothing else.")]

@@ -14,10 +14,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from comparisons import Comparison, comparisons
+from generated import published_runs
 from hlosim.sim import uncertainty
 
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
+RUNS = re.compile(r"(?<=<!-- runs -->\n).*?(?=<!-- end -->)", re.DOTALL)
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
 
 
@@ -47,6 +49,23 @@ def table(everything: list[Comparison]) -> str:
     head = "| Against | Cases | Median | 90th | Worst | Target | |\n"
     head += "| --- | --: | --: | --: | --: | --- | --- |\n"
     return head + "".join(map(row, everything))
+
+
+def runs_table(folder: Path) -> str:
+    text = (
+        "| Model | Hardware | Sequence | Batch | Published | Predicted | Error | Predicted fit |\n"
+    )
+    text += "| --- | --- | --: | --: | --: | --: | --: | --- |\n"
+    for run in published_runs(folder):
+        spec, result = run.spec, run.predicted(None)
+        times = [
+            f"{run.seconds:.2f} s",
+            f"{result.step_seconds:.2f} s",
+            f"{result.step_seconds / run.seconds - 1:+.0%}",
+        ]
+        cells = [spec.model, run.hardware, spec.sequence, spec.batch, *times, result.fit]
+        text += f"| {' | '.join(map(str, cells))} |\n"
+    return text
 
 
 def regressions(everything: list[Comparison], published: str) -> list[str]:
@@ -105,7 +124,8 @@ def main() -> None:
     everything = list(comparisons(arguments.data))
     print(table(everything))
     if arguments.write:
-        PAGE.write_text(TABLE.sub(lambda _: table(everything), PAGE.read_text()))
+        page = TABLE.sub(lambda _: table(everything), PAGE.read_text())
+        PAGE.write_text(RUNS.sub(lambda _: runs_table(arguments.data), page))
         plot(everything, PAGE.with_suffix(".png"))
     if arguments.check:
         sys.exit("\n".join(regressions(everything, TABLE.findall(PAGE.read_text())[0])) or None)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import generated
 import hlosim
 import measurements as data
 from hlosim.hlo.groups import Rows
@@ -40,7 +41,15 @@ class Comparison:
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:
-    for part in (_memory, _estimates, _kernels, _collectives, _worked_examples):
+    for part in (
+        _memory,
+        _estimates,
+        _kernels,
+        _collectives,
+        _worked_examples,
+        _generator,
+        _whole_steps,
+    ):
         yield from part(folder)
 
 
@@ -230,6 +239,42 @@ def _seconds(
     hardware: dict[str, Any], kind: str, size: float, groups: Iterable[Sequence[int]] | None = None
 ) -> float:
     return collective_seconds(hardware_from_mapping(hardware, Path()), kind, size, groups)
+
+
+def _generator(folder: Path) -> Iterator[Comparison]:
+    cases, title = list(generated.against_dumps(folder)), "The generator against GPU dumps"
+    yield Comparison(
+        f"{title}: FLOPs", [(ours.flops, dump.flops) for _, ours, dump, _ in cases], {"worst": 5}
+    )
+    yield Comparison(
+        f"{title}: time",
+        [(ours.step_seconds, dump.step_seconds) for _, ours, dump, _ in cases],
+        {"worst": 20},
+    )
+    yield Comparison(
+        f"{title}: XLA's peak memory",
+        [(ours.peak_memory_bytes, peak) for _, ours, _, peak in cases],
+        {"worst": 20},
+    )
+
+
+def _whole_steps(folder: Path) -> Iterator[Comparison]:
+    def pairs(runs: list[generated.Run], efficiency: float | None = None) -> list[Pair]:
+        return [(run.predicted(efficiency).step_seconds, run.seconds) for run in runs]
+
+    runs, title = list(generated.published_runs(folder)), "Published training steps"
+    on_gpus = [run for run in runs if not run.hardware.startswith("v6e")]
+    small = [run for run in runs if run not in on_gpus and run.is_for_fitting]
+    rest = [run for run in runs if run not in on_gpus + small]
+    yield Comparison(f"{title}, GPUs", pairs(on_gpus), {"median": 15})
+    yield Comparison(f"{title}, v6e, 8B", pairs(small))
+    yield Comparison(f"{title}, v6e, the rest", pairs(rest), {"median": 15})
+    fitted = generated.fitted_attention_efficiency(small)
+    yield Comparison(
+        f"The same, with attention efficiency fitted to the 8B rows ({fitted:g})",
+        pairs(rest, fitted),
+        {"median": 15},
+    )
 
 
 def _worked_examples(folder: Path) -> Iterator[Comparison]:

@@ -1,10 +1,14 @@
 """The transformer generator against the real compiler's dumps and published training runs."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
+
+from scipy.optimize import minimize_scalar
 
 import hlosim
 import measurements as data
@@ -60,9 +64,10 @@ class Run:
     seconds: float
 
     @property
-    def is_fitted(self) -> bool:
+    def is_for_fitting(self) -> bool:
         return self.spec.model == "llama3-8b"
 
+    @cache  # noqa: B019 (the runs last as long as the script)
     def predicted(self, attention_efficiency: float | None = None) -> Result:
         hardware = load_hardware(self.hardware)
         if attention_efficiency:
@@ -70,6 +75,17 @@ class Run:
                 hardware, {"chip": {"attention_efficiency": attention_efficiency}}
             )
         return simulate(generate(self.spec), hardware, Options())
+
+
+def fitted_attention_efficiency(runs: list[Run]) -> float:
+    def misfit(efficiency: float) -> float:
+        return sum(
+            math.log(run.predicted(efficiency).step_seconds / run.seconds) ** 2 for run in runs
+        )
+
+    return round(
+        minimize_scalar(misfit, bounds=(0.05, 1), method="bounded", options={"xatol": 0.05}).x, 1
+    )
 
 
 def published_runs(folder: Path) -> Iterator[Run]:

@@ -27,6 +27,10 @@ TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 REFERENCE_PARSE_SECONDS = 0.15
 UNROLLED = "public/llama31_8b_bf16_1x8_unrolled.hlo.gz"
 ADD = "add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }\n"
+PLAN = """
+workload: {transformer: {model: llama3-70b, sequence: 8192, batch: 4096}}
+plan: {hardware: [h100, v5p], chips: [256, 1024, 4096], tokens: 2e12}
+"""
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 
 
@@ -174,6 +178,10 @@ def figures(data: Path, scratch: Path, text: str, xla_seconds: float | None) -> 
         )
     short, long = (best_seconds(simulation(loop(n), "v5e")) for n in (100, 10**6))
     yield Figure("A million iterations, over a hundred", long / short, "x", 1.2)
+    (scratch / "plan.yaml").write_text(PLAN)
+    began, points = time.perf_counter(), len(hlosim.plan(scratch / "plan.yaml", jobs=2))
+    title = f"A plan of {points} points, up to 4,096 chips, on two cores, run once"
+    yield Figure(title, time.perf_counter() - began, "s", 60)
     yield Figure("`hlosim --help`", best_seconds(command("--help")), "s", 0.3)
 
 

@@ -25,15 +25,15 @@ from hlosim.sim.simulation import Options, simulate
 class Parcel:
     """A program, which is packed once however many workers get it. They generate a transformer."""
 
-    module: Module | Transformer
+    program: Module | Transformer
 
     @cached_property
     def packed(self) -> bytes:
-        return pickle.dumps(self.module)
+        return pickle.dumps(self.program)
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(str(self.module).encode(errors="replace")).hexdigest()
+        return hashlib.sha256(str(self.program).encode(errors="replace")).hexdigest()
 
 
 @dataclass(frozen=True)

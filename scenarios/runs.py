@@ -29,7 +29,7 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[Parcel, Job]:
 def run_scenario(scenario: Scenario, module: Module | None = None) -> Result:
     """`module` stands for the workload's file."""
     parcel, job = task_of(scenario, Workloads(module))
-    return job.run(module_of(parcel.module))
+    return job.run(module_of(parcel.program))
 
 
 def over_budget(result: Result, budget: Budget) -> list[str]:

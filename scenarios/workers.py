@@ -52,7 +52,7 @@ class Workers:
             if jobs > 1 and len(todo) > 1 and left_seconds > _WORTH_PROCESSES_SECONDS:
                 break
             number, (parcel, job) = todo.popleft()
-            yield number, run_point(parcel.module, job)
+            yield number, run_point(parcel.program, job)
         forget_modules()
         if todo:
             pool = _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)

@@ -24,7 +24,7 @@ class Workloads:
         self._captures: dict[str, Capture] = {}
 
     def module(self, scenario: Scenario) -> Module:
-        return module_of(self.parcel(scenario).module)
+        return module_of(self.parcel(scenario).program)
 
     def parcel(self, scenario: Scenario) -> Parcel:
         if spec := scenario.transformer:

@@ -62,8 +62,8 @@ def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
     possible = [
         (
             True,
-            "Matmuls and collectives have been checked one by one, but no whole dump against a "
-            "timed run. The range comes from those errors.",
+            "The range comes from the errors of single matmuls and collectives. Published training "
+            "steps are mostly slower than predicted, by up to 45%.",
         ),
         (bool(hardware.caveat), hardware.caveat),
         (

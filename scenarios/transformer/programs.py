@@ -236,7 +236,7 @@ class _Program:
             spec.compute_dtype,
             (count, spec.local_batch, spec.sequence, spec.kv // spec.grid.tp, spec.width),
         )
-        donated, updated = [], []
+        donated, updated = [], list[Instruction]()
 
         def step(index: Instruction, state: Values) -> tuple[Values, Values]:
             x, caches, values = state[0], state[1:3], state[3:]

@@ -46,7 +46,11 @@ def test_commands(cli, block):
 def test_files(cli, block):
     Path("example.yaml").write_text(block)
     is_scenario = "workload:" in block
-    arguments = ["plan" if "\nplan:" in block else "sweep"] if is_scenario else ["run", "step.hlo", "--hardware"]
+    arguments = (
+        ["plan" if "\nplan:" in block else "sweep"]
+        if is_scenario
+        else ["run", "step.hlo", "--hardware"]
+    )
     outcome = cli(*arguments, "example.yaml")
     assert outcome.status == 0, outcome.err
 
