@@ -5,9 +5,8 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from hlosim.reports.plan_summary import best_of_each_cluster
 from hlosim.reports.text import value_text
-from hlosim.scenarios.plans import Plan
+from hlosim.scenarios.plans import ANSWERS, Plan
 from hlosim.scenarios.sweeps import Sweep
 from hlosim.sim.memory import Kind
 
@@ -61,10 +60,10 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
         frame[f"memory.{kind}"] = [
             p.result.memory.peak_bytes_by_kind.get(kind, 0) for p in plan.points
         ]
-    for answer in ("recommended", "fewest_chips", "cheapest", "nearest"):
+    for answer in ANSWERS:
         frame[answer] = frame.index.isin([getattr(plan, answer)])
-    frame["best_of_cluster"] = frame.index.isin(best_of_each_cluster(plan))
-    frame.attrs["days"] = plan.settings.days
+    frame["best_of_cluster"] = frame.index.isin(plan.best_of_each_cluster)
+    frame.attrs |= {"days": plan.settings.days, "work": plan.work}
     frame.attrs["sensitivities"] = list(map(asdict, plan.sensitivities))
     return frame
 

@@ -87,6 +87,7 @@ def _scaling(frame: pd.DataFrame) -> Figure:
         axes.plot(chips, chips * (best / chips).max(), ":", color=style["color"])
     axes.plot([], [], ":", color="black", label="Ideal: the best rate per chip")
     _plain_logarithmic(axes)
+    axes.xaxis.minorticks_off()
     sizes = sorted(set(_fitting(frame)["chips"]))
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.legend(frameon=False)
@@ -101,11 +102,9 @@ def _cost(frame: pd.DataFrame) -> Figure:
     column, unit = (
         ("cost", "Cost, in the prices' currency") if is_priced else ("chip_hours", "Chip-hours")
     )
-    time = "Time to train (days)" if is_whole else "Step time (s)"
-    figure, axes = _canvas("Cost against time", time, unit + ", for one step" * (not is_whole))
-    frame = frame.assign(
-        time=frame["train_seconds"] / DAY_SECONDS if is_whole else frame["step_seconds"]
-    )
+    time = "Time to train (days)" if is_whole else f"Time for {frame.attrs['work']} (s)"
+    figure, axes = _canvas("Cost against time", time, unit)
+    frame = frame.assign(time=frame["work_seconds"] / (DAY_SECONDS if is_whole else 1))
     for name, rows, style in _by_hardware(frame):
         label = name + " (no price, so not drawn)" * bool(rows[column].isna().all())
         axes.scatter(rows["time"], rows[column], s=22, alpha=0.7, label=label, **style)
@@ -146,7 +145,7 @@ def _memory(frame: pd.DataFrame) -> Figure:
     )
     places, left = np.arange(len(rows)), np.zeros(len(rows))
     for kind, colour in zip(get_args(Kind), COLOURS, strict=False):
-        if (amounts := rows[f"memory.{kind}"].to_numpy() / _GIB).any():
+        if (amounts := rows[f"memory.{kind}"].to_numpy() / _GIB).max() > 1e-3:
             axes.barh(places, amounts, left=left, color=colour, label=kind)
             left = left + amounts
     axes.vlines(

@@ -19,13 +19,14 @@ _OWN_KEYS = ("hardware", "chips", "mesh", "remat", "accumulation")
 
 def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     answers = [plan.recommended, plan.fewest_chips, plan.cheapest]
-    shown = sorted({*best_of_each_cluster(plan), *(n for n in answers if n is not None)})
-    counts = f"{len(plan.points):,} points were simulated, and {plan.pruned:,} pruned as too large."
+    shown = sorted({*plan.best_of_each_cluster, *(n for n in answers if n is not None)})
+    counts = f"Points simulated: {len(plan.points):,}; pruned as too large: {plan.pruned:,}."
     tables = [
         _table(
             plan,
             shown,
-            f"The best on each cluster. {counts} * on the Pareto front of time and cost; > "
+            f"The best on each cluster, with the cost of {plan.work}. {counts} * on the Pareto "
+            "front of time and cost; > "
             "fastest.",
         )
     ]
@@ -43,31 +44,13 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     return Summary(plan.sweep.name, verdict, tables, assumptions)
 
 
-def best_of_each_cluster(plan: Plan) -> list[int]:
-    """The fastest that fits, or else the smallest."""
-    clusters: dict[tuple[str, int], list[int]] = {}
-    for number, point in enumerate(plan.points):
-        clusters.setdefault((point.settings["hardware"], point.settings["chips"]), []).append(
-            number
-        )
-    return [
-        min(numbers, key=lambda n: plan.points[n].result.peak_memory_bytes)
-        if (best := plan.fastest_of(hardware=name, chips=chips)) is None
-        else best
-        for (name, chips), numbers in clusters.items()
-    ]
-
-
 def mesh_text(sizes: dict[str, int]) -> str:
     return " ".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "one device"
 
 
 def _configuration(settings: dict[str, Any]) -> str:
-    parts = (
-        [mesh_text(settings["mesh"]), f"remat {value_text(settings['remat'])}"]
-        if "mesh" in settings
-        else []
-    )
+    parts = [mesh_text(settings["mesh"])] if "mesh" in settings else []
+    parts += [f"remat {value_text(settings['remat'])}"] if "remat" in settings else []
     if (turns := settings.get("accumulation", 1)) > 1:
         parts.append(f"accumulation {turns}")
     swept = [key for key in settings if key not in _OWN_KEYS]
@@ -91,8 +74,10 @@ def _answer(plan: Plan, question: str, number: int) -> str:
         facts.append(f"{_duration(economics.train_seconds)} in all")
     if economics.cost is not None:
         facts.append(
-            f"costing {_money(economics.cost)}" + " a step" * (not economics.train_seconds)
+            f"costing {_money(economics.cost)}"
+            + f" for {plan.work}" * (not economics.train_seconds)
         )
+    facts += ["over the budget"] * bool(plan.points[number].over_budget)
     facts += ["memory is tight"] * (result.fit == "tight")
     return f"{question}: {_described(plan, number)}: {', '.join(facts)}."
 
@@ -111,13 +96,13 @@ def _verdict(plan: Plan) -> list[str]:
     return [
         _answer(plan, "Fastest", plan.recommended),
         _answer(plan, "Fewest chips that fit", plan.fewest_chips),
-        *_cheapest(plan, plan.recommended),
+        *_cheapest(plan),
         f"Known errors allow times and costs from {low:+.0%} to {high:+.0%}. Published runs are "
         "mostly slower than predicted.",
     ]
 
 
-def _cheapest(plan: Plan, fastest: int) -> list[str]:
+def _cheapest(plan: Plan) -> list[str]:
     within = f" within {plan.settings.days:g} days" if plan.settings.days else ""
     unpriced = dict.fromkeys(
         p.settings["hardware"]
@@ -127,11 +112,10 @@ def _cheapest(plan: Plan, fastest: int) -> list[str]:
     cure = [f"No cost for {', '.join(unpriced)}: give `plan.price_per_chip_hour`."] * bool(unpriced)
     if plan.cheapest is not None:
         return [_answer(plan, f"Cheapest{within}", plan.cheapest), *cure]
-    if not plan.is_in_time(fastest):
+    if (frugal := plan.fewest_chip_hours) is None:
         return [f"Nothing finishes{within}. The fastest is nearest: try more chips.", *cure]
-    frugal = plan.best(lambda each: each.chip_hours, plan.is_in_time)
     return [
-        _answer(plan, f"Fewest chip-hours{within}", fastest if frugal is None else frugal),
+        _answer(plan, f"Fewest chip-hours{within}", frugal),
         *cure,
     ]
 

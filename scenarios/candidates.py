@@ -29,6 +29,10 @@ class Candidate:
     may_accumulate: bool = False
 
     @property
+    def cluster(self) -> str:
+        return f"{self.settings['chips']} {self.settings['hardware']}"
+
+    @property
     def least_fullness(self) -> float:
         """Above 1, it cannot fit."""
         return self.spec.least_bytes() / self.hardware.chip.memory if self.spec else 0
@@ -64,6 +68,7 @@ def candidates(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list
             "a dump is fixed to one mesh. Drop `plan.chips`, or use a `transformer` or `jax` "
             "workload."
         )
+    _check_stated_once(scenario, plan)
     axes: list[Sequence[Any]] = [
         plan.hardware or [None],
         plan.chips or [None],
@@ -94,6 +99,20 @@ def candidates(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list
     return found
 
 
+def _check_stated_once(scenario: Scenario, plan: PlanSettings) -> None:
+    for key in scenario.sweep:
+        name = key.removeprefix("workload.").removeprefix("transformer.")
+        if name in (
+            "hardware",
+            "remat",
+            "mesh",
+            *(f"mesh.{axis}" for axis in plan.mesh),
+        ) and getattr(plan, name := name.partition(".")[0]):
+            raise SettingError(
+                f"both `plan.{name}` and the sweep of `{key}` choose it. Remove one."
+            )
+
+
 def _check_count(count: int) -> None:
     if count > MAX_POINTS:
         raise SettingError(f"the plan has over {MAX_POINTS:,} points. List fewer values.")
@@ -103,11 +122,15 @@ def _sized(scenario: Scenario, swept: dict[str, Any], chips: int | None) -> Cand
     scenario = scenario.with_settings(swept)
     if (hardware := scenario.hardware) is None:
         raise SettingError("the plan names no hardware. Add `plan: {hardware: [h100, v5p]}`.")
+    written = swept.get("hardware")
+    name = written if hardware.size and isinstance(written, str) else hardware.name
+    if chips and written and hardware.size:
+        raise SettingError(f"`{name}` has a size, and so does `plan.chips`. Remove one.")
     if chips:
         hardware = with_changes(hardware, {"size": chips, "slices": None})
     elif devices := device_count(hardware):
         chips = devices // hardware.chip.devices
-    settings = {"hardware": hardware.name, "chips": chips} | {
+    settings = {"hardware": name, "chips": chips} | {
         k: v for k, v in swept.items() if k != "hardware"
     }
     return Candidate(settings, replace(scenario, hardware=hardware), hardware, scenario.transformer)
@@ -125,24 +148,25 @@ def _on_cluster(cluster: Candidate, plan: PlanSettings, notes: list[str]) -> Ite
     stated = spec.mesh.model_dump(exclude_unset=True) if spec.mesh else {}
     domain = hardware.interconnect.max_chips * hardware.chip.devices
     near = [domain, _FEW_HOSTS] if hardware.chip.kind == "gpu" else [domain]
-    found = meshes(spec, devices, near, {axis: [size] for axis, size in stated.items()} | plan.mesh)
-    if not found:
-        notes.append(
-            f"No mesh of {devices:,} devices divides this model and a batch of {spec.batch:,}. "
-            "Change the batch, or list other sizes in `plan.mesh`."
+    try:
+        found = meshes(
+            spec, devices, near, {axis: [size] for axis, size in stated.items()} | plan.mesh
         )
+    except SettingError as error:
+        notes.append(f"No mesh of {devices:,} devices suits: {error}")
+        return
     written = (cluster.scenario.settings.workload.transformer or {}).get("remat")
     policies = (
         (plan.remat or ([written] if spec.remat else ["full", "none"]))
         if spec.task == "train"
-        else ["full"]
+        else [None]
     )
     for mesh, remat in itertools.product(found, policies):
         yield _laid_out(cluster, mesh, remat, spec.accumulation)
 
 
 def _laid_out(cluster: Candidate, mesh: Mesh, remat: Any, turns: int | None) -> Candidate:
-    chosen = {"mesh": mesh.sizes, "remat": remat, "accumulation": turns or 1}
+    chosen = {"mesh": mesh.sizes} | ({"remat": remat, "accumulation": turns or 1} if remat else {})
     scenario = cluster.scenario.with_settings(
         {f"{_KEY}.{key}": value for key, value in chosen.items()}
     )

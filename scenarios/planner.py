@@ -6,8 +6,8 @@ from dataclasses import replace
 from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.batches import Batch
 from hlosim.scenarios.candidates import Candidate, candidates
-from hlosim.scenarios.plans import Economics, Plan, Sensitivity
-from hlosim.scenarios.runs import task_of
+from hlosim.scenarios.plans import DEFAULT_TOKENS, Economics, Plan, Sensitivity
+from hlosim.scenarios.runs import run_each, task_of
 from hlosim.scenarios.scenario import PlanSettings, Scenario
 from hlosim.scenarios.sweeps import Point, collect, pareto_front
 from hlosim.scenarios.workers import Outcome
@@ -17,6 +17,8 @@ from hlosim.sim.result import Result
 
 _BANDWIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
 _NEAREST_TRIED = 4
+
+Attempt = tuple[Candidate, Outcome]
 
 
 def run_plan(scenario: Scenario, batch: Batch) -> Plan:
@@ -29,13 +31,16 @@ def run_plan(scenario: Scenario, batch: Batch) -> Plan:
     everything = candidates(scenario, settings, notes)
     tried = [each for each in everything if each.least_fullness <= 1]
     tried = tried or sorted(everything, key=lambda each: each.least_fullness)[:_NEAREST_TRIED]
-    outcomes = _simulate(tried, workloads, batch, notes)
+    notes += _pruning_notes(everything, tried)
+    attempts = _best_attempts(tried, workloads, batch, notes)
     sweep = collect(
-        scenario.name, [c.settings for c in tried], [c.scenario for c in tried], outcomes, notes
+        scenario.name,
+        [each.settings for each, _ in attempts],
+        [each.scenario for each, _ in attempts],
+        [outcome for _, outcome in attempts],
+        notes,
     )
-    done = [
-        each for each, outcome in zip(tried, outcomes, strict=True) if isinstance(outcome, Result)
-    ]
+    done = [each for each, outcome in attempts if isinstance(outcome, Result)]
     economics = [
         _economics(each, p.result, settings) for each, p in zip(done, sweep.points, strict=True)
     ]
@@ -46,20 +51,40 @@ def run_plan(scenario: Scenario, batch: Batch) -> Plan:
     return replace(plan, sensitivities=_sensitivities(plan, done, workloads, batch))
 
 
-def _simulate(
+def _pruning_notes(everything: list[Candidate], tried: list[Candidate]) -> list[str]:
+    """For each cluster of which nothing is left."""
+    least: dict[str, float] = {}
+    for each in everything:
+        least[each.cluster] = min(each.least_fullness, least.get(each.cluster, math.inf))
+    left = {each.cluster for each in tried}
+    gone = [
+        f"{name} (at least {fullness:.0%} of HBM)"
+        for name, fullness in least.items()
+        if name not in left
+    ]
+    return [f"Too small for any mesh: {', '.join(gone)}."] * bool(gone)
+
+
+def _best_attempts(
     tried: list[Candidate], workloads: Workloads, batch: Batch, notes: list[str]
-) -> list[Outcome]:
-    """A candidate that does not fit is replaced by one with more accumulation, if any."""
-    outcomes: dict[int, Outcome] = {}
-    todo = list(range(len(tried)))
+) -> list[Attempt]:
+    """What does not fit gets more accumulation. That can be worse, so the best is kept."""
+    best: dict[int, Attempt] = {}
+    todo = dict(enumerate(tried))
     while todo:
-        found = batch.run([task_of(tried[n].scenario, workloads) for n in todo], notes)
-        outcomes |= dict(zip(todo, found, strict=True))
-        retries = {n: retry for n in todo if (retry := _retry(tried[n], outcomes[n]))}
-        for number, retry in retries.items():
-            tried[number] = retry
-        todo = list(retries)
-    return [outcomes[number] for number in range(len(tried))]
+        outcomes = run_each([each.scenario for each in todo.values()], workloads, batch, notes)
+        latest = dict(zip(todo, zip(todo.values(), outcomes, strict=True), strict=True))
+        best |= {n: min(best.get(n, each), each, key=_shortfall) for n, each in latest.items()}
+        todo = {n: retry for n, each in latest.items() if (retry := _retry(*each))}
+    return list(best.values())
+
+
+def _shortfall(attempt: Attempt) -> tuple[int, float]:
+    if not isinstance(result := attempt[1], Result):
+        return 3, 0
+    if result.fit == "does not fit":
+        return 2, result.peak_memory_bytes
+    return result.fit == "tight", result.step_seconds
 
 
 def _retry(candidate: Candidate, result: Outcome) -> Candidate | None:
@@ -79,8 +104,8 @@ def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Econ
         raise SettingError(f"{result.module} takes no time, so there is nothing to plan.")
     chips = candidate.settings["chips"] or math.ceil(result.devices / hardware.chip.devices)
     tokens = spec.tokens_per_step if spec else plan.tokens_per_step
-    train_seconds = plan.tokens / tokens * step if plan.tokens and tokens else None
-    chip_hours = chips * (train_seconds or step) / 3600
+    work_seconds = (plan.tokens or DEFAULT_TOKENS) / tokens * step if tokens else step
+    chip_hours = chips * work_seconds / 3600
     prices = {name.lower(): price for name, price in plan.price_per_chip_hour.items()}
     price = prices.get(hardware.name.lower(), prices.get(hardware.preset or ""))
     flops = spec.model_flops if spec else result.flops * result.devices
@@ -88,7 +113,8 @@ def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Econ
         chips,
         tokens / step if tokens else None,
         flops / (step * chips * hardware.chip.devices * hardware.chip.matmul.bf16),
-        train_seconds,
+        work_seconds if plan.tokens else None,
+        work_seconds,
         chip_hours,
         None if price is None else price * chip_hours,
     )
@@ -100,8 +126,8 @@ def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
     for is_priced in (True, False):
         objectives = {
             n: (
-                each.seconds,
-                (each.cost or each.chip_hours) / each.chip_hours * each.chips * each.seconds,
+                each.work_seconds,
+                each.cost or each.chip_hours,
             )
             for n, each in enumerate(economics)
             if (each.cost is not None) == is_priced and points[n].result.fit != "does not fit"
@@ -122,7 +148,8 @@ def _sensitivities(
 ) -> list[Sensitivity]:
     """For the fastest point on each kind of hardware."""
     fastest = (
-        plan.fastest_of(hardware=name) for name in dict.fromkeys(c.hardware.name for c in done)
+        plan.fastest_of(hardware=name)
+        for name in dict.fromkeys(c.settings["hardware"] for c in done)
     )
     lines = [(n, links) for n in fastest if n is not None for links in ("interconnect", "network")]
     tasks = []

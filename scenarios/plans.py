@@ -8,6 +8,8 @@ from hlosim.scenarios.scenario import PlanSettings
 from hlosim.scenarios.sweeps import Point, Sweep
 
 DAY_SECONDS = 86_400
+DEFAULT_TOKENS = 1e9
+ANSWERS = ("recommended", "fewest_chips", "cheapest", "fewest_chip_hours", "nearest")
 
 
 @dataclass(frozen=True)
@@ -18,18 +20,10 @@ class Economics:
     tokens_per_second: float | None
     mfu: float
     train_seconds: float | None
+    work_seconds: float
     chip_hours: float
     cost: float | None
-    """These two are for all of `plan.tokens`, or else for one step."""
-
-    @property
-    def seconds(self) -> float:
-        """What to rank by: with a swept batch, steps are not equal amounts of work."""
-        return (
-            1 / self.tokens_per_second
-            if self.tokens_per_second
-            else self.chip_hours * 3600 / self.chips
-        )
+    """These three are for the plan's `work`, since with a swept batch steps are not alike."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +49,28 @@ class Plan:
     def points(self) -> list[Point]:
         return self.sweep.points
 
+    @property
+    def work(self) -> str:
+        """What the costs are for."""
+        if self.settings.tokens:
+            return f"{self.settings.tokens:.3g} tokens"
+        return "a billion tokens" if self.economics[0].tokens_per_second else "one step"
+
+    @property
+    def best_of_each_cluster(self) -> list[int]:
+        """The fastest that fits, or else the smallest."""
+        clusters: dict[tuple[str, int], list[int]] = {}
+        for number, point in enumerate(self.points):
+            clusters.setdefault((point.settings["hardware"], point.settings["chips"]), []).append(
+                number
+            )
+        return [
+            min(numbers, key=lambda n: self.points[n].result.peak_memory_bytes)
+            if (best := self.fastest_of(hardware=name, chips=chips)) is None
+            else best
+            for (name, chips), numbers in clusters.items()
+        ]
+
     def best(
         self, rank: Callable[[Economics], Any], where: Callable[[int], bool] = lambda _: True
     ) -> int | None:
@@ -74,7 +90,8 @@ class Plan:
 
     def fastest_of(self, **settings: Any) -> int | None:
         return self.best(
-            lambda each: each.seconds, lambda n: settings.items() <= self.points[n].settings.items()
+            lambda each: each.work_seconds,
+            lambda n: settings.items() <= self.points[n].settings.items(),
         )
 
     @property
@@ -83,7 +100,7 @@ class Plan:
 
     @property
     def fewest_chips(self) -> int | None:
-        return self.best(lambda each: (each.chips, each.seconds))
+        return self.best(lambda each: (each.chips, each.work_seconds))
 
     @property
     def cheapest(self) -> int | None:
@@ -92,6 +109,10 @@ class Plan:
             lambda each: each.cost,
             lambda n: self.economics[n].cost is not None and self.is_in_time(n),
         )
+
+    @property
+    def fewest_chip_hours(self) -> int | None:
+        return self.best(lambda each: each.chip_hours, self.is_in_time)
 
     @property
     def nearest(self) -> int | None:
@@ -111,10 +132,8 @@ class Plan:
         for point, economics in zip(content["points"], self.economics, strict=True):
             point |= asdict(economics)
         return content | {
-            "recommended": self.recommended,
-            "fewest_chips": self.fewest_chips,
-            "cheapest": self.cheapest,
-            "nearest": self.nearest,
+            **{answer: getattr(self, answer) for answer in ANSWERS},
+            "work": self.work,
             "pruned": self.pruned,
             "sensitivities": list(map(asdict, self.sensitivities)),
         }

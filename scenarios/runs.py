@@ -1,9 +1,14 @@
 """One simulation of a scenario."""
 
+from collections.abc import Sequence
+
+from hlosim.hlo.errors import HlosimError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.units import bytes_text, seconds_text
-from hlosim.scenarios.jobs import Job, Parcel, module_of
+from hlosim.scenarios.batches import Batch
+from hlosim.scenarios.jobs import Failure, Job, Parcel, module_of
 from hlosim.scenarios.scenario import Budget, Scenario
+from hlosim.scenarios.workers import Outcome
 from hlosim.scenarios.workloads import Workloads
 from hlosim.sim.overrides import Overrides
 from hlosim.sim.profiles import read_profile
@@ -24,6 +29,22 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[Parcel, Job]:
         settings.fast_forward,
     )
     return workloads.parcel(scenario), Job(scenario.passes, workloads.hardware(scenario), options)
+
+
+def run_each(
+    scenarios: Sequence[Scenario], workloads: Workloads, batch: Batch, notes: list[str]
+) -> list[Outcome]:
+    """A workload that cannot be had, as when a compiler runs out of HBM, fails only its points."""
+    tasks, outcomes = {}, dict[int, Outcome]()
+    for number, scenario in enumerate(scenarios):
+        try:
+            tasks[number] = task_of(scenario, workloads)
+        except HlosimError as error:
+            outcomes[number] = Failure(str(error))
+            if not scenario.settings.workload.jax or len(outcomes) == len(scenarios):
+                raise
+    outcomes |= zip(tasks, batch.run(list(tasks.values()), notes), strict=True)
+    return [outcomes[number] for number in range(len(scenarios))]
 
 
 def run_scenario(scenario: Scenario, module: Module | None = None) -> Result:

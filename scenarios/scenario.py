@@ -126,7 +126,11 @@ class Scenario:
     def transformer(self) -> Transformer | None:
         if (given := self.settings.workload.transformer) is None:
             return None
-        sizes = model_sizes(str(given["model"]), self.folder) if given.get("model") else {}
+        sizes = (
+            model_sizes(str(given["model"]), self.folder, "gated" in given)
+            if given.get("model")
+            else {}
+        )
         return validated(Transformer, sizes | given)
 
     def with_settings(self, values: Mapping[str, Any]) -> "Scenario":

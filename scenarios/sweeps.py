@@ -14,7 +14,7 @@ from hlosim.scenarios.batches import Batch
 from hlosim.scenarios.default_sweeps import default_sweep
 from hlosim.scenarios.extrapolation import extrapolation_notes
 from hlosim.scenarios.jobs import Failure
-from hlosim.scenarios.runs import over_budget, task_of
+from hlosim.scenarios.runs import over_budget, run_each
 from hlosim.scenarios.scenario import Scenario
 from hlosim.scenarios.workers import Outcome
 from hlosim.scenarios.workloads import Workloads
@@ -91,7 +91,7 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
         scenario = replace(scenario, sweep=axes)
     combinations = _combinations(scenario, workloads, notes)
     variants = [scenario.with_settings(values) for values in combinations]
-    outcomes = batch.run([task_of(v, workloads) for v in variants], notes)
+    outcomes = run_each(variants, workloads, batch, notes)
     sweep = collect(scenario.name, combinations, variants, outcomes, notes)
     timed = [(point.settings, point.result) for point in sweep.points]
     if not sweep.compares_like_with_like:

@@ -9,7 +9,7 @@ from hlosim.hlo.text.files import load_module
 from hlosim.scenarios.capture import Capture, capture
 from hlosim.scenarios.jobs import Parcel, module_of
 from hlosim.scenarios.scenario import Scenario
-from hlosim.scenarios.transformer.meshes import fully_sharded
+from hlosim.scenarios.transformer.meshes import usual_mesh
 from hlosim.scenarios.transformer.spec import Transformer
 from hlosim.sim.hardware import Hardware
 from hlosim.sim.network.sizing import device_count
@@ -82,4 +82,4 @@ def _with_mesh(spec: Transformer, hardware: Hardware | None) -> Transformer:
     devices = device_count(hardware) if hardware else None
     if spec.mesh or not devices:
         return spec
-    return spec.model_copy(update={"mesh": fully_sharded(spec, devices)})
+    return spec.model_copy(update={"mesh": usual_mesh(spec, devices)})

@@ -11,7 +11,10 @@ _TENSOR_WAYS = (1, 2, 4, 8)
 _STAGES = (1, 4)
 
 
-def fully_sharded(spec: Transformer, devices: int) -> Mesh:
+def usual_mesh(spec: Transformer, devices: int) -> Mesh:
+    if spec.task != "train":
+        tp = math.gcd(devices, spec.kv, spec.d_ffn)
+        return Mesh(dp=devices // tp, tp=tp)
     fsdp = math.gcd(devices, spec.d_model)
     return Mesh(dp=devices // fsdp, fsdp=fsdp)
 
@@ -43,7 +46,12 @@ def meshes(
         for fsdp in given.get("fsdp", sorted(widths)):
             if rest % fsdp == 0 and rest // fsdp in given.get("dp", [rest // fsdp]):
                 found.append(Mesh(pp=pp, dp=rest // fsdp, fsdp=fsdp, ep=ep, tp=tp))
-    return [mesh for mesh in found if _divides(spec.model_copy(update={"mesh": mesh}))]
+    if not found:
+        raise SettingError("the sizes given for its axes do not multiply to that. List others.")
+    suitable = [mesh for mesh in found if _divides(spec.model_copy(update={"mesh": mesh}))]
+    if not suitable:
+        spec.model_copy(update={"mesh": found[0]}).check_mesh()  # to say why
+    return suitable
 
 
 def accumulations(spec: Transformer) -> Iterator[Transformer]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import suggest
+from hlosim.hlo.opcodes import family
 from hlosim.hlo.text.files import decode_text, read_bytes
 from hlosim.hlo.validation import OptionError
 
@@ -36,8 +37,12 @@ _CONFIG_KEYS = {
     "experts_per_token": ("num_experts_per_tok",),
     "tied_embeddings": ("tie_word_embeddings",),
 }
-_UNGATED = ("gpt2", "gpt_neox", "gptj", "opt", "phi", "starcoder2")
-_TIED_UNLESS_STATED = ("gemma", "gemma2", "gemma3_text", "gpt2", "opt", "starcoder2")
+_GATED = family(
+    "gemma gemma2 gemma3 gemma3_text granite llama mistral mixtral olmo olmo2 olmoe phi3 qwen2 "
+    "qwen3 qwen3_moe"
+)
+_UNGATED = family("gpt2 gpt_bigcode gpt_neox gptj nemotron opt phi starcoder2")
+_TIED_UNLESS_STATED = ("gemma", "gemma2", "gemma3_text", "gpt2", "gpt_bigcode", "opt", "starcoder2")
 _NOT_MODELLED = (
     "kv_lora_rank",
     "n_shared_experts",
@@ -46,7 +51,7 @@ _NOT_MODELLED = (
 )
 
 
-def model_sizes(name: str, folder: Path) -> dict[str, Any]:
+def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> dict[str, Any]:
     if name.lower() in MODELS:
         return MODELS[name.lower()]
     path = folder / name / "config.json" if (folder / name).is_dir() else folder / name
@@ -68,7 +73,13 @@ def model_sizes(name: str, folder: Path) -> dict[str, Any]:
             "equivalent, or capture the real program.",
             ("model",),
         )
-    kind = config.get("model_type")
+    kind = str(config.get("model_type"))
+    if kind not in _GATED | _UNGATED and not knows_gating:
+        raise OptionError(
+            f"{path} has the unknown `model_type` `{kind}`. Check that it is a plain decoder, and "
+            "say whether its MLP is `gated`: true or false.",
+            ("model",),
+        )
     sizes: dict[str, Any] = {
         "gated": kind not in _UNGATED,
         "tied_embeddings": kind in _TIED_UNLESS_STATED,
@@ -76,6 +87,8 @@ def model_sizes(name: str, folder: Path) -> dict[str, Any]:
     for key, spellings in _CONFIG_KEYS.items():
         if stated := [config[each] for each in spellings if config.get(each) is not None]:
             sizes[key] = stated[0]
+    if config.get("multi_query"):
+        sizes["kv_heads"] = 1
     if kind in _UNGATED and isinstance(sizes.get("d_model"), int):
         sizes.setdefault("d_ffn", 4 * sizes["d_model"])
     return sizes

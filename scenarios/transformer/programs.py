@@ -36,6 +36,19 @@ def generate(spec: Transformer) -> Module:
         "It has no biases, positional encoding or dropout."
     )
     module.notes += ["Tokens are taken to spread evenly over the experts."] * (spec.experts > 1)
+    if (
+        spec.local_batch * spec.experts_per_token * spec.grid.ep < spec.experts
+        and spec.task == "decode"
+    ):
+        module.notes.append(
+            "Every expert is run, although so few tokens would leave some idle: a real step can "
+            "be much faster."
+        )
+    if spec.grid.pp > 1:
+        module.notes.append(
+            "Stages compute on filler during the pipeline's bubble, so it counts as compute and "
+            "FLOPs."
+        )
     return module
 
 

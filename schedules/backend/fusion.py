@@ -32,7 +32,7 @@ class _Kernel:
         if producer.opcode in _MATMULS:
             return fuses_around_matmuls and not self.has_matmul
         if self.has_matmul and not fuses_around_matmuls:
-            return producer.opcode in _FOLDED_INTO_MATMULS
+            return producer.opcode in _FOLDED_INTO_MATMULS or _widens_bytes(producer)
         return producer.opcode in _PRODUCERS or _is_scalar_constant(producer)
 
 
@@ -54,6 +54,13 @@ def fuse(
                     computations.append(body)
         computations.append(computation)
     module.computations = computations
+
+
+def _widens_bytes(each: Instruction) -> bool:
+    """A GPU's Triton matmuls read 8-bit weights as they are."""
+    return each.opcode == "convert" and each.operands[0].shape.element_type.startswith(
+        ("s8", "u8", "f8")
+    )
 
 
 def _is_scalar_constant(instruction: Instruction) -> bool:

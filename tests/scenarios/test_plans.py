@@ -72,11 +72,29 @@ def test_the_figures_and_answers_follow_from_the_step_times(cli):
 
 
 def test_a_deadline_rules_out_the_slow(cli):
-    plan = "hardware: v5e, chips: [1, 16], mesh: {tp: 1, pp: 1, dp: 1}, remat: full, tokens: 1e12, price_per_chip_hour: {v5e: 1}"
+    plan = "hardware: [v5e, h100], chips: 1, remat: full, tokens: 1e12, price_per_chip_hour: {v5e: 1, h100: 100}"
     frame = hlosim.plan(scenario(plan), jobs=1)
-    assert frame[frame.cheapest].chips.item() == 1
+    assert frame[frame.cheapest].hardware.item() == "v5e"
     assert planned(cli, plan=f"{plan}, days: {frame.train_seconds.mean() / 86400}")["cheapest"] == 1
     assert "Nothing finishes within 0.001 days" in cli("plan", scenario(f"{plan}, days: 0.001")).out
+
+
+def test_accumulation_that_makes_it_worse_is_dropped(cli):
+    plan, model = (
+        "hardware: h100, chips: 8, mesh: {dp: 8}, remat: full",
+        "model: llama3-8b, sequence: 128, batch: 16",
+    )
+    (chosen,), (plain,) = (
+        planned(cli, plan=plan, model=model + more)["points"] for more in ("", ", accumulation: 1")
+    )
+    assert chosen["peak_memory_bytes"] <= plain["peak_memory_bytes"]
+
+
+def test_shapes_stay_apart_and_small_clusters_are_named(cli):
+    plan = "hardware: ['v5e:4x4', 'v5e:2x4,slices=2', 'v5e:1'], mesh: {tp: 1, pp: 1, dp: 1}, remat: full"
+    found = planned(cli, plan=plan, model="model: llama3-8b, sequence: 128, batch: 16")
+    assert [p["settings"]["hardware"] for p in found["points"]] == ["v5e:4x4", "v5e:2x4,slices=2"]
+    assert "1 v5e:1 (at least" in found["notes"][0]
 
 
 def test_accumulation_rises_until_it_fits(cli):
@@ -115,7 +133,7 @@ def test_a_plan_crosses_its_sweep_and_ranks_by_throughput(cli):
     )
     small, large = found["points"]
     assert small["step_seconds"] < large["step_seconds"]
-    assert found["recommended"] == 1
+    assert found["recommended"] == found["fewest_chip_hours"] == 1
 
 
 def test_a_dump_is_planned_across_hardware(cli):
@@ -144,6 +162,10 @@ def test_the_bundled_plans_find_a_fit(cli, name):
     [
         ({"plan": "hardware: [h100, h10]"}, "line 3: `h10` is neither"),
         ({"plan": "hardware: h100"}, "gives h100 no size"),
+        ({"plan": "hardware: 'v5e:4x4', chips: 8"}, "has a size"),
+        ({"more": "sweep: {transformer.remat: [none]}"}, "both `plan.remat`"),
+        ({"more": "sweep: {hardware: [a100]}"}, "both `plan.hardware`"),
+        ({"plan": "hardware: h100, chips: 16, mesh: {tp: 16}"}, "kv_heads (8) must be"),
         ({"plan": "chips: 8"}, "names no hardware"),
         ({"plan": "hardware: h100, chips: 7"}, "No mesh of 7 devices"),
         ({"plan": f"{SEARCH}, days: 3"}, "`days` needs `tokens`"),

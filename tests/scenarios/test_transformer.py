@@ -263,3 +263,28 @@ def test_passes_work_on_it_as_on_a_dump():
         2 + 2 * 2 * 7,
         2 + 2 * 7,
     ]
+
+
+def test_a_config_of_another_family(tmp_path):
+    starcoder = {
+        "model_type": "gpt_bigcode",
+        "multi_query": True,
+        "n_embd": 6144,
+        "n_head": 48,
+        "n_layer": 40,
+        "vocab_size": 49152,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(starcoder))
+    assert spec_of(model_sizes(".", tmp_path), sequence=1, batch=1).parameters == pytest.approx(
+        15.5e9, 0.01
+    )
+    (tmp_path / "config.json").write_text(json.dumps(starcoder | {"model_type": "new"}))
+    with pytest.raises(hlosim.HlosimError, match="`gated`"):
+        model_sizes(".", tmp_path)
+
+
+@pytest.mark.parametrize("hardware", ["h100", "v5p"])
+def test_decoding_with_half_the_bytes_is_faster(hardware):
+    specs = (spec_of(LLAMA, task="decode", batch=1, weights_dtype=each) for each in ("bf16", "s8"))
+    wide, narrow = (hlosim.simulate(generate(each), hardware).step_seconds for each in specs)
+    assert 0.5 * wide < narrow < 0.85 * wide
