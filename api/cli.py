@@ -2,28 +2,15 @@
 
 import atexit
 import gc
-import json
 import sys
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated
 
 import typer
 
 from hlosim import options as o
+from hlosim.console import BAD_INPUT, batch_of_points, conclude, fail_if, show, tell, tell_written
 from hlosim.hlo.errors import HlosimError
-
-if TYPE_CHECKING:
-    from hlosim.reports.summary import Summary
-    from hlosim.scenarios.batches import Batch
-    from hlosim.scenarios.sweeps import Sweep
-
-OVER_BUDGET = 1
-BAD_INPUT = 2
-INTERRUPTED = 130
-_LOG_SECONDS = 10
 
 app = typer.Typer(
     help="Step time, exposed communication and peak memory of XLA programs on TPUs and GPUs.",
@@ -68,26 +55,40 @@ def run(
     compiler_cycles: o.CompilerCycles = None,
     sets: o.Sets = None,
     allow_code: o.AllowCode = False,
+    wants_advice: Annotated[
+        bool, o.option("--advise", None, "Also simulate and rank the what-ifs that apply.")
+    ] = False,
     out: o.Out = None,
     as_json: o.Json = False,
 ) -> None:
     """Simulate one step."""
     from hlosim.reports import files, summary
-    from hlosim.scenarios.runs import over_budget, run_scenario
+    from hlosim.reports.advice import with_advice
+    from hlosim.scenarios.advice import advise
+    from hlosim.scenarios.jobs import module_of
+    from hlosim.scenarios.runs import over_budget, task_of
+    from hlosim.scenarios.workloads import Workloads
 
     scenario = o.scenario_from(locals())
     if out:
         files.check_folder(out)
-    result = run_scenario(scenario)
-    written = files.write_run(result, out) if out else []  # first, in case a pipe closes early
-    _show(result.to_dict() if as_json else summary.summarise_run(result))
+    parcel, job = task_of(scenario, Workloads())
+    result, advice = job.run(module := module_of(parcel.program)), None
+    if wants_advice:
+        with batch_of_points(None, None, None) as batch:
+            advice = advise(parcel, job, result, batch)
+    # First, in case a pipe closes early.
+    written = files.write_run(result, module, advice, out) if out else []
+    if as_json:
+        show(result.to_dict() | ({"advice": advice.to_dict()} if advice else {}))
+    else:
+        show(with_advice(summary.summarise_run(result), advice, result))
     if scenario.sweep:
-        _tell("The scenario's sweep was not run. For that, use hlosim sweep.")
+        tell("The scenario's sweep was not run. For that, use hlosim sweep.")
     if scenario.settings.plan:
-        _tell("The scenario's plan was not run. For that, use hlosim plan.")
-    if written:
-        _tell(f"Wrote {', '.join(written)} in {out}")
-    _fail_if(over_budget(result, scenario.settings.budget))
+        tell("The scenario's plan was not run. For that, use hlosim plan.")
+    tell_written(written, out)
+    fail_if(over_budget(result, scenario.settings.budget))
 
 
 @app.command()
@@ -117,10 +118,10 @@ def sweep(
     from hlosim.scenarios.sweeps import run_sweep
 
     scenario = o.scenario_from(locals())
-    with _batch(jobs, dask, out) as batch:
+    with batch_of_points(jobs, dask, out) as batch:
         found = run_sweep(scenario, batch)
         written = files.write_sweep(found, out) if out else []
-    _conclude(
+    conclude(
         found, found.to_dict() if as_json else summary.summarise_sweep(found), batch, written, out
     )
 
@@ -144,10 +145,10 @@ def plan(
     from hlosim.scenarios.planner import run_plan
 
     scenario = o.scenario_from(locals())
-    with _batch(jobs, dask, out) as batch:
+    with batch_of_points(jobs, dask, out) as batch:
         found = run_plan(scenario, batch)
         written = write_plan(found, out) if out else []
-    _conclude(
+    conclude(
         found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out
     )
 
@@ -171,7 +172,40 @@ def capture(
 
     found = compiled(target, load_hardware(hardware), o.values_from("--arg", arguments), Path())
     found = write_capture(found, out) if out else found
-    _show(capture_dict(found) if as_json else summarise_capture(found, target, hardware))
+    show(capture_dict(found) if as_json else summarise_capture(found, target, hardware))
+
+
+@app.command()
+def diff(
+    before: Annotated[str, typer.Argument(metavar="A", help="A SOURCE, as for run.")],
+    after: Annotated[str, typer.Argument(metavar="B", help="The changed one.")],
+    hardware: o.Hardware = None,
+    passes: Annotated[
+        list[str] | None, o.option("--pass", "P", "For B alone. May be repeated.")
+    ] = None,
+    schedule: o.Schedule = None,
+    replicas: o.Replicas = None,
+    partitions: o.Partitions = None,
+    sets: o.Sets = None,
+    allow_code: o.AllowCode = False,
+    out: o.Out = None,
+    as_json: o.Json = False,
+) -> None:
+    """Say what changed from A to B: time, memory and collectives."""
+    from hlosim.reports import files
+    from hlosim.reports.differences import summarise_difference
+    from hlosim.scenarios.differences import compare
+
+    given = dict(locals())
+    if out:
+        files.check_folder(out)
+    found = compare(
+        o.scenario_from(given | {"source": before, "passes": None}),
+        o.scenario_from(given | {"source": after}),
+    )
+    written = files.write_difference(found, out) if out else []
+    show(found.to_dict() if as_json else summarise_difference(found))
+    tell_written(written, out)
 
 
 @app.command()
@@ -188,7 +222,7 @@ def inspect(
     from hlosim.scenarios.workloads import Workloads
 
     found = inspect_module(Workloads().module(o.scenario_from(locals())))
-    _show(found.to_dict() if as_json else summarise_inspection(found))
+    show(found.to_dict() if as_json else summarise_inspection(found))
 
 
 @app.command()
@@ -207,7 +241,7 @@ def transform(
     module = run_passes(Workloads().module(scenario), scenario.passes)
     sys.stdout.buffer.write(str(module).encode())
     for note in module.notes:
-        _tell(note)
+        tell(note)
 
 
 @app.command()
@@ -243,10 +277,20 @@ def calibrate(
     if out:
         files.write_files(out.parent, {out.name: text.encode()})
     if as_json:
-        _show(fitted.to_dict())
+        show(fitted.to_dict())
     else:
         print_summary(calibration.summarise_calibration(fitted), to_error=not out)
         print(f"Wrote {out}. Use it with --hardware {out}" if out else text, end="\n" * bool(out))
+
+
+@app.command()
+def schema(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="scenario or hardware.")],
+) -> None:
+    """Print the JSON Schema of scenario or hardware files, for an editor."""
+    from hlosim.scenarios.schemas import schema as schema_of
+
+    show(schema_of(kind))
 
 
 @app.command("list")
@@ -254,7 +298,7 @@ def list_bundled() -> None:
     """List the bundled scenarios, the hardware presets and the passes."""
     from hlosim.reports.catalogue import catalogue
 
-    _show(catalogue())
+    show(catalogue())
 
 
 def main() -> None:
@@ -264,81 +308,5 @@ def main() -> None:
     try:
         app(prog_name="hlosim")
     except HlosimError as error:
-        _tell(f"error: {error}")
+        tell(f"error: {error}")
         sys.exit(BAD_INPUT)
-
-
-Item = TypeVar("Item")
-
-
-def _progress(items: Iterable[Item], total: int) -> Iterable[Item]:
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    if console.is_terminal:
-        yield from track(items, "Simulating", total=total, console=console, transient=True)
-        return
-    told_at = time.monotonic()
-    for number, item in enumerate(items, 1):
-        yield item
-        if time.monotonic() - told_at > _LOG_SECONDS:
-            told_at = time.monotonic()
-            _tell(f"Simulated {number} of {total} points.")
-
-
-@contextmanager
-def _batch(jobs: int | None, dask: str | None, out: Path | None) -> Iterator["Batch"]:
-    from hlosim.reports.files import check_folder
-    from hlosim.scenarios.batches import Batch
-    from hlosim.scenarios.journal import Journal
-    from hlosim.scenarios.workers import Workers
-
-    if out:
-        check_folder(out)
-    try:
-        yield Batch(Workers(jobs, dask), Journal(out) if out else None, _progress)
-    except KeyboardInterrupt:
-        _tell(
-            "Stopped. "
-            + ("The same command will resume." if out else "With --out, it could have resumed.")
-        )
-        raise typer.Exit(INTERRUPTED) from None
-
-
-def _conclude(
-    found: "Sweep",
-    answer: "dict[str, Any] | Summary",
-    batch: "Batch",
-    written: list[str],
-    out: Path | None,
-) -> None:
-    if batch.journal and not found.failures:
-        batch.journal.discard()
-    _show(answer)
-    if written:
-        _tell(f"Wrote {', '.join(written)} in {out}")
-    if all(point.over_budget for point in found.points):
-        _fail_if(["No point is within the budget."])
-
-
-def _show(answer: "dict[str, Any] | Summary") -> None:
-    if isinstance(answer, dict):
-        print(json.dumps(answer, indent=2, default=str))
-    else:
-        from hlosim.reports.terminal import print_summary
-
-        print_summary(answer)
-
-
-def _tell(message: str) -> None:
-    from hlosim.reports.text import printable
-
-    print(printable(message), file=sys.stderr)
-
-
-def _fail_if(complaints: list[str]) -> None:
-    for complaint in complaints:
-        _tell(complaint)
-    if complaints:
-        raise typer.Exit(OVER_BUDGET)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -22,3 +23,7 @@ def short_key(key: str, keys: list[str]) -> str:
     """The last part of a setting's name, where that is enough to tell it from the others."""
     last = key.rpartition(".")[2]
     return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
+
+
+def signed(amount: float, text: Callable[[float], str]) -> str:
+    return f"{'-' if amount < 0 else '+'}{text(abs(amount))}"

@@ -50,7 +50,7 @@ class Candidate:
             if (each.accumulation or 1) >= factor * turns
             and each.least_bytes() <= self.hardware.chip.memory
         )
-        spec = next(enough, options[-1])
+        spec = next(enough, min(options, key=Transformer.least_bytes))
         scenario = self.scenario.with_settings({f"{_KEY}.accumulation": spec.accumulation})
         return replace(
             self,
@@ -173,4 +173,5 @@ def _laid_out(cluster: Candidate, mesh: Mesh, remat: Any, turns: int | None) -> 
     candidate = Candidate(
         cluster.settings | chosen, scenario, cluster.hardware, scenario.transformer, turns is None
     )
-    return (candidate.least_fullness > 1 and candidate.in_more_turns(1)) or candidate
+    other = candidate.in_more_turns(1) if candidate.least_fullness > 1 else None
+    return other if other and other.least_fullness < candidate.least_fullness else candidate

@@ -212,7 +212,8 @@ class Transformer(Section):
         widths = {"query": queries, "key": kv, "value": kv, "context": queries, "mlp_in": mlp}
         widths |= dict.fromkeys(("layer_input", "attention_out"), self.d_model)
         kept = {"layer_input", *self.policy.keep} - {*self.policy.offload}
-        return 3 * weights + rows * sum(widths.get(name, 0) for name in kept)
+        copies = 4 if (self.accumulation or 1) > 1 else 3  # the fourth sums the gradients
+        return copies * weights + rows * sum(widths.get(name, 0) for name in kept)
 
     def check_mesh(self) -> None:
         mesh, turns = self.grid, self.accumulation or 1

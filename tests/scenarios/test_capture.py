@@ -231,3 +231,23 @@ def test_a_real_tpu_capture(run):
     merged = hlosim.transform(before, ["all-gather-cse:distance_threshold=100000"])
     assert 0 < str(merged).count(" all-gather(") < str(before).count(" all-gather(")
     assert vars(run(hardware="v5e:8", d=8192)) == vars(first) | {"was_cached": True}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not find_spec("libtpu"), reason="needs libtpu: pip install 'hlosim[tpu]'")
+def test_capture_and_a_plan_from_the_command_line(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HLOSIM_CACHE", str(tmp_path / "cache"))
+    Path("train.py").write_text(FSDP)
+    assert (
+        cli(
+            "capture", "train.py:make", "--hardware", "v5e:4", "--arg", "d=1024", "--out", "step"
+        ).status
+        == 0
+    )
+    assert hlosim.load("step/scheduled.hlo.gz").is_scheduled
+    Path("s.yaml").write_text(
+        "workload: {jax: train.py:make, arguments: {d: 1024}}\nplan: {hardware: [v5e, mi300x], chips: 4}"
+    )
+    frame = hlosim.plan("s.yaml", allow_code=True, jobs=1)
+    assert frame.devices.tolist() == [4]
+    assert "no compiler" in frame.attrs["failures"][0]["error"]

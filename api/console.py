@@ -1,0 +1,100 @@
+"""What every command does with the terminal: progress, answers, messages and exit status."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from hlosim.reports.summary import Summary
+    from hlosim.scenarios.batches import Batch
+    from hlosim.scenarios.sweeps import Sweep
+
+OVER_BUDGET = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+_LOG_SECONDS = 10
+
+Item = TypeVar("Item")
+
+
+def _progress(items: Iterable[Item], total: int) -> Iterable[Item]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    if console.is_terminal:
+        yield from track(items, "Simulating", total=total, console=console, transient=True)
+        return
+    told_at = time.monotonic()
+    for number, item in enumerate(items, 1):
+        yield item
+        if time.monotonic() - told_at > _LOG_SECONDS:
+            told_at = time.monotonic()
+            tell(f"Simulated {number} of {total} points.")
+
+
+@contextmanager
+def batch_of_points(jobs: int | None, dask: str | None, out: Path | None) -> Iterator["Batch"]:
+    from hlosim.reports.files import check_folder
+    from hlosim.scenarios.batches import Batch
+    from hlosim.scenarios.journal import Journal
+    from hlosim.scenarios.workers import Workers
+
+    if out:
+        check_folder(out)
+    try:
+        yield Batch(Workers(jobs, dask), Journal(out) if out else None, _progress)
+    except KeyboardInterrupt:
+        tell(
+            "Stopped. "
+            + ("The same command will resume." if out else "With --out, it could have resumed.")
+        )
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def conclude(
+    found: "Sweep",
+    answer: "dict[str, Any] | Summary",
+    batch: "Batch",
+    written: list[str],
+    out: Path | None,
+) -> None:
+    if batch.journal and not found.failures:
+        batch.journal.discard()
+    show(answer)
+    tell_written(written, out)
+    if all(point.over_budget for point in found.points):
+        fail_if(["No point is within the budget."])
+
+
+def show(answer: "dict[str, Any] | Summary") -> None:
+    if isinstance(answer, dict):
+        print(json.dumps(answer, indent=2, default=str))
+    else:
+        from hlosim.reports.terminal import print_summary
+
+        print_summary(answer)
+
+
+def tell(message: str) -> None:
+    from hlosim.reports.text import printable
+
+    print(printable(message), file=sys.stderr)
+
+
+def tell_written(names: list[str], folder: Path | None) -> None:
+    if names:
+        tell(f"Wrote {', '.join(names)} in {folder}")
+
+
+def fail_if(complaints: list[str]) -> None:
+    for complaint in complaints:
+        tell(complaint)
+    if complaints:
+        raise typer.Exit(OVER_BUDGET)

@@ -1,0 +1,53 @@
+"""How to get each what-if from the real compiler, or from JAX."""
+
+from typing import Literal
+
+from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.passes.combine_collectives import CombineCollectives
+
+Chip = Literal["tpu", "gpu"]
+
+COMBINER_DEFAULT_BYTES = {"gpu": 31457287, "tpu": 125829120}
+SCHEDULER_FLAGS = {
+    "gpu": "XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true",
+    "tpu": "--xla_tpu_enable_latency_hiding_scheduler is on by default: check that it is not "
+    "turned off",
+}
+_THRESHOLD_FLAGS = {
+    "gpu": "XLA_FLAGS=--xla_gpu_experimental_collective_cse_distance_threshold",
+    "tpu": "LIBTPU_INIT_ARGS=--xla_tpu_spmd_threshold_for_allgather_cse",
+}
+_COMBINER_FLAGS = {
+    "gpu": "XLA_FLAGS: --xla_gpu_{all_gather,all_reduce,reduce_scatter}_combine_threshold_bytes",
+    "tpu": "LIBTPU_INIT_ARGS: --xla_tpu_{agf,arf,ars}_combiner_threshold_in_bytes",
+}
+_IN_JAX = {
+    "dus-to-all-gather": "write the gather as jax.lax.all_gather",
+    "regather": "gather inside jax.checkpoint(policy=...), or behind lax.optimization_barrier",
+    "unroll": "jax.lax.scan(..., unroll=2)",
+    "prefetch-gathers": "carry the next layer's gathered weights through the scan",
+    "hoist-gathers": "gather the weights before the scan",
+}
+_FLAGS = {
+    (
+        "tpu",
+        "dus-to-all-gather",
+    ): "LIBTPU_INIT_ARGS=--xla_tpu_prefer_async_allgather_to_allreduce=true",
+    ("gpu", "unroll"): "XLA_FLAGS=--xla_gpu_enable_while_loop_double_buffering=true",
+    ("gpu", "prefetch-gathers"): "XLA_FLAGS: --xla_gpu_pipeline_all_gather",
+}
+
+
+def recipe(what_if: Pass, chip: Chip) -> str:
+    if isinstance(what_if, AllGatherCse):
+        setting = f"{_THRESHOLD_FLAGS[chip]}={what_if.distance_threshold}"
+        return setting + ", with jax.checkpoint(..., prevent_cse=False)" * what_if.through_barriers
+    if isinstance(what_if, CombineCollectives):
+        return f"{_COMBINER_FLAGS[chip]}={what_if.threshold_bytes}"
+    flag = _FLAGS.get((chip, what_if.name))
+    return (
+        f"{flag}, or in JAX: {_IN_JAX[what_if.name]}"
+        if flag
+        else f"In JAX: {_IN_JAX[what_if.name]}"
+    )
