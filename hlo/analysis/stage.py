@@ -7,7 +7,7 @@ from hlosim.hlo.analysis.devices import count_devices, sharded_devices
 from hlosim.hlo.collectives import as_collective
 from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.text.files import HOW_TO_DUMP
+from hlosim.hlo.text.other_formats import HOW_TO_DUMP
 
 _PARTITIONER_INPUTS = (
     "Sharding",

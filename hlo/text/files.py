@@ -2,19 +2,22 @@
 
 import codecs
 import gzip
+import io
 import os
 import sys
 import zlib
 from pathlib import Path
+from typing import IO
 
-from hlosim.hlo.errors import ParseError, SettingError, suggest
+from hlosim.hlo.errors import ParseError, SettingError, located, suggest
 from hlosim.hlo.ir import Module
-from hlosim.hlo.text.parser import parse_module
 
-HOW_TO_DUMP = (
-    "Dump one with XLA_FLAGS='--xla_dump_to=DIR' and give hlosim that directory, or save "
-    "jax.jit(f).lower(*args).compile().as_text()."
-)
+from hlosim.hlo.text.other_formats import HOW_TO_DUMP, binary_complaint, text_complaint
+from hlosim.hlo.text.parser import parse_module
+from hlosim.hlo.text.surroundings import module_texts
+
+MAX_TEXT_BYTES = 1 << 30
+_CHUNK_BYTES = 1 << 24
 
 # Of the files that XLA dumps for one program, the ones that can be simulated, best first.
 _DUMP_PATTERNS = ("*after_optimizations.txt", "*after_spmd*.txt", "*before_optimizations.txt")
@@ -22,7 +25,7 @@ _DUMP_PATTERNS = ("*after_optimizations.txt", "*after_spmd*.txt", "*before_optim
 
 def load_module(source: str | os.PathLike[str]) -> Module:
     if str(source) == "-":
-        return parse_bytes(sys.stdin.buffer.read(), "standard input")
+        return parse_bytes(_read_all(sys.stdin.buffer, "standard input"), "standard input")
     path = as_path(source)
     if not path.is_dir():
         return parse_bytes(read_bytes(path), str(path))
@@ -49,22 +52,51 @@ def as_path(given: object) -> Path:
 
 
 def parse_text(text: str, source: str = "") -> Module:
-    if not text.strip():
-        raise ParseError(f"{source or 'the text'} is empty. {HOW_TO_DUMP}")
-    if "func.func" in text and "HloModule" not in text:
-        raise ParseError(
-            f"{source or 'the text'} is StableHLO, and hlosim reads HLO. {HOW_TO_DUMP}"
+    text = text.removeprefix("\ufeff")
+    with located(source):
+        found = module_texts(text)
+    lines_above, largest = max(found, key=lambda each: len(each[1]))
+    try:
+        module = parse_module("\n" * lines_above + largest, source)
+    except ParseError:
+        if complaint := text_complaint(largest):
+            raise ParseError(f"{source or 'the text'} {complaint}") from None
+        raise
+    if len(found) > 1:
+        module.notes.append(
+            f"Chose `{module.name}` on line {lines_above + 1}, the largest of {len(found)} modules "
+            "in the text. Save another in a file of its own to choose it."
         )
-    return parse_module(text.removeprefix("\ufeff"), source)
+    return module
 
 
 def read_bytes(path: Path) -> bytes:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, str(path))
+            return _read_all(file, str(path))
     except FileNotFoundError:
         raise missing_file(path) from None
     except OSError as error:
         raise SettingError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def _read_all(stream: IO[bytes] | gzip.GzipFile, source: str) -> bytes:
+    """In pieces, because a pipe or gzip data does not tell its size beforehand."""
+    chunks, size = [], 0
+    while chunk := stream.read(_CHUNK_BYTES):
+        size += len(chunk)
+        _check_size(size, source)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _check_size(size: int, source: str) -> None:
+    if size > MAX_TEXT_BYTES:
+        raise ParseError(
+            f"{source} is over the limit of {MAX_TEXT_BYTES / 2**30:g} GiB of text. Give one "
+            "module alone, dumped without --xla_dump_large_constants."
+        )
 
 
 def missing_file(path: Path) -> SettingError:
@@ -88,16 +120,18 @@ def decode_text(data: bytes, source: str) -> str:
 
 
 def unzipped(data: bytes, source: str) -> bytes:
+    if not data.startswith(b"\x1f\x8b"):
+        return data
     try:
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        return _read_all(gzip.GzipFile(fileobj=io.BytesIO(data)), source)
     except (OSError, EOFError, zlib.error):
         raise ParseError(f"{source}: the gzip data is damaged or cut off. Copy it again.") from None
 
 
 def parse_bytes(data: bytes, source: str) -> Module:
     data = unzipped(data, source)
-    if source.endswith((".pb", ".pb.gz")):
-        raise ParseError(f"{source} is a binary proto, and hlosim reads HLO text. {HOW_TO_DUMP}")
+    if complaint := binary_complaint(data, source):
+        raise ParseError(f"{source} {complaint}")
     return parse_text(decode_text(data, source), source)
 
 

@@ -1,0 +1,103 @@
+"""Finds modules in what surrounds them: a log, Markdown, a quoted string or debug output.
+
+Lines are blanked and never removed, so that an error names the line of the user's own file.
+"""
+
+import ast
+import re
+import warnings
+
+from hlosim.hlo.errors import ParseError
+from hlosim.hlo.text.scanner import NAME, SPACE
+
+# The name must end the line or lead to attributes, since XLA also logs "HloModule dump enabled".
+_HEADER = re.compile(r"HloModule[ \t]+[^\s,]+[ \t\r]*(?:,\s*\w+\s*=|$)", re.MULTILINE)
+_SPACE = re.compile(SPACE)
+_QUOTE = re.compile(r"""\s*(?:Out\s*\[\d+\]:\s*)?(?=\(?b?['"]\s*HloModule\b.*\\n)""")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_FENCED = re.compile(r"^[ \t]*(```|~~~).*\n([\s\S]*?)^[ \t]*\1", re.MULTILINE)
+_END_MARK = re.compile(r"```|~~~|</pre>|</code>|^Graph Hash:|^## END_GRAPH", re.MULTILINE)
+_ENTRY = re.compile(r"^([ \t]*)ENTRY\s", re.MULTILINE)
+_BODY = re.compile(rf"\{{\s*(?:ROOT\s+)?%?{NAME}\s*=\s*(?:\(|\w+\[|[\w\-]+\()")
+# How Abseil, TensorFlow and Python's logging start a line.
+_LOG_LINE = re.compile(r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d[ T]\d\d:|(?:DEBUG|INFO|WARNING|ERROR):")
+_MOST_PREFIX_WORDS = 16
+_SAMPLED_LINES = 8
+
+
+def module_texts(text: str) -> list[tuple[int, str]]:
+    """Each module's text, with the number of lines above it. Plain HLO comes back as it is."""
+    if quote := _QUOTE.match(text):
+        text = _unquoted(text, quote.end())
+    space = _SPACE.match(text)
+    if space and _HEADER.match(text, space.end()):
+        return [(0, _without_later_output(text))]
+    text = _COLOUR.sub("", text)
+    starts = sorted({text.rfind("\n", 0, each.start()) + 1 for each in _HEADER.finditer(text)})
+    starts = [start for start in starts if not text.startswith("//", start)]
+    if not starts:
+        return _headless_blocks(text) or [(0, text)]
+    found, above = [], text.count("\n", 0, starts[0])
+    for start, end in zip(starts, [*starts[1:], len(text)], strict=True):
+        module = _END_MARK.split(_without_prefixes(text[start:end]), maxsplit=1)[0]
+        found.append((above, module[: _end_of_entry(module)]))
+        above += text.count("\n", start, end)
+    return found
+
+
+def _unquoted(text: str, start: int) -> str:
+    """What a notebook shows for a string, or `json.dumps` writes."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which are kept
+            value = ast.literal_eval(text[start:].strip())
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        value = None
+    if not isinstance(value, str | bytes):
+        line = text.count("\n", 0, start) + 1
+        raise ParseError(
+            f"line {line}: this quoted string was cut off or is damaged. "
+            "Write the text to a file instead of copying it from the screen."
+        )
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def _headless_blocks(text: str) -> list[tuple[int, str]]:
+    blocks = (each for each in _FENCED.finditer(text) if _BODY.search(each[2]))
+    return [(text.count("\n", 0, each.start(2)), each[2]) for each in blocks]
+
+
+def _without_later_output(text: str) -> str:
+    """Whatever else the program printed goes, but more HLO is for the parser to judge."""
+    if text[-80:].rstrip().endswith("}"):
+        return text
+    end = _end_of_entry(text)
+    return text if _BODY.search(text, end) or _HEADER.search(text, end) else text[:end]
+
+
+def _end_of_entry(text: str) -> int:
+    entry = _ENTRY.search(text)
+    closing = entry and re.compile(rf"\n{entry[1]}\}}(?:,.*)?").search(text, entry.end())
+    return closing.end() if closing else len(text)
+
+
+def _without_prefixes(text: str) -> str:
+    """`text` starts with the header's line. Lines that others logged meanwhile are blanked."""
+    header = _HEADER.search(text)
+    start = header.start() if header else 0
+    first, *lines = text[start:].split("\n")
+    if prefix := _repeated_prefix(text[:start], lines[:_SAMPLED_LINES]):
+        lines = [line[found.end() :] if (found := prefix.match(line)) else "" for line in lines]
+    return "\n".join([first, *("" if _LOG_LINE.match(line) else line for line in lines)])
+
+
+def _repeated_prefix(before_header: str, lines: list[str]) -> re.Pattern[str] | None:
+    """As much of it as most lines share, apart from numbers such as the time."""
+    words = [
+        r"\d+".join(map(re.escape, re.split(r"\d+", word)))
+        for word in before_header.split()[:_MOST_PREFIX_WORDS]
+    ]
+    for count in range(len(words), 0, -1):
+        prefix = re.compile(r"\s*" + r"\s+".join(words[:count]))
+        if 2 * sum(1 for line in lines if prefix.match(line)) > len(lines):
+            return prefix
+    return None
