@@ -3,7 +3,8 @@
 The invariants:
 - Names are unique within a computation, and its parameters are numbered from 0 without gaps.
 - Operands and control predecessors belong to the same computation and come first, so the order
-  of a scheduled module can be executed. Callees come before their callers.
+  of a scheduled module can be executed. Callees come before their callers, and calls nest no
+  deeper than the layers that recurse into them can follow.
 - An instruction has the dimensions that its operands imply. Element types may differ, because
   backends mix precisions.
 - A callee's parameters match what its caller passes, and a loop returns the state that it takes.
@@ -24,6 +25,7 @@ from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import async_parts, is_start
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import Shape
+from hlosim.hlo.text.scanner import MAX_RECURSIVE_NESTING
 
 _ID_WORDS = {Mode.PARTITIONS: "partition", Mode.DEVICES: "device"}
 _ONE_OPERAND = ("bitcast", "bitcast-convert", "broadcast", "reshape")
@@ -36,6 +38,7 @@ def verify(module: Module) -> None:
         for computation in module.computations:
             _check_structure(computation, defined)
             defined.add(computation)
+        _check_call_depth(module)
         grid = count_devices(module).known_grid
         for instruction in module.instructions():
             _check_shape(instruction)
@@ -48,6 +51,18 @@ def verify(module: Module) -> None:
                 _check_collective_shapes(collective, grid)
         for computation in module.computations:
             _check_async_chains(computation)
+
+
+def _check_call_depth(module: Module) -> None:
+    depths = dict.fromkeys(module.computations, 0)
+    for computation in module.computations:
+        for caller in (each for each in computation.instructions if each.callees):
+            depth = 1 + max((depths[callee] for callee in caller.called), default=0)
+            if depth > MAX_RECURSIVE_NESTING:
+                raise caller.error(
+                    f"nests calls more than {MAX_RECURSIVE_NESTING} deep. Inline some of them."
+                )
+            depths[computation] = max(depths[computation], depth)
 
 
 def _check_structure(computation: Computation, defined: set[Computation]) -> None:

@@ -1,5 +1,6 @@
 """YAML files that people write, read so that an error can name its line."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,11 +10,16 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.text.files import decode_text, read_bytes
 from hlosim.hlo.validation import OptionError
 from hlosim.hlo.validation import Path as KeyPath
+
+# Web pages and word processors put these in place of spaces, and YAML takes them for letters.
+_ODD_SPACES = dict.fromkeys(map(ord, "\u00a0\u2009\u202f"), " ")
+_GLUED_VALUE = re.compile(r"\s*([\w.-]+):(\S.*)")
 
 
 @dataclass(frozen=True)
@@ -45,27 +51,51 @@ class Document:
 
 
 def read_document(path: Path, newest_format: int) -> Document:
-    text = decode_text(read_bytes(path), str(path))
+    text = decode_text(read_bytes(path), str(path)).translate(_ODD_SPACES)
     try:
         content = YAML().load(text)
     except MarkedYAMLError as error:
-        mark = error.problem_mark
-        problem = str(error.problem).partition(" with value")[0]
-        if "'\\t'" in problem:
-            problem = "found a tab, which YAML does not allow here. Indent with spaces"
-        raise SettingError(f"{path}, line {mark.line + 1 if mark else 1}: {problem}.") from None
-    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        line, problem = _explained(error, text.split("\n"))
+        raise SettingError(f"{path}, line {line}: {problem}.") from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise SettingError(f"{path}, line {line}: found a control character. Delete it.") from None
+    except RecursionError:
+        raise SettingError(f"{path}: lists or keys nest too deep. Check the brackets.") from None
+    except (YAMLError, ValueError, TypeError) as error:
         raise SettingError(f"{path} is not valid YAML: {error}") from None
     if not isinstance(content, CommentedMap):
         raise SettingError(f"{path}, line 1: expected `key: value` pairs.")
+    for key in ("name", "description"):
+        if content.get(key, "") is None:  # left blank in a template
+            del content[key]
     document = Document(path, content)
     version = content.get("format", 1)
     if version not in range(1, newest_format + 1):
         raise SettingError(
             f"{path}, line {document.line(('format',))}: this hlosim reads format {newest_format} "
-            f"and older, not `{version}`. Correct the number, or upgrade hlosim."
+            f"and older, not `{plain(version)!r}`. Correct the number, or upgrade hlosim."
         )
     return document
+
+
+def _explained(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
+    """The line at fault, counted from 1, and what to do about it."""
+    index = error.problem_mark.line if error.problem_mark else 0
+    problem = str(error.problem).partition(" with value")[0]
+    if "'\\t'" in problem:
+        return index + 1, "found a tab, which YAML does not allow here. Indent with spaces"
+    if "duplicate key" in problem:
+        return index + 1, f"{problem}. Keep only one"
+    if "'`'" in problem:
+        return index + 1, "found a backtick. If it is a Markdown fence, delete the line"
+    if "another document" in problem:
+        return index + 1, "a second document starts here. Keep one in a file"
+    # The reader notices `key:value` only on the line after it.
+    before = error.context_mark.line if error.context_mark else max(index - 1, 0)
+    if glued := _GLUED_VALUE.fullmatch(lines[before]):
+        return before + 1, f"a colon needs a space after it. Write `{glued[1]}: {glued[2]}`"
+    return index + 1, problem
 
 
 def plain(node: Any) -> Any:

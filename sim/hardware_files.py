@@ -17,6 +17,7 @@ INLINE_OPTIONS = ("slices=", "algorithm=", "protocol=")
 
 _WRITTEN = re.compile(r"(.*?\.ya?ml|[^:,]*)(?::([^,]*))?((?:,.*)?)", re.IGNORECASE)
 _CLOUD_NAME = re.compile(r"(?:tpu[ -]?)?(v4|v5e|v5litepod|v5p|v6e|7x)(?:-(\d{1,7}))?")
+_TIMES = re.compile(r"\s*[xX\u00d7]\s*")
 _COUNTED_IN_CORES = ("v4", "v5p", "7x")
 
 
@@ -34,7 +35,7 @@ def load_hardware(text: str, folder: Path = Path()) -> Hardware:
             "h100:2x8,algorithm=tree,protocol=bulk."
         )
     given = dict(each.split("=", 1) for each in options)
-    given |= {"size": parts[2].strip()} if parts[2] else {}
+    given |= {"size": _TIMES.sub("x", parts[2].strip())} if parts[2] else {}
     try:
         return validated(Hardware, _content(parts[1].strip(), folder, ()) | given)
     except OptionError as error:

@@ -11,7 +11,6 @@ from typing import IO
 
 from hlosim.hlo.errors import ParseError, SettingError, located, suggest
 from hlosim.hlo.ir import Module
-
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP, binary_complaint, text_complaint
 from hlosim.hlo.text.parser import parse_module
 from hlosim.hlo.text.surroundings import module_texts
@@ -58,9 +57,11 @@ def parse_text(text: str, source: str = "") -> Module:
     lines_above, largest = max(found, key=lambda each: len(each[1]))
     try:
         module = parse_module("\n" * lines_above + largest, source)
-    except ParseError:
+    except ParseError as error:
         if complaint := text_complaint(largest):
             raise ParseError(f"{source or 'the text'} {complaint}") from None
+        if "parameter(" not in text and "HloModule" not in text:
+            raise ParseError(f"{error} Is this an HLO module? {HOW_TO_DUMP}") from None
         raise
     if len(found) > 1:
         module.notes.append(
@@ -108,10 +109,10 @@ def missing_file(path: Path) -> SettingError:
 
 
 def decode_text(data: bytes, source: str) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark, as PowerShell writes."""
+    """UTF-8, or UTF-16 with its byte-order mark, as PowerShell writes. Any line ending will do."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_wide else "utf-8-sig").replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-16" if is_wide else "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ParseError(

@@ -11,7 +11,7 @@ from hlosim.hlo.shapes import TOKEN, Shape
 from hlosim.hlo.text.old_syntax import RENAMED_ATTRIBUTES, modern_literal
 from hlosim.hlo.text.scanner import (
     BRACKETED,
-    MAX_NESTING,
+    MAX_RECURSIVE_NESTING,
     NAME,
     SPACE,
     STRING,
@@ -238,7 +238,8 @@ class _Parser:
         operand = self.defined(body, name)
         for index in reference[2].split("#")[1:]:
             element = Instruction("", TOKEN, "get-tuple-element", [operand], {"index": index})
-            element.shape, element.line = self.inferred_shape(element), line
+            element.line = line
+            element.shape = self.inferred_shape(element)
             operand = body.add_unnamed(element)
         if shape and not shape.has_dims_of(operand.shape):
             raise scanner.error(f"`{name}` is written as {shape} here, but is {operand.shape}.")
@@ -300,8 +301,10 @@ class _Parser:
 
     def descend(self) -> None:
         self.depth += 1
-        if self.depth > MAX_NESTING // 2:
-            raise self.scanner.error(f"instructions nest more than {MAX_NESTING // 2} deep.")
+        if self.depth > MAX_RECURSIVE_NESTING:
+            raise self.scanner.error(
+                f"instructions nest more than {MAX_RECURSIVE_NESTING} deep. Name the inner ones."
+            )
 
     def inferred_shape(self, instruction: Instruction) -> Shape:
         shape = infer_shape(instruction)

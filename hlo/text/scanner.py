@@ -14,6 +14,8 @@ NAME = r"(?>[A-Za-z_][\w.\-]*)"
 STRING = r'"(?>[^"\\]*(?:\\[\s\S][^"\\]*)*)"'
 
 MAX_NESTING = 200
+MAX_RECURSIVE_NESTING = 100
+"""Of tuples, calls and inline instructions: each level takes several frames of the stack."""
 
 
 def _bracketed(depth: int) -> str:

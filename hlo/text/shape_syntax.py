@@ -3,11 +3,12 @@
 import re
 from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 
 from hlosim.hlo.attributes import numbers_in
 from hlosim.hlo.errors import ParseError, suggest
 from hlosim.hlo.shapes import ELEMENT_BITS, UNBOUNDED, Layout, Shape, tuple_of
-from hlosim.hlo.text.scanner import SPACE, Scanner, without_comments
+from hlosim.hlo.text.scanner import MAX_RECURSIVE_NESTING, SPACE, Scanner, without_comments
 
 _LAYOUT = r"\{[\d,\s]*(?::(?:[^{}]|\{[^{}]*\})*)?\}"
 ARRAY_SHAPE = rf"[a-z]\w*\[[^\[\]]*\](?:[ \t]*{_LAYOUT})?"
@@ -37,6 +38,8 @@ def parse_shape(text: str) -> Shape:
     if compact.startswith("b("):
         return replace(parse_shape(compact[2:-1]), is_buffer=True)
     if compact.startswith("("):
+        if _depth(compact) > MAX_RECURSIVE_NESTING:
+            raise ParseError(f"tuples nest more than {MAX_RECURSIVE_NESTING} deep. Flatten them.")
         return tuple_of(map(parse_shape, _split_elements(compact[1:-1])))
     parts = _ARRAY_PARTS.fullmatch(compact)
     sizes = parts[2].split(",") if parts and parts[2] else []
@@ -53,6 +56,10 @@ def parse_shape(text: str) -> Shape:
         layout if layout.minor_to_major or layout.properties else None,
         frozenset(d for d, size in enumerate(sizes) if not size.isdigit()),
     )
+
+
+def _depth(text: str) -> int:
+    return max(accumulate(1 if each == "(" else -1 for each in re.findall(r"[()]", text)))
 
 
 def _split_elements(text: str) -> list[str]:

@@ -19,10 +19,11 @@ _FENCED = re.compile(r"^[ \t]*(```|~~~).*\n([\s\S]*?)^[ \t]*\1", re.MULTILINE)
 _END_MARK = re.compile(r"```|~~~|</pre>|</code>|^Graph Hash:|^## END_GRAPH", re.MULTILINE)
 _ENTRY = re.compile(r"^([ \t]*)ENTRY\s", re.MULTILINE)
 _BODY = re.compile(rf"\{{\s*(?:ROOT\s+)?%?{NAME}\s*=\s*(?:\(|\w+\[|[\w\-]+\()")
+_AFTER_HEADER = re.compile(rf"\s*(?:ENTRY\s|FileNames\s*$|%?{NAME} (?:\(.*->.*)?\{{\s*$)")
 # How Abseil, TensorFlow and Python's logging start a line.
 _LOG_LINE = re.compile(r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d[ T]\d\d:|(?:DEBUG|INFO|WARNING|ERROR):")
 _MOST_PREFIX_WORDS = 16
-_SAMPLED_LINES = 8
+_SAMPLED_LINES = 40
 
 
 def module_texts(text: str) -> list[tuple[int, str]]:
@@ -91,13 +92,14 @@ def _without_prefixes(text: str) -> str:
 
 
 def _repeated_prefix(before_header: str, lines: list[str]) -> re.Pattern[str] | None:
-    """As much of it as most lines share, apart from numbers such as the time."""
+    """As much of it as also stands before the next HLO, apart from numbers such as the time."""
     words = [
         r"\d+".join(map(re.escape, re.split(r"\d+", word)))
         for word in before_header.split()[:_MOST_PREFIX_WORDS]
     ]
     for count in range(len(words), 0, -1):
         prefix = re.compile(r"\s*" + r"\s+".join(words[:count]))
-        if 2 * sum(1 for line in lines if prefix.match(line)) > len(lines):
+        matches = filter(None, map(prefix.match, lines))
+        if any(_AFTER_HEADER.match(each.string, each.end()) for each in matches):
             return prefix
     return None
