@@ -70,7 +70,7 @@ class Instruction:
 
     def error(self, complaint: str) -> InvalidModuleError:
         place = f"line {self.line}: " if self.line else ""
-        return InvalidModuleError(f"{place}`{self.name}` {complaint}")
+        return InvalidModuleError(f"{place}`{self.name or self.opcode}` {complaint}")
 
     def __repr__(self) -> str:
         return f"<{self.name} = {self.shape} {self.opcode}>"

@@ -71,10 +71,10 @@ def read_document(path: Path, newest_format: int) -> Document:
             del content[key]
     document = Document(path, content)
     version = content.get("format", 1)
-    if version not in range(1, newest_format + 1):
+    if str(version) not in map(str, range(1, newest_format + 1)):
         raise SettingError(
             f"{path}, line {document.line(('format',))}: this hlosim reads format {newest_format} "
-            f"and older, not `{plain(version)!r}`. Correct the number, or upgrade hlosim."
+            f"and older, not `{version}`. Correct the number, or upgrade hlosim."
         )
     return document
 

@@ -16,7 +16,8 @@ ARRAY_SHAPE = rf"[a-z]\w*\[[^\[\]]*\](?:[ \t]*{_LAYOUT})?"
 _ARRAY = re.compile(rf"{SPACE}({ARRAY_SHAPE})")
 _BUFFER = re.compile(rf"{SPACE}b\(\s*({ARRAY_SHAPE})\s*\)")
 _ARRAY_PARTS = re.compile(r"(\w+)\[(.*?)\](?:\{([\d,]*)(?::(.*))?\})?")
-_DIMENSION = re.compile(r"\?|(?:<=)?\d{1,18}")
+_DIMENSION = re.compile(r"\?|(?:<=)?\d+")
+_HUGE_NUMBER = re.compile(r"\d{19}")
 
 
 def take_shape(scanner: Scanner) -> Shape | None:
@@ -43,7 +44,7 @@ def parse_shape(text: str) -> Shape:
         return tuple_of(map(parse_shape, _split_elements(compact[1:-1])))
     parts = _ARRAY_PARTS.fullmatch(compact)
     sizes = parts[2].split(",") if parts and parts[2] else []
-    if not parts or not all(map(_DIMENSION.fullmatch, sizes)):
+    if not parts or _HUGE_NUMBER.search(compact) or not all(map(_DIMENSION.fullmatch, sizes)):
         raise ParseError(f"`{compact[:60]}` is not a shape such as f32[8,128].")
     if parts[1] not in ELEMENT_BITS:
         raise ParseError(f"`{parts[1]}` is not an element type. {suggest(parts[1], ELEMENT_BITS)}")

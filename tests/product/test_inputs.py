@@ -176,8 +176,8 @@ def test_typed_files_survive_saving(tmp_path, name):
     assert scenario.settings.budget.peak_memory == 80e9
 
 
-def test_a_blank_name_is_one_left_out(tmp_path):
-    (tmp_path / "mine.yaml").write_text("name:\ndescription:\nextends: h100\n")
+def test_a_blank_name_and_a_quoted_number_will_do(tmp_path):
+    (tmp_path / "mine.yaml").write_text("format: '1'\nname:\ndescription:\nextends: h100\n")
     assert load_hardware("mine.yaml", tmp_path).name == "mine"
 
 
@@ -258,7 +258,7 @@ def test_a_wrong_option_is_refused(cli, option, value, message):
 
 
 def test_too_much_text_is_refused(cli, monkeypatch):
-    with open("huge.txt", "wb") as sparse:
+    with Path("huge.txt").open("wb") as sparse:
         sparse.truncate(2**30 + 1)
     assert "limit of 1 GiB" in refusal(cli, "run", "huge.txt")
     monkeypatch.setattr(files, "MAX_TEXT_BYTES", len(TEXT) - 1)
