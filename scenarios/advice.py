@@ -17,8 +17,9 @@ from hlosim.scenarios.jobs import Failure, Job, Parcel, module_of
 from hlosim.sim.assumptions import default_hardware
 from hlosim.sim.result import Fit, Result
 
-_LEAST_GAIN = 0.005
-"""Of the step or of the peak. Less is not worth a recompile."""
+# Less of the step, or of the peak, is not worth a recompile.
+_LEAST_TIME_GAIN = 0.005
+_LEAST_MEMORY_GAIN = 0.05
 _BEFORE_CSE = ("before_schedule-aware", "before_schedule_aware", "before-cse", "before_cse")
 _THRESHOLD_CAVEAT = (
     "The threshold will not carry over from a dump of this stage. For one that does, use "
@@ -75,8 +76,8 @@ def advise(parcel: Parcel, job: Job, baseline: Result, batch: Batch) -> Advice:
             result.peak_memory_bytes - baseline.peak_memory_bytes,
         )
         if (
-            saved > _LEAST_GAIN * baseline.step_seconds
-            or -added > _LEAST_GAIN * baseline.peak_memory_bytes
+            saved > _LEAST_TIME_GAIN * baseline.step_seconds
+            or -added > _LEAST_MEMORY_GAIN * baseline.peak_memory_bytes
         ):
             suggestions.append(Suggestion(text, saved, added, result.fit, how))
         else:

@@ -79,7 +79,7 @@ def test_advice_is_what_running_it_gives(cli, name, flag):
     source = [
         str(BUNDLED / "regather_partitions16.hlo.gz"),
         "--hardware",
-        "v5e" if "tpu" in name else "h100",
+        "v6e" if "tpu" in name else "h100",
         "--json",
     ]
     found = json.loads(cli("run", *source, "--advise").out)
