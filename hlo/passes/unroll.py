@@ -92,7 +92,10 @@ def _obstacle(loop: Instruction, copies: int, module: Module) -> str | None:
     if any(map(chain_mark, body)) or any(map(wrapped_collectives, carriers)):
         return _CHAINS
     if copies * len(body) + sum(1 for _ in module.instructions()) > MAX_INSTRUCTIONS:
-        return f"that would make over {MAX_INSTRUCTIONS:,} instructions. Give a smaller factor"
+        raise SettingError(
+            f"pass unroll: `{loop.name}` would make over the limit of {MAX_INSTRUCTIONS:,} "
+            "instructions. Give a smaller factor."
+        )
     return None
 
 

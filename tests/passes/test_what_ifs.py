@@ -128,10 +128,6 @@ def test_unroll_takes_the_named_loop_alone():
     assert (found["while"], found["negate"], found["abs"]) == (1, 1, 3)
 
 
-def test_unroll_leaves_a_loop_that_would_be_too_long():
-    assert "smaller factor" in after(looped("y = negate(x)", count=10**8), "unroll").notes[0]
-
-
 def scanned(shard, form="synchronous", header="", rows=2):
     """Three iterations, each of which gathers `w` and adds it to what it carries."""
     state = f"(s32[], f32[4], f32[3,{rows}])"
@@ -340,3 +336,17 @@ def test_unrolled_iterations_still_wait_for_the_loop_s_control_predecessors():
     result = kept(module_of(body, counting_loop("y = negate(x)")), "unroll")
     earliest = next(each for each in result.entry.instructions if each.opcode == "negate")
     assert [each.name for each in earliest.control_predecessors] == ["first"]
+
+
+def test_unrolling_past_the_limit_is_refused():
+    module = hlosim.parse("""HloModule m
+      more { i = s32[] parameter(0)
+        n = s32[] constant(10000000)
+        ROOT c = pred[] compare(i, n), direction=LT }
+      next { j = s32[] parameter(0)
+        one = s32[] constant(1)
+        ROOT k = s32[] add(j, one) }
+      ENTRY e { zero = s32[] constant(0)
+        ROOT w = s32[] while(zero), condition=more, body=next }""")
+    with pytest.raises(hlosim.HlosimError, match="5,000,000 instructions"):
+        hlosim.transform(module, ["unroll:full=true"])
