@@ -117,6 +117,7 @@ class Engine:
         if len(meeting.arrived) == groups.arrivals:
             del self._meetings[key]
             meeting.began = self.env.now
+            request.device.timeline.carried[groups] += request.step.size_bytes
             self.env.process(self._transfer(meeting, groups, request.step.size_bytes))
         return meeting
 

@@ -12,8 +12,9 @@ from hlosim.hlo.units import seconds_text
 from hlosim.sim.costs import CostModel
 from hlosim.sim.deadlocks import crossed_channels, raise_if_stuck
 from hlosim.sim.engine import Engine, Pace
-from hlosim.sim.folding import fold
+from hlosim.sim.folding import Folding, fold
 from hlosim.sim.hardware import Hardware
+from hlosim.sim.link_use import LinkUse, link_use
 from hlosim.sim.lowering import Program, lower
 from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.traffic import Floats
@@ -44,6 +45,7 @@ class Execution:
     guesses: list[str]
     percentiles: dict[str, float] | None
     straggler: Straggler | None
+    links: list[LinkUse]
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Runner:
         """With jitter, the timelines are those of the median run."""
         hardware = self.costs.cluster.hardware
         program = self._lowered(hardware)
-        runs, crossed = self._runs(hardware, program)
+        runs, folding, crossed = self._runs(hardware, program)
         guesses = [*program.guesses, *crossed]
         percentiles = None
         if hardware.jitter:
@@ -73,12 +75,15 @@ class Runner:
                 )
         median = runs[(len(runs) - 1) // 2]
         straggler = self._straggler(hardware, program, median[0].end, guesses)
-        return Execution(median, guesses, percentiles, straggler)
+        links = link_use(self.costs.cluster, folding, median)
+        return Execution(median, guesses, percentiles, straggler, links)
 
     def _lowered(self, hardware: Hardware) -> Program:
         return lower(self.scheduled, self.costs.on(self.costs.cluster.with_links_of(hardware)))
 
-    def _runs(self, hardware: Hardware, program: Program) -> tuple[list[list[Timeline]], list[str]]:
+    def _runs(
+        self, hardware: Hardware, program: Program
+    ) -> tuple[list[list[Timeline]], Folding, list[str]]:
         """The quickest first, and what the engine had to assume."""
         cluster = self.costs.cluster.with_links_of(hardware)
         devices, jitter = self.costs.grid.devices, hardware.jitter
@@ -97,10 +102,14 @@ class Runner:
             runs.append(
                 sorted((d.timeline for d in engine.devices), key=lambda t: (-t.end, -t.compute))
             )
-        return sorted(runs, key=lambda timelines: timelines[0].end), crossed_channels(engine)
+        return (
+            sorted(runs, key=lambda timelines: timelines[0].end),
+            folding,
+            crossed_channels(engine),
+        )
 
     def _end(self, hardware: Hardware, program: Program) -> int:
-        runs, _ = self._runs(hardware, program)
+        runs, *_ = self._runs(hardware, program)
         return runs[0][0].end
 
     def _straggler(

@@ -69,6 +69,7 @@ class Folding:
     """For each class of devices."""
     link_bytes_per_second: Floats
     """For each class of links."""
+    class_of_link: Ids
 
     def islands(self) -> list[list[int]]:
         """The classes of devices, in sets that share no group and no link with each other."""
@@ -134,6 +135,7 @@ def fold(
         np.bincount(class_of_device).tolist(),
         memberships,
         link_bytes_per_second[first_links],
+        class_of_link,
     )
 
 

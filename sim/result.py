@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from hlosim.sim.hardware import Chip
+from hlosim.sim.link_use import LinkUse
 from hlosim.sim.memory import Memory
 from hlosim.sim.timeline import Timeline
 
@@ -72,13 +73,15 @@ class Result:
     straggler: Straggler | None = None
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """One for each class of devices, the slowest first."""
+    links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
+    """Those of up to 64 chips around the busiest link, the busiest first."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `hlosim run --json` prints."""
         fields = {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in vars(self).items()
-            if key != "timelines"
+            if key not in ("timelines", "links")
         }
         return {
             "format": RESULT_FORMAT,

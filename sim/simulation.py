@@ -97,6 +97,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         step_seconds_percentiles=execution.percentiles,
         straggler=execution.straggler,
         timelines=execution.timelines,
+        links=execution.links,
     )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from hlosim.sim.folding import GroupClass
 from hlosim.sim.program import Communicate, Compute, Kernel
 
 MAX_SPANS = 150_000
@@ -45,6 +46,8 @@ class Timeline:
     flops: float = 0
     collectives: dict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     spans: list[Span] = field(default_factory=list)
+    carried: dict[GroupClass, int] = field(default_factory=lambda: defaultdict(int))
+    """The bytes of the transfers to which it was the last to come, so that each counts once."""
 
     @property
     def exposed(self) -> int:
@@ -57,7 +60,7 @@ class Timeline:
     def tally(self) -> "Timeline":
         """The totals as they stand."""
         collectives = {kind: replace(totals) for kind, totals in self.collectives.items()}
-        return replace(self, collectives=collectives, spans=[])
+        return replace(self, collectives=collectives, spans=[], carried=dict(self.carried))
 
     def repeat(self, since: "Timeline", times: int, period: int, now: int) -> None:
         """Add `times` more of all that happened in the `period` since an earlier tally."""
@@ -70,6 +73,8 @@ class Timeline:
             totals.size_bytes += times * (totals.size_bytes - before.size_bytes)
             totals.busy += times * (totals.busy - before.busy)
             totals.exposed += times * (totals.exposed - before.exposed)
+        for groups, size_bytes in self.carried.items():
+            self.carried[groups] += times * (size_bytes - since.carried.get(groups, 0))
         self._record("repeats", f"{times} more like the last", now, now + times * period)
         self.skipped += times * period
 
