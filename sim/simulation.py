@@ -17,6 +17,7 @@ from hlosim.sim.costs import CostModel, traffic_of
 from hlosim.sim.execution import Runner
 from hlosim.sim.hardware import Hardware
 from hlosim.sim.memory import memory_of
+from hlosim.sim.memory_curve import with_memory
 from hlosim.sim.network.sizing import build_cluster, cluster_label
 from hlosim.sim.network.traffic import Traffic
 from hlosim.sim.overrides import Overrides
@@ -87,7 +88,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         fit=fit_of(peak, chip),
         flops=slowest.flops,
         collectives=collectives,
-        memory=memory_of(liveness),
+        memory=memory_of(liveness, slowest),
         assumptions=[
             *scheduled.notes,
             *assumptions,
@@ -96,7 +97,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         ],
         step_seconds_percentiles=execution.percentiles,
         straggler=execution.straggler,
-        timelines=execution.timelines,
+        timelines=with_memory(execution.timelines, liveness),
         links=execution.links,
     )
 
