@@ -1,20 +1,21 @@
 """What `--out` writes. All is rendered first, so a failure leaves an earlier report whole."""
 
-import base64
 import json
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
+from hlosim.reports.memory_tables import memory_tables
+from hlosim.reports.page import page, run_page
 from hlosim.reports.plan_summary import summarise_plan
-from hlosim.reports.summary import Summary, summarise_run, summarise_sweep
+from hlosim.reports.summary import Table, summarise_run, summarise_sweep
 from hlosim.reports.trace import trace_events
 from hlosim.scenarios.plans import Plan
 from hlosim.scenarios.sweeps import Sweep
 from hlosim.sim.result import Result
-
-_TEMPLATE = Path(__file__).parent / "templates" / "report.html.j2"
 
 
 def check_folder(folder: Path) -> None:
@@ -26,13 +27,25 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def write_run(result: Result, folder: Path) -> list[str]:
+def write_run(
+    result: Result,
+    folder: Path,
+    extra_tables: Sequence[Table] = (),
+    extra_files: Mapping[str, bytes] | None = None,
+) -> list[str]:
+    """The extra tables come before the run's own."""
+    summary, memory = summarise_run(result), memory_tables(result.memory)
+    # The page lists the peak in more detail than the summary does.
+    detailed = {table.headers[0] for table in memory}
+    others = [table for table in summary.tables if table.headers[0] not in detailed]
+    summary = replace(summary, tables=[*extra_tables, *others, *memory])
     return write_files(
         folder,
         {
-            "report.html": _page(summarise_run(result)),
+            "report.html": run_page(summary, result),
             "result.json": _json(result.to_dict()),
             "trace.json": json.dumps(trace_events(result)).encode(),
+            **(extra_files or {}),
         },
     )
 
@@ -47,7 +60,7 @@ def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
     return write_files(
         folder,
         {
-            "report.html": _page(summarise_sweep(sweep), plots),
+            "report.html": page(summarise_sweep(sweep), plots),
             "result.json": _json(sweep.to_dict()),
             "points.csv": frame_csv(sweep_frame(sweep)).encode(),
             **plots,
@@ -63,7 +76,7 @@ def write_plan(plan: Plan, folder: Path) -> list[str]:
     return write_files(
         folder,
         {
-            "report.html": _page(summarise_plan(plan, every_point=True), plots),
+            "report.html": page(summarise_plan(plan, every_point=True), plots),
             "result.json": _json(plan.to_dict()),
             "points.csv": frame_csv(frame).encode(),
             **plots,
@@ -73,21 +86,6 @@ def write_plan(plan: Plan, folder: Path) -> list[str]:
 
 def _json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=str).encode() + b"\n"
-
-
-def _page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
-    import jinja2  # slow to import, and only --out needs it
-
-    template = jinja2.Template(
-        _TEMPLATE.read_text(encoding="utf-8"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    images = {
-        name.removesuffix(".svg"): base64.b64encode(data).decode()
-        for name, data in (plots or {}).items()
-        if name.endswith(".svg")
-    }
-    page: str = template.render(summary=summary, plots=images)
-    return page.encode(errors="replace")
 
 
 def write_files(folder: Path, files: dict[str, bytes]) -> list[str]:

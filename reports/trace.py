@@ -2,16 +2,26 @@
 
 from typing import Any
 
+from hlosim.reports.run_charts import slowest_curve
+from hlosim.sim.memory_curve import Level, memory_curve
 from hlosim.sim.result import Result
 from hlosim.sim.timeline import Span, Timeline
 
 _PICOSECONDS_PER_MICROSECOND = 1e6
+_MOST_LEVELS = 10_000
 
 
 def trace_events(result: Result) -> dict[str, Any]:
     events: list[dict[str, Any]] = []
     for process, timeline in enumerate(each for each in result.timelines if each.max_spans):
         events.append(_name("process_name", process, 0, _title(timeline)))
+        is_slowest = timeline is result.timelines[0]
+        events += _memory_counter(
+            slowest_curve(result, _MOST_LEVELS)
+            if is_slowest
+            else memory_curve(timeline, _MOST_LEVELS),
+            process,
+        )
         for thread, (track, spans) in enumerate(_tracks(timeline.spans).items()):
             events.append(_name("thread_name", process, thread, track))
             events += [
@@ -26,6 +36,19 @@ def trace_events(result: Result) -> dict[str, Any]:
                 for span in spans
             ]
     return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _memory_counter(levels: list[Level], process: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "ph": "C",
+            "pid": process,
+            "name": "HBM",
+            "ts": level.start / _PICOSECONDS_PER_MICROSECOND,
+            "args": {"bytes": level.bytes},
+        }
+        for level in levels
+    ]
 
 
 def _name(what: str, process: int, thread: int, name: str) -> dict[str, Any]:
