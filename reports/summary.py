@@ -7,6 +7,8 @@ from typing import Any
 from hlosim.hlo.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.sweeps import Point, Sweep
+from hlosim.sim.causes import Cause
+from hlosim.sim.critical_path import CriticalPath
 from hlosim.sim.result import Result
 
 
@@ -28,20 +30,94 @@ class Summary:
     assumptions: list[str] = field(default_factory=list)
 
 
-def summarise_run(result: Result) -> Summary:
+def summarise_run(result: Result, in_full: bool = False) -> Summary:
+    """One screen, or `in_full` with every row and column that the result has."""
     exposed = result.exposed_communication_seconds
     elsewhere = {k: v for k, v in result.memory.peak_bytes_by_space.items() if v and k != "hbm"}
     share = exposed / result.step_seconds if result.step_seconds else 0
-    verdict = [
+    time = (
         f"A step takes {seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} "
-        f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication.",
-        f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}.",
+        f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication."
+    )
+    memory = f"Peak memory is {memory_verdict(result)}."
+    verdict = [
+        *([memory, time] if result.fit == "does not fit" else [time, memory]),
         *_unevenness(result),
-        f"Peak memory is {memory_verdict(result)}.",
+        *_why_exposed(result),
         f"At the peak: {amounts(result.memory.peak_bytes_by_kind)}."
         + f" Outside HBM: {amounts(elsewhere)}." * bool(elsewhere),
+        f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}. "
         f"Each device does {flops_text(result.flops)}.",
     ]
+    tables = [
+        _all_exposed(result) if in_full else _most_exposed(result),
+        _kinds_table(result, in_full),
+        *([_path_table(result.critical_path)] if in_full and result.critical_path else []),
+        _all_buffers(result) if in_full else _largest_buffers(result),
+    ]
+    devices = f"{result.devices:,} device{'s' * (result.devices > 1)}"
+    title = f"{result.module} on {result.hardware} ({devices}, {result.schedule} schedule)"
+    return Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
+
+
+def _why_exposed(result: Result) -> list[str]:
+    if not result.exposed_seconds_by_cause or not (path := result.critical_path):
+        return []
+    first, *others = path.devices
+    where = f"device {first}" + f" and {len(others):,} more" * bool(others)
+    return [
+        f"Why it is exposed: {_causes_text(result.exposed_seconds_by_cause)}.",
+        f"The critical path is {seconds_text(path.compute_seconds)} of compute and "
+        f"{seconds_text(path.transfer_seconds)} of transfers, on {where}.",
+    ]
+
+
+def _causes_text(seconds: dict[Cause, float]) -> str:
+    ranked = sorted(seconds, key=lambda cause: -seconds[cause])
+    return ", ".join(f"{cause} {seconds_text(seconds[cause])}" for cause in ranked)
+
+
+def _clipped(text: str, width: int) -> str:
+    """Cut in the middle, since names and paths differ most at their ends."""
+    head = width // 3
+    return text if len(text) <= width else f"{text[:head]}...{text[head + 3 - width :]}"
+
+
+def _most_exposed(result: Result) -> Table:
+    rows = [
+        [
+            _clipped(each.name, 28),
+            f"{each.count:,}",
+            seconds_text(each.exposed_seconds),
+            each.cause,
+            _clipped(each.source, 24),
+        ]
+        for each in result.exposed[:5]
+    ]
+    return Table(["Most exposed", "Count", "Exposed", "Cause", "Source"], rows, range(1, 3))
+
+
+def _all_exposed(result: Result) -> Table:
+    rows = [
+        [
+            each.name,
+            each.kind,
+            f"{each.count:,}",
+            bytes_text(each.bytes),
+            seconds_text(each.seconds),
+            seconds_text(each.exposed_seconds),
+            _causes_text(each.seconds_by_cause) if len(each.seconds_by_cause) > 1 else each.cause,
+            each.op_name,
+            each.source,
+        ]
+        for each in result.exposed
+    ]
+    headers = ["Most exposed", "Kind", "Count", "Bytes", "Time", "Exposed", "Cause"]
+    caption = "Sums over all the times that each ran on the slowest device."
+    return Table([*headers, "op_name", "Source"], rows, range(2, 6), caption=caption)
+
+
+def _kinds_table(result: Result, in_full: bool) -> Table:
     rows = [
         [
             kind,
@@ -49,25 +125,65 @@ def summarise_run(result: Result) -> Summary:
             bytes_text(totals.bytes),
             seconds_text(totals.seconds),
             seconds_text(totals.exposed_seconds),
-            ", ".join(totals.algorithms),
+            ", ".join(totals.algorithms) if in_full else _few(totals.algorithms, 36),
         ]
         for kind, totals in sorted(result.collectives.items(), key=lambda i: -i[1].exposed_seconds)
     ]
-    table = Table(
-        ["Collective", "Count", "Bytes", "Time", "Exposed", "Algorithm"], rows, range(1, 5)
+    headers = ["Collective", "Count", "Bytes", "Time", "Exposed", "Algorithm"]
+    return Table(headers, rows, range(1, 5))
+
+
+def _few(names: list[str], width: int) -> str:
+    listed = ", ".join(names)
+    return listed if len(listed) <= width else f"{names[0]} and {len(names) - 1} more"
+
+
+def _path_table(path: CriticalPath) -> Table:
+    rows = [
+        [leg.name, leg.kind, str(leg.device), f"{leg.count:,}", seconds_text(leg.seconds)]
+        for leg in path.legs
+    ]
+    caption = (
+        "Each begins when the one before ends. In order of first appearance, with repeats summed; "
+        "a run of kernels goes by the name of its longest."
     )
-    buffers = [
-        [each.name, each.shape, each.kind, bytes_text(each.bytes), each.source]
+    if path.other_seconds:
+        caption += f" Shorter ones, not listed, take {seconds_text(path.other_seconds)}."
+    headers = ["Critical path", "Kind", "Device", "Count", "Time"]
+    return Table(headers, rows, range(2, 5), caption=caption)
+
+
+def _largest_buffers(result: Result) -> Table:
+    rows = [
+        [
+            _clipped(each.name, 24),
+            _clipped(each.shape, 26),
+            each.kind,
+            bytes_text(each.bytes),
+            _clipped(each.source, 22),
+        ]
         for each in result.memory.peak_buffers[:3]
     ]
-    largest = Table(
-        ["Largest at the peak", "Shape", "Kind", "Bytes", "Source"], buffers, range(3, 4)
-    )
-    devices = f"{result.devices:,} device{'s' * (result.devices > 1)}"
-    title = f"{result.module} on {result.hardware} ({devices}, {result.schedule} schedule)"
-    return Summary(
-        title, verdict, [each for each in (table, largest) if each.rows], result.assumptions
-    )
+    return Table(["Largest at the peak", "Shape", "Kind", "Bytes", "Source"], rows, range(3, 4))
+
+
+def _all_buffers(result: Result) -> Table:
+    rows = [
+        [
+            each.name,
+            each.shape,
+            each.kind,
+            bytes_text(each.bytes),
+            bytes_text(each.padding_bytes),
+            each.until or "the end",
+            each.op_name,
+            each.source,
+        ]
+        for each in result.memory.peak_buffers
+    ]
+    headers = ["Largest at the peak", "Shape", "Kind", "Bytes", "Padding", "Live until"]
+    caption = f"The peak is at {result.memory.peak_at}. Bytes include the padding."
+    return Table([*headers, "op_name", "Source"], rows, range(3, 5), caption=caption)
 
 
 def summarise_sweep(sweep: Sweep) -> Summary:

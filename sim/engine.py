@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING
 
 import simpy
 
+from hlosim.sim.causes import Cause, IdleLinks, split_wait
 from hlosim.sim.compute_stream import ComputeStream
+from hlosim.sim.critical_path import Activity, Chain, Holder
 from hlosim.sim.fast_forward import Frame, LoopHistory
 from hlosim.sim.flows import Flow, SharedLinks
 from hlosim.sim.folding import Folding, GroupClass, Membership
@@ -35,13 +37,34 @@ class Request:
     device: "Device"
     step: Communicate
     finished: simpy.Event
+    chain: Chain
+    made: int
+    queued: int = 0
+    """How long it waited for a channel."""
+    skipped: int = 0
+    """The time of the fast-forwarded iterations that it lasted through."""
     meetings: list[tuple[Membership, "Meeting"]] = field(default_factory=list)
     unfinished_meetings: int = 0
 
-    def state(self, now: int) -> Hashable:
+    def age(self, now: int) -> int:
+        return now - self.made + self.skipped
+
+    def state(self, now: int, loop_began: int) -> Hashable:
+        """One from before the loop may outlast it, and its age must not hide a repeat."""
         if self.finished.triggered:
             return None
-        return id(self.step), tuple(meeting.state(now) for _, meeting in self.meetings)
+        age = None if self.made <= loop_began < now else self.age(now)
+        meetings = tuple(meeting.state(now) for _, meeting in self.meetings)
+        return id(self.step), age, self.queued, meetings
+
+    def causes(self, waited_since: int, now: int, idle_links: IdleLinks) -> dict[Cause, int]:
+        """Of a wait for it that has just ended."""
+        took = alone = 0
+        for membership, meeting in self.meetings:
+            took = max(took, meeting.took)
+            alone = max(alone, idle_links.picoseconds(self.step, membership.groups))
+        late = self.age(now) - self.queued - took
+        return split_wait(self.step, now - waited_since, late, self.queued + max(took - alone, 0))
 
 
 @dataclass(eq=False, slots=True)
@@ -52,11 +75,12 @@ class Meeting:
     began: int | None = None
     phase: int = 0
     flow: Flow | None = None
+    took: int = 0
 
     def state(self, now: int) -> Hashable:
         if self.began is None:
             return len(self.arrived)
-        return now - self.began, self.phase, self.flow and self.flow.state(now)
+        return now - self.began, self.phase, self.took, self.flow and self.flow.state(now)
 
 
 class Clock(simpy.Environment):
@@ -90,6 +114,7 @@ class Engine:
         self.devices = [Device(self, n, MAX_SPANS // len(traced) * (n in traced)) for n in numbers]
         for island in folding.islands() if fast_forward else ():
             self.devices[island[0]].leads = [self.devices[n] for n in island]
+        self.idle_links = IdleLinks(folding)
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
         self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
         self._sigmas: dict[int, float] = {}
@@ -117,7 +142,7 @@ class Engine:
         if len(meeting.arrived) == groups.arrivals:
             del self._meetings[key]
             meeting.began = self.env.now
-            request.device.timeline.carried[groups] += request.step.size_bytes
+            request.device.timeline.carried[groups.number] += request.step.size_bytes
             self.env.process(self._transfer(meeting, groups, request.step.size_bytes))
         return meeting
 
@@ -130,10 +155,12 @@ class Engine:
             meeting.flow = self._links.carry(shape, size_bytes)
             yield meeting.flow.finished
             meeting.phase, meeting.flow = meeting.phase + 1, None
+        meeting.took = self.env.now - began
         for request in meeting.arrived:
             request.unfinished_meetings -= 1
             if not request.unfinished_meetings:
-                request.device.finish(request, began)
+                is_last = request.age(began) == request.queued
+                request.device.finish(request, began, request if is_last else meeting.arrived[-1])
 
 
 class Device:
@@ -147,6 +174,7 @@ class Device:
         self.timeline = Timeline(self.first_device, folding.class_sizes[number], max_spans)
         self._speed = float(engine.pace.speeds[self.first_device])
         self._random = random.Random(str((engine.pace.seed, number))) if engine.pace.sigma else None
+        self.chain: Chain = None
         self.frames: list[Frame] = []
         self.waits_for: Request | None = None
         self.under_way: list[Request] = []
@@ -159,15 +187,15 @@ class Device:
         self.leads: list[Device] = []
         """Those whose loops it fast-forwards: its island, if it is the first there."""
 
-    def state(self) -> Hashable:
+    def state(self, loop_began: int) -> Hashable:
         """All that decides its future besides its frames, with times counted from now."""
         now = self._env.now
         pending = tuple(
-            (key, max(each - now, 0) if isinstance(each, int) else each.state(now))
+            (key, max(each - now, 0) if isinstance(each, int) else each.state(now, loop_began))
             for key, started in self._pending.items()
             for each in started
         )
-        awaited = self.waits_for and (self.waits_for.state(now),)
+        awaited = self.waits_for and (self.waits_for.state(now, loop_began),)
         return (
             now - self._step_began,
             max(self._copies_end - now, 0),
@@ -175,6 +203,19 @@ class Device:
             pending,
             self._stream.state(),
         )
+
+    def chain_holders(self) -> list[Holder]:
+        return [self, *self._unfinished()]
+
+    def age_requests(self, loop_began: int, skipped: int) -> None:
+        """Those from before the loop lasted through its skipped iterations too."""
+        for request in self._unfinished():
+            if request.made <= loop_began:
+                request.skipped += skipped
+
+    def _unfinished(self) -> list[Request]:
+        started = itertools.chain([self.waits_for], *self._pending.values())
+        return [r for r in started if isinstance(r, Request) and not r.finished.triggered]
 
     def run(self, steps: Sequence[Step]) -> Process:
         yield from self._run(Frame(steps))
@@ -184,7 +225,7 @@ class Device:
 
     def _run(self, frame: Frame) -> Process:
         self.frames.append(frame)
-        history = LoopHistory() if self.leads else None
+        history = LoopHistory(self._env.now) if self.leads else None
         while frame.iteration < frame.count:
             for frame.position, step in enumerate(frame.steps):  # noqa: B020
                 if history and frame.position == 0:
@@ -195,6 +236,7 @@ class Device:
                         self._step_began = self._env.now
                         yield from self._stream.run(step, work := self._paced(step))
                         self.timeline.computed(step, work, self._step_began, self._env.now)
+                        self._extend_chain(step)
                     case Communicate():
                         self._start(step)
                     case Await(key) if self._pending.get(key):
@@ -209,6 +251,9 @@ class Device:
                         yield from self._run(Frame(branches[choices[self.first_device]]))
             frame.iteration += 1
         self.frames.pop()
+
+    def _extend_chain(self, step: Compute | None) -> None:
+        self.chain = Activity(self.chain, self.first_device, step, self._env.now - self._step_began)
 
     def _paced(self, step: Compute) -> int:
         """Jitter keeps the mean."""
@@ -228,11 +273,13 @@ class Device:
             if awaited > began:
                 yield self._env.timeout(awaited - began)
                 self.timeline.waited_for_copy(began, awaited)
+                self._extend_chain(None)
         elif not awaited.finished.triggered:
             self.waits_for = awaited
             yield awaited.finished
             self.waits_for = None
-            self.timeline.waited(awaited.step, began, self._env.now)
+            causes = awaited.causes(began, self._env.now, self._engine.idle_links)
+            self.timeline.waited(awaited.step, began, self._env.now, causes)
 
     def _copy(self, step: Copy) -> None:
         began = max(self._copies_end, self._env.now)
@@ -241,19 +288,19 @@ class Device:
         self._pending[step.key].append(self._copies_end)
 
     def _start(self, step: Communicate) -> None:
-        request = Request(self, step, self._env.event())
+        request = Request(self, step, self._env.event(), self.chain, self._env.now)
         self._pending[step.key].append(request)
         if step.side:
             self._join(request)
         elif self.under_way:
             self._queue.append(request)
-            self._fill_channels()
+            self._fill_channels(self.chain)
         else:
             self.under_way.append(request)
             self._join(request)
             self._stream.contend_with(self.under_way)
 
-    def _fill_channels(self) -> None:
+    def _fill_channels(self, chain: Chain) -> None:
         """Oldest first. Those of one kind among the same devices go one at a time, so a prefetch
         queues behind the gather that is needed now and does not halve its bandwidth.
         """
@@ -263,6 +310,7 @@ class Device:
             traffic = request.step.plan.traffic
             if all(other.step.plan.traffic != traffic for other in self.under_way):
                 self._queue.remove(request)
+                request.chain, request.queued = chain, request.age(self._env.now)
                 self.under_way.append(request)
                 self._join(request)
         self._stream.contend_with(self.under_way)
@@ -279,11 +327,17 @@ class Device:
                 (membership, self._engine.arrive(request, membership.groups, key))
             )
         if not sides:  # finished as an event, because this may run inside _fill_channels
-            self._env.timeout(0).callbacks.append(lambda _: self.finish(request, self._env.now))
+            self._env.timeout(0).callbacks.append(
+                lambda _: self.finish(request, self._env.now, request)
+            )
 
-    def finish(self, request: Request, began: int) -> None:
+    def finish(self, request: Request, began: int, last: Request) -> None:
+        """`last` is the arrival that let the transfer begin."""
+        chain = Activity(last.chain, self.first_device, request.step, self._env.now - began)
+        if self.waits_for is request and self._env.now > self._step_began:
+            self.chain = chain
         self.timeline.communicated(request.step, began, self._env.now)
         request.finished.succeed()
         if not request.step.side:
             self.under_way.remove(request)
-            self._fill_channels()
+            self._fill_channels(chain)

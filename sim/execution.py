@@ -10,6 +10,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.units import seconds_text
 from hlosim.sim.costs import CostModel
+from hlosim.sim.critical_path import Chain, CriticalPath, critical_path
 from hlosim.sim.deadlocks import crossed_channels, raise_if_stuck
 from hlosim.sim.engine import Engine, Pace
 from hlosim.sim.folding import Folding, fold
@@ -39,6 +40,18 @@ class _Suspect:
 
 
 @dataclass(frozen=True)
+class _Run:
+    timelines: list[Timeline]
+    """The slowest first."""
+    chain: Chain
+    """The slowest's."""
+
+    @property
+    def end(self) -> int:
+        return self.timelines[0].end
+
+
+@dataclass(frozen=True)
 class Execution:
     timelines: list[Timeline]
     """The slowest first."""
@@ -46,6 +59,7 @@ class Execution:
     percentiles: dict[str, float] | None
     straggler: Straggler | None
     links: list[LinkUse]
+    critical_path: CriticalPath
 
 
 @dataclass(frozen=True)
@@ -63,7 +77,7 @@ class Runner:
         guesses = [*program.guesses, *crossed]
         percentiles = None
         if hardware.jitter:
-            ends = [each[0].end / PICOSECONDS for each in runs]
+            ends = [each.end / PICOSECONDS for each in runs]
             percentiles = {
                 f"p{p}": float(np.percentile(ends, p, method="inverted_cdf"))
                 for p in (10, 50, 90, 99)
@@ -74,16 +88,16 @@ class Runner:
                     "likely too low. Set `jitter.runs` to 100 or more."
                 )
         median = runs[(len(runs) - 1) // 2]
-        straggler = self._straggler(hardware, program, median[0].end, guesses)
-        links = link_use(self.costs.cluster, folding, median)
-        return Execution(median, guesses, percentiles, straggler, links)
+        straggler = self._straggler(hardware, program, median.end, guesses)
+        links = link_use(self.costs.cluster, folding, median.timelines)
+        return Execution(
+            median.timelines, guesses, percentiles, straggler, links, critical_path(median.chain)
+        )
 
     def _lowered(self, hardware: Hardware) -> Program:
         return lower(self.scheduled, self.costs.on(self.costs.cluster.with_links_of(hardware)))
 
-    def _runs(
-        self, hardware: Hardware, program: Program
-    ) -> tuple[list[list[Timeline]], Folding, list[str]]:
+    def _runs(self, hardware: Hardware, program: Program) -> tuple[list[_Run], Folding, list[str]]:
         """The quickest first, and what the engine had to assume."""
         cluster = self.costs.cluster.with_links_of(hardware)
         devices, jitter = self.costs.grid.devices, hardware.jitter
@@ -99,18 +113,17 @@ class Runner:
             engine = Engine(folding, hardware.interconnect, pace, self.fast_forward and not jitter)
             engine.run(program.steps)
             raise_if_stuck(engine)
-            runs.append(
-                sorted((d.timeline for d in engine.devices), key=lambda t: (-t.end, -t.compute))
-            )
+            ranked = sorted(engine.devices, key=lambda d: (-d.timeline.end, -d.timeline.compute))
+            runs.append(_Run([device.timeline for device in ranked], ranked[0].chain))
         return (
-            sorted(runs, key=lambda timelines: timelines[0].end),
+            sorted(runs, key=lambda each: each.end),
             folding,
             crossed_channels(engine),
         )
 
     def _end(self, hardware: Hardware, program: Program) -> int:
         runs, *_ = self._runs(hardware, program)
-        return runs[0][0].end
+        return runs[0].end
 
     def _straggler(
         self, hardware: Hardware, program: Program, end: int, assumptions: list[str]

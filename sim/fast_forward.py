@@ -12,6 +12,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from hlosim.sim.critical_path import Holder, mark, skip
 from hlosim.sim.program import Step
 from hlosim.sim.timeline import Timeline
 
@@ -32,7 +33,11 @@ class Runner(Protocol):
     frames: list[Frame]
     timeline: Timeline
 
-    def state(self) -> Hashable: ...
+    def state(self, loop_began: int) -> Hashable: ...
+
+    def chain_holders(self) -> Sequence[Holder]: ...
+
+    def age_requests(self, loop_began: int, skipped: int) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,14 @@ class _Sighting:
     iteration: int
     time: int
     tallies: list[Timeline]
+    moment: object
 
 
 class LoopHistory:
     """Of one run of one loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, began: int) -> None:
+        self._began = began
         self._sightings: dict[Hashable, _Sighting] = {}
 
     def skip_repeats(self, lead: Frame, devices: Sequence[Runner], now: int) -> None:
@@ -55,20 +62,25 @@ class LoopHistory:
         loops = [f for device in running for f in device.frames if f.steps is lead.steps]
         if len(loops) < len(running):
             return
-        state = tuple((_place(device.frames, lead), device.state()) for device in running)
+        state = tuple(
+            (_place(device.frames, lead), device.state(self._began)) for device in running
+        )
         time = now + running[0].timeline.skipped
+        holders = [holder for device in devices for holder in device.chain_holders()]
         if earlier := self._sightings.pop(state, None):
             stride = lead.iteration - earlier.iteration
             times = min(loop.count - loop.iteration - 1 for loop in loops) // stride
             for device, loop, tally in zip(running, loops, earlier.tallies, strict=True):
                 device.timeline.repeat(tally, times, time - earlier.time, now)
+                device.age_requests(self._began, times * (time - earlier.time))
                 loop.iteration += times * stride
+            skip(holders, earlier.moment, times)
             self._sightings.clear()
             return
         if len(self._sightings) == _LONGEST_PERIOD:
             del self._sightings[next(iter(self._sightings))]
         self._sightings[state] = _Sighting(
-            lead.iteration, time, [d.timeline.tally() for d in running]
+            lead.iteration, time, [d.timeline.tally() for d in running], mark(holders)
         )
 
 

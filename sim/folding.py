@@ -45,6 +45,7 @@ class FlowShape:
 
 @dataclass(frozen=True, eq=False)
 class GroupClass:
+    number: int
     flows: list[FlowShape]
     arrivals: int
     """How many classes of devices must arrive, counting a permute's two sides apart."""
@@ -70,6 +71,8 @@ class Folding:
     link_bytes_per_second: Floats
     """For each class of links."""
     class_of_link: Ids
+    group_classes: list[GroupClass]
+    """Of all plans, by number."""
 
     def islands(self) -> list[list[int]]:
         """The classes of devices, in sets that share no group and no link with each other."""
@@ -113,6 +116,7 @@ def fold(
     class_of_device, first_devices = _classes(colours[:devices])
     class_of_link, first_links = _classes(colours[devices : devices + len(link_bytes_per_second)])
     memberships: list[dict[Plan, list[Membership]]] = [{} for _ in first_devices]
+    group_classes: list[GroupClass] = []
     for plan, first in graph.first_group.items():
         rows = plan.traffic.groups.rows
         class_of_group, first_groups = _classes(colours[first : first + len(rows)])
@@ -120,9 +124,12 @@ def fold(
         sides = {side: of[first_devices] for side, of in _group_of_device(plan, devices).items()}
         joined = np.concatenate([class_of_group[of[of >= 0]] for of in sides.values()])
         classes = [
-            GroupClass([phase[number] for phase in flows], int(arrivals))
+            GroupClass(
+                len(group_classes) + number, [phase[number] for phase in flows], int(arrivals)
+            )
             for number, arrivals in enumerate(np.bincount(joined))
         ]
+        group_classes += classes
         for number, membership in enumerate(memberships):
             membership[plan] = [
                 Membership(side, classes[class_of_group[of[number]]], rows[of[number]])
@@ -136,6 +143,7 @@ def fold(
         memberships,
         link_bytes_per_second[first_links],
         class_of_link,
+        group_classes,
     )
 
 

@@ -41,8 +41,8 @@ def link_use(cluster: Cluster, folding: Folding, timelines: Sequence[Timeline]) 
     """The busiest first. Empty if nothing was sent."""
     carried = np.zeros(len(folding.link_bytes_per_second))
     for timeline in timelines:
-        for groups, size_bytes in timeline.carried.items():
-            for flow in groups.flows:
+        for number, size_bytes in timeline.carried.items():
+            for flow in folding.group_classes[number].flows:
                 carried[flow.links] += flow.weights * (flow.peak_bytes * size_bytes)
     step_seconds = max(timeline.end for timeline in timelines) / PICOSECONDS
     if not carried.any() or not step_seconds:

@@ -76,6 +76,7 @@ class Communicate:
     side: Literal["source", "target"] | None = None
     """For a send or a recv. These need no channel, since a ring of them would otherwise jam."""
     channel_id: str | None = None
+    is_synchronous: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,9 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from hlosim.sim.causes import Cause
+from hlosim.sim.critical_path import CriticalPath
+from hlosim.sim.exposure import ExposedCollective
 from hlosim.sim.hardware import Chip
 from hlosim.sim.link_use import LinkUse
 from hlosim.sim.memory import Memory
@@ -71,6 +74,10 @@ class Result:
     assumptions: list[str]
     step_seconds_percentiles: dict[str, float] | None = None
     straggler: Straggler | None = None
+    exposed: list[ExposedCollective] = field(default_factory=list)
+    """The instructions that were waited for longest, in that order."""
+    exposed_seconds_by_cause: dict[Cause, float] = field(default_factory=dict)
+    critical_path: CriticalPath | None = None
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """One for each class of devices, the slowest first."""
     links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
@@ -89,6 +96,9 @@ class Result:
             "collectives": {kind: asdict(totals) for kind, totals in self.collectives.items()},
             "memory": asdict(self.memory),
             "straggler": self.straggler and asdict(self.straggler),
+            "exposed": list(map(asdict, self.exposed)),
+            "exposed_seconds_by_cause": dict(self.exposed_seconds_by_cause),
+            "critical_path": self.critical_path and asdict(self.critical_path),
             "assumptions": list(self.assumptions),
         }
 

@@ -15,6 +15,7 @@ from hlosim.schedules.scheduling import ScheduleName, Target, resolve_schedule, 
 from hlosim.sim import assumptions as assume
 from hlosim.sim.costs import CostModel, traffic_of
 from hlosim.sim.execution import Runner
+from hlosim.sim.exposure import exposed_collectives, exposed_seconds_by_cause
 from hlosim.sim.hardware import Hardware
 from hlosim.sim.memory import memory_of
 from hlosim.sim.network.sizing import build_cluster, cluster_label
@@ -96,6 +97,9 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         ],
         step_seconds_percentiles=execution.percentiles,
         straggler=execution.straggler,
+        exposed=exposed_collectives(slowest, scheduled),
+        exposed_seconds_by_cause=exposed_seconds_by_cause(slowest),
+        critical_path=execution.critical_path,
         timelines=execution.timelines,
         links=execution.links,
     )

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
-from hlosim.sim.folding import GroupClass
+from hlosim.sim.causes import Cause
 from hlosim.sim.program import Communicate, Compute, Kernel
 
 MAX_SPANS = 150_000
 """Of all devices together, so that a trace opens. Past this, totals are kept but not events."""
 
 Stream = Literal["compute", "waiting", "communication", "copies", "repeats"]
+Measure = Literal["count", "bytes", "busy"] | Cause
+_Key = TypeVar("_Key")
 
 
 class Span(NamedTuple):
@@ -46,8 +48,12 @@ class Timeline:
     flops: float = 0
     collectives: dict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     spans: list[Span] = field(default_factory=list)
-    carried: dict[GroupClass, int] = field(default_factory=lambda: defaultdict(int))
-    """The bytes of the transfers to which it was the last to come, so that each counts once."""
+    carried: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    """Bytes, by class of groups, of the transfers to which it came last: each counts once."""
+    by_instruction: dict[tuple[str, str, Measure], int] = field(
+        default_factory=lambda: defaultdict(int)
+    )
+    """For each collective's name and kind. Flat, so that a tally is quick to take."""
 
     @property
     def exposed(self) -> int:
@@ -60,7 +66,13 @@ class Timeline:
     def tally(self) -> "Timeline":
         """The totals as they stand."""
         collectives = {kind: replace(totals) for kind, totals in self.collectives.items()}
-        return replace(self, collectives=collectives, spans=[], carried=dict(self.carried))
+        return replace(
+            self,
+            collectives=collectives,
+            spans=[],
+            carried=dict(self.carried),
+            by_instruction=dict(self.by_instruction),
+        )
 
     def repeat(self, since: "Timeline", times: int, period: int, now: int) -> None:
         """Add `times` more of all that happened in the `period` since an earlier tally."""
@@ -73,8 +85,8 @@ class Timeline:
             totals.size_bytes += times * (totals.size_bytes - before.size_bytes)
             totals.busy += times * (totals.busy - before.busy)
             totals.exposed += times * (totals.exposed - before.exposed)
-        for groups, size_bytes in self.carried.items():
-            self.carried[groups] += times * (size_bytes - since.carried.get(groups, 0))
+        _repeat_growth(self.carried, since.carried, times)
+        _repeat_growth(self.by_instruction, since.by_instruction, times)
         self._record("repeats", f"{times} more like the last", now, now + times * period)
         self.skipped += times * period
 
@@ -109,12 +121,23 @@ class Timeline:
         totals.size_bytes += step.size_bytes
         totals.busy += end - start
         totals.algorithms[step.plan.algorithm] = None
+        self.by_instruction[step.name, step.kind, "count"] += 1
+        self.by_instruction[step.name, step.kind, "bytes"] += step.size_bytes
+        self.by_instruction[step.name, step.kind, "busy"] += end - start
         self._record("communication", step.name, start, end)
 
-    def waited(self, step: Communicate, start: int, end: int) -> None:
+    def waited(self, step: Communicate, start: int, end: int, causes: dict[Cause, int]) -> None:
         self.collectives[step.kind].exposed += end - start
+        for cause, picoseconds in causes.items():
+            if picoseconds:
+                self.by_instruction[step.name, step.kind, cause] += picoseconds
         self._record("waiting", step.name, start, end)
 
     def _record(self, stream: Stream, name: str, start: int, end: int) -> None:
         if len(self.spans) < self.max_spans and end > start:
             self.spans.append(Span(stream, name, start + self.skipped, end + self.skipped))
+
+
+def _repeat_growth(amounts: dict[_Key, int], before: dict[_Key, int], times: int) -> None:
+    for key, amount in amounts.items():
+        amounts[key] += times * (amount - before.get(key, 0))

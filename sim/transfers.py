@@ -68,9 +68,11 @@ class Transfers:
                 elif chain_mark(instruction) == "AsyncCollectiveDone":
                     steps.append(Await(chain))
                 continue
-            steps.append(self._communicate(key, instruction, collective))
+            step = self._communicate(key, instruction, collective)
             if not is_start(instruction) or is_forced_synchronous(instruction):
-                steps.append(Await(key))
+                steps += [replace(step, is_synchronous=True), Await(key)]
+            else:
+                steps.append(step)
         return steps
 
     def _communicate(

@@ -115,6 +115,14 @@ def figures(result):
     return np.array(each), {kind: (c.count, c.bytes) for kind, c in result.collectives.items()}
 
 
+def explanations(result):
+    """Picoseconds of waiting by instruction and cause, over all devices, and the use of links."""
+    waits = Counter()
+    for timeline in result.timelines:
+        waits.update({k: v * timeline.devices for k, v in timeline.by_instruction.items()})
+    return waits, sorted(link.utilisation for link in result.links)[-1:]
+
+
 def test_results_are_equal_with_and_without_each_shortcut():
     seen = Counter()
 
@@ -122,7 +130,9 @@ def test_results_are_equal_with_and_without_each_shortcut():
     @given(cases())
     def check(case):
         plain = Options(folding=False, fast_forward=False)
-        times, counts = figures(simulate(*case, plain))
+        reference = simulate(*case, plain)
+        times, counts = figures(reference)
+        waits, busiest = explanations(reference)
         for shortcuts in (
             {"folding": True},
             {"fast_forward": True},
@@ -131,6 +141,15 @@ def test_results_are_equal_with_and_without_each_shortcut():
             result = simulate(*case, replace(plain, **shortcuts))
             assert figures(result)[0] == pytest.approx(times, rel=1e-9, abs=100)  # picoseconds
             assert figures(result)[1] == counts
+            found, link = explanations(result)
+            assert [found[key] for key in waits | found] == pytest.approx(
+                [waits[key] for key in waits | found], rel=1e-9, abs=2000
+            )
+            assert link == pytest.approx(busiest)
+            path = result.critical_path
+            assert path.compute_seconds + path.transfer_seconds == pytest.approx(
+                reference.step_seconds, rel=1e-9, abs=1e-10
+            )
         is_uneven = result.straggler is not None
         seen["folded", is_uneven] += len(result.timelines) < result.devices
         seen["skipped", is_uneven] += result.timelines[0].skipped > 0
