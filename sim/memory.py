@@ -12,7 +12,7 @@ from hlosim.hlo.shapes import HOST_SPACE, VMEM_SPACE
 from hlosim.schedules.buffers import Buffer
 from hlosim.schedules.liveness import Liveness
 from hlosim.sim.program import PICOSECONDS
-from hlosim.sim.schedule_times import Times, times_of
+from hlosim.sim.schedule_times import Times, slowest_recorded, times_of
 from hlosim.sim.timeline import Timeline
 
 Kind = Literal["argument", "result", "gathered", "loop state", "temporary"]
@@ -76,7 +76,8 @@ class _Live(NamedTuple):
     last: int
 
 
-def memory_of(liveness: Liveness, timeline: Timeline) -> Memory:
+def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
+    timeline = slowest_recorded(timelines)
     module, spaces = liveness.module, {"hbm": liveness.peak_bytes}
     buffers = [
         b for each in liveness.buffers.values() for made in each.allocated.values() for b in made

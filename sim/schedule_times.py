@@ -13,6 +13,8 @@ from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.sim.timeline import Timeline
 
+_COPY_WAIT = "wait for a copy"
+
 
 @dataclass(frozen=True)
 class Times:
@@ -22,6 +24,11 @@ class Times:
     """When each instruction began, and then when the last one ended."""
     arrivals: dict[str, int]
     """When each transfer that it started ended, by the name of its start."""
+
+
+def slowest_recorded(timelines: Sequence[Timeline]) -> Timeline:
+    """Only a few classes of devices record their spans, and the very slowest may not."""
+    return next(each for each in timelines if each.max_spans)
 
 
 def waiters(computation: Computation) -> dict[str, int]:
@@ -46,30 +53,27 @@ def times_of(computation: Computation, timeline: Timeline) -> Times | None:
     """None if the timeline does not show a whole run of it."""
     order, waits = computation.instructions, waiters(computation)
     own = {each.name: position for position, each in enumerate(order)}
-    nested = {name: position for position, each in enumerate(order) for name in _names_inside(each)}
-    began, reached, ends = None, 0, dict[int, int]()
-    seen: set[tuple[str, str]] = set()
+    callers: dict[str, list[int]] = {}
+    for number, caller in enumerate(order):
+        for name in _names_inside(caller) if caller.opcode in CONTROL_FLOW else ():
+            callers.setdefault(name, []).append(number)
+    began: int | None = None
+    reached, ends, seen = 0, dict[int, int](), set[tuple[str, str]]()
     for stream, name, start, end in timeline.spans:
         if stream not in ("compute", "waiting"):
             continue
         position = waits.get(name, own.get(name)) if stream == "waiting" else own.get(name)
         if position is None:
-            position = nested.get(name)
+            position = next((each for each in callers.get(name, ()) if each >= reached), -1)
         elif (stream, name) in seen:
             break  # the next iteration
-        else:
+        if position >= reached:
+            began, reached = start if began is None else began, position
+            ends[position] = end
             seen.add((stream, name))
-        if position is None and began is None:
-            continue
-        # A wait for a copy, or for a transfer that another computation started, has no place.
-        if position is None or (stream == "waiting" and position < reached and name in own):
-            if stream == "compute" and " " not in name:
-                break
-            position = reached
-        if position < reached:
+        # A wait has no place if it is for a copy, or for what another computation started.
+        elif began is not None and stream == "compute" and name != _COPY_WAIT:
             break
-        began, reached = start if began is None else began, position
-        ends[position] = end
     else:
         if timeline.is_truncated:
             return None
@@ -82,7 +86,7 @@ def times_of(computation: Computation, timeline: Timeline) -> Times | None:
 
 
 def _names_inside(caller: Instruction) -> Iterator[str]:
-    pending: list[Computation] = list(caller.called) if caller.opcode in CONTROL_FLOW else []
+    pending: list[Computation] = list(caller.called)
     visited = set(pending)
     while pending:
         for each in pending.pop().instructions:

@@ -89,7 +89,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         fit=fit_of(peak, chip),
         flops=slowest.flops,
         collectives=collectives,
-        memory=memory_of(liveness, slowest),
+        memory=memory_of(liveness, execution.timelines),
         assumptions=[
             *scheduled.notes,
             *assumptions,
