@@ -34,7 +34,7 @@ def write_run(
     extra_files: Mapping[str, bytes] | None = None,
 ) -> list[str]:
     """The extra tables come before the run's own."""
-    summary, memory = summarise_run(result), memory_tables(result.memory)
+    summary, memory = summarise_run(result, in_full=True), memory_tables(result.memory)
     # The page lists the peak in more detail than the summary does.
     detailed = {table.headers[0] for table in memory}
     others = [table for table in summary.tables if table.headers[0] not in detailed]

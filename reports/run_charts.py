@@ -12,6 +12,7 @@ from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.sim.memory_curve import Level, memory_curve
 from hlosim.sim.program import PICOSECONDS, picoseconds
 from hlosim.sim.result import Result
+from hlosim.sim.schedule_times import slowest_recorded
 from hlosim.sim.timeline import Span, Stream
 
 _SLICES = 600
@@ -59,17 +60,18 @@ class Curve:
 
 
 def slowest_curve(result: Result, most_levels: int) -> list[Level]:
+    if not result.timelines:
+        return []
     peak = None
     if result.memory.peak_seconds is not None:
         instant = picoseconds(result.memory.peak_seconds)
         peak = Level(instant, instant, result.peak_memory_bytes)
-    return memory_curve(result.timelines[0], most_levels, peak) if result.timelines else []
+    return memory_curve(slowest_recorded(result.timelines), most_levels, peak)
 
 
 def streams_chart(result: Result) -> Streams | None:
-    if not result.timelines or not result.timelines[0].spans:
+    if not result.timelines or not (timeline := slowest_recorded(result.timelines)).spans:
         return None
-    timeline = result.timelines[0]
     by_stream: dict[Stream, list[Span]] = defaultdict(list)
     for span in timeline.spans:
         by_stream[span.stream].append(span)
@@ -79,8 +81,9 @@ def streams_chart(result: Result) -> Streams | None:
         for stream, label in _LANES.items()
         if by_stream[stream]
     }
-    caption = f"Device {timeline.first_device}, the slowest. Exposed is where it waits for a "
-    caption += "transfer. A paler bar is partly idle."
+    caption = f"Device {timeline.first_device}, the slowest"
+    caption += " of those that were recorded" * (timeline.end < result.timelines[0].end)
+    caption += ". Exposed is where it waits for a transfer. A paler bar is partly idle."
     caption += " Grey stands for iterations that repeat the one before." * bool(repeats)
     caption += " There were too many events to record the rest." * timeline.is_truncated
     return Streams(lanes, _time_ticks(timeline.end), caption)
@@ -89,7 +92,8 @@ def streams_chart(result: Result) -> Streams | None:
 def memory_chart(result: Result) -> Curve | None:
     if not (levels := slowest_curve(result, 2 * _SLICES)):
         return None
-    end, peak = result.timelines[0].end, result.peak_memory_bytes
+    timeline = slowest_recorded(result.timelines)
+    end, peak = timeline.end, result.peak_memory_bytes
     capacity = result.memory_capacity_bytes
     # A limit far above would flatten the curve into a line.
     shows_limit = capacity <= 4 * peak
@@ -110,7 +114,7 @@ def memory_chart(result: Result) -> Curve | None:
     caption += f", after {seconds_text(when)}." if when is not None else "."
     if any(each.is_ceiling for each in levels):
         caption += " Grey is the highest point of iterations that were not followed one by one."
-    if result.timelines[0].is_truncated:
+    if timeline.is_truncated:
         caption += " There were too many events to record the rest."
     elif max(each.bytes for each in levels) < peak:
         caption += " This device does not run that instruction, but memory is set aside for it."

@@ -15,10 +15,9 @@ def trace_events(result: Result) -> dict[str, Any]:
     events: list[dict[str, Any]] = []
     for process, timeline in enumerate(each for each in result.timelines if each.max_spans):
         events.append(_name("process_name", process, 0, _title(timeline)))
-        is_slowest = timeline is result.timelines[0]
         events += _memory_counter(
             slowest_curve(result, _MOST_LEVELS)
-            if is_slowest
+            if process == 0
             else memory_curve(timeline, _MOST_LEVELS),
             process,
         )

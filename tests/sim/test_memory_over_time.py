@@ -148,3 +148,20 @@ def test_stored_results_open_with_and_without_the_new_fields():
     assert curve(replace(result, timelines=[])) == []
     old = (SAMPLES / "unfinished-format-1.jsonl").read_text()
     assert Result.from_dict(json.loads(old)["result"]).memory.idle_gathers == []
+
+
+def test_a_computation_that_is_called_twice_does_not_cut_lifetimes_short():
+    square = f"square {{\n p = {X} parameter(0)\n ROOT q = {X} dot(p, p), {DOT}\n}}"
+    body = f"""x = {X} parameter(0)
+      a = {X} call(x), to_apply=square
+      b = {X} dot(a, x), {DOT}
+      c = {X} call(b), to_apply=square
+      ROOT y = {X} dot(a, c), {DOT}"""
+    buffers = run(module_of(body, square, **OPTIONS)).memory.peak_buffers
+    assert {b.name: b.live_seconds for b in buffers}["a"] == pytest.approx(8e-3, rel=1e-3)
+
+
+def test_the_curve_is_there_when_the_slowest_device_records_no_spans():
+    result = run(program(SYNC))
+    untraced = replace(result.timelines[0], max_spans=0, spans=[])
+    assert curve(replace(result, timelines=[untraced, *result.timelines]))[3] == (6, 8, 22, False)
