@@ -112,6 +112,8 @@ def memory_chart(result: Result) -> Curve | None:
     when = result.memory.peak_seconds
     caption = f"The peak is at {result.memory.peak_at}"
     caption += f", after {seconds_text(when)}." if when is not None else "."
+    if idle := result.memory.idle_gather_bytes:
+        caption += f" Of it, {bytes_text(idle)} is gathered weights that sit idle."
     if any(each.is_ceiling for each in levels):
         caption += " Grey is the highest point of iterations that were not followed one by one."
     if timeline.is_truncated:
