@@ -136,7 +136,7 @@ def test_a_transfer_between_hosts_loads_a_nic_at_each_end():
     hardware = round_hardware("switch", "2x2")
     links = run(start("s", "{{0,2}}") + done("s"), hardware=hardware).links
     used = {(link.kind, link.source, link.target) for link in links if link.utilisation > 0.99}
-    assert used == {("nic", "chip 0", "leaf 0"), ("nic", "leaf 0", "chip 2")}
+    assert used == {("nic", "chip 0", "leaf 0"), ("nic", "leaf 1", "chip 2")}  # a leaf each
 
 
 def test_explanations_survive_storage():
