@@ -13,12 +13,18 @@ _ROUNDING = 100
 """A delay this short comes only from how picoseconds were rounded."""
 
 
-def split_wait(step: Communicate, wait: int, late: int, shared: int) -> dict[Cause, int]:
+def split_wait(step: Communicate, wait: int, late: int, shared: int) -> list[tuple[Cause, int]]:
     """Each delay takes as much of the wait as it explains. The rest is the schedule's."""
-    late = min(late, wait) if late > _ROUNDING else 0
-    shared = min(shared, wait - late) if shared > _ROUNDING else 0
-    own: Cause = "synchronous" if step.is_synchronous else "nothing to overlap with"
-    return {own: wait - late - shared, "shared link": shared, "late peer": late}
+    parts: list[tuple[Cause, int]] = []
+    if wait and late > _ROUNDING:
+        parts.append(("late peer", late := min(late, wait)))
+        wait -= late
+    if wait and shared > _ROUNDING:
+        parts.append(("shared link", shared := min(shared, wait)))
+        wait -= shared
+    if wait:
+        parts.append(("synchronous" if step.is_synchronous else "nothing to overlap with", wait))
+    return parts
 
 
 class IdleLinks:

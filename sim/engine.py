@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import simpy
 
-from hlosim.sim.causes import Cause, IdleLinks, split_wait
+from hlosim.sim.causes import IdleLinks
 from hlosim.sim.compute_stream import ComputeStream
 from hlosim.sim.critical_path import Activity, Chain, Holder
 from hlosim.sim.fast_forward import Frame, LoopHistory
@@ -57,14 +57,14 @@ class Request:
         meetings = tuple(meeting.state(now) for _, meeting in self.meetings)
         return id(self.step), age, self.queued, meetings
 
-    def causes(self, waited_since: int, now: int, idle_links: IdleLinks) -> dict[Cause, int]:
-        """Of a wait for it that has just ended."""
+    def delays(self, now: int) -> tuple[int, int]:
+        """Now that it has ended: by how much late peers, and other transfers, put that off."""
         took = alone = 0
-        for membership, meeting in self.meetings:
-            took = max(took, meeting.took)
-            alone = max(alone, idle_links.picoseconds(self.step, membership.groups))
-        late = self.age(now) - self.queued - took
-        return split_wait(self.step, now - waited_since, late, self.queued + max(took - alone, 0))
+        for _, meeting in self.meetings:
+            took = meeting.took if meeting.took > took else took
+            alone = meeting.alone if meeting.alone > alone else alone
+        slowed = took - alone if took > alone else 0
+        return self.age(now) - self.queued - took, self.queued + slowed
 
 
 @dataclass(eq=False, slots=True)
@@ -76,6 +76,8 @@ class Meeting:
     phase: int = 0
     flow: Flow | None = None
     took: int = 0
+    alone: int = 0
+    """What it would have taken on idle links."""
 
     def state(self, now: int) -> Hashable:
         if self.began is None:
@@ -114,7 +116,7 @@ class Engine:
         self.devices = [Device(self, n, MAX_SPANS // len(traced) * (n in traced)) for n in numbers]
         for island in folding.islands() if fast_forward else ():
             self.devices[island[0]].leads = [self.devices[n] for n in island]
-        self.idle_links = IdleLinks(folding)
+        self._idle_links = IdleLinks(folding)
         self._links = SharedLinks(self.env, folding.link_bytes_per_second)
         self._meetings: dict[Hashable, Meeting] = defaultdict(Meeting)
         self._sigmas: dict[int, float] = {}
@@ -156,6 +158,7 @@ class Engine:
             yield meeting.flow.finished
             meeting.phase, meeting.flow = meeting.phase + 1, None
         meeting.took = self.env.now - began
+        meeting.alone = self._idle_links.picoseconds(meeting.arrived[0].step, groups)
         for request in meeting.arrived:
             request.unfinished_meetings -= 1
             if not request.unfinished_meetings:
@@ -233,10 +236,10 @@ class Device:
                     history.skip_repeats(frame, self.leads, self._env.now)
                 match step:
                     case Compute():
-                        self._step_began = self._env.now
+                        began = self._step_began = self._env.now
                         yield from self._stream.run(step, work := self._paced(step))
-                        self.timeline.computed(step, work, self._step_began, self._env.now)
-                        self._extend_chain(step)
+                        self.timeline.computed(step, work, began, now := self._env.now)
+                        self.chain = Activity(self.chain, self.first_device, step, now - began)
                     case Communicate():
                         self._start(step)
                     case Await(key) if self._pending.get(key):
@@ -251,9 +254,6 @@ class Device:
                         yield from self._run(Frame(branches[choices[self.first_device]]))
             frame.iteration += 1
         self.frames.pop()
-
-    def _extend_chain(self, step: Compute | None) -> None:
-        self.chain = Activity(self.chain, self.first_device, step, self._env.now - self._step_began)
 
     def _paced(self, step: Compute) -> int:
         """Jitter keeps the mean."""
@@ -273,13 +273,13 @@ class Device:
             if awaited > began:
                 yield self._env.timeout(awaited - began)
                 self.timeline.waited_for_copy(began, awaited)
-                self._extend_chain(None)
+                self.chain = Activity(self.chain, self.first_device, None, awaited - began)
         elif not awaited.finished.triggered:
             self.waits_for = awaited
             yield awaited.finished
             self.waits_for = None
-            causes = awaited.causes(began, self._env.now, self._engine.idle_links)
-            self.timeline.waited(awaited.step, began, self._env.now, causes)
+            now = self._env.now
+            self.timeline.waited(awaited.step, began, now, *awaited.delays(now))
 
     def _copy(self, step: Copy) -> None:
         began = max(self._copies_end, self._env.now)
@@ -333,10 +333,11 @@ class Device:
 
     def finish(self, request: Request, began: int, last: Request) -> None:
         """`last` is the arrival that let the transfer begin."""
-        chain = Activity(last.chain, self.first_device, request.step, self._env.now - began)
-        if self.waits_for is request and self._env.now > self._step_began:
+        now = self._env.now
+        chain = Activity(last.chain, self.first_device, request.step, now - began)
+        if self.waits_for is request and now > self._step_began:
             self.chain = chain
-        self.timeline.communicated(request.step, began, self._env.now)
+        self.timeline.communicated(request.step, began, now)
         request.finished.succeed()
         if not request.step.side:
             self.under_way.remove(request)

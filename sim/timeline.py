@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
-from hlosim.sim.causes import Cause
+from hlosim.sim.causes import Cause, split_wait
 from hlosim.sim.program import Communicate, Compute, Kernel
 
 MAX_SPANS = 150_000
@@ -126,11 +126,10 @@ class Timeline:
         self.by_instruction[step.name, step.kind, "busy"] += end - start
         self._record("communication", step.name, start, end)
 
-    def waited(self, step: Communicate, start: int, end: int, causes: dict[Cause, int]) -> None:
+    def waited(self, step: Communicate, start: int, end: int, late: int, shared: int) -> None:
         self.collectives[step.kind].exposed += end - start
-        for cause, picoseconds in causes.items():
-            if picoseconds:
-                self.by_instruction[step.name, step.kind, cause] += picoseconds
+        for cause, picoseconds in split_wait(step, end - start, late, shared):
+            self.by_instruction[step.name, step.kind, cause] += picoseconds
         self._record("waiting", step.name, start, end)
 
     def _record(self, stream: Stream, name: str, start: int, end: int) -> None:
@@ -140,4 +139,5 @@ class Timeline:
 
 def _repeat_growth(amounts: dict[_Key, int], before: dict[_Key, int], times: int) -> None:
     for key, amount in amounts.items():
-        amounts[key] += times * (amount - before.get(key, 0))
+        if growth := amount - before.get(key, 0):
+            amounts[key] += times * growth
