@@ -63,7 +63,7 @@ def run(
 ) -> None:
     """Simulate one step."""
     from hlosim.reports import files, summary
-    from hlosim.reports.advice import with_advice
+    from hlosim.reports.advice import run_dict, with_advice
     from hlosim.scenarios.advice import advise
     from hlosim.scenarios.jobs import module_of
     from hlosim.scenarios.runs import over_budget, task_of
@@ -80,7 +80,7 @@ def run(
     # First, in case a pipe closes early.
     written = files.write_run(result, module, advice, out) if out else []
     if as_json:
-        show(result.to_dict() | ({"advice": advice.to_dict()} if advice else {}))
+        show(run_dict(result, advice))
     else:
         show(with_advice(summary.summarise_run(result), advice, result))
     if scenario.sweep:

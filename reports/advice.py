@@ -1,12 +1,17 @@
 """What `hlosim run --advise` adds to a run's summary."""
 
 from dataclasses import replace
+from typing import Any
 
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.reports.summary import Summary, Table
 from hlosim.reports.text import signed
 from hlosim.scenarios.advice import Advice
 from hlosim.sim.result import Result
+
+
+def run_dict(result: Result, advice: Advice | None) -> dict[str, Any]:
+    return result.to_dict() | ({"advice": advice.to_dict()} if advice else {})
 
 
 def with_advice(summary: Summary, advice: Advice | None, result: Result) -> Summary:
@@ -33,4 +38,4 @@ def with_advice(summary: Summary, advice: Advice | None, result: Result) -> Summ
         range(1, 3),
         caption="\n".join(lines),
     )
-    return replace(summary, tables=[*summary.tables, table])
+    return replace(summary, tables=[table, *summary.tables])

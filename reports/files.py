@@ -1,20 +1,27 @@
 """What `--out` writes. All is rendered first, so a failure leaves an earlier report whole."""
 
-import base64
 import json
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
+from hlosim.reports.advice import run_dict, with_advice
+from hlosim.reports.differences import summarise_difference
+from hlosim.reports.memory_tables import memory_tables
+from hlosim.reports.page import page, run_page
+from hlosim.reports.pgle import pgle_profile
 from hlosim.reports.plan_summary import summarise_plan
-from hlosim.reports.summary import Summary, summarise_run, summarise_sweep
+from hlosim.reports.summary import summarise_run, summarise_sweep
 from hlosim.reports.trace import trace_events
+from hlosim.scenarios.advice import Advice
+from hlosim.scenarios.differences import Difference
 from hlosim.scenarios.plans import Plan
 from hlosim.scenarios.sweeps import Sweep
 from hlosim.sim.result import Result
-
-_TEMPLATE = Path(__file__).parent / "templates" / "report.html.j2"
 
 
 def check_folder(folder: Path) -> None:
@@ -26,15 +33,22 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def write_run(result: Result, folder: Path) -> list[str]:
-    return write_files(
-        folder,
-        {
-            "report.html": _page(summarise_run(result)),
-            "result.json": _json(result.to_dict()),
-            "trace.json": json.dumps(trace_events(result)).encode(),
-        },
-    )
+def write_run(result: Result, module: Module, advice: Advice | None, folder: Path) -> list[str]:
+    summary = summarise_run(result, in_full=True)
+    summary = replace(summary, tables=[*summary.tables, *memory_tables(result.memory)])
+    files = {
+        "report.html": run_page(with_advice(summary, advice, result), result),
+        "result.json": _json(run_dict(result, advice)),
+        "trace.json": json.dumps(trace_events(result)).encode(),
+    }
+    if result.schedule == "dumped":  # only then are the names and kernels the compiler's
+        files["profile.pbtxt"] = pgle_profile(result, module).encode(errors="replace")
+    return write_files(folder, files)
+
+
+def write_difference(found: Difference, folder: Path) -> list[str]:
+    report = page(summarise_difference(found, in_full=True))
+    return write_files(folder, {"report.html": report, "result.json": _json(found.to_dict())})
 
 
 def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
@@ -47,7 +61,7 @@ def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
     return write_files(
         folder,
         {
-            "report.html": _page(summarise_sweep(sweep), plots),
+            "report.html": page(summarise_sweep(sweep), plots),
             "result.json": _json(sweep.to_dict()),
             "points.csv": frame_csv(sweep_frame(sweep)).encode(),
             **plots,
@@ -57,17 +71,18 @@ def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
 
 def write_plan(plan: Plan, folder: Path) -> list[str]:
     from hlosim.reports.frames import frame_csv, plan_frame
-    from hlosim.reports.plan_plots import render_plan
+    from hlosim.reports.plan_plots import PLOT_FILES, render_plan
 
     plots = render_plan(frame := plan_frame(plan))
     return write_files(
         folder,
         {
-            "report.html": _page(summarise_plan(plan, every_point=True), plots),
+            "report.html": page(summarise_plan(plan, every_point=True), plots),
             "result.json": _json(plan.to_dict()),
             "points.csv": frame_csv(frame).encode(),
             **plots,
         },
+        outdated=PLOT_FILES,
     )
 
 
@@ -75,22 +90,8 @@ def _json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=str).encode() + b"\n"
 
 
-def _page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
-    import jinja2  # slow to import, and only --out needs it
-
-    template = jinja2.Template(
-        _TEMPLATE.read_text(encoding="utf-8"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
-    images = {
-        name.removesuffix(".svg"): base64.b64encode(data).decode()
-        for name, data in (plots or {}).items()
-        if name.endswith(".svg")
-    }
-    page: str = template.render(summary=summary, plots=images)
-    return page.encode(errors="replace")
-
-
-def write_files(folder: Path, files: dict[str, bytes]) -> list[str]:
+def write_files(folder: Path, files: dict[str, bytes], outdated: Sequence[str] = ()) -> list[str]:
+    """`outdated` are those that an earlier report may have left, and this one may lack."""
     drafts = {name: folder / f".{name}.{os.getpid()}.part" for name in files}
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -98,6 +99,8 @@ def write_files(folder: Path, files: dict[str, bytes]) -> list[str]:
             drafts[name].write_bytes(content)
         for name, draft in drafts.items():
             draft.replace(folder / name)
+        for name in set(outdated) - files.keys():
+            (folder / name).unlink(missing_ok=True)
     except OSError as error:
         for draft in filter(Path.exists, drafts.values()):
             draft.unlink()

@@ -18,6 +18,11 @@ from hlosim.reports.text import printable
 from hlosim.scenarios.plans import DAY_SECONDS
 from hlosim.sim.memory import Kind
 
+PLOT_FILES = [
+    f"{name}.{suffix}"
+    for name in ("cost", "scaling", "memory", "bandwidth", "meshes")
+    for suffix in ("png", "svg")
+]
 _GIB = 2**30
 
 

@@ -74,7 +74,7 @@ def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failur
         module = _transformed(
             _unpacked(module) if isinstance(module, bytes) else module, job.passes
         )
-        return replace(replace(job, passes=()).run(module), timelines=[])
+        return replace(replace(job, passes=()).run(module), timelines=[], links=[])
     except HlosimError as error:
         return Failure(str(error))
     except Exception as error:
