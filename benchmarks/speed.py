@@ -29,7 +29,7 @@ UNROLLED = "public/llama31_8b_bf16_1x8_unrolled.hlo.gz"
 ADD = "add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }\n"
 PLAN = """
 workload: {transformer: {model: llama3-70b, sequence: 8192, batch: 4096}}
-plan: {hardware: [h100, v5p], chips: [256, 1024, 4096], tokens: 2e12}
+plan: {hardware: [h100, v5p], chips: [256, 512, 1024, 4096], tokens: 2e12}
 """
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 

@@ -213,7 +213,8 @@ class Transformer(Section):
         widths |= dict.fromkeys(("layer_input", "attention_out"), self.d_model)
         kept = {"layer_input", *self.policy.keep} - {*self.policy.offload}
         copies = 4 if (self.accumulation or 1) > 1 else 3  # the fourth sums the gradients
-        return copies * weights + rows * sum(widths.get(name, 0) for name in kept)
+        logits = rows // layers * self.vocab // mesh.tp
+        return copies * weights + logits + rows * sum(widths.get(name, 0) for name in kept)
 
     def check_mesh(self) -> None:
         mesh, turns = self.grid, self.accumulation or 1

@@ -10,6 +10,7 @@ import hlosim
 from hlosim.reports.files import write_run
 from hlosim.reports.page import page
 from hlosim.reports.summary import Summary, Table
+from hlosim.scenarios.advice import Advice, Suggestion
 from support import SAMPLES
 
 CHROMIUM = shutil.which(os.environ.get("HLOSIM_CHROMIUM", "chromium")) or shutil.which(
@@ -102,23 +103,17 @@ def test_names_stay_text(opened, tmp_path):
     module.name = HOSTILE + "x" * 200
     for each in module.entry.instructions:
         each.name += HOSTILE
-    extra = Table([HOSTILE], [["\x1b[2J"]], caption=HOSTILE)
-    write_run(hlosim.simulate(module, "h100"), tmp_path, [extra])
+    advice = Advice([Suggestion("\x1b[2J", 0, 0, "fits", HOSTILE)], [], [])
+    write_run(hlosim.simulate(module, "h100"), module, advice, tmp_path)
     tab = opened(tmp_path / "report.html")
     assert tab.locator("img, #made").count() == 0
     assert tab.locator("script").count() == 1
     assert tab.title().startswith(HOSTILE)
-    assert {HOSTILE, "\\x1b[2J"} <= set(tab.locator("td").all_text_contents())
+    assert {HOSTILE, "1. \\x1b[2J"} <= set(tab.locator("td").all_text_contents())
     assert all(HOSTILE in tip for tip in tab.locator("rect.waiting title").all_text_contents())
     assert HOSTILE in tab.inner_text("#memory")
 
 
-def test_extra_files_are_written_with_the_rest(tmp_path):
-    result = hlosim.simulate(hlosim.load(MODULE), "h100")
-    assert "more.txt" in write_run(result, tmp_path, extra_files={"more.txt": b"more"})
-    assert (tmp_path / "more.txt").read_bytes() == b"more"
-
-
 def test_a_step_that_takes_no_time_has_a_page(tmp_path):
     module = hlosim.parse("HloModule m\nENTRY e {\n ROOT x = f32[0] parameter(0)\n}")
-    assert "report.html" in write_run(hlosim.simulate(module, "h100"), tmp_path)
+    assert "report.html" in write_run(hlosim.simulate(module, "h100"), module, None, tmp_path)
