@@ -10,7 +10,7 @@ import typer
 
 from hlosim import options as o
 from hlosim.console import BAD_INPUT, batch_of_points, conclude, fail_if, show, tell, tell_written
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.errors import HlosimError, SettingError
 
 app = typer.Typer(
     help="Step time, exposed communication and peak memory of XLA programs on TPUs and GPUs.",
@@ -62,8 +62,8 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Simulate one step."""
-    from hlosim.reports import files, summary
-    from hlosim.reports.advice import run_dict, with_advice
+    from hlosim.reports import files
+    from hlosim.reports.runs import RunReport
     from hlosim.scenarios.advice import advise
     from hlosim.scenarios.jobs import module_of
     from hlosim.scenarios.runs import over_budget, task_of
@@ -77,18 +77,15 @@ def run(
     if wants_advice:
         with batch_of_points(None, None, None) as batch:
             advice = advise(parcel, job, result, batch)
-    # First, in case a pipe closes early.
-    written = files.write_run(result, module, advice, out) if out else []
-    if as_json:
-        show(run_dict(result, advice))
-    else:
-        show(with_advice(summary.summarise_run(result), advice, result))
+    report = RunReport(result, over_budget(result, scenario.settings.budget), advice)
+    written = files.write_run(report, module, out) if out else []  # first, in case a pipe closes
+    show(report.to_dict() if as_json else report.summary())
     if scenario.sweep:
         tell("The scenario's sweep was not run. For that, use hlosim sweep.")
     if scenario.settings.plan:
         tell("The scenario's plan was not run. For that, use hlosim plan.")
     tell_written(written, out)
-    fail_if(over_budget(result, scenario.settings.budget))
+    fail_if(report.over_budget)
 
 
 @app.command()
@@ -197,6 +194,8 @@ def diff(
     from hlosim.scenarios.differences import compare
 
     given = dict(locals())
+    if before == after == "-":
+        raise SettingError("standard input can be read only once. Put A or B in a file.")
     if out:
         files.check_folder(out)
     found = compare(

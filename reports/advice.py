@@ -1,17 +1,12 @@
 """What `hlosim run --advise` adds to a run's summary."""
 
 from dataclasses import replace
-from typing import Any
 
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.reports.summary import Summary, Table
 from hlosim.reports.text import signed
 from hlosim.scenarios.advice import Advice
 from hlosim.sim.result import Result
-
-
-def run_dict(result: Result, advice: Advice | None) -> dict[str, Any]:
-    return result.to_dict() | ({"advice": advice.to_dict()} if advice else {})
 
 
 def with_advice(summary: Summary, advice: Advice | None, result: Result) -> Summary:
@@ -30,7 +25,8 @@ def with_advice(summary: Summary, advice: Advice | None, result: Result) -> Summ
     lines = [f"{number}. {each.how}" for number, each in enumerate(advice.suggestions, 1)]
     lines += [f"No gain from: {'; '.join(advice.no_gain)}."] * bool(advice.no_gain) + advice.notes
     if not rows:
-        return replace(summary, verdict=[*summary.verdict, "No what-if helps here.", *lines])
+        verdict = "None of the what-ifs tried helps." if advice.no_gain else "No what-if was tried."
+        return replace(summary, verdict=[*summary.verdict, verdict, *lines])
     numbered = [[f"{number}. {first}", *rest] for number, (first, *rest) in enumerate(rows, 1)]
     table = Table(
         ["What to try, each on its own", "Step", "Memory", "Fit"],

@@ -19,6 +19,7 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         f"{bytes_text(new.peak_memory_bytes)}"
         + (f" (was: {old.fit}; now: {new.fit})." if old.fit != new.fit else f" ({new.fit})."),
         *found.notes,
+        *["The charts are of the second."] * in_full,
         *["The collectives are the same."] * (not found.changes),
     ]
     figures: list[tuple[str, float, float, Callable[[float], str]]] = [
@@ -36,8 +37,8 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         (f"Memory: {kind}", kinds[0].get(kind, 0), kinds[1].get(kind, 0), bytes_text)
         for kind in kinds[0] | kinds[1]
     ]
-    rows = [[name, text(a), text(b), _change(a, b, text)] for name, a, b, text in figures]
-    tables = [Table(["", "Before", "After", "Change"], rows, range(1, 4))]
+    rows = [[name, _change(a, b, text), text(a), text(b)] for name, a, b, text in figures]
+    tables = [Table(["", "Change", "Before", "After"], rows, range(1, 4))]
     if shown := found.changes if in_full else found.changes[:_ON_ONE_SCREEN]:
         left_out = len(found.changes) - len(shown)
         caption = (
@@ -53,7 +54,8 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         for text in dict.fromkeys(old.assumptions + new.assumptions)
     ]
     return Summary(
-        f"From {found.names[0]} to {found.names[1]}, on {new.hardware}",
+        f"From {found.names[0]} to {found.names[1]}"
+        + f", on {new.hardware}" * (old.hardware == new.hardware),
         verdict,
         tables,
         assumptions,

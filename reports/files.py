@@ -9,19 +9,17 @@ from typing import Any
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
-from hlosim.reports.advice import run_dict, with_advice
 from hlosim.reports.differences import summarise_difference
 from hlosim.reports.memory_tables import memory_tables
 from hlosim.reports.page import page, run_page
 from hlosim.reports.pgle import pgle_profile
 from hlosim.reports.plan_summary import summarise_plan
-from hlosim.reports.summary import summarise_run, summarise_sweep
+from hlosim.reports.runs import RunReport
+from hlosim.reports.summary import summarise_sweep
 from hlosim.reports.trace import trace_events
-from hlosim.scenarios.advice import Advice
 from hlosim.scenarios.differences import Difference
 from hlosim.scenarios.plans import Plan
 from hlosim.scenarios.sweeps import Sweep
-from hlosim.sim.result import Result
 
 
 def check_folder(folder: Path) -> None:
@@ -33,12 +31,12 @@ def check_folder(folder: Path) -> None:
         )
 
 
-def write_run(result: Result, module: Module, advice: Advice | None, folder: Path) -> list[str]:
-    summary = summarise_run(result, in_full=True)
+def write_run(run: RunReport, module: Module, folder: Path) -> list[str]:
+    result, summary = run.result, run.summary(in_full=True)
     summary = replace(summary, tables=[*summary.tables, *memory_tables(result.memory)])
     files = {
-        "report.html": run_page(with_advice(summary, advice, result), result),
-        "result.json": _json(run_dict(result, advice)),
+        "report.html": run_page(summary, result),
+        "result.json": _json(run.to_dict()),
         "trace.json": json.dumps(trace_events(result)).encode(),
     }
     if result.schedule == "dumped":  # only then are the names and kernels the compiler's
@@ -47,7 +45,7 @@ def write_run(result: Result, module: Module, advice: Advice | None, folder: Pat
 
 
 def write_difference(found: Difference, folder: Path) -> list[str]:
-    report = page(summarise_difference(found, in_full=True))
+    report = run_page(summarise_difference(found, in_full=True), found.after)
     return write_files(folder, {"report.html": report, "result.json": _json(found.to_dict())})
 
 

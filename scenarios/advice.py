@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from hlosim.hlo.analysis.backends import backend_of
+from hlosim.hlo.collectives import as_collective
 from hlosim.hlo.errors import HlosimError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.opcodes import is_start
 from hlosim.hlo.passes import make_pass, run_passes
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
@@ -14,7 +18,9 @@ from hlosim.hlo.passes.regather import Regather
 from hlosim.scenarios import recipes
 from hlosim.scenarios.batches import Batch
 from hlosim.scenarios.jobs import Failure, Job, Parcel, module_of
+from hlosim.scenarios.workers import Task
 from hlosim.sim.assumptions import default_hardware
+from hlosim.sim.overrides import Overrides
 from hlosim.sim.result import Fit, Result
 
 # Less of the step, or of the peak, is not worth a recompile.
@@ -25,6 +31,11 @@ _THRESHOLD_CAVEAT = (
     "The threshold will not carry over from a dump of this stage. For one that does, use "
     "--xla_dump_hlo_pass_re=schedule-aware, or the before-cse module of hlosim capture."
 )
+_FINISHED_CAVEAT = (
+    "The backend has rewritten this module, so most what-ifs find nothing in it. Try a dump from "
+    "before the backend: --xla_dump_hlo_pass_re=spmd."
+)
+_GIVEN_CAVEAT = "Given and measured times do not pass to the instructions that a what-if makes."
 _ESTIMATE_CAVEAT = "The backend has yet to run on this module, and may do some of these by itself."
 
 
@@ -52,17 +63,9 @@ class Advice:
 def advise(parcel: Parcel, job: Job, baseline: Result, batch: Batch) -> Advice:
     module = run_passes(module_of(parcel.program), job.passes)
     chip = (job.hardware or default_hardware(module, [])).chip.kind
-    passes = [each for each in _what_ifs(module, chip) if _changes(each, module)]
-    tries = {
-        f"--pass {each.text}": (replace(job, passes=(each,)), recipes.recipe(each, chip))
-        for each in passes
-    }
-    if baseline.schedule != "latency-hiding":
-        reordered = Job((), job.hardware, replace(job.options, schedule="latency-hiding"))
-        tries["--schedule latency-hiding"] = reordered, recipes.SCHEDULER_FLAGS[chip]
-    shared = Parcel(module)
+    tries = dict(_tries(module, job, chip, baseline.schedule))
     try:
-        outcomes = batch.run([(shared, each) for each, _ in tries.values()], [])
+        outcomes = batch.run([task for task, _ in tries.values()], [])
     except HlosimError as error:  # the run itself is still worth having
         return Advice([], [], [f"No what-if could be simulated: {error}"])
 
@@ -89,6 +92,10 @@ def advise(parcel: Parcel, job: Job, baseline: Result, batch: Batch) -> Advice:
     is_before_cse = any(mark in Path(module.source).name for mark in _BEFORE_CSE)
     notes += [_THRESHOLD_CAVEAT] * (merges and not is_before_cse)
     notes += [_ESTIMATE_CAVEAT] * (bool(suggestions) and not module.is_scheduled)
+    notes += [_FINISHED_CAVEAT] * module.is_scheduled
+    notes += [_GIVEN_CAVEAT] * bool(
+        suggestions and (job.options.overrides.costs or job.options.measured_seconds)
+    )
     return Advice(suggestions, no_gain, notes)
 
 
@@ -112,5 +119,41 @@ def _what_ifs(module: Module, chip: recipes.Chip) -> Iterator[Pass]:
         )
 
 
-def _changes(what_if: Pass, module: Module) -> bool:
-    return what_if.apply(module.clone())
+def _tries(
+    module: Module, job: Job, chip: recipes.Chip, schedule: str
+) -> Iterator[tuple[str, tuple[Task, str]]]:
+    """By its option, each what-if that changes something, and how to get it for real."""
+    for what_if in _what_ifs(module, chip):
+        if what_if.apply(changed := module.clone()):
+            options = replace(
+                job.options, overrides=_still_there(job.options.overrides, module, changed)
+            )
+            task = Parcel(module), Job((what_if,), job.hardware, options)
+            yield f"--pass {what_if.text}", (task, recipes.recipe(what_if, chip))
+    # Only the GPU compiler leaves its scheduler off, and only an order that blocks suggests that.
+    if chip == "gpu" == backend_of(module) and schedule == "dumped" and not _overlaps(module):
+        task = (
+            Parcel(module),
+            Job((), job.hardware, replace(job.options, schedule="latency-hiding")),
+        )
+        yield "--schedule latency-hiding", (task, recipes.SCHEDULER)
+
+
+def _overlaps(module: Module) -> bool:
+    """Whether anything runs between some collective's start and its done."""
+    return any(
+        is_start(first) and as_collective(first) and first not in second.operands
+        for computation in module.computations
+        for first, second in pairwise(computation.instructions)
+    )
+
+
+def _still_there(given: Overrides, before: Module, after: Module) -> Overrides:
+    gone = {each.name for each in before.instructions()} - {
+        each.name for each in after.instructions()
+    }
+    parts: dict[str, Any] = {
+        part: {k: v for k, v in values.items() if k not in gone}
+        for part, values in vars(given).items()
+    }
+    return Overrides(**parts)

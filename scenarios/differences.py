@@ -135,7 +135,7 @@ def _census(module: Module, hardware: Hardware, given_trips: dict[str, int]) -> 
         for loop, n in known_trip_counts(module, grid).items()
     }
     census: Census = {}
-    for collective, runs, is_synchronous in _executions(module.entry, trips, 1):
+    for collective, runs, is_synchronous in _executions(module.entry, trips, 1, Counter()):
         traffic, size, each = (
             traffic_of(collective, grid),
             collective.size_bytes,
@@ -159,14 +159,16 @@ def _census(module: Module, hardware: Hardware, given_trips: dict[str, int]) -> 
 
 
 def _executions(
-    computation: Computation, trips: dict[Instruction, int], runs: int
+    computation: Computation, trips: dict[Instruction, int], runs: int, chains: Counter[str | None]
 ) -> Iterator[tuple[Collective, int, bool]]:
-    """Each collective, how often it runs if every branch is taken, and whether it blocks."""
-    chains = Counter[str | None]()
+    """Each collective, how often it runs if every branch is taken, and whether it blocks.
+
+    `chains` are the TPU chains that are open, by channel. One can run through a loop.
+    """
     for each in computation.instructions:
         if each.opcode in CONTROL_FLOW:
             for callee in each.called:
-                yield from _executions(callee, trips, runs * trips.get(each, 1))
+                yield from _executions(callee, trips, runs * trips.get(each, 1), chains)
         own = as_collective(each)
         for collective in [own] if own else wrapped_collectives(each):
             channel = collective.instruction.attributes.get("channel_id")

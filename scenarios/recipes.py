@@ -9,18 +9,21 @@ from hlosim.hlo.passes.combine_collectives import CombineCollectives
 Chip = Literal["tpu", "gpu"]
 
 COMBINER_DEFAULT_BYTES = {"gpu": 31457287, "tpu": 125829120}
-SCHEDULER_FLAGS = {
-    "gpu": "XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true",
-    "tpu": "--xla_tpu_enable_latency_hiding_scheduler is on by default: check that it is not "
-    "turned off",
-}
+SCHEDULER = (
+    "XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true, if it was off. "
+    "The figures are those of hlosim's scheduler, not XLA's"
+)
 _THRESHOLD_FLAGS = {
     "gpu": "XLA_FLAGS=--xla_gpu_experimental_collective_cse_distance_threshold",
     "tpu": "LIBTPU_INIT_ARGS=--xla_tpu_spmd_threshold_for_allgather_cse",
 }
 _COMBINER_FLAGS = {
-    "gpu": "XLA_FLAGS: --xla_gpu_{all_gather,all_reduce,reduce_scatter}_combine_threshold_bytes",
-    "tpu": "LIBTPU_INIT_ARGS: --xla_tpu_{agf,arf,ars}_combiner_threshold_in_bytes",
+    "gpu": (
+        "XLA_FLAGS",
+        "--xla_gpu_{}_combine_threshold_bytes",
+        ("all_gather", "all_reduce", "reduce_scatter"),
+    ),
+    "tpu": ("LIBTPU_INIT_ARGS", "--xla_tpu_{}_combiner_threshold_in_bytes", ("agf", "arf", "ars")),
 }
 _IN_JAX = {
     "dus-to-all-gather": "write the gather as jax.lax.all_gather",
@@ -35,7 +38,7 @@ _FLAGS = {
         "dus-to-all-gather",
     ): "LIBTPU_INIT_ARGS=--xla_tpu_prefer_async_allgather_to_allreduce=true",
     ("gpu", "unroll"): "XLA_FLAGS=--xla_gpu_enable_while_loop_double_buffering=true",
-    ("gpu", "prefetch-gathers"): "XLA_FLAGS: --xla_gpu_pipeline_all_gather",
+    ("gpu", "prefetch-gathers"): "Turn on --xla_gpu_pipeline_all_gather in XLA_FLAGS",
 }
 
 
@@ -44,7 +47,9 @@ def recipe(what_if: Pass, chip: Chip) -> str:
         setting = f"{_THRESHOLD_FLAGS[chip]}={what_if.distance_threshold}"
         return setting + ", with jax.checkpoint(..., prevent_cse=False)" * what_if.through_barriers
     if isinstance(what_if, CombineCollectives):
-        return f"{_COMBINER_FLAGS[chip]}={what_if.threshold_bytes}"
+        variable, pattern, kinds = _COMBINER_FLAGS[chip]
+        flags = (f"{pattern.format(kind)}={what_if.threshold_bytes}" for kind in kinds)
+        return f"{variable}='{' '.join(flags)}'"
     flag = _FLAGS.get((chip, what_if.name))
     return (
         f"{flag}, or in JAX: {_IN_JAX[what_if.name]}"

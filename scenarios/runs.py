@@ -60,7 +60,7 @@ def over_budget(result: Result, budget: Budget) -> list[str]:
         ("Peak memory", result.peak_memory_bytes, budget.peak_memory, bytes_text),
     )
     return [
-        f"{what} is {text(value)}, over the budget of {text(limit)}."
+        f"{what} is {text(value)}, over the budget of {text(limit)} by {text(value - limit)}."
         for what, value, limit, text in checks
         if limit is not None and value > limit
     ]

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    WithJsonSchema,
+    model_validator,
+)
 
 from hlosim.hlo.errors import suggest
 from hlosim.hlo.groups import MAX_DEVICES
@@ -27,7 +34,10 @@ Axis = Sequence[Any] | Literal["auto"]
 
 _TRANSFORMER = "workload.transformer"
 _ONE_OR_MANY = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
-_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+# YAML 1.1 takes 2e12 for text.
+_Amount = Annotated[
+    float, Field(gt=0, allow_inf_nan=False), WithJsonSchema({"type": ["number", "string"]})
+]
 
 
 class Workload(Section):

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from hlosim.scenarios.schemas import schema
 from hlosim.scenarios.sources import BUNDLED
 from hlosim.sim.hardware_files import PRESETS
-from support import ROOT, SAMPLES
+from support import ROOT, SAMPLES, SHARED, needs_data
 
 MODULE = str(SAMPLES / "two-gathers.hlo")
 GROUPS = "dimensions={0}, replica_groups={{0,1}}"
@@ -126,3 +126,35 @@ def test_the_schemas_accept_our_files_and_refuse_typos(cli):
     ):
         assert not checkers["scenario"].is_valid(wrong)
     assert not checkers["hardware"].is_valid({"chip": {"memroy": "1 GiB"}})
+
+
+@needs_data
+@pytest.mark.parametrize(("threshold", "gathers"), [(0, 22), (100000, 11)])
+def test_a_tpu_chain_through_a_loop_counts_once(cli, threshold, gathers):
+    path = SHARED / f"corpus/threshold/chain_fsdp8_v5e.threshold_{threshold}.hlo.gz"
+    changes = json.loads(cli("diff", MODULE, str(path), "--json").out)["collectives"]
+    assert (
+        sum(
+            c["after"]["count"]
+            for c in changes
+            if c["after"] and c["after"]["kind"] == "all-gather"
+        )
+        == gathers
+    )
+
+
+def test_advice_outlives_a_given_cost(cli):
+    found = json.loads(
+        cli("run", MODULE, "--advise", "--json", "--cost=first=5ms", "--cost=second=5ms").out
+    )
+    merge = next(each for each in found["advice"]["suggestions"] if "cse" in each["what_if"])
+    assert merge["seconds_saved"] == pytest.approx(5e-3, 0.05)
+
+
+def test_a_broken_budget_is_in_the_report(cli):
+    Path("s.yaml").write_text(f"workload: {{hlo: {MODULE}}}\nbudget: {{step_time: 1 us}}")
+    assert cli("run", "s.yaml", "--out", "out").status == 1
+    assert all(
+        "over the budget" in Path("out", name).read_text()
+        for name in ("report.html", "result.json")
+    )
