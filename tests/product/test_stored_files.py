@@ -37,3 +37,9 @@ def test_an_unfinished_sweep_of_format_1_resumes(tmp_path):
         SAMPLES / "two-gathers.hlo", hardware=SAMPLES / "hardware-format-1.yaml", resume=tmp_path
     )
     assert (len(points), points.attrs["notes"][0][:19]) == (2, "Resumed: 1 point(s)")
+
+
+def test_a_plan_of_format_1():
+    (point,) = hlosim.plan(SAMPLES / "plan-format-1.yaml", jobs=1).itertuples()
+    assert (point.chips, point.remat, point.cheapest) == (8, {"offload": ["query"]}, True)
+    assert point.peak_host_bytes > 0
