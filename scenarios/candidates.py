@@ -33,6 +33,12 @@ class Candidate:
         return f"{self.settings['chips']} {self.settings['hardware']}"
 
     @property
+    def family(self) -> str:
+        """Shared by those that differ only in how they save memory."""
+        mesh = self.settings.get("mesh", {}) | {"dp": None, "fsdp": None}
+        return repr(self.settings | {"mesh": mesh, "remat": None, "accumulation": None})
+
+    @property
     def least_fullness(self) -> float:
         """Above 1, it cannot fit."""
         return self.spec.least_bytes() / self.hardware.chip.memory if self.spec else 0

@@ -1,6 +1,7 @@
 """Searches hardware, chip counts, meshes and rematerialisation for a workload."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 from hlosim.hlo.errors import SettingError
@@ -75,8 +76,19 @@ def _best_attempts(
         outcomes = run_each([each.scenario for each in todo.values()], workloads, batch, notes)
         latest = dict(zip(todo, zip(todo.values(), outcomes, strict=True), strict=True))
         best |= {n: min(best.get(n, each), each, key=_shortfall) for n, each in latest.items()}
-        todo = {n: retry for n, each in latest.items() if (retry := _retry(*each))}
+        to_beat = _fastest_that_fit(best.values())
+        todo = {n: retry for n, each in latest.items() if (retry := _retry(*each, to_beat))}
     return list(best.values())
+
+
+def _fastest_that_fit(attempts: Iterable[Attempt]) -> dict[str, float]:
+    fastest: dict[str, float] = {}
+    for candidate, result in attempts:
+        if isinstance(result, Result) and result.fit == "fits":
+            fastest[candidate.family] = min(
+                result.step_seconds, fastest.get(candidate.family, math.inf)
+            )
+    return fastest
 
 
 def _shortfall(attempt: Attempt) -> tuple[int, float]:
@@ -87,12 +99,14 @@ def _shortfall(attempt: Attempt) -> tuple[int, float]:
     return result.fit == "tight", result.step_seconds
 
 
-def _retry(candidate: Candidate, result: Outcome) -> Candidate | None:
+def _retry(candidate: Candidate, result: Outcome, to_beat: dict[str, float]) -> Candidate | None:
     if (
         not isinstance(result, Result)
         or result.fit == "fits"
         or result.argument_bytes >= result.usable_memory_bytes
     ):
+        return None
+    if result.step_seconds > to_beat.get(candidate.family, math.inf):
         return None
     room = result.usable_memory_bytes - result.argument_bytes
     return candidate.in_more_turns((result.peak_memory_bytes - result.argument_bytes) / room)

@@ -78,7 +78,10 @@ def started(folder, *options):
         "all-gather-cse.distance_threshold=auto",
     ]
     command += ["--over", "hardware=v5e,v6e,h100", "--json", "--out", folder, *options]
+    # A background job ignores Ctrl-C, and its children would inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, previous)
     while journal_lines(folder) < 2 and process.poll() is None:
         time.sleep(0.02)
     return process

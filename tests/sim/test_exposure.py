@@ -5,6 +5,7 @@ import json
 import pytest
 
 import hlosim
+from hlosim.reports.memory_tables import memory_tables
 from hlosim.reports.summary import summarise_run
 from hlosim.reports.terminal import print_summary
 from hlosim.sim.result import Result
@@ -151,5 +152,6 @@ def test_the_summary_of_a_real_dump_fits_one_screen(path, capsys, monkeypatch):
     print_summary(summarise_run(result))
     lines = capsys.readouterr().out.splitlines()
     assert (len(lines) <= 40, max(map(len, lines)) <= 100) == (True, True)
-    exposed, _, path_table, buffers = summarise_run(result, in_full=True).tables
+    exposed, _, path_table = summarise_run(result, in_full=True).tables
+    buffers = memory_tables(result.memory)[-1]
     assert [len(table.rows) for table in (exposed, path_table, buffers)] == [20, 40, 30]
