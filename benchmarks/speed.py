@@ -40,6 +40,7 @@ class Figure:
     value: float
     unit: str
     target: float
+    is_scaled: bool = True
 
 
 def best_seconds(work: Callable[[], object]) -> float:
@@ -181,14 +182,15 @@ def figures(data: Path, scratch: Path, text: str, xla_seconds: float | None) -> 
     (scratch / "plan.yaml").write_text(PLAN)
     began, points = time.perf_counter(), len(hlosim.plan(scratch / "plan.yaml", jobs=2))
     title = f"A plan of {points} points, up to 4,096 chips, on two cores, run once"
-    yield Figure(title, time.perf_counter() - began, "s", 60)
+    yield Figure(title, time.perf_counter() - began, "s", 60, is_scaled=False)
     yield Figure("`hlosim --help`", best_seconds(command("--help")), "s", 0.3)
 
 
 def row(figure: Figure, scale: float) -> str:
-    scaled = figure.value * scale if figure.unit == "s" else figure.value
+    is_scaled = figure.is_scaled and figure.unit == "s"
+    scaled = figure.value * scale if is_scaled else figure.value
     cells = [f"{value:.3g} {figure.unit}" for value in (figure.value, scaled, figure.target)]
-    cells[1] *= figure.unit == "s"
+    cells[1] *= is_scaled
     verdict = "met" if scaled <= figure.target else "**missed**"
     return f"| {figure.title} | {' | '.join(cells)} | {verdict} |\n"
 
