@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hlosim.reports.drawing import COLOURS, LIMIT_COLOUR, render
-from hlosim.reports.plan_summary import mesh_text
 from hlosim.reports.text import printable
 from hlosim.scenarios.plans import DAY_SECONDS
+from hlosim.scenarios.transformer.spec import mesh_text
 from hlosim.sim.memory import Kind
 
 PLOT_FILES = [

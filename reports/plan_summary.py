@@ -13,6 +13,7 @@ from hlosim.reports.summary import (
 )
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.plans import DAY_SECONDS, Plan
+from hlosim.scenarios.transformer.spec import mesh_text
 
 _OWN_KEYS = ("hardware", "chips", "mesh", "remat", "accumulation")
 
@@ -42,10 +43,6 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
             "Time to train is steps alone: no start-up, checkpoints, input stalls or failures."
         )
     return Summary(plan.sweep.name, verdict, tables, assumptions)
-
-
-def mesh_text(sizes: dict[str, int]) -> str:
-    return " ".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "one device"
 
 
 def _configuration(settings: dict[str, Any]) -> str:

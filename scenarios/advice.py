@@ -123,17 +123,18 @@ def _tries(
     module: Module, job: Job, chip: recipes.Chip, schedule: str
 ) -> Iterator[tuple[str, tuple[Task, str]]]:
     """By its option, each what-if that changes something, and how to get it for real."""
+    parcel = Parcel(module)
     for what_if in _what_ifs(module, chip):
         if what_if.apply(changed := module.clone()):
             options = replace(
                 job.options, overrides=_still_there(job.options.overrides, module, changed)
             )
-            task = Parcel(module), Job((what_if,), job.hardware, options)
+            task = parcel, Job((what_if,), job.hardware, options)
             yield f"--pass {what_if.text}", (task, recipes.recipe(what_if, chip))
     # Only the GPU compiler leaves its scheduler off, and only an order that blocks suggests that.
     if chip == "gpu" == backend_of(module) and schedule == "dumped" and not _overlaps(module):
         task = (
-            Parcel(module),
+            parcel,
             Job((), job.hardware, replace(job.options, schedule="latency-hiding")),
         )
         yield "--schedule latency-hiding", (task, recipes.SCHEDULER)

@@ -9,7 +9,7 @@ from hlosim.scenarios.transformer.graph import Graph, Values
 from hlosim.scenarios.transformer.layers import Layers, replica_axes
 from hlosim.scenarios.transformer.models import MODELS
 from hlosim.scenarios.transformer.repetition import Scan, Tensors, checkpoint
-from hlosim.scenarios.transformer.spec import Transformer, Weight
+from hlosim.scenarios.transformer.spec import Transformer, Weight, mesh_text
 from hlosim.scenarios.transformer.tape import Tape, Tensor
 
 MAX_UNROLLED_LAYERS = 1000
@@ -29,10 +29,10 @@ def generate(spec: Transformer) -> Module:
     module = {"train": program.train, "prefill": program.prefill, "decode": program.decode}[
         spec.task
     ]()
-    mesh = " ".join(f"{axis}={size}" for axis, size in spec.grid.sizes.items() if size > 1)
+    mesh = mesh_text(spec.grid.sizes)
     module.notes.append(
         f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on "
-        f"{mesh or 'one device'}. "
+        f"{mesh}. "
         "It has no biases, positional encoding or dropout."
     )
     module.notes += ["Tokens are taken to spread evenly over the experts."] * (spec.experts > 1)

@@ -37,6 +37,10 @@ class Mesh(Section):
         return self.dp * self.fsdp * self.ep
 
 
+def mesh_text(sizes: dict[str, int]) -> str:
+    return " ".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "one device"
+
+
 class Remat(Section):
     """What a layer saves for the backward pass besides its input. The rest is computed again."""
 
