@@ -15,8 +15,8 @@ demo: $(VENV)/.has-hlosim
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -m "not slow"
 
-# libtpu, the real TPU compiler, exists only for Linux on x86-64.
-test-slow: $(VENV)/.has-test xla $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),$(VENV)/.has-tpu)
+# The tests of the real TPU compiler skip unless you have installed the extra `tpu` yourself.
+test-slow: $(VENV)/.has-test xla
 	$(BIN)/python -m pytest -m slow
 
 # Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
