@@ -63,11 +63,11 @@ def run(
 ) -> None:
     """Simulate one step."""
     from hlosim.reports import files
-    from hlosim.reports.runs import RunReport
-    from hlosim.scenarios.advice import advise
-    from hlosim.scenarios.jobs import module_of
-    from hlosim.scenarios.runs import over_budget, task_of
-    from hlosim.scenarios.workloads import Workloads
+    from hlosim.reports.summaries.runs import RunReport
+    from hlosim.scenarios.running.runs import over_budget, task_of
+    from hlosim.scenarios.studies.advice import advise
+    from hlosim.scenarios.workloads.loading import Workloads
+    from hlosim.scenarios.workloads.programs import module_of
 
     scenario = o.scenario_from(locals())
     if out:
@@ -111,8 +111,9 @@ def sweep(
     as_json: o.Json = False,
 ) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
-    from hlosim.reports import files, summary
-    from hlosim.scenarios.sweeps import run_sweep
+    from hlosim.reports import files
+    from hlosim.reports.summaries import summary
+    from hlosim.scenarios.studies.sweeps import run_sweep
 
     scenario = o.scenario_from(locals())
     with batch_of_points(jobs, dask, out) as batch:
@@ -138,8 +139,8 @@ def plan(
 ) -> None:
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
     from hlosim.reports.files import write_plan
-    from hlosim.reports.plan_summary import summarise_plan
-    from hlosim.scenarios.planner import run_plan
+    from hlosim.reports.summaries.plans import summarise_plan
+    from hlosim.scenarios.studies.planner import run_plan
 
     scenario = o.scenario_from(locals())
     with batch_of_points(jobs, dask, out) as batch:
@@ -164,8 +165,8 @@ def capture(
 ) -> None:
     """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
     from hlosim.reports.capture import capture_dict, summarise_capture, write_capture
-    from hlosim.scenarios.capture import capture as compiled
-    from hlosim.sim.hardware_files import load_hardware
+    from hlosim.scenarios.workloads.capture import capture as compiled
+    from hlosim.sim.hardware.files import load_hardware
 
     found = compiled(target, load_hardware(hardware), o.values_from("--arg", arguments), Path())
     found = write_capture(found, out) if out else found
@@ -190,8 +191,8 @@ def diff(
 ) -> None:
     """Say what changed from A to B: time, memory and collectives."""
     from hlosim.reports import files
-    from hlosim.reports.differences import summarise_difference
-    from hlosim.scenarios.differences import compare
+    from hlosim.reports.summaries.differences import summarise_difference
+    from hlosim.scenarios.studies.differences import compare
 
     given = dict(locals())
     if before == after == "-":
@@ -216,9 +217,9 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
-    from hlosim.reports.inspection import summarise_inspection
-    from hlosim.scenarios.inspection import inspect_module
-    from hlosim.scenarios.workloads import Workloads
+    from hlosim.reports.summaries.inspection import summarise_inspection
+    from hlosim.scenarios.studies.inspection import inspect_module
+    from hlosim.scenarios.workloads.loading import Workloads
 
     found = inspect_module(Workloads().module(o.scenario_from(locals())))
     show(found.to_dict() if as_json else summarise_inspection(found))
@@ -234,7 +235,7 @@ def transform(
 ) -> None:
     """Run passes on a module, and print it as HLO."""
     from hlosim.hlo.passes import run_passes
-    from hlosim.scenarios.workloads import Workloads
+    from hlosim.scenarios.workloads.loading import Workloads
 
     scenario = o.scenario_from(locals())
     module = run_passes(Workloads().module(scenario), scenario.passes)
@@ -265,8 +266,9 @@ def calibrate(
     as_json: o.Json = False,
 ) -> None:
     """Fit hardware figures to your own timings, and write them as a hardware file."""
-    from hlosim.reports import calibration, files
-    from hlosim.reports.terminal import print_summary
+    from hlosim.reports import files
+    from hlosim.reports.summaries import calibration
+    from hlosim.reports.summaries.terminal import print_summary
     from hlosim.sim.calibration import calibrate as fit
 
     if out and (out.is_dir() or not out.suffix):
@@ -287,7 +289,7 @@ def schema(
     kind: Annotated[str, typer.Argument(metavar="KIND", help="scenario or hardware.")],
 ) -> None:
     """Print the JSON Schema of scenario or hardware files, for an editor."""
-    from hlosim.scenarios.schemas import schema as schema_of
+    from hlosim.scenarios.settings.schemas import schema as schema_of
 
     show(schema_of(kind))
 
@@ -295,7 +297,7 @@ def schema(
 @app.command("list")
 def list_bundled() -> None:
     """List the bundled scenarios, the hardware presets and the passes."""
-    from hlosim.reports.catalogue import catalogue
+    from hlosim.reports.summaries.catalogue import catalogue
 
     show(catalogue())
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import typer
 
 if TYPE_CHECKING:
-    from hlosim.reports.summary import Summary
-    from hlosim.scenarios.batches import Batch
-    from hlosim.scenarios.sweeps import Sweep
+    from hlosim.reports.summaries.summary import Summary
+    from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.studies.sweeps import Sweep
 
 OVER_BUDGET = 1
 BAD_INPUT = 2
@@ -42,9 +42,9 @@ def _progress(items: Iterable[Item], total: int) -> Iterable[Item]:
 @contextmanager
 def batch_of_points(jobs: int | None, dask: str | None, out: Path | None) -> Iterator["Batch"]:
     from hlosim.reports.files import check_folder
-    from hlosim.scenarios.batches import Batch
-    from hlosim.scenarios.journal import Journal
-    from hlosim.scenarios.workers import Workers
+    from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.running.journal import Journal
+    from hlosim.scenarios.running.workers import Workers
 
     if out:
         check_folder(out)
@@ -77,7 +77,7 @@ def show(answer: "dict[str, Any] | Summary") -> None:
     if isinstance(answer, dict):
         print(json.dumps(answer, indent=2, default=str))
     else:
-        from hlosim.reports.terminal import print_summary
+        from hlosim.reports.summaries.terminal import print_summary
 
         print_summary(answer)
 

@@ -5,24 +5,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from hlosim.hlo.analysis.devices import set_device_counts
 from hlosim.hlo.analysis.indexed_arrays import node_text
 from hlosim.hlo.analysis.table_lookups import describe
+from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.evaluator import interpreter
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.text.files import as_path, load_module, parse_bytes, parse_text
-from hlosim.scenarios.batches import Batch
-from hlosim.scenarios.journal import Journal
-from hlosim.scenarios.planner import run_plan
-from hlosim.scenarios.runs import run_scenario
-from hlosim.scenarios.scenario import read_passes
-from hlosim.scenarios.sources import configure, load_scenario, module_scenario
-from hlosim.scenarios.sweeps import run_sweep
-from hlosim.scenarios.workers import Workers
-from hlosim.sim import standalone
-from hlosim.sim.hardware_files import load_hardware
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.journal import Journal
+from hlosim.scenarios.running.runs import run_scenario
+from hlosim.scenarios.running.workers import Workers
+from hlosim.scenarios.settings.scenario import read_passes
+from hlosim.scenarios.settings.sources import configure, load_scenario, module_scenario
+from hlosim.scenarios.studies.planner import run_plan
+from hlosim.scenarios.studies.sweeps import run_sweep
+from hlosim.sim.hardware.files import load_hardware
+from hlosim.sim.network import standalone
 from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def sweep(
     run on `jobs` local processes, or on the Dask scheduler at `dask`. Finished ones are kept in
     the folder `resume`, and not run again. `allow_code` lets a `jax` workload run its Python.
     """
-    from hlosim.reports.frames import sweep_frame  # pandas is slow to import
+    from hlosim.reports.exports.frames import sweep_frame  # pandas is slow to import
 
     settings = {
         "hardware": hardware,
@@ -138,7 +138,7 @@ def plan(
 
     The columns `recommended`, `fewest_chips` and `cheapest` mark the answers.
     """
-    from hlosim.reports.frames import plan_frame
+    from hlosim.reports.exports.frames import plan_frame
 
     scenario = configure(replace(load_scenario(source), allows_code=allow_code), {}, (), over)
     return plan_frame(run_plan(scenario, _batch(jobs, dask, resume)))

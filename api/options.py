@@ -11,7 +11,7 @@ import typer
 from hlosim.hlo.errors import SettingError
 
 if TYPE_CHECKING:
-    from hlosim.scenarios.scenario import Scenario
+    from hlosim.scenarios.settings.scenario import Scenario
 
 
 def option(flag: str, metavar: str | None, text: str) -> Any:
@@ -92,7 +92,7 @@ _BY_NAME = {"trip_counts": "--trip-count", "branches": "--branch", "costs": "--c
 
 def scenario_from(given: Mapping[str, Any]) -> "Scenario":
     """From a command's arguments, by their names."""
-    from hlosim.scenarios.sources import configure, load_scenario
+    from hlosim.scenarios.settings.sources import configure, load_scenario
 
     settings = {key: given.get(name) for name, key in _SETTINGS.items()}
     settings |= {

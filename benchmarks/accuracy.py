@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from comparisons import Comparison, comparisons
 from generated import published_runs
-from hlosim.sim import uncertainty
+from hlosim.sim.analysis import uncertainty
 
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)

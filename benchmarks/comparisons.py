@@ -14,11 +14,11 @@ import generated
 import hlosim
 import measurements as data
 from hlosim.hlo.groups import Rows
-from hlosim.schedules.liveness import Liveness
+from hlosim.schedules.memory.liveness import Liveness
 from hlosim.sim.calibration.samples import Predictor, Sample
-from hlosim.sim.hardware_files import hardware_from_mapping, load_hardware
-from hlosim.sim.roofline import roofline
-from hlosim.sim.standalone import collective_seconds
+from hlosim.sim.costs.roofline import roofline
+from hlosim.sim.hardware.files import hardware_from_mapping, load_hardware
+from hlosim.sim.network.standalone import collective_seconds
 
 Pair = tuple[float, float]
 """Predicted, and the reference."""
@@ -33,7 +33,7 @@ class Comparison:
     target: dict[str, float] = field(default_factory=dict)
     panel: str | None = None
     covered_by: str | None = None
-    """The figure in `sim/uncertainty.py` that stands for this row."""
+    """The figure in `sim/analysis/uncertainty.py` that stands for this row."""
 
     def __post_init__(self) -> None:
         self.predicted, self.measured = np.array(self.pairs).T

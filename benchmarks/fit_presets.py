@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import measurements as data
-from hlosim.reports.calibration import figure_text
+from hlosim.reports.summaries.calibration import figure_text
 from hlosim.sim.calibration import fitting
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedCollective, TimedKernel
-from hlosim.sim.hardware_files import load_hardware
+from hlosim.sim.hardware.files import load_hardware
 
 Fit = tuple[list[Predictor], Sequence[str]]
 

@@ -12,10 +12,10 @@ from scipy.optimize import minimize_scalar
 
 import hlosim
 import measurements as data
-from hlosim.scenarios.transformer.models import MODELS
-from hlosim.scenarios.transformer.programs import generate
-from hlosim.scenarios.transformer.spec import Transformer
-from hlosim.sim.hardware_files import load_hardware, with_changes
+from hlosim.scenarios.settings.models import MODELS
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.programs import generate
+from hlosim.sim.hardware.files import load_hardware, with_changes
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
 

@@ -13,14 +13,14 @@ from typing import Any
 import pandas as pd
 
 import hlosim
-from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.analysis.trip_counts import execution_counts
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.ir import Module
 from hlosim.sim.calibration.readers import kind_named
 from hlosim.sim.calibration.samples import TimedCollective, TimedKernel, matmul_work
-from hlosim.sim.compiler_cycles import timed_instructions
-from hlosim.sim.hardware_files import load_hardware
-from hlosim.sim.work import Work, work_of
+from hlosim.sim.costs.compiler_cycles import timed_instructions
+from hlosim.sim.costs.work import Work, work_of
+from hlosim.sim.hardware.files import load_hardware
 
 MIB = 2**20
 

@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.scanner import STRING, without_comments
 from hlosim.hlo.shapes import ShapeIndex
-from hlosim.hlo.text.scanner import STRING, without_comments
 
 _INTEGER_LIST = re.compile(r"\{\s*(?:-?\d+\s*(?:,\s*-?\d+\s*)*)?\}")
 _KEY_VALUE = re.compile(rf"([\w.\-]+)\s*=\s*({STRING}|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}}|[^\s,}}]+)")

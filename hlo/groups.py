@@ -18,7 +18,7 @@ from hlosim.hlo import attributes
 from hlosim.hlo.attributes import list_text, numbers_in
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.opcodes import async_parts
-from hlosim.hlo.text.scanner import without_comments
+from hlosim.hlo.scanner import without_comments
 
 Ids = NDArray[np.int64]
 Rows = tuple[tuple[int, ...], ...]

@@ -17,15 +17,15 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from hlosim.hlo import attributes
-from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.collectives import Collective, as_collective, start_of, started_result
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import InvalidModuleError, located
 from hlosim.hlo.groups import Grid, Mode, Rows, device_groups, listed_groups, lists_pairs, mode_of
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import async_parts, is_start
+from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import Shape
-from hlosim.hlo.text.scanner import MAX_RECURSIVE_NESTING
 
 _ID_WORDS = {Mode.PARTITIONS: "partition", Mode.DEVICES: "device"}
 _ONE_OPERAND = ("bitcast", "bitcast-convert", "broadcast", "reshape")

@@ -7,9 +7,9 @@ from typing import Any
 
 from hlosim.hlo.units import bytes_text
 from hlosim.reports.files import write_files
-from hlosim.reports.summary import Summary
-from hlosim.scenarios.capture import Capture
-from hlosim.scenarios.capture.records import CAPTURE_FORMAT
+from hlosim.reports.summaries.summary import Summary
+from hlosim.scenarios.compilers.records import CAPTURE_FORMAT
+from hlosim.scenarios.workloads.capture import Capture
 
 
 def capture_dict(found: Capture) -> dict[str, Any]:

@@ -9,17 +9,17 @@ from typing import Any
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
-from hlosim.reports.differences import summarise_difference
-from hlosim.reports.memory_tables import memory_tables
-from hlosim.reports.page import page, run_page
-from hlosim.reports.pgle import pgle_profile
-from hlosim.reports.plan_summary import summarise_plan
-from hlosim.reports.runs import RunReport
-from hlosim.reports.summary import summarise_sweep
-from hlosim.reports.trace import trace_events
-from hlosim.scenarios.differences import Difference
-from hlosim.scenarios.plans import Plan
-from hlosim.scenarios.sweeps import Sweep
+from hlosim.reports.exports.pgle import pgle_profile
+from hlosim.reports.exports.trace import trace_events
+from hlosim.reports.html.page import page, run_page
+from hlosim.reports.summaries.differences import summarise_difference
+from hlosim.reports.summaries.memory_tables import memory_tables
+from hlosim.reports.summaries.plans import summarise_plan
+from hlosim.reports.summaries.runs import RunReport
+from hlosim.reports.summaries.summary import summarise_sweep
+from hlosim.scenarios.studies.differences import Difference
+from hlosim.scenarios.studies.plans import Plan
+from hlosim.scenarios.studies.sweeps import Sweep
 
 
 def check_folder(folder: Path) -> None:
@@ -51,9 +51,9 @@ def write_difference(found: Difference, folder: Path) -> list[str]:
 
 def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
     # pandas and matplotlib take a second to import, which a single run need not pay.
-    from hlosim.reports.drawing import render
-    from hlosim.reports.frames import frame_csv, sweep_frame
-    from hlosim.reports.plots import trade_off_figure
+    from hlosim.reports.exports.frames import frame_csv, sweep_frame
+    from hlosim.reports.plots.drawing import render
+    from hlosim.reports.plots.trade_off import trade_off_figure
 
     plots = render("trade-off", lambda: trade_off_figure(sweep))
     return write_files(
@@ -68,8 +68,8 @@ def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
 
 
 def write_plan(plan: Plan, folder: Path) -> list[str]:
-    from hlosim.reports.frames import frame_csv, plan_frame
-    from hlosim.reports.plan_plots import PLOT_FILES, render_plan
+    from hlosim.reports.exports.frames import frame_csv, plan_frame
+    from hlosim.reports.plots.plans import PLOT_FILES, render_plan
 
     plots = render_plan(frame := plan_frame(plan))
     return write_files(

@@ -14,9 +14,9 @@ from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend import estimate_backend
 from hlosim.schedules.backend.copies import insert_copies
 from hlosim.schedules.backend.fast_memory import place_in_vmem
-from hlosim.schedules.latency_hiding import Costs, hide_latency
-from hlosim.schedules.liveness import Liveness
-from hlosim.schedules.memory_minimising import minimise_memory
+from hlosim.schedules.memory.liveness import Liveness
+from hlosim.schedules.schedulers.latency_hiding import Costs, hide_latency
+from hlosim.schedules.schedulers.memory_minimising import minimise_memory
 
 ScheduleName = Literal["auto", "dumped", "memory", "latency-hiding"]
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from hlosim.hlo.analysis.backends import backend_of
-from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.groups import Grid, Mode, mode_of
 from hlosim.hlo.ir import Module
 from hlosim.schedules.scheduling import ScheduleName
-from hlosim.sim.compiler_cycles import timed_instructions, were_estimated_for
-from hlosim.sim.hardware import Chip, Hardware
-from hlosim.sim.hardware_files import load_hardware, preset_names
+from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
+from hlosim.sim.hardware.files import load_hardware, preset_names
+from hlosim.sim.hardware.schema import Chip, Hardware
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.sizing import cluster_label, device_count
 from hlosim.sim.network.torus import Torus

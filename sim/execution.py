@@ -9,19 +9,20 @@ import numpy as np
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.units import seconds_text
-from hlosim.sim.costs import CostModel
-from hlosim.sim.critical_path import Chain, CriticalPath, critical_path
-from hlosim.sim.deadlocks import crossed_channels, raise_if_stuck
-from hlosim.sim.engine import Engine, Pace
-from hlosim.sim.folding import Folding, fold
-from hlosim.sim.hardware import Hardware
-from hlosim.sim.link_use import LinkUse, link_use
-from hlosim.sim.lowering import Program, lower
+from hlosim.sim.analysis.critical_path import CriticalPath, critical_path
+from hlosim.sim.analysis.link_use import LinkUse, link_use
+from hlosim.sim.costs.model import CostModel
+from hlosim.sim.engine.chains import Chain
+from hlosim.sim.engine.core import Engine, Pace
+from hlosim.sim.engine.deadlocks import crossed_channels, raise_if_stuck
+from hlosim.sim.engine.folding import Folding, fold
+from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.lowering.program import Program, lower
+from hlosim.sim.lowering.steps import PICOSECONDS, Choose, Communicate, Repeat, Step, all_steps
 from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.traffic import Floats
-from hlosim.sim.program import PICOSECONDS, Choose, Communicate, Repeat, Step, all_steps
 from hlosim.sim.result import Straggler
-from hlosim.sim.timeline import Timeline
 
 MAX_JITTERED_STEPS = 10_000_000
 _STEPS_PER_MINUTE = 6_000_000

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from hlosim.sim.causes import Cause
-from hlosim.sim.critical_path import CriticalPath
-from hlosim.sim.exposure import ExposedCollective
-from hlosim.sim.hardware import Chip
-from hlosim.sim.link_use import LinkUse
-from hlosim.sim.memory import Memory
-from hlosim.sim.timeline import Timeline
+from hlosim.sim.analysis.critical_path import CriticalPath
+from hlosim.sim.analysis.exposure import ExposedCollective
+from hlosim.sim.analysis.link_use import LinkUse
+from hlosim.sim.analysis.memory import Memory
+from hlosim.sim.engine.causes import Cause
+from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.hardware.schema import Chip
 
 RESULT_FORMAT = 1
 

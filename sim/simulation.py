@@ -10,22 +10,22 @@ from hlosim.hlo.errors import located
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.verifier import verify
-from hlosim.schedules.liveness import Liveness
+from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.scheduling import ScheduleName, Target, resolve_schedule, schedule
 from hlosim.sim import assumptions as assume
-from hlosim.sim.costs import CostModel, traffic_of
+from hlosim.sim.analysis.exposure import exposed_collectives, exposed_seconds_by_cause
+from hlosim.sim.analysis.memory import memory_of
+from hlosim.sim.analysis.memory_curve import with_memory
+from hlosim.sim.analysis.uncertainty import memory_range, step_range
+from hlosim.sim.costs.model import CostModel, traffic_of
+from hlosim.sim.costs.overrides import Overrides
+from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.execution import Runner
-from hlosim.sim.exposure import exposed_collectives, exposed_seconds_by_cause
-from hlosim.sim.hardware import Hardware
-from hlosim.sim.memory import memory_of
-from hlosim.sim.memory_curve import with_memory
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.network.sizing import build_cluster, cluster_label
 from hlosim.sim.network.traffic import Traffic
-from hlosim.sim.overrides import Overrides
-from hlosim.sim.program import PICOSECONDS
 from hlosim.sim.result import CollectiveTotals, Result, fit_of
-from hlosim.sim.timeline import Timeline
-from hlosim.sim.uncertainty import memory_range, step_range
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import hlosim
-from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.evaluator.values import leaves_of, shaped_like
 from hlosim.hlo.verifier import verify
 

@@ -3,8 +3,8 @@
 import enum
 
 from hlosim.hlo import attributes
-from hlosim.hlo.analysis.devices import count_devices, sharded_devices
 from hlosim.hlo.collectives import as_collective
+from hlosim.hlo.devices import count_devices, sharded_devices
 from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP

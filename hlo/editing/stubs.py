@@ -7,8 +7,8 @@ from hlosim.hlo.collectives import start_of, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.evaluator.values import literal_text, zeros
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir.printer import instruction_text
 from hlosim.hlo.opcodes import COLLECTIVES, async_parts, unfused_computations
-from hlosim.hlo.text.printer import instruction_text
 
 _STUBBED = "hlosim_stands_for"
 """A frontend attribute, by which a result knows that communication was taken out."""

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from hlosim.hlo import attributes
-from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.analysis.stage import require_partitioned
 from hlosim.hlo.collectives import as_collective, started_result
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError, located
 from hlosim.hlo.evaluator.mailboxes import Mailboxes, Waiting
 from hlosim.hlo.evaluator.operations import OPERATIONS, apply_operation

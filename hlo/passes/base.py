@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Module
 

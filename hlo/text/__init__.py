@@ -1,1 +1,1 @@
-"""HLO text in and out."""
+"""Finds a module in what a user gives, and parses it."""

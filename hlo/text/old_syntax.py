@@ -2,7 +2,7 @@
 
 import re
 
-from hlosim.hlo.text.scanner import without_comments
+from hlosim.hlo.scanner import without_comments
 
 RENAMED_ATTRIBUTES = {
     "output_window_dims": "offset_dims",

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 from hlosim.hlo.errors import ParseError, located, suggest
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.shape_inference import infer_shape
-from hlosim.hlo.shapes import TOKEN, Shape
-from hlosim.hlo.text.old_syntax import RENAMED_ATTRIBUTES, modern_literal
-from hlosim.hlo.text.scanner import (
+from hlosim.hlo.ir.graph import CALLEE_LISTS
+from hlosim.hlo.scanner import (
     BRACKETED,
     MAX_RECURSIVE_NESTING,
     NAME,
@@ -18,9 +16,11 @@ from hlosim.hlo.text.scanner import (
     Scanner,
     without_comments,
 )
+from hlosim.hlo.shape_inference import infer_shape
+from hlosim.hlo.shapes import TOKEN, Shape
+from hlosim.hlo.text.old_syntax import RENAMED_ATTRIBUTES, modern_literal
 from hlosim.hlo.text.shape_syntax import ARRAY_SHAPE, take_shape
 
-CALLEE_LISTS = ("branch_computations", "called_computations")
 _CALLEES = frozenset(
     (
         *("to_apply", "calls", "body", "condition", "select", "scatter"),

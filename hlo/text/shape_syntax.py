@@ -7,8 +7,8 @@ from itertools import accumulate
 
 from hlosim.hlo.attributes import numbers_in
 from hlosim.hlo.errors import ParseError, suggest
+from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING, SPACE, Scanner, without_comments
 from hlosim.hlo.shapes import ELEMENT_BITS, UNBOUNDED, Layout, Shape, tuple_of
-from hlosim.hlo.text.scanner import MAX_RECURSIVE_NESTING, SPACE, Scanner, without_comments
 
 _LAYOUT = r"\{[\d,\s]*(?::(?:[^{}]|\{[^{}]*\})*)?\}"
 ARRAY_SHAPE = rf"[a-z]\w*\[[^\[\]]*\](?:[ \t]*{_LAYOUT})?"

@@ -8,7 +8,7 @@ import re
 import warnings
 
 from hlosim.hlo.errors import ParseError
-from hlosim.hlo.text.scanner import NAME, SPACE
+from hlosim.hlo.scanner import NAME, SPACE
 
 # The name must end the line or lead to attributes, since XLA also logs "HloModule dump enabled".
 _HEADER = re.compile(r"HloModule[ \t]+[^\s,]+[ \t\r]*(?:,\s*\w+\s*=|$)", re.MULTILINE)

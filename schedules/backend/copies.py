@@ -4,7 +4,7 @@ from hlosim.hlo import attributes
 from hlosim.hlo.ir import Computation, Instruction, Module, Names
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.shapes import ShapeIndex
-from hlosim.schedules.buffers import Buffer, find_buffers, overwritten_operands
+from hlosim.schedules.memory.buffers import Buffer, find_buffers, overwritten_operands
 
 
 def drop_copies(computation: Computation) -> None:

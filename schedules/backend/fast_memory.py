@@ -4,8 +4,8 @@ import numpy as np
 
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.hlo.shapes import VMEM_SPACE
-from hlosim.schedules.buffers import Buffer
-from hlosim.schedules.liveness import Liveness
+from hlosim.schedules.memory.buffers import Buffer
+from hlosim.schedules.memory.liveness import Liveness
 
 _PARTS = 8
 """Kernels keep one part of VMEM as their own scratch space, and no buffer gets more than one."""

@@ -13,8 +13,8 @@ from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.text.files import decode_text, load_module, read_bytes, unzipped
 from hlosim.sim.calibration import fitting, readers
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedKernel
-from hlosim.sim.hardware import Hardware
-from hlosim.sim.hardware_files import load_hardware, preset_names
+from hlosim.sim.hardware.files import load_hardware, preset_names
+from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import RESULT_FORMAT
 
 _FEWEST_FOR_HOLD_OUT = 8

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from scipy.optimize import least_squares
 
 from hlosim.sim.calibration.samples import Predictor
-from hlosim.sim.hardware import Hardware
+from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.traffic import Floats
 
 _OUTLIER_ERROR = 0.1

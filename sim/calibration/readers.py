@@ -5,9 +5,9 @@ import math
 import re
 from pathlib import Path
 
-from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.analysis.trip_counts import execution_counts
 from hlosim.hlo.collectives import as_collective, wrapped_collectives
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.groups import Rows, device_groups
 from hlosim.hlo.ir import Module
@@ -15,9 +15,9 @@ from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.shapes import ELEMENT_BITS
 from hlosim.hlo.units import DURATION, SIZE, Dimension
 from hlosim.sim.calibration.samples import Sample, TimedCollective, TimedKernel, matmul_work
+from hlosim.sim.costs.profiles import read_profile
+from hlosim.sim.costs.work import work_of
 from hlosim.sim.network.traffic import PERMUTE
-from hlosim.sim.profiles import read_profile
-from hlosim.sim.work import work_of
 
 _KINDS = {re.sub("-", "", kind): kind for kind in COLLECTIVES - {"ragged-all-to-all"}} | {
     "sendrecv": PERMUTE,

@@ -7,13 +7,13 @@ import numpy as np
 
 from hlosim.hlo.groups import Rows
 from hlosim.hlo.shapes import HBM_SPACE, Shape
-from hlosim.sim.hardware import Hardware
-from hlosim.sim.matmuls import Matmul
+from hlosim.sim.costs.matmuls import Matmul
+from hlosim.sim.costs.roofline import roofline
+from hlosim.sim.costs.work import Work
+from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.cluster import Cluster
+from hlosim.sim.network.standalone import set_up
 from hlosim.sim.network.traffic import Floats, Traffic
-from hlosim.sim.roofline import roofline
-from hlosim.sim.standalone import set_up
-from hlosim.sim.work import Work
 
 
 @dataclass(frozen=True)

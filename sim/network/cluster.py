@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from hlosim.hlo.groups import Ids
-from hlosim.sim.hardware import Hardware
+from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.algorithms import Route, Stage, routes
 from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.protocols import Price, prices

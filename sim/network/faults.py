@@ -9,7 +9,7 @@ import numpy as np
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Ids
-from hlosim.sim.hardware import BadLink
+from hlosim.sim.hardware.schema import BadLink
 from hlosim.sim.network.algorithms import Stage
 from hlosim.sim.network.switch import Switch
 from hlosim.sim.network.traffic import Floats, Loads, Sends

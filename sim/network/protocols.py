@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hlosim.sim.hardware import Hardware, Links, Protocol
+from hlosim.sim.hardware.schema import Hardware, Links, Protocol
 from hlosim.sim.network.algorithms import Style
 
 

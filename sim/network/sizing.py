@@ -7,7 +7,7 @@ import numpy as np
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import MAX_DEVICES, Grid, Ids
-from hlosim.sim.hardware import Hardware, Interconnect
+from hlosim.sim.hardware.schema import Hardware, Interconnect
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.placement import chip_order, logical_mesh
 from hlosim.sim.network.switch import FullMesh, Switch

@@ -1,7 +1,7 @@
 import pytest
 
 import hlosim
-from hlosim.hlo.analysis.devices import count_devices
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.groups import Grid, device_groups, listed_groups
 from support import module_of
 

@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 import hlosim
-from hlosim.hlo.analysis.devices import count_devices
 from hlosim.hlo.analysis.stage import stage_of
+from hlosim.hlo.devices import count_devices
 from hlosim.hlo.verifier import verify
 from support import EVERY_MODULE, SHARED, expression, loaded, module_of, named, needs_data, text_of
 

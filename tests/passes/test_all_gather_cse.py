@@ -3,7 +3,7 @@ import json
 import pytest
 
 import hlosim
-from hlosim.scenarios.inspection import inspect_module
+from hlosim.scenarios.studies.inspection import inspect_module
 from support import SHARED, after, data_files, loaded, module_of, named, needs_data, opcodes
 
 GLOBAL = "channel_id=1, use_global_device_ids=true"

@@ -1,7 +1,7 @@
 import pytest
 
 import hlosim
-from hlosim.scenarios.inspection import inspect_module
+from hlosim.scenarios.studies.inspection import inspect_module
 from support import after, expression, kept, module_of
 
 GIVEN = """ids = s32[7] parameter(0)

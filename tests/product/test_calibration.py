@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.sim.hardware_files import load_hardware
+from hlosim.sim.hardware.files import load_hardware
 from support import looped, module_of, round_hardware
 
 SIZES = [2**power for power in range(20, 31)]

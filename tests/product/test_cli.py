@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.scenarios.sources import bundled_names
+from hlosim.scenarios.settings.sources import bundled_names
 from support import BUNDLED, SAMPLES
 
 MODULE = SAMPLES / "two-gathers.hlo"

@@ -8,9 +8,9 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
-from hlosim.scenarios.schemas import schema
-from hlosim.scenarios.sources import BUNDLED
-from hlosim.sim.hardware_files import PRESETS
+from hlosim.scenarios.settings.schemas import schema
+from hlosim.scenarios.settings.sources import BUNDLED
+from hlosim.sim.hardware.files import PRESETS
 from support import ROOT, SAMPLES, SHARED, needs_data
 
 MODULE = str(SAMPLES / "two-gathers.hlo")

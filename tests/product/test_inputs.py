@@ -12,8 +12,8 @@ import pytest
 import hlosim
 from hlosim.hlo.text import files
 from hlosim.hlo.verifier import verify
-from hlosim.scenarios.sources import load_scenario
-from hlosim.sim.hardware_files import load_hardware
+from hlosim.scenarios.settings.sources import load_scenario
+from hlosim.sim.hardware.files import load_hardware
 from support import SAMPLES, SHARED, needs_data, text_of
 
 INPUTS = SHARED / "inputs"

@@ -8,10 +8,10 @@ import pytest
 
 import hlosim
 from hlosim.reports.files import write_run
-from hlosim.reports.page import page
-from hlosim.reports.runs import RunReport
-from hlosim.reports.summary import Summary, Table
-from hlosim.scenarios.advice import Advice, Suggestion
+from hlosim.reports.html.page import page
+from hlosim.reports.summaries.runs import RunReport
+from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.scenarios.studies.advice import Advice, Suggestion
 from support import SAMPLES
 
 CHROMIUM = shutil.which(os.environ.get("HLOSIM_CHROMIUM", "chromium")) or shutil.which(

@@ -10,9 +10,10 @@ import pytest
 
 import hlosim
 from hlosim.hlo.errors import HlosimError
-from hlosim.scenarios.capture import capture, process
-from hlosim.scenarios.capture.topologies import topology_of
-from hlosim.sim.hardware_files import load_hardware
+from hlosim.scenarios.compilers import process
+from hlosim.scenarios.compilers.topologies import topology_of
+from hlosim.scenarios.workloads.capture import capture
+from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.network.sizing import device_count
 
 FAKE_JAX = """
@@ -99,7 +100,7 @@ def fake_jax(tmp_path, monkeypatch):
 
 
 def test_importing_capture_does_not_import_jax():
-    code = "import sys, hlosim.scenarios.capture; sys.exit('jax' in sys.modules)"
+    code = "import sys, hlosim.scenarios.workloads.capture; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

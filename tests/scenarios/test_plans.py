@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.scenarios.candidates import candidates
-from hlosim.scenarios.runs import run_scenario
-from hlosim.scenarios.sources import load_scenario
+from hlosim.scenarios.running.runs import run_scenario
+from hlosim.scenarios.settings.sources import load_scenario
+from hlosim.scenarios.studies.candidates import candidates
 from support import SAMPLES
 
 MODEL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024, sequence: 2048"

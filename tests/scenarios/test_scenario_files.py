@@ -1,7 +1,7 @@
 import pytest
 
 import hlosim
-from hlosim.scenarios.sweeps import pareto_front
+from hlosim.scenarios.studies.sweeps import pareto_front
 from support import BUNDLED, SAMPLES
 
 WORKLOAD = f"workload: {{hlo: {SAMPLES / 'two-gathers.hlo'}}}\n"

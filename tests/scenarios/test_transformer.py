@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import hlosim
-from hlosim.scenarios.transformer.models import MODELS, model_sizes
-from hlosim.scenarios.transformer.programs import generate
-from hlosim.scenarios.transformer.spec import Transformer
+from hlosim.scenarios.settings.models import MODELS, model_sizes
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.programs import generate
 from support import opcodes
 
 TINY = {

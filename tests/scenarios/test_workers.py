@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.scenarios.jobs import Failure, Job, Parcel
-from hlosim.scenarios.workers import Workers
+from hlosim.scenarios.running.jobs import Failure, Job
+from hlosim.scenarios.running.workers import Workers
+from hlosim.scenarios.workloads.programs import Parcel
 from hlosim.sim.simulation import Options
 from support import BUNDLED, SAMPLES
 

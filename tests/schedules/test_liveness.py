@@ -2,7 +2,7 @@ import statistics
 
 import pytest
 
-from hlosim.schedules.liveness import Liveness
+from hlosim.schedules.memory.liveness import Liveness
 from support import SHARED, data_files, facts, loaded, looped, module_of, needs_data
 
 X = "x = f32[250] parameter(0)\n"  # 1,000 bytes

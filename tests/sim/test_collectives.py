@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hlosim
-from hlosim.sim.hardware_files import load_hardware, preset_names
+from hlosim.sim.hardware.files import load_hardware, preset_names
 from hlosim.sim.simulation import Options, cost_model
 from support import data_files, facts, loaded, module_of, round_hardware
 

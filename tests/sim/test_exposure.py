@@ -5,9 +5,9 @@ import json
 import pytest
 
 import hlosim
-from hlosim.reports.memory_tables import memory_tables
-from hlosim.reports.summary import summarise_run
-from hlosim.reports.terminal import print_summary
+from hlosim.reports.summaries.memory_tables import memory_tables
+from hlosim.reports.summaries.summary import summarise_run
+from hlosim.reports.summaries.terminal import print_summary
 from hlosim.sim.result import Result
 from support import counting_loop, data_files, looped, module_of, round_hardware
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hlosim
-from hlosim.sim.iterations import find_pattern
+from hlosim.sim.lowering.iterations import find_pattern
 from support import counting_loop, looped, round_hardware
 
 X = "f32[500,500]"

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 import hlosim
-from hlosim.reports.run_charts import slowest_curve
-from hlosim.reports.trace import trace_events
+from hlosim.reports.exports.trace import trace_events
+from hlosim.reports.html.run_charts import slowest_curve
 from hlosim.sim.result import Result
 from support import SAMPLES, looped, module_of, round_hardware
 

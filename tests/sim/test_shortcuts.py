@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hlosim.sim.hardware_files import hardware_from_mapping
+from hlosim.sim.hardware.files import hardware_from_mapping
 from hlosim.sim.simulation import Options, simulate
 from programs import listed
 from support import module_of

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.sim.engine import Engine
+from hlosim.sim.engine.core import Engine
 from support import looped, module_of, round_hardware
 
 X = "f32[500,500]"

@@ -2,7 +2,7 @@ import pytest
 
 import hlosim
 import xla
-from hlosim.sim.work import work_of
+from hlosim.sim.costs.work import work_of
 from support import text_of
 
 OPERANDS = """m = f32[4,6] parameter(0)

@@ -1,0 +1,187 @@
+"""Instructions, and the computations that they form.
+
+One record serves every opcode, and attributes stay as they were written (see `attributes`), so
+opcodes and attributes that hlosim has never heard of survive a round trip.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TypeVar
+
+from hlosim.hlo.errors import InvalidModuleError
+from hlosim.hlo.shapes import Shape
+
+CALLEE_LISTS = ("branch_computations", "called_computations")
+"""The attributes that name a list of computations, where the others name one."""
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Instruction:
+    name: str
+    shape: Shape
+    opcode: str
+    operands: list[Instruction] = field(default_factory=list)
+    attributes: dict[str, str] = field(default_factory=dict)
+    callees: dict[str, tuple[Computation, ...]] = field(default_factory=dict)
+    """The attributes that name computations, such as `body` and `to_apply`."""
+    control_predecessors: tuple[Instruction, ...] = ()
+    payload: str = ""
+    """A constant's literal or a parameter's number."""
+    line: int = 0
+    """Where it, or what it was made from, stands in the source text."""
+
+    @property
+    def predecessors(self) -> Sequence[Instruction]:
+        """Everything that must run first."""
+        if self.control_predecessors:
+            return [*self.operands, *self.control_predecessors]
+        return self.operands
+
+    @property
+    def called(self) -> list[Computation]:
+        return [callee for callees in self.callees.values() for callee in callees]
+
+    @property
+    def branches(self) -> tuple[Computation, ...]:
+        """A conditional's computations. Branch i takes operand i + 1; true comes before false."""
+        if "branch_computations" in self.callees:
+            return self.callees["branch_computations"]
+        return self.callee("true_computation"), self.callee("false_computation")
+
+    def callee(self, attribute: str) -> Computation:
+        if not self.callees.get(attribute):
+            raise self.error(f"needs `{attribute}=` to name a computation.")
+        return self.callees[attribute][0]
+
+    def copy(self, name: str, operands: Iterable[Instruction]) -> Instruction:
+        """A twin under another name, with other operands and no control edges."""
+        return Instruction(
+            name,
+            self.shape,
+            self.opcode,
+            list(operands),
+            dict(self.attributes),
+            dict(self.callees),
+            payload=self.payload,
+            line=self.line,
+        )
+
+    def error(self, complaint: str) -> InvalidModuleError:
+        place = f"line {self.line}: " if self.line else ""
+        return InvalidModuleError(f"{place}`{self.name or self.opcode}` {complaint}")
+
+    def __repr__(self) -> str:
+        return f"<{self.name} = {self.shape} {self.opcode}>"
+
+
+Users = dict[Instruction, list[Instruction]]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Computation:
+    name: str
+    instructions: list[Instruction]
+    """Predecessors come first. In a scheduled module this is the order of execution."""
+    root: Instruction
+    attributes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def parameters(self) -> list[Instruction]:
+        found = (each for each in self.instructions if each.opcode == "parameter")
+        return sorted(found, key=lambda parameter: int(parameter.payload))
+
+    def users(self) -> Users:
+        """Each instruction's users, once each, in text order. Edits do not update it."""
+        users: Users = {instruction: [] for instruction in self.instructions}
+        for instruction in self.instructions:
+            for operand in dict.fromkeys(instruction.operands):
+                users[operand].append(instruction)
+        return users
+
+    def control_ends(self) -> set[Instruction]:
+        """The instructions at either end of a control edge."""
+        followers = (each for each in self.instructions if each.control_predecessors)
+        return {end for each in followers for end in (each, *each.control_predecessors)}
+
+    def post_order(self) -> list[Instruction]:
+        """Depth first from each instruction that nothing uses, operands left to right."""
+        used = {operand for each in self.instructions for operand in each.operands}
+        return post_order(each for each in self.instructions if each not in used)
+
+    def redirect(self, replacements: Mapping[Instruction, Instruction]) -> None:
+        """Give every use of each key, being the root included, to its value."""
+
+        def final(instruction: Instruction) -> Instruction:
+            while instruction in replacements:
+                instruction = replacements[instruction]
+            return instruction
+
+        if not replacements:
+            return
+        for each in self.instructions:
+            each.operands = [final(operand) for operand in each.operands]
+            if each.control_predecessors:
+                earlier = dict.fromkeys(map(final, each.control_predecessors))
+                each.control_predecessors = tuple(e for e in earlier if e is not each)
+        self.root = final(self.root)
+
+    def replace(self, replacements: Mapping[Instruction, Instruction]) -> None:
+        """Drop each key, and let its value stand for it. A new one takes its place in the order."""
+        if replacements:
+            pairs = ((each, replacements.get(each, each)) for each in self.instructions)
+            self.instructions = post_order(each for pair in pairs for each in pair)
+            self.redirect(replacements)
+            self.instructions = [each for each in self.instructions if each not in replacements]
+
+    def restore_order(self) -> None:
+        """After edits, pull new and misplaced instructions in front of their first user."""
+        self.instructions = post_order([*self.instructions, self.root])
+
+    def __repr__(self) -> str:
+        return f"<computation {self.name}>"
+
+
+def copy_instructions(
+    instructions: Iterable[Instruction],
+    bound: Mapping[Instruction, Instruction],
+    rename: Callable[[str], str],
+) -> dict[Instruction, Instruction]:
+    """Each original's copy. One that is in `bound` is not copied: its value there stands for it."""
+    copies = dict(bound)
+    for each in instructions:
+        if each not in bound:
+            copies[each] = twin = each.copy(rename(each.name), [copies[o] for o in each.operands])
+            if each.control_predecessors:
+                twin.control_predecessors = tuple(copies[p] for p in each.control_predecessors)
+    return copies
+
+
+Node = TypeVar("Node", Instruction, Computation)
+
+
+def post_order(
+    roots: Iterable[Node],
+    predecessors: Callable[[Node], Iterable[Node]] = attrgetter("predecessors"),
+) -> list[Node]:
+    """Depth first, without recursion: real chains are longer than Python's stack."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(predecessors(root)))]
+        while stack:
+            instruction, remaining = stack[-1]
+            for earlier in remaining:
+                if earlier not in seen:
+                    seen.add(earlier)
+                    stack.append((earlier, iter(predecessors(earlier))))
+                    break
+            else:
+                order.append(instruction)
+                stack.pop()
+    return order

@@ -1,0 +1,109 @@
+"""A module is a whole program: its computations, its header and what is known of its source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from hlosim.hlo.ir.graph import Computation, Instruction, copy_instructions, post_order
+from hlosim.hlo.ir.pickling import flattened, rebuilt
+from hlosim.hlo.ir.printer import attribute_text, computation_text
+
+Backend = Literal["tpu", "gpu", "cpu"]
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Module:
+    name: str
+    computations: list[Computation]
+    """Callees come before their callers."""
+    entry: Computation
+    attributes: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, list[str]] = field(default_factory=dict)
+    """The stack-frame tables, row by row as written."""
+    source: str = ""
+    """Where the text came from, for messages."""
+    notes: list[str] = field(default_factory=list)
+    """What loading and passes assumed. Results list these."""
+    backend: Backend | None = None
+    """Its compiler, noted before passes remove the marks that show it."""
+
+    @property
+    def is_scheduled(self) -> bool:
+        return self.attributes.get("is_scheduled") == "true"
+
+    def instructions(self) -> Iterator[Instruction]:
+        for computation in self.computations:
+            yield from computation.instructions
+
+    def restore_order(self) -> None:
+        """After edits, pull new computations in front of their first caller."""
+        self.computations = post_order(
+            self.computations,
+            lambda caller: [c for each in caller.instructions if each.callees for c in each.called],
+        )
+
+    def clone(self) -> Module:
+        twins: dict[Computation, Computation] = {}
+        for computation in self.computations:
+            copies = copy_instructions(computation.instructions, {}, lambda name: name)
+            for each in copies.values():
+                for key, callees in each.callees.items():
+                    each.callees[key] = tuple(twins[callee] for callee in callees)
+            twins[computation] = Computation(
+                computation.name,
+                list(copies.values()),
+                copies[computation.root],
+                dict(computation.attributes),
+            )
+        return Module(
+            self.name,
+            list(twins.values()),
+            twins[self.entry],
+            dict(self.attributes),
+            dict(self.tables),
+            self.source,
+            list(self.notes),
+            self.backend,
+        )
+
+    def __reduce__(self) -> tuple[Callable[..., Module], tuple[object, ...]]:
+        rest = (self.attributes, self.tables, self.source, self.notes, self.backend)
+        entry = self.computations.index(self.entry)
+        return _unpickled, (self.name, flattened(self.computations), entry, rest)
+
+    def __str__(self) -> str:
+        blocks = [f"HloModule {self.name}{attribute_text(self.attributes)}"]
+        blocks += ["\n".join([title, *rows]) for title, rows in self.tables.items()]
+        blocks += [computation_text(each, each is self.entry) for each in self.computations]
+        return "\n\n".join(blocks) + "\n"
+
+    def __repr__(self) -> str:
+        return f"<HloModule {self.name}>"
+
+
+def _unpickled(name: str, flat: list[Any], entry: int, rest: tuple[Any, ...]) -> Module:
+    computations = rebuilt(flat)
+    return Module(name, computations, computations[entry], *rest)
+
+
+class Names:
+    """Hands out names that are not taken yet."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self._taken = set(taken)
+        self._last_suffix: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, module: Module) -> Names:
+        instructions = (instruction.name for instruction in module.instructions())
+        return cls([*instructions, *(computation.name for computation in module.computations)])
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._taken:
+            self._last_suffix[stem] = suffix = self._last_suffix.get(stem, 0) + 1
+            name = f"{stem}.{suffix}"
+        self._taken.add(name)
+        return name

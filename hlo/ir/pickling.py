@@ -1,0 +1,41 @@
+"""Computations as flat lists. Pickled as the graph that they are, they would overflow the stack."""
+
+from typing import Any
+
+from hlosim.hlo.ir.graph import Computation, Instruction
+
+
+def flattened(computations: list[Computation]) -> list[Any]:
+    number_of = {each: number for number, each in enumerate(computations)}
+    flat = []
+    for computation in computations:
+        place = {each: number for number, each in enumerate(computation.instructions)}
+        rows = [
+            (
+                (i.name, i.shape, i.opcode, i.attributes, i.payload, i.line),
+                [place[each] for each in i.operands],
+                [place[each] for each in i.control_predecessors],
+                {key: [number_of[each] for each in callees] for key, callees in i.callees.items()},
+            )
+            for i in computation.instructions
+        ]
+        flat.append((computation.name, rows, place[computation.root], computation.attributes))
+    return flat
+
+
+def rebuilt(flat: list[Any]) -> list[Computation]:
+    computations: list[Computation] = []
+    for computation_name, rows, root, attributes in flat:
+        made: list[Instruction] = []
+        for (label, shape, opcode, written, payload, line), operands, earlier, callees in rows:
+            called = {
+                key: tuple(computations[n] for n in numbers) for key, numbers in callees.items()
+            }
+            edges = [made[n] for n in operands], tuple(made[n] for n in earlier)
+            made.append(
+                Instruction(
+                    label, shape, opcode, edges[0], written, called, edges[1], payload, line
+                )
+            )
+        computations.append(Computation(computation_name, made, made[root], attributes))
+    return computations

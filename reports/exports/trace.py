@@ -1,0 +1,70 @@
+"""A run as a trace that Perfetto and chrome://tracing open."""
+
+from typing import Any
+
+from hlosim.reports.html.run_charts import slowest_curve
+from hlosim.sim.analysis.memory_curve import Level, memory_curve
+from hlosim.sim.engine.timeline import Span, Timeline
+from hlosim.sim.result import Result
+
+_PICOSECONDS_PER_MICROSECOND = 1e6
+_MOST_LEVELS = 10_000
+
+
+def trace_events(result: Result) -> dict[str, Any]:
+    events: list[dict[str, Any]] = []
+    for process, timeline in enumerate(each for each in result.timelines if each.max_spans):
+        events.append(_name("process_name", process, 0, _title(timeline)))
+        events += _memory_counter(
+            slowest_curve(result, _MOST_LEVELS)
+            if process == 0
+            else memory_curve(timeline, _MOST_LEVELS),
+            process,
+        )
+        for thread, (track, spans) in enumerate(_tracks(timeline.spans).items()):
+            events.append(_name("thread_name", process, thread, track))
+            events += [
+                {
+                    "ph": "X",
+                    "pid": process,
+                    "tid": thread,
+                    "name": span.name,
+                    "ts": span.start / _PICOSECONDS_PER_MICROSECOND,
+                    "dur": (span.end - span.start) / _PICOSECONDS_PER_MICROSECOND,
+                }
+                for span in spans
+            ]
+    return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _memory_counter(levels: list[Level], process: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "ph": "C",
+            "pid": process,
+            "name": "HBM",
+            "ts": level.start / _PICOSECONDS_PER_MICROSECOND,
+            "args": {"bytes": level.bytes},
+        }
+        for level in levels
+    ]
+
+
+def _name(what: str, process: int, thread: int, name: str) -> dict[str, Any]:
+    return {"ph": "M", "name": what, "pid": process, "tid": thread, "args": {"name": name}}
+
+
+def _title(timeline: Timeline) -> str:
+    alike = f" and {timeline.devices - 1} like it" if timeline.devices > 1 else ""
+    return f"device {timeline.first_device}{alike}{' (cut short)' * timeline.is_truncated}"
+
+
+def _tracks(spans: list[Span]) -> dict[str, list[Span]]:
+    """Slices on one track must not overlap, so concurrent transfers get a track each."""
+    tracks: dict[str, list[Span]] = {}
+    for span in sorted(spans, key=lambda each: each.start):
+        name, number = str(span.stream), 1
+        while name in tracks and tracks[name][-1].end > span.start:
+            name = f"{span.stream} {(number := number + 1)}"
+        tracks.setdefault(name, []).append(span)
+    return dict(sorted(tracks.items(), key=lambda item: (item[0] != "compute", item[0])))

@@ -1,0 +1,1 @@
+"""The page that `--out` writes, and the charts on it."""

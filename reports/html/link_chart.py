@@ -1,0 +1,154 @@
+"""Link use on the topology, as shapes for the page to draw.
+
+Each direction of a link is the half of it that touches the sender.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hlosim.sim.analysis.link_use import LinkUse
+
+Point = tuple[float, float]
+
+_PITCH = 60
+_HALF = _PITCH / 2 - 1
+_SHADES = 5
+_AXES: dict[str, Point] = {"x": (0, 1), "y": (1, 0), "z": (0.6, -0.6)}
+_NOT_TORUS = ("nvlink", "mesh", "nic", "spine")
+
+
+class Stroke(NamedTuple):
+    start: Point
+    end: Point
+    shade: int
+    """0 if unused, and otherwise from 1 to 5."""
+    tip: str
+
+
+@dataclass
+class Panel:
+    """One host, or one layer of a torus."""
+
+    title: str
+    nodes: dict[Point, str] = field(default_factory=dict)
+    strokes: list[Stroke] = field(default_factory=list)
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        xs, ys = zip(*self.nodes, strict=True)
+        margin = 0.6 * _PITCH
+        width, height = max(xs) - min(xs) + 2 * margin, max(ys) - min(ys) + 2 * margin
+        return min(xs) - margin, min(ys) - margin, width, height
+
+
+@dataclass(frozen=True)
+class Topology:
+    panels: list[Panel]
+    legend: list[str]
+    """For each shade."""
+    caption: str
+
+
+def links_chart(links: list[LinkUse], devices: int) -> Topology | None:
+    if not (highest := max((link.utilisation for link in links), default=0)):
+        return None
+    top = next((each for each in (0.01, 0.05, 0.1, 0.25, 0.5) if each >= highest), 1)
+    is_torus = any(link.kind not in _NOT_TORUS for link in links)
+    groups: dict[tuple[int, ...], list[LinkUse]] = defaultdict(list)
+    for link in links:
+        if place := link.source_at or link.target_at:
+            groups[link.domain, *place[2:]].append(link)
+    panels = [
+        _layer(key, group, top) if is_torus else _host(key[0], group, top)
+        for key, group in sorted(groups.items())
+    ]
+    legend = ["unused", *(f"to {100 * top * (n + 1) / _SHADES:g}%" for n in range(_SHADES))]
+    return Topology(panels, legend, _caption(links, devices))
+
+
+def _caption(links: list[LinkUse], devices: int) -> str:
+    busiest: dict[str, float] = {}
+    for link in links:
+        busiest[link.kind] = max(busiest.get(link.kind, 0), link.utilisation)
+    chips = len({link.source for link in links if link.source_at})
+    return (
+        "The share of each link's bandwidth that the step uses. Each half of a link shows what "
+        "its end sends. The busiest of each kind: "
+        + ", ".join(f"{kind} {share:.1%}" for kind, share in busiest.items())
+        + "."
+        + " x runs down and y across." * ("x" in busiest or "y" in busiest)
+        + " Diagonals are z links." * ("z" in busiest)
+        + " A pair of short lines is a chip's NIC, out and in." * ("nic" in busiest)
+        + f" These are the {chips} chips around the busiest link." * (chips < devices)
+    )
+
+
+def _layer(key: tuple[int, ...], links: list[LinkUse], top: float) -> Panel:
+    domain, *depth = key
+    panel = Panel(f"Slice {domain}" + f", z = {', '.join(map(str, depth))}" * bool(depth))
+    taken: set[tuple[Point, str, int]] = set()
+    for link in links:
+        place = link.source_at or link.target_at or ()
+        here = (place[1] * _PITCH if len(place) > 1 else 0, place[0] * _PITCH)
+        panel.nodes[here] = _chip_number(link)
+        if link.kind == "nic":
+            panel.strokes.append(_nic(link, here, (-0.6, -0.6), top))
+        elif link.kind in _AXES and link.target_at:
+            axis = "xyz".index(link.kind)
+            distance = link.target_at[axis] - place[axis]
+            sign = 1 if distance == 1 or distance < -1 else -1  # further than 1 wraps around
+            if (here, link.kind, sign) in taken:  # in a ring of two, both ways lead to one chip
+                sign = -sign
+            taken.add((here, link.kind, sign))
+            end = _moved(here, _AXES[link.kind], sign * _HALF)
+            panel.strokes.append(_stroke(link, here, end, top))
+    return panel
+
+
+def _host(domain: int, links: list[LinkUse], top: float) -> Panel:
+    """Chips in a circle, around their switch if they have one."""
+    panel = Panel(f"Host {domain}")
+    places = sorted({at for link in links for at in (link.source_at, link.target_at) if at})
+    radius = max(1.2 * _PITCH, 5 * len(places))
+    angles = {at: 2 * math.pi * n / len(places) for n, at in enumerate(places)}
+    outwards = {at: (math.sin(angle), -math.cos(angle)) for at, angle in angles.items()}
+
+    def point(at: tuple[int, ...] | None) -> Point:
+        return _moved((0, 0), outwards[at], radius) if at else (0, 0)
+
+    for link in links:
+        chip = link.source_at or link.target_at or ()
+        panel.nodes[point(chip)] = _chip_number(link)
+        if link.kind == "nic":
+            panel.strokes.append(_nic(link, point(chip), outwards[chip], top))
+            continue
+        start, end = point(link.source_at), point(link.target_at)
+        middle = _moved(start, (end[0] - start[0], end[1] - start[1]), 0.48)
+        panel.strokes.append(_stroke(link, start, middle, top))
+        if link.kind == "nvlink":
+            panel.nodes[0, 0] = "sw"
+    return panel
+
+
+def _chip_number(link: LinkUse) -> str:
+    return (link.source if link.source_at else link.target).removeprefix("chip ")
+
+
+def _nic(link: LinkUse, chip: Point, outward: Point, top: float) -> Stroke:
+    start = _moved(chip, (-outward[1], outward[0]), 3.5 if link.source_at else -3.5)
+    return _stroke(link, start, _moved(start, outward, _HALF), top)
+
+
+def _moved(point: Point, direction: Point, distance: float) -> Point:
+    return (
+        round(point[0] + direction[0] * distance, 1),
+        round(point[1] + direction[1] * distance, 1),
+    )
+
+
+def _stroke(link: LinkUse, start: Point, end: Point, top: float) -> Stroke:
+    shade = min(math.ceil(_SHADES * link.utilisation / top), _SHADES)
+    tip = f"{link.source} to {link.target} ({link.kind}): {link.utilisation:.1%}"
+    return Stroke(start, end, shade, tip)

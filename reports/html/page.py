@@ -1,0 +1,73 @@
+"""report.html: one file that needs no network."""
+
+import base64
+import hashlib
+import re
+from pathlib import Path
+from typing import Any
+
+from hlosim.hlo.units import DURATION, SIZE
+from hlosim.reports.html.link_chart import links_chart
+from hlosim.reports.html.run_charts import memory_chart, streams_chart
+from hlosim.reports.summaries.summary import Summary
+from hlosim.reports.text import printable
+from hlosim.sim.result import Result
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_QUANTITY = re.compile(r"([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?) ?([^\s(,]*)")
+_SCALES = {"": 1.0, "%": 1.0, "x": 1.0} | SIZE.units | DURATION.units
+_SCALES |= {
+    f"{prefix}{unit}": SIZE.units[f"{prefix}B"]
+    for prefix in ("", *"kMGTP")
+    for unit in ("", "FLOP", "FLOP/s", "B/s")
+}
+
+
+def page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
+    """`plots` are by file name, and those in SVG are shown."""
+    images = {
+        name.removesuffix(".svg"): base64.b64encode(data).decode()
+        for name, data in (plots or {}).items()
+        if name.endswith(".svg")
+    }
+    return _rendered(summary, plots=images)
+
+
+def run_page(summary: Summary, result: Result) -> bytes:
+    return _rendered(
+        summary,
+        streams=streams_chart(result),
+        curve=memory_chart(result),
+        topology=links_chart(result.links, result.devices),
+    )
+
+
+def _sort_value(cell: str) -> float | None:
+    """Of a cell that starts with a number, in its base unit."""
+    if (found := _QUANTITY.match(cell)) and found[2] in _SCALES:
+        return float(found[1].replace(",", "")) * _SCALES[found[2]]
+    return None
+
+
+def _rendered(summary: Summary, **figures: Any) -> bytes:
+    import jinja2  # slow to import, and only --out needs it
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    environment.filters["sort_value"] = _sort_value
+    script = (_TEMPLATES / "sort.js").read_text(encoding="utf-8")
+    # The page's policy lets this script run, and no other.
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    template = environment.get_template("report.html.j2")
+    return template.render(summary=summary, script=script, digest=digest, **figures).encode()
+
+
+def _shown(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return printable(value) if type(value) is str else value  # markup is a subclass, and stays

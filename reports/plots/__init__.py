@@ -1,0 +1,1 @@
+"""The PNG and SVG plots of sweeps and plans."""

@@ -1,0 +1,237 @@
+"""The plots of a capacity plan, drawn from its frame."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, render
+from hlosim.reports.text import printable
+from hlosim.scenarios.settings.transformer import mesh_text
+from hlosim.scenarios.studies.plans import DAY_SECONDS
+from hlosim.sim.analysis.memory import Kind
+
+PLOT_FILES = [
+    f"{name}.{suffix}"
+    for name in ("cost", "scaling", "memory", "bandwidth", "meshes")
+    for suffix in ("png", "svg")
+]
+_GIB = 2**30
+
+
+def render_plan(frame: pd.DataFrame) -> dict[str, bytes]:
+    """Where nothing fits, only memory has anything to show."""
+    plots = {"memory": _memory}
+    if not _fitting(frame).empty:
+        plots = {"cost": _cost, "scaling": _scaling, **plots, "bandwidth": _bandwidth}
+        plots |= {"meshes": _meshes} if "mesh" in frame else {}
+    return {
+        file: data
+        for name, draw in plots.items()
+        for file, data in render(name, partial(draw, frame)).items()
+    }
+
+
+def _fitting(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame[frame["fit"] != "does not fit"]
+
+
+def _canvas(title: str, x: str, y: str, size: tuple[float, float] = (8, 5)) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=size, layout="constrained")
+    figure.suptitle(title, x=0.02, ha="left", fontweight="bold")
+    axes = figure.subplots()
+    axes.set(xlabel=x, ylabel=y)
+    return figure, axes
+
+
+def _by_hardware(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """Each keeps its colour and marker from plot to plot."""
+    styles = zip(itertools.cycle(COLOURS), itertools.cycle("os^Dv"))
+    for (name, rows), (colour, marker) in zip(
+        frame.groupby("hardware", sort=False), styles, strict=False
+    ):
+        if not _fitting(rows).empty:
+            yield printable(str(name)), _fitting(rows), {"color": colour, "marker": marker}
+
+
+def _plain_logarithmic(axes: Axes) -> None:
+    def label(value: float, _: int) -> str:
+        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+    axes.set(xscale="log", yscale="log")
+    axes.grid(alpha=0.25)
+    axis: Axis
+    for axis in (axes.xaxis, axes.yaxis):
+        low, high = axis.get_view_interval()
+        axis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7))
+        )
+        axis.set_major_formatter(FuncFormatter(label))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def _scaling(frame: pd.DataFrame) -> Figure:
+    has_tokens = frame["tokens_per_second"].notna().all()
+    figure, axes = _canvas(
+        "Scaling: the fastest point at each size",
+        "Chips",
+        f"{'Tokens' if has_tokens else 'Steps'} per second",
+    )
+    for name, rows, style in _by_hardware(frame):
+        rates = rows["tokens_per_second"] if has_tokens else 1 / rows["step_seconds"]
+        best = rates.groupby(rows["chips"]).max()
+        chips = best.index.to_numpy()
+        axes.plot(chips, best, label=name, **style)
+        axes.plot(chips, chips * (best / chips).max(), ":", color=style["color"])
+    axes.plot([], [], ":", color="black", label="Ideal: the best rate per chip")
+    _plain_logarithmic(axes)
+    axes.xaxis.minorticks_off()
+    sizes = sorted(set(_fitting(frame)["chips"]))
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.legend(frameon=False)
+    return figure
+
+
+def _cost(frame: pd.DataFrame) -> Figure:
+    is_priced, is_whole = (
+        _fitting(frame)["cost"].notna().any(),
+        frame["train_seconds"].notna().all(),
+    )
+    column, unit = (
+        ("cost", "Cost, in the prices' currency") if is_priced else ("chip_hours", "Chip-hours")
+    )
+    time = "Time to train (days)" if is_whole else f"Time for {frame.attrs['work']} (s)"
+    figure, axes = _canvas("Cost against time", time, unit)
+    frame = frame.assign(time=frame["work_seconds"] / (DAY_SECONDS if is_whole else 1))
+    for name, rows, style in _by_hardware(frame):
+        label = name + " (no price, so not drawn)" * bool(rows[column].isna().all())
+        axes.scatter(rows["time"], rows[column], s=22, alpha=0.7, label=label, **style)
+    front = frame[frame["pareto"] & frame[column].notna()].sort_values("time")
+    axes.step(
+        front["time"],
+        front[column],
+        "k-o",
+        where="post",
+        markerfacecolor="none",
+        markersize=9,
+        linewidth=1,
+        label="Pareto front",
+    )
+    for _, row in front.drop_duplicates(["hardware", "chips"]).iterrows():
+        label = printable(f"{row['chips']:,} {row['hardware']}")
+        axes.annotate(
+            label,
+            (row["time"], row[column]),
+            xytext=(0, -16),
+            textcoords="offset points",
+            ha="center",
+            fontsize=8,
+        )
+    if days := frame.attrs["days"]:
+        axes.axvline(days, color=LIMIT_COLOUR, linestyle="--", label=f"Deadline: {days:g} days")
+    axes.margins(0.1)
+    _plain_logarithmic(axes)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def _memory(frame: pd.DataFrame) -> Figure:
+    rows = frame[frame["best_of_cluster"]]
+    size = (8, min(2 + 0.28 * len(rows), 30))
+    figure, axes = _canvas(
+        "Memory at the peak: the best point of each cluster", "Memory per device (GiB)", "", size
+    )
+    places, left = np.arange(len(rows)), np.zeros(len(rows))
+    for kind, colour in zip(get_args(Kind), COLOURS, strict=False):
+        if (amounts := rows[f"memory.{kind}"].to_numpy() / _GIB).max() > 1e-3:
+            axes.barh(places, amounts, left=left, color=colour, label=kind)
+            left = left + amounts
+    axes.vlines(
+        rows["memory_capacity_bytes"] / _GIB, places - 0.5, places + 0.5, "black", label="HBM"
+    )
+    axes.set_yticks(places, _cluster_labels(rows))
+    axes.invert_yaxis()
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
+    return figure
+
+
+def _cluster_labels(rows: pd.DataFrame) -> list[str]:
+    return [
+        printable(f"{chips:,} {name}")
+        for name, chips in zip(rows["hardware"], rows["chips"], strict=True)
+    ]
+
+
+def _meshes(frame: pd.DataFrame) -> Figure:
+    rows = _fitting(frame)
+    shapes = [
+        {axis: size for axis, size in mesh.items() if axis not in ("dp", "fsdp")}
+        for mesh in rows["mesh"]
+    ]
+    labels = [
+        mesh_text(each).replace(" ", "\n") if max(each.values()) > 1 else "dp and\nfsdp only"
+        for each in shapes
+    ]
+    rows = rows.assign(cluster=_cluster_labels(rows), shape=labels)
+    grid = 100 * rows.pivot_table("mfu", "cluster", "shape", aggfunc="max", sort=False)
+    size = (min(max(8, 2.5 + 0.6 * grid.shape[1]), 30), min(2.2 + 0.3 * len(grid), 30))
+    figure, axes = _canvas(
+        "The best MFU of each mesh",
+        "The other devices go to dp and fsdp. Blank: nothing fits",
+        "",
+        size,
+    )
+    middle = (grid.min().min() + grid.max().max()) / 2
+    image = axes.imshow(grid, cmap="cividis", aspect="auto")
+    figure.colorbar(image, label="MFU (%)")
+    axes.set_xticks(range(grid.shape[1]), list(grid.columns), fontsize=8)
+    axes.set_yticks(range(len(grid)), list(grid.index))
+    for (y, x), value in np.ndenumerate(grid.to_numpy()):
+        if not np.isnan(value):
+            axes.text(
+                x,
+                y,
+                f"{value:.0f}",
+                ha="center",
+                va="center",
+                color="black" if value > middle else "white",
+            )
+    return figure
+
+
+def _bandwidth(frame: pd.DataFrame) -> Figure:
+    figure, axes = _canvas(
+        "Sensitivity of each hardware's fastest point",
+        "Link bandwidth, as a multiple of the hardware's",
+        "Change in step time (%)",
+    )
+    styles = {name: style for name, _, style in _by_hardware(frame)}
+    for line in frame.attrs["sensitivities"]:
+        point = frame.iloc[line["point"]]
+        name, is_near = printable(point["hardware"]), line["links"] == "interconnect"
+        changes = 100 * (np.array(line["step_seconds"]) / point["step_seconds"] - 1)
+        label = f"{point['chips']:,} {name}, {line['links']}"
+        axes.plot(
+            line["factors"],
+            changes,
+            linestyle="-" if is_near else "--",
+            fillstyle="full" if is_near else "none",
+            label=label,
+            **styles[name],
+        )
+    axes.set_xscale("log")
+    factors = sorted(
+        {factor for line in frame.attrs["sensitivities"] for factor in line["factors"]}
+    )
+    axes.set_xticks(factors, [f"{factor:g}x" for factor in factors])
+    axes.minorticks_off()
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    return figure

@@ -1,0 +1,169 @@
+"""Step time against peak memory, for a sweep."""
+
+import itertools
+import math
+import textwrap
+from dataclasses import dataclass
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR
+from hlosim.reports.text import printable, short_key, value_text
+from hlosim.scenarios.studies.sweeps import Point, Sweep
+
+_NEAR = 1.6
+"""A memory limit up to this many times the largest peak shares the axis. Others get a break."""
+
+
+@dataclass(frozen=True)
+class _Units:
+    memory: str
+    memory_bytes: float
+    time: str
+    time_seconds: float
+
+    @classmethod
+    def suiting(cls, points: list[Point]) -> "_Units":
+        largest = max(point.result.peak_memory_bytes for point in points)
+        slowest = max(point.result.step_seconds for point in points)
+        memory = ("GiB", 2**30) if largest >= 2**29 else ("MiB", 2**20)
+        return cls(*memory, *(("s", 1) if slowest >= 2 else ("ms", 1e-3)))
+
+    def place(self, point: Point) -> tuple[float, float]:
+        result = point.result
+        return result.peak_memory_bytes / self.memory_bytes, result.step_seconds / self.time_seconds
+
+
+def trade_off_figure(sweep: Sweep) -> Figure:
+    units = _Units.suiting(sweep.points)
+    figure = Figure(figsize=(8, 5), layout="constrained")
+    largest = max(point.result.peak_memory_bytes for point in sweep.points)
+    limits = _memory_limits(sweep)
+    far = [capacity for capacity in limits if capacity > _NEAR * largest]
+    if far:
+        axes, beyond = figure.subplots(1, 2, sharey=True, width_ratios=(7, 1))
+        _mark_break(axes, beyond, [capacity / units.memory_bytes for capacity in far])
+    else:
+        axes = beyond = figure.subplots()
+    _draw_points(axes, sweep, units)
+    for capacity, (name, usable) in limits.items():
+        _draw_limit(beyond if capacity in far else axes, name, capacity, usable, units)
+    _widen_flat_axis(axes)
+    _label_points(axes, sweep, units)
+
+    axes.set_xlabel(f"Peak memory per device ({units.memory})")
+    axes.set_ylabel(f"Step time ({units.time})")
+    axes.grid(alpha=0.25)
+    figure.suptitle(textwrap.fill(printable(sweep.name), 75), x=0.02, ha="left", fontweight="bold")
+    axes.set_title(
+        f"Points are labelled with {sweep.keys[-1]}", loc="left", fontsize=9, color="#555"
+    )
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
+    return figure
+
+
+def _memory_limits(sweep: Sweep) -> dict[int, tuple[str, int]]:
+    """For each HBM capacity, the chip's name and the most that leaves headroom."""
+    return {
+        result.memory_capacity_bytes: (
+            result.hardware.partition(":")[0],
+            result.usable_memory_bytes,
+        )
+        for result in (point.result for point in sweep.points)
+    }
+
+
+def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
+    *others, _ = keys = sweep.keys
+    series: dict[str, list[Point]] = {}
+    for point in sweep.points:
+        name = ", ".join(f"{short_key(k, keys)}: {value_text(point.settings[k])}" for k in others)
+        series.setdefault(name or "Simulated", []).append(point)
+    is_a_scale = all(isinstance(p.settings[keys[-1]], int | float) for p in sweep.points)
+    styles = itertools.cycle(itertools.product("os^D", COLOURS))
+    for (name, points), (marker, colour) in zip(series.items(), styles, strict=False):
+        x, y = zip(*map(units.place, points), strict=True)
+        axes.plot(
+            x,
+            y,
+            marker=marker,
+            color=colour,
+            markersize=4.5,
+            linewidth=is_a_scale,
+            label=printable(name),
+        )
+    x, y = zip(*(units.place(point) for point in sweep.points if point.pareto), strict=True)
+    axes.scatter(
+        x, y, s=95, facecolors="none", edgecolors="black", linewidths=0.8, label="Pareto front"
+    )
+    if sweep.recommended is not None and sweep.compares_like_with_like:
+        best = units.place(sweep.points[sweep.recommended])
+        axes.scatter(
+            *best,
+            s=260,
+            marker="*",
+            color="#F0E442",
+            edgecolors="black",
+            zorder=5,
+            label="Recommended",
+        )
+    axes.margins(0.08, 0.12)
+
+
+def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _Units) -> None:
+    limit = capacity / units.memory_bytes
+    axes.axvline(limit, color=LIMIT_COLOUR, linestyle="--")
+    axes.axvspan(usable / units.memory_bytes, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
+    axes.annotate(
+        printable(f"{name} HBM limit (shaded: tight)"),
+        (limit, 0.98),
+        xycoords=("data", "axes fraction"),
+        xytext=(-3, 0),
+        textcoords="offset points",
+        rotation=90,
+        ha="right",
+        va="top",
+        color=LIMIT_COLOUR,
+        fontsize=9,
+    )
+
+
+def _mark_break(axes: Axes, beyond: Axes, limits: list[float]) -> None:
+    beyond.set_xlim(0.6 * min(limits), 1.1 * max(limits))
+    beyond.set_xticks(limits, [f"{limit:,.0f}" for limit in limits])
+    beyond.spines.left.set_visible(False)
+    beyond.tick_params(left=False)
+    for side, x in ((axes, 1), (beyond, 0)):
+        side.plot(
+            x,
+            0,
+            marker=[(-1, -2), (1, 2)],
+            markersize=10,
+            color="black",
+            transform=side.transAxes,
+            clip_on=False,
+        )
+
+
+def _widen_flat_axis(axes: Axes) -> None:
+    """So that a difference of a hundredth of a percent does not look like a cliff."""
+    low, high = axes.get_ylim()
+    slack = max(0.025 * high - (high - low) / 2, 0)
+    axes.set_ylim(max(low - slack, 0), high + slack)
+
+
+def _label_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
+    """As many as have room, the recommended one and the two ends first."""
+    points, best = sweep.points, sweep.points[sweep.recommended or 0]
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    taken: list[tuple[float, float]] = []
+    for point in (best, points[0], points[-1], *points):
+        x, y = units.place(point)
+        spot = ((x - left) / (right - left), 0.7 * (y - bottom) / (top - bottom))
+        if all(math.dist(spot, other) > 0.06 for other in taken):
+            taken.append(spot)
+            label = textwrap.shorten(printable(value_text(point.settings[sweep.keys[-1]])), 40)
+            axes.annotate(label, (x, y), xytext=(7, 8), textcoords="offset points", fontsize=8.5)

@@ -1,0 +1,81 @@
+"""What `hlosim calibrate` says and writes."""
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from hlosim.hlo.errors import SettingError
+from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.sim.calibration import Calibrated
+from hlosim.sim.calibration.fitting import figure
+from hlosim.sim.documents import merged, nested
+from hlosim.sim.hardware.files import YAML_SUFFIXES
+from hlosim.sim.hardware.schema import HARDWARE_FORMAT
+
+_LEAST_ERROR = 0.05
+"""A program has sizes and kinds that were not timed."""
+
+
+def figure_text(key: str, value: float) -> str | float:
+    if key.endswith(("launch", "latency")):
+        return f"{round(value * 1e6, 4):g} us"
+    return f"{value / 1e9:g} GB/s" if re.search(r"(?<!relative_)bandwidth$", key) else value
+
+
+def hardware_text(fitted: Calibrated, path: Path) -> str:
+    """For a file at `path`."""
+    base = re.sub(r"(?:[:,][^/\\]*)$", "", fitted.base)
+    is_file = base.lower().endswith(YAML_SUFFIXES)
+    if is_file and Path(base).resolve() == path.resolve():
+        raise SettingError(
+            f"the new file extends {base}, so it cannot replace it. Choose another --out."
+        )
+    content: dict[str, Any] = {
+        "format": HARDWARE_FORMAT,
+        "extends": os.path.relpath(base, path.parent) if is_file else base,
+    }
+    for key, value in fitted.figures.items():
+        content = merged(content, nested(key, figure_text(key, value)))
+    content["calibration"] = {
+        f"{kind}_error": max(each.after[1], each.held_out[1], _LEAST_ERROR)
+        for kind, each in fitted.errors.items()
+        if each.held_out
+    }
+    YAML().dump(content, text := io.StringIO())
+    return (
+        "".join(f"# {line}\n" for line in [*_verdict(fitted), *fitted.assumptions])
+        + text.getvalue()
+    )
+
+
+def summarise_calibration(fitted: Calibrated) -> Summary:
+    rows = [
+        [key, *(str(figure_text(key, each)) for each in (figure(fitted.hardware, key), value))]
+        for key, value in fitted.figures.items()
+    ]
+    table = Table(["Figure", "Was", "Is"], rows, range(1, 3))
+    return Summary(
+        f"{fitted.hardware.name}, calibrated", _verdict(fitted), [table], fitted.assumptions
+    )
+
+
+def _verdict(fitted: Calibrated) -> list[str]:
+    def text(errors: tuple[float, float]) -> str:
+        return f"{errors[0]:.1%} / {errors[1]:.1%}"
+
+    lines = ["Errors are the median / the 90th percentile."]
+    for kind, each in fitted.errors.items():
+        check = (
+            f"{text(each.held_out)} on timings held out"
+            if each.held_out
+            else "too few to hold any out"
+        )
+        lines.append(
+            f"{each.timings} {kind} timings: {text(each.before)} before, "
+            f"{text(each.after)} remaining; {check}."
+        )
+    return lines

@@ -1,0 +1,42 @@
+"""What ships with hlosim, for `hlosim list`."""
+
+from pydantic.fields import FieldInfo
+
+from hlosim.hlo.passes import PASSES
+from hlosim.hlo.units import bytes_text, flops_text
+from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.text import value_text
+from hlosim.scenarios.settings.sources import bundled_names, load_scenario
+from hlosim.sim.hardware.files import load_hardware, preset_names
+
+
+def catalogue() -> Summary:
+    scenarios = [[name, load_scenario(name).name] for name in bundled_names()]
+    presets = [
+        [
+            each.name,
+            each.description,
+            f"{flops_text(each.chip.matmul.bf16)}/s",
+            bytes_text(each.chip.memory),
+        ]
+        for each in map(load_hardware, preset_names())
+    ]
+    passes = [
+        [
+            name,
+            "\n".join(
+                [each.__doc__ or "", *(_option(*item) for item in each.model_fields.items())]
+            ),
+        ]
+        for name, each in PASSES.items()
+    ]
+    tables = [
+        Table(["Scenario", "What it shows"], scenarios),
+        Table(["Hardware", "What it is", "bf16 peak", "HBM"], presets),
+        Table(["Pass", "What it does, and its options"], passes),
+    ]
+    return Summary("Bundled with hlosim", ["Try: hlosim sweep threshold-tpu"], tables)
+
+
+def _option(name: str, field: FieldInfo) -> str:
+    return f"  {name} ({'unset' if field.default is None else value_text(field.default)})"

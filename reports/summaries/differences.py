@@ -1,0 +1,83 @@
+"""What `hlosim diff` says."""
+
+from collections.abc import Callable
+
+from hlosim.hlo.units import bytes_text, flops_text, seconds_text
+from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.text import signed
+from hlosim.scenarios.studies.differences import Alike, Change, Difference
+
+_ON_ONE_SCREEN = 10
+
+
+def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
+    old, new = found.before, found.after
+    verdict = [
+        f"Step time: {_change(old.step_seconds, new.step_seconds, seconds_text)}, to "
+        f"{seconds_text(new.step_seconds)}.",
+        f"Peak memory: {_change(old.peak_memory_bytes, new.peak_memory_bytes, bytes_text)}, to "
+        f"{bytes_text(new.peak_memory_bytes)}"
+        + (f" (was: {old.fit}; now: {new.fit})." if old.fit != new.fit else f" ({new.fit})."),
+        *found.notes,
+        *["The charts are of the second."] * in_full,
+        *["The collectives are the same."] * (not found.changes),
+    ]
+    figures: list[tuple[str, float, float, Callable[[float], str]]] = [
+        ("Compute", old.compute_seconds, new.compute_seconds, seconds_text),
+        (
+            "Exposed communication",
+            old.exposed_communication_seconds,
+            new.exposed_communication_seconds,
+            seconds_text,
+        ),
+        ("Arithmetic", old.flops, new.flops, flops_text),
+    ]
+    kinds = old.memory.peak_bytes_by_kind, new.memory.peak_bytes_by_kind
+    figures += [
+        (f"Memory: {kind}", kinds[0].get(kind, 0), kinds[1].get(kind, 0), bytes_text)
+        for kind in kinds[0] | kinds[1]
+    ]
+    rows = [[name, _change(a, b, text), text(a), text(b)] for name, a, b, text in figures]
+    tables = [Table(["", "Change", "Before", "After"], rows, range(1, 4))]
+    if shown := found.changes if in_full else found.changes[:_ON_ONE_SCREEN]:
+        left_out = len(found.changes) - len(shown)
+        caption = (
+            "Runs in a step x bytes, as the module is written."
+            + f" {left_out} smaller changes are in --json and --out." * bool(left_out)
+        )
+        headers = ["Collective", "Change", "Group", "Before", "After", "Such as"]
+        tables.append(Table(headers, list(map(_row, shown)), range(2, 5), caption=caption))
+    assumptions = [
+        text
+        if text in old.assumptions and text in new.assumptions
+        else f"{'Before' if text in old.assumptions else 'After'}: {text}"
+        for text in dict.fromkeys(old.assumptions + new.assumptions)
+    ]
+    return Summary(
+        f"From {found.names[0]} to {found.names[1]}"
+        + f", on {new.hardware}" * (old.hardware == new.hardware),
+        verdict,
+        tables,
+        assumptions,
+    )
+
+
+def _change(before: float, after: float, text: Callable[[float], str]) -> str:
+    if before == after:
+        return "no change"
+    return signed(after - before, text) + (f" ({after / before - 1:+.1%})" if before else "")
+
+
+def _row(change: Change) -> list[str]:
+    def amount(each: Alike | None) -> str:
+        return f"{each.count:,} x {bytes_text(each.bytes)}" if each else ""
+
+    latest = next(filter(None, (change.after, change.before)))
+    return [
+        latest.kind,
+        ", ".join(change.verdicts),
+        f"{latest.group_size:,}",
+        amount(change.before),
+        amount(change.after),
+        f"{latest.example} {latest.source}".strip(),
+    ]

@@ -1,0 +1,68 @@
+"""What `hlosim inspect` says."""
+
+from hlosim.hlo.analysis.merge_reasons import NearMiss
+from hlosim.hlo.units import bytes_text
+from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.scenarios.studies.inspection import Inspection
+
+_MOST_ROWS = 24
+
+
+def summarise_inspection(inspection: Inspection) -> Summary:
+    compiler = f" by the {inspection.backend.upper()} compiler" if inspection.backend else ""
+    slices = f" x {inspection.slices} slices" if inspection.slices > 1 else ""
+    verdict = [
+        f"{inspection.stage.capitalize()}{compiler}, for {inspection.replicas} replica(s) x "
+        f"{inspection.partitions} partition(s){slices}.",
+        f"{inspection.instructions:,} instructions in {inspection.computations:,} computation(s).",
+    ]
+    if inspection.problem:
+        verdict.append(f"It cannot be simulated: {inspection.problem}")
+    if inspection.disguised_gathers:
+        verdict.append(
+            f"{inspection.disguised_gathers} all-reduce(s) are all-gathers in disguise. "
+            "Try --pass dus-to-all-gather."
+        )
+    if turns := inspection.cse_thresholds[1:]:
+        verdict.append(
+            f"all-gather-cse merges more at {len(turns)} threshold(s), from {turns[0]} to "
+            f"{turns[-1]}. Try hlosim sweep."
+        )
+    collectives = [[kind, str(count)] for kind, count in inspection.collectives.items()]
+    loops = [
+        [name, "unknown" if n is None else f"{n:,}"] for name, n in inspection.trip_counts.items()
+    ]
+    merges = [
+        [m.gather, m.into, str(m.threshold), bytes_text(m.live_bytes)] for m in inspection.merges
+    ]
+    tables = [
+        Table(["Collective", "Written"], collectives, range(1, 2)),
+        Table(["Loop", "Trip count"], loops, range(1, 2)),
+        Table(["Gather", "Merges into", "From threshold", "Keeps live"], merges, range(2, 4)),
+        Table(
+            ["Near miss", "Like", "Why it does not merge"], _near_miss_rows(inspection.near_misses)
+        ),
+        Table(
+            ["Table look-up", "Indexed array"], list(map(list, inspection.table_lookups.items()))
+        ),
+    ]
+    return Summary(
+        inspection.module, verdict, [_abridged(t) for t in tables if t.rows], inspection.assumptions
+    )
+
+
+def _abridged(table: Table) -> Table:
+    if len(table.rows) <= _MOST_ROWS:
+        return table
+    caption = f"And {len(table.rows) - _MOST_ROWS} more, which --json lists."
+    return Table(table.headers, table.rows[:_MOST_ROWS], table.numeric, caption=caption)
+
+
+def _near_miss_rows(misses: list[NearMiss]) -> list[list[str]]:
+    by_reason: dict[str, list[NearMiss]] = {}
+    for miss in misses:
+        by_reason.setdefault(miss.reason, []).append(miss)
+    return [
+        [first.gather + f" and {len(more)} more" * bool(more), first.like or "a gather", reason]
+        for reason, (first, *more) in by_reason.items()
+    ]

@@ -1,0 +1,306 @@
+"""What a report says, as plain text and tables. The terminal and the HTML page both show this."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from hlosim.hlo.units import bytes_text, flops_text, seconds_text
+from hlosim.reports.text import short_key, value_text
+from hlosim.scenarios.studies.sweeps import Point, Sweep
+from hlosim.sim.analysis.critical_path import CriticalPath
+from hlosim.sim.engine.causes import Cause
+from hlosim.sim.result import Result
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    rows: list[list[str]]
+    numeric: range = range(0)
+    """The columns to align on the right."""
+    highlighted: int | None = None
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    verdict: list[str]
+    tables: list[Table]
+    assumptions: list[str] = field(default_factory=list)
+
+
+def summarise_run(result: Result, in_full: bool = False) -> Summary:
+    """One screen, or `in_full` for the page, which has its own tables of buffers."""
+    exposed = result.exposed_communication_seconds
+    elsewhere = {k: v for k, v in result.memory.peak_bytes_by_space.items() if v and k != "hbm"}
+    share = exposed / result.step_seconds if result.step_seconds else 0
+    time = (
+        f"A step takes {seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} "
+        f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication."
+    )
+    memory = f"Peak memory is {memory_verdict(result)}."
+    verdict = [
+        *([memory, time] if result.fit == "does not fit" else [time, memory]),
+        *_unevenness(result),
+        *_why_exposed(result),
+        f"At the peak: {amounts(result.memory.peak_bytes_by_kind)}."
+        + f" Outside HBM: {amounts(elsewhere)}." * bool(elsewhere),
+        *([] if in_full else _idle_gathers(result)),
+        f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}. "
+        f"Each device does {flops_text(result.flops)}.",
+    ]
+    tables = [
+        _all_exposed(result) if in_full else _most_exposed(result),
+        _kinds_table(result, in_full),
+        *([_path_table(result.critical_path)] if in_full and result.critical_path else []),
+        *([] if in_full else [_largest_buffers(result)]),
+    ]
+    devices = f"{result.devices:,} device{'s' * (result.devices > 1)}"
+    title = f"{result.module} on {result.hardware} ({devices}, {result.schedule} schedule)"
+    return Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
+
+
+def _idle_gathers(result: Result) -> list[str]:
+    idle = result.memory.idle_gather_bytes
+    return [f"Gathered weights that sit idle there take {bytes_text(idle)}."] * bool(idle)
+
+
+def _why_exposed(result: Result) -> list[str]:
+    if not result.exposed_seconds_by_cause or not (path := result.critical_path):
+        return []
+    first, *others = path.devices
+    where = f"device {first}" + f" and {len(others):,} more" * bool(others)
+    return [
+        f"Why it is exposed: {_causes_text(result.exposed_seconds_by_cause)}.",
+        f"The critical path is {seconds_text(path.compute_seconds)} of compute and "
+        f"{seconds_text(path.transfer_seconds)} of transfers, on {where}.",
+    ]
+
+
+def _causes_text(seconds: dict[Cause, float]) -> str:
+    ranked = sorted(seconds, key=lambda cause: -seconds[cause])
+    return ", ".join(f"{cause} {seconds_text(seconds[cause])}" for cause in ranked)
+
+
+def _clipped(text: str, width: int) -> str:
+    """Cut in the middle, since names and paths differ most at their ends."""
+    head = width // 3
+    return text if len(text) <= width else f"{text[:head]}...{text[head + 3 - width :]}"
+
+
+def _most_exposed(result: Result) -> Table:
+    rows = [
+        [
+            _clipped(each.name, 28),
+            f"{each.count:,}",
+            seconds_text(each.exposed_seconds),
+            each.cause,
+            _clipped(each.source, 24),
+        ]
+        for each in result.exposed[:5]
+    ]
+    return Table(["Most exposed", "Count", "Exposed", "Cause", "Source"], rows, range(1, 3))
+
+
+def _all_exposed(result: Result) -> Table:
+    rows = [
+        [
+            each.name,
+            each.kind,
+            f"{each.count:,}",
+            bytes_text(each.bytes),
+            seconds_text(each.seconds),
+            seconds_text(each.exposed_seconds),
+            _causes_text(each.seconds_by_cause) if len(each.seconds_by_cause) > 1 else each.cause,
+            each.op_name,
+            each.source,
+        ]
+        for each in result.exposed
+    ]
+    headers = ["Most exposed", "Kind", "Count", "Bytes", "Time", "Exposed", "Cause"]
+    caption = "Sums over all the times that each ran on the slowest device."
+    return Table([*headers, "op_name", "Source"], rows, range(2, 6), caption=caption)
+
+
+def _kinds_table(result: Result, in_full: bool) -> Table:
+    rows = [
+        [
+            kind,
+            f"{totals.count:,}",
+            bytes_text(totals.bytes),
+            seconds_text(totals.seconds),
+            seconds_text(totals.exposed_seconds),
+            ", ".join(totals.algorithms) if in_full else _few(totals.algorithms, 36),
+        ]
+        for kind, totals in sorted(result.collectives.items(), key=lambda i: -i[1].exposed_seconds)
+    ]
+    headers = ["Collective", "Count", "Bytes", "Time", "Exposed", "Algorithm"]
+    return Table(headers, rows, range(1, 5))
+
+
+def _few(names: list[str], width: int) -> str:
+    listed = ", ".join(names)
+    return listed if len(listed) <= width else f"{names[0]} and {len(names) - 1} more"
+
+
+def _path_table(path: CriticalPath) -> Table:
+    rows = [
+        [leg.name, leg.kind, str(leg.device), f"{leg.count:,}", seconds_text(leg.seconds)]
+        for leg in path.legs
+    ]
+    caption = (
+        "Each begins when the one before ends. In order of first appearance, with repeats summed; "
+        "a run of kernels goes by the name of its longest."
+    )
+    if path.other_seconds:
+        caption += f" Shorter ones, not listed, take {seconds_text(path.other_seconds)}."
+    headers = ["Critical path", "Kind", "Device", "Count", "Time"]
+    return Table(headers, rows, range(2, 5), caption=caption)
+
+
+def _largest_buffers(result: Result) -> Table:
+    rows = [
+        [
+            _clipped(each.name, 24),
+            _clipped(each.shape, 26),
+            each.kind,
+            bytes_text(each.bytes),
+            _clipped(each.source, 22),
+        ]
+        for each in result.memory.peak_buffers[:3]
+    ]
+    return Table(["Largest at the peak", "Shape", "Kind", "Bytes", "Source"], rows, range(3, 4))
+
+
+def summarise_sweep(sweep: Sweep) -> Summary:
+    keys, recommended = sweep.keys, sweep.recommended if sweep.compares_like_with_like else None
+    headers = [short_key(key, keys) for key in keys]
+    headers += ["Step", "Comm.", "Exposed", "Gathers", "Peak memory", "Fit", ""]
+    rows = [_point_row(point, n == recommended) for n, point in enumerate(sweep.points)]
+    caption = (
+        "* on the Pareto front; > recommended. Comm. is the time in transfers, hidden or not; "
+        "Exposed is the time spent waiting for them."
+    )
+    table = Table(headers, rows, range(len(keys) + 5), recommended, caption)
+    hardware = {point.result.hardware for point in sweep.points}
+    title = f"{sweep.name} ({hardware.pop()})" if len(hardware) == 1 else sweep.name
+    return Summary(
+        title,
+        [
+            *_sweep_verdict(sweep),
+            *_budget_verdict(sweep),
+            *sweep.notes,
+            *failure_lines(sweep.failures),
+        ],
+        [table],
+        shared_assumptions(sweep.points, "points"),
+    )
+
+
+def shared_assumptions(points: list[Point], noun: str) -> list[str]:
+    counts = Counter(text for point in points for text in point.result.assumptions)
+    return [
+        text if count >= len(points) else f"{text} ({count} of {len(points)} {noun})"
+        for text, count in counts.items()
+    ]
+
+
+def _unevenness(result: Result) -> list[str]:
+    lines = []
+    if percentiles := result.step_seconds_percentiles:
+        listed = (f"{name} {seconds_text(seconds)}" for name, seconds in percentiles.items())
+        lines.append(f"With jitter: {', '.join(listed)}.")
+    if worst := result.straggler:
+        state = f"at {worst.speed:.0%} of its speed" if worst.speed else "which is dead"
+        lines.append(
+            f"The straggler is {worst.name}, {state}: it costs {seconds_text(worst.cost_seconds)}."
+        )
+        if worst.all_faults_cost_seconds != worst.cost_seconds:
+            lines.append(f"All faults together cost {seconds_text(worst.all_faults_cost_seconds)}.")
+    return lines
+
+
+def amounts(sizes: dict[str, int]) -> str:
+    ranked = sorted(sizes, key=lambda name: -sizes[name])
+    return ", ".join(f"{name} {bytes_text(sizes[name])}" for name in ranked) or "nothing"
+
+
+def memory_verdict(result: Result) -> str:
+    usable = bytes_text(result.usable_memory_bytes)
+    outcome = {
+        "fits": "it fits",
+        "tight": f"tight, as the allocator may need more above {usable}",
+        "does not fit": "it does not fit",
+    }
+    peak, capacity = bytes_text(result.peak_memory_bytes), bytes_text(result.memory_capacity_bytes)
+    return f"{peak} of {capacity}: {outcome[result.fit]}"
+
+
+def settings_text(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value_text(value)}" for key, value in settings.items())
+
+
+def _sweep_verdict(sweep: Sweep) -> list[str]:
+    if not sweep.compares_like_with_like:
+        return ["Flattening leaves work out, so these points are different programs."]
+    if sweep.recommended is None:
+        nearest = min(
+            sweep.points, key=lambda p: p.result.peak_memory_bytes / p.result.memory_capacity_bytes
+        )
+        return [
+            f"No point fits. The nearest is {settings_text(nearest.settings)}.",
+            f"Its peak memory is {memory_verdict(nearest.result)}.",
+        ]
+    best, first = sweep.points[sweep.recommended], sweep.points[0]
+    verdict = [
+        f"Recommended: {settings_text(best.settings)}",
+        f"A step takes {seconds_text(best.result.step_seconds)}. "
+        f"Peak memory is {memory_verdict(best.result)}.",
+    ]
+    if best is not first and first.result.step_seconds and first.result.peak_memory_bytes:
+        time = best.result.step_seconds / first.result.step_seconds - 1
+        memory = best.result.peak_memory_bytes / first.result.peak_memory_bytes - 1
+        verdict.append(
+            f"Against the first point: {time:+.1%} step time, {memory:+.1%} peak memory."
+        )
+    return verdict
+
+
+def failure_lines(failures: list[tuple[dict[str, Any], str]]) -> list[str]:
+    by_message: dict[str, list[dict[str, Any]]] = {}
+    for settings, message in failures:
+        by_message.setdefault(message, []).append(settings)
+    return [
+        f"Failed: {settings_text(first)}{f' and {len(more)} more' * bool(more)}: {message}"
+        for message, (first, *more) in by_message.items()
+    ]
+
+
+def _budget_verdict(sweep: Sweep) -> list[str]:
+    if sweep.recommended is None or not sweep.points[sweep.recommended].over_budget:
+        return []
+    verdict = sweep.points[sweep.recommended].over_budget
+    if (number := sweep.fastest(lambda point: not point.over_budget)) is not None:
+        best = sweep.points[number]
+        time = seconds_text(best.result.step_seconds)
+        return [
+            *verdict,
+            f"The fastest within the budget, at {time}: {settings_text(best.settings)}",
+        ]
+    return verdict
+
+
+def _point_row(point: Point, is_recommended: bool) -> list[str]:
+    result = point.result
+    gathers = result.collectives.get("all-gather")
+    return [
+        *map(value_text, point.settings.values()),
+        seconds_text(result.step_seconds),
+        seconds_text(sum(totals.seconds for totals in result.collectives.values())),
+        seconds_text(result.exposed_communication_seconds),
+        f"{gathers.count if gathers else 0:,}",
+        bytes_text(result.peak_memory_bytes),
+        result.fit + ", over budget" * bool(point.over_budget),
+        "*" * point.pareto + ">" * is_recommended,
+    ]

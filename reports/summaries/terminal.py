@@ -1,0 +1,48 @@
+"""A summary on the terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.text import printable
+
+_WIDEST = 1000
+
+
+def print_summary(summary: Summary, to_error: bool = False) -> None:
+    console = Console(highlight=False, stderr=to_error)
+    console.print(_text(summary.title, "bold"))
+    for line in summary.verdict:
+        console.print(_text(line))
+    for table in summary.tables:
+        console.print()
+        _print_table(console, table)
+    if summary.assumptions:
+        console.print("\nAssumptions", style="bold")
+        bullets = RichTable.grid(padding=(0, 1))
+        bullets.add_column()
+        bullets.add_column(overflow="fold")
+        for assumption in summary.assumptions:
+            bullets.add_row("-", _text(assumption))
+        console.print(bullets)
+
+
+def _text(text: str, style: str = "") -> Text:
+    """As `Text`, which rich does not search for markup."""
+    return Text(printable(text), style)
+
+
+def _print_table(console: Console, table: Table) -> None:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, header in enumerate(table.headers):
+        grid.add_column(_text(header), justify="right" if column in table.numeric else "left")
+    for number, row in enumerate(table.rows):
+        grid.add_row(*map(_text, row), style="bold green" if number == table.highlighted else "")
+    # Rather overflow a narrow terminal than cut a number short.
+    (
+        Console(highlight=False, width=_WIDEST, stderr=console.stderr) if table.numeric else console
+    ).print(grid)
+    if table.caption:
+        console.print(_text(table.caption, "dim"))

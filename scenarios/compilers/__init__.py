@@ -1,0 +1,1 @@
+"""Runs the real XLA compilers in a process of their own, and keeps what they made."""

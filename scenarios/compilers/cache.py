@@ -1,0 +1,114 @@
+"""Finished captures: a shelf for each request, and on it a folder for each state of the inputs."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.compilers.inputs import Inputs, digest, fingerprint
+from hlosim.scenarios.compilers.records import (
+    BEFORE_CSE,
+    CAPTURE_FORMAT,
+    MANIFEST,
+    SCHEDULED,
+    Capture,
+    Request,
+)
+
+# Read by compiled code or at start-up, where the worker cannot see it happen.
+_FLAGS = ("XLA_", "LIBTPU_", "JAX_", "TF_XLA_", "CUDA_", "NVIDIA_", "PYTHON")
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("HLOSIM_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(base, "hlosim").absolute()
+
+
+class Shelf:
+    def __init__(
+        self, request: Request, versions: Mapping[str, str], environment: Mapping[str, str]
+    ) -> None:
+        flags = sorted(each for each in environment.items() if each[0].startswith(_FLAGS))
+        key = digest(repr((request, sorted(versions.items()), flags, sys.prefix, sys.version)))
+        self._folder = cache_folder() / f"captures-{CAPTURE_FORMAT}" / key
+        self._environment = environment
+
+    def find(self) -> Capture | None:
+        with self._explained():
+            entries = sorted(self._folder.glob("[!.]*"))
+        for entry in entries:
+            manifest = _manifest(entry)
+            if manifest and manifest["inputs"].are_unchanged(self._environment):
+                return _capture(entry, manifest, was_cached=True)
+        return None
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder that `find` does not see, and that one rename can publish."""
+        with self._explained():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=self._folder))
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+            with suppress(OSError):
+                self._folder.rmdir()  # only if a failure left it empty
+
+    def keep(self, draft: Path) -> Capture:
+        manifest = _manifest(draft)
+        if manifest is None:
+            raise SettingError(f"the capture in {self._folder} was cut off. Check the free space.")
+        entry = self._folder / digest(repr(manifest["inputs"]))
+        if entry.exists() and not _manifest(entry):
+            shutil.rmtree(entry, ignore_errors=True)
+        with self._explained():
+            try:
+                draft.rename(entry)
+            except OSError:
+                if not _manifest(entry):  # otherwise another process was first
+                    raise
+        return _capture(entry, manifest, was_cached=False)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise SettingError(
+                f"cannot use the cache in {cache_folder()}: {error.strerror}. "
+                "Set HLOSIM_CACHE to a folder that you can write to."
+            ) from None
+
+
+def _manifest(entry: Path) -> dict[str, Any] | None:
+    """None for a damaged entry, which is then captured again."""
+    try:
+        content = json.loads((entry / MANIFEST).read_bytes())
+        is_whole = content["format"] == CAPTURE_FORMAT and all(
+            fingerprint(entry / name) == was for name, was in content["modules"].items()
+        )
+        manifest = {key: content[key] for key in ("modules", "placement", "xla_memory", "notes")}
+        return manifest | {"inputs": Inputs(**content["inputs"])} if is_whole else None
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def _capture(entry: Path, manifest: Mapping[str, Any], was_cached: bool) -> Capture:
+    placement = manifest["placement"]
+    return Capture(
+        scheduled=entry / SCHEDULED,
+        before_cse=entry / BEFORE_CSE if BEFORE_CSE in manifest["modules"] else None,
+        placement=tuple(map(tuple, placement)) if placement else None,
+        xla_memory=manifest["xla_memory"],
+        was_cached=was_cached,
+        notes=manifest["notes"],
+    )

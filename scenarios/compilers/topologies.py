@@ -1,0 +1,99 @@
+"""Describes hardware in the compilers' terms."""
+
+import math
+from typing import Any, NamedTuple
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.groups import Grid
+from hlosim.scenarios.compilers.records import Topology
+from hlosim.sim.hardware.schema import Chip, Hardware
+from hlosim.sim.network.sizing import build_cluster, cluster_label, device_count
+from hlosim.sim.network.torus import Torus
+
+
+class _Gpu(NamedTuple):
+    name: str
+    capability: int
+    cores: int
+    fpus_per_core: int
+    clock_ghz: float
+    l2_mib: int
+    shared_kib: int
+
+
+_TPUS = {"v4": "v4", "v5e": "v5e", "v5p": "v5p", "v6e": "v6e", "7x": "tpu7x"}
+_GPUS = {
+    "a100": _Gpu("NVIDIA A100-SXM4-80GB", 8, 108, 64, 1.41, 40, 164),
+    "h100": _Gpu("NVIDIA H100 80GB HBM3", 9, 132, 128, 1.98, 50, 228),
+    "h200": _Gpu("NVIDIA H200", 9, 132, 128, 1.98, 50, 228),
+    "b200": _Gpu("NVIDIA B200", 10, 148, 128, 1.965, 126, 228),
+    "gb200": _Gpu("NVIDIA GB200", 10, 152, 128, 2.06, 126, 228),
+}
+
+
+def topology_of(hardware: Hardware) -> Topology:
+    preset = hardware.preset or ""
+    if preset not in _TPUS and preset not in _GPUS:
+        raise SettingError(
+            f"there is no compiler to capture with for {hardware.name}. Use one of "
+            f"{', '.join([*_TPUS, *_GPUS])}, or a hardware file that extends one."
+        )
+    if hardware.size is None:
+        raise SettingError(
+            f"capture needs to know how many chips to compile for. Give {hardware.name} a size, "
+            f"such as `{hardware.name}:8`."
+        )
+    # The simulator's own sizing, so that the placement fits the slice that it will build.
+    shape_only: dict[str, Any] = {"placement": None, "bad_links": (), "slow_chips": {}}
+    cluster = build_cluster(hardware.model_copy(update=shape_only), Grid(1, 1), {})
+    fabric, label = cluster.fabric, cluster_label(cluster)
+    if isinstance(fabric, Torus) != (preset in _TPUS):
+        raise SettingError(
+            f"{hardware.name} changes the `topology` of {preset}, which its compiler cannot "
+            f"follow. Capture for {preset}, and simulate that module on {hardware.name}."
+        )
+    options: dict[str, Any]
+    if not isinstance(fabric, Torus):
+        options = {
+            "target_config": _gpu_target(_GPUS[preset], hardware.chip),
+            "topology": f"{cluster.domains}x1x{fabric.chips}",
+        }
+        return Topology("cuda", preset, options, device_count(hardware) or 1, label)
+    # A host has 2x2x1 chips, and libtpu refuses a slice that is not whole hosts.
+    options = {"chips_per_host_bounds": (*(math.gcd(n, 2) for n in (*fabric.shape, 1)[:2]), 1)}
+    if preset == "v4":
+        options["chip_config_name"] = "megacore"
+    if cluster.domains > 1:
+        options["num_slices"] = cluster.domains
+    name = f"{_TPUS[preset]}:{'x'.join(map(str, fabric.shape))}"
+    devices = cluster.domains * fabric.chips * hardware.chip.devices
+    return Topology("tpu", name, options, devices, label)
+
+
+def _gpu_target(gpu: _Gpu, chip: Chip) -> str:
+    """A `GpuTargetConfigProto` as text."""
+    extension = "feature_extension: ACCELERATED_FEATURES" if gpu.capability >= 9 else ""
+    return f"""
+        platform_name: "CUDA"
+        device_description_str: "{gpu.name}"
+        dnn_version_info {{ major: 9 minor: 10 }}
+        gpu_device_info {{
+          cuda_compute_capability {{ major: {gpu.capability} {extension} }}
+          core_count: {gpu.cores}
+          fpus_per_core: {gpu.fpus_per_core}
+          clock_rate_ghz: {gpu.clock_ghz}
+          device_memory_size: {int(chip.memory)}
+          memory_bandwidth: {int(chip.memory_bandwidth)}
+          l2_cache_size: {gpu.l2_mib * 2**20}
+          threads_per_warp: 32
+          threads_per_block_limit: 1024
+          threads_per_core_limit: 2048
+          registers_per_core_limit: 65536
+          registers_per_block_limit: 65536
+          shared_memory_per_block: 49152
+          shared_memory_per_block_optin: {(gpu.shared_kib - 1) * 1024}
+          shared_memory_per_core: {gpu.shared_kib * 1024}
+          block_dim_limit_x: 2147483647
+          block_dim_limit_y: 65535
+          block_dim_limit_z: 65535
+        }}"""

@@ -1,0 +1,55 @@
+"""Runs many simulations, taking from a journal those that it already has."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hlosim.hlo.errors import HlosimError
+from hlosim.scenarios.running.jobs import Failure
+from hlosim.scenarios.running.journal import Journal
+from hlosim.scenarios.running.workers import Outcome, SchedulerLostError, Task, Workers
+
+Progress = Callable[[Iterable[Any], int], Iterable[Any]]
+"""Wraps the outcomes as they come, given how many there will be."""
+
+
+@dataclass
+class Batch:
+    workers: Workers = field(default_factory=Workers)
+    journal: Journal | None = None
+    progress: Progress = lambda outcomes, _: outcomes
+
+    def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
+        """Raises only if every task fails, or the workers are out of reach."""
+        journal = self.journal
+        keys = [job.key(parcel) for parcel, job in tasks] if journal else []
+        outcomes: dict[int, Outcome] = {}
+        if journal:
+            outcomes.update(journal.claim(keys))
+            notes += journal.notes(keys)
+        # Those with the same module and passes together, so that a worker can share that work.
+        alike: dict[object, list[int]] = {}
+        for number, (parcel, job) in enumerate(tasks):
+            alike.setdefault((parcel, job.passes), []).extend(
+                [] if number in outcomes else [number]
+            )
+        todo = [number for numbers in alike.values() for number in numbers]
+        try:
+            for place, outcome in self.progress(
+                self.workers.run([tasks[n] for n in todo]), len(todo)
+            ):
+                outcomes[todo[place]] = outcome
+                if journal and not isinstance(outcome, Failure):
+                    journal.add(keys[todo[place]], outcome)
+        except SchedulerLostError as error:
+            cure = (
+                f"Finished points are kept in {journal.path}, so running again resumes."
+                if journal
+                else "With --out (in Python, resume=), running again would have resumed."
+            )
+            raise SchedulerLostError(f"{error} {cure}") from None
+        ordered = [outcomes[number] for number in range(len(tasks))]
+        failures = [each for each in ordered if isinstance(each, Failure)]
+        if failures and len(failures) == len(ordered):
+            raise HlosimError(failures[0].message)
+        return ordered

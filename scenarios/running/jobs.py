@@ -1,0 +1,71 @@
+"""A simulation with all that it needs inside, for a machine that shares no files."""
+
+import hashlib
+import json
+import pickle
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from pydantic import BaseModel
+
+from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.garbage import collector_paused
+from hlosim.hlo.ir import Module
+from hlosim.hlo.passes import run_passes
+from hlosim.hlo.passes.base import Pass
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.programs import Parcel, transformed
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.result import Result
+from hlosim.sim.simulation import Options, simulate
+
+
+@dataclass(frozen=True)
+class Job:
+    passes: tuple[Pass, ...]
+    hardware: Hardware | None
+    options: Options
+
+    def run(self, module: Module) -> Result:
+        return simulate(
+            run_passes(module, self.passes) if self.passes else module, self.hardware, self.options
+        )
+
+    def key(self, parcel: Parcel) -> str:
+        """Equal only for equal work. Defaults are left out, so a new option does not change it."""
+
+        def written(value: BaseModel) -> Any:
+            return value.model_dump(mode="json", exclude_defaults=True)
+
+        defaults = asdict(Options())
+        options = {
+            key: value for key, value in asdict(self.options).items() if value != defaults[key]
+        }
+        recipe = [parcel.digest, [each.text for each in self.passes], self.hardware, options]
+        return hashlib.sha256(
+            json.dumps(recipe, default=written, sort_keys=True).encode()
+        ).hexdigest()
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+
+
+def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failure:
+    """Never raises: a point that fails costs only itself."""
+    try:
+        module = transformed(_unpacked(module) if isinstance(module, bytes) else module, job.passes)
+        return replace(replace(job, passes=()).run(module), timelines=[], links=[])
+    except HlosimError as error:
+        return Failure(str(error))
+    except Exception as error:
+        return Failure(f"hlosim failed with {type(error).__name__}: {error}. Please report this.")
+
+
+@lru_cache(maxsize=2)
+def _unpacked(packed: bytes) -> Module | Transformer:
+    with collector_paused():
+        module: Module | Transformer = pickle.loads(packed)
+    return module

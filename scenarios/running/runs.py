@@ -1,0 +1,67 @@
+"""One simulation of a scenario."""
+
+from collections.abc import Sequence
+
+from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.ir import Module
+from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.jobs import Failure, Job
+from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.settings.scenario import Budget, Scenario
+from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.programs import Parcel, module_of
+from hlosim.sim.costs.overrides import Overrides
+from hlosim.sim.costs.profiles import read_profile
+from hlosim.sim.result import Result
+from hlosim.sim.simulation import Options
+
+
+def task_of(scenario: Scenario, workloads: Workloads) -> tuple[Parcel, Job]:
+    settings, workload = scenario.settings, scenario.settings.workload
+    profile = workload.profile
+    options = Options(
+        settings.schedule,
+        settings.max_prefetch,
+        Overrides(workload.trip_counts, workload.branches, workload.costs),
+        read_profile(scenario.folder / profile, workloads.module(scenario)) if profile else {},
+        settings.compiler_cycles,
+        settings.folding,
+        settings.fast_forward,
+    )
+    return workloads.parcel(scenario), Job(scenario.passes, workloads.hardware(scenario), options)
+
+
+def run_each(
+    scenarios: Sequence[Scenario], workloads: Workloads, batch: Batch, notes: list[str]
+) -> list[Outcome]:
+    """A workload that cannot be had, as when a compiler runs out of HBM, fails only its points."""
+    tasks, outcomes = {}, dict[int, Outcome]()
+    for number, scenario in enumerate(scenarios):
+        try:
+            tasks[number] = task_of(scenario, workloads)
+        except HlosimError as error:
+            outcomes[number] = Failure(str(error))
+            if not scenario.settings.workload.jax or len(outcomes) == len(scenarios):
+                raise
+    outcomes |= zip(tasks, batch.run(list(tasks.values()), notes), strict=True)
+    return [outcomes[number] for number in range(len(scenarios))]
+
+
+def run_scenario(scenario: Scenario, module: Module | None = None) -> Result:
+    """`module` stands for the workload's file."""
+    parcel, job = task_of(scenario, Workloads(module))
+    return job.run(module_of(parcel.program))
+
+
+def over_budget(result: Result, budget: Budget) -> list[str]:
+    """A sentence for each limit that the result exceeds."""
+    checks = (
+        ("Step time", result.step_seconds, budget.step_time, seconds_text),
+        ("Peak memory", result.peak_memory_bytes, budget.peak_memory, bytes_text),
+    )
+    return [
+        f"{what} is {text(value)}, over the budget of {text(limit)} by {text(value - limit)}."
+        for what, value, limit, text in checks
+        if limit is not None and value > limit
+    ]

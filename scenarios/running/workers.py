@@ -1,0 +1,244 @@
+"""Where points run: in this process, on local ones, or on a Dask cluster."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, Protocol
+
+from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.scenarios.running.jobs import Failure, Job, run_point
+from hlosim.scenarios.workloads.programs import Parcel, forget_modules
+from hlosim.sim.result import Result
+
+Task = tuple[Parcel, Job]
+Outcome = Result | Failure
+
+_WORTH_PROCESSES_SECONDS = 4
+_DASK_PATIENCE_SECONDS = 15
+
+
+class SchedulerLostError(HlosimError):
+    """No point is to blame, so the sweep stops instead of going on with those that it has."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    jobs: int | None = None
+    """None is a process for each core, unless the points are too quick to be worth that.
+
+    On Dask it is the most points in flight, and None is no limit.
+    """
+    dask: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and (not isinstance(self.jobs, int) or self.jobs < 1):
+            raise SettingError(f"jobs cannot be {self.jobs}. Give 1 or more.")
+
+    def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
+        """Each task's number and outcome, as they come."""
+        todo = deque(enumerate(tasks))
+        jobs = self.jobs or _cores()
+        began = time.monotonic()
+        while todo and not self.dask and (jobs == 1 or self.jobs is None):
+            done = len(tasks) - len(todo)
+            left_seconds = done and (time.monotonic() - began) / done * len(todo)
+            if jobs > 1 and len(todo) > 1 and left_seconds > _WORTH_PROCESSES_SECONDS:
+                break
+            number, (parcel, job) = todo.popleft()
+            yield number, run_point(parcel.program, job)
+        forget_modules()
+        if todo:
+            pool = _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)
+            with closing(pool):
+                yield from _run_on(pool, todo)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class _Pool(Protocol):
+    size: int | None
+    """The most points in flight, if there is a limit."""
+
+    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]: ...
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        """A fault is a failure if it costs only this point. Otherwise, raise."""
+
+    def check(self) -> None:
+        """Raise if waiting any longer is pointless."""
+
+    def close(self) -> None: ...
+
+
+def _run_on(pool: _Pool, todo: deque[tuple[int, Task]]) -> Iterator[tuple[int, Outcome]]:
+    running: dict[Future[Outcome], int] = {}
+    while todo or running:
+        while todo and (pool.size is None or len(running) < pool.size):
+            number, task = todo.popleft()
+            running[pool.submit(*task)] = number
+        finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
+        # Results first, so that they are kept if a fault ends the sweep.
+        for future in sorted(finished, key=lambda each: each.cancelled() or bool(each.exception())):
+            yield running.pop(future), pool.outcome(future)
+        if not finished:
+            pool.check()
+
+
+def _death(fault: BaseException) -> Failure:
+    cause = str(fault).partition(". ")[0]
+    return Failure(f"its worker died, perhaps for lack of memory ({cause}).")
+
+
+def _refusal(fault: BaseException) -> Failure:
+    return Failure(f"its worker could not run it ({type(fault).__name__}: {fault}).")
+
+
+class _ProcessPool:
+    """An executor for each process, because a death fails all that its executor holds."""
+
+    def __init__(self, size: int) -> None:
+        self.size: int | None = size
+        self._last: dict[Any, Future[Outcome]] = {}
+        self._lifeline, self._held_end = Pipe(duplex=False)
+
+    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
+        import loky  # unlike multiprocessing, it does not run the user's script again
+
+        for executor in [each for each, future in self._last.items() if future.done()]:
+            try:
+                self._last[executor] = executor.submit(run_point, parcel.packed, job)
+                return self._last[executor]
+            except loky.BrokenProcessPool:
+                del self._last[executor]
+        executor = loky.ProcessPoolExecutor(
+            1,
+            initializer=_end_with_parent,
+            initargs=(self._lifeline,),
+            env={"OPENBLAS_NUM_THREADS": "1"},
+        )
+        self._last[executor] = executor.submit(run_point, parcel.packed, job)
+        return self._last[executor]
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        import loky
+
+        if (fault := future.exception()) is None:
+            return future.result()
+        return _death(fault) if isinstance(fault, loky.BrokenProcessPool) else _refusal(fault)
+
+    def check(self) -> None:
+        pass
+
+    def close(self) -> None:
+        for executor in self._last:
+            executor.shutdown(kill_workers=True)
+        self._lifeline.close()
+        self._held_end.close()
+
+
+def _end_with_parent(lifeline: Connection) -> None:
+    """The system closes the parent's end of the pipe even if no handler of its own can run."""
+
+    def watch() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class _DaskPool:
+    """Dask itself runs a dead worker's points again on another, `allowed-failures` times."""
+
+    def __init__(self, address: str, size: int | None) -> None:
+        self.size = size
+        try:
+            import distributed
+        except ImportError:
+            raise SettingError(
+                "--dask needs Dask. Install it with: pip install 'hlosim[dask]'"
+            ) from None
+        try:
+            self._client = distributed.Client(
+                address, timeout=_DASK_PATIENCE_SECONDS, set_as_default=False
+            )
+        except (OSError, ValueError) as error:
+            raise SettingError(
+                f"cannot reach a Dask scheduler at {address} ({error}). Give the address that "
+                "`dask scheduler` printed, such as tcp://127.0.0.1:8786."
+            ) from None
+        self._address, self._staffed_at = address, time.monotonic()
+        self._sent: dict[Parcel, Any] = {}
+        logging.getLogger("distributed.client").addFilter(self._is_news)
+
+    def _is_news(self, _: logging.LogRecord) -> bool:
+        """Dask logs a traceback when it gives up reconnecting. Our own error says enough."""
+        return bool(self._client.status == "running")
+
+    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
+        with self._connected():
+            if parcel not in self._sent:
+                # As a task, not as scattered data, so that it outlives a worker.
+                self._sent[parcel] = self._client.submit(bytes, parcel.packed, pure=False)
+            remote = self._client.submit(run_point, self._sent[parcel], job, pure=False)
+            # Dask's own executor logs a traceback, and never answers, if fetching a result fails.
+            loop = self._client.loop.asyncio_loop
+            return asyncio.run_coroutine_threadsafe(self._fetch(remote), loop)
+
+    @staticmethod
+    async def _fetch(remote: Any) -> Outcome:
+        from distributed import KilledWorker
+
+        try:
+            outcome: Outcome = await remote
+        except Exception as fault:
+            if remote.status != "error":  # the connection's fault, not the task's
+                raise
+            return _death(fault) if isinstance(fault, KilledWorker) else _refusal(fault)
+        return outcome
+
+    def outcome(self, future: Future[Outcome]) -> Outcome:
+        if future.cancelled() or future.exception():
+            raise self._lost()
+        return future.result()
+
+    def _lost(self) -> SchedulerLostError:
+        return SchedulerLostError(f"the Dask scheduler at {self._address} was lost.")
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        if self._client.status != "running":
+            raise self._lost()
+        try:
+            yield
+        except Exception as error:
+            if self._client.status != "running" or isinstance(error, OSError | CancelledError):
+                raise self._lost() from None
+            raise
+
+    def check(self) -> None:
+        with self._connected():
+            staffed = self._client.nthreads()
+        if staffed:
+            self._staffed_at = time.monotonic()
+        elif time.monotonic() - self._staffed_at > 4 * _DASK_PATIENCE_SECONDS:
+            raise SettingError(
+                f"the Dask scheduler at {self._address} has had no workers for a minute. Start "
+                f"some with `dask worker {self._address}`, and run the same command again."
+            )
+
+    def close(self) -> None:
+        try:
+            self._client.close()
+        finally:
+            logging.getLogger("distributed.client").removeFilter(self._is_news)

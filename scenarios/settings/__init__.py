@@ -1,0 +1,1 @@
+"""What a user can ask for, whether in a file, on the command line or from Python."""

@@ -1,0 +1,249 @@
+"""A transformer workload, and what follows from its sizes alone."""
+
+import math
+from typing import Any, Literal, NamedTuple, Self, get_args
+
+from pydantic import PositiveInt, model_validator
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.sim.hardware.schema import Section
+
+Kept = Literal[
+    "layer_input", "query", "key", "value", "scores", "context", "attention_out", "mlp_in"
+]
+Float = Literal["f32", "bf16", "f16"]
+
+
+class Mesh(Section):
+    """Outermost first, so tensor parallelism gets the nearest devices."""
+
+    pp: PositiveInt = 1
+    dp: PositiveInt = 1
+    fsdp: PositiveInt = 1
+    ep: PositiveInt = 1
+    tp: PositiveInt = 1
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {axis: getattr(self, axis) for axis in Mesh.model_fields}
+
+    @property
+    def devices(self) -> int:
+        return math.prod(self.sizes.values())
+
+    @property
+    def data_shards(self) -> int:
+        return self.dp * self.fsdp * self.ep
+
+
+def mesh_text(sizes: dict[str, int]) -> str:
+    return " ".join(f"{axis}={size}" for axis, size in sizes.items() if size > 1) or "one device"
+
+
+class Remat(Section):
+    """What a layer saves for the backward pass besides its input. The rest is computed again."""
+
+    keep: tuple[Kept, ...] = ()
+    offload: tuple[Kept, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_forms(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple):
+            return {"keep": given}
+        if given in ("none", None):
+            return {"keep": get_args(Kept)}
+        if isinstance(given, str) and given != "full":
+            raise ValueError(
+                f"`{given}` is not `none`, `full`, a list to keep, or `{{keep: [], offload: []}}`."
+            )
+        return {} if given == "full" else given
+
+
+class Weight(NamedTuple):
+    axes: str
+    """A letter for each dimension. FSDP shards `d`, unless that is the only one."""
+    dims: tuple[int, ...]
+    """On one device, once gathered."""
+
+
+class Transformer(Section):
+    model: str | None = None
+    layers: PositiveInt
+    d_model: PositiveInt
+    d_ffn: PositiveInt
+    heads: PositiveInt
+    kv_heads: PositiveInt | None = None
+    head_dim: PositiveInt | None = None
+    vocab: PositiveInt = 32000
+    gated: bool = True
+    tied_embeddings: bool = False
+    experts: PositiveInt = 1
+    experts_per_token: PositiveInt = 1
+
+    task: Literal["train", "prefill", "decode"] = "train"
+    sequence: PositiveInt
+    batch: PositiveInt
+    """Sequences in a step, over all devices."""
+    mesh: Mesh | None = None
+    accumulation: PositiveInt | None = None
+    microbatches: PositiveInt | None = None
+
+    attention: Literal["flash", "unfused"] = "flash"
+    remat: Remat | None = None
+    compute_dtype: Float = "bf16"
+    weights_dtype: Literal[Float, "f8e4m3fn", "s8"] | None = None
+    loop: Literal["scan", "unrolled"] = "scan"
+    gathers: Literal["all-gather", "dus"] = "all-gather"
+    devices: Literal["partitions", "replicas"] = "partitions"
+
+    @model_validator(mode="after")
+    def _is_a_model(self) -> Self:
+        if self.heads % self.kv or (self.head_dim is None and self.d_model % self.heads):
+            raise ValueError(
+                "`heads` must divide `d_model` (or give `head_dim`), and `kv_heads` must divide "
+                "`heads`."
+            )
+        if self.experts_per_token > self.experts:
+            raise ValueError("`experts_per_token` cannot be above `experts`.")
+        if self.task == "train" and self.weights_dtype in ("f8e4m3fn", "s8"):
+            raise ValueError(
+                f"{self.weights_dtype} weights are for `prefill` and `decode`. Train in f32 or "
+                "bf16."
+            )
+        return self
+
+    @property
+    def kv(self) -> int:
+        return self.kv_heads or self.heads
+
+    @property
+    def width(self) -> int:
+        return self.head_dim or self.d_model // self.heads
+
+    @property
+    def grid(self) -> Mesh:
+        return self.mesh or Mesh()
+
+    @property
+    def policy(self) -> Remat:
+        return self.remat or Remat()
+
+    @property
+    def stored_dtype(self) -> str:
+        return self.weights_dtype or ("f32" if self.task == "train" else self.compute_dtype)
+
+    @property
+    def local_batch(self) -> int:
+        """On one device, in one turn of gradient accumulation."""
+        return self.batch // (self.grid.data_shards * (self.accumulation or 1))
+
+    @property
+    def pipeline_microbatches(self) -> int:
+        """By default as many as there are sequences, which makes the bubble smallest."""
+        return (self.microbatches or self.local_batch) if self.grid.pp > 1 else 1
+
+    @property
+    def tokens_per_step(self) -> int:
+        return self.batch * (1 if self.task == "decode" else self.sequence)
+
+    def layer_weights(self, mesh: Mesh) -> dict[str, Weight]:
+        """n is a key-value head, g its queries, k their width, f the MLP's, e an expert."""
+        d, n, g, k = self.d_model, self.kv // mesh.tp, self.heads // self.kv, self.width
+        e, lead, f = (
+            "e" * (self.experts > 1),
+            (self.experts // mesh.ep,) * (self.experts > 1),
+            self.d_ffn // mesh.tp,
+        )
+        return {
+            "attention_norm": Weight("d", (d,)),
+            "query": Weight("dngk", (d, n, g, k)),
+            "key": Weight("dnk", (d, n, k)),
+            "value": Weight("dnk", (d, n, k)),
+            "out": Weight("ngkd", (n, g, k, d)),
+            "mlp_norm": Weight("d", (d,)),
+            **({"router": Weight("dr", (d, self.experts))} if e else {}),
+            **dict.fromkeys(
+                ["gate", "up"] if self.gated else ["up"], Weight(f"{e}df", (*lead, d, f))
+            ),
+            "down": Weight(f"{e}fd", (*lead, f, d)),
+        }
+
+    def outer_weights(self, mesh: Mesh) -> dict[str, Weight]:
+        table = Weight("vd", (-(-self.vocab // mesh.tp), self.d_model))
+        tables = dict.fromkeys(
+            ["embedding"] if self.tied_embeddings else ["embedding", "head"], table
+        )
+        return tables | {"final_norm": Weight("d", (self.d_model,))}
+
+    @property
+    def parameters(self) -> int:
+        layer, outer = (
+            sum(math.prod(w.dims) for w in each(Mesh()).values())
+            for each in (self.layer_weights, self.outer_weights)
+        )
+        return self.layers * layer + outer
+
+    @property
+    def model_flops(self) -> float:
+        """Of a step, as MFU counts them: no recomputation, and the causal half of attention."""
+        layer = sum(
+            math.prod(w.dims) * (self.experts_per_token / self.experts if "e" in w.axes else 1)
+            for w in self.layer_weights(Mesh()).values()
+            if len(w.axes) > 1
+        )
+        attention = (
+            2 * self.heads * self.width * self.sequence * (1 if self.task == "decode" else 1 / 2)
+        )
+        head = self.vocab * self.d_model / (self.sequence if self.task == "prefill" else 1)
+        products = self.layers * (layer + attention) + head
+        return (6 if self.task == "train" else 2) * products * self.tokens_per_step
+
+    def least_bytes(self) -> int:
+        """What a device must hold at once: weights, Adam's state, and saved tensors or a cache."""
+        mesh, layers = self.grid, self.layers // self.grid.pp
+        layer, outer = (
+            sum(math.prod(w.dims) for w in each(mesh).values())
+            for each in (self.layer_weights, self.outer_weights)
+        )
+        weights = (layers * layer + outer) // mesh.fsdp * ELEMENT_BITS[self.stored_dtype] // 8
+        rows = layers * self.local_batch * self.sequence * ELEMENT_BITS[self.compute_dtype] // 8
+        if self.task != "train":
+            return weights + 2 * rows * self.kv // mesh.tp * self.width
+        kv, queries = self.kv // mesh.tp * self.width, self.heads // mesh.tp * self.width
+        mlp = self.d_ffn // mesh.tp * (1 + self.gated) * self.experts_per_token
+        widths = {"query": queries, "key": kv, "value": kv, "context": queries, "mlp_in": mlp}
+        widths |= dict.fromkeys(("layer_input", "attention_out"), self.d_model)
+        kept = {"layer_input", *self.policy.keep} - {*self.policy.offload}
+        copies = 4 if (self.accumulation or 1) > 1 else 3  # the fourth sums the gradients
+        logits = rows // layers * self.vocab // mesh.tp
+        return copies * weights + logits + rows * sum(widths.get(name, 0) for name in kept)
+
+    def check_mesh(self) -> None:
+        mesh, turns = self.grid, self.accumulation or 1
+        if self.task != "train" and (mesh.pp > 1 or turns > 1):
+            raise SettingError(
+                f"`{self.task}` takes no `pp` and no `accumulation`. Use `tp`, `ep` or `dp`."
+            )
+        for name, size, divisor_name, divisor in (
+            ("kv_heads", self.kv, "tp", mesh.tp),
+            ("d_ffn", self.d_ffn, "tp", mesh.tp),
+            ("d_model", self.d_model, "fsdp", mesh.fsdp),
+            ("experts", self.experts, "ep", mesh.ep),
+            ("layers", self.layers, "pp", mesh.pp),
+            ("batch", self.batch, "dp x fsdp x ep x accumulation", mesh.data_shards * turns),
+            (
+                "the batch of one device",
+                self.local_batch,
+                "microbatches",
+                self.pipeline_microbatches,
+            ),
+            ("microbatches", self.pipeline_microbatches, "pp", mesh.pp),
+        ):
+            if size % divisor:
+                raise SettingError(
+                    f"{name} ({size}) must be a multiple of {divisor_name} ({divisor}). Change "
+                    "one, or "
+                    "give another `mesh`."
+                )

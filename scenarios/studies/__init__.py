@@ -1,0 +1,1 @@
+"""Questions that take several simulations, or none: sweeps, plans, advice, diffs, inspection."""

@@ -1,0 +1,210 @@
+"""What changed between two programs. Collectives are matched by structure, never by name."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from itertools import zip_longest
+from typing import Any, Literal
+
+from hlosim.hlo.analysis.source_lines import SourceLines
+from hlosim.hlo.analysis.trip_counts import known_trip_counts
+from hlosim.hlo.collectives import (
+    Collective,
+    as_collective,
+    chain_mark,
+    is_forced_synchronous,
+    wrapped_collectives,
+)
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import CONTROL_FLOW, is_start
+from hlosim.hlo.passes import run_passes
+from hlosim.scenarios.running.runs import task_of
+from hlosim.scenarios.settings.scenario import Scenario
+from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.programs import module_of
+from hlosim.sim.assumptions import choose_grid, default_hardware
+from hlosim.sim.costs.model import traffic_of
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.network.traffic import Traffic
+from hlosim.sim.result import RESULT_FORMAT, Result
+
+Verdict = Literal[
+    "appeared",
+    "went",
+    "grew",
+    "shrank",
+    "became synchronous",
+    "became asynchronous",
+    "runs more often",
+    "runs less often",
+]
+
+
+@dataclass(frozen=True)
+class Alike:
+    """The collectives of one kind and size among the same devices."""
+
+    kind: str
+    group_size: int
+    bytes: int
+    count: int
+    synchronous: int | None
+    """None before the backend, which decides it."""
+    example: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Change:
+    verdicts: list[Verdict]
+    before: Alike | None
+    after: Alike | None
+
+    @property
+    def moved_bytes(self) -> int:
+        return max(each.bytes * each.count for each in (self.before, self.after) if each)
+
+
+@dataclass(frozen=True)
+class Difference:
+    names: tuple[str, str]
+    before: Result
+    after: Result
+    changes: list[Change]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hlosim diff --json` prints."""
+        figures = (
+            "step_seconds",
+            "compute_seconds",
+            "exposed_communication_seconds",
+            "peak_memory_bytes",
+        )
+        return {
+            "format": RESULT_FORMAT,
+            "before": self.before.to_dict(),
+            "after": self.after.to_dict(),
+            "change": {
+                key: getattr(self.after, key) - getattr(self.before, key) for key in figures
+            },
+            "collectives": list(map(asdict, self.changes)),
+            "notes": self.notes,
+        }
+
+
+Census = dict[Traffic, dict[int, Alike]]
+
+
+def compare(before: Scenario, after: Scenario) -> Difference:
+    (old, old_census, was_scheduled), (new, new_census, is_scheduled) = map(
+        _examine, (before, after)
+    )
+    changes = [
+        change
+        for traffic in old_census | new_census
+        for change in _changes(old_census.get(traffic, {}), new_census.get(traffic, {}))
+    ]
+    notes = [f"They ran on different hardware: {old.hardware}, then {new.hardware}."] * (
+        old.hardware != new.hardware
+    )
+    notes += [
+        "Only one is from after the backend, so part of the difference is the compiler's work "
+        "and hlosim's estimate of it. Compare dumps of one stage."
+    ] * (was_scheduled != is_scheduled)
+    changes.sort(key=lambda change: -change.moved_bytes)
+    return Difference((before.name, after.name), old, new, changes, notes)
+
+
+def _examine(scenario: Scenario) -> tuple[Result, Census, bool]:
+    parcel, job = task_of(scenario, Workloads())
+    module = run_passes(module_of(parcel.program), job.passes)
+    result = replace(job, passes=()).run(module)
+    hardware = job.hardware or default_hardware(module, [])
+    return (
+        result,
+        _census(module, hardware, scenario.settings.workload.trip_counts),
+        module.is_scheduled,
+    )
+
+
+def _census(module: Module, hardware: Hardware, given_trips: dict[str, int]) -> Census:
+    grid, lines = choose_grid(module, hardware, []), SourceLines(module)
+    trips = {
+        loop: given_trips.get(loop.name, 1 if n is None else n)
+        for loop, n in known_trip_counts(module, grid).items()
+    }
+    census: Census = {}
+    for collective, runs, is_synchronous in _executions(module.entry, trips, 1, Counter()):
+        traffic, size, each = (
+            traffic_of(collective, grid),
+            collective.size_bytes,
+            collective.instruction,
+        )
+        first = Alike(
+            collective.kind,
+            max(map(len, traffic.groups.rows)),
+            size,
+            0,
+            0,
+            each.name,
+            lines.of(each),
+        )
+        seen = census.setdefault(traffic, {}).get(size, first)
+        synchronous = (
+            (seen.synchronous or 0) + runs * is_synchronous if module.is_scheduled else None
+        )
+        census[traffic][size] = replace(seen, count=seen.count + runs, synchronous=synchronous)
+    return census
+
+
+def _executions(
+    computation: Computation, trips: dict[Instruction, int], runs: int, chains: Counter[str | None]
+) -> Iterator[tuple[Collective, int, bool]]:
+    """Each collective, how often it runs if every branch is taken, and whether it blocks.
+
+    `chains` are the TPU chains that are open, by channel. One can run through a loop.
+    """
+    for each in computation.instructions:
+        if each.opcode in CONTROL_FLOW:
+            for callee in each.called:
+                yield from _executions(callee, trips, runs * trips.get(each, 1), chains)
+        own = as_collective(each)
+        for collective in [own] if own else wrapped_collectives(each):
+            channel = collective.instruction.attributes.get("channel_id")
+            mark = chain_mark(each) if each.opcode == "fusion" else ""
+            if mark == "AsyncCollectiveStart":
+                yield collective, runs, False
+            elif each.opcode != "fusion" or not chains[channel]:  # a TPU chain repeats its transfer
+                yield collective, runs, not is_start(each) or is_forced_synchronous(each)
+            chains[channel] += (mark == "AsyncCollectiveStart") - (mark == "AsyncCollectiveDone")
+
+
+def _changes(old: dict[int, Alike], new: dict[int, Alike]) -> Iterator[Change]:
+    """Equal sizes are paired first, and the rest from the largest down."""
+    gone, come = (
+        [ours[size] for size in sorted(ours.keys() - theirs, reverse=True)]
+        for ours, theirs in ((old, new), (new, old))
+    )
+    pairs = [(old[size], new[size]) for size in old if size in new]
+    for before, after in (*pairs, *zip_longest(gone, come)):
+        if verdicts := _verdicts(before, after):
+            yield Change(verdicts, before, after)
+
+
+def _verdicts(before: Alike | None, after: Alike | None) -> list[Verdict]:
+    if not before or not after:
+        return ["went" if before else "appeared"]
+    blocking = overlapping = 0
+    if before.synchronous is not None and after.synchronous is not None:
+        blocking = after.synchronous - before.synchronous
+        overlapping = after.count - before.count - blocking
+    found: dict[Verdict, bool] = {
+        "grew": after.bytes > before.bytes,
+        "shrank": after.bytes < before.bytes,
+        "became synchronous": blocking > 0 > overlapping,
+        "became asynchronous": blocking < 0 < overlapping,
+        "runs more often": after.count > before.count,
+        "runs less often": after.count < before.count,
+    }
+    return [verdict for verdict, holds in found.items() if holds]

@@ -1,0 +1,99 @@
+"""What can be said of a module without simulating it."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from hlosim.hlo.analysis.backends import backend_of
+from hlosim.hlo.analysis.disguised_gathers import DisguisedGather, looks_like_gather, prove_gather
+from hlosim.hlo.analysis.indexed_arrays import node_text
+from hlosim.hlo.analysis.known_values import Scope
+from hlosim.hlo.analysis.merge_reasons import NearMiss, PossibleMerge, explain_merges
+from hlosim.hlo.analysis.stage import stage_of
+from hlosim.hlo.analysis.table_lookups import describe, last_lookups
+from hlosim.hlo.analysis.trip_counts import known_trip_counts
+from hlosim.hlo.collectives import collectives_of
+from hlosim.hlo.devices import count_devices
+from hlosim.hlo.errors import InvalidModuleError, located
+from hlosim.hlo.groups import Grid
+from hlosim.hlo.ir import Module
+from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.base import slice_grid
+from hlosim.hlo.verifier import verify
+from hlosim.sim.result import RESULT_FORMAT
+
+
+@dataclass
+class Inspection:
+    module: str
+    stage: str
+    backend: str | None
+    replicas: int
+    partitions: int
+    slices: int
+    computations: int
+    instructions: int
+    assumptions: list[str]
+    problem: str | None = None
+    """Why the verifier refuses it. The fields below then stay empty."""
+    collectives: dict[str, int] = field(default_factory=dict)
+    """As written, not as executed."""
+    trip_counts: dict[str, int | None] = field(default_factory=dict)
+    disguised_gathers: int = 0
+    cse_thresholds: list[int] = field(default_factory=list)
+    merges: list[PossibleMerge] = field(default_factory=list)
+    near_misses: list[NearMiss] = field(default_factory=list)
+    indexed_array: str | None = None
+    """The root's expression."""
+    table_lookups: dict[str, str] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hlosim inspect --json` prints."""
+        return {"format": RESULT_FORMAT, **asdict(self)}
+
+
+def inspect_module(module: Module) -> Inspection:
+    with located(module.source):
+        count, stage = count_devices(module), stage_of(module)
+    inspection = Inspection(
+        module=module.name,
+        stage=stage.value,
+        backend=backend_of(module),
+        replicas=count.grid.replicas,
+        partitions=count.grid.partitions,
+        slices=count.grid.slices,
+        computations=len(module.computations),
+        instructions=sum(1 for _ in module.instructions()),
+        assumptions=module.notes + [count.assumption] * count.is_inferred,
+    )
+    if count.unknown_in:
+        inspection.assumptions.append(
+            "Nothing in the module says how many devices run it. Give --replicas or --partitions."
+        )
+    try:
+        verify(module)
+    except InvalidModuleError as error:
+        inspection.problem = str(error)
+    else:
+        _add_analyses(inspection, module, count.known_grid)
+    return inspection
+
+
+def _add_analyses(inspection: Inspection, module: Module, grid: Grid | None) -> None:
+    inspection.collectives = dict(sorted(Counter(c.kind for c in collectives_of(module)).items()))
+    inspection.trip_counts = {loop.name: n for loop, n in known_trip_counts(module, grid).items()}
+    scope = Scope(slice_grid(module))
+    proofs = (
+        prove_gather(each, scope) for each in module.instructions() if looks_like_gather(each)
+    )
+    inspection.disguised_gathers = sum(isinstance(proof, DisguisedGather) for proof in proofs)
+    inspection.cse_thresholds = AllGatherCse().turning_points(module)
+    inspection.merges, inspection.near_misses = explain_merges(module, scope.grid)
+    for computation in sequenced_computations(module):
+        nodes = describe(computation)
+        inspection.table_lookups |= {
+            each.name: node_text(nodes[each]) for each in last_lookups(computation, nodes)
+        }
+        if computation is module.entry:
+            inspection.indexed_array = node_text(nodes[computation.root])

@@ -1,0 +1,139 @@
+"""What a capacity plan found, and its answers."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from hlosim.scenarios.settings.scenario import PlanSettings
+from hlosim.scenarios.studies.sweeps import Point, Sweep
+
+DAY_SECONDS = 86_400
+DEFAULT_TOKENS = 1e9
+ANSWERS = ("recommended", "fewest_chips", "cheapest", "fewest_chip_hours", "nearest")
+
+
+@dataclass(frozen=True)
+class Economics:
+    """A figure is None where the plan lacks what it takes: tokens, or a price."""
+
+    chips: int
+    tokens_per_second: float | None
+    mfu: float
+    train_seconds: float | None
+    work_seconds: float
+    chip_hours: float
+    cost: float | None
+    """These three are for the plan's `work`, since with a swept batch steps are not alike."""
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """One point's step time with the bandwidth of one kind of link multiplied."""
+
+    point: int
+    links: str
+    factors: list[float]
+    step_seconds: list[float]
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: PlanSettings
+    sweep: Sweep
+    economics: list[Economics]
+    """For each of the sweep's points."""
+    pruned: int
+    sensitivities: list[Sensitivity]
+
+    @property
+    def points(self) -> list[Point]:
+        return self.sweep.points
+
+    @property
+    def work(self) -> str:
+        """What the costs are for."""
+        if self.settings.tokens:
+            return f"{self.settings.tokens:.3g} tokens"
+        return "a billion tokens" if self.economics[0].tokens_per_second else "one step"
+
+    @property
+    def best_of_each_cluster(self) -> list[int]:
+        """The fastest that fits, or else the smallest."""
+        clusters: dict[tuple[str, int], list[int]] = {}
+        for number, point in enumerate(self.points):
+            clusters.setdefault((point.settings["hardware"], point.settings["chips"]), []).append(
+                number
+            )
+        return [
+            min(numbers, key=lambda n: self.points[n].result.peak_memory_bytes)
+            if (best := self.fastest_of(hardware=name, chips=chips)) is None
+            else best
+            for (name, chips), numbers in clusters.items()
+        ]
+
+    def best(
+        self, rank: Callable[[Economics], Any], where: Callable[[int], bool] = lambda _: True
+    ) -> int | None:
+        """Of the points that fit, or else of the tight ones."""
+        for fit in ("fits", "tight"):
+            if numbers := [
+                n for n, p in enumerate(self.points) if p.result.fit == fit and where(n)
+            ]:
+                return min(
+                    numbers,
+                    key=lambda n: (
+                        rank(self.economics[n]),
+                        self.points[n].result.peak_memory_bytes,
+                    ),
+                )
+        return None
+
+    def fastest_of(self, **settings: Any) -> int | None:
+        return self.best(
+            lambda each: each.work_seconds,
+            lambda n: settings.items() <= self.points[n].settings.items(),
+        )
+
+    @property
+    def recommended(self) -> int | None:
+        return self.fastest_of()
+
+    @property
+    def fewest_chips(self) -> int | None:
+        return self.best(lambda each: (each.chips, each.work_seconds))
+
+    @property
+    def cheapest(self) -> int | None:
+        """Within the deadline, if there is one."""
+        return self.best(
+            lambda each: each.cost,
+            lambda n: self.economics[n].cost is not None and self.is_in_time(n),
+        )
+
+    @property
+    def fewest_chip_hours(self) -> int | None:
+        return self.best(lambda each: each.chip_hours, self.is_in_time)
+
+    @property
+    def nearest(self) -> int | None:
+        """To fitting, if nothing does."""
+        fullness = [
+            p.result.peak_memory_bytes / p.result.memory_capacity_bytes for p in self.points
+        ]
+        return fullness.index(min(fullness)) if self.recommended is None else None
+
+    def is_in_time(self, number: int) -> bool:
+        days, seconds = self.settings.days, self.economics[number].train_seconds
+        return days is None or (seconds is not None and seconds <= days * DAY_SECONDS)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hlosim plan --json` prints."""
+        content = self.sweep.to_dict()
+        for point, economics in zip(content["points"], self.economics, strict=True):
+            point |= asdict(economics)
+        return content | {
+            **{answer: getattr(self, answer) for answer in ANSWERS},
+            "work": self.work,
+            "pruned": self.pruned,
+            "sensitivities": list(map(asdict, self.sensitivities)),
+        }

@@ -1,0 +1,1 @@
+"""Where a scenario's program comes from: a dump, the transformer generator or JAX code."""

@@ -1,0 +1,57 @@
+"""Compiles a user's JAX program for hardware that is not there. Only the worker imports jax."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hlosim.hlo.errors import SettingError, located
+from hlosim.hlo.text.files import as_path, read_bytes
+from hlosim.scenarios.compilers import cache, process
+from hlosim.scenarios.compilers.records import Capture, Request
+from hlosim.scenarios.compilers.topologies import topology_of
+from hlosim.sim.hardware.schema import Hardware
+
+__all__ = ["Capture", "capture"]
+
+
+def capture(target: str, hardware: Hardware, arguments: Mapping[str, Any], folder: Path) -> Capture:
+    """Run `file.py:function`, found from `folder`, and compile what it returns."""
+    file, function = _split(target, folder)
+    with located(target):
+        request = Request(
+            str(file), function, _plain(arguments), str(folder.resolve()), topology_of(hardware)
+        )
+        environment = process.environment()
+        versions = process.compiler_versions(request.topology.platform)
+        shelf = cache.Shelf(request, versions, environment)
+        if found := shelf.find():
+            return found
+        with shelf.draft() as draft:
+            process.run_worker(f"{__package__}.worker", request, environment, draft)
+            return shelf.keep(draft)
+
+
+def _split(target: str, folder: Path) -> tuple[Path, str]:
+    name, _, function = target.rpartition(":")
+    if not name.endswith(".py") or not function.isidentifier():
+        raise SettingError(
+            f"`{target}` does not name a function in a Python file. "
+            "Write it like train.py:make_step."
+        )
+    file = folder / as_path(name)
+    read_bytes(file)
+    return file.resolve(), function
+
+
+def _plain(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    for name, value in arguments.items():
+        try:
+            json.dumps({name: value})
+        except (TypeError, ValueError):
+            raise SettingError(
+                f"the argument `{name}` cannot be passed to another process. "
+                "Give numbers, strings, booleans, and lists and mappings of them."
+            ) from None
+    # By name, so that the order in which they were given does not miss the cache.
+    return {name: arguments[name] for name in sorted(arguments, key=str)}

@@ -1,0 +1,43 @@
+"""A program in the form in which it goes to workers, and the module that it stands for."""
+
+import hashlib
+import pickle
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from hlosim.hlo.ir import Module
+from hlosim.hlo.passes import run_passes
+from hlosim.hlo.passes.base import Pass
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.programs import generate
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """A program, which is packed once however many workers get it. They generate a transformer."""
+
+    program: Module | Transformer
+
+    @cached_property
+    def packed(self) -> bytes:
+        return pickle.dumps(self.program)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(str(self.program).encode(errors="replace")).hexdigest()
+
+
+def module_of(program: Module | Transformer) -> Module:
+    return program if isinstance(program, Module) else transformed(program, ())
+
+
+def forget_modules() -> None:
+    transformed.cache_clear()
+
+
+@lru_cache(maxsize=4)
+def transformed(module: Module | Transformer, passes: tuple[Pass, ...]) -> Module:
+    """Points that begin with the same passes share that work."""
+    if passes:
+        return run_passes(transformed(module, passes[:-1]), passes[-1:])
+    return module if isinstance(module, Module) else generate(module)

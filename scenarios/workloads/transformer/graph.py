@@ -1,0 +1,207 @@
+"""Writes the instructions of one device's program: arithmetic, collectives and loops."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hlosim.hlo.attributes import list_text
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.ir import Computation, Instruction, Module, post_order
+from hlosim.hlo.shape_inference import infer_shape
+from hlosim.hlo.shapes import TOKEN, Shape, tuple_of
+from hlosim.scenarios.settings.transformer import Mesh
+
+Values = list[Instruction]
+
+
+class Graph(Builder):
+    """What no result needs is never added to a computation."""
+
+    def __init__(self, name: str, mesh: Mesh, uses_replicas: bool) -> None:
+        nothing = Instruction("nothing", tuple_of([]), "tuple")
+        count = {"replica_count" if uses_replicas else "num_partitions": str(mesh.devices)}
+        super().__init__(Module(name, [], Computation("main", [], nothing), count))
+        self.sizes, self._uses_replicas = mesh.sizes, uses_replicas
+        self._reducers: dict[tuple[str, str], Computation] = {}
+
+    def op(
+        self, opcode: str, *operands: Instruction, **attributes: str | int | Sequence[int]
+    ) -> Instruction:
+        made = self.make(opcode, TOKEN, operands, **attributes)
+        made.shape = infer_shape(made) or operands[0].shape
+        return made
+
+    def parameter(self, name: str, shape: Shape, number: int) -> Instruction:
+        return Instruction(self.names.fresh(name), shape, "parameter", payload=str(number))
+
+    def computation(self, name: str, parameters: Values, root: Instruction) -> Computation:
+        return Computation(self.names.fresh(name), post_order([*parameters, root]), root)
+
+    def finish(self, parameters: Values, root: Instruction) -> Module:
+        self.module.entry = self.computation("main_spmd", parameters, root)
+        self.module.computations = [self.module.entry]
+        self.module.restore_order()
+        return self.module
+
+    def number(self, value: float, like: Instruction) -> Instruction:
+        return self.fill(np.asarray(value), like.shape)
+
+    def convert(self, x: Instruction, element_type: str) -> Instruction:
+        is_same = x.shape.element_type == element_type
+        return x if is_same else self.make("convert", Shape(element_type, x.shape.dims), [x])
+
+    def reducer(self, opcode: str, element_type: str) -> dict[str, tuple[Computation, ...]]:
+        if (opcode, element_type) not in self._reducers:
+            pair = [self.parameter(name, Shape(element_type), n) for n, name in enumerate("ab")]
+            self._reducers[opcode, element_type] = self.computation(
+                opcode, pair, self.op(opcode, *pair)
+            )
+        return {"to_apply": (self._reducers[opcode, element_type],)}
+
+    def reduce(self, x: Instruction, axes: Sequence[int], opcode: str = "add") -> Instruction:
+        if not axes:
+            return x
+        kind, kept = (
+            x.shape.element_type,
+            [size for d, size in enumerate(x.shape.dims) if d not in axes],
+        )
+        initial = self.constant(np.asarray(0 if opcode == "add" else -np.inf), kind)
+        made = self.make("reduce", x.shape.with_dims(kept), [x, initial], dimensions=axes)
+        made.callees = self.reducer(opcode, kind)
+        return made
+
+    def einsum(
+        self, x: Instruction, left: str, y: Instruction, right: str, result: str
+    ) -> Instruction:
+        def natural(a: str, b: str) -> str:
+            free = [each for each in a + b if (each in a) != (each in b)]
+            return "".join([*(each for each in result if each in a and each in b), *free])
+
+        if natural(right, left) == result:
+            x, left, y, right = y, right, x, left
+        batch = [each for each in result if each in left and each in right]
+        summed = [each for each in left if each in right and each not in result]
+        dims = {
+            f"{side}_{role}_dims": [axes.index(each) for each in chosen]
+            for side, axes in (("lhs", left), ("rhs", right))
+            for role, chosen in (("batch", batch), ("contracting", summed))
+            if chosen
+        }
+        return self.transpose(
+            self.op("dot", x, y, **dims), [natural(left, right).index(a) for a in result]
+        )
+
+    def row(self, stack: Instruction, index: Instruction) -> Instruction:
+        dims = stack.shape.dims[1:]
+        starts = [index, *[self.constant(0, "s32")] * len(dims)]
+        return self.reshape(
+            self.op("dynamic-slice", stack, *starts, dynamic_slice_sizes=(1, *dims)), dims
+        )
+
+    def with_row(self, stack: Instruction, index: Instruction, row: Instruction) -> Instruction:
+        starts = [index, *[self.constant(0, "s32")] * row.shape.rank]
+        return self.op(
+            "dynamic-update-slice", stack, self.reshape(row, (1, *row.shape.dims)), *starts
+        )
+
+    def custom_call(
+        self, target: str, shape: Shape, operands: Values, **attributes: str
+    ) -> Instruction:
+        return self.make(
+            "custom-call", shape, operands, custom_call_target=f'"{target}"', **attributes
+        )
+
+    def loop(
+        self,
+        name: str,
+        count: int,
+        state: Values,
+        body: Callable[[Instruction, Values], tuple[Values, Values]],
+        reverse: bool = False,
+    ) -> tuple[Values, Values]:
+        """`body` takes the index and the state, and gives the next state and rows to stack.
+
+        It may use nothing from outside but its state. The result is the last state and the stacks.
+        """
+        whole = self.parameter("state", tuple_of([Shape("s32"), *(x.shape for x in state)]), 0)
+        turn, *inside = self.elements(whole)
+        index = self.op("subtract", self.constant(count - 1, "s32"), turn) if reverse else turn
+        following, rows = body(index, inside)
+        empty = [self.fill(0, row.shape.with_dims((count, *row.shape.dims))) for row in rows]
+        whole.shape = tuple_of([*whole.shape.elements, *(each.shape for each in empty)])
+        stacks = [
+            self.with_row(s, index, row)
+            for s, row in zip(self.elements(whole)[1 + len(state) :], rows, strict=True)
+        ]
+        root = self.tuple_of([self.op("add", turn, self.constant(1, "s32")), *following, *stacks])
+        tested = self.parameter("state", whole.shape, 0)
+        goes_on = self.op(
+            "compare", self.element(tested, 0), self.constant(count, "s32"), direction="LT"
+        )
+
+        made = self.make(
+            "while", whole.shape, [self.tuple_of([self.constant(0, "s32"), *state, *empty])]
+        )
+        made.name = self.names.fresh(name)
+        made.callees = {
+            "condition": (self.computation(f"{name}_test", [tested], goes_on),),
+            "body": (self.computation(f"{name}_body", [whole], root),),
+        }
+        results = self.elements(made)[1:]
+        return results[: len(state)], results[len(state) :]
+
+    def place(self, axis: str) -> Instruction:
+        """This device's position along a mesh axis."""
+        device = self.convert(
+            self.op("replica-id" if self._uses_replicas else "partition-id"), "s32"
+        )
+        stride = math.prod(list(self.sizes.values())[list(self.sizes).index(axis) + 1 :])
+        along = self.op("divide", device, self.constant(stride, "s32"))
+        return self.op("remainder", along, self.constant(self.sizes[axis], "s32"))
+
+    def collective(
+        self,
+        kind: str,
+        x: Instruction,
+        axes: Sequence[str],
+        dimension: int | None = None,
+        reducer: str = "add",
+    ) -> Instruction:
+        """Among the devices that differ only along these mesh axes."""
+        size, names = math.prod(self.sizes[axis] for axis in axes), list(self.sizes)
+        if size == 1:
+            return x
+        dims, devices = list(x.shape.dims), math.prod(self.sizes.values())
+        order = sorted(range(len(names)), key=lambda n: names[n] in axes)
+        groups = f"[{devices // size},{size}]<={list(self.sizes.values())}T{tuple(order)}".replace(
+            " ", ""
+        )
+        made = self._between_devices(self.make(kind, x.shape, [x], replica_groups=groups))
+        if dimension is not None:
+            made.attributes["dimensions"] = list_text([dimension])
+            dims[dimension] = {
+                "all-gather": dims[dimension] * size,
+                "reduce-scatter": dims[dimension] // size,
+            }.get(kind, dims[dimension])
+            made.shape = replace(x.shape, dims=tuple(dims))
+        if "reduce" in kind:
+            made.callees = self.reducer(reducer, x.shape.element_type)
+        return made
+
+    def shift(self, x: Instruction, step: int) -> Instruction:
+        """To the next pipeline stage, or with -1 to the one before."""
+        devices = math.prod(self.sizes.values())
+        distance = step * devices // self.sizes["pp"]
+        pairs = [(d, d + distance) for d in range(devices) if 0 <= d + distance < devices]
+        return self._between_devices(
+            self.make("collective-permute", x.shape, [x], source_target_pairs=list_text(pairs))
+        )
+
+    def _between_devices(self, collective: Instruction) -> Instruction:
+        if not self._uses_replicas:
+            collective.attributes["channel_id"] = str(next(self.channel_ids))
+            if collective.opcode not in ("all-to-all", "collective-permute"):
+                collective.attributes["use_global_device_ids"] = "true"
+        return collective

@@ -1,0 +1,300 @@
+"""A whole step: training, prefill or decode."""
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.garbage import collector_paused
+from hlosim.hlo.groups import MAX_DEVICES
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.shapes import Shape
+from hlosim.scenarios.settings.models import MODELS
+from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
+from hlosim.scenarios.workloads.transformer.graph import Graph, Values
+from hlosim.scenarios.workloads.transformer.layers import Layers, replica_axes
+from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors, checkpoint
+from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
+
+MAX_UNROLLED_LAYERS = 1000
+_LAYER = "layer"
+
+
+@collector_paused()
+def generate(spec: Transformer) -> Module:
+    spec.check_mesh()
+    if spec.grid.devices > MAX_DEVICES or (
+        spec.loop == "unrolled" and spec.layers > MAX_UNROLLED_LAYERS
+    ):
+        raise SettingError(
+            f"the limits are {MAX_DEVICES:,} devices and {MAX_UNROLLED_LAYERS:,} unrolled layers."
+        )
+    program = _Program(spec)
+    module = {"train": program.train, "prefill": program.prefill, "decode": program.decode}[
+        spec.task
+    ]()
+    mesh = mesh_text(spec.grid.sizes)
+    module.notes.append(
+        f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on "
+        f"{mesh}. "
+        "It has no biases, positional encoding or dropout."
+    )
+    module.notes += ["Tokens are taken to spread evenly over the experts."] * (spec.experts > 1)
+    if (
+        spec.local_batch * spec.experts_per_token * spec.grid.ep < spec.experts
+        and spec.task == "decode"
+    ):
+        module.notes.append(
+            "Every expert is run, although so few tokens would leave some idle: a real step can "
+            "be much faster."
+        )
+    if spec.grid.pp > 1:
+        module.notes.append(
+            "Stages compute on filler during the pipeline's bubble, so it counts as compute and "
+            "FLOPs."
+        )
+    return module
+
+
+class _Program:
+    def __init__(self, spec: Transformer) -> None:
+        self.spec, self.parameters = spec, list[Instruction]()
+        name = f"{spec.model if spec.model in MODELS else 'transformer'}_{spec.task}"
+        self.graph = Graph(name, spec.grid, spec.devices == "replicas")
+        self.depth = spec.layers // spec.grid.pp
+        self.prefixes = (
+            [_LAYER] if spec.loop == "scan" else [f"{_LAYER}{n}" for n in range(self.depth)]
+        )
+        self.weights = {
+            name: self._shard(name, each) for name, each in spec.outer_weights(spec.grid).items()
+        } | {
+            f"{prefix}.{name}": self._shard(
+                f"{prefix}.{name}", each, is_stacked=spec.loop == "scan"
+            )
+            for prefix in self.prefixes
+            for name, each in spec.layer_weights(spec.grid).items()
+        }
+
+    def _argument(self, name: str, shape: Shape) -> Instruction:
+        self.parameters.append(self.graph.parameter(name, shape, len(self.parameters)))
+        return self.parameters[-1]
+
+    def _shard(self, name: str, weight: Weight, is_stacked: bool = False) -> Tensor:
+        ways = self.spec.grid.fsdp if len(weight.axes) > 1 else 1
+        dims = [size // ways if axis == "d" else size for axis, size in zip(*weight, strict=True)]
+        shape = Shape(self.spec.stored_dtype, (*[self.depth] * is_stacked, *dims))
+        return Tensor(self._argument(name, shape), "L" * is_stacked + weight.axes)
+
+    def _finish(self, donated: Values, results: Values) -> Module:
+        aliases = (f"{{{n}}}: ({each.payload}, {{}}, may-alias)" for n, each in enumerate(donated))
+        if donated:
+            self.graph.module.attributes["input_output_alias"] = f"{{ {', '.join(aliases)} }}"
+        return self.graph.finish(self.parameters, self.graph.tuple_of(results))
+
+    def _stack(self, tape: Tape, x: Tensor, weights: Tensors) -> tuple[Tensor, list[Tensor]]:
+        """This device's layers. For prefill, with their keys and values."""
+
+        def step(
+            inner: Tape, _: Instruction, x: Tensor, own: Tensors
+        ) -> tuple[Tensor, list[Tensor]]:
+            x, cache = Layers(self.spec, inner).block(x, own)
+            return x, cache * (self.spec.task == "prefill")
+
+        if self.spec.loop == "scan":
+            return Scan("layers", self.depth, step, _of_layer(weights, _LAYER), {}).run(tape, x)
+        caches = []
+        for prefix in self.prefixes:
+            x, cache = checkpoint(tape, step, x.value, x, _of_layer(weights, prefix))
+            caches += cache
+        return x, caches
+
+    def _pipeline(self, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
+        """GPipe: at each tick every stage works on a microbatch and hands it to the next.
+
+        Outside it the stages share out the batch, so that none has the vocabulary to itself.
+        """
+        graph, stages, count = self.graph, self.spec.grid.pp, self.spec.pipeline_microbatches
+        whole = tape.communicate(x, "all-gather", "reduce-scatter", ["pp"], "b")
+        rows, *rest = whole.value.shape.dims
+
+        def is_stage(number: int) -> Instruction:
+            return graph.op(
+                "compare", graph.place("pp"), graph.constant(number, "s32"), direction="EQ"
+            )
+
+        def padded(value: Instruction, before: int, after: int) -> Instruction:
+            zero = graph.constant(0, value.shape.element_type)
+            return graph.op("pad", value, zero, padding=f"{before}_{after}" + "x0_0" * 3)
+
+        def extended(x: Tensor, before: int, after: int) -> Tensor:
+            return tape.record(
+                padded(x.value, before, after), x.axes, (x, lambda g: padded(g, -before, -after))
+            )
+
+        def tick(
+            inner: Tape, _: Instruction, carried: Tensor, given: Tensors
+        ) -> tuple[Tensor, list[Tensor]]:
+            y, _cache = self._stack(
+                inner, inner.add(carried, inner.mask(given["input"], is_stage(0))), given
+            )
+            sent = inner.record(graph.shift(y.value, 1), y.axes, (y, lambda g: graph.shift(g, -1)))
+            return sent, [inner.mask(y, is_stage(stages - 1))]
+
+        inputs = extended(tape.reshape(whole, "Tbsd", (count, rows // count, *rest)), 0, stages - 1)
+        layers = {name: each for name, each in weights.items() if name.startswith(_LAYER)}
+        nothing = Tensor(
+            graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes
+        )
+        _, (outputs,) = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers).run(
+            tape, nothing
+        )
+        outputs = tape.reshape(extended(outputs, 1 - stages, 0), x.axes, (rows, *rest))
+        return tape.communicate(outputs, "reduce-scatter", "all-gather", ["pp"], "b")
+
+    def _gradients(self, values: Values, tokens: Instruction, targets: Instruction) -> Values:
+        """This device's share of the loss, and then each weight's gradient."""
+        weights = {
+            n: Tensor(x, each.axes)
+            for (n, each), x in zip(self.weights.items(), values, strict=True)
+        }
+        layers = Layers(self.spec, tape := Tape(self.graph, self.spec.policy))
+        x = layers.embed(Tensor(tokens, "bs"), weights["embedding"])
+        x = (
+            self._pipeline(tape, x, weights)
+            if self.spec.grid.pp > 1
+            else self._stack(tape, x, weights)[0]
+        )
+        loss = layers.loss(layers.logits(x, weights), Tensor(targets, "bs"))
+        tape.send(loss, self.graph.number(1, loss.value))
+        tape.backward()
+        return [loss.value, *map(tape.gradient_of, weights.values())]
+
+    def train(self) -> Module:
+        spec, graph, turns = self.spec, self.graph, self.spec.accumulation or 1
+        weights = [each.value for each in self.weights.values()]
+        means, squares = (
+            [self._argument(f"{moment}.{w.name}", w.shape) for w in weights] for moment in "mv"
+        )
+        shape = Shape("s32", (turns, spec.local_batch // spec.grid.pp, spec.sequence))
+        data = [self._argument(name, shape) for name in ("tokens", "targets")]
+
+        def accumulate(turn: Instruction, state: Values) -> tuple[Values, Values]:
+            sums, fixed = state[: len(weights) + 1], state[len(weights) + 1 :]
+            more = self._gradients(fixed[2:], graph.row(fixed[0], turn), graph.row(fixed[1], turn))
+            return [*(graph.op("add", *pair) for pair in zip(sums, more, strict=True)), *fixed], []
+
+        if turns > 1:
+            zeros = [graph.constant(0, "f32"), *(graph.number(0, each) for each in weights)]
+            loss, *gradients = graph.loop(
+                "accumulation", turns, [*zeros, *data, *weights], accumulate
+            )[0][: len(zeros)]
+        else:
+            loss, *gradients = self._gradients(
+                weights, *(graph.reshape(x, shape.dims[1:]) for x in data)
+            )
+        if Layers.sums_later(spec):
+            gradients = [
+                graph.collective(
+                    "all-reduce", gradient, replica_axes(each.axes, not name.startswith(_LAYER))
+                )
+                for gradient, (name, each) in zip(gradients, self.weights.items(), strict=True)
+            ]
+        updated = zip(*map(self._adam, weights, means, squares, gradients), strict=True)
+        loss = graph.collective("all-reduce", loss, list(graph.sizes))
+        return self._finish(
+            [*weights, *means, *squares], [*(x for each in updated for x in each), loss]
+        )
+
+    def _adam(
+        self, weight: Instruction, mean: Instruction, square: Instruction, gradient: Instruction
+    ) -> Values:
+        op, number = self.graph.op, self.graph.number
+
+        def blend(old: Instruction, new: Instruction, rate: float) -> Instruction:
+            return op(
+                "add",
+                op("multiply", old, number(1 - rate, old)),
+                op("multiply", new, number(rate, new)),
+            )
+
+        mean, square = (
+            blend(mean, gradient, 0.1),
+            blend(square, op("multiply", gradient, gradient), 0.05),
+        )
+        change = op("divide", mean, op("add", op("sqrt", square), number(1e-6, square)))
+        return [op("subtract", weight, op("multiply", change, number(1e-4, change))), mean, square]
+
+    def _start(self, length: int) -> tuple[Layers, Tensor]:
+        layers = Layers(self.spec, Tape(self.graph, self.spec.policy, is_training=False))
+        tokens = self._argument("tokens", Shape("s32", (self.spec.local_batch, length)))
+        return layers, layers.embed(Tensor(tokens, "bs"), self.weights["embedding"])
+
+    def prefill(self) -> Module:
+        """Fills the cache, and gives the logits of the last token."""
+        layers, x = self._start(self.spec.sequence)
+        x, caches = self._stack(layers.tape, x, self.weights)
+        rows, length, width = x.value.shape.dims
+        last = self.graph.op(
+            "slice", x.value, slice=f"{{[0:{rows}], [{length - 1}:{length}], [0:{width}]}}"
+        )
+        return self._finish(
+            [],
+            [
+                *(each.value for each in caches),
+                layers.logits(Tensor(last, x.axes), self.weights).value,
+            ],
+        )
+
+    def decode(self) -> Module:
+        """One token for each sequence, which takes the last place of a full cache."""
+        spec, graph, (layers, x) = self.spec, self.graph, self._start(1)
+        count = self.depth // len(self.prefixes)
+        shape = Shape(
+            spec.compute_dtype,
+            (count, spec.local_batch, spec.sequence, spec.kv // spec.grid.tp, spec.width),
+        )
+        donated, updated = [], list[Instruction]()
+
+        def step(index: Instruction, state: Values) -> tuple[Values, Values]:
+            x, caches, values = state[0], state[1:3], state[3:]
+
+            def cache(*new: Tensor) -> tuple[Tensor, Tensor]:
+                starts = [
+                    index,
+                    *(graph.constant(at, "s32") for at in (0, spec.sequence - 1, 0, 0)),
+                ]
+                for n, each in enumerate(new):
+                    row = graph.reshape(each.value, (1, *each.value.shape.dims))
+                    caches[n] = graph.op("dynamic-update-slice", caches[n], row, *starts)
+                return Tensor(graph.row(caches[0], index), "bsnk"), Tensor(
+                    graph.row(caches[1], index), "bsnk"
+                )
+
+            rows = [graph.row(each, index) for each in values] if spec.loop == "scan" else values
+            own = {
+                n: Tensor(row, w.axes)
+                for (n, w), row in zip(spec.layer_weights(spec.grid).items(), rows, strict=True)
+            }
+            y = layers.block(Tensor(x, "bsd"), own, cache)[0]
+            return [y.value, *caches, *values], []
+
+        for prefix in self.prefixes:
+            donated += (
+                caches := [self._argument(f"{prefix}.{name}", shape) for name in ("keys", "values")]
+            )
+            state = [
+                x.value,
+                *caches,
+                *(each.value for each in _of_layer(self.weights, prefix).values()),
+            ]
+            state = (
+                graph.loop("layers", count, state, step)
+                if spec.loop == "scan"
+                else step(graph.constant(0, "s32"), state)
+            )[0]
+            x, updated = Tensor(state[0], x.axes), updated + state[1:3]
+        return self._finish(donated, [*updated, layers.logits(x, self.weights).value])
+
+
+def _of_layer(weights: Tensors, prefix: str) -> Tensors:
+    return {
+        name.partition(".")[2]: each
+        for name, each in weights.items()
+        if name.startswith(f"{prefix}.")
+    }

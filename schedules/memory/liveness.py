@@ -1,0 +1,163 @@
+"""The bytes that are live in one memory space at each instruction of a schedule."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from hlosim.hlo import attributes
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import CONTROL_FLOW, sequenced_computations
+from hlosim.hlo.shapes import HBM_SPACE
+from hlosim.schedules.memory.buffers import Buffer, Buffers, find_buffers
+
+
+class Lifetime(NamedTuple):
+    """Positions in a computation, both inclusive."""
+
+    buffer: Buffer
+    first: int
+    last: int
+    sign: int = 1
+    """-1 for a parameter's memory between its old value's last use and its new value."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a computation needs beyond its parameters, for each instruction in order."""
+
+    lifetimes: list[Lifetime]
+    own_bytes: list[int]
+    live_bytes: list[int]
+    """With what the instruction's callees need at their fullest."""
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(self.live_bytes)
+
+
+class Liveness:
+    """Footprints of a module's computations. `update` one after changing its order."""
+
+    def __init__(
+        self, module: Module, space: int = HBM_SPACE, like: "Liveness | None" = None
+    ) -> None:
+        """`like` is of the same module, in another space."""
+        self.module, self.space = module, space
+        self.computations = sequenced_computations(module)
+        self.buffers: dict[Computation, Buffers] = (
+            like.buffers if like else {each: find_buffers(each) for each in self.computations}
+        )
+        self._loop_bodies = {
+            instruction.callee("body")
+            for computation in self.computations
+            for instruction in computation.instructions
+            if instruction.opcode == "while"
+        }
+        self.footprints: dict[Computation, Footprint] = {}
+        for computation in self.computations:
+            self.update(computation)
+
+    @property
+    def arguments(self) -> list[Buffer]:
+        entry = self.module.entry
+        return [
+            b for parameter in entry.parameters for b in self.buffers[entry].allocated[parameter]
+        ]
+
+    @property
+    def argument_bytes(self) -> int:
+        return sum(map(self.size, self.arguments))
+
+    @property
+    def peak_bytes(self) -> int:
+        """Arguments included, as in XLA's `peak_memory_in_bytes`."""
+        return self.argument_bytes + self.footprints[self.module.entry].peak_bytes
+
+    def size(self, buffer: Buffer) -> int:
+        return buffer.shape.padded_bytes if buffer.shape.memory_space == self.space else 0
+
+    def homes(self, computation: Computation) -> dict[Buffer, Buffer]:
+        """The results that belong in a parameter's memory: loop state and donated arguments."""
+        buffers = self.buffers[computation]
+        parameters = [buffers.values[parameter] for parameter in computation.parameters]
+        results = buffers.results
+        pairs: list[tuple[Buffer | None, Buffer | None]] = []
+        if computation in self._loop_bodies:
+            pairs = [(result, parameters[0].get(index)) for index, result in results.items()]
+        elif computation is self.module.entry:
+            pairs = [
+                (results.get(output), parameters[number].get(index))
+                for output, (number, index) in attributes.parameter_aliases(self.module).items()
+                if number < len(parameters)
+            ]
+        homes = {result: home for result, home in pairs if result and home}
+        if computation is self.module.entry:
+            donors = attributes.buffer_donors(self.module)
+            given = [parameters[n].get(index) for n, index in donors if n < len(parameters)]
+            homes |= _match_donors([b for b in given if b], list(results.values()), homes)
+        return homes
+
+    def update(self, computation: Computation) -> Footprint:
+        order, lifetimes = computation.instructions, list(self._lifetimes(computation))
+        change, born = [0] * (len(order) + 2), [0] * (len(order) + 2)
+        for buffer, first, last, sign in lifetimes:
+            size = sign * self.size(buffer)
+            change[first] += size
+            change[last + 1] -= size
+            born[first] += max(size, 0)
+        own = list(itertools.accumulate(change[: len(order)]))
+        live = list(own)
+        for position, each in enumerate(order):
+            if each.opcode in CONTROL_FLOW:
+                # A callee's peak holds its results, which were just counted as the caller's.
+                live[position] += max(
+                    self.footprints[self.fullest_callee(each)].peak_bytes - born[position], 0
+                )
+        self.footprints[computation] = Footprint(lifetimes, own, live)
+        return self.footprints[computation]
+
+    def fullest_callee(self, caller: Instruction) -> Computation:
+        return max(caller.called, key=lambda callee: self.footprints[callee].peak_bytes)
+
+    def _lifetimes(self, computation: Computation) -> Iterator[Lifetime]:
+        buffers, order, homes = (
+            self.buffers[computation],
+            computation.instructions,
+            self.homes(computation),
+        )
+        last_read = buffers.last_reads() | dict.fromkeys(buffers.results.values(), len(order))
+        for position, instruction in enumerate(order):
+            for buffer in (
+                buffers.allocated[instruction] if instruction.opcode != "parameter" else ()
+            ):
+                if not self.size(buffer):
+                    continue
+                if buffer not in homes:
+                    # Its operands are the very memory that it names.
+                    is_view = (
+                        instruction.opcode == "custom-call"
+                        and attributes.custom_call_target(instruction) == "ConcatBitcast"
+                    )
+                    yield Lifetime(buffer, position + is_view, last_read.get(buffer, position))
+                elif (vacated := last_read.get(homes[buffer], position)) > position:
+                    yield Lifetime(buffer, position, vacated)  # then it moves home
+                elif vacated + 1 < position:
+                    yield Lifetime(homes[buffer], vacated + 1, position - 1, sign=-1)
+
+
+def _match_donors(
+    donors: list[Buffer], results: list[Buffer], taken: dict[Buffer, Buffer]
+) -> dict[Buffer, Buffer]:
+    """Pair donated arguments with results of the same size, each in order, as XLA does."""
+    by_size: dict[int, list[Buffer]] = defaultdict(list)
+    in_use = {*results, *taken.values()}
+    for donor in reversed(donors):
+        if donor not in in_use:
+            by_size[donor.size_bytes].append(donor)
+    return {
+        result: by_size[result.size_bytes].pop()
+        for result in dict.fromkeys(results)
+        if result not in taken and result.owner.opcode != "parameter" and by_size[result.size_bytes]
+    }

@@ -1,0 +1,1 @@
+"""The ways to put a module's instructions in order."""

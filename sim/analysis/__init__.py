@@ -1,0 +1,1 @@
+"""What a finished simulation shows: exposed transfers, memory over time, link use and more."""

@@ -1,0 +1,109 @@
+"""The critical path is the chain of compute and transfers that ends the step."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from hlosim.sim.engine.chains import Activity, Chain, Skip
+from hlosim.sim.lowering.steps import PICOSECONDS, Communicate, Compute
+
+MOST_LEGS = 40
+
+
+@dataclass(frozen=True)
+class Leg:
+    """All the times that the path goes through one transfer or run of kernels on one device."""
+
+    device: int
+    kind: str
+    """`compute`, or that of the collective."""
+    name: str
+    """A run of kernels goes by its longest."""
+    count: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    compute_seconds: float
+    transfer_seconds: float
+    """The two add up to the step."""
+    devices: list[int]
+    """Those that it visits, the longest stay first. Each stands for all that behave alike."""
+    legs: list[Leg]
+    """The longest, in the order in which the path first reaches them."""
+    other_seconds: float
+    """Of the legs that are not listed."""
+
+
+_Key = tuple[int, str, str]
+
+
+class _Walk:
+    """Sums a chain backwards, to its start or to a mark of the moment."""
+
+    def __init__(self, chain: Chain, moment: object = None) -> None:
+        self.counts: Counter[_Key] = Counter()
+        self.picoseconds: dict[_Key, int] = {}
+        """What the chain reaches first comes last."""
+        self.holder = 0
+        """Of the mark at which it stopped."""
+        labels: dict[int, tuple[str, str]] = {}
+        while chain:
+            if isinstance(chain, Skip):
+                chain = self._through_skipped(chain)
+                continue
+            if isinstance(chain, Activity):
+                if id(chain.step) not in labels:
+                    labels[id(chain.step)] = _label(chain.step)
+                self._add((chain.device, *labels[id(chain.step)]), 1, chain.picoseconds)
+            elif chain.moment is moment:
+                self.holder = chain.holder
+                break
+            chain = chain.before
+
+    def _add(self, key: _Key, count: int, picoseconds: int) -> None:
+        self.counts[key] += count
+        self.picoseconds[key] = self.picoseconds.pop(key, 0) + picoseconds
+
+    def _through_skipped(self, skipped: Skip) -> Chain:
+        """Each period leads back from one holder to another, and soon these go round in a cycle."""
+        periods: dict[int, _Walk] = {}
+        holder = skipped.holder
+        while holder not in periods and len(periods) < skipped.times:
+            periods[holder] = _Walk(skipped.ends[holder], skipped.moment)
+            holder = periods[holder].holder
+        times = Counter(list(periods))
+        if left := skipped.times - len(periods):
+            cycle = list(periods)[list(periods).index(holder) :]
+            rounds, rest = divmod(left, len(cycle))
+            times.update({each: rounds + (n < rest) for n, each in enumerate(cycle)})
+            holder = cycle[rest]
+        for each, period in periods.items():
+            for key, picoseconds in period.picoseconds.items():
+                self._add(key, times[each] * period.counts[key], times[each] * picoseconds)
+        return skipped.ends[holder]
+
+
+def _label(step: Compute | Communicate | None) -> tuple[str, str]:
+    if isinstance(step, Communicate):
+        return step.kind, step.name
+    if step is None:
+        return "compute", "wait for a copy"
+    return "compute", max(step.kernels, key=lambda kernel: kernel.picoseconds).name
+
+
+def critical_path(chain: Chain) -> CriticalPath:
+    walk = _Walk(chain)
+    times = Counter({key: time for key, time in reversed(walk.picoseconds.items()) if time})
+    longest = dict(times.most_common(MOST_LEGS))
+    stays: Counter[int] = Counter()
+    for (device, _, _), time in times.items():
+        stays[device] += time
+    compute = sum(time for (_, kind, _), time in times.items() if kind == "compute")
+    return CriticalPath(
+        compute / PICOSECONDS,
+        (times.total() - compute) / PICOSECONDS,
+        [device for device, _ in stays.most_common()],
+        [Leg(*key, walk.counts[key], times[key] / PICOSECONDS) for key in times if key in longest],
+        (times.total() - sum(longest.values())) / PICOSECONDS,
+    )

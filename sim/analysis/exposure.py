@@ -1,0 +1,82 @@
+"""The collectives that a device waited for longest, and why."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import get_args
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.source_lines import SourceLines
+from hlosim.hlo.collectives import wrapped_collectives
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.sim.engine.causes import Cause
+from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.lowering.steps import PICOSECONDS
+
+MOST_EXPOSED = 20
+_CAUSES: tuple[Cause, ...] = get_args(Cause)
+
+
+@dataclass(frozen=True)
+class ExposedCollective:
+    """One instruction. Its figures are sums over the `count` times that it ran."""
+
+    name: str
+    kind: str
+    bytes: int
+    count: int
+    seconds: float
+    exposed_seconds: float
+    cause: Cause
+    """The one that explains most."""
+    seconds_by_cause: dict[Cause, float]
+    op_name: str
+    source: str
+
+
+def exposed_collectives(timeline: Timeline, module: Module) -> list[ExposedCollective]:
+    waits: Counter[tuple[str, str]] = Counter()
+    for (name, kind, measure), amount in timeline.by_instruction.items():
+        if measure in _CAUSES:
+            waits[name, kind] += amount
+    ranked = sorted(waits, key=lambda each: (-waits[each], each))[:MOST_EXPOSED]
+    names, lines = {name for name, _ in ranked}, SourceLines(module)
+    origins = {each.name: _origin(each) for each in module.instructions() if each.name in names}
+    return [_described(timeline, name, kind, origins[name], lines) for name, kind in ranked]
+
+
+def exposed_seconds_by_cause(timeline: Timeline) -> dict[Cause, float]:
+    """Of all collectives, the largest first."""
+    waits: Counter[Cause] = Counter()
+    for (_, _, measure), amount in timeline.by_instruction.items():
+        if measure in _CAUSES:
+            waits[measure] += amount
+    return _in_seconds(waits)
+
+
+def _in_seconds(waits: Counter[Cause]) -> dict[Cause, float]:
+    return {cause: time / PICOSECONDS for cause, time in waits.most_common() if time}
+
+
+def _origin(instruction: Instruction) -> Instruction:
+    """A wrapper may have no metadata, or that of other work that is fused with the collective."""
+    wrapped = (each.instruction for each in wrapped_collectives(instruction))
+    return next(filter(attributes.metadata, wrapped), instruction)
+
+
+def _described(
+    timeline: Timeline, name: str, kind: str, origin: Instruction, lines: SourceLines
+) -> ExposedCollective:
+    amounts = timeline.by_instruction
+    waits = Counter({cause: amounts.get((name, kind, cause), 0) for cause in _CAUSES})
+    return ExposedCollective(
+        name,
+        kind,
+        amounts[name, kind, "bytes"],
+        amounts[name, kind, "count"],
+        amounts[name, kind, "busy"] / PICOSECONDS,
+        waits.total() / PICOSECONDS,
+        waits.most_common(1)[0][0],
+        _in_seconds(waits),
+        attributes.metadata(origin).get("op_name", ""),
+        lines.of(origin),
+    )

@@ -1,0 +1,240 @@
+"""What a schedule needs of each memory, and what is in HBM at the peak."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.source_lines import SourceLines
+from hlosim.hlo.collectives import as_collective, chain_mark, wrapped_collectives
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import CONTROL_FLOW, async_parts
+from hlosim.hlo.shapes import HOST_SPACE, VMEM_SPACE
+from hlosim.schedules.memory.buffers import Buffer
+from hlosim.schedules.memory.liveness import Liveness
+from hlosim.sim.analysis.schedule_times import Times, slowest_recorded, times_of
+from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.lowering.steps import PICOSECONDS
+
+Kind = Literal["argument", "result", "gathered", "loop state", "temporary"]
+MOST_BUFFERS = 30
+
+
+@dataclass(frozen=True)
+class LiveBuffer:
+    name: str
+    shape: str
+    kind: Kind
+    bytes: int
+    padding_bytes: int
+    until: str
+    """Its last reader, or empty if it outlives its computation."""
+    op_name: str
+    source: str
+    live_seconds: float | None = None
+    """From its allocation until it is freed, or None if the timeline does not show that."""
+
+
+@dataclass(frozen=True)
+class IdleGather:
+    """Gathered weights that have arrived, and that nothing reads at the peak."""
+
+    name: str
+    bytes: int
+    idle_seconds: float
+    """From their arrival, or their last use before the peak, until their next use."""
+    next_use: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class Memory:
+    peak_bytes_by_space: dict[str, int]
+    peak_at: str
+    peak_bytes_by_kind: dict[str, int]
+    peak_buffers: list[LiveBuffer]
+    """The largest."""
+    peak_seconds: float | None = None
+    """When the peak is first reached, if the timeline shows that."""
+    idle_gathers: list[IdleGather] = field(default_factory=list)
+    """The largest."""
+    idle_gather_bytes: int = 0
+    """Of all of them."""
+
+
+class _Stop(NamedTuple):
+    """Where one computation stands at the peak."""
+
+    computation: Computation
+    position: int
+    times: Times | None
+
+
+class _Live(NamedTuple):
+    kind: Kind
+    stop: _Stop
+    first: int
+    last: int
+
+
+def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
+    timeline = slowest_recorded(timelines)
+    module, spaces = liveness.module, {"hbm": liveness.peak_bytes}
+    buffers = [
+        b for each in liveness.buffers.values() for made in each.allocated.values() for b in made
+    ]
+    used = {buffer.shape.memory_space for buffer in buffers}
+    for name, space in (("vmem", VMEM_SPACE), ("host", HOST_SPACE)):
+        spaces[name] = Liveness(module, space, liveness).peak_bytes if space in used else 0
+    stops, live = _live_at_peak(liveness, timeline)
+    kinds: dict[str, int] = {}
+    for buffer, each in live.items():
+        kinds[each.kind] = kinds.get(each.kind, 0) + buffer.size_bytes
+    largest = sorted(live, key=lambda buffer: -buffer.size_bytes)[:MOST_BUFFERS]
+    lines = SourceLines(module)
+    idle, innermost = _idle_gathers(liveness, live, lines), stops[-1]
+    return Memory(
+        spaces,
+        innermost.computation.instructions[innermost.position].name,
+        {kind: size for kind, size in kinds.items() if size},
+        [_described(b, live[b], timeline, lines) for b in largest if b.size_bytes],
+        _peak_seconds(stops),
+        idle[:MOST_BUFFERS],
+        sum(each.bytes for each in idle),
+    )
+
+
+def _live_at_peak(
+    liveness: Liveness, timeline: Timeline
+) -> tuple[list[_Stop], dict[Buffer, _Live]]:
+    """Follows the peak down into the loop or call in which it lies."""
+    module: Module = liveness.module
+    stops, live = list[_Stop](), dict[Buffer, _Live]()
+    computation, outer = module.entry, dict[Buffer, Buffer]()
+    while True:
+        footprint, order = liveness.footprints[computation], computation.instructions
+        buffers, position = (
+            liveness.buffers[computation],
+            footprint.live_bytes.index(footprint.peak_bytes),
+        )
+        at, results = order[position], set(buffers.results.values())
+        stops.append(stop := _Stop(computation, position, times_of(computation, timeline)))
+        if computation is module.entry:
+            live = dict.fromkeys(liveness.arguments, _Live("argument", stop, 0, len(order)))
+        descends = (
+            at.opcode in CONTROL_FLOW and footprint.peak_bytes > footprint.own_bytes[position]
+        )
+        for buffer, first, last, sign in footprint.lifetimes:
+            if not first <= position <= last or (descends and buffer.owner is at):
+                continue
+            if sign < 0:
+                live.pop(outer.get(buffer, buffer), None)
+            elif buffer in results and computation is module.entry:
+                live[buffer] = _Live("result", stop, first, len(order))
+            else:
+                is_state = at.opcode == "while" and buffer in buffers.read[at]
+                kind: Kind = (
+                    "gathered"
+                    if _is_gathered(buffer)
+                    else "loop state"
+                    if is_state
+                    else "temporary"
+                )
+                live[buffer] = _Live(kind, stop, first, last)
+        if not descends:
+            return stops, live
+        computation = liveness.fullest_callee(at)
+        if at.opcode == "while":
+            inside = liveness.buffers[computation].values[computation.parameters[0]]
+            outer = {inside[i]: outer.get(b, b) for i, b in buffers.values[at].items()}
+
+
+def _is_gathered(buffer: Buffer) -> bool:
+    collectives = [as_collective(buffer.owner), *wrapped_collectives(buffer.owner)]
+    return any(
+        each and each.kind == "all-gather" and each.output.data_bytes >= buffer.shape.data_bytes
+        for each in collectives
+    )
+
+
+def _peak_seconds(stops: list[_Stop]) -> float | None:
+    """A loop that was simulated as one kernel has no times inside, so its start stands in."""
+    for computation, position, times in reversed(stops):
+        if times:
+            edges = times.edges
+            is_timed = edges[position + 1] > edges[position]
+            is_innermost = computation is stops[-1].computation
+            return edges[position] / PICOSECONDS if is_timed or is_innermost else None
+    return None
+
+
+def _idle_gathers(
+    liveness: Liveness, live: dict[Buffer, _Live], lines: SourceLines
+) -> list[IdleGather]:
+    gathered = {buffer: each for buffer, each in live.items() if each.kind == "gathered"}
+    uses: dict[Buffer, list[int]] = {buffer: [] for buffer in gathered}
+    for computation in {each.stop.computation for each in gathered.values()}:
+        read = liveness.buffers[computation].read
+        for position, reader in enumerate(computation.instructions):
+            for buffer in read[reader]:
+                if buffer in uses and not _only_finishes(reader):
+                    uses[buffer].append(position)
+    # A combined gather has many buffers. It is listed once, with the soonest use of any.
+    by_gather: dict[Instruction, list[tuple[int, str, int]]] = {}
+    for buffer, each in gathered.items():
+        if buffer.size_bytes and (gap := _idle_gap(buffer, each, uses[buffer])):
+            by_gather.setdefault(buffer.owner, []).append((*gap, buffer.size_bytes))
+    found = []
+    for gather, gaps in by_gather.items():
+        (shortest, next_use, _), size = min(gaps), sum(size for *_, size in gaps)
+        found.append(
+            IdleGather(gather.name, size, shortest / PICOSECONDS, next_use, lines.of(gather))
+        )
+    return sorted(found, key=lambda each: (-each.bytes, -each.idle_seconds))
+
+
+def _only_finishes(reader: Instruction) -> bool:
+    return async_parts(reader.opcode)[1] in ("update", "done") or (
+        reader.opcode == "fusion" and chain_mark(reader) == "AsyncCollectiveDone"
+    )
+
+
+def _idle_gap(buffer: Buffer, live: _Live, uses: list[int]) -> tuple[int, str] | None:
+    """The picoseconds around the peak in which it lies unused, and the reader that ends them."""
+    computation, peak, times = live.stop
+    if not times or peak in uses or buffer.owner.name not in times.arrivals:
+        return None
+    edges, order = times.edges, computation.instructions
+    since = max([times.arrivals[buffer.owner.name], *(edges[u + 1] for u in uses if u < peak)])
+    following = min((use for use in uses if use > peak), default=min(live.last, len(order)))
+    if since > edges[peak + 1] or edges[following] <= since:
+        return None
+    return edges[following] - since, _name_at(computation, following)
+
+
+def _name_at(computation: Computation, position: int) -> str:
+    order = computation.instructions
+    return order[position].name if position < len(order) else ""
+
+
+def _live_seconds(live: _Live, timeline: Timeline) -> float | None:
+    if live.kind == "argument":
+        return timeline.end / PICOSECONDS
+    if not live.stop.times:
+        return None
+    edges = live.stop.times.edges
+    return (edges[min(live.last + 1, len(edges) - 1)] - edges[live.first]) / PICOSECONDS
+
+
+def _described(buffer: Buffer, live: _Live, timeline: Timeline, lines: SourceLines) -> LiveBuffer:
+    owner, shape = buffer.owner, buffer.shape
+    return LiveBuffer(
+        owner.name,
+        shape.text_without_layout,
+        live.kind,
+        shape.padded_bytes,
+        shape.padded_bytes - shape.data_bytes,
+        _name_at(live.stop.computation, live.last),
+        attributes.metadata(owner).get("op_name", ""),
+        lines.of(owner),
+        _live_seconds(live, timeline),
+    )

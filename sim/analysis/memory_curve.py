@@ -1,0 +1,115 @@
+"""HBM in use over simulated time. Only a report asks for it, so it is worked out on demand."""
+
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+from typing import NamedTuple
+
+from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.schedules.memory.liveness import Liveness
+from hlosim.sim.analysis.schedule_times import waiters
+from hlosim.sim.engine.timeline import Span, Timeline
+
+
+class Level(NamedTuple):
+    """Times are picoseconds."""
+
+    start: int
+    end: int
+    bytes: int
+    is_ceiling: bool = False
+    """It stands for iterations that were not followed one by one, and is their highest point."""
+
+
+@dataclass(frozen=True)
+class Occupancy:
+    """The bytes in HBM during a span, by its name."""
+
+    computing: dict[str, int] = field(default_factory=dict)
+    waiting: dict[str, int] = field(default_factory=dict)
+    loops: set[str] = field(default_factory=set)
+
+
+@dataclass
+class MemoryTimeline(Timeline):
+    """The occupancy travels with the spans, so a sweep drops both together."""
+
+    occupancy: Occupancy = field(default_factory=Occupancy)
+
+
+def with_memory(timelines: list[Timeline], liveness: Liveness) -> list[Timeline]:
+    occupancy = _occupancy(liveness)
+    return [MemoryTimeline(**vars(each), occupancy=occupancy) for each in timelines]
+
+
+def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None) -> list[Level]:
+    """`peak` is added in case its instruction takes no time, and so has no span."""
+    if not isinstance(timeline, MemoryTimeline):
+        return []
+    occupancy, levels = timeline.occupancy, list[Level]()
+    for span in timeline.spans:
+        if span.stream not in ("compute", "waiting", "repeats"):
+            continue
+        start = levels[-1].end if levels else 0
+        if span.stream == "repeats":
+            levels.append(Level(start, span.end, _highest_repeated(levels, span), True))
+            continue
+        sizes = occupancy.computing if span.stream == "compute" else occupancy.waiting
+        before = levels[-1].bytes if levels else min(occupancy.computing.values())
+        size, is_loop = sizes.get(span.name, before), span.name in occupancy.loops
+        levels.append(Level(start, max(span.end, start), size, is_loop))
+    if peak and levels and max(each.bytes for each in levels) < peak.bytes:
+        place = bisect_left(levels, peak.start, key=lambda each: each.start)
+        instant = levels[place].start if place < len(levels) else levels[-1].end
+        levels.insert(place, Level(instant, instant, peak.bytes))
+    return _thinned(_joined(levels), most_levels)
+
+
+def _occupancy(liveness: Liveness) -> Occupancy:
+    """A computation with several callers is taken at the fullest of them."""
+    found, outside = Occupancy(), {liveness.module.entry: liveness.argument_bytes}
+    for computation in reversed(liveness.computations):  # callers first
+        footprint, base = liveness.footprints[computation], outside.get(computation, 0)
+        born: Counter[int] = Counter()
+        order = computation.instructions
+        for buffer, first, _, sign in footprint.lifetimes:
+            if sign > 0 and first < len(order) and order[first].opcode in CONTROL_FLOW:
+                born[first] += liveness.size(buffer)
+        for position, each in enumerate(order):
+            size = base + footprint.live_bytes[position]
+            found.computing[each.name] = size
+            if each.opcode == "while":
+                found.loops.add(each.name)
+            for callee in each.called if each.opcode in CONTROL_FLOW else ():
+                # A callee counts its own results.
+                around = base + footprint.own_bytes[position] - born[position]
+                outside[callee] = max(outside.get(callee, 0), around)
+        for name, position in waiters(computation).items():
+            found.waiting[name] = base + footprint.live_bytes[position]
+    return Occupancy(found.computing, found.computing | found.waiting, found.loops)
+
+
+def _highest_repeated(levels: list[Level], repeats: Span) -> int:
+    times = int(repeats.name.split()[0])  # "N more like the last"
+    since = repeats.start - (repeats.end - repeats.start) // times
+    period = takewhile(lambda each: each.end > since, reversed(levels))
+    return max((each.bytes for each in period), default=levels[-1].bytes if levels else 0)
+
+
+def _joined(levels: list[Level]) -> list[Level]:
+    runs = (list(run) for _, run in groupby(levels, lambda each: (each.bytes, each.is_ceiling)))
+    return [run[0]._replace(end=run[-1].end) for run in runs]
+
+
+def _thinned(levels: list[Level], most: int) -> list[Level]:
+    """Levels that lie within one slice of time become their highest, so that no peak is lost."""
+    if len(levels) <= most:
+        return levels
+    width = levels[-1].end // (most // 2) + 1
+    slices = groupby(levels, lambda each: (each.start // width, each.end // width))
+    runs = (list(run) for _, run in slices)
+    return [
+        max(run, key=lambda each: each.bytes)._replace(start=run[0].start, end=run[-1].end)
+        for run in runs
+    ]

@@ -1,0 +1,1 @@
+"""How long each instruction takes when nothing competes with it."""

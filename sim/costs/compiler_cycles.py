@@ -1,0 +1,39 @@
+"""The TPU compiler's own estimate of each kernel, and whether it is for a given chip."""
+
+import re
+
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.shapes import HBM_SPACE
+from hlosim.sim.costs.roofline import peak_rate
+from hlosim.sim.costs.work import work_of
+from hlosim.sim.hardware.schema import Chip
+
+_CYCLES = re.compile(r'"estimated_cycles\\?":\s*\\?"?(\d{1,17})\b')
+_LONGEST = 40
+_PLAUSIBLE_USE = (0.6, 1.1)
+
+
+def estimated_cycles(instruction: Instruction) -> int | None:
+    found = _CYCLES.search(instruction.attributes.get("backend_config", ""))
+    return int(found[1]) if found else None
+
+
+def timed_instructions(module: Module) -> dict[Instruction, int]:
+    sequenced = (each for c in sequenced_computations(module) for each in c.instructions)
+    return {each: cycles for each in sequenced if (cycles := estimated_cycles(each))}
+
+
+def were_estimated_for(timed: dict[Instruction, int], chip: Chip) -> bool:
+    """A dump does not name its chip. But on its own, and on no other generation, the best of its
+    long kernels comes near to the peak of arithmetic or of memory, and none passes it.
+    """
+    if chip.kind != "tpu" or not chip.clock:
+        return False
+    best = 0.0
+    for each in sorted(timed, key=lambda each: -timed[each])[:_LONGEST]:
+        if work := work_of(each):
+            arithmetic = sum(matmul.flops / peak_rate(matmul, chip) for matmul in work.matmuls)
+            ideal = max(arithmetic, work.moved_bytes[HBM_SPACE] / chip.memory_bandwidth)
+            best = max(best, ideal * chip.clock / timed[each])
+    return _PLAUSIBLE_USE[0] < best <= _PLAUSIBLE_USE[1]

@@ -1,0 +1,150 @@
+"""How long instructions take on a cluster when nothing competes with them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from hlosim.hlo.analysis.known_values import Scope
+from hlosim.hlo.analysis.trip_counts import uniform_trip_count
+from hlosim.hlo.collectives import (
+    Collective,
+    as_collective,
+    is_forced_synchronous,
+    wrapped_collectives,
+)
+from hlosim.hlo.groups import Grid, device_groups
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.opcodes import CONTROL_FLOW, family
+from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
+from hlosim.schedules.schedulers.latency_hiding import TransferEstimate
+from hlosim.sim.costs.compiler_cycles import estimated_cycles
+from hlosim.sim.costs.matmuls import Matmul
+from hlosim.sim.costs.overrides import GivenCost, Overrides
+from hlosim.sim.costs.roofline import roofline
+from hlosim.sim.costs.work import Work, work_of
+from hlosim.sim.hardware.schema import Chip
+from hlosim.sim.network.cluster import Cluster, fixed_plan
+from hlosim.sim.network.traffic import Plan, Traffic
+
+_COPIES = family("copy dynamic-slice dynamic-update-slice slice")
+_WITHOUT_KERNEL = CONTROL_FLOW | family("recv recv-done send send-done")
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0
+    work: Work | None = None
+    is_memory_bound: bool = False
+    is_given: bool = False
+    """A time that was measured or given already holds whatever overlap costs."""
+
+
+def traffic_of(collective: Collective, grid: Grid) -> Traffic:
+    return Traffic(collective.kind, device_groups(collective.instruction, grid))
+
+
+def is_background_copy(start: Instruction) -> bool:
+    """An asynchronous copy or slice, which a DMA engine does beside the compute stream."""
+    if start.opcode in ("async-start", "fusion-start"):
+        is_offload = any(leaf.memory_space == HOST_SPACE for leaf in start.shape.leaves.values())
+        return is_offload or start.callee("calls").root.opcode in _COPIES
+    return start.opcode.endswith("-start") and start.opcode.removesuffix("-start") in _COPIES
+
+
+@dataclass
+class CostModel:
+    """Also what the latency-hiding scheduler takes as its `Costs`."""
+
+    cluster: Cluster
+    grid: Grid
+    overrides: Overrides = field(default_factory=Overrides)
+    measured_seconds: Mapping[str, float] = field(default_factory=dict)
+    compiled_for: Chip | None = None
+    """The chip whose `estimated_cycles` are to be used."""
+    _costs: dict[Instruction, Cost] = field(default_factory=dict)
+
+    def on(self, cluster: Cluster) -> "CostModel":
+        """For a cluster with the same chips."""
+        return replace(self, cluster=cluster)
+
+    def forget(self) -> None:
+        """After edits that change what instructions cost."""
+        self._costs.clear()
+
+    def cost(self, instruction: Instruction) -> Cost:
+        """Of its own kernel or copy, without its callees and its communication."""
+        if instruction not in self._costs:
+            self._costs[instruction] = self._kernel_cost(instruction)
+        return self._costs[instruction]
+
+    def given_seconds(self, instruction: Instruction) -> float | None:
+        given = self.overrides.cost_of(instruction)
+        return given.time if given else self.measured_seconds.get(instruction.name)
+
+    def _kernel_cost(self, instruction: Instruction) -> Cost:
+        given, seconds = self.overrides.cost_of(instruction), self.given_seconds(instruction)
+        work = None if instruction.opcode in _WITHOUT_KERNEL else work_of(instruction)
+        if given and instruction.opcode not in _WITHOUT_KERNEL and not as_collective(instruction):
+            work = _with_given(work or Work(), given)
+        if work is None:
+            return Cost()
+        chip = self.cluster.hardware.chip
+        modelled, is_memory_bound = roofline(work, chip)
+        if seconds is not None and not wrapped_collectives(instruction):
+            return Cost(seconds, replace(work, unknown=()), is_given=True)
+        stock = self.compiled_for
+        if stock and stock.clock and not given and (cycles := estimated_cycles(instruction)):
+            # Scaled by what the user's changes to the chip do to our own figure.
+            scale = 1 if stock is chip else modelled / (roofline(work, stock)[0] or 1)
+            return Cost(scale * cycles / stock.clock, replace(work, unknown=()), is_memory_bound)
+        return Cost(modelled, work, is_memory_bound)
+
+    def plan(self, outer: Instruction, traffic: Traffic, size_bytes: int) -> tuple[Plan, float]:
+        """With the seconds that it takes alone."""
+        if (seconds := self.given_seconds(outer)) is not None:
+            return fixed_plan(traffic, seconds), seconds
+        return self.cluster.plan(traffic, size_bytes), self.cluster.seconds(traffic, size_bytes)
+
+    def compute_seconds(self, instruction: Instruction) -> float:
+        if instruction.opcode == "while":
+            trips = uniform_trip_count(instruction, Scope(self.grid))
+            return (1 if trips is None else trips) * sum(map(self._all_of, instruction.called))
+        if instruction.opcode in CONTROL_FLOW:
+            return max(map(self._all_of, instruction.called))
+        return 0 if is_background_copy(instruction) else self.cost(instruction).seconds
+
+    def transfer(self, instruction: Instruction) -> TransferEstimate | None:
+        if not instruction.opcode.endswith("-start") or is_forced_synchronous(instruction):
+            return None
+        if is_background_copy(instruction):
+            return TransferEstimate(self.cost(instruction).seconds, "copies", is_gather=False)
+        collective = as_collective(instruction) or next(
+            iter(wrapped_collectives(instruction)), None
+        )
+        if collective is None:
+            return None
+        given = self.given_seconds(instruction)
+        seconds = self._alone_seconds(collective) if given is None else given
+        return TransferEstimate(
+            seconds, traffic_of(collective, self.grid), collective.kind == "all-gather"
+        )
+
+    def rough_seconds(self, computation: Computation) -> float:
+        """Its compute and its transfers end to end: enough to tell which branch costs most."""
+        inner = [c for i in computation.instructions if i.opcode in CONTROL_FLOW for c in i.called]
+        collectives = filter(None, map(as_collective, computation.instructions))
+        transfers = sum(self._alone_seconds(collective) for collective in collectives)
+        return self._all_of(computation) + transfers + sum(map(self.rough_seconds, inner))
+
+    def _alone_seconds(self, collective: Collective) -> float:
+        return self.cluster.seconds(traffic_of(collective, self.grid), collective.size_bytes)
+
+    def _all_of(self, computation: Computation) -> float:
+        return sum(map(self.compute_seconds, computation.instructions))
+
+
+def _with_given(work: Work, given: GivenCost) -> Work:
+    if given.flops is not None:
+        work = Work([Matmul("bf16", given.flops)], moved_bytes=work.moved_bytes)
+    if given.bytes is not None:
+        work = replace(work, moved_bytes={HBM_SPACE: given.bytes})
+    return replace(work, unknown=())

@@ -1,0 +1,260 @@
+"""The arithmetic and the memory traffic of an instruction, whatever chip runs it."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from hlosim.hlo import attributes
+from hlosim.hlo.attributes import integers
+from hlosim.hlo.collectives import started_result
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.opcodes import (
+    COLLECTIVES,
+    ELEMENTWISE,
+    REARRANGING,
+    SLICING,
+    TRANSCENDENTAL,
+    VIEWS,
+    async_parts,
+    family,
+)
+from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, Shape
+from hlosim.sim.costs import custom_calls
+from hlosim.sim.costs.matmuls import Matmul, matmul_of
+
+_FREE = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
+_ONLY_MOVING = (
+    REARRANGING
+    | SLICING
+    | family("dynamic-reshape dynamic-update-slice get-dimension-size set-dimension-size")
+)
+_UPDATES = family("dynamic-update-slice scatter")
+_SLOTS_PER_TRANSCENDENTAL = 3
+_SLOTS_PER_REDUCTION = 5
+_SLOTS_PER_SHUFFLE = 10
+"""These three are round numbers near a fit to the TPU compiler's estimates."""
+_ON_CHIP_ELEMENTS = 2048
+
+
+@dataclass
+class Work:
+    matmuls: list[Matmul] = field(default_factory=list)
+    vector_flops: float = 0
+    vector_slots: float = 0
+    """What the vector unit is occupied by: padding, rearranging and slow functions included."""
+    transcendentals: float = 0
+    moved_bytes: dict[int, int] = field(default_factory=lambda: defaultdict(int))
+    """By memory space."""
+    unknown: tuple[str, ...] = ()
+    """The opcodes and custom-call targets whose arithmetic is not known, and so not counted."""
+
+    @property
+    def flops(self) -> float:
+        """As XLA counts them: without transcendentals."""
+        return sum(each.flops for each in self.matmuls) + self.vector_flops
+
+    def add_arithmetic(self, other: "Work", fraction: float) -> None:
+        self.matmuls += [replace(each, flops=each.flops * fraction) for each in other.matmuls]
+        self.vector_flops += other.vector_flops * fraction
+        self.vector_slots += other.vector_slots * fraction
+        self.transcendentals += other.transcendentals * fraction
+        self.unknown += other.unknown
+
+
+def work_of(instruction: Instruction) -> Work | None:
+    """None for one that launches nothing. Control flow and communication are costed elsewhere."""
+    stem, step = async_parts(instruction.opcode)
+    if stem in _FREE or step in ("update", "done") or custom_calls.is_free(instruction):
+        return None
+    if step == "start":
+        opcode = "fusion" if stem == "async" else stem
+        instruction = replace(instruction, opcode=opcode, shape=started_result(instruction))
+    if instruction.opcode == "fusion":
+        work, read, written = _fused_work(instruction.callee("calls"))
+    else:
+        work, read = _arithmetic(instruction), _operand_fractions(instruction)
+        written = _written(instruction)
+    accesses = [*written, *((o.shape, f) for o, f in zip(instruction.operands, read, strict=False))]
+    passes = _passes(
+        instruction.callee("calls").root if instruction.opcode == "fusion" else instruction
+    )
+    for shape, fraction in accesses:
+        for leaf in shape.leaves.values():
+            work.moved_bytes[leaf.memory_space] += round(leaf.padded_bytes * fraction * passes)
+    if stated := custom_calls.stated_cost(instruction, "bytes_accessed"):
+        work.moved_bytes[HBM_SPACE] = round(stated)
+    if custom_calls.crosses_to_host(instruction):
+        work.moved_bytes[HOST_SPACE] = max(shape.data_bytes for shape, _ in accesses)
+    return None if _stays_on_host(accesses) else work
+
+
+def _stays_on_host(accesses: "Accesses") -> bool:
+    """Offloaded data is copied straight to its place, so placing it there costs nothing more."""
+    spaces = {
+        leaf.memory_space for shape, _ in accesses for leaf in shape.leaves.values() if leaf.rank
+    }
+    return spaces == {HOST_SPACE}
+
+
+Accesses = list[tuple[Shape, float]]
+"""Arrays, each with the fraction of it that is touched."""
+
+
+def _fraction(part: Shape, whole: Shape) -> float:
+    return min(part.element_count / max(whole.element_count, 1), 1)
+
+
+def _operand_fractions(instruction: Instruction) -> list[float]:
+    operands = instruction.operands
+    fractions = [1.0] * len(operands)
+    if instruction.opcode in SLICING:
+        fractions[0] = _fraction(instruction.shape, operands[0].shape)
+    elif instruction.opcode == "dynamic-update-slice":
+        fractions[0] = 0
+    elif instruction.opcode == "scatter":
+        fractions[0] = _fraction(operands[-1].shape, operands[0].shape)
+    return fractions
+
+
+def _written(instruction: Instruction) -> Accesses:
+    shape = instruction.shape
+    if instruction.opcode in _UPDATES:
+        update = instruction.operands[1 if instruction.opcode == "dynamic-update-slice" else -1]
+        return [(shape, _fraction(update.shape, shape))]
+    return [(each, 1) for each in custom_calls.without_workspace(instruction)]
+
+
+def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
+    """Its arithmetic, how much of each parameter it reads, and what it writes."""
+    work, needed = Work(), {fused.root: 1.0}
+    has_dot = any(each.opcode == "dot" for each in fused.instructions)
+    for each in reversed(fused.instructions):
+        fraction = min(needed.get(each, 0), 1)
+        if each.opcode == "fusion":
+            inner, read, _ = _fused_work(each.callee("calls"))
+        elif each.opcode in COLLECTIVES or custom_calls.is_free(each):
+            continue
+        else:
+            inner, read = _arithmetic(each), _operand_fractions(each)
+        if each.opcode in _UPDATES and not _updates_parameter(each):
+            read[0] = 1
+        if each.opcode == "reshape" or (each.opcode == "transpose" and has_dot):
+            inner = Work()  # it only changes how the next operation reads
+        work.add_arithmetic(inner, fraction)
+        for operand, part in zip(each.operands, read, strict=False):
+            if not (
+                each is fused.root and each.opcode == "tuple" and operand.opcode == "parameter"
+            ):
+                needed[operand] = needed.get(operand, 0) + part * _spread(each, fraction)
+    read = [min(needed.get(parameter, 0), 1) for parameter in fused.parameters]
+    outputs = fused.root.operands if fused.root.opcode == "tuple" else [fused.root]
+    return work, read, [access for output in outputs for access in _fused_output(output)]
+
+
+def _spread(instruction: Instruction, fraction: float) -> float:
+    """A slice of a broadcast may need all of the small operand; elsewhere parts need parts."""
+    return float(fraction > 0) if instruction.opcode in ("broadcast", "pad") else fraction
+
+
+def _below_bitcasts(instruction: Instruction) -> Instruction:
+    while instruction.opcode == "bitcast":
+        instruction = instruction.operands[0]
+    return instruction
+
+
+def _updates_parameter(update: Instruction) -> bool:
+    while update.opcode in _UPDATES:
+        update = _below_bitcasts(update.operands[0])
+    return update.opcode == "parameter"
+
+
+def _fused_output(output: Instruction) -> Accesses:
+    source = _below_bitcasts(output)
+    is_passed_on = source is output and output.opcode == "parameter"
+    if is_passed_on or source.opcode in COLLECTIVES or custom_calls.is_free(source):
+        return []
+    accesses: Accesses = []
+    while source.opcode in _UPDATES and _updates_parameter(source):
+        accesses.append((output.shape, _written(source)[0][1]))
+        source = _below_bitcasts(source.operands[0])
+    return accesses or [(output.shape, 1)]
+
+
+def _arithmetic(instruction: Instruction) -> Work:
+    opcode, shape = instruction.opcode, instruction.shape
+    if opcode in TRANSCENDENTAL:
+        slots = _SLOTS_PER_TRANSCENDENTAL * _slots(shape)
+        return Work(transcendentals=shape.element_count, vector_slots=slots)
+    if opcode in ELEMENTWISE:
+        return Work(vector_flops=shape.element_count, vector_slots=_slots(shape))
+    if matmul := matmul_of(instruction):
+        slow = custom_calls.stated_cost(instruction, "transcendentals")
+        return Work([matmul], transcendentals=slow, vector_slots=_SLOTS_PER_TRANSCENDENTAL * slow)
+    if (kind := custom_calls.twin_opcode(instruction) or opcode) in _VECTOR_FLOPS:
+        flops, given = _VECTOR_FLOPS[kind](instruction), instruction.operands[0].shape
+        padding = _slots(given) / max(given.element_count, 1)
+        return Work(vector_flops=flops, vector_slots=_SLOTS_PER_REDUCTION * flops * padding)
+    if opcode in _FREE | _ONLY_MOVING or custom_calls.crosses_to_host(instruction):
+        return Work(vector_slots=_SLOTS_PER_SHUFFLE * _slots(shape) * _shuffles(instruction))
+    return Work(unknown=(attributes.custom_call_target(instruction) or opcode,))
+
+
+def _slots(shape: Shape) -> float:
+    return shape.element_count * shape.padded_bytes / max(shape.data_bytes, 1)
+
+
+def _shuffles(instruction: Instruction) -> bool:
+    """Whether elements change lanes, which a plain copy spares them."""
+    if instruction.opcode == "copy" and not instruction.shape.is_tuple:
+        return instruction.shape.minor_to_major != instruction.operands[0].shape.minor_to_major
+    return instruction.opcode in ("reshape", "reverse", "transpose")
+
+
+def _passes(instruction: Instruction) -> float:
+    """How often it sends its data through memory."""
+    if custom_calls.twin_opcode(instruction) == "sort":  # a radix sort, a byte at a time
+        return instruction.operands[0].shape.with_dims([1]).data_bytes
+    if instruction.opcode == "sort":  # a bitonic one, whose short merges stay on the chip
+        rounds = max(math.log2(max(_sorted_length(instruction), 1) / _ON_CHIP_ELEMENTS), 0)
+        return 1 + rounds * (rounds + 3) / 2
+    if instruction.opcode == "fft":
+        lengths = integers(instruction, "fft_length")
+        return sum(1 + (length > 8 * _ON_CHIP_ELEMENTS) for length in lengths)
+    return 1
+
+
+def _inputs(instruction: Instruction) -> int:
+    return instruction.operands[0].shape.element_count
+
+
+def _callee_flops(instruction: Instruction) -> int:
+    return sum(
+        each.opcode in ELEMENTWISE for callee in instruction.called for each in callee.instructions
+    )
+
+
+def _window_taps(instruction: Instruction) -> int:
+    """A window as long as its axis is a running or a whole reduction, which takes two passes."""
+    sizes = zip(attributes.window(instruction), instruction.operands[0].shape.dims, strict=True)
+    return math.prod(min(w.size, 2) if w.size >= length else w.size for w, length in sizes)
+
+
+def _sorted_length(sort: Instruction) -> int:
+    return sort.operands[0].shape.dims[(integers(sort, "dimensions") or (-1,))[0]]
+
+
+def _fft_flops(fft: Instruction) -> float:
+    return 5 * _inputs(fft) * math.log2(max(math.prod(integers(fft, "fft_length")), 2))
+
+
+_VECTOR_FLOPS: dict[str, Callable[[Instruction], float]] = {
+    "fft": _fft_flops,
+    "map": lambda i: _inputs(i) * _callee_flops(i),
+    "reduce": lambda i: _inputs(i) * _callee_flops(i),
+    "reduce-window": lambda i: i.shape.element_count * max(_window_taps(i) - 1, 0),
+    "scatter": lambda i: i.operands[-1].shape.element_count * _callee_flops(i),
+    "select-and-scatter": lambda i: i.operands[1].shape.element_count * _window_taps(i),
+    "sort": lambda i: _inputs(i) * math.log2(max(_sorted_length(i), 2)),
+    "topk": _inputs,
+}

@@ -1,0 +1,1 @@
+"""The discrete-event simulation of devices and links. It knows steps, and no opcodes."""

@@ -1,0 +1,59 @@
+"""Why a device had to wait for a transfer. Times are picoseconds."""
+
+from typing import Literal
+
+from hlosim.sim.engine.flows import fair_rates
+from hlosim.sim.engine.folding import FlowShape, Folding, GroupClass
+from hlosim.sim.lowering.steps import PICOSECONDS, Communicate
+from hlosim.sim.network.traffic import Plan
+
+Cause = Literal["synchronous", "nothing to overlap with", "shared link", "late peer"]
+
+_ROUNDING = 100
+"""A delay this short comes only from how picoseconds were rounded."""
+
+
+def split_wait(step: Communicate, wait: int, late: int, shared: int) -> list[tuple[Cause, int]]:
+    """Each delay takes as much of the wait as it explains. The rest is the schedule's."""
+    parts: list[tuple[Cause, int]] = []
+    if wait and late > _ROUNDING:
+        parts.append(("late peer", late := min(late, wait)))
+        wait -= late
+    if wait and shared > _ROUNDING:
+        parts.append(("shared link", shared := min(shared, wait)))
+        wait -= shared
+    if wait:
+        parts.append(("synchronous" if step.is_synchronous else "nothing to overlap with", wait))
+    return parts
+
+
+class IdleLinks:
+    """How long transfers take with no other collective on the links."""
+
+    def __init__(self, folding: Folding) -> None:
+        self._folding = folding
+        self._rates: dict[Plan, dict[FlowShape, float]] = {}
+        self._times: dict[tuple[GroupClass, int], int] = {}
+
+    def picoseconds(self, step: Communicate, groups: GroupClass) -> int:
+        size = step.size_bytes
+        if (groups, size) not in self._times:
+            rates = self._rates_of(step.plan)
+            self._times[groups, size] = sum(
+                shape.latency_picoseconds
+                + round(shape.copy_picoseconds * size)
+                + (round(size * shape.peak_bytes / rates[shape]) if shape.peak_bytes else 0)
+                for shape in groups.flows
+            )
+        return self._times[groups, size]
+
+    def _rates_of(self, plan: Plan) -> dict[FlowShape, float]:
+        """With all its groups at once, so that it does not matter which of them were folded."""
+        if plan not in self._rates:
+            classes = {m.groups: None for each in self._folding.memberships for m in each[plan]}
+            capacity = self._folding.link_bytes_per_second / PICOSECONDS
+            self._rates[plan] = {}
+            for phase in zip(*(each.flows for each in classes), strict=True):
+                if moving := tuple(shape for shape in phase if shape.peak_bytes):
+                    self._rates[plan] |= fair_rates(moving, capacity)
+        return self._rates[plan]

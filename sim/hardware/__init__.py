@@ -1,0 +1,1 @@
+"""Descriptions of chips and their links: the schema, the files and the presets."""

@@ -1,0 +1,1 @@
+"""Turns a scheduled module into the steps that the engine runs."""

@@ -1,0 +1,244 @@
+"""Turns a scheduled module into the engine's steps, deciding its loops and branches."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.known_values import Scope
+from hlosim.hlo.analysis.trip_counts import FORCED, trip_counts
+from hlosim.hlo.groups import Ids
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.sim.costs.model import CostModel, is_background_copy
+from hlosim.sim.lowering.iterations import (
+    Iterations,
+    Path,
+    Pattern,
+    Site,
+    branch_numbers,
+    callees,
+    iteration_scope,
+    sort_iterations,
+)
+from hlosim.sim.lowering.steps import Choose, Compute, Kernel, Repeat, Step, picoseconds
+from hlosim.sim.lowering.transfers import Transfers
+
+_MAX_FOLLOWED_INSTRUCTIONS = 2_000_000
+"""Iterations that differ and do not repeat are written out one by one, this far."""
+
+
+@dataclass
+class Program:
+    steps: list[Step] = field(default_factory=list)
+    guesses: dict[str, str | None] = field(default_factory=dict)
+    """Each with the name of the loop or conditional that it is about, if any."""
+
+
+def lower(module: Module, costs: CostModel) -> Program:
+    lowering = _Lowering(module, costs)
+    program = lowering.computation(module.entry, Scope(costs.grid), ())
+    program.guesses |= lowering.facts | lowering.transfers.assumptions
+    program.guesses |= dict.fromkeys(lowering.cost_assumptions())
+    return program
+
+
+class _Lowering:
+    def __init__(self, module: Module, costs: CostModel) -> None:
+        self.costs = costs
+        self.overrides = costs.overrides
+        self.transfers = Transfers(module, costs)
+        self.facts: dict[str, None] = {}
+        self._fixed: dict[Instruction, list[Step]] = {}
+        self._decided: dict[Site, Ids] = {}
+        """The branches that the counters of enclosing loops pick, in the iterations at hand."""
+
+    def computation(self, computation: Computation, scope: Scope, path: Path) -> Program:
+        program = Program()
+        for instruction in computation.instructions:
+            if instruction.opcode in CONTROL_FLOW:
+                inner = self._control_flow(instruction, scope, path)
+                program.steps += inner.steps
+                program.guesses |= inner.guesses
+            else:
+                program.steps += self._fixed_steps(instruction)
+        program.steps = _merge_compute(program.steps)
+        return program
+
+    def cost_assumptions(self) -> list[str]:
+        works = (self.costs.cost(instruction).work for instruction in self._fixed)
+        unknown = Counter(name for work in works if work for name in work.unknown)
+        return [
+            f"`{name}` ({count} in the module) is costed by the bytes that it reads and writes "
+            f"alone. If it is heavy in arithmetic, the step time is too low. Override with "
+            f"--cost {name}=TIME, or for one of them by its name."
+            for name, count in unknown.items()
+        ]
+
+    def _fixed_steps(self, instruction: Instruction) -> list[Step]:
+        if instruction not in self._fixed:
+            cost, steps = self.costs.cost(instruction), self.transfers.steps(instruction)
+            if cost.work and not is_background_copy(instruction):
+                time = picoseconds(cost.seconds)
+                bound = (
+                    (0, 0) if cost.is_given else (time, 0) if cost.is_memory_bound else (0, time)
+                )
+                kernel = Kernel(instruction.name, time, cost.work.flops, *bound)
+                steps = [Compute.of([kernel]), *steps]
+            self._fixed[instruction] = steps
+        return self._fixed[instruction]
+
+    def _callees(self, caller: Instruction, scope: Scope, path: Path) -> Program:
+        """A call, or one iteration of a loop."""
+        program = Program()
+        for number, callee in enumerate(callees(caller)):
+            part = self.computation(callee, scope, (*path, (caller, number)))
+            program.steps += part.steps
+            program.guesses |= part.guesses
+        return Program(_merge_compute(program.steps), program.guesses)
+
+    def _control_flow(self, instruction: Instruction, scope: Scope, path: Path) -> Program:
+        if (seconds := self.costs.given_seconds(instruction)) is not None:
+            return Program([Compute.of([Kernel(instruction.name, picoseconds(seconds))])])
+        if instruction.opcode == "call":
+            return self._callees(instruction, scope.calling(instruction.operands), path)
+        if instruction.opcode == "while":
+            return self._loop(instruction, scope, path)
+        return self._conditional(instruction, scope, path)
+
+    def _loop(self, loop: Instruction, scope: Scope, path: Path) -> Program:
+        guesses: dict[str, str | None] = {}
+        given = self.overrides.trip_counts.get(loop.name)
+        counts = trip_counts(loop, scope) if given is None else np.array([given])
+        if counts is None:
+            counts = np.array([1])
+            guesses[
+                f"The trip count of `{loop.name}` could not be worked out, so it is taken to be 1. "
+                f"Override with --trip-count {loop.name}=N."
+            ] = loop.name
+        if real := attributes.frontend_attributes(loop).get(FORCED):
+            self.facts[
+                f"The trip count of `{loop.name}` was forced by flattening. The real one is {real}."
+            ] = None
+        program = self._iterations(loop, scope, path, counts)
+        inside = scope.any_iteration(loop)
+        last_test = self.computation(loop.callee("condition"), inside, (*path, (loop, -1)))
+        return Program(program.steps + last_test.steps, guesses | program.guesses)
+
+    def _iterations(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
+        """All alike if that needs no guess, or else by kind, or else one by one."""
+        general = self._callees(loop, scope.any_iteration(loop), path)
+        program = Program(_repeated(loop, counts, general.steps), general.guesses)
+        count = int(counts.max())
+        if not general.guesses or not count:
+            return Program(program.steps)
+        most = _MAX_FOLLOWED_INSTRUCTIONS // len(loop.callee("body").instructions)
+        found = sort_iterations(loop, scope, path, count, most) if counts.min() == count else None
+        examples = {min(count - 1, 1): general}
+        if found:
+            program, kinds = self._by_kind(loop, scope, path, found)
+            examples = {found.example(n): kind for n, kind in enumerate(kinds) if kind.guesses}
+        needless: dict[str, str | None] = {}
+        for number, kind in examples.items():
+            iteration = iteration_scope(loop, scope, number, found.counter if found else None)
+            needed = self._callees(loop, iteration, path).guesses
+            needless |= {text: name for text, name in kind.guesses.items() if text not in needed}
+            if needless and count <= most:
+                return self._one_by_one(loop, scope, path, counts)
+        if needless:
+            program.guesses = {k: v for k, v in program.guesses.items() if k not in needless}
+            program.guesses[_too_long(loop, most, needless.values())] = loop.name
+        return program
+
+    def _by_kind(
+        self, loop: Instruction, scope: Scope, path: Path, found: Iterations
+    ) -> tuple[Program, list[Program]]:
+        """The whole loop, and one iteration of each kind."""
+        kinds, outer = [], self._decided
+        for decided in found.kinds:
+            self._decided = outer | decided
+            kinds.append(self._callees(loop, scope.any_iteration(loop), path))
+        self._decided = outer
+
+        @cache
+        def steps(part: Pattern | int) -> list[Step]:
+            if isinstance(part, int):
+                return kinds[part].steps
+            body = _merge_compute([step for each in part.parts for step in steps(each)])
+            return _repeated(loop, np.array([part.count]), body)
+
+        guesses = {text: name for kind in kinds for text, name in kind.guesses.items()}
+        return Program(steps(found.pattern), guesses), kinds
+
+    def _one_by_one(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
+        program, iteration = Program(), scope.calling(loop.operands)
+        for number in range(counts.max()):
+            particular = self._callees(loop, iteration, path)
+            program.steps += _repeated(loop, (number < counts).astype(np.int64), particular.steps)
+            program.guesses |= particular.guesses
+            iteration = iteration.next_iteration(loop)
+        return program
+
+    def _conditional(self, conditional: Instruction, scope: Scope, path: Path) -> Program:
+        selector, *operands = conditional.operands
+        branches, name = conditional.branches, conditional.name
+        guesses: dict[str, str | None] = {}
+
+        def branch(number: int) -> Program:
+            inside = scope.calling([operands[number]])
+            return self.computation(branches[number], inside, (*path, (conditional, number)))
+
+        if name in self.overrides.branches:
+            choices = np.array([self.overrides.branches[name]])
+        elif (path, conditional) in self._decided:
+            choices = self._decided[path, conditional]
+        elif (value := scope.value(selector)) is None:
+            choices = np.array([np.argmax([self.costs.rough_seconds(each) for each in branches])])
+            guesses[
+                f"The branch of `{name}` depends on data, so the costliest, number {choices[0]}, "
+                f"is taken. Override with --branch {name}=N (0 is the true branch)."
+            ] = name
+        else:
+            choices = branch_numbers(conditional, value)
+        taken = {int(number): branch(number) for number in np.unique(choices)}
+        for each in taken.values():
+            guesses |= each.guesses
+        if len(taken) == 1:
+            return Program(taken[int(choices[0])].steps, guesses)
+        steps = [taken.get(number, Program()).steps for number in range(len(branches))]
+        return Program([Choose(choices.astype(np.int64), steps)], guesses)
+
+
+def _too_long(loop: Instruction, most: int, guessed: Iterable[str | None]) -> str:
+    names = ", ".join(f"`{name}`" for name in dict.fromkeys(guessed))
+    return (
+        f"`{loop.name}` is too long to follow one iteration at a time (over {most:,}), so "
+        f"{names} in it is guessed: a conditional takes its costliest branch, and a loop runs "
+        f"once. The step time can be far off. Override with --trip-count {loop.name}=N or --branch."
+    )
+
+
+def _repeated(loop: Instruction, counts: Ids, steps: list[Step]) -> list[Step]:
+    if (counts == counts[0]).all():
+        count, counts = int(counts[0]), counts[:1]
+        if count <= 1 or not steps:
+            return steps * min(count, 1)
+        if len(steps) == 1 and isinstance(body := steps[0], Compute):
+            return [Compute.of([body.as_kernel(loop.name, count)])]
+    return [Repeat(counts, steps)]
+
+
+def _merge_compute(steps: Sequence[Step]) -> list[Step]:
+    """One event for each run of kernels, not for each kernel."""
+    merged: list[Step] = []
+    kernels: list[Kernel] = []
+    for step in steps:
+        if isinstance(step, Compute):
+            kernels += step.kernels
+            continue
+        merged += [Compute.of(kernels), step] if kernels else [step]
+        kernels = []
+    return [*merged, Compute.of(kernels)] if kernels else merged

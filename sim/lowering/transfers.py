@@ -1,0 +1,176 @@
+"""The steps for an instruction that communicates or copies, in each form that XLA writes."""
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import replace
+
+from hlosim.hlo import attributes
+from hlosim.hlo.collectives import (
+    Collective,
+    as_collective,
+    chain_mark,
+    is_between_slices,
+    is_forced_synchronous,
+    start_of,
+    wrapped_collectives,
+)
+from hlosim.hlo.editing.stubs import stubbed_opcode
+from hlosim.hlo.groups import Groups, device_groups, expand, listed_groups, mode_of
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.opcodes import COLLECTIVES, is_start
+from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
+from hlosim.sim.lowering.steps import Await, Communicate, Copy, Kernel, Step, picoseconds
+from hlosim.sim.network.traffic import PERMUTE, Traffic
+
+
+class Transfers:
+    def __init__(self, module: Module, costs: CostModel) -> None:
+        self._costs = costs
+        self._grid = costs.grid
+        self.assumptions: dict[str, None] = {}
+        instructions = list(module.instructions())
+        self._finished_directly = {start_of(i) for i in instructions if i.opcode.endswith("-done")}
+        self._from_slices = [i for i in instructions if i.opcode == "recv" and is_between_slices(i)]
+        stubs = Counter(filter(None, map(stubbed_opcode, instructions)))
+        self._chains_are_stubbed = "fusion" in stubs
+        if stubs:
+            self.assumptions[
+                f"{stubs.total()} instruction(s) that communicate were flattened into stubs, which "
+                "take no time. This is not the real program."
+            ] = None
+        self._chains = {
+            _chain_key(collective)
+            for each in instructions
+            if each.opcode == "fusion" and chain_mark(each)
+            for collective in wrapped_collectives(each)
+        }
+
+    def steps(self, instruction: Instruction) -> list[Step]:
+        """To run after the instruction's own kernel, if it has one."""
+        opcode = instruction.opcode
+        if opcode in ("send", "recv"):
+            return self._message(instruction)
+        if opcode.endswith("-done"):
+            return [Await(self._key_for_done(instruction))]
+        key = self._key_for_start(instruction)
+        if is_background_copy(instruction):
+            seconds = self._costs.cost(instruction).seconds
+            return [Copy(key, Kernel(instruction.name, picoseconds(seconds)))]
+        if opcode == "fusion" and self._chains_are_stubbed:
+            return []  # it carried along a transfer whose two ends are gone
+        own = as_collective(instruction)
+        steps: list[Step] = []
+        for collective in [own] if own else wrapped_collectives(instruction):
+            if opcode == "fusion" and (chain := _chain_key(collective)) in self._chains:
+                # Every fusion of a TPU chain repeats the collective, and it is one transfer.
+                if chain_mark(instruction) == "AsyncCollectiveStart":
+                    steps.append(self._communicate(chain, instruction, collective))
+                elif chain_mark(instruction) == "AsyncCollectiveDone":
+                    steps.append(Await(chain))
+                continue
+            step = self._communicate(key, instruction, collective)
+            if not is_start(instruction) or is_forced_synchronous(instruction):
+                steps += [replace(step, is_synchronous=True), Await(key)]
+            else:
+                steps.append(step)
+        return steps
+
+    def _communicate(
+        self, key: Hashable, outer: Instruction, collective: Collective
+    ) -> Communicate:
+        if collective.kind == "ragged-all-to-all":
+            self.assumptions["A ragged-all-to-all is taken to spread its whole buffer evenly."] = (
+                None
+            )
+        step = self._step(key, outer, traffic_of(collective, self._grid), collective.size_bytes)
+        return replace(step, channel_id=collective.instruction.attributes.get("channel_id"))
+
+    def _step(
+        self, key: Hashable, outer: Instruction, traffic: Traffic, size_bytes: int
+    ) -> Communicate:
+        plan, seconds = self._costs.plan(outer, traffic, size_bytes)
+        # What arrives is written, and what leaves is read. An all-reduce does both twice.
+        moved = size_bytes * (4 if traffic.kind == "all-reduce" else 2)
+        share = (
+            moved / seconds / self._costs.cluster.hardware.chip.memory_bandwidth if seconds else 0
+        )
+        return Communicate(key, outer.name, traffic.kind, plan, size_bytes, share)
+
+    def _key_for_start(self, start: Instruction) -> Hashable:
+        """A start that reaches its done through loop state is matched by shape, oldest first."""
+        if start in self._finished_directly or not is_start(start):
+            return start
+        return start.opcode == "recv", start.shape.text_without_layout
+
+    def _key_for_done(self, done: Instruction) -> Hashable:
+        if done.opcode == "recv-done" and (recv := self._recv_from_slices(done)):
+            return _rendezvous(recv)
+        state = done.operands[0].shape.text_without_layout
+        return start_of(done) or (done.opcode == "recv-done", state)
+
+    def _recv_from_slices(self, done: Instruction) -> Instruction | None:
+        channel = done.attributes.get("channel_id")
+        return next(
+            (r for r in self._from_slices if r.attributes.get("channel_id") == channel), None
+        )
+
+    def _message(self, message: Instruction) -> list[Step]:
+        if is_between_slices(message):
+            return [self._between_slices(message)] if message.opcode == "send" else []
+        key, size_bytes = self._key_for_start(message), message.shape.elements[0].data_bytes
+        if attributes.flag(message, "is_host_transfer"):
+            seconds = size_bytes / self._costs.cluster.hardware.chip.host_bandwidth
+            return [Copy(key, Kernel(message.name, picoseconds(seconds)))]
+        if listed_groups(message):
+            pairs = device_groups(message, self._grid)
+        else:
+            self.assumptions[
+                "A send or recv that names no peers is taken to go to the next device, in a ring. "
+                "Override with its frontend attribute _xla_send_recv_source_target_pairs."
+            ] = None
+            count = mode_of(message).id_count(self._grid)
+            pairs = expand(
+                tuple((i, (i + 1) % count) for i in range(count)), mode_of(message), self._grid
+            )
+        step = self._step(key, message, Traffic(PERMUTE, pairs), size_bytes)
+        return [
+            replace(
+                step,
+                kind=message.opcode,
+                side="source" if message.opcode == "send" else "target",
+                channel_id=message.attributes.get("channel_id"),
+            )
+        ]
+
+    def _between_slices(self, send: Instruction) -> Communicate:
+        """The runtime does a whole collective between the send and the matching recv-done."""
+        written = attributes.frontend_attributes(send)["_xla_megascale_transfer_type"]
+        kind = written.lower().replace("_", "-")
+        devices, per_slice = self._grid.devices, self._grid.one_slice.devices
+        if kind in COLLECTIVES:
+            groups = Groups.of(range(first, devices, per_slice) for first in range(per_slice))
+        else:
+            self.assumptions[
+                f"A {written} transfer is taken to go to the next slice, in a ring."
+            ] = None
+            kind, groups = (
+                PERMUTE,
+                Groups.of((d, (d + per_slice) % devices) for d in range(devices)),
+            )
+        key = _rendezvous(send)
+        ends = [send, *(recv for recv in self._from_slices if _rendezvous(recv) == key)]
+        size_bytes = max(each.shape.elements[0].data_bytes for each in ends)
+        return self._step(key, send, Traffic(kind, groups), size_bytes)
+
+
+def _rendezvous(message: Instruction) -> Hashable:
+    return attributes.frontend_attributes(message).get("_xla_host_transfer_rendezvous")
+
+
+def _chain_key(collective: Collective) -> Hashable:
+    instruction = collective.instruction
+    return (
+        instruction.attributes.get("channel_id"),
+        attributes.frontend_attributes(instruction).get("chain_id"),
+        collective.output.text_without_layout,
+    )
