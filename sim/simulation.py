@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from hlosim.hlo.analysis.stage import require_partitioned
 from hlosim.hlo.collectives import collectives_of
 from hlosim.hlo.errors import located
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.stage import require_partitioned
 from hlosim.hlo.verifier import verify
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.scheduling import ScheduleName, Target, resolve_schedule, schedule

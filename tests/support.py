@@ -18,10 +18,13 @@ from hlosim.hlo.verifier import verify
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests" / "samples"
 BUNDLED = ROOT / "scenarios" / "bundled"
+DATA = ROOT / "tests" / "data"
+FAULTS = DATA / "faults"
 SHARED = Path(os.environ.get("HLOSIM_DATA", ROOT.parent / "shared"))
+"""Other people's modules and measurements, which may not be copied into the repository."""
 
 needs_data = pytest.mark.skipif(
-    not (SHARED / "corpus").is_dir(), reason="needs the reference data (../shared or $HLOSIM_DATA)"
+    not (SHARED / "public").is_dir(), reason="needs the reference data (../shared or $HLOSIM_DATA)"
 )
 
 REDUCERS = "".join(
@@ -136,20 +139,35 @@ def looped(body, state="f32[8]", count=3, before="", **options):
     return module_of(entry, before + counting_loop(body, state, count), **options)
 
 
-def data_files(*patterns):
-    """Test parameters for reference files, or one skipped parameter where there are none."""
-    paths = sorted(path for pattern in patterns for path in SHARED.glob(pattern))
-    found = [pytest.param(p, id=f"{p.parent.name}/{p.name.split('.hlo')[0]}") for p in paths]
-    return found or [pytest.param(None, marks=needs_data)]
+def corpus(*patterns):
+    """A test parameter for each of our own compiled modules that matches."""
+    paths = sorted(path for pattern in patterns for path in (DATA / "corpus").glob(pattern))
+    assert paths
+    return [pytest.param(p, id=f"{p.parent.name}/{p.name.split('.hlo')[0]}") for p in paths]
 
 
-EVERY_MODULE = data_files("corpus/*/*.hlo.gz", "public/*.hlo.gz")
+def published(*names):
+    """By name, so that each shows as skipped where the reference data is missing."""
+    return [
+        pytest.param(SHARED / "public" / f"{name}.hlo.gz", id=f"public/{name}", marks=needs_data)
+        for name in names
+    ]
+
+
+PARTITIONED_MODULES = corpus("*/*.hlo.gz") + published(
+    "llama31_405b_bf16_64x8",
+    "llama31_70b_fp8_16x8",
+    "llama31_8b_bf16_1x8_unrolled",
+    "llama3_8b_context_parallel_1x4",
+    "llama3_8b_offloading_1x8",
+)
+EVERY_MODULE = PARTITIONED_MODULES + published("maxtext_deepseek_not_partitioned")
 
 
 @cache
 def loaded(path):
     """Shared between tests, which is safe because no public function edits a module."""
-    return hlosim.load(SHARED / path)
+    return hlosim.load(DATA / path)
 
 
 def raw_text(path):

@@ -1,6 +1,7 @@
-"""XLA itself, through jaxlib, as the source of expected values. Importing skips without it."""
+"""XLA itself, through jaxlib, as the source of expected values. Mark tests with `needed`."""
 
 import os
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -9,12 +10,14 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "true"
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
 
-jax = pytest.importorskip("jax", reason="needs jaxlib, which `make xla` installs")
+needed = pytest.mark.skipif(not find_spec("jax"), reason="needs jaxlib, which `make xla` installs")
 
-from jax.sharding import Mesh, NamedSharding, PartitionSpec  # noqa: E402
-from jaxlib import _hlo, _jax  # noqa: E402
+if find_spec("jax"):
+    import jax
+    from jax.sharding import Mesh, NamedSharding, PartitionSpec
+    from jaxlib import _hlo, _jax
 
-jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_enable_x64", True)
 
 
 def parse(text):

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from hlosim.hlo import attributes
-from hlosim.hlo.analysis.stage import require_partitioned
 from hlosim.hlo.collectives import as_collective, started_result
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError, located
@@ -31,6 +30,7 @@ from hlosim.hlo.groups import Grid, Mode, listed_groups, mode_of
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import COLLECTIVES, async_parts
 from hlosim.hlo.shapes import Shape
+from hlosim.hlo.stage import require_partitioned
 from hlosim.hlo.verifier import verify
 
 MAX_ITERATIONS = 10_000_000

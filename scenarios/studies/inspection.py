@@ -9,7 +9,6 @@ from hlosim.hlo.analysis.disguised_gathers import DisguisedGather, looks_like_ga
 from hlosim.hlo.analysis.indexed_arrays import node_text
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.merge_reasons import NearMiss, PossibleMerge, explain_merges
-from hlosim.hlo.analysis.stage import stage_of
 from hlosim.hlo.analysis.table_lookups import describe, last_lookups
 from hlosim.hlo.analysis.trip_counts import known_trip_counts
 from hlosim.hlo.collectives import collectives_of
@@ -20,6 +19,7 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import slice_grid
+from hlosim.hlo.stage import stage_of
 from hlosim.hlo.verifier import verify
 from hlosim.sim.result import RESULT_FORMAT
 

@@ -4,7 +4,7 @@ import pytest
 
 import hlosim
 from hlosim.hlo.analysis.backends import backend_of
-from support import BUNDLED, SHARED, data_files, loaded, needs_data
+from support import BUNDLED, DATA, PARTITIONED_MODULES, corpus, loaded
 
 THRESHOLD = "all-gather-cse.distance_threshold"
 
@@ -14,7 +14,7 @@ THRESHOLD = "all-gather-cse.distance_threshold"
     [
         (BUNDLED / "regather_partitions16.hlo.gz", "v5e:4x4", 48),
         (BUNDLED / "regather_partitions16.hlo.gz", "h100:2x8", 48),
-        pytest.param(SHARED / "corpus/duplicates/regather_replicas8.hlo.gz", "v5e:2x4", 24, marks=needs_data),
+        (DATA / "corpus/duplicates/regather_replicas8.hlo.gz", "v5e:2x4", 24),
     ],
 )  # fmt: skip
 def test_merging_gathers_trades_communication_for_memory(path, hardware, gathers):
@@ -42,7 +42,7 @@ def test_recognising_the_dus_idiom_halves_its_time():
     assert after["all-gather"].seconds / spent == pytest.approx(0.5, abs=0.03)
 
 
-@pytest.mark.parametrize("path", data_files("corpus/*/*.hlo.gz", "public/llama*.hlo.gz"))
+@pytest.mark.parametrize("path", PARTITIONED_MODULES)
 def test_every_module_runs_and_its_times_add_up(path):
     result = hlosim.simulate(loaded(path))
     assert result.compute_seconds > 0
@@ -56,12 +56,11 @@ def test_every_module_runs_and_its_times_add_up(path):
     assert result.step_seconds_range[0] < result.step_seconds < result.step_seconds_range[1]
 
 
-@pytest.mark.parametrize("path", data_files("corpus/?pu/*.hlo.gz"))
+@pytest.mark.parametrize("path", corpus("?pu/*.hlo.gz"))
 def test_the_compiler_of_a_finished_module_is_recognised(path):
     assert backend_of(loaded(path)) == (None if ".spmd" in path.name else path.parent.name)
 
 
-@needs_data
 def test_a_cpu_dump_comes_with_a_warning():
-    result = hlosim.simulate(loaded(SHARED / "corpus/cpu/regather_fsdp16.hlo.gz"))
+    result = hlosim.simulate(loaded(DATA / "corpus/cpu/regather_fsdp16.hlo.gz"))
     assert "compiled for a CPU" in " ".join(result.assumptions)

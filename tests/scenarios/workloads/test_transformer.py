@@ -1,0 +1,290 @@
+import json
+
+import numpy as np
+import pytest
+
+import hlosim
+import xla
+from hlosim.scenarios.settings.models import MODELS, model_sizes
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.programs import generate
+from support import opcodes
+
+TINY = {
+    "layers": 2,
+    "d_model": 8,
+    "d_ffn": 12,
+    "heads": 4,
+    "kv_heads": 2,
+    "vocab": 10,
+    "sequence": 3,
+    "batch": 8,
+}
+EXACT = TINY | {"attention": "unfused", "compute_dtype": "f32"}
+LLAMA = MODELS["llama3-8b"] | {"sequence": 4096, "batch": 16}
+
+
+def spec_of(sizes, **changes):
+    return Transformer.model_validate(sizes | changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "published", "tolerance"),
+    [
+        ("llama2-7b", 6_738_415_616, 0),
+        ("llama3-8b", 8_030_261_248, 0),
+        ("llama3-70b", 70_553_706_496, 0),
+        ("llama3-405b", 405_853_388_800, 0),
+        ("mixtral-8x7b", 46_702_792_704, 0),
+        ("gpt3-175b", 174_600_000_000, 1e-3),  # with biases and learned positions
+    ],
+)
+def test_named_models_have_their_published_parameter_counts(name, published, tolerance):
+    spec = spec_of(MODELS[name], sequence=1, batch=1, task="prefill")
+    arguments = sum(each.shape.element_count for each in generate(spec).entry.parameters[:-1])
+    assert arguments == spec.parameters == pytest.approx(published, rel=tolerance, abs=0)
+
+
+def test_a_hugging_face_config(tmp_path):
+    config = {
+        "model_type": "mixtral",
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+    }
+    config |= {
+        "num_key_value_heads": 8,
+        "vocab_size": 32000,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 2,
+        "head_dim": None,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert spec_of(model_sizes(".", tmp_path), sequence=1, batch=1).parameters == 46_702_792_704
+
+
+class Step:
+    """Runs a generated module on whole weights and data, which it cuts up as the mesh says."""
+
+    def __init__(self, spec):
+        self.spec, self.module, random = spec, generate(spec), np.random.default_rng(0)
+        whole = spec.model_copy(update={"mesh": None}).grid
+        self.axes = {n: w.axes for n, w in spec.outer_weights(whole).items()}
+        self.axes |= {f"layer.{n}": f"L{w.axes}" for n, w in spec.layer_weights(whole).items()}
+        dims = [w.dims for w in spec.outer_weights(whole).values()] + [
+            (spec.layers, *w.dims) for w in spec.layer_weights(whole).values()
+        ]
+        self.weights = {
+            name: random.normal(0.1, 0.4, each) for name, each in zip(self.axes, dims, strict=True)
+        }
+        self.data = random.integers(0, spec.vocab, (2, spec.batch, spec.sequence))
+        self.places = [
+            dict(zip(spec.grid.sizes, each, strict=True))
+            for each in np.ndindex(*spec.grid.sizes.values())
+        ]
+
+    def shard(self, name, array, place):
+        """`name` is the parameter's, so `layer1.up` is a row of the stack."""
+        prefix, _, rest = name.partition(".")
+        key = f"layer.{rest}" if rest else name
+        cuts = {
+            "L": "pp",
+            "e": "ep",
+            "n": "tp",
+            "f": "tp",
+            "v": "tp",
+            "d": "fsdp" if array[key].ndim > 1 + bool(rest) else None,
+        }
+        part = array[key]
+        for d, axis in enumerate(self.axes[key]):
+            if mesh_axis := cuts.get(axis):
+                part = np.split(part, self.spec.grid.sizes[mesh_axis], d)[place[mesh_axis]]
+        return part[int(prefix[5:])] if rest and prefix[5:] else part
+
+    def run(self, weights=None):
+        """The loss, and each device's gradients, which Adam's first moment holds a tenth of."""
+        parameters = self.module.entry.parameters
+        names = [each.name for each in parameters[: len(parameters) // 3]]
+        arguments, shards = [], self.spec.grid.devices // self.spec.grid.tp
+        for number, place in enumerate(self.places):
+            own = [self.shard(name, weights or self.weights, place) for name in names]
+            rows = np.split(self.data, shards, 1)[number // self.spec.grid.tp]
+            arguments.append(
+                [
+                    *own,
+                    *map(np.zeros_like, own * 2),
+                    *(each.reshape(parameters[-1].shape.dims) for each in rows),
+                ]
+            )
+        results = hlosim.evaluate(self.module, arguments)
+        return float(results[0][-1]), [
+            {n: 10 * x for n, x in zip(names, r[len(names) :], strict=False)} for r in results
+        ]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"gated": False, "tied_embeddings": True}, {"experts": 2, "experts_per_token": 2}],
+)
+def test_the_gradients_are_the_slopes_of_the_loss(changes):
+    """Every token visits every expert: the loss has no slope where a nudge changes the routing."""
+    step = Step(spec_of(EXACT, **changes))
+    (gradients,) = step.run()[1]
+    for name, gradient in gradients.items():
+        nudge = 1e-3 * gradient / np.linalg.norm(gradient)
+        up, down = (
+            step.run(step.weights | {name: step.weights[name] + sign * nudge})[0]
+            for sign in (1, -1)
+        )
+        assert (up - down) / 2e-3 == pytest.approx(np.linalg.norm(gradient), rel=0.02, abs=5e-4), (
+            name
+        )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mesh": {"dp": 2, "fsdp": 2, "tp": 2}},
+        {"mesh": {"fsdp": 4}, "gathers": "dus", "devices": "replicas"},
+        {"mesh": {"dp": 2}, "accumulation": 2},
+        {"mesh": {"pp": 2, "fsdp": 2}},
+        {
+            "mesh": {"pp": 2, "tp": 2},
+            "microbatches": 2,
+            "accumulation": 2,
+            "loop": "unrolled",
+            "remat": "none",
+        },
+        {"mesh": {"fsdp": 2}, "loop": "unrolled"},
+        {"remat": "none"},
+        {"remat": {"keep": ["context"], "offload": ["layer_input", "query"]}},
+        {"mesh": {"ep": 2, "fsdp": 2, "tp": 2}, "experts": 2, "experts_per_token": 2},
+    ],
+)
+def test_every_way_to_run_it_gives_the_gradients_of_one_device(changes):
+    model = {key: changes[key] for key in ("experts", "experts_per_token") if key in changes}
+    expected_loss, (expected,) = Step(spec_of(EXACT, **model)).run()
+    step = Step(spec_of(EXACT, **changes))
+    loss, gradients = step.run()
+    assert loss == pytest.approx(expected_loss, 1e-5)
+    for place, own in zip(step.places, gradients, strict=True):
+        for name, gradient in own.items():
+            np.testing.assert_allclose(
+                gradient, step.shard(name, expected, place), rtol=1e-3, atol=1e-5, err_msg=name
+            )
+    assert hlosim.simulate(step.module).step_seconds > 0
+
+
+@pytest.mark.parametrize("loop", ["scan", "unrolled"])
+def test_decoding_the_last_token_gives_the_logits_of_prefill(loop):
+    step = Step(spec_of(EXACT, task="prefill", loop=loop))
+    weights = [
+        step.shard(each.name, step.weights, step.places[0])
+        for each in step.module.entry.parameters[:-1]
+    ]
+    ((*caches, logits),) = hlosim.evaluate(step.module, [[*weights, step.data[0]]])
+    caches = [
+        np.concatenate([x[..., :-1, :, :], 0 * x[..., -1:, :, :]], -3).reshape(-1, *x.shape[-4:])
+        for x in caches
+    ]
+    decode = generate(spec_of(EXACT, task="decode", loop=loop))
+    np.testing.assert_allclose(
+        hlosim.evaluate(decode, [[*weights, step.data[0][:, -1:], *caches]])[0][-1],
+        logits,
+        1e-4,
+        1e-5,
+    )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mesh": {"pp": 2, "ep": 2, "tp": 2}, "experts": 2},
+        {"task": "decode", "weights_dtype": "s8", "mesh": {"fsdp": 2}},
+    ],
+)
+@xla.needed
+def test_xla_reads_it(changes):
+    assert "all-" in xla.reprinted(str(generate(spec_of(TINY, **changes))))
+
+
+def simulated(**changes):
+    return hlosim.simulate(generate(spec_of(LLAMA, **{"mesh": {"fsdp": 8}} | changes)), "h100")
+
+
+def test_saving_more_costs_memory_and_saves_time():
+    full, offloaded, none = (
+        simulated(remat=each) for each in ("full", {"offload": ["layer_input"]}, "none")
+    )
+    inputs = 32 * 2 * 4096 * 4096 * 2
+    assert offloaded.memory.peak_bytes_by_space["host"] == pytest.approx(inputs, 0.05)
+    assert offloaded.peak_memory_bytes < full.peak_memory_bytes < none.peak_memory_bytes
+    assert none.flops == pytest.approx(spec_of(LLAMA).model_flops / 8, 0.03)
+    assert none.step_seconds < 0.9 * full.step_seconds
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"remat": "none"},
+        {"task": "decode"},
+        {"task": "prefill"},
+        {"mesh": {"pp": 4, "tp": 2}},
+        {"accumulation": 2},
+    ],
+)
+def test_the_bound_that_plans_prune_by_is_below_the_peak(changes):
+    assert (
+        spec_of(LLAMA, **{"mesh": {"fsdp": 8}} | changes).least_bytes()
+        <= simulated(**changes).peak_memory_bytes
+    )
+
+
+def test_a_pipeline_has_its_bubble():
+    few, many = (simulated(mesh={"pp": 4}, microbatches=each, vocab=8).flops for each in (4, 16))
+    assert few / many == pytest.approx((7 / 4) / (19 / 16), 0.01)
+
+
+def test_decode_reads_its_weights_and_its_cache_once():
+    result = simulated(task="decode", mesh={}, batch=32)
+    assert result.step_seconds == pytest.approx(result.argument_bytes / (3352e9 * 0.85), 0.35)
+
+
+def test_passes_work_on_it_as_on_a_dump():
+    module = generate(spec_of(TINY, mesh={"fsdp": 2}, gathers="dus", loop="unrolled"))
+    gathers = hlosim.transform(module, ["dus-to-all-gather"])
+    merged = hlosim.transform(
+        gathers, ["all-gather-cse:through_barriers=true,distance_threshold=10000"]
+    )
+    assert [opcodes(each)["all-gather"] for each in (module, gathers, merged)] == [
+        0,
+        2 + 2 * 2 * 7,
+        2 + 2 * 7,
+    ]
+
+
+def test_a_config_of_another_family(tmp_path):
+    starcoder = {
+        "model_type": "gpt_bigcode",
+        "multi_query": True,
+        "n_embd": 6144,
+        "n_head": 48,
+        "n_layer": 40,
+        "vocab_size": 49152,
+    }
+    (tmp_path / "config.json").write_text(json.dumps(starcoder))
+    assert spec_of(model_sizes(".", tmp_path), sequence=1, batch=1).parameters == pytest.approx(
+        15.5e9, 0.01
+    )
+    (tmp_path / "config.json").write_text(json.dumps(starcoder | {"model_type": "new"}))
+    with pytest.raises(hlosim.HlosimError, match="`gated`"):
+        model_sizes(".", tmp_path)
+
+
+@pytest.mark.parametrize("hardware", ["h100", "v5p"])
+def test_decoding_with_half_the_bytes_is_faster(hardware):
+    specs = (spec_of(LLAMA, task="decode", batch=1, weights_dtype=each) for each in ("bf16", "s8"))
+    wide, narrow = (hlosim.simulate(generate(each), hardware).step_seconds for each in specs)
+    assert 0.5 * wide < narrow < 0.85 * wide
