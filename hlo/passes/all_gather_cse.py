@@ -19,7 +19,7 @@ class AllGatherCse(Pass):
     """Merge equal all-gathers that lie within a distance of each other."""
 
     name = "all-gather-cse"
-    dial = "distance_threshold"
+    threshold_option = "distance_threshold"
 
     distance_threshold: NonNegativeInt = 100
     for_replicas: bool | None = None

@@ -16,7 +16,7 @@ class Pass(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     name: ClassVar[str]
-    dial: ClassVar[str | None] = None
+    threshold_option: ClassVar[str | None] = None
     """The option that a sweep can set to `auto`."""
 
     @abstractmethod
@@ -24,7 +24,7 @@ class Pass(BaseModel):
         """Edit the module, remove what that made dead, and say whether anything changed."""
 
     def turning_points(self, module: Module) -> list[int]:
-        """0, and the values of its `dial` at which the result changes."""
+        """0, and the values of its `threshold_option` at which the result changes."""
         return [0]
 
     @property

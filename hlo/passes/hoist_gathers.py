@@ -36,7 +36,7 @@ class HoistGathers(WhatIf):
     """Gather loop-invariant values, or all their slices at once, before the loop."""
 
     name = "hoist-gathers"
-    dial = "max_bytes"
+    threshold_option = "max_bytes"
 
     max_bytes: Bytes | None = None
     """For all the results that one loop carries."""

@@ -41,7 +41,7 @@ class Regather(WhatIf):
     """Give each distant user of an all-gather its own, so that the result need not stay live."""
 
     name = "regather"
-    dial = "distance"
+    threshold_option = "distance"
 
     distance: NonNegativeInt = 0
 

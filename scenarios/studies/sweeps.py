@@ -155,9 +155,15 @@ def _combinations(
 def _auto_values(scenario: Scenario, key: str, workloads: Workloads, notes: list[str]) -> list[int]:
     name, _, option = key.partition(".")
     names = [each.name for each in scenario.passes]
-    if name not in PASSES or PASSES[name].dial != option:
-        dials = ", ".join(f"{each.name}.{each.dial}" for each in PASSES.values() if each.dial)
-        raise SettingError(f"`{key}` cannot be `auto`. List its values, or sweep one of {dials}.")
+    if name not in PASSES or PASSES[name].threshold_option != option:
+        thresholds = ", ".join(
+            f"{each.name}.{each.threshold_option}"
+            for each in PASSES.values()
+            if each.threshold_option
+        )
+        raise SettingError(
+            f"`{key}` cannot be `auto`. List its values, or sweep one of {thresholds}."
+        )
     if name not in names:  # the pass is swept too, and off here
         return [0]
     place = names.index(name)

@@ -23,7 +23,7 @@ from hlosim.sim.costs.roofline import roofline
 from hlosim.sim.costs.work import Work, work_of
 from hlosim.sim.hardware.schema import Chip
 from hlosim.sim.network.cluster import Cluster, fixed_plan
-from hlosim.sim.network.traffic import Plan, Traffic
+from hlosim.sim.network.traffic import Traffic, TransferPlan
 
 _COPIES = family("copy dynamic-slice dynamic-update-slice slice")
 _WITHOUT_KERNEL = CONTROL_FLOW | family("recv recv-done send send-done")
@@ -98,7 +98,9 @@ class CostModel:
             return Cost(scale * cycles / stock.clock, replace(work, unknown=()), is_memory_bound)
         return Cost(modelled, work, is_memory_bound)
 
-    def plan(self, outer: Instruction, traffic: Traffic, size_bytes: int) -> tuple[Plan, float]:
+    def plan(
+        self, outer: Instruction, traffic: Traffic, size_bytes: int
+    ) -> tuple[TransferPlan, float]:
         """With the seconds that it takes alone."""
         if (seconds := self.given_seconds(outer)) is not None:
             return fixed_plan(traffic, seconds), seconds

@@ -5,7 +5,7 @@ from typing import Literal
 from hlosim.sim.engine.flows import fair_rates
 from hlosim.sim.engine.folding import FlowShape, Folding, GroupClass
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate
-from hlosim.sim.network.traffic import Plan
+from hlosim.sim.network.traffic import TransferPlan
 
 Cause = Literal["synchronous", "nothing to overlap with", "shared link", "late peer"]
 
@@ -32,7 +32,7 @@ class IdleLinks:
 
     def __init__(self, folding: Folding) -> None:
         self._folding = folding
-        self._rates: dict[Plan, dict[FlowShape, float]] = {}
+        self._rates: dict[TransferPlan, dict[FlowShape, float]] = {}
         self._times: dict[tuple[GroupClass, int], int] = {}
 
     def picoseconds(self, step: Communicate, groups: GroupClass) -> int:
@@ -47,7 +47,7 @@ class IdleLinks:
             )
         return self._times[groups, size]
 
-    def _rates_of(self, plan: Plan) -> dict[FlowShape, float]:
+    def _rates_of(self, plan: TransferPlan) -> dict[FlowShape, float]:
         """With all its groups at once, so that it does not matter which of them were folded."""
         if plan not in self._rates:
             classes = {m.groups: None for each in self._folding.memberships for m in each[plan]}

@@ -23,7 +23,7 @@ from hlosim.sim.lowering.steps import (
     all_steps,
     picoseconds,
 )
-from hlosim.sim.network.traffic import PERMUTE, Floats, Phase, Plan
+from hlosim.sim.network.traffic import PERMUTE, Floats, Phase, TransferPlan
 
 _Hashes = NDArray[np.uint64]
 _LOAD_RESOLUTION = 2.0**40  # loads that differ only by rounding get one label
@@ -66,7 +66,7 @@ class Folding:
     class_of_device: Ids
     first_devices: list[int]
     class_sizes: list[int]
-    memberships: list[dict[Plan, list[Membership]]]
+    memberships: list[dict[TransferPlan, list[Membership]]]
     """For each class of devices."""
     link_bytes_per_second: Floats
     """For each class of links."""
@@ -115,7 +115,7 @@ def fold(
 
     class_of_device, first_devices = _classes(colours[:devices])
     class_of_link, first_links = _classes(colours[devices : devices + len(link_bytes_per_second)])
-    memberships: list[dict[Plan, list[Membership]]] = [{} for _ in first_devices]
+    memberships: list[dict[TransferPlan, list[Membership]]] = [{} for _ in first_devices]
     group_classes: list[GroupClass] = []
     for plan, first in graph.first_group.items():
         rows = plan.traffic.groups.rows
@@ -150,7 +150,9 @@ def fold(
 class _Graph:
     """Nodes are numbered: the devices, the links, and then each plan's groups."""
 
-    def __init__(self, devices: int, link_bytes_per_second: Floats, plans: list[Plan]) -> None:
+    def __init__(
+        self, devices: int, link_bytes_per_second: Floats, plans: list[TransferPlan]
+    ) -> None:
         sizes = [devices, len(link_bytes_per_second), *(len(p.traffic.groups.rows) for p in plans)]
         self.first_group = dict(zip(plans, np.cumsum(sizes)[1:].tolist(), strict=False))
         self.colours = _scrambled(np.repeat(np.arange(len(sizes)), sizes))
@@ -205,7 +207,7 @@ def _classes(colours: _Hashes) -> tuple[Ids, Ids]:
     return np.argsort(np.argsort(firsts))[inverse], np.sort(firsts)
 
 
-def _group_of_device(plan: Plan, devices: int) -> dict[str | None, Ids]:
+def _group_of_device(plan: TransferPlan, devices: int) -> dict[str | None, Ids]:
     """-1 for a device in none. In a permute, a device sends in one pair and receives in one."""
     group, device = plan.traffic.groups.members
     sides: dict[str | None, slice] = {None: slice(None)}

@@ -86,7 +86,7 @@ class _Lowering:
                 bound = (
                     (0, 0) if cost.is_given else (time, 0) if cost.is_memory_bound else (0, time)
                 )
-                kernel = Kernel(instruction.name, time, cost.work.flops, *bound)
+                kernel = Kernel(instruction, time, cost.work.flops, *bound)
                 steps = [Compute.of([kernel]), *steps]
             self._fixed[instruction] = steps
         return self._fixed[instruction]
@@ -102,7 +102,7 @@ class _Lowering:
 
     def _control_flow(self, instruction: Instruction, scope: Scope, path: Path) -> Program:
         if (seconds := self.costs.given_seconds(instruction)) is not None:
-            return Program([Compute.of([Kernel(instruction.name, picoseconds(seconds))])])
+            return Program([Compute.of([Kernel(instruction, picoseconds(seconds))])])
         if instruction.opcode == "call":
             return self._callees(instruction, scope.calling(instruction.operands), path)
         if instruction.opcode == "while":
@@ -227,7 +227,7 @@ def _repeated(loop: Instruction, counts: Ids, steps: list[Step]) -> list[Step]:
         if count <= 1 or not steps:
             return steps * min(count, 1)
         if len(steps) == 1 and isinstance(body := steps[0], Compute):
-            return [Compute.of([body.as_kernel(loop.name, count)])]
+            return [Compute.of([body.as_kernel(loop, count)])]
     return [Repeat(counts, steps)]
 
 

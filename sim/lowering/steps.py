@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from hlosim.hlo.groups import Ids
-from hlosim.sim.network.traffic import Plan
+from hlosim.hlo.ir import Instruction
+from hlosim.sim.network.traffic import TransferPlan
 
 PICOSECONDS = 10**12
 
@@ -16,7 +17,7 @@ def picoseconds(seconds: float) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    name: str
+    instruction: Instruction
     picoseconds: int
     flops: float = 0
     memory_bound: int = 0
@@ -24,6 +25,13 @@ class Kernel:
     """The picoseconds of it that a transfer can slow, by taking HBM bandwidth or cores."""
     squared_runs: float | None = None
     """If it stands for a loop, the `Compute.squared_runs` of all its iterations."""
+    iteration: "Compute | None" = None
+    repeats: int = 1
+    """If it stands for a loop that only computes: one iteration, and how many there are."""
+
+    @property
+    def name(self) -> str:
+        return self.instruction.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +62,16 @@ class Compute:
         plain = sum(each.picoseconds for each in self.kernels if each.squared_runs is None)
         return float(plain) ** 2 + sum(each.squared_runs or 0 for each in self.kernels)
 
-    def as_kernel(self, name: str, times: int) -> Kernel:
-        bounds = self.memory_bound * times, self.arithmetic_bound * times
+    def as_kernel(self, loop: Instruction, times: int) -> Kernel:
         return Kernel(
-            name, self.picoseconds * times, self.flops * times, *bounds, self.squared_runs() * times
+            loop,
+            self.picoseconds * times,
+            self.flops * times,
+            self.memory_bound * times,
+            self.arithmetic_bound * times,
+            self.squared_runs() * times,
+            iteration=self,
+            repeats=times,
         )
 
 
@@ -66,10 +80,10 @@ class Communicate:
     """Starts a transfer, which an `Await` with the same key finishes."""
 
     key: Hashable
-    name: str
+    instruction: Instruction
     kind: str
     """What the result files it under."""
-    plan: Plan
+    plan: TransferPlan
     size_bytes: int
     hbm_share: float
     """Of the device's HBM bandwidth, while it runs."""
@@ -77,6 +91,10 @@ class Communicate:
     """For a send or a recv. These need no channel, since a ring of them would otherwise jam."""
     channel_id: str | None = None
     is_synchronous: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.instruction.name
 
 
 @dataclass(frozen=True, slots=True)

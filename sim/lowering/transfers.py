@@ -55,7 +55,7 @@ class Transfers:
         key = self._key_for_start(instruction)
         if is_background_copy(instruction):
             seconds = self._costs.cost(instruction).seconds
-            return [Copy(key, Kernel(instruction.name, picoseconds(seconds)))]
+            return [Copy(key, Kernel(instruction, picoseconds(seconds)))]
         if opcode == "fusion" and self._chains_are_stubbed:
             return []  # it carried along a transfer whose two ends are gone
         own = as_collective(instruction)
@@ -94,7 +94,7 @@ class Transfers:
         share = (
             moved / seconds / self._costs.cluster.hardware.chip.memory_bandwidth if seconds else 0
         )
-        return Communicate(key, outer.name, traffic.kind, plan, size_bytes, share)
+        return Communicate(key, outer, traffic.kind, plan, size_bytes, share)
 
     def _key_for_start(self, start: Instruction) -> Hashable:
         """A start that reaches its done through loop state is matched by shape, oldest first."""
@@ -120,7 +120,7 @@ class Transfers:
         key, size_bytes = self._key_for_start(message), message.shape.elements[0].data_bytes
         if attributes.flag(message, "is_host_transfer"):
             seconds = size_bytes / self._costs.cluster.hardware.chip.host_bandwidth
-            return [Copy(key, Kernel(message.name, picoseconds(seconds)))]
+            return [Copy(key, Kernel(message, picoseconds(seconds)))]
         if listed_groups(message):
             pairs = device_groups(message, self._grid)
         else:

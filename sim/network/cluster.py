@@ -11,7 +11,7 @@ from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.algorithms import Route, Stage, routes
 from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.protocols import Price, prices
-from hlosim.sim.network.traffic import Fabric, Floats, Loads, Phase, Plan, Traffic
+from hlosim.sim.network.traffic import Fabric, Floats, Loads, Phase, Traffic, TransferPlan
 from hlosim.sim.network.wiring import Wiring
 
 
@@ -46,7 +46,7 @@ class Cluster:
     """Each device's chip."""
     _routes: dict[Traffic, list[_Measured]] = field(default_factory=dict)
     _options: dict[Traffic, list[_Option]] = field(default_factory=dict)
-    _plans: dict[_Option, Plan] = field(default_factory=dict)
+    _plans: dict[_Option, TransferPlan] = field(default_factory=dict)
 
     @property
     def fabric(self) -> Fabric:
@@ -81,14 +81,16 @@ class Cluster:
         """With all its groups running at once and nothing else on the links."""
         return self._cheapest(traffic, size_bytes).seconds(size_bytes)
 
-    def plan(self, traffic: Traffic, size_bytes: float) -> Plan:
+    def plan(self, traffic: Traffic, size_bytes: float) -> TransferPlan:
         option = self._cheapest(traffic, size_bytes)
         if option not in self._plans:
             route, price = option.route, option.price
             phases = [
                 self._phase(route, stage, price, n == 0) for n, stage in enumerate(route.stages)
             ]
-            self._plans[option] = Plan(traffic, f"{route.name} {price.protocol}".strip(), phases)
+            self._plans[option] = TransferPlan(
+                traffic, f"{route.name} {price.protocol}".strip(), phases
+            )
         return self._plans[option]
 
     def _cheapest(self, traffic: Traffic, size_bytes: float) -> _Option:
@@ -156,8 +158,8 @@ class Cluster:
 
 
 @lru_cache(maxsize=4096)
-def fixed_plan(traffic: Traffic, seconds: float) -> Plan:
+def fixed_plan(traffic: Traffic, seconds: float) -> TransferPlan:
     """For a collective whose time is given. It loads no links."""
     groups, none = len(traffic.groups.rows), np.zeros(0, np.int64)
     phase = Phase(np.full(groups, float(seconds)), np.zeros(groups), Loads(none, none, np.zeros(0)))
-    return Plan(traffic, "given", [phase])
+    return TransferPlan(traffic, "given", [phase])

@@ -108,7 +108,7 @@ class Phase:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class TransferPlan:
     traffic: Traffic
     algorithm: str
     phases: list[Phase]
