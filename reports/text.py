@@ -5,12 +5,13 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+"""The control characters but tab and newline, and all else that XML 1.0 forbids."""
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot steer a terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text)
+    """Spell out the characters that could steer a terminal or make a page or an SVG invalid."""
+    return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def value_text(value: Any) -> str:
@@ -20,7 +21,7 @@ def value_text(value: Any) -> str:
 
 
 def short_key(key: str, keys: list[str]) -> str:
-    """The last part of a setting's name, where that is enough to tell it from the others."""
+    """Shorten a setting's name to its last part, if that tells it from the other `keys`."""
     last = key.rpartition(".")[2]
     return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
 
