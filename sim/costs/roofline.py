@@ -1,5 +1,7 @@
 """How long a kernel's work takes on a chip."""
 
+import re
+
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.work import Work
@@ -11,7 +13,7 @@ _EMULATED_F64_OPERATIONS = 20
 
 
 def roofline(work: Work, chip: Chip) -> tuple[float, bool]:
-    """Its seconds, and whether HBM is its busiest unit."""
+    """Return the kernel's seconds, and whether HBM is its busiest unit."""
     moved = work.moved_bytes
     memory = moved.get(HBM_SPACE, 0) / (chip.memory_bandwidth * chip.memory_efficiency)
     units = [
@@ -22,12 +24,15 @@ def roofline(work: Work, chip: Chip) -> tuple[float, bool]:
     ]
     busiest = max(units)
     on_chip = busiest + chip.serial_fraction * (sum(units) - busiest)
-    launch = chip.launch + chip.matmul_launch * bool(work.matmuls)
+    launch = chip.launch + (chip.matmul_launch if work.matmuls else 0)
     return launch + max(on_chip, moved.get(HOST_SPACE, 0) / chip.host_bandwidth), memory == busiest
 
 
 def matmul_seconds(matmul: Matmul, chip: Chip) -> float:
-    """Few outputs leave cores idle, and a shallow sum does not pay for filling their pipelines."""
+    """Return the time of one matmul, which falls short of the peak rate when it is small.
+
+    Few outputs leave cores idle, and a shallow sum does not pay for filling their pipelines.
+    """
     ideal = matmul.flops / peak_rate(matmul, chip)
     if matmul.is_attention:
         return ideal / (chip.attention_efficiency or chip.matmul_efficiency)
@@ -37,7 +42,9 @@ def matmul_seconds(matmul: Matmul, chip: Chip) -> float:
 
 
 def peak_rate(matmul: Matmul, chip: Chip) -> float:
-    rates, kind = chip.matmul, matmul.element_type.partition("e")[0]
+    """Return the most FLOP per second that the chip can do on this matmul's type."""
+    # f8e4m3fn and f8e5m2 are both f8.
+    rates, kind = chip.matmul, re.sub(r"e\d.*", "", matmul.element_type)
     if kind in ("c64", "f32"):
         rate = rates.f32 or rates.bf16
         if chip.kind == "tpu":
@@ -46,7 +53,9 @@ def peak_rate(matmul: Matmul, chip: Chip) -> float:
             rate = min(rate, chip.vector)
     elif kind in ("c128", "f64"):
         rate = rates.f64 or chip.vector / _EMULATED_F64_OPERATIONS
-    elif kind in ("s4", "u4", "s8", "u8", "pred"):
+    elif kind in ("s1", "u1", "s2", "u2", "s4", "u4"):
+        rate = rates.int4 or rates.int8 or rates.bf16
+    elif kind in ("s8", "u8", "pred"):
         rate = rates.int8 or rates.bf16
     elif kind[0] in "su":
         rate = min(rates.bf16, chip.vector)

@@ -47,6 +47,7 @@ class MatmulRates(Section):
     fp8: Rate | None = None
     fp4: Rate | None = None
     int8: Rate | None = None
+    int4: Rate | None = None
 
 
 class Chip(Section):

@@ -10,16 +10,16 @@ chip:
   matmul_half_depth: 0  # its timings show none
   launch: 1.69 us  # [fit]
   clock: 2.2 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
-  matmul: {bf16: 1155 TFLOP/s, fp8: 2300 TFLOP/s, int8: 1155 TOP/s}  # [jax]
+  matmul: {bf16: 1155 TFLOP/s, fp8: 2300 TFLOP/s, int8: 1155 TOP/s, int4: null}  # [jax]
   vector: 9.0 TFLOP/s  # [estimate]
-  memory: 103 GB  # [jax]
+  memory: 94.75 GiB  # [libtpu]
   memory_bandwidth: 3700 GB/s  # [jax]
   vmem: 64 MiB  # [jax]
   vmem_bandwidth: 9.0 TB/s  # [estimate]
   host_bandwidth: 32 GB/s  # [estimate] as for v6e
 interconnect:
   axes: 3  # [book]
-  wraparound: whole-cubes  # [estimate] as for v5p
+  wraparound: whole-cubes  # MaxText's and xpk's tables of slices
   max_chips: 9216  # Google Cloud's documentation
   bandwidth: 100 GB/s  # Google Cloud's documentation: nominal, per link, one way
   efficiency: 0.907  # [fit]

@@ -4,9 +4,9 @@ extends: v5e
 description: TPU v4, both cores as one device
 chip:
   clock: 1.05 GHz  # the peak over the MXUs' FLOPs per cycle
-  matmul: {bf16: 275 TFLOP/s, int8: 275 TOP/s}  # [jax]
+  matmul: {bf16: 275 TFLOP/s, int8: 275 TOP/s, int4: null}  # [jax]
   vector: 8.6 TFLOP/s  # [estimate]
-  memory: 32 GiB  # [jax]
+  memory: 30.75 GiB  # [libtpu] of 32 GiB
   memory_bandwidth: 1230 GB/s  # [jax]
   vmem: 32 MiB  # [jax]
   vmem_bandwidth: 8.6 TB/s  # [estimate]

@@ -1,12 +1,12 @@
 # Sources. [jax]: jax/_src/pallas/mosaic/tpu_info.py. [book]: "How to Scale Your Model"
 # (jax-ml/scaling-book). [fit]: fitted by benchmarks/fit_presets.py; docs/accuracy.md says to what.
-# [estimate]: ours, and checked against nothing.
+# [libtpu]: what libtpu lets a program use. [estimate]: ours, and checked against nothing.
 format: 1
 description: TPU v5e
 chip:
   kind: tpu
   clock: 1.5 GHz  # [book]
-  matmul: {bf16: 197 TFLOP/s, int8: 394 TOP/s}  # [jax]
+  matmul: {bf16: 197 TFLOP/s, int8: 394 TOP/s, int4: 788 TOP/s}  # [jax]
   matmul_efficiency: 0.97  # the best plain matmul in our compiles
   matmul_half_depth: 280  # [fit]
   attention_efficiency: 0.35  # [estimate]
@@ -14,7 +14,7 @@ chip:
   vector_efficiency: 0.251  # [fit]
   serial_fraction: 0.171  # [fit]
   launch: 0.8 us  # [estimate] about the least that the compiler allows a kernel
-  memory: 16 GiB  # [jax]
+  memory: 15.75 GiB  # [libtpu] of 16 GiB
   memory_headroom: 0.4  # the most that libtpu 0.0.42 allocated over its live peak in our compiles
   memory_bandwidth: 820 GB/s  # [jax]
   memory_efficiency: 0.603  # [fit]

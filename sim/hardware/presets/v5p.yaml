@@ -4,9 +4,9 @@ extends: v5e
 description: TPU v5p, both cores as one device
 chip:
   clock: 1.75 GHz  # [book]
-  matmul: {bf16: 459 TFLOP/s, int8: 918 TOP/s}  # [jax]
+  matmul: {bf16: 459 TFLOP/s, int8: 918 TOP/s, int4: 1840 TOP/s}  # [jax]
   vector: 14.3 TFLOP/s  # [estimate]
-  memory: 103 GB  # [jax]
+  memory: 95.74 GiB  # [libtpu]
   memory_bandwidth: 2460 GB/s  # [jax]
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 14.3 TB/s  # [estimate]

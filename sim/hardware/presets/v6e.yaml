@@ -4,9 +4,9 @@ extends: v5e
 description: TPU v6e (Trillium)
 chip:
   clock: 1.75 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
-  matmul: {bf16: 920 TFLOP/s, int8: 1840 TOP/s}  # [jax]
+  matmul: {bf16: 920 TFLOP/s, int8: 1840 TOP/s, int4: 3680 TOP/s}  # [jax]
   vector: 7.2 TFLOP/s  # [estimate]
-  memory: 32 GiB  # [jax]
+  memory: 31.25 GiB  # [libtpu] of 32 GiB
   memory_bandwidth: 1640 GB/s  # [jax]
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 7.2 TB/s  # [estimate]
