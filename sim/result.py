@@ -11,6 +11,7 @@ from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.analysis.exposure import ExposedCollective
 from hlosim.sim.analysis.link_use import LinkUse
 from hlosim.sim.analysis.memory import Memory
+from hlosim.sim.analysis.stragglers import Straggler
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.hardware.schema import Chip
@@ -35,16 +36,6 @@ class CollectiveTotals:
     exposed_seconds: float
     """The time that the device spent waiting for them."""
     algorithms: list[str]
-
-
-@dataclass(frozen=True)
-class Straggler:
-    name: str
-    device: int
-    speed: float
-    cost_seconds: float
-    """What it alone adds to the step."""
-    all_faults_cost_seconds: float
 
 
 @dataclass(frozen=True)

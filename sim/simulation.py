@@ -20,7 +20,7 @@ from hlosim.sim.analysis.uncertainty import memory_range, step_range
 from hlosim.sim.costs.model import CostModel, traffic_of
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.engine.timeline import Timeline
-from hlosim.sim.execution import Runner
+from hlosim.sim.execution import execute
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.network.sizing import build_cluster, cluster_label
@@ -60,7 +60,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         liveness = Liveness(scheduled)
         if chip.vmem and not module.is_scheduled:
             costs.forget()  # buffers have moved into it
-        execution = Runner(scheduled, costs, options.folding, options.fast_forward).execute()
+        execution = execute(scheduled, costs, options.folding, options.fast_forward)
 
     slowest, peak, is_estimate = (
         execution.timelines[0],

@@ -56,15 +56,16 @@ def _name(what: str, process: int, thread: int, name: str) -> dict[str, Any]:
 
 def _title(timeline: Timeline) -> str:
     alike = f" and {timeline.devices - 1} like it" if timeline.devices > 1 else ""
-    return f"device {timeline.first_device}{alike}{' (cut short)' * timeline.is_truncated}"
+    cut = " (cut short)" if timeline.is_truncated else ""
+    return f"device {timeline.first_device}{alike}{cut}"
 
 
 def _tracks(spans: list[Span]) -> dict[str, list[Span]]:
-    """Slices on one track must not overlap, so concurrent transfers get a track each."""
+    """Sort spans into tracks. Those on one must not overlap, so concurrent ones get their own."""
     tracks: dict[str, list[Span]] = {}
     for span in sorted(spans, key=lambda each: each.start):
-        name, number = str(span.stream), 1
+        name, number = str(span.track), 1
         while name in tracks and tracks[name][-1].end > span.start:
-            name = f"{span.stream} {(number := number + 1)}"
+            name = f"{span.track} {(number := number + 1)}"
         tracks.setdefault(name, []).append(span)
     return dict(sorted(tracks.items(), key=lambda item: (item[0] != "compute", item[0])))

@@ -74,7 +74,7 @@ def streams_chart(result: Result) -> Streams | None:
         return None
     by_stream: dict[Stream, list[Span]] = defaultdict(list)
     for span in timeline.spans:
-        by_stream[span.stream].append(span)
+        by_stream[span.track].append(span)
     repeats = _bars(by_stream["repeats"], timeline.end, "repeats")
     lanes = {
         label: _bars(by_stream[stream], timeline.end, stream) + repeats

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 
+from hlosim.hlo.ir import Instruction
 from hlosim.sim.engine.chains import Activity, Chain, Skip
+from hlosim.sim.engine.timeline import COPY_WAIT
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate, Compute
 
 MOST_LEGS = 40
@@ -35,7 +38,8 @@ class CriticalPath:
     """Of the legs that are not listed."""
 
 
-_Key = tuple[int, str, str]
+_Key = tuple[int, str, Instruction | None]
+"""A leg's device, kind and instruction. Waits for copies have no instruction."""
 
 
 class _Walk:
@@ -47,15 +51,13 @@ class _Walk:
         """What the chain reaches first comes last."""
         self.holder = 0
         """Of the mark at which it stopped."""
-        labels: dict[int, tuple[str, str]] = {}
+        subjects = cache(_subject)
         while chain:
             if isinstance(chain, Skip):
                 chain = self._through_skipped(chain)
                 continue
             if isinstance(chain, Activity):
-                if id(chain.step) not in labels:
-                    labels[id(chain.step)] = _label(chain.step)
-                self._add((chain.device, *labels[id(chain.step)]), 1, chain.picoseconds)
+                self._add((chain.device, *subjects(chain.step)), 1, chain.picoseconds)
             elif chain.moment is moment:
                 self.holder = chain.holder
                 break
@@ -84,12 +86,19 @@ class _Walk:
         return skipped.ends[holder]
 
 
-def _label(step: Compute | Communicate | None) -> tuple[str, str]:
+def _subject(step: Compute | Communicate | None) -> tuple[str, Instruction | None]:
+    """Return the kind and the instruction under which a step is listed."""
     if isinstance(step, Communicate):
-        return step.kind, step.name
+        return step.kind, step.instruction
     if step is None:
-        return "compute", "wait for a copy"
-    return "compute", max(step.kernels, key=lambda kernel: kernel.picoseconds).name
+        return "compute", None
+    return "compute", max(step.kernels, key=lambda kernel: kernel.picoseconds).instruction
+
+
+def _leg(key: _Key, count: int, picoseconds: int) -> Leg:
+    device, kind, instruction = key
+    name = instruction.name if instruction else COPY_WAIT
+    return Leg(device, kind, name, count, picoseconds / PICOSECONDS)
 
 
 def critical_path(chain: Chain) -> CriticalPath:
@@ -104,6 +113,6 @@ def critical_path(chain: Chain) -> CriticalPath:
         compute / PICOSECONDS,
         (times.total() - compute) / PICOSECONDS,
         [device for device, _ in stays.most_common()],
-        [Leg(*key, walk.counts[key], times[key] / PICOSECONDS) for key in times if key in longest],
+        [_leg(key, walk.counts[key], times[key]) for key in times if key in longest],
         (times.total() - sum(longest.values())) / PICOSECONDS,
     )

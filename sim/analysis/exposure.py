@@ -9,7 +9,7 @@ from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.collectives import wrapped_collectives
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.sim.engine.causes import Cause
-from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.engine.timeline import InstructionRef, Timeline
 from hlosim.sim.lowering.steps import PICOSECONDS
 
 MOST_EXPOSED = 20
@@ -34,14 +34,16 @@ class ExposedCollective:
 
 
 def exposed_collectives(timeline: Timeline, module: Module) -> list[ExposedCollective]:
-    waits: Counter[tuple[str, str]] = Counter()
-    for (name, kind, measure), amount in timeline.by_instruction.items():
+    waits: Counter[tuple[InstructionRef, str]] = Counter()
+    for (ref, kind, measure), amount in timeline.by_instruction.items():
         if measure in _CAUSES:
-            waits[name, kind] += amount
+            waits[ref, kind] += amount
     ranked = sorted(waits, key=lambda each: (-waits[each], each))[:MOST_EXPOSED]
-    names, lines = {name for name, _ in ranked}, SourceLines(module)
-    origins = {each.name: _origin(each) for each in module.instructions() if each.name in names}
-    return [_described(timeline, name, kind, origins[name], lines) for name, kind in ranked]
+    lines = SourceLines(module)
+    return [
+        _described(timeline, ref, kind, _origin(ref.instruction_in(module)), lines)
+        for ref, kind in ranked
+    ]
 
 
 def exposed_seconds_by_cause(timeline: Timeline) -> dict[Cause, float]:
@@ -64,16 +66,16 @@ def _origin(instruction: Instruction) -> Instruction:
 
 
 def _described(
-    timeline: Timeline, name: str, kind: str, origin: Instruction, lines: SourceLines
+    timeline: Timeline, ref: InstructionRef, kind: str, origin: Instruction, lines: SourceLines
 ) -> ExposedCollective:
     amounts = timeline.by_instruction
-    waits = Counter({cause: amounts.get((name, kind, cause), 0) for cause in _CAUSES})
+    waits = Counter({cause: amounts.get((ref, kind, cause), 0) for cause in _CAUSES})
     return ExposedCollective(
-        name,
+        ref.name,
         kind,
-        amounts[name, kind, "bytes"],
-        amounts[name, kind, "count"],
-        amounts[name, kind, "busy"] / PICOSECONDS,
+        amounts[ref, kind, "bytes"],
+        amounts[ref, kind, "count"],
+        amounts[ref, kind, "busy"] / PICOSECONDS,
         waits.total() / PICOSECONDS,
         waits.most_common(1)[0][0],
         _in_seconds(waits),

@@ -201,10 +201,10 @@ def _only_finishes(reader: Instruction) -> bool:
 def _idle_gap(buffer: Buffer, live: _Live, uses: list[int]) -> tuple[int, str] | None:
     """The picoseconds around the peak in which it lies unused, and the reader that ends them."""
     computation, peak, times = live.stop
-    if not times or peak in uses or buffer.owner.name not in times.arrivals:
+    if not times or peak in uses or buffer.owner not in times.arrivals:
         return None
     edges, order = times.edges, computation.instructions
-    since = max([times.arrivals[buffer.owner.name], *(edges[u + 1] for u in uses if u < peak)])
+    since = max([times.arrivals[buffer.owner], *(edges[u + 1] for u in uses if u < peak)])
     following = min((use for use in uses if use > peak), default=min(live.last, len(order)))
     if since > edges[peak + 1] or edges[following] <= since:
         return None

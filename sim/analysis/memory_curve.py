@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.sim.analysis.schedule_times import waiters
-from hlosim.sim.engine.timeline import Span, Timeline
+from hlosim.sim.engine.timeline import InstructionRef, Span, Timeline
 
 
 class Level(NamedTuple):
@@ -24,11 +24,11 @@ class Level(NamedTuple):
 
 @dataclass(frozen=True)
 class Occupancy:
-    """The bytes in HBM during a span, by its name."""
+    """The bytes in HBM while each instruction computes, and while its transfer is waited for."""
 
-    computing: dict[str, int] = field(default_factory=dict)
-    waiting: dict[str, int] = field(default_factory=dict)
-    loops: set[str] = field(default_factory=set)
+    computing: dict[InstructionRef, int] = field(default_factory=dict)
+    waiting: dict[InstructionRef, int] = field(default_factory=dict)
+    loops: set[InstructionRef] = field(default_factory=set)
 
 
 @dataclass
@@ -49,15 +49,19 @@ def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None
         return []
     occupancy, levels = timeline.occupancy, list[Level]()
     for span in timeline.spans:
-        if span.stream not in ("compute", "waiting", "repeats"):
+        if span.track not in ("compute", "waiting", "repeats"):
             continue
         start = levels[-1].end if levels else 0
         if span.stream == "repeats":
             levels.append(Level(start, span.end, _highest_repeated(levels, span), True))
             continue
-        sizes = occupancy.computing if span.stream == "compute" else occupancy.waiting
-        before = levels[-1].bytes if levels else min(occupancy.computing.values())
-        size, is_loop = sizes.get(span.name, before), span.name in occupancy.loops
+        ref = span.instruction
+        size = levels[-1].bytes if levels else min(occupancy.computing.values())
+        if span.stream == "waiting" and ref in occupancy.waiting:
+            size = occupancy.waiting[ref]
+        elif span.stream != "copy waits":
+            size = occupancy.computing.get(ref, size)
+        is_loop = ref in occupancy.loops
         levels.append(Level(start, max(span.end, start), size, is_loop))
     if peak and levels and max(each.bytes for each in levels) < peak.bytes:
         place = bisect_left(levels, peak.start, key=lambda each: each.start)
@@ -76,23 +80,24 @@ def _occupancy(liveness: Liveness) -> Occupancy:
         for buffer, first, _, sign in footprint.lifetimes:
             if sign > 0 and first < len(order) and order[first].opcode in CONTROL_FLOW:
                 born[first] += liveness.size(buffer)
+        waits = waiters(computation)
         for position, each in enumerate(order):
-            size = base + footprint.live_bytes[position]
-            found.computing[each.name] = size
+            ref = InstructionRef.at(computation, position)
+            found.computing[ref] = base + footprint.live_bytes[position]
+            if each in waits:
+                found.waiting[ref] = base + footprint.live_bytes[waits[each]]
             if each.opcode == "while":
-                found.loops.add(each.name)
+                found.loops.add(ref)
             for callee in each.called if each.opcode in CONTROL_FLOW else ():
                 # A callee counts its own results.
                 around = base + footprint.own_bytes[position] - born[position]
                 outside[callee] = max(outside.get(callee, 0), around)
-        for name, position in waiters(computation).items():
-            found.waiting[name] = base + footprint.live_bytes[position]
-    return Occupancy(found.computing, found.computing | found.waiting, found.loops)
+    return found
 
 
-def _highest_repeated(levels: list[Level], repeats: Span) -> int:
-    times = int(repeats.name.split()[0])  # "N more like the last"
-    since = repeats.start - (repeats.end - repeats.start) // times
+def _highest_repeated(levels: list[Level], skipped: Span) -> int:
+    """Find the highest level of the period that a fast-forwarded span repeats."""
+    since = skipped.start - (skipped.end - skipped.start) // skipped.repeats
     period = takewhile(lambda each: each.end > since, reversed(levels))
     return max((each.bytes for each in period), default=levels[-1].bytes if levels else 0)
 

@@ -1,6 +1,6 @@
-"""When the instructions of a schedule ran, read back from the spans of a timeline."""
+"""Works out when each instruction of a computation ran, from the spans of a timeline."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hlosim.hlo.collectives import (
@@ -11,9 +11,7 @@ from hlosim.hlo.collectives import (
 )
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.sim.engine.timeline import Timeline
-
-_COPY_WAIT = "wait for a copy"
+from hlosim.sim.engine.timeline import InstructionRef, Stream, Timeline
 
 
 @dataclass(frozen=True)
@@ -22,8 +20,8 @@ class Times:
 
     edges: list[int]
     """When each instruction began, and then when the last one ended."""
-    arrivals: dict[str, int]
-    """When each transfer that it started ended, by the name of its start."""
+    arrivals: dict[Instruction, int]
+    """When each transfer that it started ended, by the instruction that started it."""
 
 
 def slowest_recorded(timelines: Sequence[Timeline]) -> Timeline:
@@ -31,48 +29,51 @@ def slowest_recorded(timelines: Sequence[Timeline]) -> Timeline:
     return next(each for each in timelines if each.max_spans)
 
 
-def waiters(computation: Computation) -> dict[str, int]:
-    """A wait is named after its transfer's start. This is where the device really stands."""
-    found: dict[str, int] = {}
-    chains: dict[str | None, str] = {}
+def waiters(computation: Computation) -> dict[Instruction, int]:
+    """Map each asynchronous start to the position at which a device waits for its transfer."""
+    found: dict[Instruction, int] = {}
+    chains: dict[str | None, Instruction] = {}
     for position, each in enumerate(computation.instructions):
         if each.opcode.endswith("-done"):
             if (start := start_of(each)) and not is_forced_synchronous(start):
-                found[start.name] = position
+                found[start] = position
         elif each.opcode == "fusion" and (mark := chain_mark(each)):
             for collective in wrapped_collectives(each):
                 channel = collective.instruction.attributes.get("channel_id")
                 if mark == "AsyncCollectiveStart":
-                    chains[channel] = each.name
+                    chains[channel] = each
                 elif mark == "AsyncCollectiveDone" and channel in chains:
                     found[chains[channel]] = position
     return found
 
 
 def times_of(computation: Computation, timeline: Timeline) -> Times | None:
-    """None if the timeline does not show a whole run of it."""
+    """Time the first run of a computation, or return None if the spans do not show all of it."""
     order, waits = computation.instructions, waiters(computation)
-    own = {each.name: position for position, each in enumerate(order)}
     callers: dict[str, list[int]] = {}
     for number, caller in enumerate(order):
-        for name in _names_inside(caller) if caller.opcode in CONTROL_FLOW else ():
-            callers.setdefault(name, []).append(number)
+        for callee in _reached_from(caller) if caller.opcode in CONTROL_FLOW else ():
+            callers.setdefault(callee.name, []).append(number)
     began: int | None = None
-    reached, ends, seen = 0, dict[int, int](), set[tuple[str, str]]()
-    for stream, name, start, end in timeline.spans:
+    reached, ends, seen = 0, dict[int, int](), set[tuple[Stream, InstructionRef]]()
+    for stream, ref, start, end, _ in timeline.spans:
         if stream not in ("compute", "waiting"):
             continue
-        position = waits.get(name, own.get(name)) if stream == "waiting" else own.get(name)
-        if position is None:
-            position = next((each for each in callers.get(name, ()) if each >= reached), -1)
-        elif (stream, name) in seen:
+        if ref.computation != computation.name:
+            inside = callers.get(ref.computation, ())
+            position = next((each for each in inside if each >= reached), -1)
+        elif (stream, ref) in seen:
             break  # the next iteration
+        elif stream == "waiting":
+            position = waits.get(order[ref.position], ref.position)
+        else:
+            position = ref.position
         if position >= reached:
             began, reached = start if began is None else began, position
             ends[position] = end
-            seen.add((stream, name))
-        # A wait has no place if it is for a copy, or for what another computation started.
-        elif began is not None and stream == "compute" and name != _COPY_WAIT:
+            seen.add((stream, ref))
+        # A wait for what another computation started has no place here, and ends nothing.
+        elif began is not None and stream == "compute":
             break
     else:
         if timeline.is_truncated:
@@ -82,23 +83,26 @@ def times_of(computation: Computation, timeline: Timeline) -> Times | None:
     edges = [began]
     for position in range(len(order)):
         edges.append(ends.get(position, edges[-1]))
-    return Times(edges, _arrivals(own, edges, timeline))
+    return Times(edges, _arrivals(computation, edges, timeline))
 
 
-def _names_inside(caller: Instruction) -> Iterator[str]:
-    pending: list[Computation] = list(caller.called)
-    visited = set(pending)
+def _reached_from(caller: Instruction) -> set[Computation]:
+    """Find the computations that a loop, call or conditional runs, however deeply."""
+    pending, found = list(caller.called), set(caller.called)
     while pending:
         for each in pending.pop().instructions:
-            yield each.name
             if each.opcode in CONTROL_FLOW:
-                pending += [callee for callee in each.called if callee not in visited]
-                visited.update(each.called)
+                pending += [callee for callee in each.called if callee not in found]
+                found.update(each.called)
+    return found
 
 
-def _arrivals(own: dict[str, int], edges: Sequence[int], timeline: Timeline) -> dict[str, int]:
-    arrivals: dict[str, int] = {}
-    for stream, name, start, end in timeline.spans:
-        if stream == "communication" and name in own and start >= edges[own[name]]:
-            arrivals.setdefault(name, end)
+def _arrivals(
+    computation: Computation, edges: Sequence[int], timeline: Timeline
+) -> dict[Instruction, int]:
+    arrivals: dict[Instruction, int] = {}
+    for stream, ref, start, end, _ in timeline.spans:
+        is_own = stream == "communication" and ref.computation == computation.name
+        if is_own and start >= edges[ref.position]:
+            arrivals.setdefault(computation.instructions[ref.position], end)
     return arrivals

@@ -1,9 +1,10 @@
-"""Why a device had to wait for a transfer. Times are picoseconds."""
+"""Explains why a device had to wait for a transfer. Times are picoseconds."""
 
 from typing import Literal
 
 from hlosim.sim.engine.flows import fair_rates
 from hlosim.sim.engine.folding import FlowShape, Folding, GroupClass
+from hlosim.sim.engine.meetings import Request
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate
 from hlosim.sim.network.traffic import TransferPlan
 
@@ -13,22 +14,8 @@ _ROUNDING = 100
 """A delay this short comes only from how picoseconds were rounded."""
 
 
-def split_wait(step: Communicate, wait: int, late: int, shared: int) -> list[tuple[Cause, int]]:
-    """Each delay takes as much of the wait as it explains. The rest is the schedule's."""
-    parts: list[tuple[Cause, int]] = []
-    if wait and late > _ROUNDING:
-        parts.append(("late peer", late := min(late, wait)))
-        wait -= late
-    if wait and shared > _ROUNDING:
-        parts.append(("shared link", shared := min(shared, wait)))
-        wait -= shared
-    if wait:
-        parts.append(("synchronous" if step.is_synchronous else "nothing to overlap with", wait))
-    return parts
-
-
 class IdleLinks:
-    """How long transfers take with no other collective on the links."""
+    """Works out how long transfers take with no other collective on the links."""
 
     def __init__(self, folding: Folding) -> None:
         self._folding = folding
@@ -48,7 +35,7 @@ class IdleLinks:
         return self._times[groups, size]
 
     def _rates_of(self, plan: TransferPlan) -> dict[FlowShape, float]:
-        """With all its groups at once, so that it does not matter which of them were folded."""
+        """Find a plan's rates with all its groups at once, so that folding cannot change them."""
         if plan not in self._rates:
             classes = {m.groups: None for each in self._folding.memberships for m in each[plan]}
             capacity = self._folding.link_bytes_per_second / PICOSECONDS
@@ -57,3 +44,26 @@ class IdleLinks:
                 if moving := tuple(shape for shape in phase if shape.peak_bytes):
                     self._rates[plan] |= fair_rates(moving, capacity)
         return self._rates[plan]
+
+
+def split_wait(request: Request, began: int, now: int, idle: IdleLinks) -> list[tuple[Cause, int]]:
+    """Split the wait for a transfer that has just ended among its causes.
+
+    Each delay takes as much of the wait as it explains, and the rest is the schedule's doing.
+    """
+    step, wait, took, alone = request.step, now - began, 0, 0
+    for membership, meeting in request.meetings:
+        took = max(took, meeting.took)
+        alone = max(alone, idle.picoseconds(step, membership.groups))
+    late = request.age(now) - request.queued - took
+    shared = request.queued + max(took - alone, 0)
+    parts: list[tuple[Cause, int]] = []
+    if late > _ROUNDING:
+        parts.append(("late peer", late := min(late, wait)))
+        wait -= late
+    if wait and shared > _ROUNDING:
+        parts.append(("shared link", shared := min(shared, wait)))
+        wait -= shared
+    if wait:
+        parts.append(("synchronous" if step.is_synchronous else "nothing to overlap with", wait))
+    return parts

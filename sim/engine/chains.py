@@ -12,16 +12,18 @@ from hlosim.sim.lowering.steps import Communicate, Compute
 
 @dataclass(eq=False, slots=True)
 class Activity:
+    """A run of kernels, a transfer or a wait, which followed on from the chain `before`."""
+
     before: "Chain"
     device: int
     step: Compute | Communicate | None
-    """None for a wait for the device's own copy."""
+    """The step, or None for a wait for the device's own copy."""
     picoseconds: int
 
 
 @dataclass(eq=False, slots=True)
 class Mark:
-    """Where one holder's chain stood at the start of an iteration."""
+    """A note of where one holder's chain stood at the start of an iteration."""
 
     before: "Chain"
     moment: object
@@ -30,7 +32,7 @@ class Mark:
 
 @dataclass(eq=False, slots=True)
 class Skip:
-    """The period from the marks of `moment` to these `ends` happened `times` more."""
+    """A note that the period from the marks of `moment` to `ends` happened `times` more."""
 
     moment: object
     ends: list["Chain"]
@@ -42,11 +44,13 @@ Chain = Activity | Mark | Skip | None
 
 
 class Holder(Protocol):
+    """A device's recorder or a request, either of which holds the chain that led to it."""
+
     chain: Chain
 
 
 def mark(holders: Sequence[Holder]) -> object:
-    """Returns the moment, for `skip`."""
+    """Mark where each holder's chain stands, and return a token of this moment for `skip`."""
     moment = object()
     for number, holder in enumerate(holders):
         holder.chain = Mark(holder.chain, moment, number)
@@ -54,7 +58,10 @@ def mark(holders: Sequence[Holder]) -> object:
 
 
 def skip(holders: Sequence[Holder], moment: object, times: int) -> None:
-    """The cluster is in the state that it had at the moment, so its holders correspond."""
+    """Note that the period since a marked moment happens `times` more.
+
+    The cluster is in the same state as it was then, so its holders correspond one to one.
+    """
     ends = [holder.chain for holder in holders]
     for number, holder in enumerate(holders):
         holder.chain = Skip(moment, ends, times, number)

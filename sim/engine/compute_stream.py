@@ -1,29 +1,28 @@
-"""Runs one device's kernels, which are slower while its transfers are under way."""
+"""A device's compute stream, whose kernels are slower while its transfers are under way."""
 
 from collections.abc import Generator, Sequence
-from typing import Protocol
 
 import simpy
 
-from hlosim.sim.lowering.steps import Communicate, Compute
+from hlosim.sim.engine.clock import Clock
+from hlosim.sim.engine.meetings import Request
+from hlosim.sim.engine.pace import Timer
+from hlosim.sim.lowering.steps import Compute
 
 _MOST_HBM_SHARE = 0.5
 
 
-class Transfer(Protocol):
-    step: Communicate
-
-
 class ComputeStream:
-    def __init__(self, env: simpy.Environment, compute_share: float) -> None:
-        self._env = env
+    def __init__(self, clock: Clock, timer: Timer, compute_share: float) -> None:
+        self._clock, self._timer = clock, timer
         self._compute_share = compute_share
         self._change: simpy.Event | None = None
         self._hbm_share: float | None = None
-        """What the transfers take of HBM's bandwidth; None while there are none."""
+        """The share of HBM's bandwidth that transfers take, or None while there are none."""
         self._left, self._stretch, self._since = 0, 1.0, 0
 
-    def contend_with(self, transfers: Sequence[Transfer]) -> None:
+    def contend_with(self, transfers: Sequence[Request]) -> None:
+        """From now on, share the chip with these transfers."""
         share = (
             min(sum(each.step.hbm_share for each in transfers), _MOST_HBM_SHARE)
             if transfers
@@ -33,23 +32,25 @@ class ComputeStream:
             self._hbm_share = share
             self._wake(self._change)
 
-    def state(self) -> int:
-        """The work that is left of the current kernels."""
-        return self._left and self._left - round((self._env.now - self._since) / self._stretch)
+    def work_left(self) -> int:
+        """Return the picoseconds that the current kernels would still need on their own."""
+        return self._left and self._left - round((self._clock.now - self._since) / self._stretch)
 
-    def run(self, step: Compute, picoseconds: int) -> Generator[simpy.Event, None, None]:
-        self._left = picoseconds
+    def run(self, step: Compute) -> Generator[simpy.Event, None, int]:
+        """Run the kernels, and return the picoseconds that they would have taken on their own."""
+        self._left = alone = self._timer(step)
         while self._left > 0:
-            self._since, self._stretch = int(self._env.now), self._slowdown(step)
+            self._since, self._stretch = self._clock.now, self._slowdown(step)
             duration = round(self._left * self._stretch)
-            if self._hbm_share is None:  # only the device itself could start one
-                yield self._env.timeout(duration)
+            if self._hbm_share is None:  # only the device itself could start a transfer
+                yield self._clock.timeout(duration)
                 break
-            self._change = change = self._env.event()
-            self._env.timeout(duration).callbacks.append(lambda _, c=change: self._wake(c))  # type: ignore[misc]
+            self._change = change = self._clock.event()
+            self._clock.timeout(duration).callbacks.append(lambda _, c=change: self._wake(c))  # type: ignore[misc]
             yield change
-            self._left = 0 if self._env.now >= self._since + duration else self.state()
+            self._left = 0 if self._clock.now >= self._since + duration else self.work_left()
         self._left = 0
+        return alone
 
     def _slowdown(self, step: Compute) -> float:
         if self._hbm_share is None or not step.picoseconds:

@@ -1,7 +1,8 @@
 """Says who waits in which instruction for whom, when a simulation can go no further."""
 
 from hlosim.hlo.errors import DeadlockError
-from hlosim.sim.engine.core import Device, Engine, Request
+from hlosim.sim.engine.core import Device, Engine
+from hlosim.sim.engine.meetings import Request
 
 _MOST_COMPLAINTS = 4
 _COLLECTIVE_CURE = "All members of a group must run the same collectives, in the same order."
@@ -12,27 +13,29 @@ _MESSAGE_CURE = (
 
 
 def raise_if_stuck(engine: Engine) -> None:
-    stuck = [device for device in engine.devices if device.waits_for]
+    stuck = [device.channels.device for device in engine.devices if device.waits_for]
     if not stuck:
         return
     shown = stuck[:_MOST_COMPLAINTS]
-    complaints = "; ".join(_complaint(device.first_device, engine) for device in shown)
+    complaints = "; ".join(_complaint(device, engine) for device in shown)
     more = "; and more" if len(stuck) > len(shown) else ""
     cures = {
-        _MESSAGE_CURE if _blocker(device.first_device, engine)[0].step.side else _COLLECTIVE_CURE
+        _MESSAGE_CURE if _blocker(device, engine)[0].step.side else _COLLECTIVE_CURE
         for device in shown
     }
     raise DeadlockError(f"deadlock: {complaints}{more}. {' '.join(sorted(cures))}")
 
 
 def crossed_channels(engine: Engine) -> list[str]:
-    """No error, since the branches of a pipeline's stages give one transfer different ids."""
-    if not engine.crossed:
+    """Warn of peers that met with different channel ids.
+
+    That is no error, since the branches of a pipeline's stages give one transfer different ids.
+    """
+    if not engine.meetings.crossed:
         return []
     first, second = (
-        f"`{each.step.name}` (channel_id={each.step.channel_id}) "
-        f"on device {each.device.first_device}"
-        for each in engine.crossed
+        f"`{each.step.name}` (channel_id={each.step.channel_id}) on device {each.device}"
+        for each in engine.meetings.crossed
     )
     return [
         f"Transfers are matched in the order in which devices start them, so {first} is taken to "
@@ -51,10 +54,10 @@ def _complaint(device: int, engine: Engine) -> str:
 
 
 def _blocker(device: int, engine: Engine) -> tuple[Request, int]:
-    """The transfer in which a device is stuck, and a peer that has not come to it."""
+    """Find the transfer in which a device is stuck, and a peer that has not come to it."""
     # What it awaits may be queued behind another transfer, which is then the one that is stuck.
     alike = _class_of(device, engine)
-    requests = filter(None, [alike.waits_for, *alike.under_way])
+    requests = filter(None, [alike.waits_for, *alike.channels.under_way])
     return next((each, peer) for each in requests for peer in _late_peers(device, each, engine))
 
 
@@ -65,7 +68,7 @@ def _late_peers(device: int, request: Request, engine: Engine) -> list[int]:
             own = int(membership.side == "target")
             late += [pair[1 - own] for pair in rows if pair[own] == device]
         elif meeting.began is None:
-            present = {each.device for each in meeting.arrived}
+            present = {_class_of(each.device, engine) for each in meeting.arrived}
             group = next(row for row in rows if device in row)
             late += [peer for peer in group if _class_of(peer, engine) not in present]
     return late

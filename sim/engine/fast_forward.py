@@ -9,83 +9,130 @@ as a cluster of its own. A skip leaves the engine's clock alone, so the others d
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
 
 from hlosim.sim.engine.chains import Holder, mark, skip
-from hlosim.sim.engine.timeline import Timeline
-from hlosim.sim.lowering.steps import Step
+from hlosim.sim.engine.core import Device, Engine, Frame, StartedCopy
+from hlosim.sim.engine.meetings import Meeting, Request
+from hlosim.sim.engine.tally import Tally
+from hlosim.sim.lowering.steps import Repeat, Step, all_steps
 
+_FEWEST_ITERATIONS = 4
 _LONGEST_PERIOD = 64
 
 
-@dataclass(slots=True)
-class Frame:
-    """A device's place in a list of steps that it runs `count` times."""
-
-    steps: Sequence[Step]
-    count: int = 1
-    iteration: int = 0
-    position: int = 0
-
-
-class Runner(Protocol):
-    frames: list[Frame]
-    timeline: Timeline
-
-    def state(self, loop_began: int) -> Hashable: ...
-
-    def chain_holders(self) -> Sequence[Holder]: ...
-
-    def age_requests(self, loop_began: int, skipped: int) -> None: ...
+def skip_repeats(engine: Engine, steps: Sequence[Step]) -> None:
+    """Have the first device of each island fast-forward the loops among these steps."""
+    loops = (step for step in all_steps(steps) if isinstance(step, Repeat))
+    if any(loop.counts.max() >= _FEWEST_ITERATIONS for loop in loops):
+        for numbers in engine.folding.islands():
+            devices = [engine.devices[number] for number in numbers]
+            devices[0].before_iteration = _Island(devices).before_iteration
 
 
 @dataclass(frozen=True)
 class _Sighting:
+    """An iteration at whose start the island was in some state."""
+
     iteration: int
     time: int
-    tallies: list[Timeline]
+    tallies: list[Tally]
     moment: object
 
 
-class LoopHistory:
-    """Of one run of one loop."""
+@dataclass
+class _History:
+    """The latest states that were seen in one run of one loop."""
 
-    def __init__(self, began: int) -> None:
-        self._began = began
-        self._sightings: dict[Hashable, _Sighting] = {}
+    began: int
+    sightings: dict[Hashable, _Sighting] = field(default_factory=dict)
 
-    def skip_repeats(self, lead: Frame, devices: Sequence[Runner], now: int) -> None:
-        if lead.count - lead.iteration < 2 or lead.count < 4:
+
+class _Island:
+    def __init__(self, devices: list[Device]) -> None:
+        self._devices = devices
+        self._histories: dict[Repeat, _History] = {}
+
+    def before_iteration(self, lead: Frame) -> None:
+        if not lead.loop or lead.count < _FEWEST_ITERATIONS:
             return
-        running = [device for device in devices if device.frames]
+        now = self._devices[0].clock.now
+        if lead.iteration == 0:
+            self._histories[lead.loop] = _History(now)
+        running = [device for device in self._devices if device.frames]
         loops = [f for device in running for f in device.frames if f.steps is lead.steps]
-        if len(loops) < len(running):
+        if lead.count - lead.iteration < 2 or len(loops) < len(running):
             return
-        state = tuple(
-            (_place(device.frames, lead), device.state(self._began)) for device in running
-        )
-        time = now + running[0].timeline.skipped
-        holders = [holder for device in devices for holder in device.chain_holders()]
-        if earlier := self._sightings.pop(state, None):
-            stride = lead.iteration - earlier.iteration
+        began, sightings = self._histories[lead.loop].began, self._histories[lead.loop].sightings
+        state = tuple((_place(each.frames, lead), _state(each, now, began)) for each in running)
+        time = now + running[0].recorder.timeline.skipped
+        holders = [holder for device in self._devices for holder in _chain_holders(device)]
+        if earlier := sightings.pop(state, None):
+            stride, period = lead.iteration - earlier.iteration, time - earlier.time
             times = min(loop.count - loop.iteration - 1 for loop in loops) // stride
             for device, loop, tally in zip(running, loops, earlier.tallies, strict=True):
-                device.timeline.repeat(tally, times, time - earlier.time, now)
-                device.age_requests(self._began, times * (time - earlier.time))
+                device.recorder.repeated(lead.loop.instruction, tally, times, period)
+                _age_requests(device, began, times * period)
                 loop.iteration += times * stride
             skip(holders, earlier.moment, times)
-            self._sightings.clear()
+            sightings.clear()
             return
-        if len(self._sightings) == _LONGEST_PERIOD:
-            del self._sightings[next(iter(self._sightings))]
-        self._sightings[state] = _Sighting(
-            lead.iteration, time, [d.timeline.tally() for d in running], mark(holders)
-        )
+        if len(sightings) == _LONGEST_PERIOD:
+            del sightings[next(iter(sightings))]
+        tallies = [device.recorder.tally.copy() for device in running]
+        sightings[state] = _Sighting(lead.iteration, time, tallies, mark(holders))
 
 
 def _place(frames: list[Frame], lead: Frame) -> Hashable:
+    """Say where a device is in the program, with the loop's iterations counted from the lead's."""
     return tuple(
         (id(f.steps), f.position, f.iteration - (lead.iteration if f.steps is lead.steps else 0))
         for f in frames
     )
+
+
+def _state(device: Device, now: int, loop_began: int) -> Hashable:
+    """Take down all else that decides a device's future, with times counted from now."""
+
+    def state_of(started: Request | StartedCopy) -> Hashable:
+        if isinstance(started, StartedCopy):
+            return max(started.end - now, 0)
+        if started.finished.triggered:
+            return None
+        # A request from before the loop may outlast it, and its age must not hide a repeat.
+        age = None if started.made <= loop_began < now else started.age(now)
+        meetings = tuple(_meeting_state(meeting, now) for _, meeting in started.meetings)
+        return started.step, age, started.queued, meetings
+
+    return (
+        now - device.step_began,
+        max(device.copies_end - now, 0),
+        device.waits_for and (state_of(device.waits_for),),
+        tuple((key, state_of(each)) for key, queue in device.started.items() for each in queue),
+        device.stream.work_left(),
+    )
+
+
+def _meeting_state(meeting: Meeting, now: int) -> Hashable:
+    if meeting.began is None:
+        return len(meeting.arrived)
+    bytes_left = meeting.flow and meeting.flow.bytes_left(now)
+    return now - meeting.began, meeting.phase, meeting.took, bytes_left
+
+
+def _open_requests(device: Device) -> list[Request]:
+    """List the request that a device waits for, and those of its others that have not ended."""
+    started = (each for queue in device.started.values() for each in queue)
+    others = [each for each in started if isinstance(each, Request) and not each.finished.triggered]
+    return [device.waits_for, *others] if device.waits_for else others
+
+
+def _chain_holders(device: Device) -> list[Holder]:
+    return [device.recorder, *_open_requests(device)]
+
+
+def _age_requests(device: Device, loop_began: int, skipped: int) -> None:
+    """Add the skipped time to the requests from before the loop, which lasted through it."""
+    for request in _open_requests(device):
+        if request.made <= loop_began and not request.finished.triggered:
+            request.skipped += skipped

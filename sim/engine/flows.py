@@ -1,4 +1,4 @@
-"""Transfers under way, sharing links max-min fairly."""
+"""Moves the bytes of the transfers under way, which share links max-min fairly."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import simpy
 
+from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.folding import FlowShape
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.network.traffic import Floats
@@ -13,20 +14,23 @@ from hlosim.sim.network.traffic import Floats
 
 @dataclass(eq=False, slots=True)
 class Flow:
+    """One phase of one transfer, while its bytes are on the links."""
+
     shape: FlowShape
     remaining_bytes: float
     finished: simpy.Event
     updated_at: int
     bytes_per_picosecond: float = 0
 
-    def state(self, now: int) -> int:
-        """The bytes still to go."""
+    def bytes_left(self, now: int) -> int:
         return round(self.remaining_bytes - self.bytes_per_picosecond * (now - self.updated_at))
 
 
 class SharedLinks:
-    def __init__(self, env: simpy.Environment, link_bytes_per_second: Floats) -> None:
-        self._env = env
+    """All links of a cluster. Rates are worked out again whenever a flow begins or ends."""
+
+    def __init__(self, clock: Clock, link_bytes_per_second: Floats) -> None:
+        self._clock = clock
         self._capacity = link_bytes_per_second / PICOSECONDS
         self._flows: list[Flow] = []
         self._alarm: simpy.Event | None = None
@@ -34,7 +38,7 @@ class SharedLinks:
         self._rates: dict[tuple[FlowShape, ...], dict[FlowShape, float]] = {}
 
     def carry(self, shape: FlowShape, size_bytes: int) -> Flow:
-        flow = Flow(shape, size_bytes * shape.peak_bytes, self._env.event(), int(self._env.now))
+        flow = Flow(shape, size_bytes * shape.peak_bytes, self._clock.event(), self._clock.now)
         if not flow.remaining_bytes:
             flow.finished.succeed()
             return flow
@@ -45,13 +49,13 @@ class SharedLinks:
         return flow
 
     def _set_alarm(self, delay: int) -> None:
-        self._alarm = self._env.timeout(delay)
+        self._alarm = self._clock.timeout(delay)
         self._alarm.callbacks.append(self._update)
 
     def _update(self, alarm: simpy.Event) -> None:
         if alarm is not self._alarm:
             return
-        self._is_stale, now, active = False, int(self._env.now), []
+        self._is_stale, now, active = False, self._clock.now, []
         for flow in self._flows:
             rate, elapsed, flow.updated_at = flow.bytes_per_picosecond, now - flow.updated_at, now
             # Compared as times, exactly as the alarm was set, so that rounding leaves no crumbs.
@@ -73,7 +77,7 @@ class SharedLinks:
 
 
 def fair_rates(flows: tuple[FlowShape, ...], capacity: Floats) -> dict[FlowShape, float]:
-    """All rates rise together, and each stops when one of its links is full."""
+    """Find the max-min fair rates: all rise together, and each stops at its first full link."""
     counts = Counter(flows)
     link = np.concatenate([shape.links for shape in counts])
     weight = np.concatenate([shape.weights * count for shape, count in counts.items()])

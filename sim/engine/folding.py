@@ -11,21 +11,21 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from hlosim.hlo.groups import Ids
+from hlosim.sim.engine.refinement import Hashes, refine, scrambled
 from hlosim.sim.lowering.steps import (
     PICOSECONDS,
     Choose,
-    Communicate,
     Repeat,
     Step,
     all_steps,
     picoseconds,
+    plans_of,
 )
 from hlosim.sim.network.traffic import PERMUTE, Floats, Phase, TransferPlan
 
-_Hashes = NDArray[np.uint64]
 _LOAD_RESOLUTION = 2.0**40  # loads that differ only by rounding get one label
 
 
@@ -36,15 +36,17 @@ class FlowShape:
     latency_picoseconds: int
     copy_picoseconds: float
     peak_bytes: float
-    """On the link that one group loads most. A flow's rate is measured there."""
+    """The bytes on the link that one group loads most. A flow's rate is measured there."""
     links: Ids
-    """Classes of links."""
+    """The classes of links that it loads."""
     weights: Floats
     """The bytes that all groups of the class put on one such link, for each of `peak_bytes`."""
 
 
 @dataclass(frozen=True, eq=False)
 class GroupClass:
+    """Groups of one transfer plan that behave alike, with a flow for each phase."""
+
     number: int
     flows: list[FlowShape]
     arrivals: int
@@ -53,7 +55,7 @@ class GroupClass:
 
 @dataclass(frozen=True)
 class Membership:
-    """A class of devices in a class of groups."""
+    """The part that a class of devices takes in a class of groups."""
 
     side: str | None
     groups: GroupClass
@@ -63,46 +65,43 @@ class Membership:
 
 @dataclass(frozen=True)
 class Folding:
+    """The classes into which a cluster's devices, links and groups fall."""
+
     class_of_device: Ids
     first_devices: list[int]
     class_sizes: list[int]
     memberships: list[dict[TransferPlan, list[Membership]]]
-    """For each class of devices."""
+    """For each class of devices, the groups that it joins under each plan."""
     link_bytes_per_second: Floats
-    """For each class of links."""
+    """The bandwidth of each class of links."""
     class_of_link: Ids
     group_classes: list[GroupClass]
-    """Of all plans, by number."""
+    """The classes of groups of all plans, in the order of their numbers."""
 
     def islands(self) -> list[list[int]]:
-        """The classes of devices, in sets that share no group and no link with each other."""
-        parents = list(range(len(self.memberships)))
+        """Sort the classes of devices into sets that share no group and no link with each other."""
+        if len(self.memberships) == 1:
+            return [[0]]
+        from scipy.cluster.hierarchy import DisjointSet  # slow to import, and seldom needed
 
-        def root(number: int) -> int:
-            while parents[number] != number:
-                parents[number] = parents[parents[number]]
-                number = parents[number]
-            return number
-
+        islands = DisjointSet(range(len(self.memberships)))
         members: dict[GroupClass, int] = {}
         for number, by_plan in enumerate(self.memberships):
             for membership in chain.from_iterable(by_plan.values()):
-                parents[root(number)] = root(members.setdefault(membership.groups, number))
-        if len(set(map(root, parents))) > 1:
+                islands.merge(number, members.setdefault(membership.groups, number))
+        if islands.n_subsets > 1:
             users: dict[int, int] = {}
             for groups, number in members.items():
                 for link in chain.from_iterable(flow.links.tolist() for flow in groups.flows):
-                    parents[root(number)] = root(users.setdefault(link, number))
-        islands: dict[int, list[int]] = {}
-        for number in range(len(parents)):
-            islands.setdefault(root(number), []).append(number)
-        return list(islands.values())
+                    islands.merge(number, users.setdefault(link, number))
+        return sorted(map(sorted, islands.subsets()))
 
 
 def fold(
     steps: Sequence[Step], speeds: Floats, link_bytes_per_second: Floats, enabled: bool = True
 ) -> Folding:
-    plans = list({step.plan: None for step in all_steps(steps) if isinstance(step, Communicate)})
+    """Sort a cluster into classes for these steps. If not `enabled`, each class has one member."""
+    plans = plans_of(steps)
     graph = _Graph(devices := len(speeds), link_bytes_per_second, plans)
     graph.mark(0, speeds.view(np.uint64))
     for step in all_steps(steps):
@@ -111,7 +110,7 @@ def fold(
                 0,
                 np.broadcast_to(step.counts if isinstance(step, Repeat) else step.choices, devices),
             )
-    colours = graph.refine() if enabled else np.arange(len(graph.colours), dtype=np.uint64)
+    colours = graph.refine() if enabled else np.arange(len(graph.colours))
 
     class_of_device, first_devices = _classes(colours[:devices])
     class_of_link, first_links = _classes(colours[devices : devices + len(link_bytes_per_second)])
@@ -148,16 +147,16 @@ def fold(
 
 
 class _Graph:
-    """Nodes are numbered: the devices, the links, and then each plan's groups."""
+    """The graph whose nodes are the devices, the links, and then each plan's groups."""
 
     def __init__(
         self, devices: int, link_bytes_per_second: Floats, plans: list[TransferPlan]
     ) -> None:
         sizes = [devices, len(link_bytes_per_second), *(len(p.traffic.groups.rows) for p in plans)]
         self.first_group = dict(zip(plans, np.cumsum(sizes)[1:].tolist(), strict=False))
-        self.colours = _scrambled(np.repeat(np.arange(len(sizes)), sizes))
+        self.colours = scrambled(np.repeat(np.arange(len(sizes)), sizes))
         self.mark(devices, link_bytes_per_second.view(np.uint64))
-        self._edges: list[tuple[Ids, Ids, _Hashes]] = []
+        self._edges: list[tuple[Ids, Ids, Hashes]] = []
         for plan, first in self.first_group.items():
             for label, group in enumerate(_group_of_device(plan, devices).values()):
                 (members,) = np.nonzero(group >= 0)
@@ -174,41 +173,26 @@ class _Graph:
     def mark(self, first: int, values: NDArray[np.integer]) -> None:
         """Tell apart the nodes from `first` on whose values differ."""
         part = self.colours[first : first + len(values)]
-        part[:] = _scrambled(part + _scrambled(values))
+        part[:] = scrambled(part + scrambled(values))
 
     def _join(self, these: Ids, those: Ids, labels: Ids) -> None:
-        self._edges += [(these, those, _scrambled(labels)), (those, these, _scrambled(labels))]
+        self._edges += [(these, those, scrambled(labels)), (those, these, scrambled(labels))]
 
-    def refine(self) -> _Hashes:
-        """Colours are 64-bit hashes, so two classes collide about once in 10^19 comparisons."""
-        colours = self.colours
+    def refine(self) -> Ids:
+        """Return each node's class in the coarsest equitable partition."""
         if not self._edges:
-            return colours
-        node, neighbour, label = map(np.concatenate, zip(*self._edges, strict=True))
-        classes = 0
-        while (count := len(np.unique(colours))) > classes:
-            seen = np.zeros_like(colours)
-            np.add.at(seen, node, _scrambled(colours[neighbour] + label))
-            colours, classes = _scrambled(colours + _scrambled(seen)), count
-        return colours
+            return self.colours.view(np.int64)
+        return refine(self.colours, *map(np.concatenate, zip(*self._edges, strict=True)))
 
 
-def _scrambled(values: ArrayLike) -> _Hashes:
-    """The output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    mixed = np.asarray(values).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
-
-
-def _classes(colours: _Hashes) -> tuple[Ids, Ids]:
-    """Each node's class, and each class's first node. Classes are numbered as they first occur."""
+def _classes(colours: Ids) -> tuple[Ids, Ids]:
+    """Number the classes as they first occur. Return each node's class, and each class's first."""
     _, firsts, inverse = np.unique(colours, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[inverse], np.sort(firsts)
 
 
 def _group_of_device(plan: TransferPlan, devices: int) -> dict[str | None, Ids]:
-    """-1 for a device in none. In a permute, a device sends in one pair and receives in one."""
+    """Find each device's group, or -1. A permute gives one as its source and one as its target."""
     group, device = plan.traffic.groups.members
     sides: dict[str | None, slice] = {None: slice(None)}
     if plan.traffic.kind == PERMUTE:

@@ -1,30 +1,85 @@
-"""The record of what one class of devices did. Times are picoseconds."""
+"""The record of what one class of devices did, as a result holds it. Times are picoseconds.
+
+A timeline refers to instructions by their place in the schedule. An instruction itself would drag
+its whole graph along whenever a result is pickled.
+"""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
-from hlosim.sim.engine.causes import Cause, split_wait
-from hlosim.sim.lowering.steps import Communicate, Compute, Kernel
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.sim.engine.causes import Cause
 
-MAX_SPANS = 150_000
-"""Of all devices together, so that a trace opens. Past this, totals are kept but not events."""
+COPY_WAIT = "wait for a copy"
 
-Stream = Literal["compute", "waiting", "communication", "copies", "repeats"]
+Stream = Literal["compute", "copy waits", "waiting", "communication", "copies", "repeats"]
 Measure = Literal["count", "bytes", "busy"] | Cause
-_Key = TypeVar("_Key")
+
+
+class InstructionRef(NamedTuple):
+    """An instruction of the scheduled module, known by its computation and its position there."""
+
+    name: str
+    computation: str
+    position: int
+
+    @classmethod
+    def at(cls, computation: Computation, position: int) -> "InstructionRef":
+        return cls(computation.instructions[position].name, computation.name, position)
+
+    def instruction_in(self, module: Module) -> Instruction:
+        """Look up the instruction in the scheduled module that was simulated."""
+        home = next(each for each in module.computations if each.name == self.computation)
+        return home.instructions[self.position]
+
+
+def instruction_refs(module: Module) -> dict[Instruction, InstructionRef]:
+    return {
+        each: InstructionRef(each.name, computation.name, position)
+        for computation in module.computations
+        for position, each in enumerate(computation.instructions)
+    }
 
 
 class Span(NamedTuple):
+    """A stretch of time that one instruction took on one stream."""
+
     stream: Stream
-    name: str
+    instruction: InstructionRef
+    """For a wait, this is the instruction that started the transfer or the copy."""
     start: int
     end: int
+    repeats: int = 1
+    """How many equal periods it stands for, if its instruction is a loop.
+
+    On `compute` these are the iterations of a loop that only computes. On `repeats` they were
+    fast-forwarded, and each is like the period that ends where this span starts.
+    """
+
+    @property
+    def name(self) -> str:
+        """The label that a chart or a trace shows."""
+        if self.stream == "repeats":
+            return f"{self.repeats} more like the last"
+        return COPY_WAIT if self.stream == "copy waits" else self.instruction.name
+
+    @property
+    def track(self) -> Stream:
+        """The stream on which it is drawn. A wait for the device's own copy counts as compute."""
+        return "compute" if self.stream == "copy waits" else self.stream
+
+
+class Runs(NamedTuple):
+    """How often an instruction ran, and how long all those runs took together."""
+
+    times: int
+    picoseconds: int
 
 
 @dataclass
 class Totals:
-    """For one kind of collective."""
+    """The sums over all transfers of one kind of collective."""
 
     count: int = 0
     size_bytes: int = 0
@@ -38,22 +93,29 @@ class Timeline:
     first_device: int
     devices: int
     max_spans: int
+    """The most spans that it may hold. This is 0 for a class that is not traced."""
     end: int = 0
     skipped: int = 0
-    """The time that fast-forwarded loops took. The engine's own clock leaves it out."""
+    """The time that fast-forwarded iterations took, which `end` and the spans include."""
     compute: int = 0
-    """With the waits for the device's own copies, which are no communication."""
+    """The time in kernels, and in waits for the device's own copies."""
     slowdown: int = 0
     """The part of `compute` that overlapped transfers caused."""
     flops: float = 0
     collectives: dict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     spans: list[Span] = field(default_factory=list)
-    carried: dict[int, int] = field(default_factory=lambda: defaultdict(int))
-    """Bytes, by class of groups, of the transfers to which it came last: each counts once."""
-    by_instruction: dict[tuple[str, str, Measure], int] = field(
+    carried: dict[int, int] = field(default_factory=dict)
+    """The bytes that each class of groups moved. A transfer counts for its last member alone."""
+    by_instruction: dict[tuple[InstructionRef, str, Measure], int] = field(
         default_factory=lambda: defaultdict(int)
     )
-    """For each collective's name and kind. Flat, so that a tally is quick to take."""
+    """The sums for each instruction that communicates, by its kind of collective."""
+    runs: dict[tuple[Stream, InstructionRef], Runs] = field(default_factory=dict)
+    """Every instruction's runs, whether or not they have spans. Only the slowest class has these.
+
+    The entries of `compute` and `copy waits` add up to `compute` exactly. A loop that only computes
+    has its kernels there, and its own total under `repeats`.
+    """
 
     @property
     def exposed(self) -> int:
@@ -62,82 +124,3 @@ class Timeline:
     @property
     def is_truncated(self) -> bool:
         return len(self.spans) >= self.max_spans
-
-    def tally(self) -> "Timeline":
-        """The totals as they stand."""
-        collectives = {kind: replace(totals) for kind, totals in self.collectives.items()}
-        return replace(
-            self,
-            collectives=collectives,
-            spans=[],
-            carried=dict(self.carried),
-            by_instruction=dict(self.by_instruction),
-        )
-
-    def repeat(self, since: "Timeline", times: int, period: int, now: int) -> None:
-        """Add `times` more of all that happened in the `period` since an earlier tally."""
-        self.compute += times * (self.compute - since.compute)
-        self.slowdown += times * (self.slowdown - since.slowdown)
-        self.flops += times * (self.flops - since.flops)
-        for kind, totals in self.collectives.items():
-            before = since.collectives.get(kind, Totals())
-            totals.count += times * (totals.count - before.count)
-            totals.size_bytes += times * (totals.size_bytes - before.size_bytes)
-            totals.busy += times * (totals.busy - before.busy)
-            totals.exposed += times * (totals.exposed - before.exposed)
-        _repeat_growth(self.carried, since.carried, times)
-        _repeat_growth(self.by_instruction, since.by_instruction, times)
-        self._record("repeats", f"{times} more like the last", now, now + times * period)
-        self.skipped += times * period
-
-    def finish(self, now: int) -> None:
-        self.end = now + self.skipped
-
-    def computed(self, step: Compute, work: int, start: int, end: int) -> None:
-        """`work` is what it would have taken this device alone."""
-        self.compute += end - start
-        self.slowdown += end - start - work
-        self.flops += step.flops
-        done, first = 0, start
-        for kernel in step.kernels if len(self.spans) < self.max_spans and end > start else ():
-            done += kernel.picoseconds
-            self._record(
-                "compute",
-                kernel.name,
-                start,
-                start := first + done * (end - first) // step.picoseconds,
-            )
-
-    def copied(self, kernel: Kernel, start: int) -> None:
-        self._record("copies", kernel.name, start, start + kernel.picoseconds)
-
-    def waited_for_copy(self, start: int, end: int) -> None:
-        self.compute += end - start
-        self._record("compute", "wait for a copy", start, end)
-
-    def communicated(self, step: Communicate, start: int, end: int) -> None:
-        totals = self.collectives[step.kind]
-        totals.count += 1
-        totals.size_bytes += step.size_bytes
-        totals.busy += end - start
-        totals.algorithms[step.plan.algorithm] = None
-        self.by_instruction[step.name, step.kind, "count"] += 1
-        self.by_instruction[step.name, step.kind, "bytes"] += step.size_bytes
-        self.by_instruction[step.name, step.kind, "busy"] += end - start
-        self._record("communication", step.name, start, end)
-
-    def waited(self, step: Communicate, start: int, end: int, late: int, shared: int) -> None:
-        self.collectives[step.kind].exposed += end - start
-        for cause, picoseconds in split_wait(step, end - start, late, shared):
-            self.by_instruction[step.name, step.kind, cause] += picoseconds
-        self._record("waiting", step.name, start, end)
-
-    def _record(self, stream: Stream, name: str, start: int, end: int) -> None:
-        if len(self.spans) < self.max_spans and end > start:
-            self.spans.append(Span(stream, name, start + self.skipped, end + self.skipped))
-
-
-def _repeat_growth(amounts: dict[_Key, int], before: dict[_Key, int], times: int) -> None:
-    for key, amount in amounts.items():
-        if growth := amount - before.get(key, 0):
-            amounts[key] += times * growth

@@ -228,7 +228,7 @@ def _repeated(loop: Instruction, counts: Ids, steps: list[Step]) -> list[Step]:
             return steps * min(count, 1)
         if len(steps) == 1 and isinstance(body := steps[0], Compute):
             return [Compute.of([body.as_kernel(loop, count)])]
-    return [Repeat(counts, steps)]
+    return [Repeat(counts, steps, loop)]
 
 
 def _merge_compute(steps: Sequence[Step]) -> list[Step]:

@@ -1,4 +1,7 @@
-"""What the engine runs: steps that know their time and their traffic, and no opcodes."""
+"""The steps that the engine runs, which know their time and their traffic, and no opcodes.
+
+Steps compare by identity, so that the engine can keep its sums by step.
+"""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,8 +18,10 @@ def picoseconds(seconds: float) -> int:
     return round(seconds * PICOSECONDS)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Kernel:
+    """The work of one instruction on a device, or of a whole loop that only computes."""
+
     instruction: Instruction
     picoseconds: int
     flops: float = 0
@@ -24,19 +29,19 @@ class Kernel:
     arithmetic_bound: int = 0
     """The picoseconds of it that a transfer can slow, by taking HBM bandwidth or cores."""
     squared_runs: float | None = None
-    """If it stands for a loop, the `Compute.squared_runs` of all its iterations."""
+    """If it stands for a loop, this is the `Compute.squared_runs` of all its iterations."""
     iteration: "Compute | None" = None
     repeats: int = 1
-    """If it stands for a loop that only computes: one iteration, and how many there are."""
+    """If it stands for a loop, these are one iteration and the number of iterations."""
 
     @property
     def name(self) -> str:
         return self.instruction.name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Compute:
-    """Kernels that run back to back."""
+    """Runs kernels back to back."""
 
     kernels: Sequence[Kernel]
     picoseconds: int
@@ -54,8 +59,15 @@ class Compute:
             sum(each.arithmetic_bound for each in kernels),
         )
 
+    def spread_over(self, start: int, end: int) -> Iterator[tuple[Kernel, int, int]]:
+        """Yield each kernel with its start and end, all stretched alike to fill the given time."""
+        done, first, whole = 0, start, self.picoseconds or 1
+        for kernel in self.kernels:
+            done += kernel.picoseconds
+            yield kernel, start, (start := first + done * (end - first) // whole)
+
     def squared_runs(self) -> float:
-        """The sum of the squares of the times of the parts that jitter on their own.
+        """Sum the squares of the times of the parts that jitter on their own.
 
         Each iteration of a loop is one, and all other kernels together are another.
         """
@@ -63,6 +75,7 @@ class Compute:
         return float(plain) ** 2 + sum(each.squared_runs or 0 for each in self.kernels)
 
     def as_kernel(self, loop: Instruction, times: int) -> Kernel:
+        """Make the one kernel that stands for a loop with this as its iteration."""
         return Kernel(
             loop,
             self.picoseconds * times,
@@ -75,20 +88,20 @@ class Compute:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Communicate:
     """Starts a transfer, which an `Await` with the same key finishes."""
 
     key: Hashable
     instruction: Instruction
     kind: str
-    """What the result files it under."""
+    """The kind of collective under which a result lists it."""
     plan: TransferPlan
     size_bytes: int
     hbm_share: float
-    """Of the device's HBM bandwidth, while it runs."""
+    """The share of the device's HBM bandwidth that it takes while it runs."""
     side: Literal["source", "target"] | None = None
-    """For a send or a recv. These need no channel, since a ring of them would otherwise jam."""
+    """A send or a recv has a side. It needs no channel, or a ring of them would jam."""
     channel_id: str | None = None
     is_synchronous: bool = False
 
@@ -97,7 +110,7 @@ class Communicate:
         return self.instruction.name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Copy:
     """Starts a copy on the device's DMA engine, which an `Await` with the same key finishes."""
 
@@ -105,30 +118,43 @@ class Copy:
     kernel: Kernel
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Await:
+    """Waits for the oldest transfer or copy with this key that has not been awaited yet."""
+
     key: Hashable
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Repeat:
+    """Runs the steps of a loop's iteration a number of times."""
+
     counts: Ids
-    """For each device, or one for all."""
+    """The number of iterations on each device, or one number for all."""
     steps: Sequence["Step"]
+    instruction: Instruction
+
+    def count_on(self, device: int) -> int:
+        return int(self.counts[device % len(self.counts)])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Choose:
+    """Runs one of several branches, which differs between devices."""
+
     choices: Ids
-    """For each device, the number of its branch."""
+    """The number of each device's branch."""
     branches: Sequence[Sequence["Step"]]
+
+    def branch_on(self, device: int) -> Sequence["Step"]:
+        return self.branches[int(self.choices[device])]
 
 
 Step = Compute | Communicate | Copy | Await | Repeat | Choose
 
 
 def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
-    """Nested ones too, each as often as it is written."""
+    """Yield every step, nested ones too, as often as it is written and not as often as it runs."""
     for step in steps:
         yield step
         if isinstance(step, Repeat):
@@ -136,3 +162,8 @@ def all_steps(steps: Sequence[Step]) -> Iterator[Step]:
         elif isinstance(step, Choose):
             for branch in step.branches:
                 yield from all_steps(branch)
+
+
+def plans_of(steps: Sequence[Step]) -> list[TransferPlan]:
+    """List the plans of all transfers among the steps, each once."""
+    return list({step.plan: None for step in all_steps(steps) if isinstance(step, Communicate)})

@@ -179,7 +179,7 @@ def test_p99_of_few_runs_is_the_slowest_and_says_so(run, monkeypatch):
 
     def recorded(engine, steps):
         original(engine, steps)
-        ends.append(max(device.timeline.end for device in engine.devices) / 1e12)
+        ends.append(max(device.recorder.timeline.end for device in engine.devices) / 1e12)
 
     monkeypatch.setattr(Engine, "run", recorded)
     result = run("jitter: {sigma: 0.1, runs: 20}")
