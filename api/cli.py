@@ -2,15 +2,42 @@
 
 import atexit
 import gc
+import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hlosim import options as o
-from hlosim.console import BAD_INPUT, batch_of_points, conclude, fail_if, show, tell, tell_written
+from hlosim.console import (
+    BAD_INPUT,
+    batch_of_points,
+    conclude,
+    fail_if,
+    show,
+    show_text,
+    tell,
+    tell_written,
+)
 from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.options import flag, read_mapping, with_flags
+from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN
+from hlosim.standard_output import checked_standard_output
+
+if TYPE_CHECKING:
+    from hlosim.reports.folders import OutFolder
+    from hlosim.scenarios.settings.scenario import Scenario
+
+Options = dict[str, Any]
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="SOURCE",
+        help="A scenario file, a bundled scenario, an HLO file, a dump directory, or - for stdin.",
+    ),
+]
+Out = Annotated[Path | None, flag("--out", "DIR", "Write report.html and the other files here.")]
+Json = Annotated[bool, flag("--json", None, "Print one JSON object and nothing else.")]
 
 app = typer.Typer(
     help="Step time, exposed communication and peak memory of XLA programs on TPUs and GPUs.",
@@ -20,6 +47,26 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _scenario(source: str, options: Options) -> "Scenario":
+    from hlosim.scenarios.settings.sources import configure, load_scenario
+
+    return configure(load_scenario(source), options)
+
+
+def _out_folder(
+    out: Path | None, names: tuple[str, ...], *scenarios: "Scenario"
+) -> "OutFolder | None":
+    """Check that the files `names` can go in `out` without harm to the scenarios' inputs."""
+    from hlosim.reports.folders import OutFolder
+    from hlosim.scenarios.settings.sources import input_files
+
+    if out is None:
+        return None
+    folder = OutFolder(out, [path for each in scenarios for path in input_files(each)])
+    folder.check(names)
+    return folder
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -40,26 +87,15 @@ def _common(
 
 
 @app.command()
+@with_flags(*ONE_RUN)
 def run(
-    source: o.Source,
-    hardware: o.Hardware = None,
-    passes: o.Passes = None,
-    schedule: o.Schedule = None,
-    max_prefetch: o.MaxPrefetch = None,
-    replicas: o.Replicas = None,
-    partitions: o.Partitions = None,
-    trip_counts: o.TripCounts = None,
-    branches: o.Branches = None,
-    costs: o.Costs = None,
-    profile: o.Profile = None,
-    compiler_cycles: o.CompilerCycles = None,
-    sets: o.Sets = None,
-    allow_code: o.AllowCode = False,
+    source: Source,
+    options: Options,
     wants_advice: Annotated[
-        bool, o.option("--advise", None, "Also simulate and rank the what-ifs that apply.")
+        bool, flag("--advise", None, "Also simulate and rank the what-ifs that apply.")
     ] = False,
-    out: o.Out = None,
-    as_json: o.Json = False,
+    out: Out = None,
+    as_json: Json = False,
 ) -> None:
     """Simulate one step."""
     from hlosim.reports import files
@@ -69,16 +105,16 @@ def run(
     from hlosim.scenarios.workloads.loading import Workloads
     from hlosim.scenarios.workloads.programs import module_of
 
-    scenario = o.scenario_from(locals())
-    if out:
-        files.check_folder(out)
-    parcel, job = task_of(scenario, Workloads())
-    result, advice = job.run(module := module_of(parcel.program)), None
+    scenario = _scenario(source, options)
+    folder = _out_folder(out, files.RUN_FILES, scenario)
+    shared, job = task_of(scenario, Workloads())
+    result, advice = job.run(module := module_of(shared.program)), None
     if wants_advice:
-        with batch_of_points(None, None, None) as batch:
-            advice = advise(parcel, job, result, batch)
+        with batch_of_points({}, None) as batch:
+            advice = advise(shared, job, result, batch)
     report = RunReport(result, over_budget(result, scenario.settings.budget), advice)
-    written = files.write_run(report, module, out) if out else []  # first, in case a pipe closes
+    # The files come first, in case a pipe closes.
+    written = files.write_run(report, module, folder) if folder else []
     show(report.to_dict() if as_json else report.summary())
     if scenario.sweep:
         tell("The scenario's sweep was not run. For that, use hlosim sweep.")
@@ -89,63 +125,48 @@ def run(
 
 
 @app.command()
+@with_flags(*MANY_RUNS)
 def sweep(
-    source: o.Source,
-    hardware: o.Hardware = None,
-    passes: o.Passes = None,
-    schedule: o.Schedule = None,
-    max_prefetch: o.MaxPrefetch = None,
-    replicas: o.Replicas = None,
-    partitions: o.Partitions = None,
-    trip_counts: o.TripCounts = None,
-    branches: o.Branches = None,
-    costs: o.Costs = None,
-    profile: o.Profile = None,
-    compiler_cycles: o.CompilerCycles = None,
-    sets: o.Sets = None,
-    allow_code: o.AllowCode = False,
-    over: o.Over = None,
-    jobs: o.Jobs = None,
-    dask: o.Dask = None,
-    out: o.Out = None,
-    as_json: o.Json = False,
+    source: Source,
+    options: Options,
+    out: Out = None,
+    as_json: Json = False,
 ) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
     from hlosim.reports import files
     from hlosim.reports.summaries import summary
     from hlosim.scenarios.studies.sweeps import run_sweep
 
-    scenario = o.scenario_from(locals())
-    with batch_of_points(jobs, dask, out) as batch:
+    scenario = _scenario(source, options)
+    folder = _out_folder(out, files.POINTS_FILES, scenario)
+    with batch_of_points(options, out) as batch:
         found = run_sweep(scenario, batch)
-        written = files.write_sweep(found, out) if out else []
+        written = files.write_sweep(found, folder) if folder else []
     conclude(
         found, found.to_dict() if as_json else summary.summarise_sweep(found), batch, written, out
     )
 
 
 @app.command()
+@with_flags(*MANY_RUNS)
 def plan(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A scenario with a `plan:`, such as plan-70b.")
     ],
-    sets: o.Sets = None,
-    over: o.Over = None,
-    allow_code: o.AllowCode = False,
-    jobs: o.Jobs = None,
-    dask: o.Dask = None,
-    out: o.Out = None,
-    as_json: o.Json = False,
+    options: Options,
+    out: Out = None,
+    as_json: Json = False,
 ) -> None:
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
-    from hlosim.reports.files import write_plan
+    from hlosim.reports import files
     from hlosim.reports.summaries.plans import summarise_plan
     from hlosim.scenarios.studies.planner import run_plan
 
-    scenario = o.scenario_from(locals())
-    with batch_of_points(jobs, dask, out) as batch:
+    scenario = _scenario(source, options)
+    folder = _out_folder(out, files.POINTS_FILES, scenario)
+    with batch_of_points(options, out) as batch:
         found = run_plan(scenario, batch)
-        written = write_plan(found, out) if out else []
+        written = files.write_plan(found, folder) if folder else []
     conclude(
         found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out
     )
@@ -156,90 +177,78 @@ def capture(
     target: Annotated[
         str, typer.Argument(metavar="FILE.py:FUNCTION", help="Called with the devices. It is run.")
     ],
-    hardware: Annotated[str, o.option("--hardware", "H", "What to compile for, with its size.")],
+    hardware: Annotated[str, flag("--hardware", "H", "What to compile for, with its size.")],
     arguments: Annotated[
-        list[str] | None, o.option("--arg", "KEY=VALUE", "For the function. May be repeated.")
+        list[str] | None, flag("--arg", "KEY=VALUE", "For the function. May be repeated.")
     ] = None,
-    out: Annotated[Path | None, o.option("--out", "DIR", "Copy the modules here.")] = None,
-    as_json: o.Json = False,
+    out: Annotated[Path | None, flag("--out", "DIR", "Copy the modules here.")] = None,
+    as_json: Json = False,
 ) -> None:
     """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
     from hlosim.reports.capture import capture_dict, summarise_capture, write_capture
+    from hlosim.scenarios.compilers.records import MANIFEST
     from hlosim.scenarios.workloads.capture import capture as compiled
     from hlosim.sim.hardware.files import load_hardware
 
-    found = compiled(target, load_hardware(hardware), o.values_from("--arg", arguments), Path())
+    _out_folder(out, (MANIFEST,))
+    found = compiled(target, load_hardware(hardware), read_mapping("--arg", arguments), Path())
     found = write_capture(found, out) if out else found
     show(capture_dict(found) if as_json else summarise_capture(found, target, hardware))
 
 
 @app.command()
+@with_flags(*ONE_RUN)
 def diff(
     before: Annotated[str, typer.Argument(metavar="A", help="A SOURCE, as for run.")],
     after: Annotated[str, typer.Argument(metavar="B", help="The changed one.")],
-    hardware: o.Hardware = None,
-    passes: Annotated[
-        list[str] | None, o.option("--pass", "P", "For B alone. May be repeated.")
-    ] = None,
-    schedule: o.Schedule = None,
-    replicas: o.Replicas = None,
-    partitions: o.Partitions = None,
-    sets: o.Sets = None,
-    allow_code: o.AllowCode = False,
-    out: o.Out = None,
-    as_json: o.Json = False,
+    options: Options,
+    out: Out = None,
+    as_json: Json = False,
 ) -> None:
-    """Say what changed from A to B: time, memory and collectives."""
+    """Say what changed from A to B: time, memory and collectives. --pass is for B alone."""
     from hlosim.reports import files
     from hlosim.reports.summaries.differences import summarise_difference
     from hlosim.scenarios.studies.differences import compare
 
-    given = dict(locals())
     if before == after == "-":
         raise SettingError("standard input can be read only once. Put A or B in a file.")
-    if out:
-        files.check_folder(out)
-    found = compare(
-        o.scenario_from(given | {"source": before, "passes": None}),
-        o.scenario_from(given | {"source": after}),
-    )
-    written = files.write_difference(found, out) if out else []
+    scenarios = _scenario(before, options | {"passes": None}), _scenario(after, options)
+    folder = _out_folder(out, files.REPORT_FILES, *scenarios)
+    found = compare(*scenarios)
+    written = files.write_difference(found, folder) if folder else []
     show(found.to_dict() if as_json else summarise_difference(found))
     tell_written(written, out)
 
 
 @app.command()
+@with_flags("source", "devices")
 def inspect(
-    source: o.Source,
-    replicas: o.Replicas = None,
-    partitions: o.Partitions = None,
-    allow_code: o.AllowCode = False,
-    as_json: o.Json = False,
+    source: Source,
+    options: Options,
+    as_json: Json = False,
 ) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     from hlosim.reports.summaries.inspection import summarise_inspection
     from hlosim.scenarios.studies.inspection import inspect_module
     from hlosim.scenarios.workloads.loading import Workloads
 
-    found = inspect_module(Workloads().module(o.scenario_from(locals())))
+    found = inspect_module(Workloads().module(_scenario(source, options)))
     show(found.to_dict() if as_json else summarise_inspection(found))
 
 
 @app.command()
+@with_flags("source", "devices", "passes")
 def transform(
-    source: o.Source,
-    passes: o.Passes = None,
-    replicas: o.Replicas = None,
-    partitions: o.Partitions = None,
-    allow_code: o.AllowCode = False,
+    source: Source,
+    options: Options,
 ) -> None:
     """Run passes on a module, and print it as HLO."""
     from hlosim.hlo.passes import run_passes
     from hlosim.scenarios.workloads.loading import Workloads
 
-    scenario = o.scenario_from(locals())
+    scenario = _scenario(source, options)
     module = run_passes(Workloads().module(scenario), scenario.passes)
-    sys.stdout.buffer.write(str(module).encode())
+    show_text(str(module))
     for note in module.notes:
         tell(note)
 
@@ -254,34 +263,45 @@ def calibrate(
         ),
     ],
     hardware: Annotated[
-        str | None, o.option("--hardware", "H", "What to start from, and the size that was timed.")
+        str | None, flag("--hardware", "H", "What to start from, and the size that was timed.")
     ] = None,
-    profile: o.Profile = None,
+    profile: Annotated[
+        Path | None, flag("--profile", "TRACE", "The JAX profiler trace of the module.")
+    ] = None,
     collective: Annotated[
-        str | None, o.option("--collective", "KIND", "For nccl-tests output that does not say.")
+        str | None, flag("--collective", "KIND", "For nccl-tests output that does not say.")
     ] = None,
     out: Annotated[
-        Path | None, o.option("--out", "FILE", "The hardware file to write. Else it is printed.")
+        Path | None, flag("--out", "FILE", "The hardware file to write. Else it is printed.")
     ] = None,
-    as_json: o.Json = False,
+    as_json: Json = False,
 ) -> None:
     """Fit hardware figures to your own timings, and write them as a hardware file."""
-    from hlosim.reports import files
+    from hlosim.reports.folders import OutFolder
     from hlosim.reports.summaries import calibration
     from hlosim.reports.summaries.terminal import print_summary
+    from hlosim.reports.text import printable
+    from hlosim.scenarios.settings.sources import hardware_files
     from hlosim.sim.calibration import calibrate as fit
 
-    if out and (out.is_dir() or not out.suffix):
+    paths = [*timings, *filter(None, [profile])]
+    inputs = [*paths, *hardware_files(hardware or "")]
+    if out and (not out.suffix or os.path.isdir(out)):  # noqa: PTH112 (a long name must not raise)
         out /= "hardware.yaml"
-    fitted = fit([*timings, *filter(None, [profile])], hardware, collective)
+    if out:
+        OutFolder(out.parent, inputs).check([out.name])
+    fitted = fit(paths, hardware, collective)
     text = calibration.hardware_text(fitted, out or Path("-"))
     if out:
-        files.write_files(out.parent, {out.name: text.encode()})
+        OutFolder(out.parent, inputs).write({out.name: text.encode()})
     if as_json:
         show(fitted.to_dict())
     else:
         print_summary(calibration.summarise_calibration(fitted), to_error=not out)
-        print(f"Wrote {out}. Use it with --hardware {out}" if out else text, end="\n" * bool(out))
+        if out:
+            print(printable(f"Wrote {out}. Use it with --hardware {out}"))
+        else:
+            show_text(text)
 
 
 @app.command()
@@ -307,7 +327,8 @@ def main() -> None:
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     try:
-        app(prog_name="hlosim")
+        with checked_standard_output():
+            app(prog_name="hlosim")
     except HlosimError as error:
         tell(f"error: {error}")
         sys.exit(BAD_INPUT)

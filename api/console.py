@@ -3,8 +3,8 @@
 import json
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,16 +40,15 @@ def _progress(items: Iterable[Item], total: int) -> Iterable[Item]:
 
 
 @contextmanager
-def batch_of_points(jobs: int | None, dask: str | None, out: Path | None) -> Iterator["Batch"]:
-    from hlosim.reports.files import check_folder
+def batch_of_points(options: Mapping[str, Any], out: Path | None) -> Iterator["Batch"]:
+    """Give a batch that shows its progress, and that can resume from `out` if it is stopped."""
     from hlosim.scenarios.running.batches import Batch
     from hlosim.scenarios.running.journal import Journal
     from hlosim.scenarios.running.workers import Workers
 
-    if out:
-        check_folder(out)
+    workers = Workers(options.get("jobs"), options.get("dask"))
     try:
-        yield Batch(Workers(jobs, dask), Journal(out) if out else None, _progress)
+        yield Batch(workers, Journal(out) if out else None, _progress)
     except KeyboardInterrupt:
         tell(
             "Stopped. "
@@ -65,9 +64,10 @@ def conclude(
     written: list[str],
     out: Path | None,
 ) -> None:
+    """Show the answer of a sweep or a plan, and only then drop its points from the journal."""
+    show(answer)
     if batch.journal and not found.failures:
         batch.journal.discard()
-    show(answer)
     tell_written(written, out)
     if all(point.over_budget for point in found.points):
         fail_if(["No point is within the budget."])
@@ -82,10 +82,19 @@ def show(answer: "dict[str, Any] | Summary") -> None:
         print_summary(answer)
 
 
+def show_text(text: str) -> None:
+    """Print the text of a file: exactly as it is, unless a terminal would obey parts of it."""
+    from hlosim.reports.text import printable
+
+    sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else text).encode())
+
+
 def tell(message: str) -> None:
     from hlosim.reports.text import printable
 
-    print(printable(message), file=sys.stderr)
+    if sys.stderr:
+        with suppress(OSError):  # there is nowhere left to say so, and the status still tells
+            print(printable(message), file=sys.stderr)
 
 
 def tell_written(names: list[str], folder: Path | None) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.analysis.indexed_arrays import node_text
@@ -13,12 +12,19 @@ from hlosim.hlo.evaluator import interpreter
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.text.files import as_path, load_module, parse_bytes, parse_text
+from hlosim.keywords import with_keywords
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.journal import Journal
 from hlosim.scenarios.running.runs import run_scenario
 from hlosim.scenarios.running.workers import Workers
-from hlosim.scenarios.settings.scenario import read_passes
-from hlosim.scenarios.settings.sources import configure, load_scenario, module_scenario
+from hlosim.scenarios.settings.options import MANY_RUNS
+from hlosim.scenarios.settings.scenario import Scenario, read_passes
+from hlosim.scenarios.settings.sources import (
+    configure,
+    listed_passes,
+    load_scenario,
+    module_scenario,
+)
 from hlosim.scenarios.studies.planner import run_plan
 from hlosim.scenarios.studies.sweeps import run_sweep
 from hlosim.sim.hardware.files import load_hardware
@@ -53,95 +59,46 @@ def parse(text: str | bytes, replicas: int | None = None, partitions: int | None
 
 def transform(module: Module, passes: Iterable[PassLike]) -> Module:
     """A new module, after passes such as `"all-gather-cse:distance_threshold=40"`."""
-    return run_passes(_checked(module), read_passes(_listed(passes)))
+    return run_passes(_checked(module), read_passes(listed_passes(passes)))
 
 
+@with_keywords("devices", "passes", "simulation")
 def simulate(
-    module: Module,
-    hardware: PathLike | None = None,
-    schedule: str = "auto",
-    *,
-    max_prefetch: int = 1,
-    trip_counts: Mapping[str, int] | None = None,
-    branches: Mapping[str, int] | None = None,
-    costs: Mapping[str, Any] | None = None,
-    profile: PathLike | None = None,
-    compiler_cycles: bool | None = None,
-    folding: bool = True,
-    fast_forward: bool = True,
+    module: Module, hardware: PathLike | None = None, schedule: str = "auto", **options: Any
 ) -> Result:
     """Simulate one step on hardware such as `"h100:2x8"`, `"v5e"` or a YAML file.
 
-    `trip_counts` and `branches` decide loops and conditionals, by instruction name. `costs`
-    gives an instruction or a custom-call target a time, such as `"1.5 ms"`, or `{"flops": ...}`.
-    `profile` is a JAX profiler trace. `folding` and `fast_forward` change only how long this takes.
+    `trip_counts`, `branches` and `costs` are mappings, by instruction name. A cost is a time, such
+    as `"1.5 ms"`, or `{"flops": ...}`. `folding` and `fast_forward` change no result.
     """
-    settings = {
-        "hardware": hardware,
-        "schedule": schedule,
-        "max_prefetch": max_prefetch,
-        "workload.trip_counts": trip_counts,
-        "workload.branches": branches,
-        "workload.costs": costs,
-        "workload.profile": profile,
-        "compiler_cycles": compiler_cycles,
-        "folding": folding,
-        "fast_forward": fast_forward,
-    }
-    return run_scenario(configure(module_scenario(_checked(module).name), settings), module)
+    options |= {"hardware": hardware, "schedule": schedule}
+    return run_scenario(_scenario(_checked(module), options), module)
 
 
+@with_keywords(*MANY_RUNS)
 def sweep(
-    source: PathLike | Module,
-    *,
-    hardware: PathLike | None = None,
-    passes: Iterable[PassLike] = (),
-    schedule: str | None = None,
-    replicas: int | None = None,
-    partitions: int | None = None,
-    over: Mapping[str, Any] | None = None,
-    jobs: int | None = None,
-    dask: str | None = None,
-    resume: PathLike | None = None,
-    allow_code: bool = False,
+    source: PathLike | Module, *, resume: PathLike | None = None, **options: Any
 ) -> "pd.DataFrame":
     """Sweep a scenario file, a bundled scenario, an HLO file or a module: a row for each point.
 
-    `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario. Points
-    run on `jobs` local processes, or on the Dask scheduler at `dask`. Finished ones are kept in
-    the folder `resume`, and not run again. `allow_code` lets a `jax` workload run its Python.
+    `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario.
+    Finished points are kept in the folder `resume`, and not run again.
     """
     from hlosim.reports.exports.frames import sweep_frame  # pandas is slow to import
 
-    settings = {
-        "hardware": hardware,
-        "schedule": schedule,
-        "workload.replicas": replicas,
-        "workload.partitions": partitions,
-    }
     module = source if isinstance(source, Module) else None
-    scenario = module_scenario(source.name) if isinstance(source, Module) else load_scenario(source)
-    scenario = configure(replace(scenario, allows_code=allow_code), settings, _listed(passes), over)
-    return sweep_frame(run_sweep(scenario, _batch(jobs, dask, resume), module))
+    return sweep_frame(run_sweep(_scenario(source, options), _batch(options, resume), module))
 
 
-def plan(
-    source: PathLike,
-    *,
-    over: Mapping[str, Any] | None = None,
-    jobs: int | None = None,
-    dask: str | None = None,
-    resume: PathLike | None = None,
-    allow_code: bool = False,
-) -> "pd.DataFrame":
+@with_keywords(*MANY_RUNS)
+def plan(source: PathLike, *, resume: PathLike | None = None, **options: Any) -> "pd.DataFrame":
     """Search as a scenario's `plan:` says: a row for each point. The options are those of `sweep`.
 
     The columns `recommended`, `fewest_chips` and `cheapest` mark the answers.
     """
     from hlosim.reports.exports.frames import plan_frame
 
-    scenario = configure(replace(load_scenario(source), allows_code=allow_code), {}, (), over)
-    return plan_frame(run_plan(scenario, _batch(jobs, dask, resume)))
+    return plan_frame(run_plan(_scenario(source, options), _batch(options, resume)))
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
@@ -172,8 +129,14 @@ def collective_seconds(
     return standalone.collective_seconds(load_hardware(str(hardware)), kind, size_bytes, groups)
 
 
-def _batch(jobs: int | None, dask: str | None, resume: PathLike | None) -> Batch:
-    return Batch(Workers(jobs, dask), Journal(as_path(resume)) if resume else None)
+def _scenario(source: PathLike | Module, options: Mapping[str, Any]) -> Scenario:
+    scenario = module_scenario(source.name) if isinstance(source, Module) else load_scenario(source)
+    return configure(scenario, options)
+
+
+def _batch(options: Mapping[str, Any], resume: PathLike | None) -> Batch:
+    workers = Workers(options.get("jobs"), options.get("dask"))
+    return Batch(workers, Journal(as_path(resume)) if resume else None)
 
 
 def _checked(module: object) -> Module:
@@ -182,7 +145,3 @@ def _checked(module: object) -> Module:
             "expected a module. Get one from hlosim.load(path) or hlosim.parse(text)."
         )
     return module
-
-
-def _listed(passes: Iterable[PassLike]) -> list[Any]:
-    return [passes] if isinstance(passes, str | Mapping) else list(passes)

@@ -1,129 +1,104 @@
-"""The command line's options, and how they change a scenario."""
+"""Turns the definitions of the options into the flags of a command."""
 
+import inspect
 import json
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
 
 import typer
 
 from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.settings.options import Form, Option, Topic, options_of
 
-if TYPE_CHECKING:
-    from hlosim.scenarios.settings.scenario import Scenario
+Command = Callable[..., None]
 
-
-def option(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, show_default=False)
+_REPEATED: tuple[Form, ...] = ("list", "mapping", "axes")
 
 
-Source = Annotated[
-    str,
-    typer.Argument(
-        metavar="SOURCE",
-        help="A scenario file, a bundled scenario, an HLO file, a dump directory, or - for stdin.",
-    ),
-]
-Hardware = Annotated[
-    str | None,
-    option("--hardware", "H", "h100:8x8, v5e:4x4, v5e:2x4,slices=2, a bare h100, or a YAML file."),
-]
-Passes = Annotated[
-    list[str] | None, option("--pass", "P", "name or name:key=value,key=value. May be repeated.")
-]
-Schedule = Annotated[
-    str | None, option("--schedule", "S", "auto, dumped, memory or latency-hiding.")
-]
-MaxPrefetch = Annotated[
-    int | None, option("--max-prefetch", "N", "Gathers that may start ahead of their use (1).")
-]
-Replicas = Annotated[int | None, option("--replicas", "R", "The module's replica count.")]
-Partitions = Annotated[int | None, option("--partitions", "N", "The module's partition count.")]
-TripCounts = Annotated[
-    list[str] | None, option("--trip-count", "LOOP=N", "How often a loop runs. May be repeated.")
-]
-Branches = Annotated[
-    list[str] | None, option("--branch", "NAME=N", "The branch that a conditional takes.")
-]
-Over = Annotated[
-    list[str] | None, option("--over", "KEY=V1,V2", "A setting to sweep. May be repeated.")
-]
-Jobs = Annotated[
-    int | None, option("--jobs", "N", "Processes (one a core), or with --dask, points in flight.")
-]
-Dask = Annotated[str | None, option("--dask", "ADDRESS", "A Dask scheduler to run points on.")]
-Out = Annotated[Path | None, option("--out", "DIR", "Write report.html and the other files here.")]
-Json = Annotated[bool, option("--json", None, "Print one JSON object and nothing else.")]
-Costs = Annotated[
-    list[str] | None,
-    option("--cost", "NAME=TIME", "The time of an instruction or custom-call. May be repeated."),
-]
-Profile = Annotated[
-    Path | None, option("--profile", "TRACE", "A JAX profiler trace, for measured times.")
-]
-CompilerCycles = Annotated[
-    bool | None,
-    option(
-        "--compiler-cycles/--no-compiler-cycles",
-        None,
-        "Use a TPU dump's estimated_cycles. By default, only on its own chip.",
-    ),
-]
-AllowCode = Annotated[
-    bool, option("--allow-code", None, "Let a scenario run the Python file that it names.")
-]
-Sets = Annotated[
-    list[str] | None,
-    option("--set", "KEY=VALUE", "Any setting, such as hardware.chip.memory=40GB."),
-]
-
-_SETTINGS = {
-    "hardware": "hardware",
-    "schedule": "schedule",
-    "max_prefetch": "max_prefetch",
-    "compiler_cycles": "compiler_cycles",
-    "replicas": "workload.replicas",
-    "partitions": "workload.partitions",
-    "profile": "workload.profile",
-}
-_BY_NAME = {"trip_counts": "--trip-count", "branches": "--branch", "costs": "--cost"}
+def flag(name: str, placeholder: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=placeholder, help=text, show_default=False)
 
 
-def scenario_from(given: Mapping[str, Any]) -> "Scenario":
-    """From a command's arguments, by their names."""
-    from hlosim.scenarios.settings.sources import configure, load_scenario
+def with_flags(*topics: Topic) -> Callable[[Command], Command]:
+    """Give a command the flags of these topics, in the place of its parameter `options`.
 
-    settings = {key: given.get(name) for name, key in _SETTINGS.items()}
-    settings |= {
-        f"workload.{name}": _pairs(flag, given.get(name)) for name, flag in _BY_NAME.items()
-    }
-    settings |= values_from("--set", given.get("sets"))
-    axes = {
-        key: [_value(word) for word in text.split(",") if word.strip()]
-        for key, text in _pairs("--over", given.get("over")).items()
-    }
-    scenario = replace(load_scenario(given["source"]), allows_code=given["allow_code"])
-    return configure(scenario, settings, given.get("passes") or [], axes)
+    That parameter then receives their values, as the keywords of a Python function would be.
+    """
+    options = options_of(topics)
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_options(**given: Any) -> None:
+            values = {each.name: _read(each, given.pop(each.name)) for each in options}
+            command(options=values, **given)
+
+        parameters: list[inspect.Parameter] = []
+        for own in inspect.signature(command).parameters.values():
+            if own.name == "options":
+                parameters += map(_parameter, options)
+            else:
+                parameters.append(own.replace(kind=own.KEYWORD_ONLY))
+        vars(with_options)["__signature__"] = inspect.Signature(parameters)
+        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_options
+
+    return decorate
 
 
-def values_from(flag: str, given: list[str] | None) -> dict[str, Any]:
-    return {key: _value(text) for key, text in _pairs(flag, given).items()}
+def _parameter(option: Option) -> inspect.Parameter:
+    """Describe a flag to Typer. Values stay text, so that the scenario's model judges them."""
+    kind: Any = bool | None if option.form == "switch" else str | None
+    text = option.help
+    if option.form in _REPEATED:
+        kind, text = list[str] | None, f"{text} May be repeated."
+    return inspect.Parameter(
+        option.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind, flag(option.flag, option.placeholder, text)],
+    )
 
 
-def _pairs(flag: str, given: list[str] | None) -> dict[str, str]:
+def _read(option: Option, given: Any) -> Any:
+    if given is None:
+        return None
+    match option.form:
+        case "value":
+            return _value(given)
+        case "mapping":
+            return read_mapping(option.flag, given)
+        case "axes":
+            return {key: _values(text) for key, text in _pairs(option.flag, given).items()}
+        case _:
+            return given
+
+
+def read_mapping(name: str, given: list[str] | None) -> dict[str, Any]:
+    """Read the KEY=VALUE texts that were given to the flag `name`."""
+    return {key: _value(text) for key, text in _pairs(name, given).items()}
+
+
+def _pairs(name: str, given: list[str] | None) -> dict[str, str]:
     pairs = {}
     for text in given or ():
         key, equals, value = (part.strip() for part in text.partition("="))
         if not equals or key in pairs:
-            raise SettingError(f"cannot read `{flag} {text}`. Write KEY=VALUE, and each KEY once.")
-        pairs[key.removeprefix("%")] = value
+            raise SettingError(f"cannot read `{name} {text}`. Write KEY=VALUE, and each KEY once.")
+        pairs[key] = value
     return pairs
 
 
+def _values(text: str) -> list[Any]:
+    """Split a list at its commas, but not at those inside JSON."""
+    if isinstance(listed := _value(f"[{text}]"), list):
+        return listed
+    return [_value(word) for word in text.split(",") if word.strip()]
+
+
 def _value(word: str) -> Any:
-    """Numbers and booleans as such."""
+    """Read a number, a boolean or other JSON as such, and anything else as text."""
     try:
         return json.loads(word)
-    except ValueError:
+    except (ValueError, RecursionError):
         return word.strip()

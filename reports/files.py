@@ -1,37 +1,31 @@
 """What `--out` writes. All is rendered first, so a failure leaves an earlier report whole."""
 
 import json
-import os
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.reports.exports.pgle import pgle_profile
 from hlosim.reports.exports.trace import trace_events
+from hlosim.reports.folders import OutFolder
 from hlosim.reports.html.page import page, run_page
 from hlosim.reports.summaries.differences import summarise_difference
 from hlosim.reports.summaries.memory_tables import memory_tables
 from hlosim.reports.summaries.plans import summarise_plan
 from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import summarise_sweep
+from hlosim.scenarios.running.journal import JOURNAL_NAME
 from hlosim.scenarios.studies.differences import Difference
 from hlosim.scenarios.studies.plans import Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 
-
-def check_folder(folder: Path) -> None:
-    """Before the work, so that none of it is lost to a bad path."""
-    existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise SettingError(
-            f"cannot write in {existing}. Give --out a folder that you can write to."
-        )
+REPORT_FILES = ("report.html", "result.json")
+RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt")
+POINTS_FILES = (*REPORT_FILES, "points.csv", JOURNAL_NAME)
+"""What each kind of command may write, plots aside, to be checked before it starts."""
 
 
-def write_run(run: RunReport, module: Module, folder: Path) -> list[str]:
+def write_run(run: RunReport, module: Module, folder: OutFolder) -> list[str]:
     result, summary = run.result, run.summary(in_full=True)
     summary = replace(summary, tables=[*summary.tables, *memory_tables(result.memory)])
     files = {
@@ -41,22 +35,22 @@ def write_run(run: RunReport, module: Module, folder: Path) -> list[str]:
     }
     if result.schedule == "dumped":  # only then are the names and kernels the compiler's
         files["profile.pbtxt"] = pgle_profile(result, module).encode(errors="replace")
-    return write_files(folder, files)
+    return _write_report(folder, files)
 
 
-def write_difference(found: Difference, folder: Path) -> list[str]:
+def write_difference(found: Difference, folder: OutFolder) -> list[str]:
     report = run_page(summarise_difference(found, in_full=True), found.after)
-    return write_files(folder, {"report.html": report, "result.json": _json(found.to_dict())})
+    return _write_report(folder, {"report.html": report, "result.json": _json(found.to_dict())})
 
 
-def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
+def write_sweep(sweep: Sweep, folder: OutFolder) -> list[str]:
     # pandas and matplotlib take a second to import, which a single run need not pay.
     from hlosim.reports.exports.frames import frame_csv, sweep_frame
     from hlosim.reports.plots.drawing import render
     from hlosim.reports.plots.trade_off import trade_off_figure
 
     plots = render("trade-off", lambda: trade_off_figure(sweep))
-    return write_files(
+    return _write_report(
         folder,
         {
             "report.html": page(summarise_sweep(sweep), plots),
@@ -67,12 +61,12 @@ def write_sweep(sweep: Sweep, folder: Path) -> list[str]:
     )
 
 
-def write_plan(plan: Plan, folder: Path) -> list[str]:
+def write_plan(plan: Plan, folder: OutFolder) -> list[str]:
     from hlosim.reports.exports.frames import frame_csv, plan_frame
-    from hlosim.reports.plots.plans import PLOT_FILES, render_plan
+    from hlosim.reports.plots.plans import render_plan
 
     plots = render_plan(frame := plan_frame(plan))
-    return write_files(
+    return _write_report(
         folder,
         {
             "report.html": page(summarise_plan(plan, every_point=True), plots),
@@ -80,7 +74,6 @@ def write_plan(plan: Plan, folder: Path) -> list[str]:
             "points.csv": frame_csv(frame).encode(),
             **plots,
         },
-        outdated=PLOT_FILES,
     )
 
 
@@ -88,21 +81,20 @@ def _json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=str).encode() + b"\n"
 
 
-def write_files(folder: Path, files: dict[str, bytes], outdated: Sequence[str] = ()) -> list[str]:
-    """`outdated` are those that an earlier report may have left, and this one may lack."""
-    drafts = {name: folder / f".{name}.{os.getpid()}.part" for name in files}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            drafts[name].write_bytes(content)
-        for name, draft in drafts.items():
-            draft.replace(folder / name)
-        for name in set(outdated) - files.keys():
-            (folder / name).unlink(missing_ok=True)
-    except OSError as error:
-        for draft in filter(Path.exists, drafts.values()):
-            draft.unlink()
-        raise SettingError(
-            f"cannot write to {folder}: {error.strerror}. Choose another --out."
-        ) from None
-    return list(files)
+def _write_report(folder: OutFolder, files: dict[str, bytes]) -> list[str]:
+    return folder.write(files, stale=folder.written_with("result.json", _earlier_files(folder)))
+
+
+def _earlier_files(folder: OutFolder) -> list[str]:
+    """Name the files that came with the `result.json` in a folder. Any others are the user's."""
+    earlier = folder.earlier_record("result.json")
+    if "sensitivities" in earlier:
+        from hlosim.reports.plots.plans import PLOT_FILES
+
+        return ["points.csv", *PLOT_FILES]
+    if "points" in earlier:
+        return ["points.csv", "trade-off.png", "trade-off.svg"]
+    if "step_seconds" in earlier:
+        is_dumped = earlier.get("schedule") == "dumped"
+        return ["trace.json", "profile.pbtxt"] if is_dumped else ["trace.json"]
+    return []

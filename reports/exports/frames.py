@@ -5,17 +5,21 @@ from typing import Any, get_args
 
 import pandas as pd
 
-from hlosim.reports.text import value_text
+from hlosim.reports.text import printable, value_text
 from hlosim.scenarios.studies.plans import ANSWERS, Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 from hlosim.sim.analysis.memory import Kind
+from hlosim.sim.result import CollectiveTotals
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+# A point without a kind of collective has none of it, not an unknown amount.
+_NO_COLLECTIVES = asdict(CollectiveTotals(0, 0, 0.0, 0.0, []))
 
 
 def sweep_frame(sweep: Sweep) -> pd.DataFrame:
-    """A row for each point. `attrs["notes"]` holds what the sweep has to say about itself."""
+    """Make a frame with a row for each point, and the sweep's notes in `attrs["notes"]`."""
     rows, recommended = [], sweep.recommended
+    kinds = dict.fromkeys(kind for point in sweep.points for kind in point.result.collectives)
     for number, point in enumerate(sweep.points):
         fields = point.result.to_dict()
         collectives, assumptions = fields.pop("collectives"), fields.pop("assumptions")
@@ -38,17 +42,13 @@ def sweep_frame(sweep: Sweep) -> pd.DataFrame:
             "recommended": number == recommended,
             "over_budget": bool(point.over_budget),
         }
-        for kind, totals in collectives.items():
+        if point.tokens_per_step:
+            row["tokens_per_second"] = point.tokens_per_second
+        for kind in kinds:
+            totals = collectives.get(kind, _NO_COLLECTIVES)
             row |= {f"{kind}.{key}": value for key, value in totals.items() if key != "algorithms"}
         rows.append(row | {"assumptions": assumptions})
-    kinds = {kind for point in sweep.points for kind in point.result.collectives}
     frame = pd.DataFrame(rows)
-    for column in frame.columns:
-        kind, _, total = column.partition(".")
-        if kind in kinds:  # a point without that collective has none of it, not an unknown amount
-            frame[column] = (
-                frame[column].fillna(0).astype(int if total in ("count", "bytes") else float)
-            )
     frame.attrs["notes"] = sweep.notes
     frame.attrs["failures"] = sweep.to_dict()["failures"]
     return frame
@@ -71,11 +71,13 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
 
 
 def frame_csv(frame: pd.DataFrame) -> str:
-    cells = frame.drop(columns="assumptions").map(_inert)
+    cells = frame.drop(columns="assumptions").map(_inert).rename(columns=_inert)
     return cells.to_csv(index=False, lineterminator="\n")
 
 
 def _inert(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
-    cell = value_text(cell) if isinstance(cell, list | dict) else cell
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+    """Make a cell safe to open: spell out control characters, and quote what reads as a formula."""
+    if not isinstance(cell, str | list | tuple | dict):
+        return cell
+    text = printable(value_text(cell))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

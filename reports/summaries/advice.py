@@ -23,7 +23,9 @@ def with_advice(summary: Summary, advice: Advice | None, result: Result) -> Summ
         for each in advice.suggestions
     ]
     lines = [f"{number}. {each.how}" for number, each in enumerate(advice.suggestions, 1)]
-    lines += [f"No gain from: {'; '.join(advice.no_gain)}."] * bool(advice.no_gain) + advice.notes
+    if advice.no_gain:
+        lines.append(f"No gain from: {'; '.join(advice.no_gain)}.")
+    lines += advice.notes
     if not rows:
         verdict = "None of the what-ifs tried helps." if advice.no_gain else "No what-if was tried."
         return replace(summary, verdict=[*summary.verdict, verdict, *lines])

@@ -19,9 +19,11 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         f"{bytes_text(new.peak_memory_bytes)}"
         + (f" (was: {old.fit}; now: {new.fit})." if old.fit != new.fit else f" ({new.fit})."),
         *found.notes,
-        *["The charts are of the second."] * in_full,
-        *["The collectives are the same."] * (not found.changes),
     ]
+    if in_full:
+        verdict.append("The charts are of the second.")
+    if not found.changes:
+        verdict.append("The collectives are the same.")
     figures: list[tuple[str, float, float, Callable[[float], str]]] = [
         ("Compute", old.compute_seconds, new.compute_seconds, seconds_text),
         (
@@ -40,11 +42,9 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
     rows = [[name, _change(a, b, text), text(a), text(b)] for name, a, b, text in figures]
     tables = [Table(["", "Change", "Before", "After"], rows, range(1, 4))]
     if shown := found.changes if in_full else found.changes[:_ON_ONE_SCREEN]:
-        left_out = len(found.changes) - len(shown)
-        caption = (
-            "Runs in a step x bytes, as the module is written."
-            + f" {left_out} smaller changes are in --json and --out." * bool(left_out)
-        )
+        caption = "Runs in a step x bytes, as the module is written."
+        if left_out := len(found.changes) - len(shown):
+            caption += f" {left_out} smaller changes are in --json and --out."
         headers = ["Collective", "Change", "Group", "Before", "After", "Such as"]
         tables.append(Table(headers, list(map(_row, shown)), range(2, 5), caption=caption))
     assumptions = [
@@ -53,13 +53,10 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         else f"{'Before' if text in old.assumptions else 'After'}: {text}"
         for text in dict.fromkeys(old.assumptions + new.assumptions)
     ]
-    return Summary(
-        f"From {found.names[0]} to {found.names[1]}"
-        + f", on {new.hardware}" * (old.hardware == new.hardware),
-        verdict,
-        tables,
-        assumptions,
-    )
+    title = f"From {found.names[0]} to {found.names[1]}"
+    if old.hardware == new.hardware:
+        title += f", on {new.hardware}"
+    return Summary(title, verdict, tables, assumptions)
 
 
 def _change(before: float, after: float, text: Callable[[float], str]) -> str:

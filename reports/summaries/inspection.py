@@ -2,7 +2,7 @@
 
 from hlosim.hlo.analysis.merge_reasons import NearMiss
 from hlosim.hlo.units import bytes_text
-from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.summaries.summary import Summary, Table, and_more
 from hlosim.scenarios.studies.inspection import Inspection
 
 _MOST_ROWS = 24
@@ -63,6 +63,6 @@ def _near_miss_rows(misses: list[NearMiss]) -> list[list[str]]:
     for miss in misses:
         by_reason.setdefault(miss.reason, []).append(miss)
     return [
-        [first.gather + f" and {len(more)} more" * bool(more), first.like or "a gather", reason]
+        [and_more(first.gather, len(more)), first.like or "a gather", reason]
         for reason, (first, *more) in by_reason.items()
     ]

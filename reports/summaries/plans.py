@@ -8,6 +8,8 @@ from hlosim.reports.summaries.summary import (
     Table,
     amounts,
     failure_lines,
+    fit_text,
+    marks,
     memory_verdict,
     shared_assumptions,
 )
@@ -59,9 +61,8 @@ def _configuration(settings: dict[str, Any]) -> str:
 def _described(plan: Plan, number: int) -> str:
     settings = plan.points[number].settings
     configuration = _configuration(settings)
-    return f"{settings['chips']:,} {settings['hardware']}" + f" ({configuration})" * bool(
-        configuration
-    )
+    cluster = f"{settings['chips']:,} {settings['hardware']}"
+    return f"{cluster} ({configuration})" if configuration else cluster
 
 
 def _answer(plan: Plan, question: str, number: int) -> str:
@@ -70,12 +71,12 @@ def _answer(plan: Plan, question: str, number: int) -> str:
     if economics.train_seconds:
         facts.append(f"{_duration(economics.train_seconds)} in all")
     if economics.cost is not None:
-        facts.append(
-            f"costing {_money(economics.cost)}"
-            + f" for {plan.work}" * (not economics.train_seconds)
-        )
-    facts += ["over the budget"] * bool(plan.points[number].over_budget)
-    facts += ["memory is tight"] * (result.fit == "tight")
+        work = "" if economics.train_seconds else f" for {plan.work}"
+        facts.append(f"costing {_money(economics.cost)}{work}")
+    if plan.points[number].over_budget:
+        facts.append("over the budget")
+    if result.fit == "tight":
+        facts.append("memory is tight")
     return f"{question}: {_described(plan, number)}: {', '.join(facts)}."
 
 
@@ -106,7 +107,9 @@ def _cheapest(plan: Plan) -> list[str]:
         for p, e in zip(plan.points, plan.economics, strict=True)
         if e.cost is None
     )
-    cure = [f"No cost for {', '.join(unpriced)}: give `plan.price_per_chip_hour`."] * bool(unpriced)
+    cure = (
+        [f"No cost for {', '.join(unpriced)}: give `plan.price_per_chip_hour`."] if unpriced else []
+    )
     if plan.cheapest is not None:
         return [_answer(plan, f"Cheapest{within}", plan.cheapest), *cure]
     if (frugal := plan.fewest_chip_hours) is None:
@@ -159,8 +162,8 @@ def _table(plan: Plan, numbers: list[int], caption: str) -> Table:
                 bytes_text(point.result.peak_memory_bytes),
                 _duration(economics.train_seconds) if economics.train_seconds else "",
                 "" if economics.cost is None else _money(economics.cost),
-                point.result.fit + ", over budget" * bool(point.over_budget),
-                "*" * point.pareto + ">" * (number == fastest),
+                fit_text(point),
+                marks(point, number == fastest),
             ]
         )
     return Table(

@@ -40,12 +40,12 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
         f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication."
     )
     memory = f"Peak memory is {memory_verdict(result)}."
+    outside = f" Outside HBM: {amounts(elsewhere)}." if elsewhere else ""
     verdict = [
         *([memory, time] if result.fit == "does not fit" else [time, memory]),
         *_unevenness(result),
         *_why_exposed(result),
-        f"At the peak: {amounts(result.memory.peak_bytes_by_kind)}."
-        + f" Outside HBM: {amounts(elsewhere)}." * bool(elsewhere),
+        f"At the peak: {amounts(result.memory.peak_bytes_by_kind)}.{outside}",
         *([] if in_full else _idle_gathers(result)),
         f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}. "
         f"Each device does {flops_text(result.flops)}.",
@@ -56,21 +56,21 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
         *([_path_table(result.critical_path)] if in_full and result.critical_path else []),
         *([] if in_full else [_largest_buffers(result)]),
     ]
-    devices = f"{result.devices:,} device{'s' * (result.devices > 1)}"
+    devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
     title = f"{result.module} on {result.hardware} ({devices}, {result.schedule} schedule)"
     return Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
 
 
 def _idle_gathers(result: Result) -> list[str]:
     idle = result.memory.idle_gather_bytes
-    return [f"Gathered weights that sit idle there take {bytes_text(idle)}."] * bool(idle)
+    return [f"Gathered weights that sit idle there take {bytes_text(idle)}."] if idle else []
 
 
 def _why_exposed(result: Result) -> list[str]:
     if not result.exposed_seconds_by_cause or not (path := result.critical_path):
         return []
     first, *others = path.devices
-    where = f"device {first}" + f" and {len(others):,} more" * bool(others)
+    where = and_more(f"device {first}", len(others))
     return [
         f"Why it is exposed: {_causes_text(result.exposed_seconds_by_cause)}.",
         f"The critical path is {seconds_text(path.compute_seconds)} of compute and "
@@ -176,13 +176,18 @@ def _largest_buffers(result: Result) -> Table:
 def summarise_sweep(sweep: Sweep) -> Summary:
     keys, recommended = sweep.keys, sweep.recommended if sweep.compares_like_with_like else None
     headers = [short_key(key, keys) for key in keys]
+    if sweep.ranks_by_tokens:
+        headers.append("Tokens/s")
     headers += ["Step", "Comm.", "Exposed", "Gathers", "Peak memory", "Fit", ""]
-    rows = [_point_row(point, n == recommended) for n, point in enumerate(sweep.points)]
+    rows = [
+        _point_row(point, n == recommended, sweep.ranks_by_tokens)
+        for n, point in enumerate(sweep.points)
+    ]
     caption = (
         "* on the Pareto front; > recommended. Comm. is the time in transfers, hidden or not; "
         "Exposed is the time spent waiting for them."
     )
-    table = Table(headers, rows, range(len(keys) + 5), recommended, caption)
+    table = Table(headers, rows, range(len(headers) - 2), recommended, caption)
     hardware = {point.result.hardware for point in sweep.points}
     title = f"{sweep.name} ({hardware.pop()})" if len(hardware) == 1 else sweep.name
     return Summary(
@@ -243,7 +248,7 @@ def settings_text(settings: dict[str, Any]) -> str:
 
 def _sweep_verdict(sweep: Sweep) -> list[str]:
     if not sweep.compares_like_with_like:
-        return ["Flattening leaves work out, so these points are different programs."]
+        return ["These points are different programs, so none is recommended."]
     if sweep.recommended is None:
         nearest = min(
             sweep.points, key=lambda p: p.result.peak_memory_bytes / p.result.memory_capacity_bytes
@@ -261,9 +266,11 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
     if best is not first and first.result.step_seconds and first.result.peak_memory_bytes:
         time = best.result.step_seconds / first.result.step_seconds - 1
         memory = best.result.peak_memory_bytes / first.result.peak_memory_bytes - 1
-        verdict.append(
-            f"Against the first point: {time:+.1%} step time, {memory:+.1%} peak memory."
-        )
+        speed = f"{time:+.1%} step time"
+        if sweep.ranks_by_tokens:
+            gain = sweep.work_seconds(0) / sweep.work_seconds(sweep.recommended) - 1
+            speed = f"{gain:+.1%} tokens per second"
+        verdict.append(f"Against the first point: {speed}, {memory:+.1%} peak memory.")
     return verdict
 
 
@@ -272,7 +279,7 @@ def failure_lines(failures: list[tuple[dict[str, Any], str]]) -> list[str]:
     for settings, message in failures:
         by_message.setdefault(message, []).append(settings)
     return [
-        f"Failed: {settings_text(first)}{f' and {len(more)} more' * bool(more)}: {message}"
+        f"Failed: {and_more(settings_text(first), len(more))}: {message}"
         for message, (first, *more) in by_message.items()
     ]
 
@@ -281,7 +288,8 @@ def _budget_verdict(sweep: Sweep) -> list[str]:
     if sweep.recommended is None or not sweep.points[sweep.recommended].over_budget:
         return []
     verdict = sweep.points[sweep.recommended].over_budget
-    if (number := sweep.fastest(lambda point: not point.over_budget)) is not None:
+    number = sweep.best(sweep.work_seconds, lambda n: not sweep.points[n].over_budget)
+    if number is not None:
         best = sweep.points[number]
         time = seconds_text(best.result.step_seconds)
         return [
@@ -291,16 +299,31 @@ def _budget_verdict(sweep: Sweep) -> list[str]:
     return verdict
 
 
-def _point_row(point: Point, is_recommended: bool) -> list[str]:
+def _point_row(point: Point, is_recommended: bool, shows_tokens: bool) -> list[str]:
     result = point.result
     gathers = result.collectives.get("all-gather")
     return [
         *map(value_text, point.settings.values()),
+        *([f"{point.tokens_per_second:,.0f}"] if shows_tokens else []),
         seconds_text(result.step_seconds),
         seconds_text(sum(totals.seconds for totals in result.collectives.values())),
         seconds_text(result.exposed_communication_seconds),
         f"{gathers.count if gathers else 0:,}",
         bytes_text(result.peak_memory_bytes),
-        result.fit + ", over budget" * bool(point.over_budget),
-        "*" * point.pareto + ">" * is_recommended,
+        fit_text(point),
+        marks(point, is_recommended),
     ]
+
+
+def fit_text(point: Point) -> str:
+    return f"{point.result.fit}, over budget" if point.over_budget else point.result.fit
+
+
+def marks(point: Point, is_recommended: bool) -> str:
+    """Mark a point with `*` if it is on the Pareto front, and with `>` if it is recommended."""
+    return ("*" if point.pareto else "") + (">" if is_recommended else "")
+
+
+def and_more(first: str, others: int) -> str:
+    """Name the first of several things, and count the others if there are any."""
+    return f"{first} and {others:,} more" if others else first

@@ -1,4 +1,4 @@
-"""Finished captures: a shelf for each request, and on it a folder for each state of the inputs."""
+"""The cache of captures: a folder for each request, and in it one for each state of its inputs."""
 
 import json
 import os
@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from platformdirs import user_cache_path
 
 from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.compilers.inputs import Inputs, digest, fingerprint
@@ -23,20 +25,25 @@ from hlosim.scenarios.compilers.records import (
 
 # Read by compiled code or at start-up, where the worker cannot see it happen.
 _FLAGS = ("XLA_", "LIBTPU_", "JAX_", "TF_XLA_", "CUDA_", "NVIDIA_", "PYTHON")
+# A capture is the compiler's work, so it outlives an upgrade of hlosim. Keys of format 1 hold
+# the release that made the format. A change to what the worker captures needs a new format.
+_FORMAT_RELEASE = {"hlosim": "0.1.0"}
 
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("HLOSIM_CACHE"):
         return Path(chosen).expanduser().absolute()
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(base, "hlosim").absolute()
+    return user_cache_path("hlosim", appauthor=False).absolute()
 
 
-class Shelf:
+class CachedCaptures:
+    """The captures that the cache holds for one request, compiler and set of flags."""
+
     def __init__(
         self, request: Request, versions: Mapping[str, str], environment: Mapping[str, str]
     ) -> None:
         flags = sorted(each for each in environment.items() if each[0].startswith(_FLAGS))
+        versions = {**versions, **_FORMAT_RELEASE}
         key = digest(repr((request, sorted(versions.items()), flags, sys.prefix, sys.version)))
         self._folder = cache_folder() / f"captures-{CAPTURE_FORMAT}" / key
         self._environment = environment

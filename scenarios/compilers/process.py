@@ -29,7 +29,7 @@ FORCED = {
 }
 
 _NAMESPACES = (["--net"], ["--map-current-user", "--net"])
-_COMPILER_PACKAGES = ("jax", "libtpu", "nvidia-", "numpy", "hlosim")
+_COMPILER_PACKAGES = ("jax", "libtpu", "nvidia-", "numpy")
 
 
 def environment() -> dict[str, str]:

@@ -22,15 +22,15 @@ class Batch:
     def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
         """Raises only if every task fails, or the workers are out of reach."""
         journal = self.journal
-        keys = [job.key(parcel) for parcel, job in tasks] if journal else []
+        keys = [job.key(shared) for shared, job in tasks] if journal else []
         outcomes: dict[int, Outcome] = {}
         if journal:
             outcomes.update(journal.claim(keys))
             notes += journal.notes(keys)
         # Those with the same module and passes together, so that a worker can share that work.
         alike: dict[object, list[int]] = {}
-        for number, (parcel, job) in enumerate(tasks):
-            alike.setdefault((parcel, job.passes), []).extend(
+        for number, (shared, job) in enumerate(tasks):
+            alike.setdefault((shared, job.passes), []).extend(
                 [] if number in outcomes else [number]
             )
         todo = [number for numbers in alike.values() for number in numbers]

@@ -15,7 +15,7 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
 from hlosim.scenarios.settings.transformer import Transformer
-from hlosim.scenarios.workloads.programs import Parcel, transformed
+from hlosim.scenarios.workloads.programs import SharedProgram, transformed
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
@@ -32,7 +32,7 @@ class Job:
             run_passes(module, self.passes) if self.passes else module, self.hardware, self.options
         )
 
-    def key(self, parcel: Parcel) -> str:
+    def key(self, shared: SharedProgram) -> str:
         """Equal only for equal work. Defaults are left out, so a new option does not change it."""
 
         def written(value: BaseModel) -> Any:
@@ -42,7 +42,7 @@ class Job:
         options = {
             key: value for key, value in asdict(self.options).items() if value != defaults[key]
         }
-        recipe = [parcel.digest, [each.text for each in self.passes], self.hardware, options]
+        recipe = [shared.digest, [each.text for each in self.passes], self.hardware, options]
         return hashlib.sha256(
             json.dumps(recipe, default=written, sort_keys=True).encode()
         ).hexdigest()

@@ -1,11 +1,14 @@
 """Finished points, written as they come, so that an interrupted sweep resumes."""
 
+import hashlib
 import json
 import os
 from contextlib import suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from hlosim import hlo, scenarios, schedules, sim
 from hlosim.hlo.errors import SettingError
 from hlosim.sim.result import Result
 
@@ -13,13 +16,31 @@ JOURNAL_FORMAT = 1
 JOURNAL_NAME = "unfinished.jsonl"
 
 
+@cache
+def model_digest() -> str:
+    """Hash the code and the presets that compute a result.
+
+    Unlike a version number, this changes with the model whether or not anybody remembers it.
+    """
+    digest = hashlib.sha256()
+    for layer in (hlo, schedules, sim, scenarios):
+        folder = Path(layer.__path__[0])
+        for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.yaml")]):
+            digest.update(path.relative_to(folder).as_posix().encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()
+
+
 class Journal:
-    """A line for each point, under a key for all that decided its result."""
+    """A file with a line for each finished point, keyed by all the input that decided its result.
+
+    Each line also names the model that computed it, and only this model's points are used.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / JOURNAL_NAME
         self.results: dict[str, Result] = {}
-        self.versions: dict[str, str] = {}
+        self._by_other_models: set[str] = set()
+        self._model = model_digest()
         self._version = version("hlosim")
         self._own: set[str] = set()
         for line in self._lines():
@@ -29,8 +50,10 @@ class Journal:
                     raise SettingError(
                         f"{self.path} is from a newer hlosim. Upgrade, or choose another --out."
                     )
-                self.results[entry["key"]] = Result.from_dict(entry["result"])
-                self.versions[entry["key"]] = entry["hlosim"]
+                if entry.get("model") == self._model:
+                    self.results[entry["key"]] = Result.from_dict(entry["result"])
+                else:
+                    self._by_other_models.add(entry["key"])
             except (ValueError, LookupError, TypeError):
                 continue  # cut off as it was written, so that point runs again
 
@@ -40,19 +63,22 @@ class Journal:
         return {n: self.results[key] for n, key in enumerate(keys) if key in self.results}
 
     def notes(self, keys: list[str]) -> list[str]:
-        versions = [self.versions[key] for key in keys if key in self.versions]
-        older = sorted(set(versions) - {self._version})
-        by = f" Some are by hlosim {', '.join(older)}: delete the file to run them again." * bool(
-            older
-        )
-        return (
-            [f"Resumed: {len(versions)} point(s) were in {JOURNAL_NAME}.{by}"] if versions else []
-        )
+        """Say how many of these points are resumed, and how many have to be run again."""
+        notes = []
+        if resumed := sum(key in self.results for key in keys):
+            notes.append(f"Resumed: {resumed} point(s) were in {JOURNAL_NAME}.")
+        if outdated := sum(k in self._by_other_models and k not in self.results for k in keys):
+            notes.append(
+                f"Run again: {outdated} point(s) in {JOURNAL_NAME} were computed by another "
+                "version of hlosim's model."
+            )
+        return notes
 
     def add(self, key: str, result: Result) -> None:
         entry = {
             "format": JOURNAL_FORMAT,
             "hlosim": self._version,
+            "model": self._model,
             "key": key,
             "result": result.to_dict(),
         }

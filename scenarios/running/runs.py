@@ -10,14 +10,14 @@ from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.scenario import Budget, Scenario
 from hlosim.scenarios.workloads.loading import Workloads
-from hlosim.scenarios.workloads.programs import Parcel, module_of
+from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.costs.profiles import read_profile
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
 
 
-def task_of(scenario: Scenario, workloads: Workloads) -> tuple[Parcel, Job]:
+def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Job]:
     settings, workload = scenario.settings, scenario.settings.workload
     profile = workload.profile
     options = Options(
@@ -29,7 +29,9 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[Parcel, Job]:
         settings.folding,
         settings.fast_forward,
     )
-    return workloads.parcel(scenario), Job(scenario.passes, workloads.hardware(scenario), options)
+    return workloads.shared_program(scenario), Job(
+        scenario.passes, workloads.hardware(scenario), options
+    )
 
 
 def run_each(
@@ -50,8 +52,8 @@ def run_each(
 
 def run_scenario(scenario: Scenario, module: Module | None = None) -> Result:
     """`module` stands for the workload's file."""
-    parcel, job = task_of(scenario, Workloads(module))
-    return job.run(module_of(parcel.program))
+    shared, job = task_of(scenario, Workloads(module))
+    return job.run(module_of(shared.program))
 
 
 def over_budget(result: Result, budget: Budget) -> list[str]:

@@ -15,10 +15,10 @@ from typing import Any, Protocol
 
 from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.scenarios.running.jobs import Failure, Job, run_point
-from hlosim.scenarios.workloads.programs import Parcel, forget_modules
+from hlosim.scenarios.workloads.programs import SharedProgram, forget_modules
 from hlosim.sim.result import Result
 
-Task = tuple[Parcel, Job]
+Task = tuple[SharedProgram, Job]
 Outcome = Result | Failure
 
 _WORTH_PROCESSES_SECONDS = 4
@@ -52,8 +52,8 @@ class Workers:
             left_seconds = done and (time.monotonic() - began) / done * len(todo)
             if jobs > 1 and len(todo) > 1 and left_seconds > _WORTH_PROCESSES_SECONDS:
                 break
-            number, (parcel, job) = todo.popleft()
-            yield number, run_point(parcel.program, job)
+            number, (shared, job) = todo.popleft()
+            yield number, run_point(shared.program, job)
         forget_modules()
         if todo:
             pool = _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)
@@ -69,7 +69,7 @@ class _Pool(Protocol):
     size: int | None
     """The most points in flight, if there is a limit."""
 
-    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]: ...
+    def submit(self, shared: SharedProgram, job: Job) -> Future[Outcome]: ...
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
         """A fault is a failure if it costs only this point. Otherwise, raise."""
@@ -111,12 +111,12 @@ class _ProcessPool:
         self._last: dict[Any, Future[Outcome]] = {}
         self._lifeline, self._held_end = Pipe(duplex=False)
 
-    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
+    def submit(self, shared: SharedProgram, job: Job) -> Future[Outcome]:
         import loky  # unlike multiprocessing, it does not run the user's script again
 
         for executor in [each for each, future in self._last.items() if future.done()]:
             try:
-                self._last[executor] = executor.submit(run_point, parcel.packed, job)
+                self._last[executor] = executor.submit(run_point, shared.packed, job)
                 return self._last[executor]
             except loky.BrokenProcessPool:
                 del self._last[executor]
@@ -126,7 +126,7 @@ class _ProcessPool:
             initargs=(self._lifeline,),
             env={"OPENBLAS_NUM_THREADS": "1"},
         )
-        self._last[executor] = executor.submit(run_point, parcel.packed, job)
+        self._last[executor] = executor.submit(run_point, shared.packed, job)
         return self._last[executor]
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
@@ -178,19 +178,19 @@ class _DaskPool:
                 "`dask scheduler` printed, such as tcp://127.0.0.1:8786."
             ) from None
         self._address, self._staffed_at = address, time.monotonic()
-        self._sent: dict[Parcel, Any] = {}
+        self._sent: dict[SharedProgram, Any] = {}
         logging.getLogger("distributed.client").addFilter(self._is_news)
 
     def _is_news(self, _: logging.LogRecord) -> bool:
         """Dask logs a traceback when it gives up reconnecting. Our own error says enough."""
         return bool(self._client.status == "running")
 
-    def submit(self, parcel: Parcel, job: Job) -> Future[Outcome]:
+    def submit(self, shared: SharedProgram, job: Job) -> Future[Outcome]:
         with self._connected():
-            if parcel not in self._sent:
+            if shared not in self._sent:
                 # As a task, not as scattered data, so that it outlives a worker.
-                self._sent[parcel] = self._client.submit(bytes, parcel.packed, pure=False)
-            remote = self._client.submit(run_point, self._sent[parcel], job, pure=False)
+                self._sent[shared] = self._client.submit(bytes, shared.packed, pure=False)
+            remote = self._client.submit(run_point, self._sent[shared], job, pure=False)
             # Dask's own executor logs a traceback, and never answers, if fetching a result fails.
             loop = self._client.loop.asyncio_loop
             return asyncio.run_coroutine_threadsafe(self._fetch(remote), loop)

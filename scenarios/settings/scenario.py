@@ -1,29 +1,29 @@
 """A scenario: a workload, hardware, passes and a schedule, and the settings to sweep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    WithJsonSchema,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from hlosim.hlo.errors import suggest
-from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.passes import PASSES, make_pass, split_pass
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.units import Capacity, Seconds
 from hlosim.hlo.validation import OptionError, validated
+from hlosim.scenarios.settings import values
 from hlosim.scenarios.settings.models import model_sizes
+from hlosim.scenarios.settings.options import (
+    OPTIONS,
+    SimulationOptions,
+    WorkloadOptions,
+    full_key,
+    option_at,
+)
 from hlosim.scenarios.settings.transformer import Mesh, Remat, Transformer
-from hlosim.schedules.scheduling import ScheduleName
-from hlosim.sim.costs.overrides import GivenCost
 from hlosim.sim.documents import merged, nested
 from hlosim.sim.hardware.files import hardware_from_mapping, load_hardware, with_changes
 from hlosim.sim.hardware.schema import Hardware, Section
@@ -38,21 +38,18 @@ _ONE_OR_MANY = BeforeValidator(lambda given: given if isinstance(given, list | t
 _Amount = Annotated[
     float, Field(gt=0, allow_inf_nan=False), WithJsonSchema({"type": ["number", "string"]})
 ]
+_Tokens = Annotated[_Amount, Field(ge=1, le=10**18)]
 
 
-class Workload(Section):
+class Workload(WorkloadOptions, Section):
+    """The program to simulate, and what the user knows about it that it does not say."""
+
     hlo: str | None = None
     transformer: dict[str, Any] | None = None
-    """As written, so that a swept `model` brings its own sizes."""
+    """The transformer is kept as written, so that a swept `model` brings its own sizes."""
     jax: str | None = None
     arguments: dict[str, Any] = {}  # noqa: RUF012
     stage: Literal["scheduled", "before-cse"] = "scheduled"
-    replicas: PositiveInt | None = None
-    partitions: PositiveInt | None = None
-    trip_counts: dict[str, NonNegativeInt] = {}  # noqa: RUF012 (pydantic copies defaults)
-    branches: dict[str, NonNegativeInt] = {}  # noqa: RUF012
-    costs: dict[str, GivenCost] = {}  # noqa: RUF012
-    profile: str | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -66,14 +63,16 @@ class Workload(Section):
 
 
 class PlanSettings(Section):
+    """What a capacity plan searches, and the work and prices that it reckons with."""
+
     hardware: Annotated[tuple[str | dict[str, Any], ...], _ONE_OR_MANY] = ()
-    chips: Annotated[tuple[Annotated[int, Field(gt=0, le=MAX_DEVICES)], ...], _ONE_OR_MANY] = ()
-    mesh: dict[str, Annotated[tuple[PositiveInt, ...], _ONE_OR_MANY]] = {}  # noqa: RUF012
+    chips: Annotated[tuple[values.DeviceCount, ...], _ONE_OR_MANY] = ()
+    mesh: dict[str, Annotated[tuple[values.DeviceCount, ...], _ONE_OR_MANY]] = {}  # noqa: RUF012
     remat: Annotated[tuple[Any, ...], _ONE_OR_MANY] = ()
-    tokens: _Amount | None = None
-    tokens_per_step: _Amount | None = None
-    days: _Amount | None = None
-    price_per_chip_hour: dict[str, _Amount] = {}  # noqa: RUF012
+    tokens: _Tokens | None = None
+    tokens_per_step: _Tokens | None = None
+    days: Annotated[_Amount, Field(le=10**6)] | None = None
+    price_per_chip_hour: dict[str, Annotated[_Amount, Field(le=10**9)]] = {}  # noqa: RUF012
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -93,15 +92,10 @@ class Budget(Section):
     peak_memory: Capacity | None = None
 
 
-class Settings(Section):
+class Settings(SimulationOptions, Section):
     """The settings that are plain values. Hardware and passes have syntax of their own."""
 
     workload: Workload
-    schedule: ScheduleName = "auto"
-    max_prefetch: NonNegativeInt = 1
-    compiler_cycles: bool | None = None
-    folding: bool = True
-    fast_forward: bool = True
     budget: Budget = Budget.model_construct()
     plan: PlanSettings | None = None
 
@@ -119,18 +113,28 @@ class Settings(Section):
         return self
 
 
+# `options` names these types without importing them.
+Workload.model_rebuild(_types_namespace={"values": values})
+Settings.model_rebuild(_types_namespace={"values": values})
+
+
 @dataclass(frozen=True)
 class Scenario:
+    """A question to simulate, as read from a file and changed by the caller's options."""
+
     name: str
     settings: Settings
     folder: Path = Path()
-    """What the paths in it are relative to."""
+    """The folder that the scenario's paths are relative to."""
     description: str = ""
     hardware: Hardware | None = None
     passes: tuple[Pass, ...] = ()
     sweep: Mapping[str, Axis] = field(default_factory=dict)
     allows_code: bool = False
-    """Only the caller can set it, never a file."""
+    """Whether a `jax` workload may run. Only the caller can set it, never a file."""
+    given_settings: Mapping[str, Any] = field(default_factory=dict)
+    given_passes: tuple[Pass, ...] = ()
+    """What the caller gave. It still holds where a sweep replaces the whole that it is part of."""
 
     @property
     def transformer(self) -> Transformer | None:
@@ -143,16 +147,26 @@ class Scenario:
         )
         return validated(Transformer, sizes | given)
 
-    def with_settings(self, values: Mapping[str, Any]) -> "Scenario":
-        """Keys are those of a scenario file, with dots between levels, or a pass and its option."""
+    def with_settings(self, changes: Mapping[str, Any]) -> "Scenario":
+        """Change settings, named by their dotted keys in a file, or as a pass and its option."""
+        changes = {full_key(key): value for key, value in changes.items()}
+        changes = self.given_parts(changes) | changes
         scenario = self
         # A whole is set before its parts, and a pass is switched off after its options are set.
-        for key in sorted(values, key=lambda key: (key in PASSES, key.count("."))):
-            scenario = scenario._with_setting(key, values[key])
+        for key in sorted(changes, key=lambda key: (key in PASSES, key.count("."))):
+            scenario = scenario._with_setting(key, changes[key])
         return scenario
 
+    def given_parts(self, wholes: Collection[str]) -> dict[str, Any]:
+        """Pick the caller's settings that are parts of the settings with these keys."""
+        return {
+            key: value
+            for key, value in self.given_settings.items()
+            if any(_is_part(key, full_key(whole)) for whole in wholes)
+        }
+
     def with_passes(self, passes: Sequence[Pass]) -> "Scenario":
-        """Each takes the place of one with its name that is there, or else goes last."""
+        """Add passes. Each takes the place of one with its name, or else goes last."""
         extra = list(passes)
 
         def replacement(existing: Pass) -> Pass:
@@ -167,16 +181,17 @@ class Scenario:
         if head == "hardware":
             return replace(self, hardware=self._hardware_with(rest, value))
         if key == "passes":
-            return replace(self, passes=read_passes(value))
+            return replace(self, passes=read_passes(value)).with_passes(self.given_passes)
         if head in PASSES:
             return self._with_pass_setting(head, rest, value)
-        if head == "transformer":
-            return self._with_setting(f"workload.{key}", value)
         if head not in Settings.model_fields:
             raise OptionError(f"`{key}` is not a setting. {suggest(key, _setting_names())}")
         current = self.settings.model_dump(exclude_none=True)
-        if key.startswith(f"{_TRANSFORMER}."):  # a mesh is replaced, not mixed with the old one
-            changed = merged(merged(current, nested(key, None)), nested(key, value))
+        option = option_at(key)
+        if option and option.key and option.form == "mapping":
+            changed = _with_entries(current, option.key, key, value)
+        elif key.startswith(f"{_TRANSFORMER}."):  # a mesh is replaced, not mixed with the old one
+            changed = _replaced(current, key, value)
         else:
             changed = merged(current, _nested(key, value))
         return replace(self, settings=validated(Settings, changed))
@@ -206,7 +221,7 @@ class Scenario:
 
 
 def read_passes(given: Any) -> tuple[Pass, ...]:
-    """From a list whose items are `name`, `name:key=value` or `{name: {key: value}}`."""
+    """Read passes from a list of `name`, `name:key=value` or `{name: {key: value}}`."""
     passes = []
     for number, item in enumerate(
         given if isinstance(given, list | tuple) else [given] if given else []
@@ -230,8 +245,24 @@ def _name_and_options(item: Any) -> tuple[str, Mapping[str, Any]]:
     )
 
 
+def _is_part(key: str, whole: str) -> bool:
+    return key.startswith(f"{whole}.") or (whole == "passes" and key.partition(".")[0] in PASSES)
+
+
+def _replaced(content: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    return merged(merged(content, nested(key, None)), nested(key, value))
+
+
+def _with_entries(content: dict[str, Any], mapping: str, key: str, value: Any) -> dict[str, Any]:
+    """Set entries of a mapping and keep the others. A name may hold dots, as `while.3` does."""
+    entries = value if key == mapping else {key.removeprefix(f"{mapping}."): value}
+    if isinstance(entries, Mapping):
+        entries = {**reduce(getitem, mapping.split("."), content), **entries}
+    return _replaced(content, mapping, entries)
+
+
 def _nested(key: str, value: Any) -> dict[str, Any]:
-    """The names of instructions hold dots, so `workload.trip_counts.while.3` has three levels."""
+    """Nest a value under at most three levels of a key, since the user's own names hold dots."""
     *outer, inner = key.split(".", 2)
     nested = {inner: value}
     for part in reversed(outer):
@@ -243,8 +274,7 @@ def _setting_names() -> list[str]:
     options = [f"{name}.{option}" for name, each in PASSES.items() for option in each.model_fields]
     workload = [f"workload.{key}" for key in Workload.model_fields]
     return [
-        "hardware",
-        "passes",
+        *(name for name, each in OPTIONS.items() if each.key),
         *(key for key in Settings.model_fields if key != "workload"),
         *options,
         *PASSES,

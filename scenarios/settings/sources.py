@@ -1,7 +1,11 @@
 """Reads a SOURCE: a scenario file, the name of a bundled one, or a module to make one of."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import math
+import os
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,13 +13,17 @@ from typing import Any
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.text.files import as_path, missing_file
 from hlosim.hlo.validation import OptionError, validated
+from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
 from hlosim.scenarios.settings.scenario import Axis, Scenario, Settings, Workload, read_passes
 from hlosim.sim.documents import plain, read_document
 from hlosim.sim.hardware.files import INLINE_OPTIONS, YAML_SUFFIXES
+from hlosim.sim.hardware.schema import HARDWARE_FORMAT
 
 SCENARIO_FORMAT = 1
+MAX_POINTS = 100_000
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
+_HARDWARE_FILE = re.compile(r".*?\.ya?ml(?=$|[:,])", re.IGNORECASE)
 _OWN_SYNTAX = ("format", "name", "description", "hardware", "passes", "sweep")
 
 
@@ -39,43 +47,107 @@ def load_scenario(source: str | PathLike[str]) -> Scenario:
 
 
 def module_scenario(hlo: str) -> Scenario:
-    """The scenario for a bare module: every default."""
+    """Make the scenario for a bare module, in which every setting has its default."""
     return Scenario(Path(hlo).name, Settings(workload=Workload(hlo=hlo)))
 
 
-def configure(
-    scenario: Scenario,
-    settings: Mapping[str, Any],
-    passes: Sequence[Any] = (),
-    axes: Mapping[str, Any] | None = None,
-) -> Scenario:
-    """With what the caller gave on top. A setting that is given is no longer swept."""
-    given = {key: value for key, value in settings.items() if value is not None}
-    axes = dict(axes or {})
-    if "hardware" in given:
-        given["hardware"] = _from_working_folder(given["hardware"])
-    if "workload.profile" in given:
-        given["workload.profile"] = str(Path(given["workload.profile"]).absolute())
-    if "hardware" in axes:
-        axes["hardware"] = [_from_working_folder(each) for each in _as_list(axes["hardware"])]
-    extra = read_passes(passes)
+def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
+    """Put the caller's options, by their names in `OPTIONS`, on top of a scenario.
+
+    An option that is None is not given. A setting that is given is no longer swept.
+    """
+    given, passes = _given_settings(options), read_passes(listed_passes(options.get("passes")))
     fixed = {
         *given,
-        *(f"{each.name}.{option}" for each in extra for option in each.model_fields_set),
+        *(f"{each.name}.{option}" for each in passes for option in each.model_fields_set),
     }
-    scenario = replace(scenario, sweep={k: v for k, v in scenario.sweep.items() if k not in fixed})
-    scenario = scenario.with_settings(given).with_passes(extra)
+    plan = scenario.settings.plan
+    if "hardware" in given and plan and plan.hardware:
+        given.setdefault("plan.hardware", [given["hardware"]])
+    scenario = replace(
+        scenario.with_settings(given).with_passes(passes),
+        sweep={key: axis for key, axis in scenario.sweep.items() if full_key(key) not in fixed},
+        allows_code=bool(options.get("allow_code")),
+        given_settings=given,
+        given_passes=passes,
+    )
+    axes = _keyed("over", options)
     for key in _hardware_first(axes):
-        scenario = _with_axis(scenario, key, axes[key])
+        axis = [_from_working_folder(full_key(key), each) for each in _as_list(axes[key])]
+        scenario = _with_axis(scenario, key, axis)
     return scenario
 
 
-def _from_working_folder(hardware: Any) -> Any:
-    """A file that the caller names is not relative to the scenario."""
-    is_file = not isinstance(hardware, dict) and any(
-        s in str(hardware).lower() for s in YAML_SUFFIXES
-    )
-    return str(Path(hardware).absolute()) if is_file else hardware
+def listed_passes(passes: Any) -> Any:
+    """Make a list of any iterable of passes. A single pass stays as it is."""
+    is_many = isinstance(passes, Iterable) and not isinstance(passes, str | Mapping)
+    return list(passes) if is_many else passes
+
+
+def input_files(scenario: Scenario) -> list[Path]:
+    """List the modules, profiles and model files that a scenario or any of its points reads."""
+    variants = [
+        scenario.with_settings({key: value})
+        for key, axis in scenario.sweep.items()
+        if full_key(key).startswith("workload") and axis != "auto"
+        for value in axis
+    ]
+    workloads = [each.settings.workload for each in (scenario, *variants)]
+    names = {
+        str(name)
+        for each in workloads
+        for name in (each.hlo, each.profile, (each.transformer or {}).get("model"))
+        if name
+    }
+    return [scenario.folder / name for name in names]
+
+
+def hardware_files(hardware: str) -> list[Path]:
+    """List the file that `--hardware` names, if it names one, and the files that it extends."""
+    files: list[Path] = []
+    folder, name = Path(), hardware.strip()
+    while written := _HARDWARE_FILE.match(name):
+        path = as_path(folder / written[0])
+        if not path.is_file() or any(map(path.samefile, files)):
+            break  # loading it says what is wrong
+        files.append(path)
+        content = read_document(path, HARDWARE_FORMAT).content
+        folder, name = path.parent, str(content.get("extends"))
+    return files
+
+
+def _keyed(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(given := options.get(name) or {}, Mapping):
+        raise OptionError(f"`{name}` cannot be `{given}`: it takes `key: value` pairs.")
+    return {str(key): value for key, value in given.items()}
+
+
+def _given_settings(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Collect the caller's settings by full key. Each entry of a mapping is one setting."""
+    named = [(each.key, options.get(name)) for name, each in OPTIONS.items() if name != "passes"]
+    others = [(full_key(key), value) for key, value in _keyed("settings", options).items()]
+    given: dict[str, Any] = {}
+    for key, value in (*named, *others):
+        if key is None or value is None:
+            continue
+        option = option_at(key)
+        if option and option.key == key and option.form == "mapping" and isinstance(value, Mapping):
+            given |= {f"{key}.{name}": entry for name, entry in value.items()}
+        else:
+            given[key] = _from_working_folder(key, value)
+    return given
+
+
+def _from_working_folder(key: str, value: Any) -> Any:
+    """Make a file that the caller names absolute, since it is not relative to the scenario."""
+    if not isinstance(value, str | PathLike):
+        return value
+    text, option = os.fspath(value), option_at(key)
+    if key == "hardware":
+        is_file = any(suffix in text.lower() for suffix in YAML_SUFFIXES)
+    else:
+        is_file = bool(option and option.form == "path" and os.path.lexists(text))
+    return str(Path(text).absolute()) if is_file else text
 
 
 def _hardware_first(axes: Mapping[str, Any]) -> list[str]:
@@ -86,7 +158,7 @@ def _as_list(given: Any) -> list[Any]:
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         return [given]
     values: list[Any] = []
-    for each in given:
+    for each in islice(given, MAX_POINTS + 1):  # enough to refuse it
         if values and str(each).startswith(INLINE_OPTIONS):  # its comma did not end the hardware
             values[-1] = f"{values[-1]},{each}"
         else:
@@ -95,12 +167,17 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _with_axis(scenario: Scenario, key: str, given: Any) -> Scenario:
-    """The scenario, swept over one more setting. Each value is tried now, not halfway through."""
+    """Sweep a scenario over one more setting. Each value is tried now, not halfway through."""
     axis: Axis = _as_list(given)
     if axis == ["auto"] and key != "schedule":
         axis = "auto"
     if not axis:
         raise OptionError(f"`{key}` has no values to sweep. List some, such as [0, 50, 100].")
+    same = [other for other in scenario.sweep if other != key and full_key(other) == full_key(key)]
+    sweep = {other: each for other, each in scenario.sweep.items() if other not in same}
+    sweep[key] = axis
+    if math.prod(len(each) for each in sweep.values() if each != "auto") > MAX_POINTS:
+        raise OptionError(f"the sweep has over {MAX_POINTS:,} points. List fewer values.")
     plan = scenario.settings.plan
     others = scenario.sweep.get("hardware") or (plan.hardware if plan else ())
     hardware = {"hardware": others[0]} if others else {}
@@ -109,7 +186,7 @@ def _with_axis(scenario: Scenario, key: str, given: Any) -> Scenario:
             _ = scenario.with_settings(hardware | {key: value}).transformer
         except SettingError as error:
             raise OptionError(str(error), (number,)) from None
-    return replace(scenario, sweep={**scenario.sweep, key: axis})
+    return replace(scenario, sweep=sweep)
 
 
 def _read_scenario(path: Path) -> Scenario:
@@ -118,6 +195,8 @@ def _read_scenario(path: Path) -> Scenario:
     with document.locating():
         known = [*_OWN_SYNTAX, *Settings.model_fields]
         if stray := next((key for key in content if key not in known), None):
+            if full_key(stray).startswith("workload."):
+                raise OptionError(f"`{stray}` belongs under `workload`. Move it there.", (stray,))
             raise OptionError(f"`{stray}` is not a known key. {suggest(stray, known)}", (stray,))
         settings = validated(Settings, {k: v for k, v in content.items() if k not in _OWN_SYNTAX})
     name, description = str(content.get("name", path.stem)), str(content.get("description", ""))

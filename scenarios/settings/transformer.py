@@ -1,28 +1,53 @@
 """A transformer workload, and what follows from its sizes alone."""
 
 import math
-from typing import Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import PositiveInt, model_validator
+from pydantic import Field, model_validator
 
 from hlosim.hlo.errors import SettingError
+from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.scenarios.settings.values import DeviceCount
 from hlosim.sim.hardware.schema import Section
 
 Kept = Literal[
     "layer_input", "query", "key", "value", "scores", "context", "attention_out", "mlp_in"
 ]
 Float = Literal["f32", "bf16", "f16"]
+Layers = Annotated[int, Field(gt=0, le=10_000)]
+Size = Annotated[int, Field(gt=0, le=2**24)]
+
+MODEL_KEYS = (
+    "model",
+    "layers",
+    "d_model",
+    "d_ffn",
+    "heads",
+    "kv_heads",
+    "head_dim",
+    "vocab",
+    "gated",
+    "experts",
+    "experts_per_token",
+)
+"""The keys that say which model it is, as opposed to how it is run."""
 
 
 class Mesh(Section):
     """Outermost first, so tensor parallelism gets the nearest devices."""
 
-    pp: PositiveInt = 1
-    dp: PositiveInt = 1
-    fsdp: PositiveInt = 1
-    ep: PositiveInt = 1
-    tp: PositiveInt = 1
+    pp: DeviceCount = 1
+    dp: DeviceCount = 1
+    fsdp: DeviceCount = 1
+    ep: DeviceCount = 1
+    tp: DeviceCount = 1
+
+    @model_validator(mode="after")
+    def _is_within_the_limit(self) -> Self:
+        if self.devices > MAX_DEVICES:
+            raise ValueError(f"it has {self.devices:,} devices. The limit is {MAX_DEVICES:,}.")
+        return self
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -70,25 +95,25 @@ class Weight(NamedTuple):
 
 class Transformer(Section):
     model: str | None = None
-    layers: PositiveInt
-    d_model: PositiveInt
-    d_ffn: PositiveInt
-    heads: PositiveInt
-    kv_heads: PositiveInt | None = None
-    head_dim: PositiveInt | None = None
-    vocab: PositiveInt = 32000
+    layers: Layers
+    d_model: Size
+    d_ffn: Size
+    heads: Size
+    kv_heads: Size | None = None
+    head_dim: Size | None = None
+    vocab: Size = 32000
     gated: bool = True
     tied_embeddings: bool = False
-    experts: PositiveInt = 1
-    experts_per_token: PositiveInt = 1
+    experts: Size = 1
+    experts_per_token: Size = 1
 
     task: Literal["train", "prefill", "decode"] = "train"
-    sequence: PositiveInt
-    batch: PositiveInt
+    sequence: Size
+    batch: Size
     """Sequences in a step, over all devices."""
     mesh: Mesh | None = None
-    accumulation: PositiveInt | None = None
-    microbatches: PositiveInt | None = None
+    accumulation: Size | None = None
+    microbatches: Size | None = None
 
     attention: Literal["flash", "unfused"] = "flash"
     remat: Remat | None = None
@@ -151,11 +176,8 @@ class Transformer(Section):
     def layer_weights(self, mesh: Mesh) -> dict[str, Weight]:
         """n is a key-value head, g its queries, k their width, f the MLP's, e an expert."""
         d, n, g, k = self.d_model, self.kv // mesh.tp, self.heads // self.kv, self.width
-        e, lead, f = (
-            "e" * (self.experts > 1),
-            (self.experts // mesh.ep,) * (self.experts > 1),
-            self.d_ffn // mesh.tp,
-        )
+        e, lead = ("e", (self.experts // mesh.ep,)) if self.experts > 1 else ("", ())
+        f = self.d_ffn // mesh.tp
         return {
             "attention_norm": Weight("d", (d,)),
             "query": Weight("dngk", (d, n, g, k)),

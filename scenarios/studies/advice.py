@@ -19,7 +19,7 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Task
 from hlosim.scenarios.studies import recipes
-from hlosim.scenarios.workloads.programs import Parcel, module_of
+from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.sim.assumptions import default_hardware
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.result import Fit, Result
@@ -61,8 +61,8 @@ class Advice:
         return asdict(self)
 
 
-def advise(parcel: Parcel, job: Job, baseline: Result, batch: Batch) -> Advice:
-    module = run_passes(module_of(parcel.program), job.passes)
+def advise(shared: SharedProgram, job: Job, baseline: Result, batch: Batch) -> Advice:
+    module = run_passes(module_of(shared.program), job.passes)
     chip = (job.hardware or default_hardware(module, [])).chip.kind
     tries = dict(_tries(module, job, chip, baseline.schedule))
     try:
@@ -91,16 +91,18 @@ def advise(parcel: Parcel, job: Job, baseline: Result, batch: Batch) -> Advice:
     )
     merges = any(AllGatherCse.name in each.what_if for each in suggestions)
     is_before_cse = any(mark in Path(module.source).name for mark in _BEFORE_CSE)
-    notes += [_THRESHOLD_CAVEAT] * (merges and not is_before_cse)
-    notes += [_ESTIMATE_CAVEAT] * (bool(suggestions) and not module.is_scheduled)
-    notes += [_FINISHED_CAVEAT] * module.is_scheduled
-    notes += [_GIVEN_CAVEAT] * bool(
-        suggestions and (job.options.overrides.costs or job.options.measured_seconds)
-    )
+    if merges and not is_before_cse:
+        notes.append(_THRESHOLD_CAVEAT)
+    if module.is_scheduled:
+        notes.append(_FINISHED_CAVEAT)
+    elif suggestions:
+        notes.append(_ESTIMATE_CAVEAT)
+    if suggestions and (job.options.overrides.costs or job.options.measured_seconds):
+        notes.append(_GIVEN_CAVEAT)
     return Advice(suggestions, no_gain, notes)
 
 
-def _what_ifs(module: Module, chip: recipes.Chip) -> Iterator[Pass]:
+def _what_ifs(module: Module, chip: recipes.ChipKind) -> Iterator[Pass]:
     rule = {"height_rule": "per-user"}  # that of the released compilers
     merging = make_pass(AllGatherCse.name, rule)
     thresholds = merging.turning_points(module)
@@ -121,21 +123,21 @@ def _what_ifs(module: Module, chip: recipes.Chip) -> Iterator[Pass]:
 
 
 def _tries(
-    module: Module, job: Job, chip: recipes.Chip, schedule: str
+    module: Module, job: Job, chip: recipes.ChipKind, schedule: str
 ) -> Iterator[tuple[str, tuple[Task, str]]]:
     """By its option, each what-if that changes something, and how to get it for real."""
-    parcel = Parcel(module)
+    shared = SharedProgram(module)
     for what_if in _what_ifs(module, chip):
         if what_if.apply(changed := module.clone()):
             options = replace(
                 job.options, overrides=_still_there(job.options.overrides, module, changed)
             )
-            task = parcel, Job((what_if,), job.hardware, options)
+            task = shared, Job((what_if,), job.hardware, options)
             yield f"--pass {what_if.text}", (task, recipes.recipe(what_if, chip))
     # Only the GPU compiler leaves its scheduler off, and only an order that blocks suggests that.
     if chip == "gpu" == backend_of(module) and schedule == "dumped" and not _overlaps(module):
         task = (
-            parcel,
+            shared,
             Job((), job.hardware, replace(job.options, schedule="latency-hiding")),
         )
         yield "--schedule latency-hiding", (task, recipes.SCHEDULER)

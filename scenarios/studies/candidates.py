@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hlosim.hlo.errors import SettingError, suggest
+from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
+from hlosim.scenarios.settings.sources import MAX_POINTS
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
-from hlosim.scenarios.studies.sweeps import MAX_POINTS
 from hlosim.scenarios.workloads.transformer.meshes import accumulations, meshes
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware
@@ -27,6 +28,8 @@ class Candidate:
     hardware: Hardware
     spec: Transformer | None = None
     may_accumulate: bool = False
+    written_hardware: Any = None
+    """The hardware as the plan lists it: a name, a file or a mapping."""
 
     @property
     def cluster(self) -> str:
@@ -82,11 +85,16 @@ def candidates(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list
     ]
     found: list[Candidate] = []
     _check_count(math.prod(map(len, axes)))
-    for name, chips, *values in itertools.product(*axes):
-        swept = dict(zip(scenario.sweep, values, strict=True))
-        found += _on_cluster(
-            _sized(scenario, ({"hardware": name} if name else {}) | swept, chips), plan, notes
+    clusters = [
+        _sized(
+            scenario,
+            ({"hardware": name} if name else {}) | dict(zip(scenario.sweep, values, strict=True)),
+            chips,
         )
+        for name, chips, *values in itertools.product(*axes)
+    ]
+    for cluster in _named_apart(clusters, notes):
+        found += _on_cluster(cluster, plan, notes)
         _check_count(len(found))
     if not found:
         raise SettingError(f"the plan has no point to try. {notes[-1]}")
@@ -107,7 +115,7 @@ def candidates(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list
 
 def _check_stated_once(scenario: Scenario, plan: PlanSettings) -> None:
     for key in scenario.sweep:
-        name = key.removeprefix("workload.").removeprefix("transformer.")
+        name = full_key(key).removeprefix(f"{_KEY}.")
         if name in (
             "hardware",
             "remat",
@@ -139,7 +147,29 @@ def _sized(scenario: Scenario, swept: dict[str, Any], chips: int | None) -> Cand
     settings = {"hardware": name, "chips": chips} | {
         k: v for k, v in swept.items() if k != "hardware"
     }
-    return Candidate(settings, replace(scenario, hardware=hardware), hardware, scenario.transformer)
+    # From here on the search chooses, and its settings must be those that run.
+    scenario = replace(scenario, hardware=hardware, given_settings={})
+    return Candidate(settings, scenario, hardware, scenario.transformer, written_hardware=written)
+
+
+def _named_apart(clusters: list[Candidate], notes: list[str]) -> Iterator[Candidate]:
+    """Give different hardware different names, since tables and plots group points by name."""
+    namesakes: dict[str, list[Any]] = {}
+    for each in clusters:
+        known = namesakes.setdefault(each.settings["hardware"], [])
+        if each.written_hardware not in known:
+            known.append(each.written_hardware)
+    for each in clusters:
+        name, written = each.settings["hardware"], each.written_hardware
+        if len(namesakes[name]) > 1 and isinstance(written, str):
+            name = written
+        elif len(namesakes[name]) > 1:
+            notes.append(
+                f"Several clusters are named {name}, so they are numbered in the order listed. "
+                "Give each a `name` of its own."
+            )
+            name = f"{name} #{namesakes[name].index(written) + 1}"
+        yield replace(each, settings=each.settings | {"hardware": name})
 
 
 def _on_cluster(cluster: Candidate, plan: PlanSettings, notes: list[str]) -> Iterator[Candidate]:

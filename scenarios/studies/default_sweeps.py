@@ -30,7 +30,8 @@ def default_sweep(scenario: Scenario, module: Module) -> tuple[dict[str, Axis], 
     if not merges and _varies(AllGatherCse(through_barriers=True), module):
         notes.append("Some would merge with --pass all-gather-cse:through_barriers=true.")
     if what_ifs := _loop_what_ifs(module):
-        what_ifs = [AllGatherCse(distance_threshold=widest)] * merges + what_ifs
+        if merges:
+            what_ifs.insert(0, AllGatherCse(distance_threshold=widest))
         given = [each.text for each in scenario.passes]
         note = "The model gathers in loops, so this sweeps the loop what-ifs."
         return {"passes": [given, *([*given, each.text] for each in what_ifs)]}, [note, *notes]

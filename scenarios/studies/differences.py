@@ -105,20 +105,21 @@ def compare(before: Scenario, after: Scenario) -> Difference:
         for traffic in old_census | new_census
         for change in _changes(old_census.get(traffic, {}), new_census.get(traffic, {}))
     ]
-    notes = [f"They ran on different hardware: {old.hardware}, then {new.hardware}."] * (
-        old.hardware != new.hardware
-    )
-    notes += [
-        "Only one is from after the backend, so part of the difference is the compiler's work "
-        "and hlosim's estimate of it. Compare dumps of one stage."
-    ] * (was_scheduled != is_scheduled)
+    notes = []
+    if old.hardware != new.hardware:
+        notes.append(f"They ran on different hardware: {old.hardware}, then {new.hardware}.")
+    if was_scheduled != is_scheduled:
+        notes.append(
+            "Only one is from after the backend, so part of the difference is the compiler's work "
+            "and hlosim's estimate of it. Compare dumps of one stage."
+        )
     changes.sort(key=lambda change: -change.moved_bytes)
     return Difference((before.name, after.name), old, new, changes, notes)
 
 
 def _examine(scenario: Scenario) -> tuple[Result, Census, bool]:
-    parcel, job = task_of(scenario, Workloads())
-    module = run_passes(module_of(parcel.program), job.passes)
+    shared, job = task_of(scenario, Workloads())
+    module = run_passes(module_of(shared.program), job.passes)
     result = replace(job, passes=()).run(module)
     hardware = job.hardware or default_hardware(module, [])
     return (

@@ -65,7 +65,7 @@ def inspect_module(module: Module) -> Inspection:
         slices=count.grid.slices,
         computations=len(module.computations),
         instructions=sum(1 for _ in module.instructions()),
-        assumptions=module.notes + [count.assumption] * count.is_inferred,
+        assumptions=[*module.notes, count.assumption] if count.is_inferred else [*module.notes],
     )
     if count.unknown_in:
         inspection.assumptions.append(

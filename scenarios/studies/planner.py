@@ -63,7 +63,7 @@ def _pruning_notes(everything: list[Candidate], tried: list[Candidate]) -> list[
         for name, fullness in least.items()
         if name not in left
     ]
-    return [f"Too small for any mesh: {', '.join(gone)}."] * bool(gone)
+    return [f"Too small for any mesh: {', '.join(gone)}."] if gone else []
 
 
 def _best_attempts(
@@ -168,13 +168,13 @@ def _sensitivities(
     lines = [(n, links) for n in fastest if n is not None for links in ("interconnect", "network")]
     tasks = []
     for number, links in lines:
-        parcel, job = task_of(done[number].scenario, workloads)
+        shared, job = task_of(done[number].scenario, workloads)
         hardware = job.hardware or done[number].hardware
         for factor in _BANDWIDTH_FACTORS:
             changed = with_changes(
                 hardware, {links: {"bandwidth": getattr(hardware, links).bandwidth * factor}}
             )
-            tasks.append((parcel, replace(job, hardware=changed)))
+            tasks.append((shared, replace(job, hardware=changed)))
     outcomes, found = iter(batch.run(tasks, [])), []
     for number, links in lines:
         row = {

@@ -1,6 +1,5 @@
 """What a capacity plan found, and its answers."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -71,26 +70,9 @@ class Plan:
             for (name, chips), numbers in clusters.items()
         ]
 
-    def best(
-        self, rank: Callable[[Economics], Any], where: Callable[[int], bool] = lambda _: True
-    ) -> int | None:
-        """Of the points that fit, or else of the tight ones."""
-        for fit in ("fits", "tight"):
-            if numbers := [
-                n for n, p in enumerate(self.points) if p.result.fit == fit and where(n)
-            ]:
-                return min(
-                    numbers,
-                    key=lambda n: (
-                        rank(self.economics[n]),
-                        self.points[n].result.peak_memory_bytes,
-                    ),
-                )
-        return None
-
     def fastest_of(self, **settings: Any) -> int | None:
-        return self.best(
-            lambda each: each.work_seconds,
+        return self.sweep.best(
+            lambda n: self.economics[n].work_seconds,
             lambda n: settings.items() <= self.points[n].settings.items(),
         )
 
@@ -100,19 +82,19 @@ class Plan:
 
     @property
     def fewest_chips(self) -> int | None:
-        return self.best(lambda each: (each.chips, each.work_seconds))
+        return self.sweep.best(lambda n: (self.economics[n].chips, self.economics[n].work_seconds))
 
     @property
     def cheapest(self) -> int | None:
         """Within the deadline, if there is one."""
-        return self.best(
-            lambda each: each.cost,
+        return self.sweep.best(
+            lambda n: self.economics[n].cost,
             lambda n: self.economics[n].cost is not None and self.is_in_time(n),
         )
 
     @property
     def fewest_chip_hours(self) -> int | None:
-        return self.best(lambda each: each.chip_hours, self.is_in_time)
+        return self.sweep.best(lambda n: self.economics[n].chip_hours, self.is_in_time)
 
     @property
     def nearest(self) -> int | None:

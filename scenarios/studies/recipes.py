@@ -6,7 +6,7 @@ from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.combine_collectives import CombineCollectives
 
-Chip = Literal["tpu", "gpu"]
+ChipKind = Literal["tpu", "gpu"]
 
 COMBINER_DEFAULT_BYTES = {"gpu": 31457287, "tpu": 125829120}
 SCHEDULER = (
@@ -42,10 +42,12 @@ _FLAGS = {
 }
 
 
-def recipe(what_if: Pass, chip: Chip) -> str:
+def recipe(what_if: Pass, chip: ChipKind) -> str:
     if isinstance(what_if, AllGatherCse):
         setting = f"{_THRESHOLD_FLAGS[chip]}={what_if.distance_threshold}"
-        return setting + ", with jax.checkpoint(..., prevent_cse=False)" * what_if.through_barriers
+        if what_if.through_barriers:
+            return f"{setting}, with jax.checkpoint(..., prevent_cse=False)"
+        return setting
     if isinstance(what_if, CombineCollectives):
         variable, pattern, kinds = _COMBINER_FLAGS[chip]
         flags = (f"{pattern.format(kind)}={what_if.threshold_bytes}" for kind in kinds)

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
@@ -14,27 +15,55 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import over_budget, run_each
 from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import Scenario
+from hlosim.scenarios.settings.sources import MAX_POINTS
+from hlosim.scenarios.settings.transformer import MODEL_KEYS
 from hlosim.scenarios.studies.default_sweeps import default_sweep
 from hlosim.scenarios.studies.extrapolation import extrapolation_notes
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.sim.result import RESULT_FORMAT, Result
 
 MAX_AUTO_VALUES = 32
-MAX_POINTS = 100_000
+
+# Sweeping one of these changes what a step computes, in a way that tokens do not measure.
+_CHANGES_THE_WORK = (
+    FlattenControlFlow.name,
+    "workload.trip_counts",
+    "workload.branches",
+    *(f"workload.transformer.{key}" for key in (*MODEL_KEYS, "task")),
+)
+# With these, only the user knows whether the points do the same work.
+_MAY_CHANGE_THE_WORK = (
+    "workload.hlo",
+    "workload.jax",
+    "workload.arguments",
+    "workload.replicas",
+    "workload.partitions",
+)
 
 
 @dataclass(frozen=True)
 class Point:
+    """One combination of the swept settings, with its result."""
+
     settings: dict[str, Any]
     result: Result
     pareto: bool
-    """No other point is at least as fast and as small, and better in one of the two."""
+    """Whether no other point is at least as fast and as small, and better in one of the two."""
     over_budget: list[str]
+    tokens_per_step: int | None = None
+    """The tokens that a step handles, which is known only for a generated transformer."""
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        return self.tokens_per_step / self.result.step_seconds if self.tokens_per_step else None
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """The points of a sweep, and the choice among them."""
+
     name: str
     points: list[Point]
     notes: list[str]
@@ -46,21 +75,45 @@ class Sweep:
         return list(self.points[0].settings)
 
     @property
+    def work_changing_keys(self) -> list[str]:
+        """The swept settings that make the points different programs."""
+        return _keys_among(self.keys, _CHANGES_THE_WORK)
+
+    @property
     def compares_like_with_like(self) -> bool:
-        """Flattening leaves work out, so where it is swept the fastest point is no advice."""
-        return not any(key.startswith(FlattenControlFlow.name) for key in self.keys)
+        """Whether the points do the same work, without which the fastest one is no advice."""
+        return not self.work_changing_keys
+
+    @cached_property
+    def ranks_by_tokens(self) -> bool:
+        """Whether steps differ in their tokens, so that speed is tokens per second."""
+        tokens = {point.tokens_per_step for point in self.points}
+        return len(tokens) > 1 and None not in tokens
+
+    def work_seconds(self, number: int) -> float:
+        """Give a point's time for an equal amount of work: a token, or else a step."""
+        point = self.points[number]
+        tokens = point.tokens_per_step if self.ranks_by_tokens else None
+        return point.result.step_seconds / (tokens or 1)
 
     @property
     def recommended(self) -> int | None:
-        return self.fastest(lambda _: True)
+        return self.best(self.work_seconds)
 
-    def fastest(self, qualifies: Callable[[Point], bool]) -> int | None:
-        """The fastest point that fits, or else the fastest tight one. Of equals, the smallest."""
+    def best(
+        self, rank: Callable[[int], Any], qualifies: Callable[[int], bool] = lambda _: True
+    ) -> int | None:
+        """Choose the point of lowest rank that fits, or else the tight one of lowest rank.
+
+        Points go by their numbers. Of equals, the one with the smallest peak memory wins.
+        """
         for fit in ("fits", "tight"):
             if numbers := [
-                n for n, p in enumerate(self.points) if p.result.fit == fit and qualifies(p)
+                n for n, p in enumerate(self.points) if p.result.fit == fit and qualifies(n)
             ]:
-                return min(numbers, key=lambda n: _objectives(self.points[n].result))
+                return min(
+                    numbers, key=lambda n: (rank(n), self.points[n].result.peak_memory_bytes)
+                )
         return None
 
     def to_dict(self) -> dict[str, Any]:
@@ -74,6 +127,11 @@ class Sweep:
                     "settings": point.settings,
                     "pareto": point.pareto,
                     "over_budget": point.over_budget,
+                    **(
+                        {"tokens_per_second": point.tokens_per_second}
+                        if point.tokens_per_step
+                        else {}
+                    ),
                 }
                 for point in self.points
             ],
@@ -84,17 +142,20 @@ class Sweep:
 
 
 def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) -> Sweep:
-    """With nothing to sweep, it sweeps what suits the module. `module` stands for the file."""
+    """Run a scenario's sweep, or else the one that suits it. `module` stands for its file."""
     workloads, notes = Workloads(module), list[str]()
     if not scenario.sweep:
         axes, notes = default_sweep(scenario, workloads.module(scenario))
         scenario = replace(scenario, sweep=axes)
+    if given := scenario.given_parts(scenario.sweep):
+        notes.append(f"At every point, what was given for {', '.join(given)} overrides the sweep.")
     combinations = _combinations(scenario, workloads, notes)
     variants = [scenario.with_settings(values) for values in combinations]
     outcomes = run_each(variants, workloads, batch, notes)
     sweep = collect(scenario.name, combinations, variants, outcomes, notes)
-    timed = [(point.settings, point.result) for point in sweep.points]
-    if not sweep.compares_like_with_like:
+    sweep.notes.extend(_ranking_notes(sweep))
+    if _keys_among(sweep.keys, [FlattenControlFlow.name]):
+        timed = [(point.settings, point.result) for point in sweep.points]
         sweep.notes.extend(extrapolation_notes(timed, workloads.module(variants[0])))
     return sweep
 
@@ -106,16 +167,27 @@ def collect(
     outcomes: list[Outcome],
     notes: list[str],
 ) -> Sweep:
+    """Make a sweep from the settings, the scenario and the outcome of each point."""
     results = {n: each for n, each in enumerate(outcomes) if isinstance(each, Result)}
-    front = pareto_front(list(map(_objectives, results.values())))
     points = [
-        Point(settings[n], result, is_best, over_budget(result, variants[n].settings.budget))
-        for (n, result), is_best in zip(results.items(), front, strict=True)
+        Point(
+            settings[n],
+            result,
+            pareto=False,
+            over_budget=over_budget(result, variants[n].settings.budget),
+            tokens_per_step=spec.tokens_per_step if (spec := variants[n].transformer) else None,
+        )
+        for n, result in results.items()
     ]
     failures = [
         (settings[n], each.message) for n, each in enumerate(outcomes) if isinstance(each, Failure)
     ]
-    return Sweep(name, points, list(dict.fromkeys(notes)), failures)
+    sweep = Sweep(name, points, list(dict.fromkeys(notes)), failures)
+    front = pareto_front(
+        [(sweep.work_seconds(n), point.result.peak_memory_bytes) for n, point in enumerate(points)]
+    )
+    marked = [replace(point, pareto=on) for point, on in zip(points, front, strict=True)]
+    return replace(sweep, points=marked)
 
 
 def pareto_front(points: list[tuple[float, float]]) -> list[bool]:
@@ -127,8 +199,25 @@ def pareto_front(points: list[tuple[float, float]]) -> list[bool]:
     return [point in front for point in points]
 
 
-def _objectives(result: Result) -> tuple[float, int]:
-    return result.step_seconds, result.peak_memory_bytes
+def _keys_among(keys: list[str], wholes: Iterable[str]) -> list[str]:
+    starts = tuple(f"{whole}." for whole in wholes)
+    return [key for key in keys if f"{full_key(key)}.".startswith(starts)]
+
+
+def _ranking_notes(sweep: Sweep) -> list[str]:
+    if keys := sweep.work_changing_keys:
+        return [
+            f"Sweeping {', '.join(keys)} changes the work that a step does, so the fastest point "
+            "is no advice."
+        ]
+    if sweep.ranks_by_tokens:
+        return ["The steps differ in their tokens, so points are ranked by tokens per second."]
+    if keys := _keys_among(sweep.keys, _MAY_CHANGE_THE_WORK):
+        return [
+            f"Points are ranked by step time, which assumes that each value of {', '.join(keys)} "
+            "does the same work in a step."
+        ]
+    return []
 
 
 def _combinations(

@@ -9,7 +9,7 @@ from hlosim.hlo.text.files import load_module
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.capture import Capture, capture
-from hlosim.scenarios.workloads.programs import Parcel, module_of
+from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
@@ -20,27 +20,27 @@ class Workloads:
 
     def __init__(self, given: Module | None = None) -> None:
         self._given = given
-        self._parcels: dict[object, Parcel] = {}
+        self._programs: dict[object, SharedProgram] = {}
         self._captures: dict[str, Capture] = {}
 
     def module(self, scenario: Scenario) -> Module:
-        return module_of(self.parcel(scenario).program)
+        return module_of(self.shared_program(scenario).program)
 
-    def parcel(self, scenario: Scenario) -> Parcel:
+    def shared_program(self, scenario: Scenario) -> SharedProgram:
         if spec := scenario.transformer:
             spec = _with_mesh(spec, scenario.hardware)
-            return self._parcels.setdefault(spec, Parcel(spec))
+            return self._programs.setdefault(spec, SharedProgram(spec))
         workload = scenario.settings.workload
         path, notes = self._file(scenario)
         key = (path, workload.replicas, workload.partitions)
-        if key not in self._parcels:
+        if key not in self._programs:
             module = self._given or load_module(path)
             if self._given and (workload.replicas or workload.partitions):
                 module = module.clone()
             set_device_counts(module, workload.replicas, workload.partitions)
             module.notes += notes
-            self._parcels[key] = Parcel(module)
-        return self._parcels[key]
+            self._programs[key] = SharedProgram(module)
+        return self._programs[key]
 
     def hardware(self, scenario: Scenario) -> Hardware | None:
         """A capture knows where JAX put each partition."""

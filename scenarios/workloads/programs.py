@@ -13,7 +13,7 @@ from hlosim.scenarios.workloads.transformer.programs import generate
 
 
 @dataclass(frozen=True, eq=False)
-class Parcel:
+class SharedProgram:
     """A program, which is packed once however many workers get it. They generate a transformer."""
 
     program: Module | Transformer

@@ -1,7 +1,6 @@
 """Files as each release stored them. Add samples; never edit one."""
 
 import json
-import shutil
 
 import pytest
 
@@ -31,12 +30,16 @@ def test_a_result_still_has_every_field_of_format_1():
     assert types_in(stored) <= types_in(now)
 
 
-def test_an_unfinished_sweep_of_format_1_resumes(tmp_path):
-    shutil.copy(SAMPLES / "unfinished-format-1.jsonl", tmp_path / "unfinished.jsonl")
-    points = hlosim.sweep(
-        SAMPLES / "two-gathers.hlo", hardware=SAMPLES / "hardware-format-1.yaml", resume=tmp_path
-    )
-    assert (len(points), points.attrs["notes"][0][:19]) == (2, "Resumed: 1 point(s)")
+def test_an_unfinished_sweep_of_format_1_is_read_and_its_point_is_run_again(tmp_path):
+    stored = json.loads((SAMPLES / "unfinished-format-1.jsonl").read_text())
+    stored["result"]["step_seconds"] = 123.0  # so that it shows if it is used
+    (tmp_path / "unfinished.jsonl").write_text(json.dumps(stored))
+    source, hardware = SAMPLES / "two-gathers.hlo", SAMPLES / "hardware-format-1.yaml"
+    points = hlosim.sweep(source, hardware=hardware, resume=tmp_path)
+    assert points.attrs["notes"][0].startswith("Run again: 1 point(s)")
+    assert points.equals(hlosim.sweep(source, hardware=hardware))
+    again = hlosim.sweep(source, hardware=hardware, resume=tmp_path)
+    assert again.attrs["notes"] == ["Resumed: 2 point(s) were in unfinished.jsonl."]
 
 
 def test_a_plan_of_format_1():

@@ -24,12 +24,12 @@ def capture(target: str, hardware: Hardware, arguments: Mapping[str, Any], folde
         )
         environment = process.environment()
         versions = process.compiler_versions(request.topology.platform)
-        shelf = cache.Shelf(request, versions, environment)
-        if found := shelf.find():
+        cached = cache.CachedCaptures(request, versions, environment)
+        if found := cached.find():
             return found
-        with shelf.draft() as draft:
+        with cached.draft() as draft:
             process.run_worker(f"{__package__}.worker", request, environment, draft)
-            return shelf.keep(draft)
+            return cached.keep(draft)
 
 
 def _split(target: str, folder: Path) -> tuple[Path, str]:

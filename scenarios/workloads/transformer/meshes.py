@@ -57,8 +57,9 @@ def meshes(
 def accumulations(spec: Transformer) -> Iterator[Transformer]:
     """The same step in ever more turns, each of which holds fewer activations."""
     sequences = spec.batch // spec.grid.data_shards if spec.task == "train" else 1
-    for turns in range(spec.accumulation or 1, sequences + 1):
-        if sequences % turns == 0 and _divides(
+    small = [n for n in range(1, math.isqrt(sequences) + 1) if sequences % n == 0]
+    for turns in sorted({*small, *(sequences // n for n in small)}):
+        if turns >= (spec.accumulation or 1) and _divides(
             each := spec.model_copy(update={"accumulation": turns})
         ):
             yield each

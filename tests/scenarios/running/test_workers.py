@@ -15,7 +15,7 @@ import pytest
 import hlosim
 from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Workers
-from hlosim.scenarios.workloads.programs import Parcel
+from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.sim.simulation import Options
 from support import BUNDLED, SAMPLES
 
@@ -31,8 +31,8 @@ class Fatal:
 
 
 def test_a_process_that_dies_costs_only_its_point():
-    parcel, job = Parcel(hlosim.load(SMALL)), Job((), None, Options())
-    tasks = [(parcel, each) for each in (job, replace(job, options=Fatal()), job, job, job)]
+    shared, job = SharedProgram(hlosim.load(SMALL)), Job((), None, Options())
+    tasks = [(shared, each) for each in (job, replace(job, options=Fatal()), job, job, job)]
     outcomes = dict(Workers(jobs=2).run(tasks))
     assert [isinstance(outcomes[n], Failure) for n in range(5)] == [
         False,
@@ -229,7 +229,7 @@ def test_jobs_limits_the_points_in_flight_on_dask(dask_cluster):
 
             raise hlosim.HlosimError(get_client().run_on_scheduler(unfinished))
 
-    tasks = [(Parcel(hlosim.load(SMALL)), Counted((), None, Options()))] * 6
+    tasks = [(SharedProgram(hlosim.load(SMALL)), Counted((), None, Options()))] * 6
     outcomes = dict(Workers(jobs=1, dask=dask_cluster[0]).run(tasks))
     assert list(outcomes.values()) == [Failure("1")] * 6
 
@@ -242,8 +242,8 @@ def test_without_retries_a_fatal_point_costs_one_dask_worker(dask_cluster):
         def run(self, module):
             os._exit(9)
 
-    parcel, job = Parcel(hlosim.load(SMALL)), Job((), None, Options())
-    tasks = [(parcel, each) for each in (job, Deadly((), None, Options()), job)]
+    shared, job = SharedProgram(hlosim.load(SMALL)), Job((), None, Options())
+    tasks = [(shared, each) for each in (job, Deadly((), None, Options()), job)]
     outcomes = dict(Workers(jobs=1, dask=dask_cluster[0]).run(tasks))
     assert [isinstance(outcomes[n], Failure) for n in range(3)] == [False, True, False]
     assert "worker died" in outcomes[1].message
