@@ -24,7 +24,7 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#5
 
 
 def figures(comparison: Comparison) -> dict[str, float]:
-    """In percent, as the table prints them."""
+    """Return a comparison's errors in percent, as the table prints them."""
     errors = 100 * np.sort(comparison.errors)
     found = {
         "median": np.median(errors),

@@ -21,7 +21,7 @@ from hlosim.sim.hardware.files import hardware_from_mapping, load_hardware
 from hlosim.sim.network.standalone import collective_seconds
 
 Pair = tuple[float, float]
-"""Predicted, and the reference."""
+"""A predicted value and its reference."""
 
 COUNTS_VMEM = ("decode_tp8_v6e", "moe_ep8_v5e")
 
@@ -119,7 +119,7 @@ def llama_flops(
     remat: bool = True,
     **mesh: Any,
 ) -> float:
-    """On one device. Rematerialisation repeats all of a layer but its last matmul."""
+    """Count one device's FLOPs. Rematerialisation repeats all of a layer but its last matmul."""
     layer = 2 * d * d + 2 * d * d * kv // heads + 3 * d * ffn + 2 * seq * d
     products = layers * (3 * layer + remat * (layer - d * ffn)) + 3 * d * vocab
     return (
@@ -218,7 +218,7 @@ def _collectives(folder: Path) -> Iterator[Comparison]:
 def _stated(
     shape: str, bandwidth: float, hop: float, switch: bool = False, **links: Any
 ) -> dict[str, Any]:
-    """Hardware with only the figures that an example states."""
+    """Describe hardware with only the figures that an example states."""
     chip = {"kind": "tpu", "matmul": {"bf16": 1e15}, "vector": 1e15, "memory": 1e15}
     return {
         "size": shape,
@@ -322,7 +322,7 @@ def _worked_examples(folder: Path) -> Iterator[Comparison]:
             row["topology"].startswith("switch"),
             re.sub("^[a-z]+", "", row["topology"]),
         )
-        hop = (row["link_latency_ns"] * (1 + is_switch) + 10) * 1e-9
+        hop = (row["link_latency_ns"] * (2 if is_switch else 1) + 10) * 1e-9
         hardware = _stated(
             "1x" * is_switch + shape, row["link_GiBps"] * 2**30, hop, is_switch, bidirectional=False
         )

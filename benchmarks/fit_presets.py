@@ -41,7 +41,7 @@ def even_sizes(samples: list[TimedCollective]) -> list[TimedCollective]:
 
 
 def against_cycles(path: Path) -> Predictor:
-    """Each module counts alike, and within it each kernel for its share of the time."""
+    """Take a module's compiler estimates as timings, weighted so that modules count alike."""
     estimates = data.compiler_estimates(path)
     total = sum(seconds * runs for _, seconds, runs in estimates)
     kernels = [

@@ -37,7 +37,7 @@ _POLICIES = {  # MaxText's, by what they save
 
 
 def against_dumps(folder: Path) -> Iterator[tuple[str, Result, Result, int]]:
-    """For each scanned Llama: its name, the generator's result, the dump's, and XLA's peak."""
+    """Yield each scanned Llama's name, the generator's result, the dump's, and XLA's peak."""
     for path in sorted(folder.glob("corpus/gpu/llama*.hlo.gz")):
         sizes = dict(data.facts(path)["sizes"])
         if sizes.pop("scan", True):
@@ -89,7 +89,7 @@ def fitted_attention_efficiency(runs: list[Run]) -> float:
 
 
 def published_runs(folder: Path) -> Iterator[Run]:
-    """The bf16 Llama and GPT-3 175B rows that state a step time and how the model was sharded."""
+    """Yield the bf16 Llama and GPT-3 175B rows that state a step time and a sharding."""
     rows = data.table(folder, "end_to_end").dropna(
         subset=["step_seconds", "parallelism", "tokens_per_step"]
     )

@@ -16,7 +16,7 @@ import hlosim
 from hlosim.hlo.analysis.trip_counts import execution_counts
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.ir import Module
-from hlosim.sim.calibration.readers import kind_named
+from hlosim.sim.calibration.collective_names import kind_named
 from hlosim.sim.calibration.samples import TimedCollective, TimedKernel, matmul_work
 from hlosim.sim.costs.compiler_cycles import timed_instructions
 from hlosim.sim.costs.work import Work, work_of
@@ -45,9 +45,9 @@ def facts(path: Path) -> Any:
 
 
 def target(path: Path) -> str:
-    """The hardware that a TPU module of the corpus was compiled for."""
+    """Return the hardware that a TPU module of the corpus was compiled for."""
     slices, _, hardware = facts(path)["target"].rpartition("*")
-    return str(hardware) + f",slices={slices}" * bool(slices)
+    return f"{hardware},slices={slices}" if slices else str(hardware)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def nccl(data: Path, prefix: str, device: str, least_bytes: int = MIB) -> list[T
 
 
 def xla_collectives(data: Path, device: str) -> list[TimedCollective]:
-    """From 1 MiB, without permutes. Each group is taken as a run of neighbours."""
+    """Read XLA's timings from 1 MiB up, without permutes, taking each group as neighbours."""
     samples = []
     for row in records(table(data, "nccl_xla").query("device == @device")):
         size_bytes, count, width = (
@@ -105,7 +105,7 @@ def _tpu_rows(data: Path) -> list[tuple[str, dict[Any, Any]]]:
 
 
 def tpu_collectives(data: Path, least_bytes: int = 4 * MIB) -> dict[str, list[TimedCollective]]:
-    """By preset. Every group of the slice runs at once; a permute is between two neighbours."""
+    """Read timings by preset. All groups run at once, and a permute is between two neighbours."""
     samples: dict[str, list[TimedCollective]] = {}
     for preset, row in _tpu_rows(data):
         kind, size_bytes = (
@@ -132,7 +132,7 @@ def tpu_collectives(data: Path, least_bytes: int = 4 * MIB) -> dict[str, list[Ti
 
 
 def tpu_kernels(data: Path) -> dict[str, list[TimedKernel]]:
-    """Square matmuls and copies, by preset."""
+    """Read the timings of square matmuls and copies, by preset."""
     samples: dict[str, list[TimedKernel]] = {}
     for preset, row in _tpu_rows(data):
         if row["operation"] == "hbm copy":
@@ -146,7 +146,7 @@ def tpu_kernels(data: Path) -> dict[str, list[TimedKernel]]:
 
 
 def compiler_estimates(path: Path) -> list[tuple[Work, float, int]]:
-    """For each kernel with `estimated_cycles`: its work, those as seconds, and its executions."""
+    """List the work, the `estimated_cycles` in seconds and the executions of each kernel."""
     dump, clock = module(path), load_hardware(target(path)).chip.clock
     assert clock
     counts = execution_counts(dump, count_devices(dump).grid)

@@ -58,7 +58,7 @@ def command(*arguments: object) -> Callable[[], object]:
 
 
 def astra_sim_workload(devices: int, pairs: int = 200, is_scheduled: bool = True) -> str:
-    """A matmul and then a 64 MiB all-gather or all-reduce, in turn, in one chain."""
+    """Write a module in which matmuls alternate with 64 MiB all-gathers or all-reduces."""
     groups = f"use_global_device_ids=true, replica_groups=[1,{devices}]<=[{devices}]"
     lines, rows = (
         ["x0 = f32[16384,1024] parameter(0)", "w = f32[1024,1024] parameter(1)"],
@@ -87,7 +87,7 @@ def loop(iterations: int) -> str:
 
 
 def simulation(text: str, hardware: str) -> Callable[[], object]:
-    """From cold: each run differs in the spelling of its groups, which are cached by their text."""
+    """Return a function that simulates from cold. Each run respells its groups, to miss a cache."""
     runs = iter(range(1, 99))
     return lambda: hlosim.simulate(
         hlosim.parse(text.replace("]<=[", f"]<=[{'1,' * next(runs)}")), hardware

@@ -38,7 +38,7 @@ def located(place: str) -> Iterator[None]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid spelling, or else the first few choices."""
+    """Return a sentence that offers the nearest valid spelling, or else the first few choices."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     if not by_lower_case:
         return "There is none to choose from."

@@ -15,11 +15,11 @@ STRING = r'"(?>[^"\\]*(?:\\[\s\S][^"\\]*)*)"'
 
 MAX_NESTING = 200
 MAX_RECURSIVE_NESTING = 100
-"""Of tuples, calls and inline instructions: each level takes several frames of the stack."""
+"""The limit for tuples, calls and inline instructions, whose levels each take stack frames."""
 
 
 def _bracketed(depth: int) -> str:
-    """Anything in brackets, up to `depth` deep."""
+    """Return a pattern for anything in brackets, up to `depth` deep."""
     inner = f"|{_bracketed(depth - 1)}" if depth > 1 else ""
     return rf'[(\[{{](?>(?:(?>[^()\[\]{{}}"/]+)|{STRING}|{COMMENT}|/{inner})*)[)\]}}]'
 
@@ -34,11 +34,13 @@ _VALUE_RUN = re.compile(rf'(?>(?:(?>[^\s,()\[\]{{}}"/]+)|{STRING}|{BRACKETED})*)
 
 
 def without_comments(text: str) -> str:
-    """For text that holds no strings."""
+    """Remove the comments from text that holds no strings."""
     return _COMMENT.sub("", text) if "/" in text else text
 
 
 class Scanner:
+    """A position in a text, which moves on as patterns are taken."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0
@@ -74,7 +76,7 @@ class Scanner:
             raise self.unexpected(f"`{symbol}`")
 
     def bracketed(self) -> str:
-        """From the opening bracket under the cursor to the one that closes it."""
+        """Take the text from the opening bracket under the cursor to the one that closes it."""
         if found := self.take(_BRACKETED):
             return found[0]
         start, depth = self.position, 0
@@ -92,7 +94,7 @@ class Scanner:
         )
 
     def value(self) -> str:
-        """An attribute's value: words, strings and brackets with no space between them."""
+        """Take an attribute's value: words, strings and brackets with no space between them."""
         start = self.position
         self.take(_VALUE_RUN)
         while self.text.startswith(("(", "[", "{"), self.position):

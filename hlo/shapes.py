@@ -38,13 +38,13 @@ class Layout:
     """What follows the colon, as written: tiles, element width, memory space and the rest."""
 
     def number(self, letter: str, default: int) -> int:
-        """The argument of a property such as `S(1)`."""
+        """Return the argument of a property such as `S(1)`."""
         found = re.search(rf"(?<![A-Z]){letter}\((\d+)\)", self.properties.partition("P(")[0])
         return int(found[1]) if found else default
 
     @property
     def first_tile(self) -> tuple[int | None, ...]:
-        """Its sizes, major first. None merges a dimension into the next."""
+        """The sizes of the first tile, major first. None merges a dimension into the next."""
         found = re.match(r"(?:D\([^)]*\))?T\(([\d*,]+)\)", self.properties)
         sizes = found[1].split(",") if found else []
         return tuple(int(size) if size.isdigit() else None for size in sizes)
@@ -149,11 +149,11 @@ class Shape:
         return shape
 
     def with_dims(self, dims: Iterable[int]) -> Shape:
-        """An array of this element type, in the default layout."""
+        """Return an array shape of this element type with other sizes, in the default layout."""
         return Shape(self.element_type, tuple(dims))
 
     def in_space(self, space: int, parts: Collection[ShapeIndex] = ((),)) -> Shape:
-        """With these of its arrays in another memory space."""
+        """Return this shape with the arrays at `parts` moved to another memory space."""
         if self.is_tuple:
             return tuple_of(
                 element.in_space(space, {part[1:] for part in parts if part[0] == position})
@@ -162,17 +162,18 @@ class Shape:
         if not parts or space == self.memory_space:
             return self
         kept = self.layout.properties.replace(f"S({self.memory_space})", "") if self.layout else ""
-        return replace(self, layout=Layout(self.minor_to_major, kept + f"S({space})" * bool(space)))
+        properties = f"{kept}S({space})" if space else kept
+        return replace(self, layout=Layout(self.minor_to_major, properties))
 
     def with_explicit_layout(self) -> Shape:
-        """The same shape, in a form that compares equal however its layout was spelled."""
+        """Return the same shape in a form that compares equal however its layout was spelled."""
         if self.is_tuple:
             return tuple_of(element.with_explicit_layout() for element in self.elements)
         layout = self.layout or Layout(self.minor_to_major)
         return Shape(self.element_type, self.dims, layout, self.dynamic_dims)
 
     def has_dims_of(self, other: Shape) -> bool:
-        """Whether the two nest alike and their arrays have equal sizes."""
+        """Tell whether the two shapes nest alike and their arrays have equal sizes."""
         if self is other:
             return True
         if self.is_tuple or other.is_tuple:

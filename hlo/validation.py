@@ -14,7 +14,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 class OptionError(SettingError):
-    """Knows which key is at fault, so that the reader of a file can add its line."""
+    """An error that knows which key is at fault, so that a file's reader can add its line."""
 
     def __init__(self, message: str, path: Path = ()) -> None:
         super().__init__(message)
@@ -22,6 +22,7 @@ class OptionError(SettingError):
 
 
 def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
+    """Build the model from the user's values, or raise an OptionError for the first fault."""
     try:
         return model.model_validate(given)
     except ValidationError as failure:

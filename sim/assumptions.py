@@ -1,5 +1,6 @@
 """What a simulation has to guess about the machine and the schedule, and how it says so."""
 
+import math
 from collections.abc import Mapping
 
 from hlosim.hlo.analysis.backends import backend_of
@@ -8,6 +9,7 @@ from hlosim.hlo.groups import Grid, Mode, mode_of
 from hlosim.hlo.ir import Module
 from hlosim.schedules.scheduling import ScheduleName
 from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
+from hlosim.sim.hardware.architectures import preset_for_dump
 from hlosim.sim.hardware.files import load_hardware, preset_names
 from hlosim.sim.hardware.schema import Chip, Hardware
 from hlosim.sim.network.cluster import Cluster
@@ -15,11 +17,30 @@ from hlosim.sim.network.sizing import cluster_label, device_count
 from hlosim.sim.network.torus import Torus
 from hlosim.sim.result import CollectiveTotals
 
+_JAX_POOL_FRACTION = 0.75
+
 
 def default_hardware(module: Module, assumptions: list[str]) -> Hardware:
-    name = "v5e" if backend_of(module) == "tpu" else "h100"
-    assumptions.append(f"No hardware was named, so {name} is assumed. Override with --hardware.")
+    """Choose hardware by the architecture in a dump's file name, or else by its compiler."""
+    name, reason = "v5e" if backend_of(module) == "tpu" else "h100", ""
+    if dumped := preset_for_dump(module.source):
+        name, reason = dumped.preset, f", as the nearest preset to the dump's {dumped.architecture}"
+    assumptions.append(
+        f"No hardware was named, so {name} is assumed{reason}. Override with --hardware."
+    )
     return load_hardware(name)
+
+
+def memory_pool_assumptions(peak_bytes: int, chip: Chip) -> list[str]:
+    """Say how far to raise JAX's share of a GPU's memory, if the default is too little."""
+    if chip.kind != "gpu" or not _JAX_POOL_FRACTION * chip.memory < peak_bytes <= chip.memory:
+        return []
+    percent = min(math.ceil(100 * peak_bytes / chip.usable_bytes), 100)
+    return [
+        f"The peak is over the {_JAX_POOL_FRACTION:.0%} of a GPU's memory that JAX takes by "
+        f"default. Raise XLA_PYTHON_CLIENT_MEM_FRACTION to {percent / 100:.2f}, which allows for "
+        "the allocator's headroom."
+    ]
 
 
 def choose_grid(module: Module, hardware: Hardware, assumptions: list[str]) -> Grid:

@@ -4,18 +4,23 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.text.files import decode_text, read_bytes
 from hlosim.hlo.validation import OptionError
 from hlosim.hlo.validation import Path as KeyPath
+
+MAX_ALIASED_CHARACTERS = 1_000_000
 
 # Web pages and word processors put these in place of spaces, and YAML takes them for letters.
 _ODD_SPACES = dict.fromkeys(map(ord, "\u00a0\u2009\u202f"), " ")
@@ -24,6 +29,8 @@ _GLUED_VALUE = re.compile(r"\s*([\w.-]+):(\S.*)")
 
 @dataclass(frozen=True)
 class Document:
+    """The content of a YAML file, which remembers the line of each key."""
+
     path: Path
     content: CommentedMap
 
@@ -39,7 +46,7 @@ class Document:
             ) from None
 
     def line(self, keys: KeyPath) -> int:
-        """Of the deepest of these keys that the file has."""
+        """Return the line of the deepest of these nested keys that the file has."""
         node: Any = self.content
         line = node.lc.line
         for key in keys:
@@ -53,6 +60,7 @@ class Document:
 def read_document(path: Path, newest_format: int) -> Document:
     text = decode_text(read_bytes(path), str(path)).translate(_ODD_SPACES)
     try:
+        _check_aliases(text, path)
         content = YAML().load(text)
     except MarkedYAMLError as error:
         line, problem = _explained(error, text.split("\n"))
@@ -79,8 +87,28 @@ def read_document(path: Path, newest_format: int) -> Document:
     return document
 
 
+def _check_aliases(text: str, path: Path) -> None:
+    """Refuse a short file whose aliases multiply into a huge one, before anything expands them."""
+
+    @cache
+    def expanded_size(node: Node) -> int:
+        if isinstance(node, ScalarNode):
+            return len(node.value) + 1
+        children = chain(*node.value) if isinstance(node, MappingNode) else node.value
+        size = 1 + sum(map(expanded_size, children))
+        if size > len(text) + MAX_ALIASED_CHARACTERS:
+            raise SettingError(
+                f"{path}, line {node.start_mark.line + 1}: aliases (`*name`) add more than the "
+                f"limit of {MAX_ALIASED_CHARACTERS:,} characters. Use fewer of them."
+            )
+        return size
+
+    if "*" in text and (root := YAML().compose(text)):
+        expanded_size(root)
+
+
 def _explained(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
-    """The line at fault, counted from 1, and what to do about it."""
+    """Return the line at fault, counted from 1, and what to do about it."""
     index = error.problem_mark.line if error.problem_mark else 0
     problem = str(error.problem).partition(" with value")[0]
     if "'\\t'" in problem:
@@ -99,7 +127,7 @@ def _explained(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
 
 
 def plain(node: Any) -> Any:
-    """Without the reader's own types, which carry positions and comments."""
+    """Return the value in built-in types. The reader's own carry positions and comments."""
     if isinstance(node, dict):
         return {str(key): plain(value) for key, value in node.items()}
     if isinstance(node, list):
@@ -117,6 +145,6 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 
 def nested(key: str, value: Any) -> dict[str, Any]:
-    """From `a.b` and a value, `{"a": {"b": value}}`."""
+    """Turn the key `a.b` and a value into `{"a": {"b": value}}`."""
     head, _, rest = key.partition(".")
     return {head: nested(rest, value) if rest else value}

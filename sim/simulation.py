@@ -93,6 +93,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         assumptions=[
             *scheduled.notes,
             *assumptions,
+            *assume.memory_pool_assumptions(peak, chip),
             *assume.unforced(hardware, collectives),
             *execution.guesses,
         ],

@@ -13,7 +13,7 @@ from hlosim.hlo.shape_inference import free_dimensions
 
 
 def _factors(instruction: Instruction, *operands: Array) -> list[Array]:
-    """In the type that products are summed in, which is no narrower than the result's."""
+    """Convert the operands to the type in which products are summed, at least the result's."""
     result = np.empty(0, dtype_of(instruction.shape.element_type))
     wide = np.result_type(*map(widened, (result, *operands)))
     return [each.astype(result.dtype if result.dtype.kind in "iu" else wide) for each in operands]

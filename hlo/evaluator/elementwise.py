@@ -46,7 +46,7 @@ def _power(x: Array, y: Array) -> Array:
 
 
 def _bits(instruction: Instruction, x: Array) -> Array:
-    """The operand's bit pattern, with zeros above its own width."""
+    """Return the operand's bit pattern, with zeros above its own width."""
     width = ELEMENT_BITS[instruction.shape.element_type]
     return np.asarray(x.astype(np.uint64) & np.uint64(2**width - 1))
 
@@ -70,7 +70,7 @@ def _leading_zeros(instruction: Instruction, x: Array) -> Array:
 
 
 def total_order(x: Array) -> Array:
-    """Integers that sort as floats do with -NaN < -inf, -0 < +0 and inf < NaN."""
+    """Return integers that sort as floats do, with -NaN < -inf, -0 < +0 and inf < NaN."""
     pattern = np.asarray(x, dtype=np.float64).view(np.int64)
     return np.where(pattern < 0, pattern ^ np.iinfo(np.int64).max, pattern)
 

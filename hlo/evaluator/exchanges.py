@@ -11,7 +11,7 @@ from hlosim.hlo.evaluator.values import Array
 from hlosim.hlo.ir import Instruction
 
 Members = list[list[Array]]
-"""For each member in the group's order, its arrays."""
+"""The arrays of each member, in the group's order."""
 
 
 def _axis(collective: Instruction) -> int:

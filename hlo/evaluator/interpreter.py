@@ -43,7 +43,7 @@ _EMPTY_TARGETS = ("AllocateBuffer", "NopReturnToken")
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Value]:
-    """From arguments[device][parameter] to the root's value on each device."""
+    """Return the root's value on each device, given `arguments[device][parameter]`."""
     with located(module.source):
         require_partitioned(module)
         verify(module)
@@ -60,7 +60,7 @@ def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Value]:
 
 
 def _grid(module: Module, devices: int) -> Grid:
-    """Where the module does not fix its device count, the arguments do."""
+    """Return the module's replicas and partitions, from the arguments if it does not say."""
     count = count_devices(module)
     is_open = count.grid.devices == 1 and not {"replica_count", "num_partitions"} & {
         *module.attributes

@@ -13,7 +13,7 @@ from hlosim.hlo.shapes import Shape
 
 Result = TypeVar("Result")
 Waiting = Generator[tuple[Instruction, int], None, Result]
-"""Yields the instruction that it waits in, and the device that it waits for."""
+"""A running device. It yields the instruction that it waits in and the peer that it waits for."""
 
 
 class Mailboxes:
@@ -46,7 +46,7 @@ class Mailboxes:
     def exchange(
         self, device: int, kind: str, collective: Instruction, given: list[Array], result: Shape
     ) -> Waiting[list[Array]]:
-        """The group's first member collects the inputs and hands out the results."""
+        """Take part in a collective, whose first member collects inputs and hands out results."""
         if kind == "collective-permute":
             self.send(device, collective, given)
             return (yield from self.receive(device, collective, result))
@@ -69,7 +69,7 @@ class Mailboxes:
                 self._post((_line(message), pair, tuple(x.shape for x in given)), given)
 
     def receive(self, device: int, message: Instruction, shape: Shape) -> Waiting[list[Array]]:
-        """Zeros, for a device to which nobody sends."""
+        """Wait for a message and return it. A device to which nobody sends gets zeros."""
         for pair in device_groups(message, self.grid).rows:
             if pair[1] == device:
                 key = (_line(message), pair, tuple(leaf.dims for leaf in shape.leaves.values()))
@@ -88,5 +88,5 @@ class Mailboxes:
 
 
 def _line(message: Instruction) -> str | None:
-    """A recv takes from the send with its channel. Permutes are matched by turn."""
+    """Return the channel that pairs a send with its recv. Permutes pair by turn instead."""
     return message.attributes.get("channel_id", "") if message.opcode in ("send", "recv") else None

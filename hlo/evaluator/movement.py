@@ -13,7 +13,7 @@ from hlosim.hlo.shapes import ELEMENT_BITS
 
 
 def clamped(start: Array, highest: int) -> Array:
-    """Start indices of any integer type, clamped to [0, highest], as int64."""
+    """Clamp start indices of any integer type to [0, highest], as int64."""
     start = widened(start)
     if start.dtype.kind == "u":  # a large one would turn negative in int64
         start = np.minimum(start.astype(np.uint64), np.uint64(max(highest, 0)))
@@ -38,7 +38,7 @@ def _dynamic_update_slice(_: Instruction, base: Array, update: Array, *starts: A
 
 
 def broadcast(operand: Array, kept: Sequence[int], dims: Sequence[int]) -> Array:
-    """Operand dimension i becomes dimension `kept[i]`, and repeats along the others."""
+    """Make the operand's dimension i dimension `kept[i]`, and repeat it along the others."""
     ordered = operand.transpose(np.argsort(kept)) if kept else operand
     aligned = ordered.reshape([size if d in kept else 1 for d, size in enumerate(dims)])
     return np.broadcast_to(aligned, dims)
@@ -57,7 +57,7 @@ def _reinterpreted(instruction: Instruction, flat: Array) -> Array:
 
 
 def _bitcast(instruction: Instruction, operand: Array) -> Array:
-    """The same memory read through another layout. Tiles pad both sides alike."""
+    """Read the same memory through another layout. Tiles pad both sides alike."""
     before = instruction.operands[0].shape.minor_to_major[::-1]
     after = instruction.shape.minor_to_major[::-1]
     memory = _reinterpreted(instruction, operand.transpose(before).reshape(-1))
@@ -81,7 +81,7 @@ def pad(operand: Array, fill: Array, padding: Sequence[tuple[int, int, int]]) ->
 
 
 def index_vectors(instruction: Instruction, indices: Array) -> Array:
-    """A gather's or scatter's indices with the index vector as their last dimension."""
+    """Return a gather's or scatter's indices with the index vector as their last dimension."""
     vector = integer(instruction, "index_vector_dim")
     return indices[..., None] if vector == indices.ndim else np.moveaxis(indices, vector, -1)
 

@@ -22,7 +22,7 @@ OPERATIONS: dict[str, Callable[..., Array | list[Array]]] = {
 
 
 def apply_operation(instruction: Instruction, *operands: Array) -> Any:
-    """An array, or a tuple of them, in the instruction's own element types."""
+    """Compute an instruction's array, or tuple of them, in its own element types."""
     with np.errstate(all="ignore"):
         result = OPERATIONS[instruction.opcode](instruction, *operands)
         return shaped_like(instruction.shape, result if isinstance(result, list) else [result])

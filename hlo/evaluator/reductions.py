@@ -14,7 +14,7 @@ from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.shape_inference import free_dimensions
 
 _LONGEST_FOLD = 64
-"""Longer reductions are halved first, pair by pair, as a vector unit would."""
+"""The longest reduction done in sequence. Longer ones are halved first, as a vector unit would."""
 
 
 def _halves(operands: Sequence[Array]) -> tuple[list[Array], list[Array]]:
@@ -39,7 +39,7 @@ def _reduce(instruction: Instruction, *operands: Array) -> list[Array]:
 
 
 def _taps(instruction: Instruction, operand: Array) -> Iterator[Array]:
-    """For each place in the window, the flat index there at every position; -1 in padding."""
+    """Yield, for each place in the window, its flat index at every position, or -1 in padding."""
     window = attributes.window(instruction)
     places = [w.positions(size) for w, size in zip(window, operand.shape, strict=True)]
     padding = [(w.pad_low, w.pad_high, w.base_dilation - 1) for w in window]
@@ -72,7 +72,7 @@ def _select_and_scatter(
 def _accumulate(
     combiner: Computation, totals: list[Array], places: Array, updates: list[Array]
 ) -> None:
-    """Into flat arrays, in rounds: each takes the first update that is left for every place."""
+    """Apply updates to flat arrays in rounds, each with the first one left for every place."""
     left = np.arange(len(places))
     while len(left):
         targets, firsts = np.unique(places[left], return_index=True)
@@ -115,7 +115,7 @@ def _scatter(instruction: Instruction, *operands: Array) -> list[Array]:
 
 
 def _sorting_network(length: int) -> Iterator[tuple[Array, Array]]:
-    """The pairs of each round of Batcher's odd-even merge sort."""
+    """Yield the pairs of each round of Batcher's odd-even merge sort."""
     everyone = np.arange(length)
     for block in (1 << power for power in range((length - 1).bit_length())):
         for gap in (block >> shift for shift in range(block.bit_length())):
@@ -126,7 +126,7 @@ def _sorting_network(length: int) -> Iterator[tuple[Array, Array]]:
 
 
 def _sort(instruction: Instruction, *operands: Array) -> list[Array]:
-    """Always stable. A network, since the comparator is arbitrary and must run on whole arrays."""
+    """Sort stably by a network, since the comparator is arbitrary and runs on whole arrays."""
     (axis,), comparator = integers(instruction, "dimensions"), instruction.callee("to_apply")
     arrays = [np.moveaxis(x, axis, -1) for x in operands]
     order = np.broadcast_to(np.arange(arrays[0].shape[-1]), arrays[0].shape).copy()

@@ -15,7 +15,7 @@ _RENAMING = ("bitcast", "broadcast", "copy", "opt-barrier", "reshape")
 
 
 def apply_to_elements(function: Computation, arguments: Sequence[Array]) -> list[Array]:
-    """One array for each result of a function of scalars."""
+    """Apply a function of scalars to whole arrays, and return an array for each result."""
     dims = np.broadcast_shapes(*(argument.shape for argument in arguments))
     result = _run(function, arguments)
     return [np.broadcast_to(x, dims) for x in (result if isinstance(result, tuple) else [result])]

@@ -45,7 +45,7 @@ def dtype_of(element_type: str) -> np.dtype[Any]:
 
 
 def widened(array: Array) -> Array:
-    """The same values in a type that NumPy computes with: f32 for bf16, s8 for s4."""
+    """Return the same values in a type that NumPy computes with: f32 for bf16, s8 for s4."""
     name = array.dtype.name
     if name.startswith(("bfloat", "float16")) or "_e" in name:
         return array.astype(np.float32)
@@ -55,7 +55,7 @@ def widened(array: Array) -> Array:
 
 
 def shaped_like(shape: Shape, leaves: Iterable[Any]) -> Value:
-    """The arrays, in this shape's types and nested as it is."""
+    """Convert arrays to this shape's types, and nest them as it is nested."""
     remaining = iter(leaves)
 
     def build(part: Shape) -> Value:
@@ -71,7 +71,7 @@ def leaves_of(value: Value) -> list[Array]:
 
 
 def zeros(shape: Shape) -> list[Array]:
-    """One array for each leaf."""
+    """Return an array of zeros for each leaf of the shape."""
     return [np.zeros(leaf.dims, dtype_of(leaf.element_type)) for leaf in shape.leaves.values()]
 
 
@@ -81,12 +81,12 @@ def integer_range(element_type: str) -> tuple[int, int]:
 
 
 def is_elided(constant: Instruction) -> bool:
-    """Whether the dump left the data out, as `constant({...})`."""
+    """Tell whether the dump left the data out, as `constant({...})`."""
     return "..." in constant.payload
 
 
 def literal_leaves(constant: Instruction) -> list[Array]:
-    """A constant's arrays, in the order of its shape's leaves."""
+    """Return a constant's arrays, in the order of its shape's leaves."""
     if is_elided(constant):
         raise NotEvaluableError("the dump left this constant's data out")
     words = _NUMBER.findall(without_comments(constant.payload))
@@ -121,7 +121,7 @@ def _array(words: list[str], shape: Shape) -> Array:
 
 
 def literal_text(array: Array) -> str:
-    """As XLA writes it on one line, with enough digits to read back the same values."""
+    """Write an array on one line as XLA does, with enough digits to read back the same values."""
     if array.ndim > 1:
         return "{ " + ", ".join(map(literal_text, array)) + " }"
     words = [_number_text(number) for number in widened(array).reshape(-1)]

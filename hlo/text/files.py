@@ -2,16 +2,21 @@
 
 import codecs
 import gzip
+import heapq
 import io
 import os
 import sys
 import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from hlosim.hlo.errors import ParseError, SettingError, located, suggest
 from hlosim.hlo.ir import Module
-from hlosim.hlo.text.other_formats import HOW_TO_DUMP, binary_complaint, text_complaint
+from hlosim.hlo.text import other_formats as other
+from hlosim.hlo.text.choosing import importance
+from hlosim.hlo.text.other_formats import HOW_TO_DUMP, text_complaint
 from hlosim.hlo.text.parser import parse_module
 from hlosim.hlo.text.surroundings import module_texts
 
@@ -19,7 +24,13 @@ MAX_TEXT_BYTES = 1 << 30
 _CHUNK_BYTES = 1 << 24
 
 # Of the files that XLA dumps for one program, the ones that can be simulated, best first.
-_DUMP_PATTERNS = ("*after_optimizations.txt", "*after_spmd*.txt", "*before_optimizations.txt")
+_DUMP_PATTERNS = (
+    "*after_optimizations.txt",
+    "*after_spmd[-_]partition*.txt",
+    "*after_tpu-spmd-partition*.txt",
+    "*before_optimizations.txt",
+)
+_FILES_COMPARED = 32
 
 
 def load_module(source: str | os.PathLike[str]) -> Module:
@@ -31,8 +42,8 @@ def load_module(source: str | os.PathLike[str]) -> Module:
     chosen, rivals = _choose_in_dump(path)
     module = load_module(chosen)
     module.notes.append(
-        f"Chose {chosen.name}, the largest of {rivals} such module(s) in the directory. "
-        "Name a file to choose another."
+        f"Chose {chosen.name}, which does the most work of {rivals} such module(s) in the "
+        "directory. Name a file to choose another."
     )
     return module
 
@@ -54,19 +65,21 @@ def parse_text(text: str, source: str = "") -> Module:
     text = text.removeprefix("\ufeff")
     with located(source):
         found = module_texts(text)
-    lines_above, largest = max(found, key=lambda each: len(each[1]))
+    lines_above, chosen = (
+        found[0] if len(found) == 1 else max(found, key=lambda each: importance(each[1]))
+    )
     try:
-        module = parse_module("\n" * lines_above + largest, source)
+        module = parse_module("\n" * lines_above + chosen, source)
     except ParseError as error:
-        if complaint := text_complaint(largest):
+        if complaint := text_complaint(chosen):
             raise ParseError(f"{source or 'the text'} {complaint}") from None
         if "parameter(" not in text and "HloModule" not in text:
             raise ParseError(f"{error} Is this an HLO module? {HOW_TO_DUMP}") from None
         raise
     if len(found) > 1:
         module.notes.append(
-            f"Chose `{module.name}` on line {lines_above + 1}, the largest of {len(found)} modules "
-            "in the text. Save another in a file of its own to choose it."
+            f"Chose `{module.name}` on line {lines_above + 1}, which does the most work of "
+            f"{len(found)} modules in the text. Save another in a file of its own to choose it."
         )
     return module
 
@@ -83,7 +96,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def _read_all(stream: IO[bytes] | gzip.GzipFile, source: str) -> bytes:
-    """In pieces, because a pipe or gzip data does not tell its size beforehand."""
+    """Read a stream in pieces up to the limit, since a pipe or gzip data hides its size."""
     chunks, size = [], 0
     while chunk := stream.read(_CHUNK_BYTES):
         size += len(chunk)
@@ -109,7 +122,7 @@ def missing_file(path: Path) -> SettingError:
 
 
 def decode_text(data: bytes, source: str) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark, as PowerShell writes. Any line ending will do."""
+    """Decode UTF-8, or UTF-16 with a byte-order mark as PowerShell writes, with any line ends."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return io.TextIOWrapper(io.BytesIO(data), "utf-16" if is_wide else "utf-8-sig").read()
@@ -129,19 +142,54 @@ def unzipped(data: bytes, source: str) -> bytes:
         raise ParseError(f"{source}: the gzip data is damaged or cut off. Copy it again.") from None
 
 
-def parse_bytes(data: bytes, source: str) -> Module:
-    data = unzipped(data, source)
-    if complaint := binary_complaint(data, source):
+@dataclass(frozen=True)
+class Format:
+    """A form in which a module may come. Both functions take the file's bytes and its name."""
+
+    recognises: Callable[[bytes, str], bool]
+    read: Callable[[bytes, str], Module]
+
+
+def _refusal(complaint: str) -> Callable[[bytes, str], Module]:
+    """Make the reader of a format that hlosim knows but cannot read."""
+
+    def refuse(data: bytes, source: str) -> Module:
         raise ParseError(f"{source} {complaint}")
+
+    return refuse
+
+
+def _read_hlo_text(data: bytes, source: str) -> Module:
     return parse_text(decode_text(data, source), source)
 
 
+FORMATS = {
+    "StableHLO bytecode": Format(other.is_stablehlo_bytecode, _refusal(other.IS_STABLEHLO)),
+    "archive": Format(other.is_archive, _refusal(other.IS_ARCHIVE)),
+    "binary proto": Format(other.is_binary_proto, _refusal(other.IS_BINARY_PROTO)),
+    "other binary": Format(other.is_binary, _refusal(other.IS_BINARY)),
+    "HLO text": Format(lambda data, source: True, _read_hlo_text),
+}
+"""The formats of a module's file. The first that recognises a file reads it."""
+
+
+def parse_bytes(data: bytes, source: str) -> Module:
+    data = unzipped(data, source)
+    form = next(each for each in FORMATS.values() if each.recognises(data, source))
+    return form.read(data, source)
+
+
 def _choose_in_dump(directory: Path) -> tuple[Path, int]:
-    """A dump holds many tiny programs beside the one that matters, which is the largest."""
+    """Return the file of the program that matters, and how many files its stage has."""
     for pattern in _DUMP_PATTERNS:
         if files := sorted([*directory.glob(pattern), *directory.glob(f"{pattern}.gz")]):
-            return max(files, key=lambda each: each.stat().st_size), len(files)
+            largest = heapq.nlargest(_FILES_COMPARED, files, key=lambda each: each.stat().st_size)
+            return max(largest, key=_importance_of) if len(files) > 1 else files[0], len(files)
     raise SettingError(
         f"{directory} holds no file named like {_DUMP_PATTERNS[0]}. Name the module's own file. "
         f"{HOW_TO_DUMP}"
     )
+
+
+def _importance_of(path: Path) -> tuple[int, int, int]:
+    return importance(unzipped(read_bytes(path), str(path)).decode(errors="replace"))

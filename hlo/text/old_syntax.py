@@ -4,6 +4,7 @@ import re
 
 from hlosim.hlo.scanner import without_comments
 
+RENAMED_OPCODES = {"cross-replica-sum": "all-reduce"}
 RENAMED_ATTRIBUTES = {
     "output_window_dims": "offset_dims",
     "elided_window_dims": "collapsed_slice_dims",
@@ -17,7 +18,7 @@ _TUPLE_PREFIX = re.compile(r"\(\s*[a-z]\w*\[[^()]*\)\s*(?=\()")
 
 
 def modern_literal(text: str) -> str:
-    """A literal without the shape that used to stand in front of it."""
+    """Return a literal without the shape that used to stand in front of it."""
     if "[" not in text:
         return text
     return _ARRAY_PREFIX.sub("", _TUPLE_PREFIX.sub("", without_comments(text))).strip()

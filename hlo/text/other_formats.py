@@ -12,14 +12,16 @@ _AS_TEXT = (
     "and hlosim reads HLO text. Use the after_optimizations.txt file of the same program, which "
     f"XLA writes with --xla_dump_hlo_as_text. {HOW_TO_DUMP}"
 )
-_STABLEHLO = f"is StableHLO, and hlosim reads HLO. {HOW_TO_DUMP}"
-_ARCHIVE = "is an archive. Unpack it, and give hlosim the directory or the module's own file."
+IS_STABLEHLO = f"is StableHLO, and hlosim reads HLO. {HOW_TO_DUMP}"
+IS_ARCHIVE = "is an archive. Unpack it, and give hlosim the directory or the module's own file."
+IS_BINARY_PROTO = f"is a binary proto, {_AS_TEXT}"
+IS_BINARY = f"is not UTF-8 text. Save the module as UTF-8. {HOW_TO_DUMP}"
 
 # Field tags and lengths make these at the very start of a proto. Text has none of them.
 _CONTROL_BYTE = re.compile(rb"[\x00-\x06\x10-\x19]")
 _ARCHIVE_START = re.compile(rb"PK\x03\x04|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|.{257}ustar", re.S)
 _TEXT_FORMATS = {
-    r"func\.func|^module @": _STABLEHLO,
+    r"func\.func|^module @": IS_STABLEHLO,
     r"^IR \{": (
         "is PyTorch/XLA's own IR, and hlosim reads HLO. Save it with XLA_SAVE_TENSORS_FMT=hlo, "
         "or dump the compiled module with XLA_FLAGS='--xla_dump_to=DIR'."
@@ -32,22 +34,25 @@ _TEXT_FORMATS = {
 }
 
 
-def binary_complaint(data: bytes, name: str) -> str | None:
-    """The rest of a sentence that starts with the file's name."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return None
-    if data.startswith(b"ML\xefR"):
-        return _STABLEHLO
-    if _ARCHIVE_START.match(data):
-        return _ARCHIVE
-    is_binary = _CONTROL_BYTE.search(data, 0, 512)
-    if name.endswith((".pb", ".pb.gz")) or (is_binary and data.startswith(b"\n")):
-        return f"is a binary proto, {_AS_TEXT}"
-    return f"is not UTF-8 text. Save the module as UTF-8. {HOW_TO_DUMP}" if is_binary else None
+def is_stablehlo_bytecode(data: bytes, name: str) -> bool:
+    return data.startswith(b"ML\xefR")
+
+
+def is_archive(data: bytes, name: str) -> bool:
+    return bool(_ARCHIVE_START.match(data))
+
+
+def is_binary(data: bytes, name: str) -> bool:
+    is_wide_text = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return not is_wide_text and bool(_CONTROL_BYTE.search(data, 0, 512))
+
+
+def is_binary_proto(data: bytes, name: str) -> bool:
+    return name.endswith((".pb", ".pb.gz")) or (data.startswith(b"\n") and is_binary(data, name))
 
 
 def text_complaint(text: str) -> str | None:
-    """For text that did not parse as HLO."""
+    """Say what a text that did not parse as HLO is, in words that follow the file's name."""
     if not text.strip():
         return f"is empty. {HOW_TO_DUMP}"
     if re.search(r"^\s*HloModule\b", text, re.MULTILINE):

@@ -1,4 +1,4 @@
-"""HLO text to a module. It takes what XLA's parser takes, and leaves checking to the verifier."""
+"""Parses HLO text. It takes what XLA's parser takes, and leaves checking to the verifier."""
 
 import re
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from hlosim.hlo.scanner import (
 )
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import TOKEN, Shape
-from hlosim.hlo.text.old_syntax import RENAMED_ATTRIBUTES, modern_literal
+from hlosim.hlo.text.old_syntax import RENAMED_ATTRIBUTES, RENAMED_OPCODES, modern_literal
 from hlosim.hlo.text.shape_syntax import ARRAY_SHAPE, take_shape
 
 _CALLEES = frozenset(
@@ -64,7 +64,7 @@ class _Body:
     unnamed: list[Instruction] = field(default_factory=list)
     root: Instruction | None = None
     declares_operands: bool = False
-    """In a lone instruction, an operand with a shape and a new name is a parameter."""
+    """Whether an operand with a shape and a new name is a parameter, as in a lone instruction."""
 
     def add_unnamed(self, instruction: Instruction) -> Instruction:
         self.instructions.append(instruction)
@@ -188,9 +188,10 @@ class _Parser:
         return True
 
     def operation(self, body: _Body, name: str, shape: Shape | None, line: int) -> Instruction:
-        """The opcode and its brackets. An omitted shape is for the caller to infer."""
+        """Read the opcode and its brackets. An omitted shape is for the caller to infer."""
         scanner = self.scanner
         opcode = scanner.expect(_OPCODE, "an opcode and its operands, such as `add(x, y)`")[1]
+        opcode = RENAMED_OPCODES.get(opcode, opcode)
         instruction = Instruction(name, shape or TOKEN, opcode, line=line)
         if opcode == "constant":
             instruction.payload = modern_literal(scanner.bracketed()[1:-1].strip())
@@ -317,7 +318,7 @@ class _Parser:
 
 
 def _fits_entry_layout(computation: Computation, header: dict[str, str]) -> bool:
-    """Whether the last computation can be the entry that the header describes."""
+    """Tell whether the last computation can be the entry that the header describes."""
     layout = Scanner(header.get("entry_computation_layout", "")[1:])
     try:
         parameters = take_shape(layout)

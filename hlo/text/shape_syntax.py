@@ -1,4 +1,4 @@
-"""Shapes from text."""
+"""Parses the text of shapes."""
 
 import re
 from dataclasses import replace
@@ -21,7 +21,7 @@ _HUGE_NUMBER = re.compile(r"\d{19}")
 
 
 def take_shape(scanner: Scanner) -> Shape | None:
-    """The shape under the cursor, if there is one."""
+    """Read the shape under the cursor, if there is one."""
     found = scanner.take(_ARRAY) or scanner.take(_BUFFER)
     if not found and scanner.peek() != "(":
         return None
@@ -34,7 +34,7 @@ def take_shape(scanner: Scanner) -> Shape | None:
 
 @lru_cache(maxsize=16384)
 def parse_shape(text: str) -> Shape:
-    """Errors have no place: the caller knows it."""
+    """Parse one shape. Its errors name no line, which is for the caller to add."""
     compact = re.sub(r"\s+", "", without_comments(text))
     if compact.startswith("b("):
         return replace(parse_shape(compact[2:-1]), is_buffer=True)

@@ -27,7 +27,7 @@ _SAMPLED_LINES = 40
 
 
 def module_texts(text: str) -> list[tuple[int, str]]:
-    """Each module's text, with the number of lines above it. Plain HLO comes back as it is."""
+    """Return each module's text, with the number of lines above it. Plain HLO is unchanged."""
     if quote := _QUOTE.match(text):
         text = _unquoted(text, quote.end())
     space = _SPACE.match(text)
@@ -47,7 +47,7 @@ def module_texts(text: str) -> list[tuple[int, str]]:
 
 
 def _unquoted(text: str, start: int) -> str:
-    """What a notebook shows for a string, or `json.dumps` writes."""
+    """Return the content of a string as a notebook shows it or `json.dumps` writes it."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which are kept
             value = ast.literal_eval(text[start:].strip())
@@ -68,7 +68,7 @@ def _headless_blocks(text: str) -> list[tuple[int, str]]:
 
 
 def _without_later_output(text: str) -> str:
-    """Whatever else the program printed goes, but more HLO is for the parser to judge."""
+    """Drop what was printed after the module, unless it is more HLO for the parser to judge."""
     if text[-80:].rstrip().endswith("}"):
         return text
     end = _end_of_entry(text)
@@ -82,7 +82,7 @@ def _end_of_entry(text: str) -> int:
 
 
 def _without_prefixes(text: str) -> str:
-    """`text` starts with the header's line. Lines that others logged meanwhile are blanked."""
+    """Strip the logger's prefix from a module, and blank the lines that others logged in it."""
     header = _HEADER.search(text)
     start = header.start() if header else 0
     first, *lines = text[start:].split("\n")
@@ -92,7 +92,7 @@ def _without_prefixes(text: str) -> str:
 
 
 def _repeated_prefix(before_header: str, lines: list[str]) -> re.Pattern[str] | None:
-    """As much of it as also stands before the next HLO, apart from numbers such as the time."""
+    """Return a pattern for the words before the header that later lines repeat, numbers aside."""
     words = [
         r"\d+".join(map(re.escape, re.split(r"\d+", word)))
         for word in before_header.split()[:_MOST_PREFIX_WORDS]

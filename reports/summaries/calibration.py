@@ -17,17 +17,17 @@ from hlosim.sim.hardware.files import YAML_SUFFIXES
 from hlosim.sim.hardware.schema import HARDWARE_FORMAT
 
 _LEAST_ERROR = 0.05
-"""A program has sizes and kinds that were not timed."""
+"""The least error that a file claims, since a program has sizes that were not timed."""
 
 
 def figure_text(key: str, value: float) -> str | float:
-    if key.endswith(("launch", "latency")):
+    if key.endswith(("launch", "latency", "_time")):
         return f"{round(value * 1e6, 4):g} us"
     return f"{value / 1e9:g} GB/s" if re.search(r"(?<!relative_)bandwidth$", key) else value
 
 
 def hardware_text(fitted: Calibrated, path: Path) -> str:
-    """For a file at `path`."""
+    """Return the text of the hardware file, to be saved at `path`."""
     base = re.sub(r"(?:[:,][^/\\]*)$", "", fitted.base)
     is_file = base.lower().endswith(YAML_SUFFIXES)
     if is_file and Path(base).resolve() == path.resolve():
@@ -47,9 +47,14 @@ def hardware_text(fitted: Calibrated, path: Path) -> str:
     }
     YAML().dump(content, text := io.StringIO())
     return (
-        "".join(f"# {line}\n" for line in [*_verdict(fitted), *fitted.assumptions])
+        "".join(f"# {_comment(line)}\n" for line in [*_verdict(fitted), *fitted.assumptions])
         + text.getvalue()
     )
+
+
+def _comment(text: str) -> str:
+    """Blank out what would end a YAML comment, since a note may quote the user's file."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def summarise_calibration(fitted: Calibrated) -> Summary:

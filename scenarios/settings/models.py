@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import suggest
-from hlosim.hlo.opcodes import family
 from hlosim.hlo.text.files import decode_text, read_bytes
 from hlosim.hlo.validation import OptionError
 
 _KEYS = ("layers", "d_model", "d_ffn", "heads", "kv_heads", "vocab")
 
 
-def _sizes(*numbers: int, **more: Any) -> dict[str, Any]:
+def _sizes(*numbers: int | None, **more: Any) -> dict[str, Any]:
     return dict(zip(_KEYS, numbers, strict=True)) | more
 
 
@@ -37,21 +36,53 @@ _CONFIG_KEYS = {
     "experts_per_token": ("num_experts_per_tok",),
     "tied_embeddings": ("tie_word_embeddings",),
 }
-_GATED = family(
-    "gemma gemma2 gemma3 gemma3_text granite llama mistral mixtral olmo olmo2 olmoe phi3 qwen2 "
-    "qwen3 qwen3_moe"
-)
-_UNGATED = family("gpt2 gpt_bigcode gpt_neox gptj nemotron opt phi starcoder2")
-_TIED_UNLESS_STATED = ("gemma", "gemma2", "gemma3_text", "gpt2", "gpt_bigcode", "opt", "starcoder2")
+
+
+def _ungated(*numbers: int | None, **more: Any) -> dict[str, Any]:
+    return _sizes(*numbers, gated=False, **more)
+
+
+_GEMMA3 = _sizes(26, 2304, 9216, 8, 4, 262208, head_dim=256, tied_embeddings=True)
+_FAMILY_DEFAULTS = {
+    "gemma": _sizes(28, 3072, 24576, 16, 16, 256000, head_dim=256, tied_embeddings=True),
+    "gemma2": _GEMMA3 | {"vocab": 256000},
+    "gemma3": _GEMMA3,
+    "gemma3_text": _GEMMA3,
+    "gpt2": _ungated(12, 768, None, 12, None, 50257, tied_embeddings=True),
+    "gpt_bigcode": _ungated(12, 768, None, 12, 1, 50257, tied_embeddings=True),
+    "gpt_neox": _ungated(44, 6144, 24576, 64, None, 50432),
+    "gptj": _ungated(28, 4096, None, 16, None, 50400),
+    "granite": _sizes(32, 4096, 11008, 32, None, 32000),
+    "llama": _sizes(32, 4096, 11008, 32, None, 32000),
+    "mistral": _sizes(32, 4096, 14336, 32, 8, 32000),
+    "mixtral": MODELS["mixtral-8x7b"],
+    "nemotron": _ungated(32, 6144, 24576, 48, None, 256000),
+    "olmo": _sizes(32, 4096, 11008, 32, None, 50304),
+    "olmo2": _sizes(32, 4096, 11008, 32, None, 50304),
+    "olmoe": _sizes(16, 2048, 2048, 16, None, 50304, experts=64, experts_per_token=8),
+    "opt": _ungated(12, 768, 3072, 12, None, 50272, tied_embeddings=True),
+    "phi": _ungated(24, 2048, 8192, 32, None, 51200),
+    "phi3": _sizes(32, 3072, 8192, 32, None, 32064),
+    "qwen2": _sizes(32, 4096, 22016, 32, 32, 151936),
+    "qwen3": _sizes(32, 4096, 22016, 32, 32, 151936, head_dim=128),
+    "qwen3_moe": _sizes(24, 2048, 768, 32, 4, 151936, experts=128, experts_per_token=8),
+    "starcoder2": _ungated(30, 3072, 12288, 24, 2, 49152, tied_embeddings=True),
+}
+"""What Hugging Face's transformers takes for a key that a config leaves out, by `model_type`.
+
+None means that the size follows from the others.
+"""
 _NOT_MODELLED = (
     "kv_lora_rank",
     "n_shared_experts",
     "shared_expert_intermediate_size",
     "is_encoder_decoder",
 )
+_ALWAYS_SHARE_EXPERTS = ("deepseek_v3", "llama4", "llama4_text")
 
 
 def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> dict[str, Any]:
+    """Return the sizes of a known model, or of the config file or directory of this name."""
     if name.lower() in MODELS:
         return MODELS[name.lower()]
     path = folder / name / "config.json" if (folder / name).is_dir() else folder / name
@@ -60,35 +91,56 @@ def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> dict[str
             f"`{name}` is neither a known model nor a config.json. {suggest(name, MODELS)}",
             ("model",),
         )
-    try:
-        config = json.loads(decode_text(read_bytes(path), str(path)))
-        config = config | config.get("text_config", {})
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    config = _read_config(path)
+    kind = str(config.get("model_type"))
+    strange = next((f"`{key}`" for key in _NOT_MODELLED if config.get(key)), None)
+    if strange or kind in _ALWAYS_SHARE_EXPERTS:
         raise OptionError(
-            f"{path} is not a JSON object. Give the model's config.json.", ("model",)
-        ) from None
-    if strange := next((key for key in _NOT_MODELLED if config.get(key)), None):
-        raise OptionError(
-            f"{path} has `{strange}`, which the generator cannot model. Give the sizes of a near "
-            "equivalent, or capture the real program.",
+            f"{path} has {strange or 'a shared expert'}, which the generator cannot model. Give "
+            "the sizes of a near equivalent, or capture the real program.",
             ("model",),
         )
-    kind = str(config.get("model_type"))
-    if kind not in _GATED | _UNGATED and not knows_gating:
+    if kind not in _FAMILY_DEFAULTS and not knows_gating:
         raise OptionError(
             f"{path} has the unknown `model_type` `{kind}`. Check that it is a plain decoder, and "
             "say whether its MLP is `gated`: true or false.",
             ("model",),
         )
-    sizes: dict[str, Any] = {
-        "gated": kind not in _UNGATED,
-        "tied_embeddings": kind in _TIED_UNLESS_STATED,
-    }
+    sizes: dict[str, Any] = {"gated": True, "tied_embeddings": False} | _FAMILY_DEFAULTS.get(
+        kind, {}
+    )
+    sizes |= _stated_sizes(config, kind)
+    if not sizes["gated"] and not sizes.get("d_ffn") and isinstance(sizes["d_model"], int):
+        sizes["d_ffn"] = 4 * sizes["d_model"]
+    return {key: value for key, value in sizes.items() if value is not None}
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """Read a config. A multimodal one keeps its language model under `text_config`."""
+    try:
+        config = json.loads(decode_text(read_bytes(path), str(path)))
+        return dict(config | (config.get("text_config") or {}))
+    except json.JSONDecodeError as error:
+        raise OptionError(
+            f"{path}, line {error.lineno}: this is not valid JSON ({error.msg}, at column "
+            f"{error.colno}). Correct it, or download the file again.",
+            ("model",),
+        ) from None
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise OptionError(
+            f"{path} is not a JSON object. Give the model's config.json.", ("model",)
+        ) from None
+
+
+def _stated_sizes(config: dict[str, Any], kind: str) -> dict[str, Any]:
+    if kind == "qwen3_moe":  # this is the width of dense layers, which the experts do not have
+        config = config | {"intermediate_size": None}
+    sizes: dict[str, Any] = {}
     for key, spellings in _CONFIG_KEYS.items():
         if stated := [config[each] for each in spellings if config.get(each) is not None]:
             sizes[key] = stated[0]
     if config.get("multi_query"):
         sizes["kv_heads"] = 1
-    if kind in _UNGATED and isinstance(sizes.get("d_model"), int):
-        sizes.setdefault("d_ffn", 4 * sizes["d_model"])
+    elif "multi_query" in config or "num_key_value_heads" in config:
+        sizes.setdefault("kv_heads", None)  # false and null both mean one for each head
     return sizes

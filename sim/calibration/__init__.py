@@ -9,39 +9,43 @@ from typing import Any
 import numpy as np
 
 from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.opcodes import COLLECTIVES
-from hlosim.hlo.text.files import decode_text, load_module, read_bytes, unzipped
+from hlosim.hlo.units import bytes_text
 from hlosim.sim.calibration import fitting, readers
+from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedKernel
 from hlosim.sim.hardware.files import load_hardware, preset_names
 from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.network.sizing import device_count
 from hlosim.sim.result import RESULT_FORMAT
 
 _FEWEST_FOR_HOLD_OUT = 8
 _DOUBTFUL_FACTOR = 5
 _DOUBTFUL_ERROR = 0.25
+_MEMORY_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Each a median and a 90th percentile of |predicted / measured - 1|."""
+    """How far off a fit is, as medians and 90th percentiles of |predicted / measured - 1|."""
 
     timings: int
     before: tuple[float, float]
     after: tuple[float, float]
     held_out: tuple[float, float] | None
-    """On every other timing, after a fit to the rest."""
+    """The errors on every other timing, after a fit to the rest."""
     is_far_from_base: bool
 
 
 @dataclass(frozen=True)
 class Calibrated:
+    """The figures that a fit changed, and how well they explain the timings."""
+
     base: str
-    """As the user named it."""
+    """The hardware that the fit started from, as the user named it."""
     hardware: Hardware
     figures: dict[str, float]
     errors: dict[str, Errors]
-    """For `compute`, `interconnect` and `network`, as far as they were timed."""
+    """The errors for `compute`, `interconnect` and `network`, as far as they were timed."""
     assumptions: list[str]
 
     def to_dict(self) -> dict[str, Any]:
@@ -55,24 +59,33 @@ class Calibrated:
 
 
 def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -> Calibrated:
-    if collective and not readers.kind_named(collective):
+    """Fit the hardware that `base` names, or else that the files name, to the files' timings."""
+    if collective and not kind_named(collective):
         raise SettingError(
-            f"`{collective}` is not a collective. {suggest(collective, sorted(COLLECTIVES))}"
+            f"`{collective}` is not a collective that can be fitted. "
+            f"{suggest(collective, timed_kinds())}"
         )
-    texts = {path: decode_text(unzipped(read_bytes(path), str(path)), str(path)) for path in paths}
-    samples = _samples(texts, collective and readers.kind_named(collective))
+    texts = readers.read_texts(paths)
     assumptions = []
     if base is None:
         named = (
             n
             for n in preset_names()
-            if any(re.search(rf"(NVIDIA|AMD Instinct|TPU) {n}\b", t, re.I) for t in texts.values())
+            if any(
+                re.search(rf"(NVIDIA|AMD Instinct|TPU) {n}\b", t or "", re.I)
+                for t in texts.values()
+            )
         )
         base = next(named, "h100")
         assumptions.append(
             f"No hardware was named, so the fit starts from {base}. Override with --hardware."
         )
     hardware = load_hardware(base)
+    timings = readers.read_timings(
+        texts, collective and kind_named(collective), device_count(hardware)
+    )
+    samples = timings.samples
+    assumptions += [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
     transfers = Predictor(hardware, [each for each in samples if not isinstance(each, TimedKernel)])
@@ -89,7 +102,7 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     for kind, chosen, keys in (
         ("compute", kernels, fitting.MATMUL_KEYS if are_matmuls else fitting.CHIP_KEYS),
         ("interconnect", near, fitting.INTERCONNECT_KEYS),
-        ("network", far, fitting.NETWORK_KEYS),
+        ("network", far, [*fitting.NETWORK_KEYS, "network.message_time"]),
     ):
         if chosen:
             found, errors[kind] = _fit_and_score(
@@ -109,34 +122,22 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     return Calibrated(base, hardware, figures, errors, assumptions)
 
 
-def _samples(texts: dict[Path, str], collective: str | None) -> list[Sample]:
-    traces = [path for path, text in texts.items() if text.lstrip().startswith(("{", "["))]
-    modules = [
-        path
-        for path, text in texts.items()
-        if path not in traces and re.search("HloModule|ENTRY", text)
+def _other_gpus(models: set[str], hardware: Hardware) -> list[str]:
+    """Warn of each GPU in a log that is not the chip whose memory and peaks the result keeps."""
+
+    def differs(model: str) -> bool:
+        stated = re.search(r"(\d{1,4}) ?GB\b", model)
+        if stated and abs(int(stated[1]) * 2**30 / hardware.chip.memory - 1) > _MEMORY_TOLERANCE:
+            return True
+        is_named = re.search(rf"\b{re.escape(hardware.preset or '')}\b", model, re.IGNORECASE)
+        return not is_named or bool(re.search(r"PCIe|\bNVL\b", model, re.IGNORECASE))
+
+    return [
+        f"WARNING: the log's GPU is {model}, but the result keeps the memory "
+        f"({bytes_text(hardware.chip.memory)}) and the peaks of {hardware.name}. Set chip.memory, "
+        "chip.memory_bandwidth and chip.matmul in the hardware file."
+        for model in sorted(filter(differs, models))
     ]
-    if len(modules) != len(traces):
-        raise SettingError("give each module with its trace: hlosim calibrate MODULE TRACE.")
-    samples: list[Sample] = []
-    for path, text in texts.items():
-        if path in modules:
-            found = readers.read_trace(load_module(path), traces[modules.index(path)])
-        elif path in traces:
-            continue
-        else:
-            is_nccl = readers.is_nccl_output(text)
-            found = (
-                readers.read_nccl(text, path, collective)
-                if is_nccl
-                else readers.read_csv(text, path)
-            )
-        if not found:
-            raise SettingError(
-                f"{path} holds no timings that hlosim can use. Check that it is whole."
-            )
-        samples += found
-    return samples
 
 
 def _fit_and_score(
@@ -156,13 +157,12 @@ def _fit_and_score(
 
 def _doubts(kind: str, errors: Errors) -> list[str]:
     cure = "Check their units, and that --hardware is what they were timed on."
+    doubts = []
     if errors.is_far_from_base:
-        return [
-            f"WARNING: the {kind} timings are over {_DOUBTFUL_FACTOR} times off the preset. {cure}"
-        ]
-    return [f"WARNING: the fit does not explain the {kind} timings. {cure}"] * (
-        errors.after[0] > _DOUBTFUL_ERROR
-    )
+        doubts.append(f"the {kind} timings are over {_DOUBTFUL_FACTOR} times off the preset")
+    if errors.after[0] > _DOUBTFUL_ERROR:
+        doubts.append(f"the fit does not explain the {kind} timings")
+    return [f"WARNING: {', and '.join(doubts)}. {cure}"] if doubts else []
 
 
 def _score(predictor: Predictor, figures: dict[str, float]) -> tuple[float, float]:

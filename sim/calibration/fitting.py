@@ -34,7 +34,7 @@ def figure(hardware: Hardware, key: str) -> Any:
 
 
 def with_figures(model: Model, figures: Mapping[str, float]) -> Model:
-    """Unchecked, which is quick."""
+    """Return a copy with these figures. It is not validated, since a fit makes thousands."""
     changes: dict[str, Any] = {key: value for key, value in figures.items() if "." not in key}
     for head in {key.partition(".")[0] for key in figures if "." in key}:
         below = {k.partition(".")[2]: v for k, v in figures.items() if k.startswith(f"{head}.")}
@@ -43,7 +43,7 @@ def with_figures(model: Model, figures: Mapping[str, float]) -> Model:
 
 
 def fit(predictors: Sequence[Predictor], keys: Sequence[str]) -> dict[str, float]:
-    """One value for each figure that the first predictor's hardware has and its samples feel."""
+    """Fit each figure that the first predictor's hardware has and that the samples depend on."""
     start = {key: value for key in keys if (value := figure(predictors[0].base, key))}
     weights = np.sqrt([each.weight for predictor in predictors for each in predictor.samples])
 

@@ -18,23 +18,43 @@ from hlosim.sim.network.traffic import Floats, Traffic
 
 @dataclass(frozen=True)
 class TimedCollective:
+    """One measured collective."""
+
     kind: str
     size_bytes: float
     seconds: float
     size: tuple[int, ...] | None = None
-    """Of the hardware that it ran on. None is the size of the hardware being fitted."""
+    """The size of the hardware that it ran on. None is that of the hardware being fitted."""
     groups: Rows | None = None
     weight: float = 1
 
 
 @dataclass(frozen=True)
 class TimedKernel:
+    """One measured kernel, and the work that it did."""
+
     work: Work
     seconds: float
     weight: float = 1
 
 
 Sample = TimedCollective | TimedKernel
+
+
+@dataclass
+class Timings:
+    """What was read from the user's files."""
+
+    samples: list[Sample] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Sentences that say what was left out."""
+    gpu_models: set[str] = field(default_factory=set)
+    """The GPUs that a log names, such as `NVIDIA A100-SXM4-40GB`."""
+
+
+def listed(lines: Sequence[int], most: int = 8) -> str:
+    """Write the first few line numbers for a note."""
+    return ", ".join(map(str, lines[:most])) + (", ..." if len(lines) > most else "")
 
 
 def matmul_work(batch: int, m: int, n: int, k: int, operand_type: str, result_type: str) -> Work:
@@ -50,7 +70,7 @@ class Predictor:
     base: Hardware
     samples: Sequence[Sample]
     set_ups: dict[int, tuple[Cluster, Traffic]] = field(default_factory=dict)
-    """For each collective, by its place among the samples."""
+    """The cluster and the traffic of each collective, by its place among the samples."""
 
     def __post_init__(self) -> None:
         made: dict[object, tuple[Cluster, Traffic]] = {}
@@ -62,7 +82,7 @@ class Predictor:
                 self.set_ups[number] = made[key]
 
     def ratios(self, hardware: Hardware) -> Floats:
-        """Predicted over measured."""
+        """Return each sample's predicted time divided by its measured time."""
         clusters = {c: c.with_speeds_of(hardware) for c in {c for c, _ in self.set_ups.values()}}
         predicted = [
             roofline(each.work, hardware.chip)[0]

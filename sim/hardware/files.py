@@ -26,7 +26,7 @@ def preset_names() -> list[str]:
 
 
 def load_hardware(text: str, folder: Path = Path()) -> Hardware:
-    """From `h100`, `h100:2x8`, `v5e:2x4,slices=2`, or with a YAML file in `folder` as the name."""
+    """Read hardware written like `h100:2x8` or `v5e:2x4,slices=2`, or from a file in `folder`."""
     parts = _WRITTEN.fullmatch(text.strip())
     options = ["".join(each.split()) for each in parts[3].split(",")[1:]] if parts else []
     if not parts or not all(each.startswith(INLINE_OPTIONS) for each in options):
@@ -43,7 +43,7 @@ def load_hardware(text: str, folder: Path = Path()) -> Hardware:
 
 
 def hardware_from_mapping(given: dict[str, Any], folder: Path) -> Hardware:
-    """From the content of a hardware file, written out in a scenario."""
+    """Read the content of a hardware file that is written out in a scenario."""
     base = _content(str(given["extends"]), folder, ()) if "extends" in given else {"name": "custom"}
     return validated(Hardware, extended(base, given))
 
@@ -85,7 +85,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def extended(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A new bf16 peak takes the other matmul peaks along, unless they are given too."""
+    """Apply changes to hardware. A new bf16 peak scales the other peaks that are not given."""
     result = merged(base, changes)
     try:
         old, given = base["chip"]["matmul"], changes["chip"]["matmul"]

@@ -4,22 +4,33 @@ import re
 from typing import Annotated, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeFloat,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     model_validator,
 )
 
+from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.units import Bytes, BytesPerSecond, Capacity, FlopsPerSecond, Hertz, Latency
 
 HARDWARE_FORMAT = 1
 
-Fraction = Annotated[float, Field(gt=0, le=1)]
+_LEAST_FRACTION = 1e-6
+
+
+def _dead_or_fraction(speed: float) -> float:
+    if 0 < speed < _LEAST_FRACTION:
+        raise ValueError(f"it must be 0, or at least {_LEAST_FRACTION:g}.")
+    return speed
+
+
+Count = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
+Device = Annotated[int, Field(ge=0, lt=MAX_DEVICES)]
+Factor = Annotated[float, Field(ge=0, le=1e6)]
+Elements = Annotated[float, Field(ge=0, le=1e15)]
+Fraction = Annotated[float, Field(ge=_LEAST_FRACTION, le=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[FlopsPerSecond, Field(gt=0)]
 Bandwidth = Annotated[BytesPerSecond, Field(gt=0)]
@@ -35,11 +46,16 @@ def _parse_size(given: object) -> tuple[int, ...]:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    """A part of a user's file. It is frozen, and refuses keys that it does not know."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class MatmulRates(Section):
-    """Dense peaks. f32 is at the default precision. A narrow type left out runs as bf16."""
+    """The peak rates of dense matmuls, by type, with f32 at the default precision.
+
+    A narrow type that is left out runs at the rate of the next wider one.
+    """
 
     bf16: Rate
     f64: Rate | None = None
@@ -51,19 +67,19 @@ class MatmulRates(Section):
 
 
 class Chip(Section):
-    """The figures are those of one device."""
+    """A kind of chip. Its rates and sizes are those of one of its devices."""
 
     kind: Literal["tpu", "gpu"]
-    devices: PositiveInt = 1
-    """On one chip. They share its links."""
+    devices: Annotated[int, Field(ge=1, le=1024)] = 1
+    """The number of devices on one chip, which share its links."""
     clock: Annotated[Hertz, Field(gt=0)] | None = None
     matmul: MatmulRates
     matmul_efficiency: Fraction = 1
-    matmul_half_outputs: NonNegativeFloat = 0
-    matmul_half_depth: NonNegativeFloat = 0
+    matmul_half_outputs: Elements = 0
+    matmul_half_depth: Elements = 0
     """The output count and the depth at which a matmul reaches half its rate."""
     matmul_launch: Latency = 0
-    """On top of `launch`."""
+    """The fixed cost of a matmul, on top of `launch`."""
     attention_efficiency: Fraction | None = None
     vector: Rate
     vector_efficiency: Fraction = 1
@@ -71,7 +87,7 @@ class Chip(Section):
     """How much of the time of the less busy units adds to that of the busiest."""
     launch: Latency = 0
     memory: Annotated[Capacity, Field(gt=0)]
-    memory_headroom: NonNegativeFloat = 0
+    memory_headroom: Factor = 0
     """What the allocator needs on top of the live bytes, as a fraction of them."""
     memory_bandwidth: Bandwidth
     memory_efficiency: Fraction = 1
@@ -89,12 +105,14 @@ class Protocol(Section):
 
     launch: Latency | None = None
     hop_latency: Latency | None = None
-    relative_bandwidth: PositiveFloat = 1
+    relative_bandwidth: Annotated[Factor, Field(ge=_LEAST_FRACTION)] = 1
 
 
 class Links(Section):
+    """The speed of one kind of link, for bulk transfers and under other protocols."""
+
     bandwidth: Bandwidth
-    """One way. For a switch or the network, all that one chip can send."""
+    """The rate in one direction. For a switch or the network, it is all that a chip can send."""
     efficiency: Fraction = 1
     launch: Latency = 0
     hop_latency: Latency = 0
@@ -108,34 +126,34 @@ class Links(Section):
 
 
 class Interconnect(Links):
-    """Within one TPU slice or one NVLink domain."""
+    """The links within one TPU slice or one NVLink domain."""
 
     topology: Literal["torus", "switch", "full-mesh"]
-    max_chips: PositiveInt
+    max_chips: Count
     spans_hosts: bool = False
     """Whether one switch joins as many hosts as `max_chips` allows."""
     axes: Annotated[int, Field(ge=1, le=4)] = 2
     wraparound: Literal["always", "never", "axes-of-16", "whole-cubes"] = "always"
     bidirectional: bool = True
     copy_bandwidth: Bandwidth | None = None
-    """At which a collective moves a device's own shard into place."""
-    channels: PositiveInt = 4
+    """The rate at which a collective moves a device's own shard into place."""
+    channels: Count = 4
     """How many collectives one device can have under way."""
-    compute_share: Annotated[float, Field(ge=0, lt=1)] = 0
-    """Of a device's arithmetic, which a collective takes while it is under way."""
+    compute_share: Annotated[float, Field(ge=0, le=1 - _LEAST_FRACTION)] = 0
+    """The share of a device's arithmetic that a collective takes while it is under way."""
 
 
 class Network(Links):
-    """Between slices or NVLink domains. Each chip has a NIC."""
+    """The links between slices or NVLink domains. Each chip has a NIC."""
 
     forwarding_efficiency: Fraction = 1
-    """Of the interconnect, for a collective that also drives NICs."""
+    """The share of the interconnect's rate that is left to a collective that also drives NICs."""
     pair_efficiency: Fraction = 1
-    """Of what a chip can send, the most that can go to one peer."""
+    """The largest share of what a chip can send that can go to one peer."""
     message_time: Latency = 0
-    """For each peer that an all-to-all reaches through the NIC."""
-    oversubscription: Annotated[float, Field(ge=1)] = 1
-    domains_per_leaf: PositiveInt = 1
+    """The time for each peer that an all-to-all reaches through the NIC."""
+    oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1
+    domains_per_leaf: Count = 1
     rails: bool = False
     """Whether each of a domain's NICs goes to a leaf switch of its own."""
 
@@ -148,19 +166,19 @@ AlgorithmName = Literal[
 class Calibration(Section):
     """What `hlosim calibrate` left unexplained, as 90th percentiles of the relative error."""
 
-    compute_error: NonNegativeFloat | None = None
-    interconnect_error: NonNegativeFloat | None = None
-    network_error: NonNegativeFloat | None = None
+    compute_error: Factor | None = None
+    interconnect_error: Factor | None = None
+    network_error: Factor | None = None
 
 
 class BadLink(Section):
-    """Both directions of one link, named by devices."""
+    """A link that is slow or dead in both directions, named by its devices."""
 
-    between: tuple[NonNegativeInt, NonNegativeInt] | None = None
-    port: NonNegativeInt | None = None
-    nic: NonNegativeInt | None = None
-    speed: Share
-    """Of its usual bandwidth. 0 is dead."""
+    between: tuple[Device, Device] | None = None
+    port: Device | None = None
+    nic: Device | None = None
+    speed: Annotated[Share, AfterValidator(_dead_or_fraction)]
+    """The fraction of its usual bandwidth that it has. 0 means that it is dead."""
 
     @model_validator(mode="after")
     def _names_one_link(self) -> Self:
@@ -179,38 +197,42 @@ class BadLink(Section):
 
 
 class Jitter(Section):
+    """Random variation in the time of kernels."""
+
     sigma: Share
     """The standard deviation of the logarithm of the time of each run of kernels."""
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, Field(ge=0, lt=2**128)] = 0
     runs: Annotated[int, Field(ge=1, le=10_000)] = 20
 
 
 class Hardware(Section):
+    """A cluster: its chip, its links, its size and its faults."""
+
     format: int = HARDWARE_FORMAT
     extends: str | None = None
     """A preset or another file, whose figures hold wherever this one gives none."""
     name: str
     description: str = ""
     preset: str | None = None
-    """The one that it descends from."""
+    """The preset that this hardware descends from."""
     caveat: str = ""
-    """Listed with every result."""
+    """A warning that is listed with every result."""
     chip: Chip
     interconnect: Interconnect
     network: Network
     size: Annotated[tuple[int, ...], BeforeValidator(_parse_size)] | None = None
     """A chip count, a slice's shape or hosts x GPUs. None sizes it to the module."""
-    slices: PositiveInt | None = None
-    placement: tuple[tuple[NonNegativeInt, ...], ...] | None = None
+    slices: Count | None = None
+    placement: tuple[tuple[Device, ...], ...] | None = None
     """Each device's coordinates in its slice, or its host and GPU."""
     algorithms: dict[
         Literal["all-gather", "all-reduce", "reduce-scatter"], tuple[AlgorithmName, ...]
     ] = {}
-    """Those that the collective library has. For a kind that is left out, all."""
+    """The algorithms that the collective library has. A kind that is left out has them all."""
     algorithm: AlgorithmName | None = None
     protocol: Literal["bulk", "low-latency"] | None = None
-    """These two are forced wherever they apply."""
-    slow_chips: dict[NonNegativeInt, Fraction] = {}
+    """The protocol that, like `algorithm`, is forced wherever it applies."""
+    slow_chips: dict[Device, Fraction] = {}
     """By device, the fraction of the usual speed at which it computes."""
     bad_links: tuple[BadLink, ...] = ()
     jitter: Jitter | None = None

@@ -15,16 +15,21 @@ from hlosim.sim.network.torus import Torus
 from hlosim.sim.network.traffic import Fabric, Traffic
 from hlosim.sim.network.wiring import Wiring
 
+_CUBE_SIDE = 4
+
 
 def device_count(hardware: Hardware) -> int | None:
-    """None for a bare name, which takes its size from the module."""
+    """Count the hardware's devices, or return None if it takes its size from the module."""
     if not hardware.size:
         return None
     return math.prod(hardware.size) * (hardware.slices or 1) * hardware.chip.devices
 
 
 def build_cluster(hardware: Hardware, grid: Grid, traffic: Mapping[Traffic, float]) -> Cluster:
-    """`traffic` has the bytes of what the module does, from which a slice's order follows."""
+    """Size the hardware to a module, and place each of the module's devices on a chip.
+
+    `traffic` has the bytes of the module's collectives, from which a slice's order follows.
+    """
     if (device_count(hardware) or 1) > MAX_DEVICES:
         raise SettingError(
             f"{hardware.name} is given more than the limit of {MAX_DEVICES:,} devices."
@@ -56,7 +61,7 @@ def build_cluster(hardware: Hardware, grid: Grid, traffic: Mapping[Traffic, floa
 
 
 def _placed(hardware: Hardware, shape: tuple[int, ...], devices: int) -> Ids | None:
-    """The chips that the hardware's `placement` names. JAX gives a 2-D slice a third coordinate."""
+    """Return the chips that `placement` names, allowing the third coordinate that JAX adds."""
     if hardware.placement is None:
         return None
     rows = [
@@ -76,7 +81,7 @@ def _placed(hardware: Hardware, shape: tuple[int, ...], devices: int) -> Ids | N
 
 
 def cluster_label(cluster: Cluster) -> str:
-    """As `--hardware` takes it."""
+    """Return the cluster's name and size, written as `--hardware` takes them."""
     return _label(cluster.hardware, cluster.fabric, cluster.domains)
 
 
@@ -113,9 +118,9 @@ def _slices(hardware: Hardware, grid: Grid) -> tuple[Fabric, int]:
         if chips > links.max_chips and not hardware.slices:
             more = -(-chips // links.max_chips)
             chips, slices = -(-chips // more), slices * more
-        size = _usual_shape(chips, links.axes)
+        size = _usual_shape(chips, links)
     if len(size) != links.axes:
-        usual = "x".join(map(str, _usual_shape(math.prod(size), links.axes)))
+        usual = "x".join(map(str, _usual_shape(math.prod(size), links)))
         raise SettingError(
             f"a {hardware.name} slice has {links.axes} axes, not {len(size)}. "
             f"Did you mean `{hardware.name}:{usual}`?"
@@ -123,8 +128,30 @@ def _slices(hardware: Hardware, grid: Grid) -> tuple[Fabric, int]:
     return Torus(size, _wraps(size, links), links.bidirectional), slices
 
 
-def _usual_shape(chips: int, axes: int) -> tuple[int, ...]:
-    """As near a square or a cube as the count allows: 2x4, 8x16, 2x2x1, 4x4x8."""
+def _usual_shape(chips: int, links: Interconnect) -> tuple[int, ...]:
+    """Return the shape in which Cloud sells a slice of this many chips."""
+    if links.wraparound == "whole-cubes" and links.axes == 3 and chips % _CUBE_SIDE**3 == 0:
+        return _stacked_cubes(chips // _CUBE_SIDE**3)
+    return _most_even_shape(chips, links.axes)
+
+
+def _stacked_cubes(cubes: int) -> tuple[int, ...]:
+    """Stack cubes of 4x4x4 chips so that the longest side is least, and then the middle one.
+
+    This gives every v4, v5p and 7x shape in the tables of MaxText and xpk.
+    """
+    divisors = [n for n in range(1, cubes + 1) if cubes % n == 0]
+    longest_first = min(
+        (c, b, cubes // (b * c))
+        for c in divisors
+        for b in divisors
+        if cubes % (b * c) == 0 and cubes // (b * c) <= b <= c
+    )
+    return tuple(_CUBE_SIDE * side for side in reversed(longest_first))
+
+
+def _most_even_shape(chips: int, axes: int) -> tuple[int, ...]:
+    """Return a shape as near a square or a cube as the count allows: 2x4, 8x16, 2x2x1."""
     factors, divisor = [], 2
     while chips > 1:
         if chips % divisor:

@@ -133,7 +133,7 @@ def test_a_fenced_module_needs_no_header():
 
 def test_a_choice_among_modules_is_told():
     (note,) = hlosim.parse(WRAPPERS["pytorch"](TEXT)).notes
-    assert re.search("`two_gathers`.*largest of 3", note)
+    assert re.search("`two_gathers`.*most work of 3", note)
 
 
 @pytest.mark.parametrize("name", ENCODINGS)

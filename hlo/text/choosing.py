@@ -1,0 +1,27 @@
+"""Tells the program that matters from the small helpers that are logged or dumped beside it."""
+
+import re
+from collections import Counter
+
+from hlosim.hlo.opcodes import COLLECTIVES, family
+
+_OPCODE = re.compile(r"[\]})] +([a-z][a-z\-]*?)(?:-start)?\(")
+_DEVICE_COUNT = re.compile(r"\b(?:num_partitions|replica_count)=(\d{1,7})")
+_HEAVY = COLLECTIVES | family("convolution custom-call dot ragged-dot scaled-dot")
+_NO_ARITHMETIC = family(
+    "bitcast broadcast call concatenate constant convert copy dynamic-slice fusion "
+    "get-tuple-element iota parameter reshape slice transpose tuple"
+)
+
+
+def importance(text: str) -> tuple[int, int, int]:
+    """Return a key that is largest for the module that does the most work.
+
+    Matmuls, kernels and collectives count first, on all devices together, then other arithmetic,
+    then length. It reads the text, since parsing every module of a dump would take long.
+    """
+    devices = max(map(int, _DEVICE_COUNT.findall(text.lstrip().partition("\n")[0])), default=1)
+    counts = Counter(_OPCODE.findall(text))
+    heavy = sum(counts[opcode] for opcode in _HEAVY)
+    arithmetic = sum(count for opcode, count in counts.items() if opcode not in _NO_ARITHMETIC)
+    return devices * heavy, devices * arithmetic, len(text)

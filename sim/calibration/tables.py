@@ -1,0 +1,209 @@
+"""Reads timings of collectives or of matmuls from a CSV file, as spreadsheets save them."""
+
+import csv
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from hlosim.hlo.errors import SettingError, suggest
+from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.hlo.units import DURATION, SIZE, Dimension
+from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
+from hlosim.sim.calibration.columns import Column, column_named, is_header
+from hlosim.sim.calibration.samples import (
+    Sample,
+    TimedCollective,
+    TimedKernel,
+    Timings,
+    listed,
+    matmul_work,
+)
+
+Line = tuple[int, list[str]]
+"""A row's line number in the file, and its cells."""
+
+_NEEDED = (
+    "A CSV needs the columns collective, size_bytes and seconds (and nodes and gpus, or "
+    "--hardware with a size), or for matmuls m, n, k and seconds or flops_per_s."
+)
+_DELIMITERS = ",;\t|"
+_NOT_FLAGGED = re.compile(r"0*(?:[.,]0+)?|false|no?|none|null|nan|n/?a|ok|-", re.IGNORECASE)
+_RATE = Dimension("a number", "4096", {}, least=1)
+_COUNT = Dimension("a whole number", "8", {}, most=1e12)
+# A separator before exactly three digits may mark thousands. Any other is a decimal mark.
+_DECIMAL_MARK = re.compile(r"^0([.,])\d|\d([.,])(?!\d{3}(?![\deE]))\d")
+_THOUSANDS = r"[1-9]\d{{0,2}}(?:[{0} '\u00a0\u202f]\d{{3}})+(?![\deE])"
+
+
+def read_csv(text: str, path: Path) -> Timings:
+    """Read a table's rows, except those that are flagged, and note what was not used."""
+    (_, headings), *lines = _lines(text, path)
+    lines = [(number, cells) for number, cells in lines if cells != headings]
+    columns = _choose_columns(headings, lines, path)
+    mark = _decimal_mark(columns, lines)
+    timings, flagged, devices = Timings(), list[int](), set[str | None]()
+    for number, cells in lines:
+        given = {columns[i].key: cell for i, cell in enumerate(cells) if i in columns and cell}
+        devices.add(given.get("device"))
+        if not _NOT_FLAGGED.fullmatch(given.get("flag", "")):
+            flagged.append(number)
+            continue
+        try:
+            if any(cells[len(headings) :]) and len(headings) - 1 in columns:
+                raise ValueError("this row has more cells than the header. Check its separators.")
+            timings.samples.append(_Row(given, {c.key: c for c in columns.values()}, mark).sample())
+        except KeyError as missing:
+            raise SettingError(f"{path}, line {number}: there is no {missing}. {_NEEDED}") from None
+        except ValueError as fault:
+            raise SettingError(f"{path}, line {number}: {fault}") from None
+    if len(devices) > 1:
+        raise SettingError(f"{path} mixes several values of `device`. Keep the rows of one.")
+    if unused := [f"`{h[:40]}`" for i, h in enumerate(headings) if h and i not in columns]:
+        timings.notes.append(f"{path}: these columns were not used: {', '.join(unused)}.")
+    if flagged:
+        timings.notes.append(
+            f"{path}: left out {len(flagged)} flagged row(s), on line {listed(flagged)}."
+        )
+    return timings
+
+
+def _lines(text: str, path: Path) -> Iterator[Line]:
+    """Yield the header and the rows below it, without titles, comments and empty rows."""
+    lines = text.split("\n")
+    headers = (
+        (index, delimiter)
+        for index, line in enumerate(lines)
+        for delimiter in _DELIMITERS
+        if not line.startswith("# ") and is_header(line.split(delimiter))
+    )
+    start, delimiter = next(headers, (0, ""))
+    if not delimiter:
+        raise SettingError(f"{path} is neither nccl-tests output nor a CSV of timings. {_NEEDED}")
+    below = ("\n" if line.startswith("#") else f"{line}\n" for line in lines[start + 1 :])
+    reader = csv.reader([lines[start], *below], delimiter=delimiter, skipinitialspace=True)
+    known = sum(column_named(each) is not None for each in lines[start].split(delimiter))
+    number = start + 1
+    try:
+        for cells in reader:
+            swallowed = (line for cell in cells for line in cell.split("\n")[1:])
+            if any(line.count(delimiter) >= known - 1 for line in swallowed):
+                raise SettingError(
+                    f"{path}, line {number}: a quote opens here and takes in the rows below. "
+                    "Close it or delete it."
+                )
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield number, stripped
+            number = start + reader.line_num + 1
+    except csv.Error:
+        raise SettingError(
+            f"{path}, line {number}: a cell is over the limit of {csv.field_size_limit():,} "
+            "characters. Shorten it, or close its quote."
+        ) from None
+
+
+def _choose_columns(headings: list[str], lines: list[Line], path: Path) -> dict[int, Column]:
+    """Give one column to each meaning, by its place. The documented spelling comes first."""
+    chosen: dict[str, tuple[int, Column]] = {}
+    for index, heading in enumerate(headings):
+        if not (column := column_named(heading)):
+            continue
+        cells = ("".join(row[index : index + 1]) for _, row in lines)
+        if column.may_be_a_name and not all(re.fullmatch(r"[1-9]\d*", each) for each in cells):
+            continue
+        rival = headings[chosen[column.key][0]].lower() if column.key in chosen else None
+        if rival == heading.lower():
+            raise SettingError(f"{path} has two columns called `{heading}`. Keep one.")
+        if rival is None or heading.lower() == column.key:
+            chosen[column.key] = index, column
+    return dict(chosen.values())
+
+
+def _decimal_mark(columns: dict[int, Column], lines: list[Line]) -> str | None:
+    """Return the decimal mark that the table's times and rates show, if any shows one."""
+    measured = [i for i, column in columns.items() if column.key in ("seconds", "flops_per_s")]
+    found = (_DECIMAL_MARK.search(row[i]) for _, row in lines for i in measured if i < len(row))
+    return next((each[1] or each[2] for each in found if each), None)
+
+
+@dataclass(frozen=True)
+class _Row:
+    """One row's cells, by the key of their column. A missing cell raises KeyError."""
+
+    cells: dict[str, str]
+    columns: dict[str, Column]
+    decimal_mark: str | None
+
+    def sample(self) -> Sample:
+        is_collective = kind_named(self.cells.get("collective", "")) or (
+            "m" not in self.cells and self.cells.keys() & {"collective", "size_bytes"}
+        )
+        return self._collective() if is_collective else self._matmul()
+
+    def _collective(self) -> TimedCollective:
+        name = self.cells["collective"]
+        if not (kind := kind_named(name)):
+            raise ValueError(
+                f"`{name}` is not a collective that can be fitted. {suggest(name, timed_kinds())}"
+            )
+        size_bytes, seconds = (
+            self._positive("size_bytes", SIZE),
+            self._positive("seconds", DURATION),
+        )
+        return TimedCollective(kind, size_bytes, seconds, self._hosts_and_gpus())
+
+    def _hosts_and_gpus(self) -> tuple[int, int] | None:
+        hosts, gpus, per_host = map(self._count_if_given, ("nodes", "gpus", "gpus_per_node"))
+        if per_host:
+            hosts = hosts or max((gpus or per_host) // per_host, 1)
+            if gpus not in (None, hosts * per_host):
+                raise ValueError("`gpus` must be `nodes` times `gpus_per_node`.")
+            return hosts, per_host
+        if not gpus:
+            return None
+        hosts = hosts or 1
+        if gpus % hosts:
+            raise ValueError("`gpus` counts all of them, so it must be a multiple of `nodes`.")
+        return hosts, gpus // hosts
+
+    def _matmul(self) -> TimedKernel:
+        batch, (m, n, k) = self._count_if_given("b") or 1, map(self._count, "mnk")
+        types = re.split("x|->", self.cells.get("dtype", "bf16").lower())
+        if unknown := [each for each in types if not ELEMENT_BITS.get(each)]:
+            raise ValueError(f"`{unknown[0]}` is not a type. {suggest(unknown[0], ELEMENT_BITS)}")
+        if "flops_per_s" in self.cells and "seconds" not in self.cells:
+            seconds = 2 * math.prod((batch, m, n, k)) / self._positive("flops_per_s", _RATE)
+        else:
+            seconds = self._positive("seconds", DURATION)
+        return TimedKernel(matmul_work(batch, m, n, k, types[0], types[-1]), seconds)
+
+    def _count_if_given(self, key: str) -> int | None:
+        return self._count(key) if key in self.cells else None
+
+    def _count(self, key: str) -> int:
+        if not (value := self._positive(key, _COUNT)).is_integer():
+            raise ValueError(f"`{key}` must be a whole number above 0, not `{self.cells[key]}`.")
+        return int(value)
+
+    def _positive(self, key: str, dimension: Dimension) -> float:
+        text, unit = self._plain_number(key), self.columns[key].unit
+        if text[-1].isdigit():
+            if unit is None:
+                raise ValueError(f"`{text}` has no unit. Call its column `seconds` or `time_us`.")
+            text = f"{text} {unit}".strip()
+        if (value := dimension.parse(text)) <= 0:
+            raise ValueError(f"`{key}` must be above 0.")
+        return value
+
+    def _plain_number(self, key: str) -> str:
+        """Return a cell with a decimal point, and with no marks between its thousands."""
+        text, has_comma = self.cells[key], self.decimal_mark == ","
+        is_measured = key == "seconds" or text[-1].isalpha()
+        if not self.decimal_mark and is_measured and re.match(r"[1-9]\d{0,2},\d{3}(?![,.])", text):
+            raise ValueError(
+                f"the comma in `{text}` may mark decimals or thousands. Write a decimal point."
+            )
+        if grouped := re.match(_THOUSANDS.format("." if has_comma else ","), text):
+            text = re.sub(r"\D", "", grouped[0]) + text[grouped.end() :]
+        return text.replace(",", ".") if has_comma else text

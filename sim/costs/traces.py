@@ -1,0 +1,89 @@
+"""Reads a profile, as a JSON trace or an `xplane.pb`, and picks out each kernel once."""
+
+import json
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.text.files import decode_text, read_bytes, unzipped
+from hlosim.hlo.text.other_formats import is_binary_proto
+from hlosim.hlo.units import DURATION
+from hlosim.sim.costs.events import Event, tagged_event
+from hlosim.sim.costs.xplanes import xplane_events
+
+HOW_TO_TRACE = (
+    "Trace the very program that the module is the after_optimizations dump of, with "
+    "jax.profiler.trace(DIR)."
+)
+
+_KERNEL_LINES = ("Stream", "XLA Ops")
+"""How the lines that hold kernels are named, best first. The profiler derives others from them."""
+_MODULE_LINE = "XLA Modules"
+
+
+def kernel_events(path: Path) -> Iterator[Event]:
+    """Yield each device's kernels in order, without the host's launches or derived copies."""
+    by_process: dict[str, list[Event]] = defaultdict(list)
+    for event in sorted(_events(path), key=lambda each: each.start_seconds):
+        if 0 <= event.seconds <= DURATION.most and not event.name.startswith("end: "):
+            by_process[event.process].append(event)
+    # Only on a CPU does the host run the kernels itself.
+    for process in [each for each in by_process if "/device:" in each] or by_process:
+        events = by_process[process]
+        programs = [each for each in events if each.line.startswith(_MODULE_LINE)]
+        lines = ([e for e in events if e.line.startswith(name)] for name in _KERNEL_LINES)
+        for event in next(filter(None, lines), events):
+            yield _with_module(event, programs)
+
+
+def _with_module(event: Event, programs: list[Event]) -> Event:
+    """Give an untagged event the module that was running, since modules share names."""
+    index = bisect_right(programs, event.start_seconds, key=lambda each: each.start_seconds)
+    if event.module or not index:
+        return event
+    program = programs[index - 1]
+    if event.start_seconds > program.start_seconds + program.seconds:
+        return event
+    return event._replace(module=program.name.partition("(")[0])
+
+
+def _events(path: Path) -> list[Event]:
+    if path.is_dir():
+        files = [*path.rglob("*trace.json*")] or [*path.rglob("*.xplane.pb*")]
+        path = max(files, key=str, default=path)
+    data = unzipped(read_bytes(path), str(path))
+    if is_binary_proto(data, path.name):
+        return list(xplane_events(data, path))
+    try:
+        return list(_json_events(json.loads(decode_text(data, str(path)))))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
+        raise SettingError(
+            f"{path} is neither a JSON trace with `traceEvents` nor an xplane.pb. {HOW_TO_TRACE}"
+        ) from None
+
+
+def _json_events(content: Any) -> Iterator[Event]:
+    records = content["traceEvents"] if isinstance(content, dict) else content
+    processes, lines = dict[object, str](), dict[object, str]()
+    for each in records:
+        if each.get("name") == "process_name":
+            processes[each.get("pid")] = str(_tags(each).get("name"))
+        elif each.get("name") == "thread_name":
+            lines[each.get("pid"), each.get("tid")] = str(_tags(each).get("name"))
+    for each in records:
+        if each.get("ph") == "X" and isinstance(each.get("dur"), int | float):
+            pid = each.get("pid")
+            yield tagged_event(
+                f"{processes.get(pid, '')} {pid}",
+                lines.get((pid, each.get("tid")), ""),
+                str(each.get("name")),
+                (float(each.get("ts", 0)) * 1e-6, each["dur"] * 1e-6),
+                _tags(each),
+            )
+
+
+def _tags(record: dict[str, Any]) -> dict[str, Any]:
+    return record["args"] if isinstance(record.get("args"), dict) else {}
