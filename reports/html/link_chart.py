@@ -20,16 +20,18 @@ _NOT_TORUS = ("nvlink", "mesh", "nic", "spine")
 
 
 class Stroke(NamedTuple):
+    """The line that is drawn for one direction of one link."""
+
     start: Point
     end: Point
     shade: int
-    """0 if unused, and otherwise from 1 to 5."""
+    """The shade is 0 for an unused link, and otherwise from 1 to 5."""
     tip: str
 
 
 @dataclass
 class Panel:
-    """One host, or one layer of a torus."""
+    """The drawing of one host, or of one layer of a torus."""
 
     title: str
     nodes: dict[Point, str] = field(default_factory=dict)
@@ -45,9 +47,11 @@ class Panel:
 
 @dataclass(frozen=True)
 class Topology:
+    """The whole chart of link use."""
+
     panels: list[Panel]
     legend: list[str]
-    """For each shade."""
+    """The label of each shade."""
     caption: str
 
 
@@ -73,21 +77,26 @@ def _caption(links: list[LinkUse], devices: int) -> str:
     for link in links:
         busiest[link.kind] = max(busiest.get(link.kind, 0), link.utilisation)
     chips = len({link.source for link in links if link.source_at})
-    return (
+    shares = ", ".join(f"{kind} {share:.1%}" for kind, share in busiest.items())
+    caption = (
         "The share of each link's bandwidth that the step uses. Each half of a link shows what "
-        "its end sends. The busiest of each kind: "
-        + ", ".join(f"{kind} {share:.1%}" for kind, share in busiest.items())
-        + "."
-        + " x runs down and y across." * ("x" in busiest or "y" in busiest)
-        + " Diagonals are z links." * ("z" in busiest)
-        + " A pair of short lines is a chip's NIC, out and in." * ("nic" in busiest)
-        + f" These are the {chips} chips around the busiest link." * (chips < devices)
+        f"its end sends. The busiest of each kind: {shares}."
     )
+    if "x" in busiest or "y" in busiest:
+        caption += " x runs down and y across."
+    if "z" in busiest:
+        caption += " Diagonals are z links."
+    if "nic" in busiest:
+        caption += " A pair of short lines is a chip's NIC, out and in."
+    if chips < devices:
+        caption += f" These are the {chips} chips around the busiest link."
+    return caption
 
 
 def _layer(key: tuple[int, ...], links: list[LinkUse], top: float) -> Panel:
     domain, *depth = key
-    panel = Panel(f"Slice {domain}" + f", z = {', '.join(map(str, depth))}" * bool(depth))
+    height = f", z = {', '.join(map(str, depth))}" if depth else ""
+    panel = Panel(f"Slice {domain}{height}")
     taken: set[tuple[Point, str, int]] = set()
     for link in links:
         place = link.source_at or link.target_at or ()
@@ -108,7 +117,7 @@ def _layer(key: tuple[int, ...], links: list[LinkUse], top: float) -> Panel:
 
 
 def _host(domain: int, links: list[LinkUse], top: float) -> Panel:
-    """Chips in a circle, around their switch if they have one."""
+    """Draw a host's chips in a circle, around their switch if they have one."""
     panel = Panel(f"Host {domain}")
     places = sorted({at for link in links for at in (link.source_at, link.target_at) if at})
     radius = max(1.2 * _PITCH, 5 * len(places))

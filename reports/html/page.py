@@ -1,4 +1,4 @@
-"""report.html: one file that needs no network."""
+"""Renders report.html, one file that needs no network."""
 
 import base64
 import hashlib
@@ -24,7 +24,7 @@ _SCALES |= {
 
 
 def page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
-    """`plots` are by file name, and those in SVG are shown."""
+    """Render a summary as a page. `plots` are by file name, and those in SVG are shown."""
     images = {
         name.removesuffix(".svg"): base64.b64encode(data).decode()
         for name, data in (plots or {}).items()
@@ -43,7 +43,7 @@ def run_page(summary: Summary, result: Result) -> bytes:
 
 
 def _sort_value(cell: str) -> float | None:
-    """Of a cell that starts with a number, in its base unit."""
+    """Read the quantity with which a cell starts, in its base unit, or None if it has none."""
     if (found := _QUANTITY.match(cell)) and found[2] in _SCALES:
         return float(found[1].replace(",", "")) * _SCALES[found[2]]
     return None

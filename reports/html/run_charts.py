@@ -16,7 +16,7 @@ from hlosim.sim.lowering.steps import PICOSECONDS, picoseconds
 from hlosim.sim.result import Result
 
 _SLICES = 600
-"""Of the time axis. What is narrower than one is merged, which bounds the size of the page."""
+"""The number of slices of the time axis. Anything narrower is merged, to keep the page small."""
 _LANES: dict[Stream, str] = {
     "compute": "Compute",
     "communication": "Transfers",
@@ -27,6 +27,8 @@ _HEADROOM = 1.15
 
 
 class Bar(NamedTuple):
+    """A rectangle of a chart, with the text that hovering over it shows."""
+
     left: float
     width: float
     tip: str
@@ -36,12 +38,16 @@ class Bar(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """A label at a place along an axis."""
+
     at: float
     text: str
 
 
 @dataclass(frozen=True)
 class Streams:
+    """The timeline chart, which has a lane of bars for each stream."""
+
     lanes: dict[str, list[Bar]]
     ticks: list[Mark]
     caption: str
@@ -49,10 +55,12 @@ class Streams:
 
 @dataclass(frozen=True)
 class Curve:
+    """The chart of HBM in use over time."""
+
     bars: list[Bar]
     ticks: list[Mark]
     sizes: list[Mark]
-    """Heights, as are `limit` and `peak`."""
+    """The labels of the vertical axis. Their places are heights, as for `limit` and `peak`."""
     limit: Mark
     peak: Mark
     peak_left: float | None
@@ -82,10 +90,13 @@ def streams_chart(result: Result) -> Streams | None:
         if by_stream[stream]
     }
     caption = f"Device {timeline.first_device}, the slowest"
-    caption += " of those that were recorded" * (timeline.end < result.timelines[0].end)
+    if timeline.end < result.timelines[0].end:
+        caption += " of those that were recorded"
     caption += ". Exposed is where it waits for a transfer. A paler bar is partly idle."
-    caption += " Grey stands for iterations that repeat the one before." * bool(repeats)
-    caption += " There were too many events to record the rest." * timeline.is_truncated
+    if repeats:
+        caption += " Grey stands for iterations that repeat the one before."
+    if timeline.is_truncated:
+        caption += " There were too many events to record the rest."
     return Streams(lanes, _time_ticks(timeline.end), caption)
 
 
@@ -102,7 +113,7 @@ def memory_chart(result: Result) -> Curve | None:
         Bar(
             100 * each.start / end,
             100 * (each.end - each.start) / end,
-            f"{'at most ' * each.is_ceiling}{bytes_text(each.bytes)} from {_time(each.start)}",
+            _level_tip(each),
             each.bytes / top,
             "repeats" if each.is_ceiling else "over" if each.bytes > capacity else "memory",
         )
@@ -126,12 +137,17 @@ def memory_chart(result: Result) -> Curve | None:
         [Mark(100 * n * unit / top, bytes_text(n * unit)) for n in _round_numbers(top / unit)],
         Mark(
             100 * capacity / top if shows_limit else 100,
-            f"HBM limit {bytes_text(capacity)}{', far above' * (not shows_limit)}",
+            f"HBM limit {bytes_text(capacity)}{'' if shows_limit else ', far above'}",
         ),
         Mark(100 * peak / top, f"peak {bytes_text(peak)}"),
         None if when is None else 100 * picoseconds(when) / end,
         caption,
     )
+
+
+def _level_tip(level: Level) -> str:
+    tip = f"{bytes_text(level.bytes)} from {_time(level.start)}"
+    return f"at most {tip}" if level.is_ceiling else tip
 
 
 def _bars(spans: list[Span], end: int, style: str) -> list[Bar]:
@@ -147,7 +163,7 @@ def _bars(spans: list[Span], end: int, style: str) -> list[Bar]:
         first, last = min(each.start for each in group), max(each.end for each in group)
         busy = sum(each.end - each.start for each in group)
         longest = max(group, key=lambda each: each.end - each.start)
-        more = f" and {len(group) - 1:,} more" * (len(group) > 1)
+        more = f" and {len(group) - 1:,} more" if len(group) > 1 else ""
         tip, share = f"{longest.name}{more}: {_time(busy)}", min(busy / (last - first), 1)
         bars.append(Bar(100 * first / end, 100 * (last - first) / end, tip, share, style))
     return bars
@@ -162,7 +178,8 @@ def _time_ticks(end: int) -> list[Mark]:
 
 
 def _round_numbers(top: float) -> list[float]:
-    """Up to five from 0, and none so near the top that its label would not fit."""
-    power = 10.0 ** math.floor(math.log10(top / 5))
-    step = next(each * power for each in (1, 2, 5, 10) if each * power >= top / 5)
-    return [n * step for n in range(5) if n * step <= 0.92 * top]
+    """Choose up to five ticks from 0, none so near the top that its label would not fit."""
+    from matplotlib.ticker import MaxNLocator  # slow to import, and only a page needs it
+
+    ticks = MaxNLocator(nbins=5, steps=[1, 2, 5, 10]).tick_values(0, top)
+    return [float(each) for each in ticks if 0 <= each <= 0.92 * top]

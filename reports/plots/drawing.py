@@ -7,6 +7,9 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+from hlosim.reports.text import printable
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#555555")  # after Okabe and Ito
 LIMIT_COLOUR = "#D55E00"
@@ -20,11 +23,13 @@ _STYLE: dict[Any, Any] = {
 
 
 def render(name: str, draw: Callable[[], Figure]) -> dict[str, bytes]:
-    """As `name.png` and `name.svg`."""
+    """Draw a figure, and return it as the files `name.png` and `name.svg`."""
     files = {}
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = draw()
+        for text in figure.findobj(Text):  # a name may hold characters that XML forbids
+            text.set_text(printable(text.get_text()))
         for suffix in ("png", "svg"):
             figure.savefig(buffer := io.BytesIO(), format=suffix, dpi=150, metadata={"Date": None})
             files[f"{name}.{suffix}"] = buffer.getvalue()

@@ -27,7 +27,7 @@ _GIB = 2**30
 
 
 def render_plan(frame: pd.DataFrame) -> dict[str, bytes]:
-    """Where nothing fits, only memory has anything to show."""
+    """Draw a plan's plots, by file name. Where nothing fits, only memory is drawn."""
     plots = {"memory": _memory}
     if not _fitting(frame).empty:
         plots = {"cost": _cost, "scaling": _scaling, **plots, "bandwidth": _bandwidth}
@@ -52,13 +52,13 @@ def _canvas(title: str, x: str, y: str, size: tuple[float, float] = (8, 5)) -> t
 
 
 def _by_hardware(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
-    """Each keeps its colour and marker from plot to plot."""
+    """Yield each hardware's name, the rows that fit, and a style that is its own in all plots."""
     styles = zip(itertools.cycle(COLOURS), itertools.cycle("os^Dv"))
     for (name, rows), (colour, marker) in zip(
         frame.groupby("hardware", sort=False), styles, strict=False
     ):
         if not _fitting(rows).empty:
-            yield printable(str(name)), _fitting(rows), {"color": colour, "marker": marker}
+            yield str(name), _fitting(rows), {"color": colour, "marker": marker}
 
 
 def _plain_logarithmic(axes: Axes) -> None:
@@ -111,7 +111,7 @@ def _cost(frame: pd.DataFrame) -> Figure:
     figure, axes = _canvas("Cost against time", time, unit)
     frame = frame.assign(time=frame["work_seconds"] / (DAY_SECONDS if is_whole else 1))
     for name, rows, style in _by_hardware(frame):
-        label = name + " (no price, so not drawn)" * bool(rows[column].isna().all())
+        label = f"{name} (no price, so not drawn)" if rows[column].isna().all() else name
         axes.scatter(rows["time"], rows[column], s=22, alpha=0.7, label=label, **style)
     front = frame[frame["pareto"] & frame[column].notna()].sort_values("time")
     axes.step(
@@ -125,7 +125,7 @@ def _cost(frame: pd.DataFrame) -> Figure:
         label="Pareto front",
     )
     for _, row in front.drop_duplicates(["hardware", "chips"]).iterrows():
-        label = printable(f"{row['chips']:,} {row['hardware']}")
+        label = f"{row['chips']:,} {row['hardware']}"
         axes.annotate(
             label,
             (row["time"], row[column]),
@@ -163,6 +163,7 @@ def _memory(frame: pd.DataFrame) -> Figure:
 
 
 def _cluster_labels(rows: pd.DataFrame) -> list[str]:
+    """Make printable tick labels. Ticks get their text only when drawn, so `render` cannot."""
     return [
         printable(f"{chips:,} {name}")
         for name, chips in zip(rows["hardware"], rows["chips"], strict=True)
@@ -215,7 +216,7 @@ def _bandwidth(frame: pd.DataFrame) -> Figure:
     styles = {name: style for name, _, style in _by_hardware(frame)}
     for line in frame.attrs["sensitivities"]:
         point = frame.iloc[line["point"]]
-        name, is_near = printable(point["hardware"]), line["links"] == "interconnect"
+        name, is_near = point["hardware"], line["links"] == "interconnect"
         changes = 100 * (np.array(line["step_seconds"]) / point["step_seconds"] - 1)
         label = f"{point['chips']:,} {name}, {line['links']}"
         axes.plot(

@@ -1,4 +1,4 @@
-"""Step time against peak memory, for a sweep."""
+"""The plot of a sweep, which shows step time against peak memory."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR
-from hlosim.reports.text import printable, short_key, value_text
+from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 
 _NEAR = 1.6
@@ -18,6 +18,8 @@ _NEAR = 1.6
 
 @dataclass(frozen=True)
 class _Units:
+    """The units of the two axes, each with its name and its size."""
+
     memory: str
     memory_bytes: float
     time: str
@@ -55,7 +57,7 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     axes.set_xlabel(f"Peak memory per device ({units.memory})")
     axes.set_ylabel(f"Step time ({units.time})")
     axes.grid(alpha=0.25)
-    figure.suptitle(textwrap.fill(printable(sweep.name), 75), x=0.02, ha="left", fontweight="bold")
+    figure.suptitle(textwrap.fill(sweep.name, 75), x=0.02, ha="left", fontweight="bold")
     axes.set_title(
         f"Points are labelled with {sweep.keys[-1]}", loc="left", fontsize=9, color="#555"
     )
@@ -66,7 +68,7 @@ def trade_off_figure(sweep: Sweep) -> Figure:
 
 
 def _memory_limits(sweep: Sweep) -> dict[int, tuple[str, int]]:
-    """For each HBM capacity, the chip's name and the most that leaves headroom."""
+    """Map each HBM capacity to the chip's name and the largest peak that leaves headroom."""
     return {
         result.memory_capacity_bytes: (
             result.hardware.partition(":")[0],
@@ -92,8 +94,8 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
             marker=marker,
             color=colour,
             markersize=4.5,
-            linewidth=is_a_scale,
-            label=printable(name),
+            linewidth=1 if is_a_scale else 0,
+            label=name,
         )
     x, y = zip(*(units.place(point) for point in sweep.points if point.pareto), strict=True)
     axes.scatter(
@@ -118,7 +120,7 @@ def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _Units
     axes.axvline(limit, color=LIMIT_COLOUR, linestyle="--")
     axes.axvspan(usable / units.memory_bytes, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
     axes.annotate(
-        printable(f"{name} HBM limit (shaded: tight)"),
+        f"{name} HBM limit (shaded: tight)",
         (limit, 0.98),
         xycoords=("data", "axes fraction"),
         xytext=(-3, 0),
@@ -149,14 +151,14 @@ def _mark_break(axes: Axes, beyond: Axes, limits: list[float]) -> None:
 
 
 def _widen_flat_axis(axes: Axes) -> None:
-    """So that a difference of a hundredth of a percent does not look like a cliff."""
+    """Widen the time axis, so that a tiny difference does not look like a cliff."""
     low, high = axes.get_ylim()
     slack = max(0.025 * high - (high - low) / 2, 0)
     axes.set_ylim(max(low - slack, 0), high + slack)
 
 
 def _label_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
-    """As many as have room, the recommended one and the two ends first."""
+    """Label as many points as have room, the recommended one and the two ends first."""
     points, best = sweep.points, sweep.points[sweep.recommended or 0]
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
     taken: list[tuple[float, float]] = []
@@ -165,5 +167,5 @@ def _label_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
         spot = ((x - left) / (right - left), 0.7 * (y - bottom) / (top - bottom))
         if all(math.dist(spot, other) > 0.06 for other in taken):
             taken.append(spot)
-            label = textwrap.shorten(printable(value_text(point.settings[sweep.keys[-1]])), 40)
+            label = textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40)
             axes.annotate(label, (x, y), xytext=(7, 8), textcoords="offset points", fontsize=8.5)
