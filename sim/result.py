@@ -1,4 +1,4 @@
-"""What a simulation found."""
+"""The result of a simulation, and its form as JSON."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
@@ -29,10 +29,12 @@ def fit_of(peak_memory_bytes: int, chip: Chip) -> Fit:
 
 @dataclass(frozen=True)
 class CollectiveTotals:
+    """The sums over all transfers of one kind of collective, on the slowest device."""
+
     count: int
     bytes: int
     seconds: float
-    """From the moment that a whole group has arrived until its transfer ends."""
+    """Their time, each from the arrival of its whole group until its transfer ends."""
     exposed_seconds: float
     """The time that the device spent waiting for them."""
     algorithms: list[str]
@@ -40,7 +42,7 @@ class CollectiveTotals:
 
 @dataclass(frozen=True)
 class Result:
-    """One step. Times and FLOPs are those of the slowest device."""
+    """What the simulation of one step found. Times and FLOPs are the slowest device's."""
 
     module: str
     hardware: str
@@ -70,12 +72,12 @@ class Result:
     exposed_seconds_by_cause: dict[Cause, float] = field(default_factory=dict)
     critical_path: CriticalPath | None = None
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
-    """One for each class of devices, the slowest first."""
+    """There is one timeline for each class of devices, the slowest first."""
     links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
-    """Those of up to 64 chips around the busiest link, the busiest first."""
+    """The links of up to 64 chips around the busiest link, the busiest first."""
 
     def to_dict(self) -> dict[str, Any]:
-        """What `hlosim run --json` prints."""
+        """Return the object that `hlosim run --json` prints."""
         fields = {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in vars(self).items()

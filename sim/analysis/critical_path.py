@@ -18,24 +18,26 @@ class Leg:
 
     device: int
     kind: str
-    """`compute`, or that of the collective."""
+    """It is `compute`, or the kind of the collective."""
     name: str
-    """A run of kernels goes by its longest."""
+    """The instruction's name. A run of kernels goes by the name of its longest."""
     count: int
     seconds: float
 
 
 @dataclass(frozen=True)
 class CriticalPath:
+    """The chain of compute and transfers, across devices, that decides the step's length."""
+
     compute_seconds: float
     transfer_seconds: float
-    """The two add up to the step."""
+    """The time of the path in compute and in transfers, which add up to the step."""
     devices: list[int]
-    """Those that it visits, the longest stay first. Each stands for all that behave alike."""
+    """The devices that it visits, the longest stay first. Each stands for its whole class."""
     legs: list[Leg]
-    """The longest, in the order in which the path first reaches them."""
+    """The longest legs, in the order in which the path first reaches them."""
     other_seconds: float
-    """Of the legs that are not listed."""
+    """The time of the legs that are not listed."""
 
 
 _Key = tuple[int, str, Instruction | None]
@@ -48,9 +50,9 @@ class _Walk:
     def __init__(self, chain: Chain, moment: object = None) -> None:
         self.counts: Counter[_Key] = Counter()
         self.picoseconds: dict[_Key, int] = {}
-        """What the chain reaches first comes last."""
+        """The time of each leg. The leg that the chain reaches first comes last."""
         self.holder = 0
-        """Of the mark at which it stopped."""
+        """The number of the holder at whose mark the walk stopped."""
         subjects = cache(_subject)
         while chain:
             if isinstance(chain, Skip):
@@ -68,7 +70,10 @@ class _Walk:
         self.picoseconds[key] = self.picoseconds.pop(key, 0) + picoseconds
 
     def _through_skipped(self, skipped: Skip) -> Chain:
-        """Each period leads back from one holder to another, and soon these go round in a cycle."""
+        """Add the fast-forwarded periods, and return the chain that comes before them.
+
+        Each period leads back from one holder to another, and soon these go round in a cycle.
+        """
         periods: dict[int, _Walk] = {}
         holder = skipped.holder
         while holder not in periods and len(periods) < skipped.times:

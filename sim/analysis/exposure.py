@@ -1,4 +1,4 @@
-"""The collectives that a device waited for longest, and why."""
+"""Finds the collectives that a device waited for longest, and why it had to."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 @dataclass(frozen=True)
 class ExposedCollective:
-    """One instruction. Its figures are sums over the `count` times that it ran."""
+    """An instruction that was waited for. Its figures are sums over its `count` runs."""
 
     name: str
     kind: str
@@ -27,7 +27,7 @@ class ExposedCollective:
     seconds: float
     exposed_seconds: float
     cause: Cause
-    """The one that explains most."""
+    """The cause that explains most of the wait."""
     seconds_by_cause: dict[Cause, float]
     op_name: str
     source: str
@@ -47,7 +47,7 @@ def exposed_collectives(timeline: Timeline, module: Module) -> list[ExposedColle
 
 
 def exposed_seconds_by_cause(timeline: Timeline) -> dict[Cause, float]:
-    """Of all collectives, the largest first."""
+    """Split the waits for all collectives by their cause, the largest first."""
     waits: Counter[Cause] = Counter()
     for (_, _, measure), amount in timeline.by_instruction.items():
         if measure in _CAUSES:
@@ -60,7 +60,10 @@ def _in_seconds(waits: Counter[Cause]) -> dict[Cause, float]:
 
 
 def _origin(instruction: Instruction) -> Instruction:
-    """A wrapper may have no metadata, or that of other work that is fused with the collective."""
+    """Find the instruction whose metadata describes a collective.
+
+    A wrapper may have no metadata, or that of other work that is fused with the collective.
+    """
     wrapped = (each.instruction for each in wrapped_collectives(instruction))
     return next(filter(attributes.metadata, wrapped), instruction)
 

@@ -1,4 +1,4 @@
-"""How busy each link was, for the part of the cluster around the busiest."""
+"""Works out how busy each link was, in the part of the cluster around the busiest."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,25 +20,25 @@ MOST_CHIPS = 64
 
 @dataclass(frozen=True)
 class LinkUse:
-    """One direction of one link."""
+    """How busy one direction of one link was."""
 
     kind: str
     """A torus axis (`x`, `y`, `z`), `nvlink` to a host's switch, `mesh` between two GPUs, `nic`,
     or `spine` from a leaf switch."""
     source: str
     target: str
-    """`chip 5`, `switch 0` (a host's), `leaf 2` or `spine`."""
+    """The link's two ends, such as `chip 5`, `switch 0` (a host's), `leaf 2` or `spine`."""
     utilisation: float
     """The bytes that it carried, protocol overhead included, over bandwidth times step."""
     domain: int = 0
-    """The slice or host."""
+    """The number of the slice or host that it belongs to."""
     source_at: tuple[int, ...] | None = None
     target_at: tuple[int, ...] | None = None
-    """A chip's coordinates in its slice, or its one number in its host. None for a switch."""
+    """Each end's coordinates in its slice, or its number in its host. A switch has None."""
 
 
 def link_use(cluster: Cluster, folding: Folding, timelines: Sequence[Timeline]) -> list[LinkUse]:
-    """The busiest first. Empty if nothing was sent."""
+    """List the links around the busiest, which comes first. There are none if nothing was sent."""
     carried = np.zeros(len(folding.link_bytes_per_second))
     for timeline in timelines:
         for number, size_bytes in timeline.carried.items():
@@ -57,7 +57,7 @@ def link_use(cluster: Cluster, folding: Folding, timelines: Sequence[Timeline]) 
 
 
 def _chip_of(wiring: Wiring, link: int) -> int:
-    """For a link to the spine, the first chip on its leaf."""
+    """Find the chip that a link belongs to. For a link to the spine, it is its leaf's first."""
     if link < wiring.first_nic_link:
         return link // wiring.fabric.links_per_chip
     port = (link - wiring.first_nic_link) // 2
@@ -75,7 +75,7 @@ def _place(fabric: Fabric, chip: int) -> tuple[int, ...]:
 
 
 def _chips_around(wiring: Wiring, centre: int) -> list[int]:
-    """A few whole domains, or one block of a large one."""
+    """Choose the chips to show: a few whole domains, or one block of a large one."""
     shape = (wiring.domains, *_shape(wiring.fabric))
     block = [min(wiring.domains, max(MOST_CHIPS // wiring.fabric.chips, 1)), *shape[1:]]
     while math.prod(block) > MOST_CHIPS:

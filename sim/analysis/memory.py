@@ -1,4 +1,4 @@
-"""What a schedule needs of each memory, and what is in HBM at the peak."""
+"""Works out what a schedule needs of each memory, and what is in HBM at the peak."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -21,17 +21,19 @@ MOST_BUFFERS = 30
 
 @dataclass(frozen=True)
 class LiveBuffer:
+    """A buffer that is in HBM at the peak."""
+
     name: str
     shape: str
     kind: Kind
     bytes: int
     padding_bytes: int
     until: str
-    """Its last reader, or empty if it outlives its computation."""
+    """The name of its last reader, which is empty if it outlives its computation."""
     op_name: str
     source: str
     live_seconds: float | None = None
-    """From its allocation until it is freed, or None if the timeline does not show that."""
+    """The time from its allocation until it is freed, or None if no spans show that."""
 
 
 @dataclass(frozen=True)
@@ -41,24 +43,26 @@ class IdleGather:
     name: str
     bytes: int
     idle_seconds: float
-    """From their arrival, or their last use before the peak, until their next use."""
+    """The time from their arrival, or their last use before the peak, to their next use."""
     next_use: str = ""
     source: str = ""
 
 
 @dataclass(frozen=True)
 class Memory:
+    """The peak of each memory, and what HBM holds at its peak."""
+
     peak_bytes_by_space: dict[str, int]
     peak_at: str
     peak_bytes_by_kind: dict[str, int]
     peak_buffers: list[LiveBuffer]
-    """The largest."""
+    """The largest of the buffers that are live at the peak."""
     peak_seconds: float | None = None
     """When the peak is first reached, if the timeline shows that."""
     idle_gathers: list[IdleGather] = field(default_factory=list)
-    """The largest."""
+    """The largest of the gathers that are idle at the peak."""
     idle_gather_bytes: int = 0
-    """Of all of them."""
+    """The bytes of all idle gathers, listed or not."""
 
 
 class _Stop(NamedTuple):
@@ -70,6 +74,8 @@ class _Stop(NamedTuple):
 
 
 class _Live(NamedTuple):
+    """A buffer's kind, and the positions between which it lives in its computation."""
+
     kind: Kind
     stop: _Stop
     first: int
@@ -157,7 +163,10 @@ def _is_gathered(buffer: Buffer) -> bool:
 
 
 def _peak_seconds(stops: list[_Stop]) -> float | None:
-    """A loop that was simulated as one kernel has no times inside, so its start stands in."""
+    """Find when the peak is first reached.
+
+    A loop that was simulated as one kernel has no times inside, so its start stands in.
+    """
     for computation, position, times in reversed(stops):
         if times:
             edges = times.edges
@@ -199,7 +208,7 @@ def _only_finishes(reader: Instruction) -> bool:
 
 
 def _idle_gap(buffer: Buffer, live: _Live, uses: list[int]) -> tuple[int, str] | None:
-    """The picoseconds around the peak in which it lies unused, and the reader that ends them."""
+    """Find how long a buffer lies unused around the peak, and the reader that ends that."""
     computation, peak, times = live.stop
     if not times or peak in uses or buffer.owner not in times.arrivals:
         return None

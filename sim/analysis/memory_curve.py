@@ -1,4 +1,4 @@
-"""HBM in use over simulated time. Only a report asks for it, so it is worked out on demand."""
+"""The curve of HBM in use over time, which is worked out only when a report asks for it."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -13,13 +13,13 @@ from hlosim.sim.engine.timeline import InstructionRef, Span, Timeline
 
 
 class Level(NamedTuple):
-    """Times are picoseconds."""
+    """A stretch of time, in picoseconds, during which the bytes in HBM stay the same."""
 
     start: int
     end: int
     bytes: int
     is_ceiling: bool = False
-    """It stands for iterations that were not followed one by one, and is their highest point."""
+    """Whether it is the highest point of iterations that were not followed one by one."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Occupancy:
 
 @dataclass
 class MemoryTimeline(Timeline):
-    """The occupancy travels with the spans, so a sweep drops both together."""
+    """A timeline with the occupancy of its spans, so that a sweep drops both together."""
 
     occupancy: Occupancy = field(default_factory=Occupancy)
 
@@ -44,7 +44,10 @@ def with_memory(timelines: list[Timeline], liveness: Liveness) -> list[Timeline]
 
 
 def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None) -> list[Level]:
-    """`peak` is added in case its instruction takes no time, and so has no span."""
+    """Turn a timeline into at most about `most_levels` levels.
+
+    `peak` is added in case its instruction takes no time, and so has no span.
+    """
     if not isinstance(timeline, MemoryTimeline):
         return []
     occupancy, levels = timeline.occupancy, list[Level]()
@@ -71,7 +74,7 @@ def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None
 
 
 def _occupancy(liveness: Liveness) -> Occupancy:
-    """A computation with several callers is taken at the fullest of them."""
+    """Find the bytes at each instruction. A computation is taken at its fullest caller."""
     found, outside = Occupancy(), {liveness.module.entry: liveness.argument_bytes}
     for computation in reversed(liveness.computations):  # callers first
         footprint, base = liveness.footprints[computation], outside.get(computation, 0)
@@ -108,7 +111,7 @@ def _joined(levels: list[Level]) -> list[Level]:
 
 
 def _thinned(levels: list[Level], most: int) -> list[Level]:
-    """Levels that lie within one slice of time become their highest, so that no peak is lost."""
+    """Merge the levels within each slice of time into their highest, so that no peak is lost."""
     if len(levels) <= most:
         return levels
     width = levels[-1].end // (most // 2) + 1

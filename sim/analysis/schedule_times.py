@@ -16,7 +16,7 @@ from hlosim.sim.engine.timeline import InstructionRef, Stream, Timeline
 
 @dataclass(frozen=True)
 class Times:
-    """Of the first run of a computation, in picoseconds."""
+    """The times of the first run of a computation, in picoseconds."""
 
     edges: list[int]
     """When each instruction began, and then when the last one ended."""
@@ -25,7 +25,7 @@ class Times:
 
 
 def slowest_recorded(timelines: Sequence[Timeline]) -> Timeline:
-    """Only a few classes of devices record their spans, and the very slowest may not."""
+    """Pick the slowest class of devices that has spans. Only a few classes record them."""
     return next(each for each in timelines if each.max_spans)
 
 

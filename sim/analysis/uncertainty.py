@@ -20,14 +20,18 @@ def step_range(
     uses_network: bool,
     is_estimate: bool,
 ) -> tuple[float, float]:
-    """Errors are taken to pull the same way, since a kind of kernel or link is wrong throughout."""
+    """Return the range in which the true step time is likely to lie.
+
+    Errors are taken to pull the same way, since a kind of kernel or link is wrong throughout.
+    """
     fitted = hardware.calibration
     compute = COMPUTE_ERROR if fitted.compute_error is None else fitted.compute_error
     links = fitted.network_error if uses_network else fitted.interconnect_error
     collective = COLLECTIVE_ERROR if links is None else links
     step = compute_seconds + exposed_seconds
     error = (compute * compute_seconds + collective * exposed_seconds) / step if step else 0
-    return _around(step, (error**2 + ESTIMATE_TIME_ERROR**2 * is_estimate) ** 0.5)
+    backend_error = ESTIMATE_TIME_ERROR if is_estimate else 0
+    return _around(step, (error**2 + backend_error**2) ** 0.5)
 
 
 def memory_range(peak_bytes: int, argument_bytes: int, is_estimate: bool) -> tuple[int, int]:
@@ -36,5 +40,5 @@ def memory_range(peak_bytes: int, argument_bytes: int, is_estimate: bool) -> tup
 
 
 def _around(predicted: float, error: float) -> tuple[float, float]:
-    """The true values of which `predicted` is within `error`."""
+    """Return the range of true values of which `predicted` is within `error`."""
     return predicted / (1 + error), predicted / (1 - min(error, 0.9))

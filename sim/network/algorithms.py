@@ -17,12 +17,12 @@ from hlosim.sim.network.traffic import PERMUTE, Floats, Loads, Round, Sends, Tra
 from hlosim.sim.network.wiring import IN, OUT, Wiring
 
 Style = Literal["steps", "in-switch", "all-to-all", "pairs"]
-"""Which protocols can carry it."""
+"""The style of a route, which decides the protocols that can carry it."""
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Its arrays have an entry for each group."""
+    """A part of a route whose loads are on the links at once. Hops are given for each group."""
 
     loads: Loads
     hops: Ids
@@ -31,6 +31,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Route:
+    """One algorithm for a collective, as the stages that it runs one after another."""
+
     name: str
     style: Style
     stages: list[Stage]
@@ -51,7 +53,7 @@ def routes(traffic: Traffic, wiring: Wiring, placement: Ids) -> list[Route]:
 
 
 def _chain(traffic: Traffic, wiring: Wiring, group: Ids, chip: Ids) -> Route:
-    """Each member passes the whole buffer to the next."""
+    """Route a permute or a broadcast, in which each member passes the whole buffer on."""
     count, onward = len(traffic.groups.rows), group[1:] == group[:-1]
     sends = Sends(group[1:][onward], chip[:-1][onward], chip[1:][onward], np.ones(onward.sum()))
     is_local = wiring.domain(sends.source) == wiring.domain(sends.target)
@@ -76,7 +78,7 @@ def _chain(traffic: Traffic, wiring: Wiring, group: Ids, chip: Ids) -> Route:
 
 @dataclass(frozen=True)
 class _Parts:
-    """Of some groups, the chips that share a domain. All these parts have one size."""
+    """Parts of groups, each being the chips of a group that share a domain. All have one size."""
 
     group: Ids
     chips: Ids
@@ -91,7 +93,7 @@ class _Parts:
 
 
 class _Spread:
-    """How some groups lie over the domains. Two devices on one chip count once."""
+    """The way that some groups lie over the domains. Two devices on one chip count once."""
 
     def __init__(self, wiring: Wiring, group: Ids, chip: Ids) -> None:
         self.wiring = wiring
@@ -171,7 +173,10 @@ class _Spread:
     def _two_levels(
         self, rounds: list[list[Round]], kind: str, network_hops: Ids, foreign: Floats | None = None
     ) -> list[Stage]:
-        """A gather needs each foreign shard once in a domain."""
+        """Build the stages of a collective that runs within domains and between them at once.
+
+        A gather needs each foreign shard only once in a domain.
+        """
         stages = []
         for half in ("reduce-scatter", "all-gather") if kind == "all-reduce" else (kind,):
             turns = []
@@ -193,7 +198,7 @@ class _Spread:
         return stages
 
     def _flat_ring(self, rounds: list[list[Round]], kind: str) -> list[Stage]:
-        """One ring through every member, each of which passes on all but its own shard."""
+        """Build one ring through every member, each of which passes on all but its own shard."""
         loads, passed = [], 1 - 1 / self.chips
         for part, inner in zip(self.parts, rounds, strict=True):
             for each in inner:
@@ -203,10 +208,13 @@ class _Spread:
                 part, (passed * self.crosses)[part.group] / part.size, part.borders_unit
             )
         stage = self._stage(loads, self.chips - self.domains, self.domains - 1)
-        return [stage] * (1 + (kind == "all-reduce"))
+        return [stage, stage] if kind == "all-reduce" else [stage]
 
     def _in_switch(self, depth: Ids, share: Floats) -> Stage:
-        """Each chip sends its buffer up, gets back its part of the sum, and has that multicast."""
+        """Build an all-reduce that the switch sums.
+
+        Each chip sends its buffer up, gets back its part of the sum, and has that multicast.
+        """
         loads, hops = [], np.zeros_like(self.chips)
         for part in self.parts:
             if part.size > 1:
@@ -219,7 +227,7 @@ class _Spread:
         return self._stage(loads, hops, 2 * depth)
 
     def _routed(self, part: _Parts, inner: Round, scale: Floats, hops: Ids) -> Loads:
-        """Also raises `hops`, for each group, to what this round takes."""
+        """Put a round's sends on the links, and raise each group's `hops` to what it takes."""
         np.maximum.at(hops, part.group, inner.hops)
         sends = inner.sends
         return self.wiring.fabric.route(

@@ -27,6 +27,8 @@ class _Measured:
 
 @dataclass(frozen=True, eq=False)
 class _Option:
+    """A route under one protocol, whose time is a straight line in the collective's size."""
+
     route: Route
     price: Price
     latency_seconds: float
@@ -41,9 +43,9 @@ class Cluster:
     hardware: Hardware
     wiring: Wiring
     domains: int
-    """With those that the module leaves idle."""
+    """The number of slices or hosts, including those that the module leaves idle."""
     placement: Ids
-    """Each device's chip."""
+    """The chip on which each device runs."""
     _routes: dict[Traffic, list[_Measured]] = field(default_factory=dict)
     _options: dict[Traffic, list[_Option]] = field(default_factory=dict)
     _plans: dict[_Option, TransferPlan] = field(default_factory=dict)
@@ -69,16 +71,16 @@ class Cluster:
         )
 
     def with_speeds_of(self, hardware: Hardware) -> "Cluster":
-        """The same wiring and routes, with other latencies and bandwidths."""
+        """Copy the cluster with other latencies and bandwidths, and the same wiring and routes."""
         return replace(self, hardware=hardware, _options={}, _plans={})
 
     def with_links_of(self, hardware: Hardware) -> "Cluster":
-        """The same placement, with other bad links."""
+        """Return the cluster with the bad links of other hardware, and the same placement."""
         is_same = hardware.bad_links == self.hardware.bad_links
         return self if is_same else Cluster(hardware, self.wiring, self.domains, self.placement)
 
     def seconds(self, traffic: Traffic, size_bytes: float) -> float:
-        """With all its groups running at once and nothing else on the links."""
+        """Time a collective with all its groups running at once and nothing else on the links."""
         return self._cheapest(traffic, size_bytes).seconds(size_bytes)
 
     def plan(self, traffic: Traffic, size_bytes: float) -> TransferPlan:
@@ -159,7 +161,7 @@ class Cluster:
 
 @lru_cache(maxsize=4096)
 def fixed_plan(traffic: Traffic, seconds: float) -> TransferPlan:
-    """For a collective whose time is given. It loads no links."""
+    """Make the plan for a collective whose time is given. It loads no links."""
     groups, none = len(traffic.groups.rows), np.zeros(0, np.int64)
     phase = Phase(np.full(groups, float(seconds)), np.zeros(groups), Loads(none, none, np.zeros(0)))
     return TransferPlan(traffic, "given", [phase])

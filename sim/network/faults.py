@@ -25,6 +25,8 @@ class _Fault:
 
 @dataclass(frozen=True, eq=False)
 class Faults:
+    """A cluster's bad links, matched to the numbered links of its wiring."""
+
     wiring: Wiring
     placement: Ids
     bad_links: tuple[BadLink, ...]
@@ -45,14 +47,14 @@ class Faults:
 
     @cached_property
     def widths(self) -> Floats:
-        """As the wiring's. A dead link keeps its own, since nothing is left on it."""
+        """Scale the wiring's widths by the faults. A dead link keeps its own, but is unused."""
         widths = self.wiring.widths.astype(float)
         for link, fault in self._by_link.items():
             widths[link] *= fault.given.speed or 1
         return widths
 
     def avoided(self, stage: Stage) -> Stage:
-        """The same stage with nothing on a dead link."""
+        """Return the same stage with the load of each dead link moved to a detour."""
         loads, hops = stage.loads, stage.hops.copy()
         dead = [link for link, fault in self._by_link.items() if not fault.given.speed]
         if not (is_lost := np.isin(loads.link, dead)).any():
@@ -113,7 +115,7 @@ class Faults:
         return int(self.wiring.fabric.route(send).link[0])
 
     def _detour(self, link: int, dead: set[int]) -> tuple[list[int], float]:
-        """The links that take over, and the share of the bytes that each gets."""
+        """Find the links that take over from a dead one, and the share that each carries."""
         fault, wiring = self._by_link[link], self.wiring
         links: list[int] = []
         if fault.given.nic is not None:  # its neighbours lend theirs

@@ -24,7 +24,7 @@ _RINGS = {
 
 
 def logical_mesh(traffic: Mapping[Traffic, float], devices: int) -> tuple[int, ...] | None:
-    """The sizes of the mesh axes that the groups run along, outermost first; None if none fit."""
+    """Infer the sizes of the mesh axes from the groups, outermost first, or None if none fit."""
     cuts, has_evidence = [1, devices], False
     # The weightiest first, since a small collective that reshards may cut across the axes.
     for each in sorted(traffic, key=lambda each: -traffic[each]):
@@ -37,7 +37,7 @@ def logical_mesh(traffic: Mapping[Traffic, float], devices: int) -> tuple[int, .
 
 
 def _strides(traffic: Traffic, devices: int) -> set[int]:
-    """The distances in device numbers at which its axes begin and end."""
+    """Find the distances in device numbers at which a collective's axes begin and end."""
     rows = traffic.groups.rows
     if traffic.kind == PERMUTE:
         shifts = Counter(abs(target - source) for source, target in rows if source != target)
@@ -57,7 +57,7 @@ def _strides(traffic: Traffic, devices: int) -> set[int]:
 
 
 def chip_order(shape: tuple[int, ...], devices_per_chip: int, mesh: tuple[int, ...] | None) -> Ids:
-    """The chip of each device of a slice. Without a mesh, row by row."""
+    """Choose the chip for each device of a slice. Without a mesh, they go row by row."""
     chips = np.arange(math.prod(shape)).reshape(shape)
     physical = np.repeat(chips[..., None], devices_per_chip, axis=-1)
     if mesh is None:
@@ -79,7 +79,7 @@ def chip_order(shape: tuple[int, ...], devices_per_chip: int, mesh: tuple[int, .
 
 
 def _take(left: list[int], size: int) -> dict[int, int]:
-    """How much of each physical axis a mesh axis gets: whole ones if it can, else parts."""
+    """Choose how much of each physical axis a mesh axis gets, taking whole ones if it can."""
     sides = [
         side for side in (len(left) - 1, *range(len(left) - 1)) if left[side] > 1
     ]  # cores first

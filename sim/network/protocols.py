@@ -8,14 +8,18 @@ from hlosim.sim.network.algorithms import Style
 
 @dataclass(frozen=True)
 class Rates:
+    """The latencies and the bandwidth of one kind of link under one protocol."""
+
     launch_seconds: float
     hop_seconds: float
     relative_bandwidth: float
-    """A slower protocol holds its links for longer, as if it sent more bytes."""
+    """The share of the bandwidth that it gets. A slower protocol holds its links for longer."""
 
 
 @dataclass(frozen=True)
 class Price:
+    """One protocol's rates, within a domain and between domains."""
+
     protocol: str
     inner: Rates
     network: Rates

@@ -10,7 +10,7 @@ from hlosim.sim.network.traffic import Loads, Round, Sends
 
 @dataclass(frozen=True)
 class Switch:
-    """Such as an NVLink domain: each chip has one link up and one down."""
+    """Chips joined by a switch, as in an NVLink domain. Each has one link up and one down."""
 
     chips: int
     links_per_chip: int = 2
@@ -50,7 +50,7 @@ class FullMesh:
         return np.asarray(sources != targets, dtype=np.int64)
 
     def gathers(self, members: Ids) -> dict[str, list[Round]]:
-        """As many rings as there are links, which load each as a direct exchange would."""
+        """Gather on as many rings as there are links, which loads them as an all-to-all does."""
         groups, size = members.shape
         return {"ring": [Round(self.all_to_all(members).sends, np.full(groups, size - 1))]}
 

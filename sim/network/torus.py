@@ -25,7 +25,7 @@ class Torus:
         return 2 * len(self.shape)
 
     def route(self, sends: Sends) -> Loads:
-        """A send that turns a corner is split over two paths, with the axes in either order."""
+        """Put sends on links. One that turns a corner is split over both orders of the axes."""
         axes = range(len(self.shape))
         moves = (
             self._coordinate(sends.source, a) != self._coordinate(sends.target, a) for a in axes
@@ -38,7 +38,7 @@ class Torus:
         return Loads(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _path(self, sends: Sends, axes: range) -> list[tuple[Ids, Ids, Floats]]:
-        """One axis after the other, the shorter way round; half each way if they are equal."""
+        """Route along each axis in turn, the shorter way round, or half each way on a tie."""
         parts = []
         here = sends.source
         for axis in axes:
@@ -125,7 +125,7 @@ class Torus:
         return chips // self._stride(axis) % self.shape[axis]
 
     def _distances(self, start: Ids, end: Ids, axis: int) -> tuple[Ids, Ids]:
-        """Forwards and backwards. A way that would fall off the end counts as too long to take."""
+        """Count the hops forwards and backwards. A way off the end counts as too long to take."""
         length = self.shape[axis]
         if self.wraps[axis]:
             return (end - start) % length, (start - end) % length
@@ -134,7 +134,7 @@ class Torus:
         )
 
     def _lines(self, members: Ids) -> list["_Lines"] | None:
-        """Where every group is a grid of the same size, its rows along each axis that it spans."""
+        """Find the groups' rows along each axis, or None unless all are grids of one size."""
         ordered = np.sort(members, axis=1)
         axes = range(len(self.shape))
         extents = [len(np.unique(self._coordinate(ordered[0], axis))) for axis in axes]
@@ -158,7 +158,7 @@ class Torus:
 
     @cached_property
     def _ring_place(self) -> Ids:
-        """Each chip's place on a tour of neighbours, which closes if a side has even length."""
+        """Number the chips along a tour of neighbours, which closes if a side has even length."""
         grid = np.arange(self.chips).reshape([n for n in self.shape if n > 1] or [1])
         while grid.ndim > 2:  # fold the last two axes into one winding line
             grid[..., 1::2, :] = grid[..., 1::2, ::-1].copy()
@@ -173,14 +173,16 @@ class Torus:
 
 @dataclass(frozen=True)
 class _Lines:
+    """The rows of some groups along one axis of the torus."""
+
     chips: Ids
-    """By group, row and place in the row."""
+    """The chips, indexed by group, row and place in the row."""
     gap: int
     is_ring: bool
 
 
 def _both_ways_along(rows: Ids, received: float) -> Sends:
-    """With no way round, each link carries the shards of everyone behind it."""
+    """Gather along rows that do not wrap, where a link carries every shard from behind it."""
     behind = np.arange(1, rows.shape[-1]) / (rows.shape[-1] - 1) * received
     first, second = rows[..., :-1], rows[..., 1:]
     return Sends.join(
@@ -193,7 +195,7 @@ def _everyone_to_everyone(rows: Ids) -> Sends:
 
 
 def _all_pairs_along(line: _Lines) -> Sends:
-    """The same bytes on each link as `_everyone_to_everyone`, as sends between neighbours."""
+    """Load the links as `_everyone_to_everyone` does, but with sends between neighbours."""
     rows, length = line.chips, line.chips.shape[-1]
     if line.is_ring:
         onward = Sends.between(rows, np.roll(rows, -1, axis=-1), length**2 // 4 / 2 / length)

@@ -33,7 +33,7 @@ class Sends:
 
     @classmethod
     def between(cls, sources: Ids, targets: Ids, size: ArrayLike) -> "Sends":
-        """From arrays that broadcast together, with one group along the first axis."""
+        """Build sends from arrays that broadcast together, with the groups on the first axis."""
         group = np.arange(len(sources)).reshape(-1, *(1,) * (sources.ndim - 1))
         columns = np.broadcast_arrays(group, sources, targets, np.asarray(size, dtype=float))
         return cls(*(column.ravel() for column in columns))
@@ -62,7 +62,7 @@ class Loads:
 
     @classmethod
     def total(cls, parts: Iterable["Loads"], link_count: int) -> "Loads":
-        """With one entry for each group and link."""
+        """Add up loads, so that there is one entry for each group and link."""
         columns = zip(*((p.group, p.link, p.bytes) for p in parts), strict=True)
         group, link, size = map(np.concatenate, columns)
         keys, inverse = np.unique((group * link_count + link)[size > 0], return_inverse=True)
@@ -72,7 +72,7 @@ class Loads:
 
 @dataclass(frozen=True)
 class Round:
-    """Sends that happen at once."""
+    """The sends of one step of an algorithm, which all happen at once."""
 
     sends: Sends
     hops: Ids
@@ -93,14 +93,14 @@ class Fabric(Protocol):
     def hops(self, sources: Ids, targets: Ids) -> Ids: ...
 
     def gathers(self, members: Ids) -> dict[str, list[Round]]:
-        """Its algorithms, given a row for each group. A reduce-scatter is the reverse."""
+        """List its all-gathers, given a row for each group. A reduce-scatter is the reverse."""
 
     def all_to_all(self, members: Ids) -> Round: ...
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Each group waits out its latency, copies its own shard, and then moves its bytes."""
+    """A part of a plan, in which a group waits out its latency, copies, and moves its bytes."""
 
     latency_seconds: Floats
     copy_seconds_per_byte: Floats
@@ -109,6 +109,8 @@ class Phase:
 
 @dataclass(frozen=True, eq=False)
 class TransferPlan:
+    """The algorithm chosen for a collective, as the phases that each of its groups runs."""
+
     traffic: Traffic
     algorithm: str
     phases: list[Phase]

@@ -20,7 +20,7 @@ OUT, IN = 0, 1
 class Wiring:
     fabric: Fabric
     domains: int
-    """Those in use."""
+    """The number of domains that the module uses."""
     network: Network
 
     @property
@@ -33,7 +33,7 @@ class Wiring:
 
     @cached_property
     def widths(self) -> Floats:
-        """What each link carries, as a multiple of the interconnect's or network's bandwidth."""
+        """Give each link's bandwidth, as a multiple of the interconnect's or the network's."""
         network, first_leaf_link = self.network, self.first_nic_link + 2 * self.chips
         leaves = int(self.leaf(np.arange(self.chips)).max()) + 1 if self._can_block else 0
         ports = network.domains_per_leaf * (1 if network.rails else self.fabric.chips)
@@ -47,7 +47,7 @@ class Wiring:
         return chips // self.fabric.chips
 
     def unit(self, chips: Ids) -> Ids:
-        """The domains that share leaf switches."""
+        """Give each chip's unit, which is the set of domains that share leaf switches."""
         return self.domain(chips) // self.network.domains_per_leaf
 
     def leaf(self, chips: Ids) -> Ids:
@@ -57,7 +57,7 @@ class Wiring:
     def through_nics(
         self, group: Ids, chips: Ids, direction: int, size: Floats, over_spine: Floats
     ) -> list[Loads]:
-        """`over_spine` is the fraction that leaves the chip's leaf switch."""
+        """Load the chips' NICs, and the spine with the fraction `over_spine` of that."""
         loads = [Loads(group, self.first_nic_link + 2 * chips + direction, size)]
         if self._can_block:
             uplinks = self.first_nic_link + 2 * (self.chips + self.leaf(chips)) + direction
