@@ -58,7 +58,7 @@ def parse(text: str | bytes, replicas: int | None = None, partitions: int | None
 
 
 def transform(module: Module, passes: Iterable[PassLike]) -> Module:
-    """A new module, after passes such as `"all-gather-cse:distance_threshold=40"`."""
+    """Give a new module, after passes such as `"all-gather-cse:distance_threshold=40"`."""
     return run_passes(_checked(module), read_passes(listed_passes(passes)))
 
 
@@ -110,7 +110,7 @@ def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def indexed_array(module: Module, print_constants: bool = False) -> str:
-    """The root as an expression of look-ups, such as `(scalar-indexed %table %ids 0->[0])`."""
+    """Write the root as an expression of look-ups, like `(scalar-indexed %table %ids 0->[0])`."""
     entry = _checked(module).entry
     return node_text(describe(entry)[entry.root], print_constants)
 
@@ -121,7 +121,7 @@ def collective_seconds(
     size_bytes: float | str,
     groups: Iterable[Sequence[int]] | None = None,
 ) -> float:
-    """The time of one collective on idle hardware, all its groups at once.
+    """Give the time of one collective on idle hardware, with all its groups running at once.
 
     `size_bytes` is the larger of one device's input and output. `groups` lists devices, or for a
     permute (source, target) pairs; None is one group of all devices, or a ring of them.

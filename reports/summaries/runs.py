@@ -11,6 +11,8 @@ from hlosim.sim.result import Result
 
 @dataclass(frozen=True)
 class RunReport:
+    """The result of a run, with the budgets that it exceeds and any advice."""
+
     result: Result
     over_budget: list[str]
     advice: Advice | None = None
@@ -20,7 +22,7 @@ class RunReport:
         return replace(summary, verdict=[*self.over_budget, *summary.verdict])
 
     def to_dict(self) -> dict[str, Any]:
-        """What `hlosim run --json` prints."""
+        """Give the object that `hlosim run --json` prints."""
         content = self.result.to_dict()
         content |= {"over_budget": self.over_budget} if self.over_budget else {}
         return content | ({"advice": self.advice.to_dict()} if self.advice else {})

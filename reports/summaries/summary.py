@@ -14,16 +14,20 @@ from hlosim.sim.result import Result
 
 @dataclass(frozen=True)
 class Table:
+    """A table of text that the terminal and the page can both show."""
+
     headers: list[str]
     rows: list[list[str]]
     numeric: range = range(0)
-    """The columns to align on the right."""
+    """The numbers of the columns that are aligned on the right."""
     highlighted: int | None = None
     caption: str = ""
 
 
 @dataclass(frozen=True)
 class Summary:
+    """A report as plain text: a title, its findings, tables and assumptions."""
+
     title: str
     verdict: list[str]
     tables: list[Table]
@@ -31,7 +35,7 @@ class Summary:
 
 
 def summarise_run(result: Result, in_full: bool = False) -> Summary:
-    """One screen, or `in_full` for the page, which has its own tables of buffers."""
+    """Summarise a run on one screen, or `in_full` for the page, which lists buffers itself."""
     exposed = result.exposed_communication_seconds
     elsewhere = {k: v for k, v in result.memory.peak_bytes_by_space.items() if v and k != "hbm"}
     share = exposed / result.step_seconds if result.step_seconds else 0
@@ -84,7 +88,7 @@ def _causes_text(seconds: dict[Cause, float]) -> str:
 
 
 def _clipped(text: str, width: int) -> str:
-    """Cut in the middle, since names and paths differ most at their ends."""
+    """Shorten a text in its middle, since names and paths differ most at their ends."""
     head = width // 3
     return text if len(text) <= width else f"{text[:head]}...{text[head + 3 - width :]}"
 

@@ -30,7 +30,7 @@ def print_summary(summary: Summary, to_error: bool = False) -> None:
 
 
 def _text(text: str, style: str = "") -> Text:
-    """As `Text`, which rich does not search for markup."""
+    """Wrap a string as `Text`, which rich does not search for markup."""
     return Text(printable(text), style)
 
 

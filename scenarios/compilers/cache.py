@@ -59,7 +59,7 @@ class CachedCaptures:
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """An empty folder that `find` does not see, and that one rename can publish."""
+        """Make an empty folder that `find` does not see, and that one rename can publish."""
         with self._explained():
             self._folder.mkdir(parents=True, exist_ok=True)
             draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=self._folder))
@@ -97,7 +97,7 @@ class CachedCaptures:
 
 
 def _manifest(entry: Path) -> dict[str, Any] | None:
-    """None for a damaged entry, which is then captured again."""
+    """Read an entry's manifest. A damaged entry gives None, and is then captured again."""
     try:
         content = json.loads((entry / MANIFEST).read_bytes())
         is_whole = content["format"] == CAPTURE_FORMAT and all(

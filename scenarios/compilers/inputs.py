@@ -18,7 +18,7 @@ def digest(text: str) -> str:
 
 
 def fingerprint(path: Path) -> str | None:
-    """None for a missing file, whose arrival is a change too."""
+    """Hash a file's content. A missing file gives None, since its arrival is a change too."""
     try:
         if not path.is_file():
             return None
@@ -32,9 +32,11 @@ def fingerprint(path: Path) -> str | None:
 
 @dataclass
 class Inputs:
+    """The files and environment variables that the user's code read, with their digests."""
+
     files: dict[str, str | None] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
-    """Digests, since a value may be a secret."""
+    """Each variable is kept as a digest, since its value may be a secret."""
 
     def are_unchanged(self, environment: Mapping[str, str]) -> bool:
         return all(

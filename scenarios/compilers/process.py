@@ -33,7 +33,7 @@ _COMPILER_PACKAGES = ("jax", "libtpu", "nvidia-", "numpy")
 
 
 def environment() -> dict[str, str]:
-    """The user's, less what describes a real TPU that this machine may be part of."""
+    """Give the worker the user's environment, less what describes this machine's own TPU."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("TPU_", "MEGASCALE_"))}
     return kept | FORCED
 
@@ -77,7 +77,7 @@ def run_worker(program: str, request: Request, variables: Mapping[str, str], out
 
 
 def _without_network() -> list[str]:
-    """The start of a command that has a network namespace of its own, where that is allowed."""
+    """Give the prefix that runs a command with no network, where the system allows that."""
     if unshare := shutil.which("unshare"):
         for options in _NAMESPACES:
             if not subprocess.run([unshare, *options, "true"], capture_output=True).returncode:

@@ -26,11 +26,13 @@ class Topology:
     options: dict[str, Any]
     devices: int
     label: str
-    """As `--hardware` takes it."""
+    """The hardware's name, as `--hardware` takes it."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """A function of the user's to capture, with its arguments and the devices to compile for."""
+
     file: str
     function: str
     arguments: dict[str, Any]
@@ -40,11 +42,13 @@ class Request:
 
 @dataclass(frozen=True)
 class Capture:
+    """The files and figures that one run of the real compiler left."""
+
     scheduled: Path
     before_cse: Path | None
     placement: tuple[tuple[int, ...], ...] | None
     """The chip of each partition of one slice, as `Hardware.placement` takes it. None on GPUs."""
     xla_memory: dict[str, int]
-    """XLA's `memory_analysis()`."""
+    """The byte counts that XLA's `memory_analysis()` reports."""
     was_cached: bool
     notes: list[str]

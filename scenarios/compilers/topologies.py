@@ -71,7 +71,7 @@ def topology_of(hardware: Hardware) -> Topology:
 
 
 def _gpu_target(gpu: _Gpu, chip: Chip) -> str:
-    """A `GpuTargetConfigProto` as text."""
+    """Write a GPU's description as the text of a `GpuTargetConfigProto`."""
     extension = "feature_extension: ACCELERATED_FEATURES" if gpu.capability >= 9 else ""
     return f"""
         platform_name: "CUDA"

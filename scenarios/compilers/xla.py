@@ -119,6 +119,6 @@ def _placement(used: list[Any], notes: list[str]) -> list[list[int]]:
 
 
 def _gist(error: Exception) -> str:
-    """XLA follows its reason with pages of detail."""
+    """Keep the reason from a compiler's error, which XLA follows with pages of detail."""
     paragraphs = str(error).strip().split("\n\n")
     return " ".join(paragraphs[0].split())[:800].rstrip(".") or type(error).__name__

@@ -10,17 +10,19 @@ from hlosim.scenarios.running.journal import Journal
 from hlosim.scenarios.running.workers import Outcome, SchedulerLostError, Task, Workers
 
 Progress = Callable[[Iterable[Any], int], Iterable[Any]]
-"""Wraps the outcomes as they come, given how many there will be."""
+"""A progress display wraps the outcomes as they come, given how many there will be."""
 
 
 @dataclass
 class Batch:
+    """A way to run many simulations: the workers, a journal and a display of progress."""
+
     workers: Workers = field(default_factory=Workers)
     journal: Journal | None = None
     progress: Progress = lambda outcomes, _: outcomes
 
     def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
-        """Raises only if every task fails, or the workers are out of reach."""
+        """Give each task's outcome. It raises only if all fail, or the workers are out of reach."""
         journal = self.journal
         keys = [job.key(shared) for shared, job in tasks] if journal else []
         outcomes: dict[int, Outcome] = {}

@@ -23,6 +23,8 @@ from hlosim.sim.simulation import Options, simulate
 
 @dataclass(frozen=True)
 class Job:
+    """All that a simulation needs besides its module."""
+
     passes: tuple[Pass, ...]
     hardware: Hardware | None
     options: Options
@@ -33,7 +35,7 @@ class Job:
         )
 
     def key(self, shared: SharedProgram) -> str:
-        """Equal only for equal work. Defaults are left out, so a new option does not change it."""
+        """Hash all the input of this job. Defaults are left out, so a new option changes no key."""
 
         def written(value: BaseModel) -> Any:
             return value.model_dump(mode="json", exclude_defaults=True)
@@ -50,11 +52,13 @@ class Job:
 
 @dataclass(frozen=True)
 class Failure:
+    """The reason why a point has no result."""
+
     message: str
 
 
 def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failure:
-    """Never raises: a point that fails costs only itself."""
+    """Simulate one point. It never raises, so that a point that fails costs only itself."""
     try:
         module = transformed(_unpacked(module) if isinstance(module, bytes) else module, job.passes)
         return replace(replace(job, passes=()).run(module), timelines=[], links=[])

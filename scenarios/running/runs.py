@@ -37,7 +37,7 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Jo
 def run_each(
     scenarios: Sequence[Scenario], workloads: Workloads, batch: Batch, notes: list[str]
 ) -> list[Outcome]:
-    """A workload that cannot be had, as when a compiler runs out of HBM, fails only its points."""
+    """Simulate each scenario. A `jax` workload that does not compile fails only its own points."""
     tasks, outcomes = {}, dict[int, Outcome]()
     for number, scenario in enumerate(scenarios):
         try:
@@ -51,13 +51,13 @@ def run_each(
 
 
 def run_scenario(scenario: Scenario, module: Module | None = None) -> Result:
-    """`module` stands for the workload's file."""
+    """Simulate a scenario once. `module`, if given, stands for the workload's file."""
     shared, job = task_of(scenario, Workloads(module))
     return job.run(module_of(shared.program))
 
 
 def over_budget(result: Result, budget: Budget) -> list[str]:
-    """A sentence for each limit that the result exceeds."""
+    """Write a sentence for each limit of the budget that the result exceeds."""
     checks = (
         ("Step time", result.step_seconds, budget.step_time, seconds_text),
         ("Peak memory", result.peak_memory_bytes, budget.peak_memory, bytes_text),

@@ -26,13 +26,15 @@ _DASK_PATIENCE_SECONDS = 15
 
 
 class SchedulerLostError(HlosimError):
-    """No point is to blame, so the sweep stops instead of going on with those that it has."""
+    """The Dask scheduler has gone. No point is to blame, so the whole sweep stops."""
 
 
 @dataclass(frozen=True)
 class Workers:
+    """The place where points run: local processes, or a Dask cluster."""
+
     jobs: int | None = None
-    """None is a process for each core, unless the points are too quick to be worth that.
+    """The number of processes. None is one a core, unless the points are too quick to need them.
 
     On Dask it is the most points in flight, and None is no limit.
     """
@@ -43,7 +45,7 @@ class Workers:
             raise SettingError(f"jobs cannot be {self.jobs}. Give 1 or more.")
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
-        """Each task's number and outcome, as they come."""
+        """Run the tasks, and yield each one's number and outcome as it finishes."""
         todo = deque(enumerate(tasks))
         jobs = self.jobs or _cores()
         began = time.monotonic()
@@ -66,13 +68,15 @@ def _cores() -> int:
 
 
 class _Pool(Protocol):
+    """A set of workers to which points are submitted."""
+
     size: int | None
     """The most points in flight, if there is a limit."""
 
     def submit(self, shared: SharedProgram, job: Job) -> Future[Outcome]: ...
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
-        """A fault is a failure if it costs only this point. Otherwise, raise."""
+        """Give a finished point's outcome, or raise if its fault costs more than this point."""
 
     def check(self) -> None:
         """Raise if waiting any longer is pointless."""
@@ -104,7 +108,7 @@ def _refusal(fault: BaseException) -> Failure:
 
 
 class _ProcessPool:
-    """An executor for each process, because a death fails all that its executor holds."""
+    """A pool of local processes. Each has its own executor, as a death fails all on that one."""
 
     def __init__(self, size: int) -> None:
         self.size: int | None = size
@@ -147,7 +151,7 @@ class _ProcessPool:
 
 
 def _end_with_parent(lifeline: Connection) -> None:
-    """The system closes the parent's end of the pipe even if no handler of its own can run."""
+    """End this worker when its parent's end of the pipe closes, as it does even on a kill."""
 
     def watch() -> None:
         with suppress(EOFError, OSError):
@@ -158,7 +162,7 @@ def _end_with_parent(lifeline: Connection) -> None:
 
 
 class _DaskPool:
-    """Dask itself runs a dead worker's points again on another, `allowed-failures` times."""
+    """A pool on a Dask cluster, which retries a dead worker's points `allowed-failures` times."""
 
     def __init__(self, address: str, size: int | None) -> None:
         self.size = size
@@ -182,7 +186,7 @@ class _DaskPool:
         logging.getLogger("distributed.client").addFilter(self._is_news)
 
     def _is_news(self, _: logging.LogRecord) -> bool:
-        """Dask logs a traceback when it gives up reconnecting. Our own error says enough."""
+        """Drop the traceback that Dask logs once it is disconnected. Our own error says enough."""
         return bool(self._client.status == "running")
 
     def submit(self, shared: SharedProgram, job: Job) -> Future[Outcome]:

@@ -88,6 +88,8 @@ class PlanSettings(Section):
 
 
 class Budget(Section):
+    """The limits that a step should stay within."""
+
     step_time: Seconds | None = None
     peak_memory: Capacity | None = None
 

@@ -19,7 +19,7 @@ _TEXT = {"type": "string"}
 
 class _AsPeopleWrite(GenerateJsonSchema):
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        """Such a field has short forms: `80 GiB` for a number, or one value for a list."""
+        """Allow a field's short forms, such as `80 GiB` for a number or one value for a list."""
         return {
             "anyOf": [
                 super().function_before_schema(schema),

@@ -35,7 +35,7 @@ MODEL_KEYS = (
 
 
 class Mesh(Section):
-    """Outermost first, so tensor parallelism gets the nearest devices."""
+    """The size of each axis of parallelism, outermost first, so `tp` has the nearest devices."""
 
     pp: DeviceCount = 1
     dp: DeviceCount = 1
@@ -87,13 +87,17 @@ class Remat(Section):
 
 
 class Weight(NamedTuple):
+    """The shape of one weight."""
+
     axes: str
-    """A letter for each dimension. FSDP shards `d`, unless that is the only one."""
+    """Each dimension has a letter. FSDP shards `d`, unless that is the only one."""
     dims: tuple[int, ...]
-    """On one device, once gathered."""
+    """The weight's dimensions on one device, once it is gathered."""
 
 
 class Transformer(Section):
+    """A transformer's sizes, and the way in which a step of it is run."""
+
     model: str | None = None
     layers: Layers
     d_model: Size
@@ -110,7 +114,7 @@ class Transformer(Section):
     task: Literal["train", "prefill", "decode"] = "train"
     sequence: Size
     batch: Size
-    """Sequences in a step, over all devices."""
+    """The number of sequences in a step, over all devices."""
     mesh: Mesh | None = None
     accumulation: Size | None = None
     microbatches: Size | None = None
@@ -161,12 +165,12 @@ class Transformer(Section):
 
     @property
     def local_batch(self) -> int:
-        """On one device, in one turn of gradient accumulation."""
+        """The number of sequences on one device, in one turn of gradient accumulation."""
         return self.batch // (self.grid.data_shards * (self.accumulation or 1))
 
     @property
     def pipeline_microbatches(self) -> int:
-        """By default as many as there are sequences, which makes the bubble smallest."""
+        """The number of microbatches. The default, one a sequence, makes the bubble smallest."""
         return (self.microbatches or self.local_batch) if self.grid.pp > 1 else 1
 
     @property
@@ -174,7 +178,11 @@ class Transformer(Section):
         return self.batch * (1 if self.task == "decode" else self.sequence)
 
     def layer_weights(self, mesh: Mesh) -> dict[str, Weight]:
-        """n is a key-value head, g its queries, k their width, f the MLP's, e an expert."""
+        """Give the weights of one layer, by name.
+
+        In their axes, n is a key-value head, g its queries, k their width, f the MLP's width,
+        and e an expert.
+        """
         d, n, g, k = self.d_model, self.kv // mesh.tp, self.heads // self.kv, self.width
         e, lead = ("e", (self.experts // mesh.ep,)) if self.experts > 1 else ("", ())
         f = self.d_ffn // mesh.tp
@@ -209,7 +217,7 @@ class Transformer(Section):
 
     @property
     def model_flops(self) -> float:
-        """Of a step, as MFU counts them: no recomputation, and the causal half of attention."""
+        """A step's FLOPs as MFU counts them: no recomputation, and the causal half of attention."""
         layer = sum(
             math.prod(w.dims) * (self.experts_per_token / self.experts if "e" in w.axes else 1)
             for w in self.layer_weights(Mesh()).values()
@@ -223,7 +231,7 @@ class Transformer(Section):
         return (6 if self.task == "train" else 2) * products * self.tokens_per_step
 
     def least_bytes(self) -> int:
-        """What a device must hold at once: weights, Adam's state, and saved tensors or a cache."""
+        """Bound a device's memory from below: weights, Adam's state, saved tensors or a cache."""
         mesh, layers = self.grid, self.layers // self.grid.pp
         layer, outer = (
             sum(math.prod(w.dims) for w in each(mesh).values())

@@ -42,8 +42,10 @@ _ESTIMATE_CAVEAT = "The backend has yet to run on this module, and may do some o
 
 @dataclass(frozen=True)
 class Suggestion:
+    """A what-if that helps, with its gain and the way to get it from the real compiler."""
+
     what_if: str
-    """As hlosim's command line takes it."""
+    """The change, written as hlosim's command line takes it."""
     seconds_saved: float
     bytes_added: int
     fit: Fit
@@ -52,8 +54,10 @@ class Suggestion:
 
 @dataclass(frozen=True)
 class Advice:
+    """The what-ifs that were simulated for a run, and what came of them."""
+
     suggestions: list[Suggestion]
-    """Those that fit first, and then by the time saved."""
+    """The suggestions are in order: those that fit first, and then by the time saved."""
     no_gain: list[str]
     notes: list[str]
 
@@ -125,7 +129,7 @@ def _what_ifs(module: Module, chip: recipes.ChipKind) -> Iterator[Pass]:
 def _tries(
     module: Module, job: Job, chip: recipes.ChipKind, schedule: str
 ) -> Iterator[tuple[str, tuple[Task, str]]]:
-    """By its option, each what-if that changes something, and how to get it for real."""
+    """Yield each what-if that changes something: its option, its task and how to get it."""
     shared = SharedProgram(module)
     for what_if in _what_ifs(module, chip):
         if what_if.apply(changed := module.clone()):
@@ -144,7 +148,7 @@ def _tries(
 
 
 def _overlaps(module: Module) -> bool:
-    """Whether anything runs between some collective's start and its done."""
+    """Say whether anything runs between some collective's start and its done."""
     return any(
         is_start(first) and as_collective(first) and first not in second.operands
         for computation in module.computations

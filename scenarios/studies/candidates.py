@@ -18,11 +18,13 @@ from hlosim.sim.network.sizing import device_count
 
 _KEY = "workload.transformer"
 _FEW_HOSTS = 64
-"""GPUs over which to shard weights when one host is too few and the cluster too many."""
+"""The number of GPUs to shard weights over when one host is too few and the cluster too many."""
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """One configuration that a plan may simulate."""
+
     settings: dict[str, Any]
     scenario: Scenario
     hardware: Hardware
@@ -37,17 +39,17 @@ class Candidate:
 
     @property
     def family(self) -> str:
-        """Shared by those that differ only in how they save memory."""
+        """A key that is equal for candidates that differ only in how they save memory."""
         mesh = self.settings.get("mesh", {}) | {"dp": None, "fsdp": None}
         return repr(self.settings | {"mesh": mesh, "remat": None, "accumulation": None})
 
     @property
     def least_fullness(self) -> float:
-        """Above 1, it cannot fit."""
+        """The least share of HBM that the candidate needs. Above 1, it cannot fit."""
         return self.spec.least_bytes() / self.hardware.chip.memory if self.spec else 0
 
     def in_more_turns(self, factor: float) -> "Candidate | None":
-        """With gradient accumulation raised by `factor` or more, and until it might fit."""
+        """Raise gradient accumulation by `factor` or more, until the candidate might fit."""
         if not self.spec or not self.may_accumulate:
             return None
         turns = self.spec.accumulation or 1

@@ -15,7 +15,7 @@ _NOTHING_TO_MERGE = "There are no gathers to merge"
 
 
 def default_sweep(scenario: Scenario, module: Module) -> tuple[dict[str, Axis], list[str]]:
-    """The axes, and what to tell the user about the choice."""
+    """Choose the settings to sweep, and give them with notes that explain the choice."""
     for each in scenario.passes:
         if isinstance(each, AllGatherCse) and "distance_threshold" in each.model_fields_set:
             return {THRESHOLD: [each.distance_threshold]}, [

@@ -49,13 +49,15 @@ class Alike:
     bytes: int
     count: int
     synchronous: int | None
-    """None before the backend, which decides it."""
+    """How many of them block. It is None before the backend, which decides that."""
     example: str
     source: str
 
 
 @dataclass(frozen=True)
 class Change:
+    """The way in which one set of like collectives differs between two programs."""
+
     verdicts: list[Verdict]
     before: Alike | None
     after: Alike | None
@@ -67,6 +69,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Difference:
+    """The results of two programs, and the changes from the first to the second."""
+
     names: tuple[str, str]
     before: Result
     after: Result
@@ -74,7 +78,7 @@ class Difference:
     notes: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `hlosim diff --json` prints."""
+        """Give the object that `hlosim diff --json` prints."""
         figures = (
             "step_seconds",
             "compute_seconds",
@@ -162,7 +166,7 @@ def _census(module: Module, hardware: Hardware, given_trips: dict[str, int]) -> 
 def _executions(
     computation: Computation, trips: dict[Instruction, int], runs: int, chains: Counter[str | None]
 ) -> Iterator[tuple[Collective, int, bool]]:
-    """Each collective, how often it runs if every branch is taken, and whether it blocks.
+    """Yield each collective, how often it runs if every branch is taken, and whether it blocks.
 
     `chains` are the TPU chains that are open, by channel. One can run through a loop.
     """
@@ -182,7 +186,7 @@ def _executions(
 
 
 def _changes(old: dict[int, Alike], new: dict[int, Alike]) -> Iterator[Change]:
-    """Equal sizes are paired first, and the rest from the largest down."""
+    """Pair old collectives with new ones: equal sizes first, then from the largest down."""
     gone, come = (
         [ours[size] for size in sorted(ours.keys() - theirs, reverse=True)]
         for ours, theirs in ((old, new), (new, old))

@@ -12,7 +12,7 @@ _CAPS = ("flatten-control-flow.max_loop_count", "flatten-control-flow.max_outer_
 
 
 def extrapolation_notes(points: list[tuple[dict[str, Any], Result]], module: Module) -> list[str]:
-    """One for each combination of the other settings."""
+    """Say how well capped loops extrapolate, once for each combination of the other settings."""
     key = next((each for each in _CAPS if each in points[0][0]), None)
     if key is None:
         return []

@@ -26,6 +26,8 @@ from hlosim.sim.result import RESULT_FORMAT
 
 @dataclass
 class Inspection:
+    """The facts about a module that need no simulation."""
+
     module: str
     stage: str
     backend: str | None
@@ -38,18 +40,18 @@ class Inspection:
     problem: str | None = None
     """Why the verifier refuses it. The fields below then stay empty."""
     collectives: dict[str, int] = field(default_factory=dict)
-    """As written, not as executed."""
+    """The number of collectives of each kind, as written and not as executed."""
     trip_counts: dict[str, int | None] = field(default_factory=dict)
     disguised_gathers: int = 0
     cse_thresholds: list[int] = field(default_factory=list)
     merges: list[PossibleMerge] = field(default_factory=list)
     near_misses: list[NearMiss] = field(default_factory=list)
     indexed_array: str | None = None
-    """The root's expression."""
+    """The root, written as an expression of look-ups."""
     table_lookups: dict[str, str] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `hlosim inspect --json` prints."""
+        """Give the object that `hlosim inspect --json` prints."""
         return {"format": RESULT_FORMAT, **asdict(self)}
 
 

@@ -53,7 +53,7 @@ def run_plan(scenario: Scenario, batch: Batch) -> Plan:
 
 
 def _pruning_notes(everything: list[Candidate], tried: list[Candidate]) -> list[str]:
-    """For each cluster of which nothing is left."""
+    """Name the clusters on which every candidate was pruned."""
     least: dict[str, float] = {}
     for each in everything:
         least[each.cluster] = min(each.least_fullness, least.get(each.cluster, math.inf))
@@ -69,7 +69,7 @@ def _pruning_notes(everything: list[Candidate], tried: list[Candidate]) -> list[
 def _best_attempts(
     tried: list[Candidate], workloads: Workloads, batch: Batch, notes: list[str]
 ) -> list[Attempt]:
-    """What does not fit gets more accumulation. That can be worse, so the best is kept."""
+    """Run each candidate, with more accumulation until it fits, and keep its best attempt."""
     best: dict[int, Attempt] = {}
     todo = dict(enumerate(tried))
     while todo:
@@ -135,7 +135,7 @@ def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Econ
 
 
 def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
-    """Of time against cost. Points with no price are compared with each other, by chip-hours."""
+    """Mark the Pareto front of time and cost. Unpriced points compete apart, by chip-hours."""
     front: dict[int, bool] = {}
     for is_priced in (True, False):
         objectives = {
@@ -160,7 +160,7 @@ def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
 def _sensitivities(
     plan: Plan, done: list[Candidate], workloads: Workloads, batch: Batch
 ) -> list[Sensitivity]:
-    """For the fastest point on each kind of hardware."""
+    """Vary the links' bandwidth for the fastest point on each kind of hardware."""
     fastest = (
         plan.fastest_of(hardware=name)
         for name in dict.fromkeys(c.settings["hardware"] for c in done)

@@ -13,7 +13,7 @@ ANSWERS = ("recommended", "fewest_chips", "cheapest", "fewest_chip_hours", "near
 
 @dataclass(frozen=True)
 class Economics:
-    """A figure is None where the plan lacks what it takes: tokens, or a price."""
+    """A point's speed and cost. A figure is None if the plan lacks the tokens or price for it."""
 
     chips: int
     tokens_per_second: float | None
@@ -22,7 +22,7 @@ class Economics:
     work_seconds: float
     chip_hours: float
     cost: float | None
-    """These three are for the plan's `work`, since with a swept batch steps are not alike."""
+    """The last three are for the plan's `work`, since with a swept batch steps are not alike."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,12 @@ class Sensitivity:
 
 @dataclass(frozen=True)
 class Plan:
+    """The points of a capacity plan, with their costs. Its answers are numbers of points."""
+
     settings: PlanSettings
     sweep: Sweep
     economics: list[Economics]
-    """For each of the sweep's points."""
+    """There is one entry for each of the sweep's points, in their order."""
     pruned: int
     sensitivities: list[Sensitivity]
 
@@ -50,14 +52,14 @@ class Plan:
 
     @property
     def work(self) -> str:
-        """What the costs are for."""
+        """The amount of work that the costs are for, in words."""
         if self.settings.tokens:
             return f"{self.settings.tokens:.3g} tokens"
         return "a billion tokens" if self.economics[0].tokens_per_second else "one step"
 
     @property
     def best_of_each_cluster(self) -> list[int]:
-        """The fastest that fits, or else the smallest."""
+        """For each cluster, the number of its fastest point that fits, or else of its smallest."""
         clusters: dict[tuple[str, int], list[int]] = {}
         for number, point in enumerate(self.points):
             clusters.setdefault((point.settings["hardware"], point.settings["chips"]), []).append(
@@ -86,7 +88,7 @@ class Plan:
 
     @property
     def cheapest(self) -> int | None:
-        """Within the deadline, if there is one."""
+        """The number of the cheapest point that fits and meets the deadline, if there is one."""
         return self.sweep.best(
             lambda n: self.economics[n].cost,
             lambda n: self.economics[n].cost is not None and self.is_in_time(n),
@@ -98,7 +100,7 @@ class Plan:
 
     @property
     def nearest(self) -> int | None:
-        """To fitting, if nothing does."""
+        """The number of the point that is nearest to fitting, or None if some point fits."""
         fullness = [
             p.result.peak_memory_bytes / p.result.memory_capacity_bytes for p in self.points
         ]
@@ -109,7 +111,7 @@ class Plan:
         return days is None or (seconds is not None and seconds <= days * DAY_SECONDS)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `hlosim plan --json` prints."""
+        """Give the object that `hlosim plan --json` prints."""
         content = self.sweep.to_dict()
         for point, economics in zip(content["points"], self.economics, strict=True):
             point |= asdict(economics)

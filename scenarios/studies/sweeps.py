@@ -117,7 +117,7 @@ class Sweep:
         return None
 
     def to_dict(self) -> dict[str, Any]:
-        """What `hlosim sweep --json` prints."""
+        """Give the object that `hlosim sweep --json` prints."""
         return {
             "format": RESULT_FORMAT,
             "name": self.name,

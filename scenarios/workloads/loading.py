@@ -16,7 +16,10 @@ from hlosim.sim.network.sizing import device_count
 
 
 class Workloads:
-    """Each is read once, which standard input also requires. `given` stands for the file."""
+    """A store of the programs that scenarios name. `given` stands for a workload's file.
+
+    Each program is read only once, which standard input also requires.
+    """
 
     def __init__(self, given: Module | None = None) -> None:
         self._given = given
@@ -43,7 +46,7 @@ class Workloads:
         return self._programs[key]
 
     def hardware(self, scenario: Scenario) -> Hardware | None:
-        """A capture knows where JAX put each partition."""
+        """Give a scenario's hardware, with the placement that JAX chose if it is a capture."""
         hardware = scenario.hardware
         if not scenario.settings.workload.jax or not hardware or hardware.placement:
             return hardware

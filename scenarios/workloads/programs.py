@@ -14,7 +14,10 @@ from hlosim.scenarios.workloads.transformer.programs import generate
 
 @dataclass(frozen=True, eq=False)
 class SharedProgram:
-    """A program, which is packed once however many workers get it. They generate a transformer."""
+    """A program that many points share, so that it is pickled and hashed only once.
+
+    A transformer travels as its sizes, and each worker generates its module.
+    """
 
     program: Module | Transformer
 
@@ -37,7 +40,7 @@ def forget_modules() -> None:
 
 @lru_cache(maxsize=4)
 def transformed(module: Module | Transformer, passes: tuple[Pass, ...]) -> Module:
-    """Points that begin with the same passes share that work."""
+    """Give the module after passes. Points that begin with the same passes share that work."""
     if passes:
         return run_passes(transformed(module, passes[:-1]), passes[-1:])
     return module if isinstance(module, Module) else generate(module)

@@ -37,7 +37,7 @@ def load_function(request: Request) -> Callable[..., Any]:
 
 
 def lower(function: Callable[..., Any], devices: list[Any], request: Request) -> Any:
-    """A `jax.stages.Lowered`."""
+    """Call the user's function, and give its program as a `jax.stages.Lowered`."""
     cure = f"It was given the {len(devices)} device(s) of {request.topology.label}, which hold no "
     with _blamed(request.function, cure + "data: describe arrays with jax.ShapeDtypeStruct."):
         returned = function(devices, **request.arguments)
@@ -91,7 +91,7 @@ def _blamed(doing: str, cure: str) -> Iterator[None]:
 
 
 def _place(error: BaseException) -> str:
-    """The innermost line that is the user's own."""
+    """Name the innermost line of a traceback that is in the user's own code."""
     libraries = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     others = (*libraries, str(Path(__file__).parent), "<")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):

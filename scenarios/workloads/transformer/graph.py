@@ -17,7 +17,7 @@ Values = list[Instruction]
 
 
 class Graph(Builder):
-    """What no result needs is never added to a computation."""
+    """A builder of one device's program. It adds only the instructions that a result needs."""
 
     def __init__(self, name: str, mesh: Mesh, uses_replicas: bool) -> None:
         nothing = Instruction("nothing", tuple_of([]), "tuple")
@@ -121,7 +121,7 @@ class Graph(Builder):
         body: Callable[[Instruction, Values], tuple[Values, Values]],
         reverse: bool = False,
     ) -> tuple[Values, Values]:
-        """`body` takes the index and the state, and gives the next state and rows to stack.
+        """Write a loop, whose `body` takes index and state to the next state and rows to stack.
 
         It may use nothing from outside but its state. The result is the last state and the stacks.
         """
@@ -153,7 +153,7 @@ class Graph(Builder):
         return results[: len(state)], results[len(state) :]
 
     def place(self, axis: str) -> Instruction:
-        """This device's position along a mesh axis."""
+        """Compute this device's position along a mesh axis."""
         device = self.convert(
             self.op("replica-id" if self._uses_replicas else "partition-id"), "s32"
         )
@@ -169,7 +169,7 @@ class Graph(Builder):
         dimension: int | None = None,
         reducer: str = "add",
     ) -> Instruction:
-        """Among the devices that differ only along these mesh axes."""
+        """Write a collective among the devices that differ only along these mesh axes."""
         size, names = math.prod(self.sizes[axis] for axis in axes), list(self.sizes)
         if size == 1:
             return x
@@ -191,7 +191,7 @@ class Graph(Builder):
         return made
 
     def shift(self, x: Instruction, step: int) -> Instruction:
-        """To the next pipeline stage, or with -1 to the one before."""
+        """Send a value to the next pipeline stage, or with a step of -1 to the one before."""
         devices = math.prod(self.sizes.values())
         distance = step * devices // self.sizes["pp"]
         pairs = [(d, d + distance) for d in range(devices) if 0 <= d + distance < devices]

@@ -11,7 +11,7 @@ from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 Cache = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""Takes a step's keys and values, and gives all that are to be attended to."""
+"""A cache takes a step's keys and values, and gives all that are to be attended to."""
 
 _CAUSAL = 2  # Transformer Engine's NVTE_Mask_Type
 
@@ -24,7 +24,7 @@ class Layers:
     def block(
         self, x: Tensor, weights: Tensors, cache: Cache | None = None
     ) -> tuple[Tensor, list[Tensor]]:
-        """With its keys and values."""
+        """Apply one layer, and give its output along with its keys and values."""
         tape, w = self.tape, {name: self.weight(each) for name, each in weights.items()}
         x = tape.keep("layer_input", x)
         h = self._fan_out(self.norm(x, w["attention_norm"]))
@@ -43,7 +43,7 @@ class Layers:
         return tape.add(x, self._experts(h, w) if "router" in w else self._mlp(h, w)), [k, v]
 
     def weight(self, shard: Tensor, is_outer: bool = False) -> Tensor:
-        """Converted and gathered. On the way back, its gradient is summed and scattered."""
+        """Convert and gather a weight. On the way back, its gradient is summed and scattered."""
         spec, tape = self.spec, self.tape
         if not self.sums_later(spec):
             shard = tape.communicate(shard, None, "all-reduce", replica_axes(shard.axes, is_outer))
@@ -58,7 +58,7 @@ class Layers:
 
     @staticmethod
     def sums_later(spec: Transformer) -> bool:
-        """Whether a weight has several gradients a step, so replicas add theirs at its end."""
+        """Say whether a weight has several gradients a step, so replicas add theirs at its end."""
         return spec.grid.pp > 1 or (spec.accumulation or 1) > 1
 
     def _gathered_by_dus(self, shard: Tensor, whole: Instruction) -> Instruction:
@@ -106,7 +106,7 @@ class Layers:
         return tape.keep("context", tape.einsum(weights, v, "bsngk"))
 
     def _flash_attention(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """As Transformer Engine's calls, which stand for any fused kernel."""
+        """Write attention as Transformer Engine's calls, which stand for any fused kernel."""
         tape, graph = self.tape, self.tape.graph
         b, s, n, g, width = q.value.shape.dims
         config = f"{{kv_max_seqlen = {s} : i64, mask_type = {_CAUSAL} : i64}}"
@@ -147,7 +147,7 @@ class Layers:
         return self._fan_in(tape.einsum(hidden, w["down"], x.axes))
 
     def _experts(self, x: Tensor, w: Tensors) -> Tensor:
-        """Tokens are sorted by expert and dealt out evenly, as perfectly balanced routing would."""
+        """Apply the experts. Tokens are dealt out evenly, as perfectly balanced routing would."""
         spec, tape, graph = self.spec, self.tape, self.tape.graph
         tokens, copies, ep = math.prod(x.value.shape.dims[:2]), spec.experts_per_token, spec.grid.ep
         flat = tape.reshape(x, "td", (tokens, spec.d_model))
@@ -205,7 +205,7 @@ class Layers:
         return graph.element(made, 1)
 
     def _own_ids(self, tokens: Tensor, rows: int) -> Tensor:
-        """As rows of this device's part of the vocabulary."""
+        """Turn token ids into rows of this device's part of the vocabulary."""
         graph = self.tape.graph
         first = graph.op("multiply", graph.place("tp"), graph.constant(-rows, "s32"))
         return self.tape.constants().add(tokens, Tensor(first, ""))
@@ -228,7 +228,7 @@ class Layers:
         return self.tape.einsum(self._fan_out(self.norm(x, scale)), head, "bsv")
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """This device's share of the mean cross-entropy."""
+        """Compute this device's share of the mean cross-entropy."""
         tape = self.tape
         chances = self._log_softmax(tape.convert(logits, "f32"), "v", ["tp"])
         ids = tape.constants().spread(self._own_ids(targets, logits.sizes["v"]), chances)
@@ -239,10 +239,11 @@ class Layers:
 
 
 def replica_axes(axes: str, is_outer: bool) -> list[str]:
-    """The mesh axes along which a weight is the same and the data differs."""
-    return (
-        ["pp"] * is_outer
-        + ["dp"]
-        + ["fsdp"] * (axes.lstrip("L") == "d")
-        + ["ep"] * ("e" not in axes)
-    )
+    """List the mesh axes along which a weight is the same and the data differs."""
+    is_replicated = {
+        "pp": is_outer,
+        "dp": True,
+        "fsdp": axes.lstrip("L") == "d",
+        "ep": "e" not in axes,
+    }
+    return [axis for axis, holds in is_replicated.items() if holds]

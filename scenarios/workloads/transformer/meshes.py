@@ -25,7 +25,7 @@ def meshes(
     neighbourhoods: Sequence[int],
     given: Mapping[str, Sequence[int]],
 ) -> list[Mesh]:
-    """Those that divide the model. `given` has the sizes to try, for some of the axes.
+    """List the meshes that divide the model. `given` has the sizes to try for some axes.
 
     Weights are sharded over all that is left, over each of the `neighbourhoods`, or not at all.
     """
@@ -55,7 +55,7 @@ def meshes(
 
 
 def accumulations(spec: Transformer) -> Iterator[Transformer]:
-    """The same step in ever more turns, each of which holds fewer activations."""
+    """Yield the same step in ever more turns, each of which holds fewer activations."""
     sequences = spec.batch // spec.grid.data_shards if spec.task == "train" else 1
     small = [n for n in range(1, math.isqrt(sequences) + 1) if sequences % n == 0]
     for turns in sorted({*small, *(sequences // n for n in small)}):

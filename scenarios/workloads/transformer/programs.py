@@ -35,7 +35,8 @@ def generate(spec: Transformer) -> Module:
         f"{mesh}. "
         "It has no biases, positional encoding or dropout."
     )
-    module.notes += ["Tokens are taken to spread evenly over the experts."] * (spec.experts > 1)
+    if spec.experts > 1:
+        module.notes.append("Tokens are taken to spread evenly over the experts.")
     if (
         spec.local_batch * spec.experts_per_token * spec.grid.ep < spec.experts
         and spec.task == "decode"
@@ -78,8 +79,8 @@ class _Program:
     def _shard(self, name: str, weight: Weight, is_stacked: bool = False) -> Tensor:
         ways = self.spec.grid.fsdp if len(weight.axes) > 1 else 1
         dims = [size // ways if axis == "d" else size for axis, size in zip(*weight, strict=True)]
-        shape = Shape(self.spec.stored_dtype, (*[self.depth] * is_stacked, *dims))
-        return Tensor(self._argument(name, shape), "L" * is_stacked + weight.axes)
+        shape = Shape(self.spec.stored_dtype, (self.depth, *dims) if is_stacked else tuple(dims))
+        return Tensor(self._argument(name, shape), f"L{weight.axes}" if is_stacked else weight.axes)
 
     def _finish(self, donated: Values, results: Values) -> Module:
         aliases = (f"{{{n}}}: ({each.payload}, {{}}, may-alias)" for n, each in enumerate(donated))
@@ -88,7 +89,7 @@ class _Program:
         return self.graph.finish(self.parameters, self.graph.tuple_of(results))
 
     def _stack(self, tape: Tape, x: Tensor, weights: Tensors) -> tuple[Tensor, list[Tensor]]:
-        """This device's layers. For prefill, with their keys and values."""
+        """Apply this device's layers. For prefill, their keys and values come back too."""
 
         def step(
             inner: Tape, _: Instruction, x: Tensor, own: Tensors
@@ -105,7 +106,7 @@ class _Program:
         return x, caches
 
     def _pipeline(self, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
-        """GPipe: at each tick every stage works on a microbatch and hands it to the next.
+        """Run GPipe, in which at each tick every stage works on a microbatch and hands it on.
 
         Outside it the stages share out the batch, so that none has the vocabulary to itself.
         """
@@ -148,7 +149,7 @@ class _Program:
         return tape.communicate(outputs, "reduce-scatter", "all-gather", ["pp"], "b")
 
     def _gradients(self, values: Values, tokens: Instruction, targets: Instruction) -> Values:
-        """This device's share of the loss, and then each weight's gradient."""
+        """Compute this device's share of the loss, and then each weight's gradient."""
         weights = {
             n: Tensor(x, each.axes)
             for (n, each), x in zip(self.weights.items(), values, strict=True)
@@ -226,7 +227,7 @@ class _Program:
         return layers, layers.embed(Tensor(tokens, "bs"), self.weights["embedding"])
 
     def prefill(self) -> Module:
-        """Fills the cache, and gives the logits of the last token."""
+        """Write the step that fills the cache and gives the logits of the last token."""
         layers, x = self._start(self.spec.sequence)
         x, caches = self._stack(layers.tape, x, self.weights)
         rows, length, width = x.value.shape.dims
@@ -242,7 +243,7 @@ class _Program:
         )
 
     def decode(self) -> Module:
-        """One token for each sequence, which takes the last place of a full cache."""
+        """Write the step that adds a token to each sequence, in the last place of a full cache."""
         spec, graph, (layers, x) = self.spec, self.graph, self._start(1)
         count = self.depth // len(self.prefixes)
         shape = Shape(

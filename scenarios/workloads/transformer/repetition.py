@@ -9,7 +9,7 @@ from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 Tensors = dict[str, Tensor]
 Step = Callable[[Tape, Instruction, Tensor, Tensors], tuple[Tensor, list[Tensor]]]
-"""From an index, the carried tensor and its inputs, to the next one and rows to stack."""
+"""A step turns an index, the carried tensor and inputs into the next one and rows to stack."""
 
 
 def _rebound(tensors: Tensors, values: Iterator[Instruction], drop: int = 0) -> Tensors:
@@ -98,7 +98,7 @@ class Scan:
 def checkpoint(
     tape: Tape, step: Step, index: Instruction, x: Tensor, inputs: Tensors
 ) -> tuple[Tensor, list[Tensor]]:
-    """One iteration, written out. As in JAX, a barrier holds the recomputation back."""
+    """Write one iteration out. As in JAX, a barrier holds its recomputation back."""
     graph, forward = tape.graph, Tape(tape.graph, tape.policy)
     result, rows = step(
         forward,

@@ -9,7 +9,7 @@ from hlosim.scenarios.settings.transformer import Remat
 from hlosim.scenarios.workloads.transformer.graph import Graph
 
 Rule = Callable[[Instruction], Instruction]
-"""From the gradient of a result to that of one operand."""
+"""A rule turns the gradient of a result into that of one operand."""
 
 
 @dataclass(eq=False)
@@ -29,7 +29,7 @@ class Tensor:
 
 @dataclass
 class Tape:
-    """One pass over a function. Given what an earlier pass `saved`, it recalls that in turn."""
+    """A record of one pass over a function. It recalls, in turn, what an earlier pass `saved`."""
 
     graph: Graph
     policy: Remat
@@ -67,7 +67,7 @@ class Tape:
         return value
 
     def keep(self, name: str, tensor: Tensor) -> Tensor:
-        """Save it for the backward pass, if the policy says so."""
+        """Save a tensor for the backward pass, if the policy keeps its name."""
         value, call = tensor.value, self.graph.custom_call
         if name in self.policy.offload:
             away = self.save(call("MoveToHost", value.shape, [value]))
@@ -92,7 +92,7 @@ class Tape:
         )
 
     def constants(self) -> "Tape":
-        """For work that no gradient flows through."""
+        """Make a tape for work that no gradient flows through."""
         return Tape(self.graph, self.policy)
 
     def add(self, x: Tensor, y: Tensor) -> Tensor:
@@ -155,7 +155,7 @@ class Tape:
         )
 
     def take(self, table: Tensor, rows: Tensor) -> Tensor:
-        """Rows of a matrix."""
+        """Look up rows of a matrix."""
         graph, rank = self.graph, len(rows.axes)
 
         def rule(gradient: Instruction) -> Instruction:
@@ -201,7 +201,7 @@ class Tape:
         axes: Sequence[str],
         along: str | None = None,
     ) -> Tensor:
-        """One collective, or none, on the way forward, and another on the way back."""
+        """Apply one collective, or none, on the way forward, and another on the way back."""
         dimension = x.axes.index(along) if along else None
 
         def run(kind: str | None, value: Instruction) -> Instruction:
