@@ -5,7 +5,7 @@ from collections import Counter
 
 from hlosim.hlo.opcodes import COLLECTIVES, family
 
-_OPCODE = re.compile(r"[\]})] +([a-z][a-z\-]*?)(?:-start)?\(")
+_OPCODE = re.compile(r"[\]})=] +([a-z][a-z\-]*?)(?:-start)?\(")
 _DEVICE_COUNT = re.compile(r"\b(?:num_partitions|replica_count)=(\d{1,7})")
 _HEAVY = COLLECTIVES | family("convolution custom-call dot ragged-dot scaled-dot")
 _NO_ARITHMETIC = family(

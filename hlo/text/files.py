@@ -192,4 +192,4 @@ def _choose_in_dump(directory: Path) -> tuple[Path, int]:
 
 
 def _importance_of(path: Path) -> tuple[int, int, int]:
-    return importance(unzipped(read_bytes(path), str(path)).decode(errors="replace"))
+    return importance(decode_text(unzipped(read_bytes(path), str(path)), str(path)))

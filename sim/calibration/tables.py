@@ -117,6 +117,8 @@ def _choose_columns(headings: list[str], lines: list[Line], path: Path) -> dict[
             raise SettingError(f"{path} has two columns called `{heading}`. Keep one.")
         if rival is None or heading.lower() == column.key:
             chosen[column.key] = index, column
+    if not chosen.keys() & {"gpus", "gpus_per_node"}:
+        chosen.pop("nodes", None)  # alone it gives no size, so the hardware's holds
     return dict(chosen.values())
 
 

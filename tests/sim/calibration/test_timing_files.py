@@ -125,6 +125,7 @@ def test_what_was_not_used_is_named():
     found = table('m,n,k,seconds,host,note,flag\n1,1,1,1,a,"two\nlines",\n1,1,1,1,a,,noisy')
     assert len(found.samples) == 1
     assert "`host`, `note`" in found.notes[0] and "on line 4" in found.notes[1]
+    assert "`nodes`" in table("collective,size_bytes,seconds,nodes\nall_reduce,8,1,2").notes[0]
 
 
 @pytest.mark.parametrize(
