@@ -6,6 +6,7 @@ So each edge is looked at O(log n) times, even in a chain that needs a round for
 """
 
 from collections import defaultdict
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from hlosim.hlo.groups import Ids
 
 Hashes = NDArray[np.uint64]
+_MOST_SCANS = 16
 
 
 def scrambled(values: ArrayLike) -> Hashes:
@@ -29,27 +31,46 @@ def refine(colours: Hashes, sources: Ids, targets: Ids, labels: Hashes) -> Ids:
 
     Neighbourhoods are compared by 64-bit hashes, which collide about once in 10^19 comparisons.
     """
-    nodes = len(colours)
-    by_source, degrees = np.argsort(sources, kind="stable"), np.bincount(sources, minlength=nodes)
-    targets, labels, ends = targets[by_source], labels[by_source], np.cumsum(degrees)
-    class_hashes = scrambled(np.arange(nodes))
+    nodes, graph = len(colours), _Edges(sources, len(colours))
     partition, moved = _Partition(nodes), np.arange(nodes)
     partition.split(moved, colours)
-    seen, latest = np.zeros(nodes, np.uint64), np.zeros(nodes, np.int64)
-    while len(moved):
-        counts = degrees[moved]
-        order = np.arange(counts.sum())
-        edges = order + np.repeat(ends[moved] - np.cumsum(counts), counts)
-        classes, reached = (
-            np.repeat(class_hashes[partition.class_of[moved]], counts),
-            targets[edges],
-        )
+    class_hashes, seen = scrambled(moved), np.zeros(nodes, np.uint64)
+    edges: Ids | slice = slice(None)
+    while len(reached := targets[edges]):
+        classes = class_hashes[partition.class_of[sources[edges]]]
         np.add.at(seen, reached, scrambled(classes + labels[edges]))
-        latest[reached] = order
-        touched = reached[latest[reached] == order]  # each once, with no sorting
+        touched = np.flatnonzero(seen) if 64 * len(reached) > nodes else np.unique(reached)
         moved = partition.split(touched, seen[touched] + class_hashes[partition.class_of[touched]])
         seen[touched] = 0
+        edges = graph.leaving(moved)
     return partition.class_of
+
+
+class _Edges:
+    """Finds the edges that leave some nodes.
+
+    Most clusters need only a few rounds, for which a scan of all edges is quicker than an index.
+    """
+
+    def __init__(self, sources: Ids, nodes: int) -> None:
+        self._sources, self._nodes, self._scans_left = sources, nodes, _MOST_SCANS
+
+    def leaving(self, nodes: Ids) -> Ids:
+        if self._scans_left:
+            self._scans_left -= 1
+            is_chosen = np.zeros(self._nodes, bool)
+            is_chosen[nodes] = True
+            return np.flatnonzero(is_chosen[self._sources])
+        by_source, degrees, ends = self._index
+        counts = degrees[nodes]
+        offsets = np.repeat(ends[nodes] - np.cumsum(counts), counts)
+        return by_source[np.arange(len(offsets)) + offsets]
+
+    @cached_property
+    def _index(self) -> tuple[Ids, Ids, Ids]:
+        """Sort the edges by source, and count each node's edges and find where they end."""
+        degrees = np.bincount(self._sources, minlength=self._nodes)
+        return np.argsort(self._sources, kind="stable"), degrees, np.cumsum(degrees)
 
 
 class _Partition:
@@ -68,7 +89,7 @@ class _Partition:
         nodes, keys = nodes[can_split], keys[can_split]
         if not len(nodes):
             return nodes
-        order = np.argsort(keys)
+        order = np.argsort(keys, kind="stable")  # quick, as most keys are equal
         nodes, keys = nodes[order], keys[order]
         cuts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(nodes)]
         parts_by_class: dict[int, list[Ids]] = defaultdict(list)
