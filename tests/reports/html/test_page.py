@@ -8,6 +8,7 @@ import pytest
 
 import hlosim
 from hlosim.reports.files import write_run
+from hlosim.reports.folders import OutFolder
 from hlosim.reports.html.page import page
 from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import Summary, Table
@@ -105,7 +106,7 @@ def test_names_stay_text(opened, tmp_path):
     for each in module.entry.instructions:
         each.name += HOSTILE
     advice = Advice([Suggestion("\x1b[2J", 0, 0, "fits", HOSTILE)], [], [])
-    write_run(RunReport(hlosim.simulate(module, "h100"), [], advice), module, tmp_path)
+    write_run(RunReport(hlosim.simulate(module, "h100"), [], advice), module, OutFolder(tmp_path))
     tab = opened(tmp_path / "report.html")
     assert tab.locator("img, #made").count() == 0
     assert tab.locator("script").count() == 1
@@ -118,5 +119,5 @@ def test_names_stay_text(opened, tmp_path):
 def test_a_step_that_takes_no_time_has_a_page(tmp_path):
     module = hlosim.parse("HloModule m\nENTRY e {\n ROOT x = f32[0] parameter(0)\n}")
     assert "report.html" in write_run(
-        RunReport(hlosim.simulate(module, "h100"), []), module, tmp_path
+        RunReport(hlosim.simulate(module, "h100"), []), module, OutFolder(tmp_path)
     )
