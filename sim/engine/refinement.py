@@ -64,7 +64,7 @@ class _Edges:
         by_source, degrees, ends = self._index
         counts = degrees[nodes]
         offsets = np.repeat(ends[nodes] - np.cumsum(counts), counts)
-        return by_source[np.arange(len(offsets)) + offsets]
+        return np.asarray(by_source[np.arange(len(offsets)) + offsets])
 
     @cached_property
     def _index(self) -> tuple[Ids, Ids, Ids]:
