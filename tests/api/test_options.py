@@ -118,6 +118,8 @@ def test_help_waits_for_no_heavy_import():
     ("source", "arguments", "message"),
     [
         (SCAN, ["--trip-count", "layers=1e13"], "1000000000000"),
+        (SCAN, ["--trip-count", "layers=1e9", "--no-fast-forward"], "without fast-forward"),
+        (SCAN, ["--cost", "my_kernel=1e300"], "outside the limits"),
         (SCAN, ["--trip-count", "layers=NaN"], "finite"),
         (SCAN, ["--cost", 'my_kernel={"flops": 1e300}'], "limit is 1e+24"),
         (SCAN, ["--cost", 'my_kernel={"flops": Infinity}'], "flops"),
