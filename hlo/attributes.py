@@ -8,12 +8,14 @@ from functools import lru_cache
 from typing import Any
 
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir.origins import ORIGIN_ATTRIBUTE, parse_origins
 from hlosim.hlo.scanner import STRING, without_comments
 from hlosim.hlo.shapes import ShapeIndex
 
 _INTEGER_LIST = re.compile(r"\{\s*(?:-?\d+\s*(?:,\s*-?\d+\s*)*)?\}")
 _KEY_VALUE = re.compile(rf"([\w.\-]+)\s*=\s*({STRING}|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}}|[^\s,}}]+)")
 _ALIAS = re.compile(r"\{([\d,\s]*)\}\s*:\s*\(\s*(\d+)\s*,\s*\{([\d,\s]*)\}")
+_WRITTEN_ORIGINS = re.compile(rf',?{ORIGIN_ATTRIBUTE}="([^"]*)"')
 _DONOR = re.compile(r"\(\s*(\d+)\s*,\s*\{([\d,\s]*)\}")
 
 
@@ -71,6 +73,21 @@ def set_frontend_attribute(instruction: Instruction, key: str, value: str) -> No
     fields = _KEY_VALUE.findall(instruction.attributes.get("frontend_attributes", "")[1:-1])
     pairs = (f"{k}={v}" for k, v in (dict(fields) | {key: f'"{value}"'}).items())
     instruction.attributes["frontend_attributes"] = f"{{{','.join(pairs)}}}"
+
+
+def restore_origins(instruction: Instruction) -> None:
+    """Move the origins that the printer wrote from its frontend attributes back into it."""
+    written = instruction.attributes.get("frontend_attributes", "")
+    if not (found := _WRITTEN_ORIGINS.search(written)):
+        return
+    try:
+        instruction.inherited = parse_origins(found[1])
+    except ValueError:
+        raise instruction.error(f"has a damaged {ORIGIN_ATTRIBUTE}. Remove it.") from None
+    rest = written.replace(found[0], "").replace("{,", "{", 1)
+    instruction.attributes["frontend_attributes"] = rest
+    if rest == "{}":
+        del instruction.attributes["frontend_attributes"]
 
 
 def set_metadata(instruction: Instruction, key: str, value: str) -> None:

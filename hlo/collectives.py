@@ -1,11 +1,12 @@
 """One view of a collective, whichever of its synchronous and asynchronous forms is written."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from hlosim.hlo import attributes
+from hlosim.hlo.async_forms import async_parts, started_result, wrapped_instructions
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES, async_parts, is_start
+from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.shapes import Shape
 
 _OPENING = COLLECTIVES | {f"{kind}-start" for kind in COLLECTIVES}
@@ -15,7 +16,7 @@ _OPENING = COLLECTIVES | {f"{kind}-start" for kind in COLLECTIVES}
 class Collective:
     kind: str
     instruction: Instruction
-    """The one that carries the groups."""
+    """The instruction that carries the groups."""
     inputs: tuple[Shape, ...]
     output: Shape
 
@@ -26,7 +27,7 @@ class Collective:
 
 
 def as_collective(instruction: Instruction) -> Collective | None:
-    """For a synchronous collective or the start of an asynchronous one."""
+    """Describe a synchronous collective or the start of one. Anything else gives None."""
     if instruction.opcode not in _OPENING:
         return None
     kind, step = async_parts(instruction.opcode)
@@ -37,41 +38,15 @@ def as_collective(instruction: Instruction) -> Collective | None:
     return Collective(kind, instruction, inputs, output)
 
 
-def started_result(start: Instruction) -> Shape:
-    """The shape that an asynchronous start will deliver."""
-    if start.opcode == "all-reduce-start":
-        return start.shape
-    if len(start.shape.elements) < 2:
-        raise start.error(
-            f"is {start.shape}, but a start is a tuple of its operands and its result."
-        )
-    return start.shape.elements[0 if start.opcode in ("copy-start", "send", "recv") else 1]
-
-
-def start_of(instruction: Instruction) -> Instruction | None:
-    """The start of an update or a done; None if it reaches it through a tuple or a loop."""
-    current = instruction.operands[0]
-    while async_parts(current.opcode)[1] == "update":
-        current = current.operands[0]
-    return current if is_start(current) else None
-
-
 def collectives_of(module: Module) -> Iterator[Collective]:
-    """Each one as it is written, once, inside fusions too."""
+    """Yield each collective once, as it is written, inside fusions too."""
     return filter(None, map(as_collective, module.instructions()))
 
 
-def wrapped_instructions(instruction: Instruction) -> Iterator[Instruction]:
-    """Everything inside a fusion or an `async-start`, however deeply."""
-    if instruction.opcode in ("fusion", "async-start", "fusion-start"):
-        for inner in instruction.callee("calls").instructions:
-            yield inner
-            if inner.callees:
-                yield from wrapped_instructions(inner)
-
-
 def wrapped_collectives(instruction: Instruction) -> list[Collective]:
-    """The collectives inside a fusion or an `async-start`."""
+    """Return the collectives inside a fusion or an asynchronous call."""
+    if not instruction.callees:
+        return []
     inner = list(wrapped_instructions(instruction))
     return [
         replace(collective, kind="reduce-scatter")
@@ -93,24 +68,29 @@ def _is_only_sliced(collective: Collective, fused: list[Instruction]) -> bool:
     return readers == {"dynamic-slice"}
 
 
-def is_forced_synchronous(start: Instruction) -> bool:
-    """The GPU compiler writes every collective as a start, and marks any that must not overlap."""
-    return attributes.config_value(start, "collective_backend_config", "is_sync") is True
+def collectives_in(instruction: Instruction) -> list[Collective]:
+    """Return the collective that it is or starts, or else those that it wraps."""
+    own = as_collective(instruction)
+    return [own] if own else wrapped_collectives(instruction)
 
 
-def chain_mark(instruction: Instruction) -> str:
-    """`AsyncCollectiveStart` or `...Done`, for the two ends of a TPU chain or their fusions."""
-    targets = map(attributes.custom_call_target, (instruction, *wrapped_instructions(instruction)))
-    return next((target for target in targets if target.startswith("AsyncCollective")), "")
+def chain_key(collective: Collective) -> Hashable:
+    """Return what the fusions of one TPU chain have in common, each in its own collective."""
+    instruction = collective.instruction
+    return (
+        instruction.attributes.get("channel_id"),
+        attributes.frontend_attributes(instruction).get("chain_id"),
+        collective.output.text_without_layout,
+    )
 
 
-def is_between_slices(instruction: Instruction) -> bool:
-    """Whether this send or recv is the TPU runtime's way to reach another slice."""
-    return "_xla_megascale_transfer_type" in instruction.attributes.get("frontend_attributes", "")
+def is_ordering_token(shape: Shape, collective: Collective) -> bool:
+    """Say whether it is a scalar that only rides along, as PyTorch/XLA adds to order transfers."""
+    return not shape.rank and len(collective.inputs) > 1
 
 
 def reducer_opcode(reducer: Computation) -> str | None:
-    """The one operation that a reducer applies to its two parameters, in either order."""
+    """Return the one operation that a reducer applies to its two parameters, in either order."""
     parameters = reducer.parameters
     is_plain = len(parameters) == 2 and reducer.root.operands in (parameters, parameters[::-1])
     return reducer.root.opcode if is_plain else None

@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 
 from hlosim.hlo import attributes
+from hlosim.hlo.async_forms import is_between_slices
 from hlosim.hlo.attributes import numbers_in
-from hlosim.hlo.collectives import Collective, as_collective, is_between_slices
+from hlosim.hlo.collectives import Collective, as_collective, is_ordering_token
 from hlosim.hlo.errors import InvalidModuleError, SettingError
 from hlosim.hlo.groups import MAX_DEVICES, Grid, Mode, listed_groups, lists_pairs, mode_of
 from hlosim.hlo.ir import Instruction, Module
@@ -106,8 +107,10 @@ def _evidence(instruction: Instruction, collective: Collective | None) -> dict[M
 
 
 def _group_size_from_shapes(collective: Collective) -> int:
-    given = sum(math.prod(shape.dims) for shape in collective.inputs)
-    result = sum(math.prod(leaf.dims) for leaf in collective.output.leaves.values())
+    given, result = (
+        sum(math.prod(shape.dims) for shape in shapes if not is_ordering_token(shape, collective))
+        for shapes in (collective.inputs, collective.output.leaves.values())
+    )
     if collective.kind in ("all-gather", "reduce-scatter") and min(given, result) > 0:
         return max(given, result) // min(given, result)
     if collective.kind == "all-to-all" and "dimensions" not in collective.instruction.attributes:

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hlosim.hlo import attributes
+from hlosim.hlo.async_forms import stem_of
 from hlosim.hlo.attributes import list_text, numbers_in
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.opcodes import async_parts
 from hlosim.hlo.scanner import without_comments
 
 Ids = NDArray[np.int64]
@@ -98,13 +98,13 @@ def mode_of(collective: Instruction) -> Mode:
         if is_global:
             raise collective.error("sets use_global_device_ids, which needs a channel_id as well.")
         return Mode.REPLICAS
-    if async_parts(collective.opcode)[0] in ("all-gather", "all-reduce", "reduce-scatter"):
+    if stem_of(collective) in ("all-gather", "all-reduce", "reduce-scatter"):
         return Mode.DEVICES if is_global else Mode.REPLICAS_WITH_PARTITIONS
     return Mode.PARTITIONS
 
 
 def lists_pairs(collective: Instruction) -> bool:
-    return async_parts(collective.opcode)[0] in ("collective-permute", "send", "recv")
+    return stem_of(collective) in ("collective-permute", "send", "recv")
 
 
 def listed_groups(collective: Instruction) -> Rows:

@@ -1,7 +1,6 @@
 """Families of opcodes that more than one part of hlosim tells apart."""
 
-from functools import cache
-
+from hlosim.hlo.async_forms import is_wrapper
 from hlosim.hlo.ir import Computation, Instruction, Module
 
 
@@ -34,24 +33,13 @@ COLLECTIVES = family(
     reduce-scatter"""
 )
 CONTROL_FLOW = family("call conditional while")
-MAIN_WORK = CONTROL_FLOW | family("convolution custom-call dot")
+MATMULS = family("convolution dot ragged-dot scaled-dot")
+MAIN_WORK = CONTROL_FLOW | MATMULS | {"custom-call"}
 """What is long enough to hide a transfer behind."""
 VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tuple")
 """These name their operands' data anew, and move none of it."""
 
 _SIDE_EFFECTS = family("infeed outfeed recv recv-done rng rng-get-and-update-state send send-done")
-
-
-@cache
-def async_parts(opcode: str) -> tuple[str, str]:
-    """`all-gather-start` is ("all-gather", "start"). A synchronous opcode has the step ""."""
-    stem, _, step = opcode.rpartition("-")
-    return (stem, step) if step in ("start", "update", "done") else (opcode, "")
-
-
-def is_start(instruction: Instruction) -> bool:
-    """Whether it opens an asynchronous chain, which a done closes."""
-    return instruction.opcode.endswith("-start") or instruction.opcode in ("send", "recv")
 
 
 def has_side_effect(instruction: Instruction) -> bool:
@@ -68,7 +56,7 @@ def has_side_effect(instruction: Instruction) -> bool:
 
 
 def sequenced_computations(module: Module) -> list[Computation]:
-    """The computations that run instruction by instruction, callees first.
+    """Return the computations that run instruction by instruction, callees first.
 
     The rest (fusion bodies, reducers and the like) are parts of a single instruction.
     """
@@ -82,17 +70,17 @@ def sequenced_computations(module: Module) -> list[Computation]:
 
 
 def unfused_computations(module: Module) -> list[Computation]:
-    """All but those that a fusion or an async operation wraps, whose form the backend relies on."""
+    """Return the computations that no fusion or async operation wraps, and so may be edited."""
     wrapped: set[Computation] = set()
     for computation in reversed(module.computations):
         for each in computation.instructions:
-            if computation in wrapped or each.opcode in ("fusion", "fusion-start", "async-start"):
+            if computation in wrapped or is_wrapper(each):
                 wrapped.update(each.called)
     return [computation for computation in module.computations if computation not in wrapped]
 
 
 def ordering_predecessors(computation: Computation) -> dict[Instruction, list[Instruction]]:
-    """With side effects chained in their given order, which sends and recvs rely on."""
+    """Return what must run before each instruction, side effects keeping their given order."""
     found: dict[Instruction, list[Instruction]] = {}
     last_effect: list[Instruction] = []
     for each in computation.instructions:

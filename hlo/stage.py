@@ -2,20 +2,12 @@
 
 import enum
 
-from hlosim.hlo import attributes
+from hlosim.hlo import custom_calls
 from hlosim.hlo.collectives import as_collective
 from hlosim.hlo.devices import count_devices, sharded_devices
 from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP
-
-_PARTITIONER_INPUTS = (
-    "Sharding",
-    "SPMDFullToShardShape",
-    "SPMDShardToFullShape",
-    "CustomSPMDPartitioning",
-    "xla.sdy.",
-)
 
 
 class Stage(enum.StrEnum):
@@ -30,7 +22,7 @@ def stage_of(module: Module) -> Stage:
     instructions = list(module.instructions())
     if module.entry.name.endswith("_spmd") or count_devices(module).grid.partitions == 1:
         return Stage.PARTITIONED
-    if any(map(_asks_for_partitioning, instructions)):
+    if any(custom_calls.describe(each).awaits_partitioning for each in instructions):
         return Stage.NOT_PARTITIONED
     # Parameters keep their shardings afterwards, so those count only where nothing communicates.
     is_per_device = any(as_collective(i) or i.opcode == "partition-id" for i in instructions)
@@ -45,10 +37,6 @@ def require_partitioned(module: Module) -> None:
             "this module is not partitioned yet: it has the shapes of the whole program, not of "
             f"one device. Use the after_optimizations dump of the same program. {HOW_TO_DUMP}"
         )
-
-
-def _asks_for_partitioning(instruction: Instruction) -> bool:
-    return attributes.custom_call_target(instruction).startswith(_PARTITIONER_INPUTS)
 
 
 def _is_sharded(instruction: Instruction) -> bool:

@@ -3,8 +3,8 @@
 The invariants:
 - Names are unique within a computation, and its parameters are numbered from 0 without gaps.
 - Operands and control predecessors belong to the same computation and come first, so the order
-  of a scheduled module can be executed. Callees come before their callers, and calls nest no
-  deeper than the layers that recurse into them can follow.
+  of a scheduled module can be executed. Callees come before their callers, and calls nest and
+  multiply no further than the layers that look into them can follow.
 - An instruction has the dimensions that its operands imply. Element types may differ, because
   backends mix precisions.
 - A callee's parameters match what its caller passes, and a loop returns the state that it takes.
@@ -17,15 +17,19 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from hlosim.hlo import attributes
-from hlosim.hlo.collectives import Collective, as_collective, start_of, started_result
+from hlosim.hlo.async_forms import async_parts, is_start, start_of, started_result, stem_of
+from hlosim.hlo.collectives import Collective, as_collective, is_ordering_token
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import InvalidModuleError, located
 from hlosim.hlo.groups import Grid, Mode, Rows, device_groups, listed_groups, lists_pairs, mode_of
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import async_parts, is_start
 from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import Shape
+
+MAX_CALLED_INSTRUCTIONS = 1_000_000
+MAX_GROWTH_BY_CALLS = 10
+"""With its calls written out, a module may have that many instructions, or grow this much."""
 
 _ID_WORDS = {Mode.PARTITIONS: "partition", Mode.DEVICES: "device"}
 _ONE_OPERAND = ("bitcast", "bitcast-convert", "broadcast", "reshape")
@@ -38,7 +42,7 @@ def verify(module: Module) -> None:
         for computation in module.computations:
             _check_structure(computation, defined)
             defined.add(computation)
-        _check_call_depth(module)
+        check_calls(module)
         grid = count_devices(module).known_grid
         for instruction in module.instructions():
             _check_shape(instruction)
@@ -53,8 +57,12 @@ def verify(module: Module) -> None:
             _check_async_chains(computation)
 
 
-def _check_call_depth(module: Module) -> None:
+def check_calls(module: Module) -> None:
+    """Refuse calls that nest too deeply, or multiply too often, to be followed one by one."""
+    written = sum(len(each.instructions) for each in module.computations)
+    most = max(MAX_CALLED_INSTRUCTIONS, MAX_GROWTH_BY_CALLS * written)
     depths = dict.fromkeys(module.computations, 0)
+    sizes = {each: len(each.instructions) for each in module.computations}
     for computation in module.computations:
         for caller in (each for each in computation.instructions if each.callees):
             depth = 1 + max((depths[callee] for callee in caller.called), default=0)
@@ -63,6 +71,12 @@ def _check_call_depth(module: Module) -> None:
                     f"nests calls more than {MAX_RECURSIVE_NESTING} deep. Inline some of them."
                 )
             depths[computation] = max(depths[computation], depth)
+            sizes[computation] += sum(sizes[callee] for callee in caller.called)
+            if sizes[computation] > most:
+                raise caller.error(
+                    f"would make over the limit of {most:,} instructions with its calls written "
+                    "out. Write what repeats as a loop."
+                )
 
 
 def _check_structure(computation: Computation, defined: set[Computation]) -> None:
@@ -144,7 +158,7 @@ def _check_groups(instruction: Instruction, grid: Grid) -> None:
     if mode is Mode.DEVICES and not rows:
         raise instruction.error("sets use_global_device_ids, so it must list its replica_groups.")
     word = _ID_WORDS.get(mode, "replica")
-    may_omit = async_parts(instruction.opcode)[0] == "collective-broadcast"
+    may_omit = stem_of(instruction) == "collective-broadcast"
     complaint = _groups_complaint(
         rows, mode.id_count(grid), word, lists_pairs(instruction), may_omit
     )
@@ -165,7 +179,8 @@ def _groups_complaint(rows: Rows, count: int, word: str, are_pairs: bool, may_om
     for listed in (ids[::2], ids[1::2]) if are_pairs else (ids,):
         repeated, times = Counter(listed).most_common(1)[0]
         if times > 1:
-            return f"lists {word} {repeated} twice{' on one side of its pairs' * are_pairs}."
+            where = " on one side of its pairs" if are_pairs else ""
+            return f"lists {word} {repeated} twice{where}."
     if len(ids) < count and not are_pairs and not may_omit:
         missing = min(set(range(count)) - set(ids))
         return f"leaves {word} {missing} of {count} out of its groups. {cure}"
@@ -188,7 +203,7 @@ def _check_collective_shapes(collective: Collective, grid: Grid) -> None:
     if len(sizes) > 1 and kind not in ("all-reduce", "collective-broadcast"):
         raise instruction.error(f"has groups of sizes {sizes}, but {kind} needs equal ones.")
     for given, result in zip(inputs, outputs, strict=True):
-        if kind in ("all-gather", "reduce-scatter"):
+        if kind in ("all-gather", "reduce-scatter") and not is_ordering_token(given, collective):
             _check_scaled(collective, given, result, sizes[0])
         elif not given.has_dims_of(result):
             raise instruction.error(f"turns {given} into {result}, but {kind} keeps the shape.")
@@ -232,10 +247,10 @@ def _check_async_chains(computation: Computation) -> None:
         elif step and not instruction.operands:
             raise instruction.error("needs its start as an operand.")
         elif step and (start := start_of(instruction)):
-            kinds = {stem, async_parts(start.opcode)[0]}
+            kinds = {stem, stem_of(start)}
             if len(kinds) > 1 and "async" not in kinds:
                 raise instruction.error(f"cannot finish `{start.name}`, a {start.opcode}.")
     for start in unused:
         if start is not computation.root:
-            stem = async_parts(start.opcode)[0]
+            stem = stem_of(start)
             raise start.error(f"starts but never finishes. Add its {stem}-done.")

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from hlosim.hlo.editing.async_forms import split_into_start_and_done, wish_of
 from hlosim.hlo.editing.inlining import remove_barriers
+from hlosim.hlo.editing.starts import split_into_start_and_done, wish_of
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Computation, Instruction, Module, Names

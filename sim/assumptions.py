@@ -122,7 +122,7 @@ def compiled_for(
     if not timed or not stock.clock:
         return None
     if wish or were_estimated_for(timed, stock):
-        scaled = ", and scaled for your changes to it" * (stock is not hardware.chip)
+        scaled = "" if stock is hardware.chip else ", and scaled for your changes to it"
         assumptions.append(
             "Kernel times are the compiler's own estimated_cycles, as the dump is taken to be "
             f"for this chip{scaled}. Override with --no-compiler-cycles."
@@ -146,4 +146,12 @@ def unforced(hardware: Hardware, used: Mapping[str, CollectiveTotals]) -> list[s
         for kind, totals in used.items()
         if kind in ("all-gather", "all-reduce", "reduce-scatter")
         and (others := [name for name in totals.algorithms if wish not in name.split()])
+    ]
+
+
+def unused_costs(keys: list[str]) -> list[str]:
+    return [
+        f"The cost given for `{key}` no longer applies, since a pass or the backend removed what "
+        "it names. Whatever took its place is modelled, so the two steps may not compare."
+        for key in keys
     ]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from hlosim.hlo.collectives import collectives_of
+from hlosim.hlo.editing.side_calls import with_side_calls_in_line
 from hlosim.hlo.errors import located
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction, Module
@@ -45,7 +46,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         assumptions: list[str] = []
         require_partitioned(module)
         verify(module)
-        options.overrides.check(module)
+        module = options.overrides.applied(with_side_calls_in_line(module))
         name = resolve_schedule(options.schedule, module)
         hardware = hardware or assume.default_hardware(module, assumptions)
         assumptions += assume.schedule_assumptions(module, name, options.max_prefetch)
@@ -53,10 +54,11 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         cluster, grid = costs.cluster, costs.grid
 
         def may_fuse(instruction: Instruction) -> bool:
-            return options.overrides.cost_of(instruction) is None
+            return not options.overrides.has_cost(instruction)
 
         target = Target(grid, costs, chip.usable_bytes, chip.kind == "tpu", chip.vmem, may_fuse)
         scheduled = schedule(module, name, target, options.max_prefetch)
+        assumptions += assume.unused_costs(options.overrides.unused_costs(scheduled))
         liveness = Liveness(scheduled)
         if chip.vmem and not module.is_scheduled:
             costs.forget()  # buffers have moved into it

@@ -115,7 +115,7 @@ class _Search:
                 return self.place(part, scope)
             raise _RefusalError(reason)
         if scope is not self.top:
-            scope, part, index = scope.origin(part)
+            scope, part, index = scope.source(part)
             if scope is not self.top or index:
                 raise _RefusalError("its shard is made inside a branch")
         return part, np.zeros((self.grid.devices, self.whole.rank), np.int64)
@@ -147,7 +147,7 @@ class _Search:
 
     def pad(self, placed: Instruction, scope: Scope) -> Placement:
         (part, fill), padding = placed.operands, np.array(attributes.padding(placed))
-        if not is_zero(scope.origin(fill)[1]):
+        if not is_zero(scope.source(fill)[1]):
             raise _RefusalError(f"`{fill.name}` is not known to be zero")
         if padding[:, 2].any() or padding.min() < 0:
             raise _RefusalError("its pad cuts or spreads the shard")

@@ -39,6 +39,8 @@ class Scope:
     """A loop's body, if this stands for every iteration: state that it changes is unknown."""
     _values: dict[tuple[Instruction, ShapeIndex], PerDevice | None] = field(default_factory=dict)
     _callees: dict[Instruction, Scope] = field(default_factory=dict)
+    _asked: dict[tuple[Instruction, ShapeIndex], Source] = field(default_factory=dict)
+    """The parts of its parameters that were asked about, each with its source."""
 
     def calling(self, operands: Sequence[Instruction]) -> Scope:
         """The scope of a callee that gets these operands, or of a loop's first iteration."""
@@ -61,9 +63,23 @@ class Scope:
     def next_iteration(self, loop: Instruction) -> Scope:
         return self.calling([loop.callee("body").root])
 
+    def reads_the_same_as(self, following: Scope) -> bool:
+        """Say whether all that was asked of this iteration's state is the same in the next.
+
+        So is whatever that state is computed from, so every later iteration is like this one.
+        """
+        compared: set[tuple[Instruction, ShapeIndex]] = set()
+        while left := [asked for asked in self._asked if asked not in compared]:
+            compared.update(left)
+            for parameter, index in left:
+                for leaf in parameter.shape.at(index).leaves:
+                    if _differ(*(s.value(parameter, index + leaf) for s in (self, following))):
+                        return False
+        return True
+
     def value(self, instruction: Instruction, index: ShapeIndex = ()) -> PerDevice | None:
-        """None if it depends on data."""
-        goal = self.origin(instruction, index)
+        """Return its value on each device, or None if that depends on data."""
+        goal = self.source(instruction, index)
         stack = [goal]  # not recursion: each iteration of a loop lengthens the chain
         while stack:
             scope, current, part = stack[-1]
@@ -73,16 +89,16 @@ class Scope:
                 stack.pop()
         return goal[0]._values[goal[1:]]
 
-    def _settle(self, instruction: Instruction, index: ShapeIndex) -> Origin | None:
+    def _settle(self, instruction: Instruction, index: ShapeIndex) -> Source | None:
         """Record the value, or else return an operand that has to be settled first."""
         if (instruction, index) in self._values:
             return None
         operands: list[PerDevice] = []
         is_known = _is_computable(instruction)
         for operand in instruction.operands if is_known else ():
-            scope, source, part = origin = self.origin(operand)
+            scope, source, part = found = self.source(operand)
             if (source, part) not in scope._values:
-                return origin
+                return found
             if (value := scope._values[source, part]) is None:
                 is_known = False
                 break
@@ -91,9 +107,9 @@ class Scope:
         self._values[instruction, index] = result
         return None
 
-    def origin(self, instruction: Instruction, index: ShapeIndex = ()) -> Origin:
-        """What made a value: looks through tuples, copies, calls and state that loops pass on."""
-        scope = self
+    def source(self, instruction: Instruction, index: ShapeIndex = ()) -> Source:
+        """Find what made a value, through tuples, copies, calls and state that loops pass on."""
+        scope, passed = self, []
         while True:
             opcode, operands = instruction.opcode, instruction.operands
             if opcode in _FORWARDING:
@@ -111,9 +127,17 @@ class Scope:
             elif opcode == "while" and is_invariant(instruction.callee("body"), index):
                 instruction = operands[0]
             elif opcode == "parameter" and scope._is_bound(instruction, index):
+                # Remembered, or state that a loop hands on would be traced back anew each time.
+                if known := scope._asked.get((instruction, index)):
+                    scope, instruction, index = known
+                    break
+                passed.append((scope, (instruction, index)))
                 scope, instruction = scope.arguments[int(instruction.payload)]
             else:
-                return scope, instruction, index
+                break
+        for visited, asked in passed:
+            visited._asked[asked] = scope, instruction, index
+        return scope, instruction, index
 
     def _is_bound(self, parameter: Instruction, index: ShapeIndex) -> bool:
         if int(parameter.payload) >= len(self.arguments):
@@ -121,12 +145,16 @@ class Scope:
         return self.changed_by is None or is_invariant(self.changed_by, index)
 
 
-Origin = tuple[Scope, Instruction, ShapeIndex]
+Source = tuple[Scope, Instruction, ShapeIndex]
+
+
+def _differ(one: PerDevice | None, other: PerDevice | None) -> bool:
+    return one is not other if one is None or other is None else not np.array_equal(one, other)
 
 
 def is_invariant(body: Computation, index: ShapeIndex) -> bool:
     """Whether a loop's body hands this part of the state on unchanged."""
-    _, source, part = Scope(None).origin(body.root, index)
+    _, source, part = Scope(None).source(body.root, index)
     return source.opcode == "parameter" and part == index
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hlosim.hlo import attributes
-from hlosim.hlo.analysis.known_values import Origin, PerDevice, Scope
+from hlosim.hlo.analysis.known_values import PerDevice, Scope, Source
 from hlosim.hlo.evaluator.values import Array, dtype_of, integer_range
 from hlosim.hlo.groups import Grid, Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
@@ -121,14 +121,14 @@ class Counter:
 
 def find_counter(loop: Instruction, scope: Scope) -> Counter | None:
     inside = scope.any_iteration(loop)
-    test_scope, test, _ = inside.origin(loop.callee("condition").root)
+    test_scope, test, _ = inside.source(loop.callee("condition").root)
     direction = test.attributes.get("direction", "")
     if test.opcode != "compare" or direction not in _MIRRORED:
         return None
     counter, bound = test.operands
     if test_scope.value(bound) is None:
         counter, bound, direction = bound, counter, _MIRRORED[direction]
-    index = _state_index(test_scope.origin(counter), inside)
+    index = _state_index(test_scope.source(counter), inside)
     if index is None or not counter.shape.is_integer:
         return None
     first = _uniform(scope.value(loop.operands[0], index))
@@ -139,17 +139,17 @@ def find_counter(loop: Instruction, scope: Scope) -> Counter | None:
 
 
 def _step(loop: Instruction, inside: Scope, index: ShapeIndex) -> int | None:
-    scope, update, _ = inside.origin(loop.callee("body").root, index)
+    scope, update, _ = inside.source(loop.callee("body").root, index)
     orders = {"add": (update.operands, update.operands[::-1]), "subtract": (update.operands,)}
     for counter, amount in orders.get(update.opcode, ()):
-        if _state_index(scope.origin(counter), inside) == index:
+        if _state_index(scope.source(counter), inside) == index:
             step = _uniform(scope.value(amount))
             return -step if step and update.opcode == "subtract" else step
     return None
 
 
-def _state_index(origin: Origin, inside: Scope) -> ShapeIndex | None:
-    scope, source, index = origin
+def _state_index(found: Source, inside: Scope) -> ShapeIndex | None:
+    scope, source, index = found
     return index if scope is inside and source.opcode == "parameter" else None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from hlosim.hlo.async_forms import is_wrapper
 from hlosim.hlo.attributes import list_text
 from hlosim.hlo.collectives import as_collective, unused_channel_id
 from hlosim.hlo.evaluator.values import Array, dtype_of, literal_text
@@ -12,16 +13,14 @@ from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instruct
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.hlo.shapes import Shape, tuple_of
 
-_OWN_THEIR_CALLEES = CONTROL_FLOW | {"async-start", "fusion"}
-
 
 class Builder:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.names = Names.of(module)
         self.channel_ids = itertools.count(unused_channel_id(module))
-        self.origin: Instruction | None = None
-        """What new instructions take their line and their metadata from."""
+        self.source: Instruction | None = None
+        """The instruction from which new ones take their line and their metadata."""
 
     def make(
         self,
@@ -35,10 +34,10 @@ class Builder:
             for key, value in attributes.items()
         }
         made = Instruction(self.names.fresh(opcode), shape, opcode, list(operands), written)
-        if self.origin:
-            made.line = self.origin.line
-            if "metadata" in self.origin.attributes:
-                written["metadata"] = self.origin.attributes["metadata"]
+        if self.source:
+            made.line = self.source.line
+            if "metadata" in self.source.attributes:
+                written["metadata"] = self.source.attributes["metadata"]
         return made
 
     def constant(self, value: Array | int, element_type: str) -> Instruction:
@@ -87,7 +86,7 @@ class Builder:
         """As `copy_instructions`, but copies get their own names, channels, bodies and fusions."""
         copies = copy_instructions(instructions, bound, self.names.fresh)
         for made in (copies[each] for each in instructions if each not in bound):
-            if made.opcode in _OWN_THEIR_CALLEES:
+            if made.opcode in CONTROL_FLOW or is_wrapper(made):
                 made.callees = {k: tuple(map(self.clone, v)) for k, v in made.callees.items()}
             elif as_collective(made):
                 self.renumber_channel(made)

@@ -7,11 +7,11 @@ from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instruct
 from hlosim.hlo.opcodes import sequenced_computations
 
 
-def inline_calls(module: Module, is_wanted: Callable[[Computation], bool] = bool) -> None:
+def inline_calls(module: Module, is_wanted: Callable[[Instruction], bool] = bool) -> None:
     names = Names.of(module)
     for computation in sequenced_computations(module):  # callees first, so they are flat already
         calls = (each for each in computation.instructions if each.opcode == "call")
-        inline(computation, {each for each in calls if is_wanted(each.called[0])}, names)
+        inline(computation, set(filter(is_wanted, calls)), names)
 
 
 def inline(computation: Computation, callers: set[Instruction], names: Names) -> None:

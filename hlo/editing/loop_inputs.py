@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from hlosim.hlo.analysis.known_values import is_invariant
-from hlosim.hlo.collectives import as_collective, wrapped_collectives
+from hlosim.hlo.async_forms import is_async
+from hlosim.hlo.collectives import collectives_in, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import inline, remove_barriers
 from hlosim.hlo.ir import Computation, Instruction, Names, copy_instructions, post_order
-from hlosim.hlo.opcodes import async_parts, has_side_effect
+from hlosim.hlo.opcodes import has_side_effect
 
 
 class LoopInputs:
@@ -64,7 +65,7 @@ class LoopInputs:
             if each.opcode == "parameter":
                 if each not in self.invariants and each not in self.counters:
                     return "its operand depends on what earlier iterations computed"
-            elif as_collective(each) or wrapped_collectives(each) or async_parts(each.opcode)[1]:
+            elif collectives_in(each) or is_async(each):
                 return "its operand comes from another transfer"
             elif has_side_effect(each) or each.opcode in ("conditional", "custom-call", "while"):
                 return f"its operand comes from a {each.opcode}"

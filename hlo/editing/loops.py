@@ -1,19 +1,22 @@
 """Edits to a loop: its own body and condition, more state, another trip count."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from hlosim.hlo import attributes
 from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.shapes import tuple_of
 
+_UNROLLED = "hlosim_unrolled"
 _PER_ELEMENT_ATTRIBUTES = ("origin", "sharding")
 _COUNTER_ANNOTATIONS = ("known_induction_variable", "known_init_step", "dynamic_variables")
 
 
 def loops_of(module: Module) -> list[tuple[Computation, Instruction]]:
-    """Each with the computation that holds it, inner ones first."""
+    """List each loop with the computation that holds it, inner loops first."""
     return [
         (c, each) for c in module.computations for each in c.instructions if each.opcode == "while"
     ]
@@ -79,9 +82,34 @@ def _widen(
 
 
 def set_trip_count(loop: Instruction, count: int) -> None:
-    """Other annotations of the counter would be stale, so they go."""
+    """Annotate the loop with this count. Other annotations of its counter would be stale."""
     config = {
         k: v for k, v in attributes.backend_config(loop).items() if k not in _COUNTER_ANNOTATIONS
     }
     config["known_trip_count"] = {"n": str(count)}
     loop.attributes["backend_config"] = json.dumps(config, separators=(",", ":"))
+
+
+def note_unrolling(loop: Instruction, factor: int, peeled: int) -> None:
+    """Record that each iteration now does `factor` of the old ones, and `peeled` went ahead."""
+    earlier_factor, earlier_peeled = _unrolling(loop)
+    text = f"{earlier_factor * factor} {earlier_peeled + earlier_factor * peeled}"
+    attributes.set_frontend_attribute(loop, _UNROLLED, text)
+
+
+def give_trip_count(loop: Instruction, count: int) -> None:
+    """Set the count of the loop as it was loaded, whatever unrolling has made of it since."""
+    factor, peeled = _unrolling(loop)
+    iterations, left_over = divmod(count - peeled, factor)
+    if left_over or iterations < 0:
+        raise SettingError(
+            f"`{loop.loaded_name}` has been unrolled by {factor}, with {peeled} iteration(s) ahead "
+            f"of it, so it cannot run {count} times. Give the count and the pass in one run."
+        )
+    set_trip_count(loop, iterations)
+
+
+def _unrolling(loop: Instruction) -> tuple[int, int]:
+    written = attributes.frontend_attributes(loop).get(_UNROLLED, "")
+    found = re.fullmatch(r"([1-9]\d*) (\d+)", written)
+    return (int(found[1]), int(found[2])) if found else (1, 0)

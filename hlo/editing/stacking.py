@@ -11,6 +11,7 @@ from hlosim.hlo import attributes
 from hlosim.hlo.attributes import integers, list_text
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Instruction, post_order
+from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.opcodes import ELEMENTWISE
 
 
@@ -91,7 +92,7 @@ class Stacker:
             )
 
         made = each.copy(builder.names.fresh(each.name), [first])
-        made.shape = shape
+        made.shape, made.inherited = shape, scaled(each.origins, count)
         made.attributes.pop("sharding", None)
         if opcode in ELEMENTWISE:
             made.operands = [self._spread(operand, stacks, shape.dims) for operand in each.operands]

@@ -1,14 +1,17 @@
 """Replaces whatever reaches outside one device with a custom-call that does nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hlosim.hlo import attributes
-from hlosim.hlo.collectives import start_of, wrapped_collectives
+from hlosim.hlo.async_forms import async_parts, follows_start, start_of, stem_of
+from hlosim.hlo.collectives import wrapped_collectives
+from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.evaluator.values import literal_text, zeros
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.ir.printer import instruction_text
-from hlosim.hlo.opcodes import COLLECTIVES, async_parts, unfused_computations
+from hlosim.hlo.opcodes import COLLECTIVES, unfused_computations
 
 _STUBBED = "hlosim_stands_for"
 """A frontend attribute, by which a result knows that communication was taken out."""
@@ -34,10 +37,10 @@ def stub_out(builder: Builder, what: Stubbing) -> bool:
         for each in computation.instructions
         if _is_wanted(each, what, computation not in unfused)
     ]
-    texts = {each: instruction_text(each) for _, each in chosen}
+    texts = {each: instruction_text(replace(each, inherited=())) for _, each in chosen}
     for computation, each in chosen:
         if _is_id(each):
-            each.opcode, each.operands, each.attributes = "constant", [], {}
+            each.opcode, each.operands, each.attributes, each.inherited = "constant", [], {}, ()
             each.payload = literal_text(zeros(each.shape)[0])
         elif each.opcode == "infeed":
             _stub_infeed(builder, each)
@@ -54,7 +57,7 @@ def stubbed_opcode(instruction: Instruction) -> str | None:
 
 
 def _is_id(instruction: Instruction) -> bool:
-    is_slice_id = attributes.custom_call_target(instruction) == "SliceId"
+    is_slice_id = role_of(instruction) is Role.SLICE_ID
     return is_slice_id or instruction.opcode in ("partition-id", "replica-id")
 
 
@@ -70,18 +73,17 @@ def _is_wanted(instruction: Instruction, what: Stubbing, is_wrapped: bool) -> bo
         return what.communication or (what.host_transfers and is_to_host)
     if is_wrapped or not what.communication:
         return False
-    opening = start_of(instruction) if step in ("update", "done") else instruction
+    opening = start_of(instruction) if follows_start(instruction) else instruction
     if opening is None:
         return stem in COLLECTIVES or stem == "async"
     is_whole = opening.opcode != "fusion" or opening.attributes.get("kind") == "kCustom"
-    return async_parts(opening.opcode)[0] in COLLECTIVES or (
-        is_whole and bool(wrapped_collectives(opening))
-    )
+    return stem_of(opening) in COLLECTIVES or (is_whole and bool(wrapped_collectives(opening)))
 
 
 def _make_stub(instruction: Instruction, text: str) -> None:
     opcode, is_token = instruction.opcode, instruction.opcode in ("outfeed", "send-done")
     kept = {k: v for k, v in instruction.attributes.items() if k in _KEPT_ATTRIBUTES}
+    instruction.inherited = scaled(instruction.origins, 0)
     instruction.opcode, instruction.callees = "custom-call", {}
     instruction.attributes = {"custom_call_target": '"AllocateBuffer"'} | kept
     if is_token:  # the side effect keeps its inputs alive
@@ -97,4 +99,4 @@ def _stub_infeed(builder: Builder, infeed: Instruction) -> None:
     data = Instruction(infeed.name, infeed.shape.elements[0], "infeed", line=infeed.line)
     _make_stub(data, instruction_text(infeed))
     infeed.name, infeed.opcode, infeed.attributes = builder.names.fresh("tuple"), "tuple", {}
-    infeed.operands = [data, infeed.operands[0]]
+    infeed.operands, infeed.inherited = [data, infeed.operands[0]], ()

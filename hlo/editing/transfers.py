@@ -1,14 +1,15 @@
 """Collectives as what-if passes see them: in either form, and one array at a time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hlosim.hlo import attributes
-from hlosim.hlo.collectives import as_collective, wrapped_collectives
-from hlosim.hlo.editing.async_forms import split_into_start_and_done, start_shape
+from hlosim.hlo.async_forms import is_done, stem_of
+from hlosim.hlo.collectives import as_collective, is_ordering_token, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.starts import split_into_start_and_done, start_shape
 from hlosim.hlo.ir import Computation, Instruction, Users
-from hlosim.hlo.opcodes import async_parts
+from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.shapes import Shape, tuple_of
 
 WRAPPED = (
@@ -18,15 +19,15 @@ WRAPPED = (
 
 
 @dataclass(frozen=True, eq=False)
-class Transfer:
-    """A synchronous collective is both its own start and its own done."""
+class CollectiveEnds:
+    """The start and the done of a collective. A synchronous one is both."""
 
     start: Instruction
     done: Instruction
 
     @property
     def kind(self) -> str:
-        return async_parts(self.start.opcode)[0]
+        return stem_of(self.start)
 
     @property
     def is_async(self) -> bool:
@@ -41,7 +42,7 @@ class Transfer:
 class Gather:
     """One array of an all-gather."""
 
-    transfer: Transfer
+    transfer: CollectiveEnds
     shard: Instruction
     results: list[Instruction]
     """The done, or the elements taken from it."""
@@ -57,7 +58,7 @@ class Gather:
 
 def find_transfers(
     computation: Computation, users: Users, kinds: Collection[str], refusals: dict[str, str]
-) -> list[Transfer]:
+) -> list[CollectiveEnds]:
     """Those that can be moved or rebuilt. `refusals` gets the reason for each of the others."""
     ordered = computation.control_ends()
     found = []
@@ -67,9 +68,7 @@ def find_transfers(
         if not (collective := as_collective(each)) or collective.kind not in kinds:
             continue
         done = each if each.opcode in kinds else next(iter(users[each]), each)
-        if each.opcode not in kinds and (
-            users[each] != [done] or not done.opcode.endswith("-done")
-        ):
+        if each.opcode not in kinds and (users[each] != [done] or not is_done(done)):
             refusals[each.name] = "its start does not lead straight to its done"
         elif each in ordered or done in ordered:
             refusals[each.name] = "it has control edges"
@@ -77,8 +76,12 @@ def find_transfers(
             refusals[each.name] = "its layout is constrained"
         elif any(operand.shape.is_tuple for operand in each.operands):
             refusals[each.name] = "its operand is a tuple"
+        elif collective.kind != "all-reduce" and any(
+            is_ordering_token(shape, collective) for shape in collective.inputs
+        ):
+            refusals[each.name] = "it carries an ordering token"
         else:
-            found.append(Transfer(each, done))
+            found.append(CollectiveEnds(each, done))
     return found
 
 
@@ -113,21 +116,29 @@ def results_of(done: Instruction, number: int, users: Users) -> list[Instruction
 
 def transfer_like(
     builder: Builder,
-    like: Transfer,
+    like: CollectiveEnds,
     operands: Sequence[Instruction],
     shapes: Sequence[Shape],
     is_async: bool,
-) -> Transfer:
-    """The same collective on other operands, with a channel of its own."""
+) -> CollectiveEnds:
+    """Make the same collective on other operands, with a channel of its own."""
     made = like.start.copy(builder.names.fresh(like.kind), operands)
+    made.inherited = scaled(like.start.origins, share_of_bytes(operands, like.start.operands))
     made.opcode, made.shape = like.kind, shapes[0] if len(shapes) == 1 else tuple_of(shapes)
     for key in ("origin", "sharding"):
         made.attributes.pop(key, None)
     builder.renumber_channel(made)
-    return Transfer(split_into_start_and_done(made, builder.names) if is_async else made, made)
+    return CollectiveEnds(
+        split_into_start_and_done(made, builder.names) if is_async else made, made
+    )
 
 
-def drop_unused_operands(computation: Computation, transfers: Collection[Transfer]) -> None:
+def share_of_bytes(some: Iterable[Instruction], whole: Iterable[Instruction]) -> float:
+    part, total = (sum(each.shape.data_bytes for each in arrays) for arrays in (some, whole))
+    return part / total if total else 1
+
+
+def drop_unused_operands(computation: Computation, transfers: Collection[CollectiveEnds]) -> None:
     """Shrink combined collectives to the arrays that are still taken from them."""
     users = computation.users()
     alone: dict[Instruction, Instruction] = {}
@@ -139,7 +150,9 @@ def drop_unused_operands(computation: Computation, transfers: Collection[Transfe
         if len(taken) in (0, len(start.operands)):
             continue
         shapes = [done.shape.elements[number] for number in taken]
-        start.operands = [start.operands[number] for number in taken]
+        kept = [start.operands[number] for number in taken]
+        start.inherited = scaled(start.origins, share_of_bytes(kept, start.operands))
+        start.operands = kept
         done.shape = tuple_of(shapes) if len(shapes) > 1 else shapes[0]
         if transfer.is_async:
             start.shape = start_shape(transfer.kind, start.operands, done.shape)

@@ -5,13 +5,15 @@ except a recv, which waits at its done so that a device can send in between.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from hlosim.hlo import attributes
-from hlosim.hlo.collectives import as_collective, started_result
+from hlosim.hlo.async_forms import async_parts, result_index, synchronous_twin
+from hlosim.hlo.collectives import as_collective
+from hlosim.hlo.custom_calls import HOST_MOVES, Role, role_of
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError, located
 from hlosim.hlo.evaluator.mailboxes import Mailboxes, Waiting
@@ -28,18 +30,14 @@ from hlosim.hlo.evaluator.values import (
 )
 from hlosim.hlo.groups import Grid, Mode, listed_groups, mode_of
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES, async_parts
+from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.shapes import Shape
 from hlosim.hlo.stage import require_partitioned
 from hlosim.hlo.verifier import verify
 
 MAX_ITERATIONS = 10_000_000
 _UNCHANGED = ("add-dependency", "copy", "domain", "opt-barrier")
-_UNCHANGED_TARGETS = (
-    *("AssumeGatherIndicesInBound", "MoveToDevice", "MoveToHost", "Sharding"),
-    "annotate_device_placement",
-)
-_EMPTY_TARGETS = ("AllocateBuffer", "NopReturnToken")
+_UNCHANGED_ROLES = HOST_MOVES | {Role.ANNOTATION, Role.VIEW}
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Value]:
@@ -183,10 +181,8 @@ class _Device:
         if step == "update" or instruction.opcode == "all-reduce-done":
             return operands[0]
         if step == "done":
-            return operands[0][{"copy": 0, "send": 2}.get(stem, 1)]
-        opcode = "call" if stem == "async" else stem
-        plain = replace(instruction, opcode=opcode, shape=started_result(instruction))
-        result = yield from self._apply(plain, operands)
+            return operands[0][result_index(stem)[0]]
+        result = yield from self._apply(synchronous_twin(instruction), operands)
         if stem == "all-reduce":
             return result
         held = [result, *operands] if stem == "copy" else [*operands, result]
@@ -207,12 +203,12 @@ class _Device:
 
     def _local(self, instruction: Instruction, operands: list[Any]) -> Any:
         opcode, shape, grid = instruction.opcode, instruction.shape, self.mailboxes.grid
-        target = attributes.custom_call_target(instruction)
+        role = role_of(instruction)
         if opcode in OPERATIONS:
             return apply_operation(instruction, *operands)
-        if opcode in _UNCHANGED or target in _UNCHANGED_TARGETS:
+        if opcode in _UNCHANGED or role in _UNCHANGED_ROLES:
             return operands[0]
-        if opcode in ("after-all", "outfeed") or target in _EMPTY_TARGETS:
+        if opcode in ("after-all", "outfeed") or role is Role.PLACEHOLDER:
             return shaped_like(shape, zeros(shape))
         match opcode:
             case "tuple":
@@ -228,6 +224,7 @@ class _Device:
             case "get-dimension-size":
                 (axis,) = attributes.integers(instruction, "dimensions")
                 return shaped_like(shape, [operands[0].shape[axis]])
-            case "custom-call" if target == "TopK":
+            case "custom-call" if role is Role.TOP_K:
                 return shaped_like(shape, top_k(instruction, operands[0]))
-        raise NotEvaluableError(f"hlosim does not know the values of {target or opcode}")
+        name = attributes.custom_call_target(instruction) or opcode
+        raise NotEvaluableError(f"hlosim does not know the values of {name}")

@@ -12,6 +12,7 @@ from operator import attrgetter
 from typing import TypeVar
 
 from hlosim.hlo.errors import InvalidModuleError
+from hlosim.hlo.ir.origins import Origin, Origins
 from hlosim.hlo.shapes import Shape
 
 CALLEE_LISTS = ("branch_computations", "called_computations")
@@ -32,6 +33,18 @@ class Instruction:
     """A constant's literal or a parameter's number."""
     line: int = 0
     """Where it, or what it was made from, stands in the source text."""
+    inherited: Origins = ()
+    """What it was made from. Empty for one that was loaded or made from nothing."""
+
+    @property
+    def origins(self) -> Origins:
+        """The instructions of the loaded module that it stands for. A fusion's root is first."""
+        return self.inherited or (Origin(self.name, self.opcode),)
+
+    @property
+    def loaded_name(self) -> str:
+        """The name by which the user knows it, and by which a setting finds it."""
+        return self.inherited[0].name if self.inherited else self.name
 
     @property
     def predecessors(self) -> Sequence[Instruction]:
@@ -57,7 +70,7 @@ class Instruction:
         return self.callees[attribute][0]
 
     def copy(self, name: str, operands: Iterable[Instruction]) -> Instruction:
-        """A twin under another name, with other operands and no control edges."""
+        """Make a twin of the same origin, with another name and operands and no control edges."""
         return Instruction(
             name,
             self.shape,
@@ -67,6 +80,7 @@ class Instruction:
             dict(self.callees),
             payload=self.payload,
             line=self.line,
+            inherited=self.origins,
         )
 
     def error(self, complaint: str) -> InvalidModuleError:
@@ -149,7 +163,7 @@ def copy_instructions(
     bound: Mapping[Instruction, Instruction],
     rename: Callable[[str], str],
 ) -> dict[Instruction, Instruction]:
-    """Each original's copy. One that is in `bound` is not copied: its value there stands for it."""
+    """Map each instruction to a copy, or to its value in `bound` if it has one there."""
     copies = dict(bound)
     for each in instructions:
         if each not in bound:
@@ -166,7 +180,7 @@ def post_order(
     roots: Iterable[Node],
     predecessors: Callable[[Node], Iterable[Node]] = attrgetter("predecessors"),
 ) -> list[Node]:
-    """Depth first, without recursion: real chains are longer than Python's stack."""
+    """Order nodes depth first, without recursion: real chains are longer than Python's stack."""
     order: list[Node] = []
     seen: set[Node] = set()
     for root in roots:

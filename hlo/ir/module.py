@@ -97,8 +97,11 @@ class Names:
 
     @classmethod
     def of(cls, module: Module) -> Names:
-        instructions = (instruction.name for instruction in module.instructions())
-        return cls([*instructions, *(computation.name for computation in module.computations)])
+        """Names that live on only as an origin stay taken, so a setting finds no stranger."""
+        taken = {computation.name for computation in module.computations}
+        for instruction in module.instructions():
+            taken.update((instruction.name, instruction.loaded_name))
+        return cls(taken)
 
     def fresh(self, stem: str) -> str:
         name = stem

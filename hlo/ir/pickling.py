@@ -12,7 +12,9 @@ def flattened(computations: list[Computation]) -> list[Any]:
         place = {each: number for number, each in enumerate(computation.instructions)}
         rows = [
             (
-                (i.name, i.shape, i.opcode, i.attributes, i.payload, i.line),
+                (i.name, i.shape, i.opcode),
+                i.attributes,
+                (i.payload, i.line, i.inherited),
                 [place[each] for each in i.operands],
                 [place[each] for each in i.control_predecessors],
                 {key: [number_of[each] for each in callees] for key, callees in i.callees.items()},
@@ -27,15 +29,12 @@ def rebuilt(flat: list[Any]) -> list[Computation]:
     computations: list[Computation] = []
     for computation_name, rows, root, attributes in flat:
         made: list[Instruction] = []
-        for (label, shape, opcode, written, payload, line), operands, earlier, callees in rows:
+        for head, written, tail, operands, earlier, callees in rows:
             called = {
                 key: tuple(computations[n] for n in numbers) for key, numbers in callees.items()
             }
-            edges = [made[n] for n in operands], tuple(made[n] for n in earlier)
-            made.append(
-                Instruction(
-                    label, shape, opcode, edges[0], written, called, edges[1], payload, line
-                )
-            )
+            inputs, controls = [made[n] for n in operands], tuple(made[n] for n in earlier)
+            fields: tuple[Any, ...] = (*head, inputs, written, called, controls, *tail)
+            made.append(Instruction(*fields))
         computations.append(Computation(computation_name, made, made[root], attributes))
     return computations

@@ -1,9 +1,11 @@
 """Instructions and computations as HLO text that both hlosim and XLA read back."""
 
 from hlosim.hlo.ir.graph import CALLEE_LISTS, Computation, Instruction
+from hlosim.hlo.ir.origins import ORIGIN_ATTRIBUTE, Origin, origins_text
 
 # The long ones go last, as XLA prints them, so that the start of a line says what it does.
 _TRAILING = ("sharding", "frontend_attributes", "metadata", "backend_config")
+_NEVER_SET = ("bitcast", "constant", "get-tuple-element", "parameter", "tuple")
 
 
 def instruction_text(instruction: Instruction) -> str:
@@ -15,8 +17,19 @@ def instruction_text(instruction: Instruction) -> str:
     if instruction.control_predecessors:
         attributes["control-predecessors"] = f"{{{_references(instruction.control_predecessors)}}}"
     attributes.update(instruction.attributes)
+    if _has_other_origins(instruction):
+        others = attributes.get("frontend_attributes", "{}")[1:-1].strip()
+        own = f'{ORIGIN_ATTRIBUTE}="{origins_text(instruction.inherited)}"'
+        attributes["frontend_attributes"] = f"{{{others},{own}}}" if others else f"{{{own}}}"
     head = f"%{instruction.name} = {instruction.shape} {instruction.opcode}({inside})"
     return head + attribute_text(attributes)
+
+
+def _has_other_origins(instruction: Instruction) -> bool:
+    """Say whether a setting could miss it, were it read back under its name alone."""
+    if not instruction.inherited or instruction.opcode in _NEVER_SET:
+        return False
+    return instruction.inherited != (Origin(instruction.name, instruction.opcode),)
 
 
 def computation_text(computation: Computation, is_entry: bool) -> str:

@@ -20,7 +20,7 @@ from hlosim.hlo.passes.regather import Regather
 from hlosim.hlo.passes.simplify import Simplify
 from hlosim.hlo.passes.unroll import Unroll
 from hlosim.hlo.validation import OptionError, validated
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.verifier import check_calls, verify
 
 PASSES: dict[str, type[Pass]] = {
     each.name: each
@@ -69,6 +69,7 @@ def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
     original, module = module, module.clone()
     module.backend = backend_of(module)
     with located(module.source):
+        check_calls(module)
         for each in passes:
             try:
                 notes = len(module.notes)

@@ -43,8 +43,10 @@ class Pass(BaseModel):
     def note_no_change(self, module: Module) -> None:
         if len(self.turning_points(module)) > 1:
             return  # another value would, and a sweep has such a point on purpose
-        hint = " The backend has rewritten this module: try a dump from before it."
-        self.note(module, f"found nothing to change.{hint * module.is_scheduled}")
+        text = "found nothing to change."
+        if module.is_scheduled:
+            text += " The backend has rewritten this module: try a dump from before it."
+        self.note(module, text)
 
     def note_refusals(self, module: Module, reasons: dict[str, str]) -> None:
         """One note for each distinct reason, given the reason for each instruction's name."""

@@ -8,12 +8,19 @@ import heapq
 from collections.abc import Hashable
 
 from hlosim.hlo import attributes
-from hlosim.hlo.collectives import is_forced_synchronous, reducer_opcode
-from hlosim.hlo.editing.async_forms import wish_of
+from hlosim.hlo.async_forms import is_forced_synchronous
+from hlosim.hlo.collectives import reducer_opcode
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.transfers import Transfer, find_transfers, transfer_like
+from hlosim.hlo.editing.starts import wish_of
+from hlosim.hlo.editing.transfers import (
+    CollectiveEnds,
+    find_transfers,
+    share_of_bytes,
+    transfer_like,
+)
 from hlosim.hlo.groups import Grid, comparable_groups
 from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.opcodes import ordering_predecessors, sequenced_computations
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.passes.what_if import Refusals, WhatIf
@@ -32,7 +39,7 @@ class CombineCollectives(WhatIf):
     def rewrite(self, builder: Builder, refusals: Refusals) -> bool:
         grid, changed = slice_grid(builder.module), False
         for computation in sequenced_computations(builder.module):
-            alike: dict[Hashable, list[Transfer]] = {}
+            alike: dict[Hashable, list[CollectiveEnds]] = {}
             for transfer in find_transfers(computation, computation.users(), _KINDS, refusals):
                 if _size(transfer) > self.threshold_bytes:
                     refusals[transfer.start.name] = "it is larger than threshold_bytes"
@@ -48,11 +55,11 @@ class CombineCollectives(WhatIf):
         return changed
 
     def _batches(
-        self, computation: Computation, transfers: list[Transfer], refusals: Refusals
-    ) -> list[list[Transfer]]:
+        self, computation: Computation, transfers: list[CollectiveEnds], refusals: Refusals
+    ) -> list[list[CollectiveEnds]]:
         """Runs of neighbours, each of which ends where the next would need it or overfill it."""
         by_start = {transfer.start: transfer for transfer in transfers}
-        batches: list[list[Transfer]] = [[]]
+        batches: list[list[CollectiveEnds]] = [[]]
         needs_batch, size = set[Instruction](), 0
         for each, predecessors in ordering_predecessors(computation).items():
             depends = not needs_batch.isdisjoint(predecessors)
@@ -70,13 +77,13 @@ class CombineCollectives(WhatIf):
         return [batch for batch in batches if len(batch) > 1]
 
 
-def _size(transfer: Transfer) -> int:
+def _size(transfer: CollectiveEnds) -> int:
     return max(
         transfer.done.shape.data_bytes, sum(x.shape.data_bytes for x in transfer.start.operands)
     )
 
 
-def _traits(transfer: Transfer, grid: Grid | None) -> Hashable:
+def _traits(transfer: CollectiveEnds, grid: Grid | None) -> Hashable:
     start = transfer.start
     reduction = [(reducer_opcode(c) or c, transfer.shapes[0].element_type) for c in start.called]
     return (
@@ -90,7 +97,9 @@ def _traits(transfer: Transfer, grid: Grid | None) -> Hashable:
     )
 
 
-def _combine(builder: Builder, computation: Computation, batches: list[list[Transfer]]) -> None:
+def _combine(
+    builder: Builder, computation: Computation, batches: list[list[CollectiveEnds]]
+) -> None:
     position = {each: place for place, each in enumerate(computation.instructions)}
     effects = {
         each: [p for p in earlier if p not in each.predecessors]
@@ -101,6 +110,11 @@ def _combine(builder: Builder, computation: Computation, batches: list[list[Tran
         operands = [operand for each in batch for operand in each.start.operands]
         shapes = [shape for each in batch for shape in each.shapes]
         combined = transfer_like(builder, batch[0], operands, shapes, batch[0].is_async)
+        combined.start.inherited = tuple(
+            origin
+            for start in (each.start for each in batch)
+            for origin in scaled(start.origins, part=share_of_bytes(start.operands, operands))
+        )
         position[combined.done] = min(position[each.done] for each in batch)
         position[combined.start] = position[batch[0].start]
         elements = iter(builder.elements(combined.done))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from hlosim.hlo.async_forms import follows_start, start_of
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import has_side_effect
 from hlosim.hlo.passes.base import Pass
@@ -61,7 +62,7 @@ def remove_dead_instructions(
             or instruction.opcode == "parameter"
             or instruction.control_predecessors
             or has_side_effect(instruction)
-            or (instruction.opcode.endswith(("-done", "-update")) and _must_finish(instruction))
+            or (follows_start(instruction) and _must_finish(instruction))
         ):
             uses.update(instruction.predecessors)
             kept.append(instruction)
@@ -72,8 +73,5 @@ def remove_dead_instructions(
 
 def _must_finish(step: Instruction) -> bool:
     """Whether the start stays whatever becomes of this step, and so needs it."""
-    start = step.operands[0]
-    while start.opcode.endswith("-update"):
-        start = start.operands[0]
-    is_direct = start.opcode.endswith("-start")
-    return not is_direct or has_side_effect(start) or bool(start.control_predecessors)
+    start = start_of(step)
+    return not start or has_side_effect(start) or bool(start.control_predecessors)

@@ -81,7 +81,7 @@ class FlattenControlFlow(Pass):
             if bound <= 0:
                 self.note(module, _NO_BOUND)
         if loops:
-            more = f" and {len(loops) - 4} more" * (len(loops) > 4)
+            more = f" and {len(loops) - 4} more" if len(loops) > 4 else ""
             self.note(module, f"trip counts were forced: {', '.join(forced[:4])}{more}.")
         return bool(loops)
 

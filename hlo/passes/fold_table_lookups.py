@@ -55,7 +55,7 @@ def _fold(computation: Computation, builder: Builder) -> bool:
         parts = _parts(nodes[each])
         is_plain = each.opcode == "gather" and parts[0] is nodes[each.operands[0]]
         if not is_plain and existing[nodes[each]] is each and each not in ordered:
-            builder.origin = each
+            builder.source = each
             replacements[each] = _build(nodes[each], list(map(built, parts)), builder)
             replacements[each].shape = each.shape
     computation.replace(replacements)

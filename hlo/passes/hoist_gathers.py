@@ -134,7 +134,7 @@ def _carry(builder: Builder, holder: Computation, loop: Instruction, hoists: lis
     for hoist, whole in zip(
         hoists, add_state(builder, holder, loop, [h.result for h in hoists]), strict=True
     ):
-        builder.origin = hoist.gather.transfer.start
+        builder.source = hoist.gather.transfer.start
         part = whole if hoist.index is None else _slice(builder, whole, hoist.index, hoist.gather)
         replacements |= dict.fromkeys(hoist.gather.results, part)
     body.replace(replacements)

@@ -4,13 +4,13 @@ before: for i: use(all-gather(w[i]))
 after:  g = all-gather(w[0]); for i: g, _ = all-gather(w[i + 1]), use(g)
 """
 
-from hlosim.hlo.editing.async_forms import span_whole_iteration, wish_for, wish_of
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loop_inputs import LoopInputs
 from hlosim.hlo.editing.loops import add_state, loops_of, unshare_loops
+from hlosim.hlo.editing.starts import span_whole_iteration, wish_for, wish_of
 from hlosim.hlo.editing.transfers import (
+    CollectiveEnds,
     Gather,
-    Transfer,
     drop_unused_operands,
     find_gathers,
     transfer_like,
@@ -49,7 +49,7 @@ def _prefetch(builder: Builder, holder: Computation, loop: Instruction, refusals
     if not shards:
         return False
 
-    def fetch(state: list[Instruction]) -> list[Transfer]:
+    def fetch(state: list[Instruction]) -> list[CollectiveEnds]:
         make = inputs.maker(state)
         return [
             transfer_like(

@@ -10,8 +10,9 @@ from itertools import pairwise
 from pydantic import NonNegativeInt
 
 from hlosim.hlo.analysis.heights import heights
-from hlosim.hlo.editing.async_forms import wish_for
+from hlosim.hlo.async_forms import is_start
 from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.starts import wish_for
 from hlosim.hlo.editing.transfers import Gather, drop_unused_operands, find_gathers, transfer_like
 from hlosim.hlo.ir import Computation, Instruction, Module, Users, post_order
 from hlosim.hlo.opcodes import MAIN_WORK, sequenced_computations
@@ -58,9 +59,7 @@ class Regather(WhatIf):
             computation.restore_order()
             _remove(computation, unused)
             if builder.module.is_scheduled:
-                _start_one_kernel_early(
-                    computation, [s for s in starts if s.opcode.endswith("-start")]
-                )
+                _start_one_kernel_early(computation, list(filter(is_start, starts)))
             changed |= bool(starts or unused)
         return changed
 

@@ -11,10 +11,11 @@ from pydantic import PositiveInt, model_validator
 from hlosim.hlo.analysis.equal_values import first_equals
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import computation_scopes, known_trip_counts
-from hlosim.hlo.collectives import as_collective, chain_mark, wrapped_collectives
+from hlosim.hlo.async_forms import chain_end
+from hlosim.hlo.collectives import as_collective, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import forward_tuple_elements, keep_layouts
-from hlosim.hlo.editing.loops import loops_of, set_trip_count, unshare_loops
+from hlosim.hlo.editing.loops import loops_of, note_unrolling, set_trip_count, unshare_loops
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.opcodes import VIEWS, has_side_effect
@@ -70,7 +71,9 @@ class Unroll(WhatIf):
 
     def _chosen(self, module: Module) -> list[tuple[Computation, Instruction]]:
         loops, name = loops_of(module), self.loop.removeprefix("%")
-        chosen = [(holder, loop) for holder, loop in loops if name in ("all", loop.name)]
+        chosen = [
+            (holder, loop) for holder, loop in loops if name in ("all", loop.name, loop.loaded_name)
+        ]
         if not chosen and name != "all":
             hint = suggest(name, (loop.name for _, loop in loops))
             raise SettingError(f"pass unroll: there is no loop named `{name}`. {hint}")
@@ -89,7 +92,7 @@ def _obstacle(loop: Instruction, copies: int, module: Module) -> str | None:
     ):
         return "its condition has side effects or communicates"
     carriers = (i for i in body if i.opcode == "fusion" and i.attributes.get("kind") != "kCustom")
-    if any(map(chain_mark, body)) or any(map(wrapped_collectives, carriers)):
+    if any(map(chain_end, body)) or any(map(wrapped_collectives, carriers)):
         return _CHAINS
     if copies * len(body) + sum(1 for _ in module.instructions()) > MAX_INSTRUCTIONS:
         raise SettingError(
@@ -129,6 +132,7 @@ def _unroll(
     more, body.root = iterations(body.root, factor - 1)
     body.instructions += more
     set_trip_count(loop, count // factor)
+    note_unrolling(loop, factor, count % factor)
     return [holder, body]
 
 

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from hlosim.hlo.collectives import as_collective
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import inline_calls
-from hlosim.hlo.ir import Computation, Module
+from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import removing_what_dies
 
@@ -36,7 +36,7 @@ class WhatIf(Pass):
 def inline_communicating_calls(module: Module) -> None:
     """JAX wraps a collective in a call of its own, which would hide its users."""
 
-    def communicates(callee: Computation) -> bool:
-        return any(map(as_collective, callee.instructions))
+    def communicates(call: Instruction) -> bool:
+        return any(map(as_collective, call.called[0].instructions))
 
     inline_calls(module, communicates)

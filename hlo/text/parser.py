@@ -3,10 +3,12 @@
 import re
 from dataclasses import dataclass, field
 
+from hlosim.hlo.attributes import restore_origins
 from hlosim.hlo.errors import ParseError, located, suggest
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.ir.graph import CALLEE_LISTS
+from hlosim.hlo.ir.origins import ORIGIN_ATTRIBUTE
 from hlosim.hlo.scanner import (
     BRACKETED,
     MAX_RECURSIVE_NESTING,
@@ -51,6 +53,8 @@ _SPACED_VALUES = {
 def parse_module(text: str, source: str = "") -> Module:
     with located(source), collector_paused():
         module = _Parser(text).module()
+        for instruction in module.instructions() if ORIGIN_ATTRIBUTE in text else ():
+            restore_origins(instruction)
     module.source = source
     return module
 

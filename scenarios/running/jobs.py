@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -30,9 +31,18 @@ class Job:
     options: Options
 
     def run(self, module: Module) -> Result:
-        return simulate(
-            run_passes(module, self.passes) if self.passes else module, self.hardware, self.options
-        )
+        module, job = self.after_passes(module)
+        return simulate(module, job.hardware, job.options)
+
+    def after_passes(
+        self, module: Module, run: Callable[[Module, tuple[Pass, ...]], Module] = run_passes
+    ) -> tuple[Module, "Job"]:
+        """Return the module as the passes leave it, and the job that is left to do on that."""
+        if not self.passes:
+            return module, self
+        overrides = self.options.overrides.noting_matches(module)
+        rest = replace(self, passes=(), options=replace(self.options, overrides=overrides))
+        return run(module, (*overrides.first_passes(), *self.passes)), rest
 
     def key(self, shared: SharedProgram) -> str:
         """Hash all the input of this job. Defaults are left out, so a new option changes no key."""
@@ -60,8 +70,9 @@ class Failure:
 def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failure:
     """Simulate one point. It never raises, so that a point that fails costs only itself."""
     try:
-        module = transformed(_unpacked(module) if isinstance(module, bytes) else module, job.passes)
-        return replace(replace(job, passes=()).run(module), timelines=[], links=[])
+        program = _unpacked(module) if isinstance(module, bytes) else module
+        module, job = job.after_passes(transformed(program, ()), transformed)
+        return replace(job.run(module), timelines=[], links=[])
     except HlosimError as error:
         return Failure(str(error))
     except Exception as error:

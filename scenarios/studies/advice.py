@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.analysis.backends import backend_of
+from hlosim.hlo.async_forms import is_start
 from hlosim.hlo.collectives import as_collective
 from hlosim.hlo.errors import HlosimError
 from hlosim.hlo.ir import Module
-from hlosim.hlo.opcodes import is_start
-from hlosim.hlo.passes import make_pass, run_passes
+from hlosim.hlo.passes import make_pass
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.regather import Regather
@@ -21,7 +21,6 @@ from hlosim.scenarios.running.workers import Task
 from hlosim.scenarios.studies import recipes
 from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.sim.assumptions import default_hardware
-from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.result import Fit, Result
 
 # Less of the step, or of the peak, is not worth a recompile.
@@ -66,7 +65,7 @@ class Advice:
 
 
 def advise(shared: SharedProgram, job: Job, baseline: Result, batch: Batch) -> Advice:
-    module = run_passes(module_of(shared.program), job.passes)
+    module, job = job.after_passes(module_of(shared.program))
     chip = (job.hardware or default_hardware(module, [])).chip.kind
     tries = dict(_tries(module, job, chip, baseline.schedule))
     try:
@@ -132,11 +131,8 @@ def _tries(
     """Yield each what-if that changes something: its option, its task and how to get it."""
     shared = SharedProgram(module)
     for what_if in _what_ifs(module, chip):
-        if what_if.apply(changed := module.clone()):
-            options = replace(
-                job.options, overrides=_still_there(job.options.overrides, module, changed)
-            )
-            task = shared, Job((what_if,), job.hardware, options)
+        if what_if.apply(module.clone()):
+            task = shared, replace(job, passes=(what_if,))
             yield f"--pass {what_if.text}", (task, recipes.recipe(what_if, chip))
     # Only the GPU compiler leaves its scheduler off, and only an order that blocks suggests that.
     if chip == "gpu" == backend_of(module) and schedule == "dumped" and not _overlaps(module):
@@ -154,14 +150,3 @@ def _overlaps(module: Module) -> bool:
         for computation in module.computations
         for first, second in pairwise(computation.instructions)
     )
-
-
-def _still_there(given: Overrides, before: Module, after: Module) -> Overrides:
-    gone = {each.name for each in before.instructions()} - {
-        each.name for each in after.instructions()
-    }
-    parts: dict[str, Any] = {
-        part: {k: v for k, v in values.items() if k not in gone}
-        for part, values in vars(given).items()
-    }
-    return Overrides(**parts)

@@ -8,16 +8,10 @@ from typing import Any, Literal
 
 from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.analysis.trip_counts import known_trip_counts
-from hlosim.hlo.collectives import (
-    Collective,
-    as_collective,
-    chain_mark,
-    is_forced_synchronous,
-    wrapped_collectives,
-)
+from hlosim.hlo.async_forms import chain_end, is_forced_synchronous, is_start
+from hlosim.hlo.collectives import Collective, collectives_in
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, is_start
-from hlosim.hlo.passes import run_passes
+from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.workloads.loading import Workloads
@@ -123,22 +117,19 @@ def compare(before: Scenario, after: Scenario) -> Difference:
 
 def _examine(scenario: Scenario) -> tuple[Result, Census, bool]:
     shared, job = task_of(scenario, Workloads())
-    module = run_passes(module_of(shared.program), job.passes)
-    result = replace(job, passes=()).run(module)
+    module, job = job.after_passes(module_of(shared.program))
+    result = job.run(module)
     hardware = job.hardware or default_hardware(module, [])
     return (
         result,
-        _census(module, hardware, scenario.settings.workload.trip_counts),
+        _census(job.options.overrides.applied(module), hardware),
         module.is_scheduled,
     )
 
 
-def _census(module: Module, hardware: Hardware, given_trips: dict[str, int]) -> Census:
+def _census(module: Module, hardware: Hardware) -> Census:
     grid, lines = choose_grid(module, hardware, []), SourceLines(module)
-    trips = {
-        loop: given_trips.get(loop.name, 1 if n is None else n)
-        for loop, n in known_trip_counts(module, grid).items()
-    }
+    trips = {loop: 1 if n is None else n for loop, n in known_trip_counts(module, grid).items()}
     census: Census = {}
     for collective, runs, is_synchronous in _executions(module.entry, trips, 1, Counter()):
         traffic, size, each = (
@@ -174,15 +165,14 @@ def _executions(
         if each.opcode in CONTROL_FLOW:
             for callee in each.called:
                 yield from _executions(callee, trips, runs * trips.get(each, 1), chains)
-        own = as_collective(each)
-        for collective in [own] if own else wrapped_collectives(each):
+        for collective in collectives_in(each):
             channel = collective.instruction.attributes.get("channel_id")
-            mark = chain_mark(each) if each.opcode == "fusion" else ""
-            if mark == "AsyncCollectiveStart":
+            mark = chain_end(each) if each.opcode == "fusion" else None
+            if mark == "start":
                 yield collective, runs, False
             elif each.opcode != "fusion" or not chains[channel]:  # a TPU chain repeats its transfer
                 yield collective, runs, not is_start(each) or is_forced_synchronous(each)
-            chains[channel] += (mark == "AsyncCollectiveStart") - (mark == "AsyncCollectiveDone")
+            chains[channel] += (mark == "start") - (mark == "done")
 
 
 def _changes(old: dict[int, Alike], new: dict[int, Alike]) -> Iterator[Change]:

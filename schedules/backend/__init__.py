@@ -22,9 +22,9 @@ def estimate_backend(
     module: Module, grid: Grid, is_tpu: bool, may_fuse: Callable[[Instruction], bool]
 ) -> None:
     """Edits the module. It never merges collectives: that is what the passes are there to try."""
-    inline_calls(module)
+    inline_calls(module, may_fuse)
     for computation in sequenced_computations(module):
-        drop_copies(computation)
+        drop_copies(computation, may_fuse)
         forward_tuple_elements(computation)
     remove_dead_code(module)
     form_reduce_scatters(module, grid)

@@ -1,5 +1,7 @@
 """Drops the copies that a module is dumped with, and adds the ones that its schedule needs."""
 
+from collections.abc import Callable
+
 from hlosim.hlo import attributes
 from hlosim.hlo.ir import Computation, Instruction, Module, Names
 from hlosim.hlo.opcodes import sequenced_computations
@@ -7,13 +9,13 @@ from hlosim.hlo.shapes import ShapeIndex
 from hlosim.schedules.memory.buffers import Buffer, find_buffers, overwritten_operands
 
 
-def drop_copies(computation: Computation) -> None:
-    """All but those that change memory space, or hand an argument back as a result."""
+def drop_copies(computation: Computation, may_drop: Callable[[Instruction], bool]) -> None:
+    """Drop all but those that change memory space, or hand an argument back as a result."""
     root = computation.root
     results = {root, *(root.operands if root.opcode == "tuple" else ())}
     sources: dict[Instruction, Instruction] = {}
     for each in computation.instructions:
-        if each.opcode == "copy" and not each.control_predecessors:
+        if each.opcode == "copy" and not each.control_predecessors and may_drop(each):
             source = sources.get(each.operands[0], each.operands[0])
             hands_back = each in results and source.opcode == "parameter"
             if each.shape.memory_space == source.shape.memory_space and not hands_back:

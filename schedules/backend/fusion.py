@@ -8,13 +8,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
-from hlosim.hlo.opcodes import ELEMENTWISE, REARRANGING, SLICING, family, sequenced_computations
+from hlosim.hlo.opcodes import (
+    ELEMENTWISE,
+    MATMULS,
+    REARRANGING,
+    SLICING,
+    family,
+    sequenced_computations,
+)
 
 _RELABELLING = family("bitcast reshape")
 _FOLDED_INTO_MATMULS = _RELABELLING | family("dynamic-slice slice transpose")
 _PRODUCERS = (ELEMENTWISE | REARRANGING | SLICING) - {"copy"}
-_MATMULS = family("convolution dot")
-_ROOTS = _PRODUCERS | _MATMULS | family("dynamic-update-slice reduce reduce-window scatter")
+_ROOTS = _PRODUCERS | MATMULS | family("dynamic-update-slice reduce reduce-window scatter")
 _MAX_REPEATED_CHAIN = 12
 
 
@@ -26,10 +32,10 @@ class _Kernel:
 
     def add(self, instruction: Instruction) -> None:
         self.members.append(instruction)
-        self.has_matmul |= instruction.opcode in _MATMULS
+        self.has_matmul |= instruction.opcode in MATMULS
 
     def accepts(self, producer: Instruction, fuses_around_matmuls: bool) -> bool:
-        if producer.opcode in _MATMULS:
+        if producer.opcode in MATMULS:
             return fuses_around_matmuls and not self.has_matmul
         if self.has_matmul and not fuses_around_matmuls:
             return producer.opcode in _FOLDED_INTO_MATMULS or _widens_bytes(producer)
@@ -141,6 +147,12 @@ def _rewrite_root(kernel: _Kernel, body: Computation, operands: list[Instruction
     """Turn the root into the kernel, in place, and say whether that needs the body."""
     root = kernel.members[0]
     root.operands = operands
+    root.inherited = tuple(
+        origin
+        for each in body.instructions[::-1]
+        if each.opcode != "parameter"
+        for origin in each.origins
+    )
     root.attributes = {key: value for key, value in root.attributes.items() if key == "metadata"}
     if all(member.opcode in _RELABELLING for member in kernel.members):
         root.opcode = "bitcast"  # layout assignment makes nearly every reshape free

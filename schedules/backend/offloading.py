@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hlosim.hlo import attributes
+from hlosim.hlo.custom_calls import HOST_MOVES, Role, role_of
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir.origins import Origin
 from hlosim.hlo.opcodes import family, sequenced_computations
 from hlosim.hlo.shapes import HOST_SPACE, Shape, ShapeIndex, tuple_of
 
@@ -17,8 +19,8 @@ _SAME_DATA = family(
 
 def offload(module: Module) -> None:
     instructions = [each for c in sequenced_computations(module) for each in c.instructions]
-    targets = {each: attributes.custom_call_target(each) for each in instructions}
-    todo: list[Part] = [(each, ()) for each in instructions if targets[each] == "MoveToHost"]
+    roles = {each: role_of(each) for each in instructions}
+    todo: list[Part] = [(each, ()) for each in instructions if roles[each] is Role.TO_HOST]
     if not todo:
         return
     neighbours: dict[Part, list[Part]] = defaultdict(list)
@@ -34,10 +36,13 @@ def offload(module: Module) -> None:
         each.shape = each.shape.in_space(HOST_SPACE, [index])
 
     builder = Builder(module)
-    for each in (each for each in instructions if targets[each] in ("MoveToHost", "MoveToDevice")):
+    for each in (each for each in instructions if roles[each] in HOST_MOVES):
         state = tuple_of([each.shape, each.operands[0].shape, Shape("u32")])
-        each.operands = [builder.make("copy-start", state, each.operands)]
-        each.opcode, each.attributes = "copy-done", {}
+        builder.source = each
+        start = builder.make("copy-start", state, each.operands)
+        target = Origin(each.loaded_name, attributes.custom_call_target(each))
+        start.inherited, each.inherited = (target,), ()
+        each.opcode, each.operands, each.attributes = "copy-done", [start], {}
     for computation in sequenced_computations(module):
         computation.restore_order()
 

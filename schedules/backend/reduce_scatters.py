@@ -14,7 +14,12 @@ from hlosim.hlo.analysis.disguised_gathers import sorted_by_offset, window_offse
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import computation_scopes
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.transfers import Transfer, drop_unused_operands, results_of, transfer_like
+from hlosim.hlo.editing.transfers import (
+    CollectiveEnds,
+    drop_unused_operands,
+    results_of,
+    transfer_like,
+)
 from hlosim.hlo.evaluator.values import is_elided
 from hlosim.hlo.groups import Grid, Groups, Ids, device_groups, group_attributes
 from hlosim.hlo.ir import Instruction, Module, Users
@@ -30,7 +35,9 @@ def form_reduce_scatters(module: Module, grid: Grid) -> None:
     builder = Builder(module)
     for computation, scope in computation_scopes(module, grid).items():
         users = computation.users()
-        reductions = [Transfer(i, i) for i in computation.instructions if i.opcode == "all-reduce"]
+        reductions = [
+            CollectiveEnds(i, i) for i in computation.instructions if i.opcode == "all-reduce"
+        ]
         replacements: dict[Instruction, Instruction] = {}
         for reduction in reductions:
             # The arrays of a combined all-reduce that are scattered alike stay combined.
@@ -47,7 +54,7 @@ def form_reduce_scatters(module: Module, grid: Grid) -> None:
     remove_dead_code(module)
 
 
-def _is_split(reduction: Transfer, users: Users) -> bool:
+def _is_split(reduction: CollectiveEnds, users: Users) -> bool:
     return all(user.opcode == "get-tuple-element" for user in users[reduction.done])
 
 
@@ -55,7 +62,7 @@ def _only_sliced(
     reduction: Instruction, users: Users, root: Instruction
 ) -> Iterator[tuple[Instruction, Instruction]]:
     """Each dynamic slice that is all that is kept of a result, with that result's operand."""
-    if reduction.shape.is_tuple and not _is_split(Transfer(reduction, reduction), users):
+    if reduction.shape.is_tuple and not _is_split(CollectiveEnds(reduction, reduction), users):
         return
     for number, operand in enumerate(reduction.operands):
         results = results_of(reduction, number, users)
@@ -93,12 +100,12 @@ def _find_split(
 
 def _reads_elided_table(starts: list[Instruction], scope: Scope) -> bool:
     """Whether the offset would be known, had the dump kept all of its constants."""
-    sources, todo = set(), [scope.origin(start) for start in starts]
+    sources, todo = set(), [scope.source(start) for start in starts]
     while todo:
         place, instruction, _ = todo.pop()
         if instruction not in sources:
             sources.add(instruction)
-            todo += [place.origin(operand) for operand in instruction.operands]
+            todo += [place.source(operand) for operand in instruction.operands]
             if instruction.opcode == "parameter":
                 return False
     return any(map(is_elided, sources))
@@ -106,7 +113,7 @@ def _reads_elided_table(starts: list[Instruction], scope: Scope) -> bool:
 
 def _scatter(
     builder: Builder,
-    reduction: Transfer,
+    reduction: CollectiveEnds,
     windows: dict[Instruction, Instruction],
     dimension: int,
     devices: Ids,

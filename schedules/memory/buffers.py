@@ -1,12 +1,22 @@
 """Which memory each instruction writes and reads, whatever the order in which they run."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import is_invariant
+from hlosim.hlo.async_forms import (
+    follows_start,
+    is_done,
+    is_start,
+    operands_index,
+    result_index,
+    stem_of,
+)
 from hlosim.hlo.attributes import Aliases
+from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import VIEWS, async_parts, is_start
+from hlosim.hlo.opcodes import VIEWS
 from hlosim.hlo.shapes import Shape, ShapeIndex
 
 
@@ -72,62 +82,59 @@ def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
 
 
 def reused_operands(instruction: Instruction) -> Aliases:
-    """For each array of the result that needs no memory of its own, the operand that holds it."""
-    opcode, operands = instruction.opcode, instruction.operands
-    if not operands:
+    """Map each array of the result that needs no memory of its own to the operand that holds it."""
+    if not instruction.operands:
         return {}
-    if opcode == "tuple":
-        return _tuple_of_operands(instruction, ())
-    if (
-        opcode in VIEWS
-        or attributes.custom_call_target(instruction) == "AssumeGatherIndicesInBound"
-    ):
-        return _same_place(instruction, (), 0, ())
-    step = async_parts(opcode)[1]
-    if step == "update":
-        return _same_place(instruction, (), 0, ())
-    if step == "done":
-        if opcode == "recv-done":
-            return _same_place(instruction, (0,), 0, (0,))
-        result = {"all-reduce-done": (), "copy-done": (0,), "send-done": (2,)}.get(opcode, (1,))
-        return _same_place(instruction, (), 0, result)
-    if opcode == "while":
-        return _same_place(instruction, (), 0, ())
+    if rule := _REUSE.get(instruction.opcode):
+        return rule(instruction)
+    if role_of(instruction) is Role.VIEW:
+        return _first_operand(instruction)
+    if follows_start(instruction):
+        return _reused_by_async_step(instruction)
     reused = overwritten_operands(instruction)
-    if opcode == "call":
-        reused |= _forwarded_parameters(instruction.callee("to_apply"), 0)
-    elif opcode == "conditional":
-        reused |= _forwarded_by_every_branch(instruction)
-    elif is_start(instruction) and opcode not in ("all-reduce-start", "recv"):
-        held = (1,) if opcode == "copy-start" else (0,)
-        if instruction.shape.at(held).is_tuple and not operands[0].shape.is_tuple:
-            reused |= _tuple_of_operands(instruction, held)
-        else:
-            reused |= _same_place(instruction, held, 0, ())
+    if is_start(instruction) and (held := operands_index(stem_of(instruction))):
+        if instruction.shape.at(held).is_tuple and not instruction.operands[0].shape.is_tuple:
+            return reused | _tuple_of_operands(instruction, held)
+        return reused | _same_place(instruction, held, 0, ())
     return reused
 
 
+def _reused_by_async_step(step: Instruction) -> Aliases:
+    if step.opcode == "recv-done":
+        return _same_place(step, (0,), 0, (0,))
+    if is_done(step):
+        return _same_place(step, (), 0, result_index(stem_of(step)))
+    reused = _first_operand(step)
+    if bound := step.operands[1:]:  # they join the end of the operands that it holds
+        first = len(step.shape.at((0,)).elements) - len(bound)
+        for number in range(len(bound)):
+            reused |= _same_place(step, (0, first + number), 1 + number, ())
+    return reused
+
+
+def _first_operand(instruction: Instruction) -> Aliases:
+    return _same_place(instruction, (), 0, ())
+
+
 def overwritten_operands(instruction: Instruction) -> Aliases:
-    """The parts of the result that are written over an operand, whose old value is then gone."""
-    opcode, operands = instruction.opcode, instruction.operands
-    if opcode == "dynamic-update-slice":
-        return _same_place(instruction, (), 0, ())
-    if opcode == "while":
-        body = instruction.callee("body")
-        return {
-            leaf: (0, leaf) for leaf in instruction.shape.leaves if not is_invariant(body, leaf)
-        }
-    if opcode in ("scatter", "all-reduce-start"):
-        if instruction.shape.is_tuple and not operands[0].shape.is_tuple:
-            return _tuple_of_operands(instruction, ())
-        return _same_place(instruction, (), 0, ())
-    if opcode == "dynamic-update-slice-start":
-        return {(1,): (0, ())}
-    overwritten = _updated_parameters(instruction.callee("calls")) if opcode == "fusion" else {}
+    """Map each part of the result that is written over an operand to that operand."""
+    rule = _OVERWRITING.get(instruction.opcode)
+    overwritten = rule(instruction) if rule else {}
     if "output_to_operand_aliasing" in instruction.attributes:
         for output, (number, index) in attributes.operand_aliases(instruction).items():
             overwritten |= _same_place(instruction, output, number, index)
     return overwritten
+
+
+def _changed_state(loop: Instruction) -> Aliases:
+    body = loop.callee("body")
+    return {leaf: (0, leaf) for leaf in loop.shape.leaves if not is_invariant(body, leaf)}
+
+
+def _leading_operands(instruction: Instruction) -> Aliases:
+    if instruction.shape.is_tuple and not instruction.operands[0].shape.is_tuple:
+        return _tuple_of_operands(instruction, ())
+    return _first_operand(instruction)
 
 
 def _same_place(
@@ -189,3 +196,19 @@ def _forwarded_by_every_branch(conditional: Instruction) -> Aliases:
         return operand, part
 
     return {i: first[i] for i in first if all(source(o, i) == source(first, i) for o in others)}
+
+
+_REUSE: dict[str, Callable[[Instruction], Aliases]] = {
+    **dict.fromkeys(VIEWS | {"while"}, _first_operand),
+    "call": lambda i: overwritten_operands(i) | _forwarded_parameters(i.callee("to_apply"), 0),
+    "conditional": _forwarded_by_every_branch,
+    "tuple": lambda i: _tuple_of_operands(i, ()),
+}
+_OVERWRITING: dict[str, Callable[[Instruction], Aliases]] = {
+    "all-reduce-start": _leading_operands,
+    "dynamic-update-slice": _first_operand,
+    "dynamic-update-slice-start": lambda _: {(1,): (0, ())},
+    "fusion": lambda i: _updated_parameters(i.callee("calls")),
+    "scatter": _leading_operands,
+    "while": _changed_state,
+}

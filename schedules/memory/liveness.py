@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hlosim.hlo import attributes
+from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW, sequenced_computations
 from hlosim.hlo.shapes import HBM_SPACE
@@ -135,11 +136,7 @@ class Liveness:
                 if not self.size(buffer):
                     continue
                 if buffer not in homes:
-                    # Its operands are the very memory that it names.
-                    is_view = (
-                        instruction.opcode == "custom-call"
-                        and attributes.custom_call_target(instruction) == "ConcatBitcast"
-                    )
+                    is_view = role_of(instruction) is Role.JOINED_VIEW
                     yield Lifetime(buffer, position + is_view, last_read.get(buffer, position))
                 elif (vacated := last_read.get(homes[buffer], position)) > position:
                     yield Lifetime(buffer, position, vacated)  # then it moves home

@@ -6,17 +6,20 @@ prefetched all it could would make every gather long-lived, and hide what mergin
 """
 
 import heapq
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
-from hlosim.hlo.collectives import start_of, wrapped_instructions
-from hlosim.hlo.editing.async_forms import span_whole_iteration, wish_of
+from hlosim.hlo.async_forms import is_async, is_done, start_of, wrapped_instructions
+from hlosim.hlo.editing.starts import span_whole_iteration, wish_of
 from hlosim.hlo.ir import Computation, Instruction, post_order
-from hlosim.hlo.opcodes import CONTROL_FLOW, MAIN_WORK, async_parts, has_side_effect
+from hlosim.hlo.opcodes import CONTROL_FLOW, MAIN_WORK, has_side_effect
 from hlosim.schedules.memory.buffers import Buffer, Buffers
 from hlosim.schedules.memory.liveness import Liveness
 
+_MOST_TIMES_HELD = 16
+"""Without a limit, a chain of transfers would be held back whole behind each of its links."""
 _CAPPED = (
     "Some transfers were not overlapped, because that would need more than the usable memory. "
     "With more of it the step could be faster."
@@ -116,7 +119,7 @@ class _Ledger:
             self.unclaimed_seconds[compute] += taken_over
 
     def start_finished_by(self, instruction: Instruction) -> Instruction | None:
-        start = start_of(instruction) if instruction.opcode.endswith("-done") else None
+        start = start_of(instruction) if is_done(instruction) else None
         return start if start in self.transfers else None
 
     def is_gather_done(self, instruction: Instruction) -> bool:
@@ -144,6 +147,7 @@ def _sink_dones(order: list[Instruction], ledger: _Ledger) -> list[Instruction]:
     result: list[Instruction] = []
     postponed: list[_Postponed] = []
     holder: dict[Instruction, _Postponed] = {}
+    times_held: Counter[Instruction] = Counter()
 
     def release(held: _Postponed) -> None:
         postponed.remove(held)
@@ -160,7 +164,9 @@ def _sink_dones(order: list[Instruction], ledger: _Ledger) -> list[Instruction]:
         each = order[todo[0]]
         blockers = [holder[p] for p in each.predecessors if p in holder] if holder else []
         is_free = not ledger.seconds[each] and each not in ledger.transfers
-        if blockers and (is_free or each not in urgent) and not has_side_effect(each):
+        may_wait = blockers and (is_free or each not in urgent) and not has_side_effect(each)
+        if may_wait and times_held[each] < _MOST_TIMES_HELD:
+            times_held[each] += 1
             holder[each] = max(blockers, key=postponed.index)
             holder[each].instructions.append(order[heapq.heappop(todo)])
         elif due := blockers or _in_the_way(each, postponed, ledger):
@@ -277,5 +283,4 @@ def _allocated_bytes(instruction: Instruction, ledger: _Ledger) -> int:
 
 
 def _may_move(producer: Instruction) -> bool:
-    is_async = bool(async_parts(producer.opcode)[1])
-    return not (is_async or producer.opcode in CONTROL_FLOW or has_side_effect(producer))
+    return not (is_async(producer) or producer.opcode in CONTROL_FLOW or has_side_effect(producer))

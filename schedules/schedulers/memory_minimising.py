@@ -9,8 +9,9 @@ import heapq
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from hlosim.hlo.async_forms import stem_of
 from hlosim.hlo.ir import Computation, Instruction, post_order
-from hlosim.hlo.opcodes import VIEWS, async_parts, ordering_predecessors
+from hlosim.hlo.opcodes import VIEWS, ordering_predecessors
 from hlosim.schedules.memory.buffers import Buffer, Buffers
 from hlosim.schedules.memory.liveness import Liveness
 
@@ -31,7 +32,7 @@ class _Cluster:
     @property
     def is_worth_running(self) -> bool:
         """Before it is needed. An all-reduce that frees nothing would only crowd the links."""
-        is_all_reduce = async_parts(self.members[-1].opcode)[0] == "all-reduce"
+        is_all_reduce = stem_of(self.members[-1]) == "all-reduce"
         return self.growth_bytes < 0 or (self.growth_bytes == 0 and not is_all_reduce)
 
     def add_input(self, buffer: Buffer) -> None:

@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.source_lines import SourceLines
-from hlosim.hlo.collectives import as_collective, chain_mark, wrapped_collectives
+from hlosim.hlo.async_forms import async_parts, chain_end
+from hlosim.hlo.collectives import as_collective, wrapped_collectives
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, async_parts
+from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.hlo.shapes import HOST_SPACE, VMEM_SPACE
 from hlosim.schedules.memory.buffers import Buffer
 from hlosim.schedules.memory.liveness import Liveness
@@ -203,7 +204,7 @@ def _idle_gathers(
 
 def _only_finishes(reader: Instruction) -> bool:
     return async_parts(reader.opcode)[1] in ("update", "done") or (
-        reader.opcode == "fusion" and chain_mark(reader) == "AsyncCollectiveDone"
+        reader.opcode == "fusion" and chain_end(reader) == "done"
     )
 
 

@@ -1,14 +1,10 @@
 """Works out when each instruction of a computation ran, from the spans of a timeline."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from hlosim.hlo.collectives import (
-    chain_mark,
-    is_forced_synchronous,
-    start_of,
-    wrapped_collectives,
-)
+from hlosim.hlo.async_forms import chain_end, is_done, is_forced_synchronous, start_of
+from hlosim.hlo.collectives import chain_key, wrapped_collectives
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.sim.engine.timeline import InstructionRef, Stream, Timeline
@@ -32,18 +28,17 @@ def slowest_recorded(timelines: Sequence[Timeline]) -> Timeline:
 def waiters(computation: Computation) -> dict[Instruction, int]:
     """Map each asynchronous start to the position at which a device waits for its transfer."""
     found: dict[Instruction, int] = {}
-    chains: dict[str | None, Instruction] = {}
+    chains: dict[Hashable, Instruction] = {}
     for position, each in enumerate(computation.instructions):
-        if each.opcode.endswith("-done"):
+        if is_done(each):
             if (start := start_of(each)) and not is_forced_synchronous(start):
                 found[start] = position
-        elif each.opcode == "fusion" and (mark := chain_mark(each)):
-            for collective in wrapped_collectives(each):
-                channel = collective.instruction.attributes.get("channel_id")
-                if mark == "AsyncCollectiveStart":
-                    chains[channel] = each
-                elif mark == "AsyncCollectiveDone" and channel in chains:
-                    found[chains[channel]] = position
+        elif each.opcode == "fusion" and (end := chain_end(each)):
+            for chain in map(chain_key, wrapped_collectives(each)):
+                if end == "start":
+                    chains[chain] = each
+                elif chain in chains:
+                    found[chains[chain]] = position
     return found
 
 

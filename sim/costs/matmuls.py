@@ -1,8 +1,8 @@
-"""The matrix arithmetic in a dot, a convolution or a library call."""
+"""The matrix arithmetic in a dot or a convolution."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,112 +12,87 @@ from hlosim.hlo import attributes
 from hlosim.hlo.attributes import WindowDimension, integers
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.shapes import Shape
-from hlosim.sim.costs.custom_calls import stated_cost, without_workspace
 
-_CAUSAL_MASK_TYPES = range(2, 6)  # Transformer Engine's NVTE_Mask_Type
-_PASSES = {"highest": 6, "f32_f32_f32": 6, "x9": 9, "x6": 6, "x3": 3, "high": 3}
+_ALGORITHM = re.compile(r"dot_(?:any_)?(bf16|tf32|f\d+)_\w*?f\d+(?:_x(\d))?(?:_fast_accum)?\b")
+_PRECISION_PASSES = {"highest": 6, "high": 3}
 
 
 @dataclass(frozen=True)
 class Matmul:
     element_type: str
-    """That of the wider operand."""
+    """The type that is multiplied: that of the wider operand, unless an algorithm names one."""
     flops: float
     outputs: float = math.inf
     depth: float = math.inf
-    passes: int = 1
-    """Of bf16 that the requested precision takes."""
+    precision_passes: int = 1
+    """How many passes of bf16 the precision that was asked of f32 operands would take."""
     is_attention: bool = False
+    repeats: int = 1
+    """How many times an algorithm such as `dot_tf32_tf32_f32_x3` does the whole product."""
+    guess: str | None = None
+    """What had to be assumed to count the FLOPs, as a sentence for the user."""
 
 
 def matmul_of(instruction: Instruction) -> Matmul | None:
-    """None for anything else, and for a library call whose config does not say enough."""
-    shapes = [operand.shape for operand in instruction.operands]
-    if instruction.opcode == "dot":
-        return _dot(instruction, instruction.shape, integers(instruction, "lhs_contracting_dims"))
-    if instruction.opcode == "convolution":
-        return _convolution(instruction, [*shapes, instruction.shape], instruction.shape)
-    if instruction.opcode != "custom-call":
-        return None
-    try:
-        return _library_call(instruction, shapes, without_workspace(instruction)[0])
-    except (LookupError, TypeError, ValueError):
-        return None
+    """Describe an opcode that multiplies matrices. Custom-calls are in `library_calls`."""
+    rule = _RULES.get(instruction.opcode)
+    return rule(instruction) if rule else None
 
 
-def _library_call(call: Instruction, given: list[Shape], result: Shape) -> Matmul | None:
-    target = attributes.custom_call_target(call)
-    is_backward = "backward" in target.lower()
-    if target.startswith("__cublas"):
-        path = ("gemm_backend_config", "dot_dimension_numbers", "lhs_contracting_dimensions")
-        return _dot(call, result, [int(d) for d in attributes.config_value(call, *path)])
-    if target.startswith("__cudnn$conv"):  # its attributes describe the forward convolution
-        if target.endswith("BackwardInput"):
-            return _convolution(call, [result, given[1], given[0]], result)
-        forward = [given[0], result, given[1]] if is_backward else [*given[:2], result]
-        return _convolution(call, forward, result)
-    if target.startswith("__cudnn$fmha"):
-        config = attributes.backend_config(call)["cudnn_fmha_backend_config"]
-        *rows, keys = map(int, config["intermediate_tensor_shape"]["dimensions"])
-        visible = _visible(
-            keys,
-            "CAUSAL" in config.get("mask_type", ""),
-            int(config.get("sliding_window_length", 0)),
-        )
-        return _attention(call, math.prod(rows) * given[0].dims[-1] * visible, is_backward)
-    if target.startswith("te_fused_attn"):
-
-        def number(key: str) -> int:
-            return int(re.findall(r"-?\d+", str(attributes.backend_config(call).get(key, -1)))[0])
-
-        if (keys := number("kv_max_seqlen")) < 0:
-            return None
-        visible = _visible(
-            keys, number("mask_type") in _CAUSAL_MASK_TYPES, number("window_size_left")
-        )
-        return _attention(
-            call, math.prod((*given[0].dims[:2], *given[0].dims[-2:])) * visible, is_backward
-        )
-    if flops := stated_cost(call, "flops"):
-        return Matmul(
-            _operand_type(call),
-            flops,
-            is_attention="attention" in call.attributes.get("metadata", ""),
-        )
-    return None
+def widest_type(operands: Iterable[Shape]) -> str:
+    elements = [shape.with_dims([1]) for shape in operands if not shape.is_tuple]
+    return max(elements, key=lambda shape: shape.data_bytes).element_type if elements else "bf16"
 
 
-def _operand_type(instruction: Instruction) -> str:
-    arrays = [x.shape.with_dims([1]) for x in instruction.operands[:2] if not x.shape.is_tuple]
-    return max(arrays, key=lambda shape: shape.data_bytes).element_type if arrays else "bf16"
-
-
-def _sized(instruction: Instruction, flops: float, result: Shape) -> Matmul:
-    asked = str(attributes.config_value(instruction, "gemm_backend_config", "precision_config"))
-    asked += "".join(
-        instruction.attributes.get(key, "") for key in ("operand_precision", "algorithm")
-    )
-    passes = next(
-        (count for word, count in _PASSES.items() if word in asked.lower().replace("tf32", "")), 1
-    )
+def sized_matmul(
+    instruction: Instruction, flops: float, result: Shape, factors: Sequence[Shape] = ()
+) -> Matmul:
+    """Add type and precision to a count of FLOPs. The factors default to the first two operands."""
+    asked = " ".join(
+        instruction.attributes.get(key, "")
+        for key in ("operand_precision", "algorithm", "backend_config")
+    ).lower()
+    element_type = widest_type(factors or [each.shape for each in instruction.operands[:2]])
     outputs = max(result.element_count, 1)
-    return Matmul(_operand_type(instruction), flops, outputs, max(flops / 2 / outputs, 1), passes)
+    depth = max(flops / 2 / outputs, 1)
+    if algorithm := _ALGORITHM.search(asked):
+        named, repeats = algorithm[1], int(algorithm[2] or 1)
+        passes = _PRECISION_PASSES["highest"] if named == "f32" else 1
+        element_type = {"tf32": "f32", "f8": "f8e4m3fn"}.get(named, named)
+        return Matmul(element_type, flops, outputs, depth, passes, repeats=repeats)
+    passes = next(
+        (n for word, n in _PRECISION_PASSES.items() if re.search(rf"\b{word}\b", asked)), 1
+    )
+    return Matmul(element_type, flops, outputs, depth, passes)
 
 
-def _dot(dot: Instruction, result: Shape, contracting: Sequence[int]) -> Matmul:
-    depth = math.prod(dot.operands[0].shape.dims[d] for d in contracting)
-    return _sized(dot, 2.0 * result.element_count * depth, result)
+def dot(instruction: Instruction, result: Shape, contracting: Sequence[int]) -> Matmul:
+    depth = math.prod(instruction.operands[0].shape.dims[d] for d in contracting)
+    return sized_matmul(instruction, 2.0 * result.element_count * depth, result)
 
 
-def _convolution(convolution: Instruction, forward: list[Shape], result: Shape) -> Matmul:
-    """Only taps that land on real input count: TPU matmuls hide batch dimensions in padding."""
+def grouped_dot(instruction: Instruction, result: Shape, shared: Iterable[int]) -> Matmul:
+    """Each element on the left meets one group's columns, however the rows are grouped.
+
+    `shared` are the contracting, batch and group dimensions on the right.
+    """
+    lhs, rhs = (operand.shape for operand in instruction.operands[:2])
+    columns = rhs.element_count / max(math.prod(rhs.dims[d] for d in shared), 1)
+    return sized_matmul(instruction, 2.0 * lhs.element_count * columns, result)
+
+
+def convolution(instruction: Instruction, forward: list[Shape], result: Shape) -> Matmul:
+    """`forward` holds the image, the kernel and the output of the forward convolution.
+
+    Only taps that land on real input count, since TPU matmuls hide batch dimensions in padding.
+    """
     image, kernel, output = (
         dict(zip(labels, shape.dims, strict=True))
-        for labels, shape in zip(attributes.dim_labels(convolution), forward, strict=True)
+        for labels, shape in zip(attributes.dim_labels(instruction), forward, strict=True)
     )
-    window = attributes.window(convolution)
+    window = attributes.window(instruction)
     taps = math.prod(_real_taps(each, image[str(d)]) for d, each in enumerate(window))
-    return _sized(convolution, 2.0 * output["b"] * output["f"] * kernel["i"] * taps, result)
+    return sized_matmul(instruction, 2.0 * output["b"] * output["f"] * kernel["i"] * taps, result)
 
 
 @lru_cache(maxsize=1024)
@@ -132,14 +107,19 @@ def _real_taps(window: WindowDimension, input_size: int) -> int:
     )
 
 
-def _visible(keys: int, is_causal: bool, window: int) -> float:
-    """How many keys the average query attends to."""
-    reach = min(window, keys) if window > 0 else keys
-    return reach * (1 - reach / keys / 2) if is_causal else reach
+def _plain_dot(instruction: Instruction) -> Matmul:
+    return dot(instruction, instruction.shape, integers(instruction, "lhs_contracting_dims"))
 
 
-def _attention(call: Instruction, products: float, is_backward: bool) -> Matmul:
-    """Two matmuls forwards. Backwards, four, and the scores again."""
-    return Matmul(
-        _operand_type(call), 2.0 * products * (5 if is_backward else 2), is_attention=True
-    )
+def _ragged_dot(instruction: Instruction) -> Matmul:
+    keys = ("rhs_contracting_dims", "rhs_batch_dims", "rhs_group_dims")
+    shared = [d for key in keys for d in integers(instruction, key)]
+    return grouped_dot(instruction, instruction.shape, shared)
+
+
+_RULES: dict[str, Callable[[Instruction], Matmul]] = {
+    "convolution": lambda i: convolution(i, [*(x.shape for x in i.operands), i.shape], i.shape),
+    "dot": _plain_dot,
+    "ragged-dot": _ragged_dot,
+    "scaled-dot": _plain_dot,
+}

@@ -5,14 +5,11 @@ from dataclasses import dataclass, field, replace
 
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import uniform_trip_count
-from hlosim.hlo.collectives import (
-    Collective,
-    as_collective,
-    is_forced_synchronous,
-    wrapped_collectives,
-)
+from hlosim.hlo.async_forms import follows_start, is_forced_synchronous, is_wrapper, stem_of
+from hlosim.hlo.collectives import Collective, as_collective, collectives_in, wrapped_collectives
 from hlosim.hlo.groups import Grid, device_groups
 from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.ir.origins import Origin
 from hlosim.hlo.opcodes import CONTROL_FLOW, family
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
 from hlosim.schedules.schedulers.latency_hiding import TransferEstimate
@@ -43,16 +40,18 @@ def traffic_of(collective: Collective, grid: Grid) -> Traffic:
 
 
 def is_background_copy(start: Instruction) -> bool:
-    """An asynchronous copy or slice, which a DMA engine does beside the compute stream."""
-    if start.opcode in ("async-start", "fusion-start"):
+    """Say whether it starts a copy or a slice, which a DMA engine does in the background."""
+    if not start.opcode.endswith("-start"):
+        return False
+    if is_wrapper(start) and not wrapped_collectives(start):
         is_offload = any(leaf.memory_space == HOST_SPACE for leaf in start.shape.leaves.values())
-        return is_offload or start.callee("calls").root.opcode in _COPIES
-    return start.opcode.endswith("-start") and start.opcode.removesuffix("-start") in _COPIES
+        return is_offload or start.called[0].root.opcode in _COPIES
+    return stem_of(start) in _COPIES
 
 
 @dataclass
 class CostModel:
-    """Also what the latency-hiding scheduler takes as its `Costs`."""
+    """Tries the sources of time in order: given, measured, the compiler's cycles, our model."""
 
     cluster: Cluster
     grid: Grid
@@ -63,33 +62,53 @@ class CostModel:
     _costs: dict[Instruction, Cost] = field(default_factory=dict)
 
     def on(self, cluster: Cluster) -> "CostModel":
-        """For a cluster with the same chips."""
+        """Return the same model for another cluster of the same chips."""
         return replace(self, cluster=cluster)
 
     def forget(self) -> None:
-        """After edits that change what instructions cost."""
+        """Drop what is remembered, after edits that change what instructions cost."""
         self._costs.clear()
 
     def cost(self, instruction: Instruction) -> Cost:
-        """Of its own kernel or copy, without its callees and its communication."""
+        """Return the cost of its own kernel or copy, without its callees and communication."""
         if instruction not in self._costs:
             self._costs[instruction] = self._kernel_cost(instruction)
         return self._costs[instruction]
 
-    def given_seconds(self, instruction: Instruction) -> float | None:
-        given = self.overrides.cost_of(instruction)
-        return given.time if given else self.measured_seconds.get(instruction.name)
+    def given_seconds(self, instruction: Instruction, modelled: float = 0) -> float | None:
+        """Return its time if that was given or measured for any of its origins.
+
+        Origins that have none, as in a combined collective, add their part of `modelled`.
+        """
+        if not (self.overrides.costs or self.measured_seconds) or follows_start(instruction):
+            return None
+        times = [(each, self._seconds_of(instruction, each)) for each in instruction.origins]
+        if all(seconds is None for _, seconds in times):
+            return None
+        return sum(
+            origin.part * modelled if seconds is None else origin.share * seconds
+            for origin, seconds in times
+        )
+
+    def _seconds_of(self, instruction: Instruction, origin: Origin) -> float | None:
+        given = self.overrides.cost_of(instruction, origin)
+        return given.time if given else self.measured_seconds.get(origin.name)
 
     def _kernel_cost(self, instruction: Instruction) -> Cost:
-        given, seconds = self.overrides.cost_of(instruction), self.given_seconds(instruction)
-        work = None if instruction.opcode in _WITHOUT_KERNEL else work_of(instruction)
-        if given and instruction.opcode not in _WITHOUT_KERNEL and not as_collective(instruction):
-            work = _with_given(work or Work(), given)
+        if instruction.opcode in _WITHOUT_KERNEL:
+            return Cost()
+        origin, work = instruction.origins[0], work_of(instruction)
+        given = self.overrides.cost_of(instruction, origin) if origin.share else None
+        if given and not as_collective(instruction):
+            work = _with_given(work or Work(), given, origin.share)
         if work is None:
             return Cost()
-        chip = self.cluster.hardware.chip
+        chip, seconds = self.cluster.hardware.chip, self.given_seconds(instruction)
         modelled, is_memory_bound = roofline(work, chip)
-        if seconds is not None and not wrapped_collectives(instruction):
+        if wrapped_collectives(instruction):
+            if not (work.flops or any(work.moved_bytes.values())):
+                return Cost()
+        elif seconds is not None:
             return Cost(seconds, replace(work, unknown=()), is_given=True)
         stock = self.compiled_for
         if stock and stock.clock and not given and (cycles := estimated_cycles(instruction)):
@@ -101,12 +120,15 @@ class CostModel:
     def plan(
         self, outer: Instruction, traffic: Traffic, size_bytes: int
     ) -> tuple[TransferPlan, float]:
-        """With the seconds that it takes alone."""
-        if (seconds := self.given_seconds(outer)) is not None:
+        """Return the plan of a transfer, and the seconds that it takes alone."""
+        modelled = self.cluster.seconds(traffic, size_bytes)
+        if (seconds := self.given_seconds(outer, modelled)) is not None:
             return fixed_plan(traffic, seconds), seconds
-        return self.cluster.plan(traffic, size_bytes), self.cluster.seconds(traffic, size_bytes)
+        return self.cluster.plan(traffic, size_bytes), modelled
 
     def compute_seconds(self, instruction: Instruction) -> float:
+        if instruction.opcode in CONTROL_FLOW and (given := self.given_seconds(instruction)):
+            return given
         if instruction.opcode == "while":
             trips = uniform_trip_count(instruction, Scope(self.grid))
             return (1 if trips is None else trips) * sum(map(self._all_of, instruction.called))
@@ -119,19 +141,17 @@ class CostModel:
             return None
         if is_background_copy(instruction):
             return TransferEstimate(self.cost(instruction).seconds, "copies", is_gather=False)
-        collective = as_collective(instruction) or next(
-            iter(wrapped_collectives(instruction)), None
-        )
-        if collective is None:
+        if not (collectives := collectives_in(instruction)):
             return None
-        given = self.given_seconds(instruction)
-        seconds = self._alone_seconds(collective) if given is None else given
+        collective, modelled = collectives[0], sum(map(self._alone_seconds, collectives))
+        given = self.given_seconds(instruction, modelled)
+        seconds = modelled if given is None else given
         return TransferEstimate(
             seconds, traffic_of(collective, self.grid), collective.kind == "all-gather"
         )
 
     def rough_seconds(self, computation: Computation) -> float:
-        """Its compute and its transfers end to end: enough to tell which branch costs most."""
+        """Add up its compute and its transfers, which tells which branch costs most."""
         inner = [c for i in computation.instructions if i.opcode in CONTROL_FLOW for c in i.called]
         collectives = filter(None, map(as_collective, computation.instructions))
         transfers = sum(self._alone_seconds(collective) for collective in collectives)
@@ -144,9 +164,9 @@ class CostModel:
         return sum(map(self.compute_seconds, computation.instructions))
 
 
-def _with_given(work: Work, given: GivenCost) -> Work:
+def _with_given(work: Work, given: GivenCost, share: float) -> Work:
     if given.flops is not None:
-        work = Work([Matmul("bf16", given.flops)], moved_bytes=work.moved_bytes)
+        work = Work([Matmul("bf16", given.flops * share)], moved_bytes=work.moved_bytes)
     if given.bytes is not None:
-        work = replace(work, moved_bytes={HBM_SPACE: given.bytes})
+        work = replace(work, moved_bytes={HBM_SPACE: round(given.bytes * share)})
     return replace(work, unknown=())

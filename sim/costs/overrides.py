@@ -1,15 +1,22 @@
-"""The user's word on what the module does not say, or the model gets wrong."""
+"""The user's word on what the module does not say, or the model gets wrong.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+A setting finds its instructions by their origin, so it holds for whatever passes make of them.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import NonNegativeFloat, model_validator
 
 from hlosim.hlo import attributes
+from hlosim.hlo.async_forms import async_parts, follows_start, stem_of
+from hlosim.hlo.editing.loops import give_trip_count, loops_of
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.opcodes import async_parts, unfused_computations
+from hlosim.hlo.ir.origins import Origin
+from hlosim.hlo.opcodes import unfused_computations
+from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.units import Bytes, Seconds
 from hlosim.sim.hardware.schema import Section
 
@@ -27,48 +34,117 @@ class GivenCost(Section):
         return given if isinstance(given, dict | cls) else {"time": given}
 
 
+class GiveTripCounts(Pass):
+    """Write the user's trip counts on their loops, where passes and schedulers see them."""
+
+    name = "trip-counts"
+
+    counts: tuple[tuple[str, int], ...]
+
+    def apply(self, module: Module) -> bool:
+        counts = dict(self.counts)
+        for _, loop in loops_of(module):
+            if loop.loaded_name in counts:
+                give_trip_count(loop, counts[loop.loaded_name])
+        return True
+
+
 @dataclass(frozen=True)
 class Overrides:
-    """By the instruction's name. A cost may also go by a custom-call's target, or an opcode."""
+    """Settings by an instruction's name. A cost may also go by a custom-call target or opcode."""
 
     trip_counts: Mapping[str, int] = field(default_factory=dict)
     branches: Mapping[str, int] = field(default_factory=dict)
     costs: Mapping[str, GivenCost] = field(default_factory=dict)
+    matched: tuple[str, ...] = ()
+    """The keys that were found before passes ran, which may since have removed what they name."""
 
-    def cost_of(self, instruction: Instruction) -> GivenCost | None:
-        if not self.costs or async_parts(instruction.opcode)[1] in ("update", "done"):
+    def cost_of(self, instruction: Instruction, origin: Origin) -> GivenCost | None:
+        """Return the cost that was given for one origin of an instruction."""
+        if not self.costs or follows_start(instruction):
             return None
-        return next((self.costs[key] for key in _keys(instruction) if key in self.costs), None)
+        return next((self.costs[k] for k in _keys(instruction, origin) if k in self.costs), None)
 
-    def check(self, module: Module) -> None:
-        for opcode, given in (("while", self.trip_counts), ("conditional", self.branches)):
-            found = {
-                each.name: each for each in module.instructions() if given and each.opcode == opcode
-            }
-            for name, value in given.items():
-                if name not in found:
-                    raise SettingError(
-                        f"there is no {opcode} named `{name}`. {suggest(name, found)}"
-                    )
-                if opcode == "conditional" and value >= (count := len(found[name].branches)):
-                    raise SettingError(
-                        f"`{name}` has the branches 0 to {count - 1}, and no {value}."
-                    )
-        computations = unfused_computations(module) if self.costs else []
-        kernels = (
-            i for c in computations for i in c.instructions if not i.opcode.endswith("-done")
-        )
-        known = {key: None for each in kernels for key in _keys(each) if key}
-        for name in (name for name in self.costs if name not in known):
-            raise SettingError(
-                f"there is no kernel, start, custom-call target or opcode `{name}` to give a cost. "
-                f"{suggest(name, known)}"
+    def has_cost(self, instruction: Instruction) -> bool:
+        return bool(self.costs) and any(self.cost_of(instruction, x) for x in instruction.origins)
+
+    def first_passes(self) -> tuple[Pass, ...]:
+        """Return what must run ahead of the user's own passes."""
+        return (GiveTripCounts(counts=tuple(self.trip_counts.items())),) if self.trip_counts else ()
+
+    def noting_matches(self, module: Module) -> "Overrides":
+        """Remember which keys this module has, before passes run on it."""
+        found = (key for given, known, _ in self._parts(module) for key in given if key in known)
+        return replace(self, matched=(*self.matched, *found))
+
+    def applied(self, module: Module) -> Module:
+        """Return the module with its trip counts, having checked that each key names something."""
+        if new_names := self._check(module):
+            module = module.clone()
+            for each in (each for each in module.instructions() if each.name in new_names):
+                each.inherited = ()
+        for giving in self.first_passes():
+            giving.apply(module := module.clone())
+        return module
+
+    def unused_costs(self, scheduled: Module) -> list[str]:
+        """Return the keys of the costs whose instructions were optimised away."""
+        known = _cost_keys(scheduled) if self.costs else {}
+        return [key for key in self.costs if key not in known]
+
+    def _check(self, module: Module) -> set[str]:
+        """Return the keys that name no origin, but an instruction under the name a pass gave it."""
+        new_names = set()
+        for given, known, complaint in self._parts(module):
+            for key in (key for key in given if key not in known and key not in self.matched):
+                if key not in (each.name for found in known.values() for each in found):
+                    raise SettingError(f"{complaint(key)} {suggest(key, known)}")
+                new_names.add(key)
+        for each in module.instructions() if self.branches else ():
+            number = self.branches.get(each.loaded_name, self.branches.get(each.name, 0))
+            if each.opcode == "conditional" and number >= (count := len(each.branches)):
+                raise SettingError(
+                    f"`{each.loaded_name}` has the branches 0 to {count - 1}, and no {number}."
+                )
+        return new_names
+
+    def _parts(
+        self, module: Module
+    ) -> Iterator[tuple[Mapping[str, object], "_ByKey", Callable[[str], str]]]:
+        """Yield each kind of setting, what it can name, and how to say that a key names nothing."""
+        if self.trip_counts:
+            yield self.trip_counts, _named(module, "while"), "there is no while named `{}`.".format
+        if self.branches:
+            complaint = "there is no conditional named `{}`."
+            yield self.branches, _named(module, "conditional"), complaint.format
+        if self.costs:
+            complaint = (
+                "there is no kernel, start, custom-call target or opcode `{}` to give a cost."
             )
+            yield self.costs, _cost_keys(module), complaint.format
 
 
-def _keys(instruction: Instruction) -> tuple[str, ...]:
-    return (
-        instruction.name,
-        attributes.custom_call_target(instruction),
-        async_parts(instruction.opcode)[0],
-    )
+_ByKey = dict[str, list[Instruction]]
+
+
+def _named(module: Module, opcode: str) -> _ByKey:
+    found: _ByKey = {}
+    for each in (each for each in module.instructions() if each.opcode == opcode):
+        found.setdefault(each.loaded_name, []).append(each)
+    return found
+
+
+def _cost_keys(module: Module) -> _ByKey:
+    found: _ByKey = {}
+    for computation in unfused_computations(module):
+        for each in (each for each in computation.instructions if not follows_start(each)):
+            for key in {key: None for origin in each.origins for key in _keys(each, origin) if key}:
+                found.setdefault(key, []).append(each)
+    return found
+
+
+def _keys(instruction: Instruction, origin: Origin) -> tuple[str, ...]:
+    """Return the keys that would apply, the most specific first."""
+    target = attributes.custom_call_target(instruction)
+    opcode_now = "" if instruction.inherited[1:] else stem_of(instruction)
+    return origin.name, target, async_parts(origin.opcode)[0], opcode_now

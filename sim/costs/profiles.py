@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from hlosim.hlo.analysis.trip_counts import execution_counts
-from hlosim.hlo.collectives import start_of
+from hlosim.hlo.async_forms import is_done, start_of
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
@@ -46,7 +46,7 @@ def read_profile(path: Path, module: Module) -> dict[str, float]:
     # By the first few kernels, which ran in every step even if the trace ends within one.
     steps = math.ceil(min(list(launches.values())[:_FIRST_KERNELS]))
     # A done only waits, so its time belongs to the transfer that its start began.
-    dones = (each for each in module.instructions() if each.opcode.endswith("-done"))
+    dones = (each for each in module.instructions() if is_done(each))
     owners = {done.name: start.name for done in dones if (start := start_of(done))}
     seconds: dict[str, float] = defaultdict(float)
     for (name, kernel), times in durations.items():

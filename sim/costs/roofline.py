@@ -48,8 +48,8 @@ def peak_rate(matmul: Matmul, chip: Chip) -> float:
     if kind in ("c64", "f32"):
         rate = rates.f32 or rates.bf16
         if chip.kind == "tpu":
-            rate /= matmul.passes
-        elif matmul.passes > 3:  # TF32 will do for less, but true f32 has no tensor cores
+            rate /= matmul.precision_passes
+        elif matmul.precision_passes > 3:  # TF32 will do for less, but true f32 has no tensor cores
             rate = min(rate, chip.vector)
     elif kind in ("c128", "f64"):
         rate = rates.f64 or chip.vector / _EMULATED_F64_OPERATIONS
@@ -63,4 +63,4 @@ def peak_rate(matmul: Matmul, chip: Chip) -> float:
         rate = {"f8": rates.fp8, "f6": rates.fp8, "f4": rates.fp4 or rates.fp8}.get(
             kind
         ) or rates.bf16
-    return rate / 4 if kind[0] == "c" else rate
+    return rate / matmul.repeats / (4 if kind[0] == "c" else 1)

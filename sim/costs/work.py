@@ -5,9 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from hlosim.hlo import attributes
+from hlosim.hlo import attributes, custom_calls
+from hlosim.hlo.async_forms import (
+    follows_start,
+    stem_of,
+    synchronous_twin,
+)
 from hlosim.hlo.attributes import integers
-from hlosim.hlo.collectives import started_result
+from hlosim.hlo.custom_calls import HOST_MOVES, Role, role_of
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import (
     COLLECTIVES,
@@ -16,11 +21,10 @@ from hlosim.hlo.opcodes import (
     SLICING,
     TRANSCENDENTAL,
     VIEWS,
-    async_parts,
     family,
 )
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, Shape
-from hlosim.sim.costs import custom_calls
+from hlosim.sim.costs.library_calls import library_matmul
 from hlosim.sim.costs.matmuls import Matmul, matmul_of
 
 _FREE = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
@@ -30,6 +34,7 @@ _ONLY_MOVING = (
     | family("dynamic-reshape dynamic-update-slice get-dimension-size set-dimension-size")
 )
 _UPDATES = family("dynamic-update-slice scatter")
+_TWIN_OPCODES = {Role.SORT: "sort", Role.TOP_K: "topk", Role.PARTIAL_TOP_K: "topk"}
 _SLOTS_PER_TRANSCENDENTAL = 3
 _SLOTS_PER_REDUCTION = 5
 _SLOTS_PER_SHUFFLE = 10
@@ -63,30 +68,49 @@ class Work:
 
 
 def work_of(instruction: Instruction) -> Work | None:
-    """None for one that launches nothing. Control flow and communication are costed elsewhere."""
-    stem, step = async_parts(instruction.opcode)
-    if stem in _FREE or step in ("update", "done") or custom_calls.is_free(instruction):
+    """Return the work of its kernel, or None if it launches none.
+
+    Control flow and communication are costed elsewhere.
+    """
+    is_free = stem_of(instruction) in _FREE or custom_calls.is_free(instruction)
+    if is_free or follows_start(instruction):
         return None
-    if step == "start":
-        opcode = "fusion" if stem == "async" else stem
-        instruction = replace(instruction, opcode=opcode, shape=started_result(instruction))
-    if instruction.opcode == "fusion":
-        work, read, written = _fused_work(instruction.callee("calls"))
+    if instruction.opcode.endswith("-start"):
+        instruction = synchronous_twin(instruction)
+    if body := _body_of(instruction):
+        work, read, written = _fused_work(body)
     else:
         work, read = _arithmetic(instruction), _operand_fractions(instruction)
         written = _written(instruction)
-    accesses = [*written, *((o.shape, f) for o, f in zip(instruction.operands, read, strict=False))]
-    passes = _passes(
-        instruction.callee("calls").root if instruction.opcode == "fusion" else instruction
-    )
+    # A start may leave its operands for an update to bind.
+    inputs = instruction.operands or (body.parameters if body else [])
+    accesses = [*written, *((x.shape, f) for x, f in zip(inputs, read, strict=False))]
+    passes = _passes(body.root if body else instruction)
     for shape, fraction in accesses:
         for leaf in shape.leaves.values():
             work.moved_bytes[leaf.memory_space] += round(leaf.padded_bytes * fraction * passes)
     if stated := custom_calls.stated_cost(instruction, "bytes_accessed"):
         work.moved_bytes[HBM_SPACE] = round(stated)
-    if custom_calls.crosses_to_host(instruction):
+    if _crosses_to_host(instruction):
         work.moved_bytes[HOST_SPACE] = max(shape.data_bytes for shape, _ in accesses)
     return None if _stays_on_host(accesses) else work
+
+
+def _body_of(instruction: Instruction) -> Computation | None:
+    """Return the computation that says all that it does, if there is one."""
+    if instruction.opcode in ("call", "fusion"):
+        return instruction.callee("to_apply" if instruction.opcode == "call" else "calls")
+    if instruction.opcode != "custom-call" or role_of(instruction) is not Role.UNKNOWN:
+        return None
+    is_async = "async_execution_thread" in instruction.attributes
+    for callee in instruction.called[:1]:  # unless it is only a comparator or the like
+        if is_async or callee.root.shape.has_dims_of(instruction.shape):
+            return callee
+    return None
+
+
+def _crosses_to_host(instruction: Instruction) -> bool:
+    return role_of(instruction) in HOST_MOVES or instruction.opcode in ("infeed", "outfeed")
 
 
 def _stays_on_host(accesses: "Accesses") -> bool:
@@ -131,9 +155,9 @@ def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
     has_dot = any(each.opcode == "dot" for each in fused.instructions)
     for each in reversed(fused.instructions):
         fraction = min(needed.get(each, 0), 1)
-        if each.opcode == "fusion":
-            inner, read, _ = _fused_work(each.callee("calls"))
-        elif each.opcode in COLLECTIVES or custom_calls.is_free(each):
+        if each.callees and (body := _body_of(each)):
+            inner, read, _ = _fused_work(body)
+        elif stem_of(each) in COLLECTIVES or custom_calls.is_free(each):
             continue
         else:
             inner, read = _arithmetic(each), _operand_fractions(each)
@@ -188,15 +212,16 @@ def _arithmetic(instruction: Instruction) -> Work:
         return Work(transcendentals=shape.element_count, vector_slots=slots)
     if opcode in ELEMENTWISE:
         return Work(vector_flops=shape.element_count, vector_slots=_slots(shape))
-    if matmul := matmul_of(instruction):
+    if matmul := matmul_of(instruction) or library_matmul(instruction):
         slow = custom_calls.stated_cost(instruction, "transcendentals")
         return Work([matmul], transcendentals=slow, vector_slots=_SLOTS_PER_TRANSCENDENTAL * slow)
-    if (kind := custom_calls.twin_opcode(instruction) or opcode) in _VECTOR_FLOPS:
+    if (kind := _TWIN_OPCODES.get(role_of(instruction), opcode)) in _VECTOR_FLOPS:
         flops, given = _VECTOR_FLOPS[kind](instruction), instruction.operands[0].shape
         padding = _slots(given) / max(given.element_count, 1)
         return Work(vector_flops=flops, vector_slots=_SLOTS_PER_REDUCTION * flops * padding)
-    if opcode in _FREE | _ONLY_MOVING or custom_calls.crosses_to_host(instruction):
-        return Work(vector_slots=_SLOTS_PER_SHUFFLE * _slots(shape) * _shuffles(instruction))
+    if opcode in _FREE | _ONLY_MOVING or _crosses_to_host(instruction):
+        slots = _SLOTS_PER_SHUFFLE * _slots(shape) if _shuffles(instruction) else 0
+        return Work(vector_slots=slots)
     return Work(unknown=(attributes.custom_call_target(instruction) or opcode,))
 
 
@@ -213,7 +238,7 @@ def _shuffles(instruction: Instruction) -> bool:
 
 def _passes(instruction: Instruction) -> float:
     """How often it sends its data through memory."""
-    if custom_calls.twin_opcode(instruction) == "sort":  # a radix sort, a byte at a time
+    if role_of(instruction) is Role.SORT:  # a radix sort, a byte at a time
         return instruction.operands[0].shape.with_dims([1]).data_bytes
     if instruction.opcode == "sort":  # a bitonic one, whose short merges stay on the chip
         rounds = max(math.log2(max(_sorted_length(instruction), 1) / _ON_CHIP_ELEMENTS), 0)

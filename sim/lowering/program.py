@@ -35,7 +35,7 @@ _MAX_FOLLOWED_INSTRUCTIONS = 2_000_000
 class Program:
     steps: list[Step] = field(default_factory=list)
     guesses: dict[str, str | None] = field(default_factory=dict)
-    """Each with the name of the loop or conditional that it is about, if any."""
+    """Each guess, with the name of the loop or conditional that it is about, if any."""
 
 
 def lower(module: Module, costs: CostModel) -> Program:
@@ -69,9 +69,11 @@ class _Lowering:
         return program
 
     def cost_assumptions(self) -> list[str]:
-        works = (self.costs.cost(instruction).work for instruction in self._fixed)
-        unknown = Counter(name for work in works if work for name in work.unknown)
-        return [
+        costs = map(self.costs.cost, self._fixed)
+        works = [cost.work for cost in costs if cost.work and not cost.is_given]
+        unknown = Counter(name for work in works for name in work.unknown)
+        guesses = [each.guess for work in works for each in work.matmuls if each.guess]
+        return guesses + [
             f"`{name}` ({count} in the module) is costed by the bytes that it reads and writes "
             f"alone. If it is heavy in arithmetic, the step time is too low. Override with "
             f"--cost {name}=TIME, or for one of them by its name."
@@ -80,19 +82,18 @@ class _Lowering:
 
     def _fixed_steps(self, instruction: Instruction) -> list[Step]:
         if instruction not in self._fixed:
-            cost, steps = self.costs.cost(instruction), self.transfers.steps(instruction)
+            cost, compute = self.costs.cost(instruction), list[Step]()
             if cost.work and not is_background_copy(instruction):
                 time = picoseconds(cost.seconds)
                 bound = (
                     (0, 0) if cost.is_given else (time, 0) if cost.is_memory_bound else (0, time)
                 )
-                kernel = Kernel(instruction, time, cost.work.flops, *bound)
-                steps = [Compute.of([kernel]), *steps]
-            self._fixed[instruction] = steps
+                compute = [Compute.of([Kernel(instruction, time, cost.work.flops, *bound)])]
+            self._fixed[instruction] = self.transfers.around(instruction, compute)
         return self._fixed[instruction]
 
     def _callees(self, caller: Instruction, scope: Scope, path: Path) -> Program:
-        """A call, or one iteration of a loop."""
+        """Lower a call, or one iteration of a loop."""
         program = Program()
         for number, callee in enumerate(callees(caller)):
             part = self.computation(callee, scope, (*path, (caller, number)))
@@ -111,17 +112,16 @@ class _Lowering:
 
     def _loop(self, loop: Instruction, scope: Scope, path: Path) -> Program:
         guesses: dict[str, str | None] = {}
-        given = self.overrides.trip_counts.get(loop.name)
-        counts = trip_counts(loop, scope) if given is None else np.array([given])
+        name, counts = loop.loaded_name, trip_counts(loop, scope)
         if counts is None:
             counts = np.array([1])
             guesses[
-                f"The trip count of `{loop.name}` could not be worked out, so it is taken to be 1. "
-                f"Override with --trip-count {loop.name}=N."
-            ] = loop.name
+                f"The trip count of `{name}` could not be worked out, so it is taken to be 1. "
+                f"Override with --trip-count {name}=N."
+            ] = name
         if real := attributes.frontend_attributes(loop).get(FORCED):
             self.facts[
-                f"The trip count of `{loop.name}` was forced by flattening. The real one is {real}."
+                f"The trip count of `{name}` was forced by flattening. The real one is {real}."
             ] = None
         program = self._iterations(loop, scope, path, counts)
         inside = scope.any_iteration(loop)
@@ -129,7 +129,7 @@ class _Lowering:
         return Program(program.steps + last_test.steps, guesses | program.guesses)
 
     def _iterations(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
-        """All alike if that needs no guess, or else by kind, or else one by one."""
+        """Lower the iterations all alike if that needs no guess, else by kind, else one by one."""
         general = self._callees(loop, scope.any_iteration(loop), path)
         program = Program(_repeated(loop, counts, general.steps), general.guesses)
         count = int(counts.max())
@@ -150,13 +150,13 @@ class _Lowering:
                 return self._one_by_one(loop, scope, path, counts)
         if needless:
             program.guesses = {k: v for k, v in program.guesses.items() if k not in needless}
-            program.guesses[_too_long(loop, most, needless.values())] = loop.name
+            program.guesses[_too_long(loop, most, needless.values())] = loop.loaded_name
         return program
 
     def _by_kind(
         self, loop: Instruction, scope: Scope, path: Path, found: Iterations
     ) -> tuple[Program, list[Program]]:
-        """The whole loop, and one iteration of each kind."""
+        """Return the whole loop, and one iteration of each kind."""
         kinds, outer = [], self._decided
         for decided in found.kinds:
             self._decided = outer | decided
@@ -177,14 +177,18 @@ class _Lowering:
         program, iteration = Program(), scope.calling(loop.operands)
         for number in range(counts.max()):
             particular = self._callees(loop, iteration, path)
-            program.steps += _repeated(loop, (number < counts).astype(np.int64), particular.steps)
             program.guesses |= particular.guesses
-            iteration = iteration.next_iteration(loop)
+            following = iteration.next_iteration(loop)
+            if iteration.reads_the_same_as(following):  # and so will all the rest
+                program.steps += _repeated(loop, np.maximum(counts - number, 0), particular.steps)
+                break
+            program.steps += _repeated(loop, (number < counts).astype(np.int64), particular.steps)
+            iteration = following
         return program
 
     def _conditional(self, conditional: Instruction, scope: Scope, path: Path) -> Program:
         selector, *operands = conditional.operands
-        branches, name = conditional.branches, conditional.name
+        branches, name = conditional.branches, conditional.loaded_name
         guesses: dict[str, str | None] = {}
 
         def branch(number: int) -> Program:
@@ -199,7 +203,7 @@ class _Lowering:
             choices = np.array([np.argmax([self.costs.rough_seconds(each) for each in branches])])
             guesses[
                 f"The branch of `{name}` depends on data, so the costliest, number {choices[0]}, "
-                f"is taken. Override with --branch {name}=N (0 is the true branch)."
+                f"is taken. Override with --branch {name}=N ({_branch_hint(selector)})."
             ] = name
         else:
             choices = branch_numbers(conditional, value)
@@ -212,12 +216,19 @@ class _Lowering:
         return Program([Choose(choices.astype(np.int64), steps)], guesses)
 
 
+def _branch_hint(selector: Instruction) -> str:
+    if selector.shape.element_type == "pred":
+        return "0 is the true branch"
+    return "N is the selector's value; for `lax.cond`, 1 is true and 0 is false"
+
+
 def _too_long(loop: Instruction, most: int, guessed: Iterable[str | None]) -> str:
     names = ", ".join(f"`{name}`" for name in dict.fromkeys(guessed))
     return (
-        f"`{loop.name}` is too long to follow one iteration at a time (over {most:,}), so "
+        f"`{loop.loaded_name}` is too long to follow one iteration at a time (over {most:,}), so "
         f"{names} in it is guessed: a conditional takes its costliest branch, and a loop runs "
-        f"once. The step time can be far off. Override with --trip-count {loop.name}=N or --branch."
+        f"once. The step time can be far off. Override with "
+        f"--trip-count {loop.loaded_name}=N or --branch."
     )
 
 
@@ -225,14 +236,14 @@ def _repeated(loop: Instruction, counts: Ids, steps: list[Step]) -> list[Step]:
     if (counts == counts[0]).all():
         count, counts = int(counts[0]), counts[:1]
         if count <= 1 or not steps:
-            return steps * min(count, 1)
+            return steps if count else []
         if len(steps) == 1 and isinstance(body := steps[0], Compute):
             return [Compute.of([body.as_kernel(loop, count)])]
     return [Repeat(counts, steps, loop)]
 
 
 def _merge_compute(steps: Sequence[Step]) -> list[Step]:
-    """One event for each run of kernels, not for each kernel."""
+    """Join neighbouring kernels, so that the engine has one event for each run of them."""
     merged: list[Step] = []
     kernels: list[Kernel] = []
     for step in steps:

@@ -4,20 +4,27 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from hlosim.hlo import attributes
+from hlosim.hlo import attributes, custom_calls
+from hlosim.hlo.async_forms import (
+    chain_end,
+    follows_start,
+    is_between_slices,
+    is_done,
+    is_forced_synchronous,
+    is_start,
+    start_of,
+    steps_before,
+)
 from hlosim.hlo.collectives import (
     Collective,
-    as_collective,
-    chain_mark,
-    is_between_slices,
-    is_forced_synchronous,
-    start_of,
+    chain_key,
+    collectives_in,
     wrapped_collectives,
 )
 from hlosim.hlo.editing.stubs import stubbed_opcode
 from hlosim.hlo.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES, is_start
+from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
 from hlosim.sim.lowering.steps import Await, Communicate, Copy, Kernel, Step, picoseconds
 from hlosim.sim.network.traffic import PERMUTE, Traffic
@@ -29,7 +36,7 @@ class Transfers:
         self._grid = costs.grid
         self.assumptions: dict[str, None] = {}
         instructions = list(module.instructions())
-        self._finished_directly = {start_of(i) for i in instructions if i.opcode.endswith("-done")}
+        self._dones = {start_of(each): each for each in instructions if is_done(each)}
         self._from_slices = [i for i in instructions if i.opcode == "recv" and is_between_slices(i)]
         stubs = Counter(filter(None, map(stubbed_opcode, instructions)))
         self._chains_are_stubbed = "fusion" in stubs
@@ -39,33 +46,48 @@ class Transfers:
                 "take no time. This is not the real program."
             ] = None
         self._chains = {
-            _chain_key(collective)
+            chain_key(collective)
             for each in instructions
-            if each.opcode == "fusion" and chain_mark(each)
+            if each.opcode == "fusion" and chain_end(each)
             for collective in wrapped_collectives(each)
         }
+        self._issued_at = {
+            start: max(
+                steps_before(done)[::-1], key=lambda step: step is start or len(step.operands) > 1
+            )
+            for start, done in self._dones.items()
+            if start and done.operands[0] is not start
+        }
+        """For a start with updates, the step that binds the last of its operands."""
 
-    def steps(self, instruction: Instruction) -> list[Step]:
-        """To run after the instruction's own kernel, if it has one."""
-        opcode = instruction.opcode
-        if opcode in ("send", "recv"):
-            return self._message(instruction)
-        if opcode.endswith("-done"):
-            return [Await(self._key_for_done(instruction))]
+    def around(self, instruction: Instruction, compute: list[Step]) -> list[Step]:
+        """Return all the steps of an instruction, given those of its own kernel."""
+        if custom_calls.communicates(instruction):
+            return self._kernel_that_sends(instruction, compute)
+        if instruction.opcode in ("send", "recv"):
+            return compute + self._message(instruction)
+        if is_done(instruction):
+            start = start_of(instruction)
+            transfers = max(len(collectives_in(start)), 1) if start else 1
+            return [Await(self._key_for_done(instruction))] * transfers
+        start = start_of(instruction) if follows_start(instruction) else instruction
+        is_issued = start is not None and self._issued_at.get(start, start) is instruction
+        return compute + self._issued(start) if start and is_issued else compute
+
+    def _issued(self, instruction: Instruction) -> list[Step]:
         key = self._key_for_start(instruction)
         if is_background_copy(instruction):
             seconds = self._costs.cost(instruction).seconds
             return [Copy(key, Kernel(instruction, picoseconds(seconds)))]
-        if opcode == "fusion" and self._chains_are_stubbed:
+        is_fusion = instruction.opcode == "fusion"
+        if is_fusion and self._chains_are_stubbed:
             return []  # it carried along a transfer whose two ends are gone
-        own = as_collective(instruction)
         steps: list[Step] = []
-        for collective in [own] if own else wrapped_collectives(instruction):
-            if opcode == "fusion" and (chain := _chain_key(collective)) in self._chains:
-                # Every fusion of a TPU chain repeats the collective, and it is one transfer.
-                if chain_mark(instruction) == "AsyncCollectiveStart":
+        for collective in collectives_in(instruction):
+            if is_fusion and (chain := chain_key(collective)) in self._chains:
+                if (end := chain_end(instruction)) == "start":
                     steps.append(self._communicate(chain, instruction, collective))
-                elif chain_mark(instruction) == "AsyncCollectiveDone":
+                elif end == "done":
                     steps.append(Await(chain))
                 continue
             step = self._communicate(key, instruction, collective)
@@ -74,6 +96,27 @@ class Transfers:
             else:
                 steps.append(step)
         return steps
+
+    def _kernel_that_sends(self, kernel: Instruction, compute: list[Step]) -> list[Step]:
+        """Its transfer runs beside its arithmetic, and it ends when both have."""
+        size_bytes = round(custom_calls.stated_cost(kernel, "remote_bytes_transferred"))
+        devices = self._grid.one_slice.devices
+        if self._costs.cost(kernel).is_given or devices == 1:
+            return compute
+        if not size_bytes:
+            self.assumptions[
+                f"`{kernel.loaded_name}` sends data to other chips and does not say how much, so "
+                f"that is not counted. Override with --cost {kernel.loaded_name}=TIME."
+            ] = None
+            return compute
+        self.assumptions[
+            "A Pallas kernel's remote_bytes_transferred is taken to go to the next device, in a "
+            "ring. Override with --cost NAME=TIME."
+        ] = None
+        everyone = range(self._grid.devices)
+        pairs = Groups.of((d, d - d % devices + (d + 1) % devices) for d in everyone)
+        step = self._step(kernel, kernel, Traffic(PERMUTE, pairs), size_bytes)
+        return [step, *compute, Await(kernel)]
 
     def _communicate(
         self, key: Hashable, outer: Instruction, collective: Collective
@@ -98,7 +141,7 @@ class Transfers:
 
     def _key_for_start(self, start: Instruction) -> Hashable:
         """A start that reaches its done through loop state is matched by shape, oldest first."""
-        if start in self._finished_directly or not is_start(start):
+        if start in self._dones or not is_start(start):
             return start
         return start.opcode == "recv", start.shape.text_without_layout
 
@@ -119,7 +162,9 @@ class Transfers:
             return [self._between_slices(message)] if message.opcode == "send" else []
         key, size_bytes = self._key_for_start(message), message.shape.elements[0].data_bytes
         if attributes.flag(message, "is_host_transfer"):
-            seconds = size_bytes / self._costs.cluster.hardware.chip.host_bandwidth
+            seconds = self._costs.given_seconds(message)
+            if seconds is None:
+                seconds = size_bytes / self._costs.cluster.hardware.chip.host_bandwidth
             return [Copy(key, Kernel(message, picoseconds(seconds)))]
         if listed_groups(message):
             pairs = device_groups(message, self._grid)
@@ -165,12 +210,3 @@ class Transfers:
 
 def _rendezvous(message: Instruction) -> Hashable:
     return attributes.frontend_attributes(message).get("_xla_host_transfer_rendezvous")
-
-
-def _chain_key(collective: Collective) -> Hashable:
-    instruction = collective.instruction
-    return (
-        instruction.attributes.get("channel_id"),
-        attributes.frontend_attributes(instruction).get("chain_id"),
-        collective.output.text_without_layout,
-    )

@@ -67,12 +67,18 @@ class Simplify(Pass):
             each.operands = [replacements.get(operand, operand) for operand in each.operands]
             if each.opcode not in _RULES or each in ordered or not context.may_rewrite(each):
                 continue
-            builder.origin = each
+            builder.source = each
             for rule in _RULES[each.opcode]:
                 if (simpler := rule(each, context)) and context.can_stand_for(simpler, each):
-                    if simpler not in context.users and "sharding" in each.attributes:
-                        simpler.attributes["sharding"] = each.attributes["sharding"]
+                    if simpler not in context.users:
+                        _inherit(simpler, each)
                     replacements[each] = simpler
                     break
         computation.replace(replacements)
         return bool(replacements)
+
+
+def _inherit(made: Instruction, replaced: Instruction) -> None:
+    made.inherited = replaced.origins
+    if "sharding" in replaced.attributes:
+        made.attributes["sharding"] = replaced.attributes["sharding"]

@@ -22,6 +22,7 @@ def split_into_start_and_done(collective: Instruction, names: Names) -> Instruct
     start.shape = start_shape(kind, collective.operands, collective.shape)
     collective.opcode, collective.operands = f"{kind}-done", [start]
     collective.attributes, collective.callees, collective.control_predecessors = {}, {}, ()
+    collective.inherited = ()  # settings are about the transfer, and so about its start
     return start
 
 

@@ -1,0 +1,47 @@
+"""Where an instruction came from. Settings follow this, since passes rename and copy freely."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+ORIGIN_ATTRIBUTE = "hlosim_origin"
+"""The frontend attribute that keeps origins in printed text."""
+
+
+class Origin(NamedTuple):
+    """An instruction of the module as it was loaded, and how much of it lives on in another."""
+
+    name: str
+    opcode: str
+    share: float = 1
+    """How much of its work the heir does: 8 for a gather of 8 layers at once, 0 for a stub."""
+    part: float = 1
+    """How much of the heir it accounts for: less than 1 in a combined collective."""
+
+
+Origins = tuple[Origin, ...]
+
+
+def scaled(origins: Origins, share: float = 1, part: float = 1) -> Origins:
+    return tuple(each._replace(share=each.share * share, part=each.part * part) for each in origins)
+
+
+def origins_text(origins: Iterable[Origin]) -> str:
+    """Write them as `name opcode`, with share and part where those are not 1, and `;` between."""
+
+    def text(origin: Origin) -> str:
+        numbers = () if origin.share == origin.part == 1 else (origin.share, origin.part)
+        return " ".join([origin.name, origin.opcode, *(repr(float(each)) for each in numbers)])
+
+    return ";".join(map(text, origins))
+
+
+def parse_origins(text: str) -> Origins:
+    """Read what `origins_text` wrote. Raises ValueError for anything else."""
+    origins = []
+    for written in text.split(";"):
+        name, opcode, *numbers = written.split()
+        share, part = map(float, numbers or (1, 1))
+        if not (0 <= share < 1e12 and 0 <= part <= 1):
+            raise ValueError(written)
+        origins.append(Origin(name, opcode, share, part))
+    return tuple(origins)

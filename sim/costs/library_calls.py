@@ -1,0 +1,156 @@
+"""The matrix arithmetic in a custom-call. Each library has its own way to give the sizes."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from hlosim.hlo import attributes
+from hlosim.hlo.custom_calls import Role, role_of, stated_cost, without_workspace
+from hlosim.hlo.ir import Instruction
+from hlosim.hlo.shapes import Shape
+from hlosim.sim.costs.matmuls import (
+    Matmul,
+    convolution,
+    dot,
+    grouped_dot,
+    sized_matmul,
+    widest_type,
+)
+
+_CAUSAL_MASK_TYPES = range(2, 6)  # Transformer Engine's NVTE_Mask_Type
+_FORWARD_MATMULS = 2
+_BACKWARD_MATMULS = 5  # four gradients, and the scores again
+_PALLAS_ATTENTION = re.compile(r"(?:splash|flash)_m[hq]a_(?:bwd_)?(fwd|dq|dkv)")
+_PALLAS_MATMULS = {"fwd": _FORWARD_MATMULS, "dq": 3, "dkv": 4}
+_FUSED_BACKWARD = re.compile(r"use_fused_bwd_kernel\W+true")
+
+
+def library_matmul(call: Instruction) -> Matmul | None:
+    """Describe a known call. Any other gives None, as does one whose config says too little."""
+    rule = _RULES.get(role_of(call))
+    try:
+        return rule(call, without_workspace(call)[0]) if rule else None
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        return None
+
+
+def _operand_shapes(call: Instruction) -> list[Shape]:
+    return [operand.shape for operand in call.operands]
+
+
+def _dimensions(numbers: dict[str, Any], *names: str) -> list[int]:
+    return [int(d) for name in names for d in numbers.get(f"{name}_dimensions", ())]
+
+
+def _cublas(call: Instruction, result: Shape) -> Matmul:
+    config = attributes.backend_config(call)
+    config = config.get("gemm_backend_config", config)  # older XLA has no such wrapper
+    return dot(call, result, _dimensions(config["dot_dimension_numbers"], "lhs_contracting"))
+
+
+def _cublas_grouped(call: Instruction, result: Shape) -> Matmul:
+    config = attributes.backend_config(call)["grouped_gemm_backend_config"]
+    ragged = config["ragged_dot_dimension_numbers"]
+    shared = _dimensions(ragged["dot_dimension_numbers"], "rhs_contracting", "rhs_batch")
+    return grouped_dot(call, result, shared + _dimensions(ragged, "rhs_group"))
+
+
+def _engine_gemm(call: Instruction, result: Shape, groups: int = 1) -> Matmul:
+    """The three arrays hold mk, kn and mn elements however they are transposed.
+
+    In a grouped GEMM, one of the three holds that many for each group.
+    """
+    lhs, _, rhs, *_ = _operand_shapes(call)
+    products = math.sqrt(lhs.element_count * rhs.element_count * result.element_count / groups)
+    return sized_matmul(call, 2 * products, result, (lhs, rhs))
+
+
+def _engine_grouped_gemm(call: Instruction, result: Shape) -> Matmul:
+    sizes = (x for x in _operand_shapes(call) if x.element_type in ("s32", "s64"))
+    return _engine_gemm(call, result, max(each.element_count for each in sizes))
+
+
+def _convolution(*order: int) -> Callable[[Instruction, Shape], Matmul]:
+    """cuDNN's attributes always describe the forward convolution.
+
+    `order` says where its image, kernel and output are among the two operands and the result.
+    """
+
+    def rule(call: Instruction, result: Shape) -> Matmul:
+        arrays = [*_operand_shapes(call)[:2], result]
+        return convolution(call, [arrays[place] for place in order], result)
+
+    return rule
+
+
+def _cudnn_attention(call: Instruction, _: Shape) -> Matmul:
+    config = attributes.backend_config(call)["cudnn_fmha_backend_config"]
+    *rows, keys = map(int, config["intermediate_tensor_shape"]["dimensions"])
+    is_causal = "CAUSAL" in config.get("mask_type", "")
+    visible = _visible(keys, is_causal, int(config.get("sliding_window_length", 0)))
+    return _attention(call, math.prod(rows) * call.operands[0].shape.dims[-1] * visible)
+
+
+def _engine_attention(call: Instruction, _: Shape) -> Matmul | None:
+    def number(key: str) -> int:
+        return int(re.findall(r"-?\d+", str(attributes.backend_config(call).get(key, -1)))[0])
+
+    if (keys := number("kv_max_seqlen")) < 0:
+        return None
+    visible = _visible(keys, number("mask_type") in _CAUSAL_MASK_TYPES, number("window_size_left"))
+    queries = call.operands[0].shape.dims
+    return _attention(call, math.prod((*queries[:2], *queries[-2:])) * visible)
+
+
+def _attention(call: Instruction, products: float) -> Matmul:
+    is_backward = "backward" in attributes.custom_call_target(call).lower()
+    flops = 2.0 * products * (_BACKWARD_MATMULS if is_backward else _FORWARD_MATMULS)
+    return Matmul(widest_type(_operand_shapes(call)[:2]), flops, is_attention=True)
+
+
+def _visible(keys: int, is_causal: bool, window: int) -> float:
+    """Return how many keys the average query attends to."""
+    reach = min(window, keys) if window > 0 else keys
+    return reach * (1 - reach / keys / 2) if is_causal else reach
+
+
+def _pallas(call: Instruction, _: Shape) -> Matmul | None:
+    """A kernel's first operands are often only indices and masks, so its data is sought."""
+    label = f"{call.name} {attributes.metadata(call).get('op_name', '')}"
+    matrices = [shape for shape in _operand_shapes(call) if shape.rank > 1]
+    floats = [shape for shape in matrices if not shape.is_integer]
+    attention = _PALLAS_ATTENTION.search(label)
+    if flops := stated_cost(call, "flops"):
+        is_attention = bool(attention) or "attention" in label
+        # Beside 8-bit data there may be floats, which are smaller: its scales.
+        data = [x for x in matrices if x.element_type not in ("s32", "u32", "pred")]
+        largest = sorted(data, key=lambda shape: -shape.element_count)[:2]
+        factors = floats[:2] if is_attention else largest
+        return Matmul(widest_type(factors), flops, is_attention=is_attention)
+    if not attention:
+        return None
+    queries, keys = floats[:2]
+    is_fused = _FUSED_BACKWARD.search(call.attributes.get("frontend_attributes", ""))
+    count = _PALLAS_MATMULS[attention[1]] + (attention[1] == "dkv" and bool(is_fused))
+    flops = 2.0 * queries.element_count * _visible(keys.dims[-2], True, 0) * count
+    guess = (
+        "A Pallas attention kernel with no cost_estimate is taken to be causal. With no mask it "
+        "takes twice as long, and with a window less. Override with --cost NAME=TIME."
+    )
+    return Matmul(widest_type((queries, keys)), flops, is_attention=True, guess=guess)
+
+
+_RULES: dict[Role, Callable[[Instruction, Shape], Matmul | None]] = {
+    Role.CUBLAS_GEMM: _cublas,
+    Role.CUBLAS_GROUPED_GEMM: _cublas_grouped,
+    Role.BLOCK_SCALED_GEMM: lambda call, result: dot(call, result, [-1]),
+    Role.ENGINE_GEMM: _engine_gemm,
+    Role.ENGINE_GROUPED_GEMM: _engine_grouped_gemm,
+    Role.CONVOLUTION: _convolution(0, 1, 2),
+    Role.CONVOLUTION_INPUT_GRADIENT: _convolution(2, 1, 0),
+    Role.CONVOLUTION_FILTER_GRADIENT: _convolution(0, 2, 1),
+    Role.CUDNN_ATTENTION: _cudnn_attention,
+    Role.ENGINE_ATTENTION: _engine_attention,
+    Role.PALLAS: _pallas,
+}
