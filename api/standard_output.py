@@ -47,6 +47,9 @@ class _CheckedOutput(io.RawIOBase):
 
 @contextmanager
 def checked_standard_output() -> Iterator[None]:
+    if sys.stdout and not hasattr(sys.stdout, "buffer"):  # a caller's own stream, in memory
+        yield
+        return
     stream, encoding = (sys.stdout.buffer, sys.stdout.encoding) if sys.stdout else (None, None)
     text = io.TextIOWrapper(
         _CheckedOutput(stream), encoding, errors="backslashreplace", write_through=True

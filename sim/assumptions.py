@@ -7,7 +7,8 @@ from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.groups import Grid, Mode, mode_of
 from hlosim.hlo.ir import Module
-from hlosim.schedules.scheduling import ScheduleName
+from hlosim.schedules.flags import Flags, flags_text
+from hlosim.schedules.schedulers.base import Scheduler
 from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
 from hlosim.sim.hardware.architectures import preset_for_dump
 from hlosim.sim.hardware.files import load_hardware, preset_names
@@ -62,17 +63,44 @@ def choose_grid(module: Module, hardware: Hardware, assumptions: list[str]) -> G
     return Grid(**{word: chips})
 
 
-def schedule_assumptions(module: Module, name: ScheduleName, max_prefetch: int) -> list[str]:
-    prefetch = f" with max_prefetch={max_prefetch}" if name == "latency-hiding" else ""
+def schedule_assumptions(module: Module, scheduler: Scheduler, is_compiled: bool) -> list[str]:
+    if scheduler.name == "compiler":
+        return [
+            "The module is from before the backend, so its kernels and their order are hlosim's "
+            "estimate of what the compiler does. Check with --compiler xla."
+        ]
     if not module.is_scheduled:
         return [
-            "The module is from before the backend, so fusion, reduce-scatters and the order "
-            f"({name}{prefetch}) are hlosim's estimate. The real scheduler can flatten a memory "
-            "curve that rises here. An after_optimizations dump has the compiler's own order."
+            "The module is from before the backend, so fusion and reduce-scatters are hlosim's "
+            f"estimate. The order ({scheduler.text}) is what an ideal scheduler could do, and the "
+            "real one can be far from it."
         ]
-    if name != "dumped":
-        return [f"The compiler's order is replaced by hlosim's ({name}{prefetch})."]
+    if scheduler.name != "dumped":
+        return [f"The compiler's order is replaced by hlosim's ({scheduler.text})."]
+    if is_compiled:
+        return ["The kernels and their order are the real compiler's. Their times are simulated."]
     return []
+
+
+def flag_assumptions(module: Module, scheduler: Scheduler, flags: Flags) -> list[str]:
+    found = []
+    if flags.assumed:
+        found.append(
+            "A generated transformer stands for a tuned job, so these flags are assumed: "
+            f"{flags_text(flags.assumed)}. Override with --flag."
+        )
+    if flags.unmodelled:
+        if module.is_scheduled:
+            reason = "the module is compiled already. Use a dump from before the backend"
+        elif scheduler.name != "compiler":
+            reason = (
+                f"the schedule `{scheduler.name}` is not the compiler's. Use --schedule compiler"
+            )
+        else:
+            reason = "the estimate does not model that. Check the name, or use --compiler xla"
+        names = ", ".join(f"`{name}`" for name in flags.unmodelled)
+        found.append(f"Setting {names} changes nothing here, since {reason}.")
+    return found
 
 
 def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:

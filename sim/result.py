@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from hlosim.schedules.flags import FlagValue
 from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.analysis.exposure import ExposedCollective
 from hlosim.sim.analysis.link_use import LinkUse
@@ -18,6 +19,7 @@ from hlosim.sim.hardware.schema import Chip
 
 RESULT_FORMAT = 1
 
+Compiler = Literal["dump", "estimate", "xla"]
 Fit = Literal["fits", "tight", "does not fit"]
 
 
@@ -71,6 +73,12 @@ class Result:
     """The instructions that were waited for longest, in that order."""
     exposed_seconds_by_cause: dict[Cause, float] = field(default_factory=dict)
     critical_path: CriticalPath | None = None
+    compiler: Compiler = "estimate"
+    """Who chose the kernels: the dump's compiler, hlosim's estimate, or XLA in this run."""
+    compiler_version: str | None = None
+    """The JAX whose compiler ran, if one did."""
+    flags: dict[str, FlagValue] = field(default_factory=dict)
+    """The compiler flags that were given or assumed."""
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """There is one timeline for each class of devices, the slowest first."""
     links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
@@ -93,11 +101,14 @@ class Result:
             "exposed_seconds_by_cause": dict(self.exposed_seconds_by_cause),
             "critical_path": self.critical_path and asdict(self.critical_path),
             "assumptions": list(self.assumptions),
+            "flags": dict(self.flags),
         }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Result":
-        return _reader().validate_python(stored)
+        # The first release stored no compiler.
+        compiler = "dump" if stored.get("schedule") == "dumped" else "estimate"
+        return _reader().validate_python({"compiler": compiler, **stored})
 
 
 @cache

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from hlosim.hlo.collectives import collectives_of
 from hlosim.hlo.editing.side_calls import with_side_calls_in_line
@@ -11,8 +12,11 @@ from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.stage import require_partitioned
 from hlosim.hlo.verifier import verify
+from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.memory.liveness import Liveness
-from hlosim.schedules.scheduling import ScheduleName, Target, resolve_schedule, schedule
+from hlosim.schedules.schedulers.base import ScheduleName
+from hlosim.schedules.scheduling import assumed_flags, make_scheduler
+from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
 from hlosim.sim.analysis.exposure import exposed_collectives, exposed_seconds_by_cause
 from hlosim.sim.analysis.memory import memory_of
@@ -22,6 +26,7 @@ from hlosim.sim.costs.model import CostModel, traffic_of
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.execution import execute
+from hlosim.sim.hardware.runtime import with_runtime_streams
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.network.sizing import build_cluster, cluster_label
@@ -31,13 +36,18 @@ from hlosim.sim.result import CollectiveTotals, Result, fit_of
 
 @dataclass(frozen=True)
 class Options:
+    """How to simulate. `scenarios.settings.options` says what each field means to a user."""
+
     schedule: ScheduleName = "auto"
-    max_prefetch: int = 1
+    max_prefetch: int | None = None
     overrides: Overrides = field(default_factory=Overrides)
     measured_seconds: Mapping[str, float] = field(default_factory=dict)
     compiler_cycles: bool | None = None
     folding: bool = True
     fast_forward: bool = True
+    compiler: Literal["estimate", "xla"] | None = None
+    """With `xla`, the module that is simulated is the one that the real compiler finished."""
+    flags: Mapping[str, FlagValue] = field(default_factory=dict)
 
 
 @collector_paused()
@@ -47,17 +57,18 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         require_partitioned(module)
         verify(module)
         module = options.overrides.applied(with_side_calls_in_line(module))
-        name = resolve_schedule(options.schedule, module)
+        scheduler = make_scheduler(options.schedule, module, options.max_prefetch)
         hardware = hardware or assume.default_hardware(module, assumptions)
-        assumptions += assume.schedule_assumptions(module, name, options.max_prefetch)
-        costs, chip = cost_model(module, hardware, options, assumptions), hardware.chip
+        chip, is_followed = hardware.chip, scheduler.name == "compiler"
+        tuned = assumed_flags(module, chip.kind, hardware.preset) if is_followed else {}
+        flags = Flags(options.flags, tuned)
+        hardware = with_runtime_streams(hardware, flags)
+        assumptions += assume.schedule_assumptions(module, scheduler, options.compiler == "xla")
+        costs = cost_model(module, hardware, options, assumptions)
         cluster, grid = costs.cluster, costs.grid
-
-        def may_fuse(instruction: Instruction) -> bool:
-            return not options.overrides.has_cost(instruction)
-
-        target = Target(grid, costs, chip.usable_bytes, chip.kind == "tpu", chip.vmem, may_fuse)
-        scheduled = schedule(module, name, target, options.max_prefetch)
+        scheduled = scheduler.apply(module, _target(costs, flags))
+        if options.compiler != "xla":
+            assumptions += assume.flag_assumptions(module, scheduler, flags)
         assumptions += assume.unused_costs(options.overrides.unused_costs(scheduled))
         liveness = Liveness(scheduled)
         if chip.vmem and not module.is_scheduled:
@@ -74,7 +85,9 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
     return Result(
         module=module.name,
         hardware=cluster_label(cluster),
-        schedule=name,
+        schedule=scheduler.name,
+        compiler="estimate" if is_estimate else "xla" if options.compiler == "xla" else "dump",
+        flags=flags.assumed | flags.given,
         devices=grid.devices,
         step_seconds=slowest.end / PICOSECONDS,
         step_seconds_range=step_range(
@@ -124,6 +137,27 @@ def cost_model(
     if given := options.overrides.costs:
         assumptions.append(f"The cost of {', '.join(f'`{name}`' for name in given)} is as given.")
     return CostModel(cluster, grid, options.overrides, measured, stock)
+
+
+def _target(costs: CostModel, flags: Flags) -> Target:
+    hardware = costs.cluster.hardware
+    chip = hardware.chip
+
+    def may_fuse(instruction: Instruction) -> bool:
+        return not costs.overrides.has_cost(instruction)
+
+    return Target(
+        kind=chip.kind,
+        preset=hardware.preset,
+        grid=costs.grid,
+        devices_per_domain=costs.cluster.fabric.chips * chip.devices,
+        costs=costs,
+        memory_bytes=chip.memory,
+        memory_limit_bytes=chip.usable_bytes,
+        vmem_bytes=chip.vmem,
+        may_fuse=may_fuse,
+        flags=flags,
+    )
 
 
 def _collective_totals(timeline: Timeline) -> dict[str, CollectiveTotals]:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hlosim.hlo.analysis.backends import backend_of
+from hlosim.hlo.collectives import collectives_of
 from hlosim.hlo.errors import located, suggest
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
+from hlosim.hlo.marks import mark_replaced
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.combine_collectives import CombineCollectives
@@ -75,6 +77,8 @@ def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
                 notes = len(module.notes)
                 if not each.apply(module) and len(module.notes) == notes:
                     each.note_no_change(module)
+                if each.replaces and not module.is_scheduled and any(collectives_of(module)):
+                    mark_replaced(module, each.replaces)
             except (LookupError, TypeError, ValueError):
                 verify(original)  # passes take unverified modules; this says what is wrong with one
                 raise

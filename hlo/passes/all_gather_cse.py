@@ -20,6 +20,7 @@ class AllGatherCse(Pass):
 
     name = "all-gather-cse"
     threshold_option = "distance_threshold"
+    replaces = "all-gather-cse"
 
     distance_threshold: NonNegativeInt = 100
     for_replicas: bool | None = None

@@ -18,6 +18,8 @@ class Pass(BaseModel):
     name: ClassVar[str]
     threshold_option: ClassVar[str | None] = None
     """The option that a sweep can set to `auto`."""
+    replaces: ClassVar[str | None] = None
+    """The compiler's own step that would otherwise redo or undo it."""
 
     @abstractmethod
     def apply(self, module: Module) -> bool:

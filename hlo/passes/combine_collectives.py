@@ -33,6 +33,7 @@ class CombineCollectives(WhatIf):
     """Join independent collectives of one kind among the same devices, up to a size."""
 
     name = "combine-collectives"
+    replaces = "combiners"
 
     threshold_bytes: Bytes = 31457287
 

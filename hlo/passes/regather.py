@@ -43,6 +43,7 @@ class Regather(WhatIf):
 
     name = "regather"
     threshold_option = "distance"
+    replaces = "all-gather-cse"
 
     distance: NonNegativeInt = 0
 

@@ -61,7 +61,7 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
         *([] if in_full else [_largest_buffers(result)]),
     ]
     devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
-    title = f"{result.module} on {result.hardware} ({devices}, {result.schedule} schedule)"
+    title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
     return Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
 
 
@@ -331,3 +331,11 @@ def marks(point: Point, is_recommended: bool) -> str:
 def and_more(first: str, others: int) -> str:
     """Name the first of several things, and count the others if there are any."""
     return f"{first} and {others:,} more" if others else first
+
+
+def finished_by(result: Result) -> str:
+    """Say who chose the kernels and their order, as every report does in its first lines."""
+    version = f" of JAX {result.compiler_version}" if result.compiler_version else ""
+    who = f"compiler: {result.compiler}{version}"
+    is_its_order = result.schedule in ("dumped", "compiler")
+    return who if is_its_order else f"{who}, {result.schedule} schedule"

@@ -36,6 +36,8 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Jo
         settings.compiler_cycles,
         settings.folding,
         settings.fast_forward,
+        settings.compiler,
+        settings.flags,
     )
     return workloads.shared_program(scenario), Job(
         scenario.passes, workloads.hardware(scenario), options

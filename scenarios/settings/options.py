@@ -60,11 +60,17 @@ def _field(
 class SimulationOptions:
     """The options that stand at the top level of a scenario file."""
 
-    schedule: values.ScheduleName = _field(
-        "--schedule S", "auto, dumped, memory or latency-hiding.", default="auto"
+    compiler: values.Compiler | None = _field(
+        "--compiler C", "Who finishes a module from before the backend: estimate or xla."
     )
-    max_prefetch: values.Count = _field(
-        "--max-prefetch N", "Gathers that may start ahead of their use (1).", default=1
+    flags: dict[values.FlagName, values.Flag] = _field(
+        "--flag NAME=VALUE", "An XLA flag, for the estimate or the real compiler.", "mapping"
+    )
+    schedule: values.ScheduleName = _field(
+        "--schedule S", "auto, dumped, compiler, memory or latency-hiding.", default="auto"
+    )
+    max_prefetch: values.Count | None = _field(
+        "--max-prefetch N", "With latency-hiding, which it implies: gathers started early (1)."
     )
     compiler_cycles: bool | None = _field(
         "--compiler-cycles/--no-compiler-cycles",

@@ -1,11 +1,13 @@
 """The types of the options' values, with the limits past which a value is refused."""
 
-from typing import Annotated
+import re
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from hlosim.hlo.groups import MAX_DEVICES
-from hlosim.schedules import scheduling
+from hlosim.schedules.flags import FlagValue
+from hlosim.schedules.schedulers import base
 from hlosim.sim.costs.overrides import GivenCost
 
 MAX_COUNT = 10**12
@@ -18,7 +20,29 @@ def _within_limits(cost: GivenCost) -> GivenCost:
     return cost
 
 
-ScheduleName = scheduling.ScheduleName
+def _typed(value: FlagValue) -> FlagValue:
+    """Read `true`, `1e9` and `1.0` as XLA needs them: a truth value or a whole number."""
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,19}", value):
+        return int(value)
+    if isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?([eE][-+]?\d{1,2})?", value):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _flag_name(name: str) -> str:
+    if not re.fullmatch(r"(--)?[A-Za-z]\w{0,199}", name, re.ASCII):
+        raise ValueError(
+            f"`{name}` cannot be a flag. Write one such as xla_gpu_enable_triton_gemm."
+        )
+    return name.removeprefix("--")
+
+
+Compiler = Literal["estimate", "xla"]
+Flag = Annotated[FlagValue, AfterValidator(_typed)]
+FlagName = Annotated[str, AfterValidator(_flag_name)]
+ScheduleName = base.ScheduleName
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 DeviceCount = Annotated[int, Field(gt=0, le=MAX_DEVICES)]
 Cost = Annotated[GivenCost, AfterValidator(_within_limits)]

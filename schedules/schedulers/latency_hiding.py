@@ -7,9 +7,7 @@ prefetched all it could would make every gather long-lived, and hide what mergin
 
 import heapq
 from collections import Counter
-from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Protocol
 
 from hlosim.hlo.async_forms import is_async, is_done, start_of, wrapped_instructions
 from hlosim.hlo.editing.starts import span_whole_iteration, wish_of
@@ -17,6 +15,7 @@ from hlosim.hlo.ir import Computation, Instruction, post_order
 from hlosim.hlo.opcodes import CONTROL_FLOW, MAIN_WORK, has_side_effect
 from hlosim.schedules.memory.buffers import Buffer, Buffers
 from hlosim.schedules.memory.liveness import Liveness
+from hlosim.schedules.target import Costs, TransferEstimate
 
 _MOST_TIMES_HELD = 16
 """Without a limit, a chain of transfers would be held back whole behind each of its links."""
@@ -24,22 +23,6 @@ _CAPPED = (
     "Some transfers were not overlapped, because that would need more than the usable memory. "
     "With more of it the step could be faster."
 )
-
-
-@dataclass(frozen=True)
-class TransferEstimate:
-    seconds: float
-    lane: Hashable
-    """Transfers in one lane run one after the other, in the order of their starts."""
-    is_gather: bool
-
-
-class Costs(Protocol):
-    def compute_seconds(self, instruction: Instruction) -> float:
-        """How long it keeps the compute stream busy, callees included."""
-
-    def transfer(self, instruction: Instruction) -> TransferEstimate | None:
-        """For a start that may overlap with compute."""
 
 
 def hide_latency(

@@ -12,7 +12,7 @@ from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.ir.origins import Origin
 from hlosim.hlo.opcodes import CONTROL_FLOW, family
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
-from hlosim.schedules.schedulers.latency_hiding import TransferEstimate
+from hlosim.schedules.target import TransferEstimate
 from hlosim.sim.costs.compiler_cycles import estimated_cycles
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.overrides import GivenCost, Overrides

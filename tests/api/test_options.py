@@ -19,6 +19,8 @@ NO_COUNTS = "x = f32[8] parameter(0)\ny = f32[8] negate(x)"
 CASES = {
     "hardware": (GATHERS, "v5e:2x2", "h10"),
     "passes": (GATHERS, ["all-gather-cse:distance_threshold=3"], ["cse"]),
+    "compiler": (GATHERS, "estimate", "gcc"),
+    "flags": (GATHERS, {"xla_gpu_enable_triton_gemm": False}, {"no flag": 1}),
     "schedule": (GATHERS, "memory", "fast"),
     "max_prefetch": (GATHERS, 0, "many"),
     "compiler_cycles": (GATHERS, False, None),

@@ -26,7 +26,7 @@ def test_the_memory_schedule_gathers_each_weight_just_before_its_use():
 
 
 def test_latency_hiding_leaves_only_the_first_gather_exposed_for_one_more_weight():
-    result = hlosim.simulate(layers(), PAIR)
+    result = hlosim.simulate(layers(), PAIR, schedule="latency-hiding")
     assert result.schedule == "latency-hiding"
     assert result.exposed_communication_seconds == pytest.approx(0.5e-3)
     assert result.peak_memory_bytes - result.argument_bytes == 2 * 8 * MB + 2 * MB

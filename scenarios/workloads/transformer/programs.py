@@ -4,6 +4,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.marks import mark_generated
 from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
@@ -29,6 +30,7 @@ def generate(spec: Transformer) -> Module:
     module = {"train": program.train, "prefill": program.prefill, "decode": program.decode}[
         spec.task
     ]()
+    mark_generated(module)
     mesh = mesh_text(spec.grid.sizes)
     module.notes.append(
         f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on "

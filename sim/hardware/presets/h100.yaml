@@ -32,7 +32,7 @@ interconnect:
   low_latency: {launch: 5.74 us, hop_latency: 0.788 us, relative_bandwidth: 0.468}  # [fit]
   in_switch: {launch: 50.3 us, hop_latency: 3.4 us, relative_bandwidth: 0.759}  # [fit], hop [nccl]
   point_to_point: {launch: 11.8 us, hop_latency: 0.6 us, relative_bandwidth: 0.853}  # [fit], hop [nccl]
-  channels: 2  # [estimate]
+  channels: 1  # XLA's runtime queues all collectives on one stream
   compute_share: 0.12  # [estimate] 16 of 132 SMs
 network:
   bandwidth: 400 Gb/s  # [vendor] varies by cluster

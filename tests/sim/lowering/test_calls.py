@@ -27,7 +27,7 @@ def test_collectives_on_sparsecore_are_transfers(name):
 
 def test_a_transfer_on_sparsecore_takes_as_long_as_a_plain_one():
     result = run("sparsecore", "v6e:2x4")
-    assert result.step_seconds == approx(hlosim.collective_seconds("all-gather", GIB, "v6e:2x4"))
+    assert result.step_seconds == approx(hlosim.collective_seconds("v6e:2x4", "all-gather", GIB))
 
 
 def test_a_second_stream_does_its_matmul():

@@ -1,0 +1,92 @@
+"""The estimate against the modules that the real compilers finished, after the same passes.
+
+usage: recompiled.py DATA_FOLDER [NAME...]
+
+Times are hlosim's on both sides. The finished modules' peaks are XLA's own.
+"""
+
+import json
+import statistics
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import hlosim
+
+SIGN_SLACK = 0.10
+"""A change in memory that is within this of the real one may have either sign."""
+
+
+@dataclass(frozen=True)
+class Point:
+    name: str
+    passes: list[str]
+    seconds: tuple[float, float]
+    peak_bytes: tuple[float, float]
+    """Each is the estimate's, then the finished module's."""
+
+
+@dataclass(frozen=True)
+class WhatIf:
+    """A point's relative change from the first of its case: estimated, then real."""
+
+    name: str
+    time: tuple[float, float]
+    memory: tuple[float, float]
+
+    @property
+    def is_memory_right(self) -> bool:
+        estimated, real = self.memory
+        return estimated * real > 0 or abs(estimated - real) <= SIGN_SLACK
+
+
+def cases(data: Path, names: Sequence[str] = ()) -> Iterator[list[Point]]:
+    folder = data / "corpus" / "recompiled"
+    for path in sorted(folder.glob("*.json")):
+        if names and path.stem not in names:
+            continue
+        case = json.loads(path.read_text())
+        module, hardware, points = hlosim.load(folder / case["module"]), case["hardware"], []
+        for number, point in enumerate(case["points"]):
+            estimate = hlosim.simulate(hlosim.transform(module, point["passes"]), hardware)
+            finished = hlosim.simulate(hlosim.load(folder / point["finished"]), hardware)
+            seconds = estimate.step_seconds, finished.step_seconds
+            peaks = estimate.peak_memory_bytes, point["peak_memory_bytes"]
+            points.append(Point(f"{path.stem}.{number}", point["passes"], seconds, peaks))
+        yield points
+
+
+def what_ifs(points: list[Point]) -> Iterator[WhatIf]:
+    def changes(new: tuple[float, float], old: tuple[float, float]) -> tuple[float, float]:
+        return new[0] / old[0] - 1, new[1] / old[1] - 1
+
+    first, *others = points
+    for each in others:
+        time = changes(each.seconds, first.seconds)
+        yield WhatIf(each.name, time, changes(each.peak_bytes, first.peak_bytes))
+
+
+def main() -> None:
+    times, peaks, changes = [], [], []
+    for points in cases(Path(sys.argv[1]), sys.argv[2:]):
+        for each in points:
+            times.append(each.seconds[0] / each.seconds[1] - 1)
+            peaks.append(each.peak_bytes[0] / each.peak_bytes[1] - 1)
+            print(f"{each.name:24} time {times[-1]:+7.1%}  peak {peaks[-1]:+7.1%}  {each.passes}")
+        for change in what_ifs(points):
+            changes.append(change)
+            print(
+                f"  {change.name:22} time {change.time[0]:+.0%} (real {change.time[1]:+.0%})"
+                f", memory {change.memory[0]:+.0%} (real {change.memory[1]:+.0%})"
+            )
+    for title, errors in (("Time", times), ("Peak", peaks)):
+        sizes = list(map(abs, errors))
+        print(f"{title}: median {statistics.median(sizes):.1%}, worst {max(sizes):.1%}")
+    worst = max((abs(each.time[0] - each.time[1]) for each in changes), default=0)
+    right = sum(each.is_memory_right for each in changes)
+    print(f"What-ifs: worst {100 * worst:.0f} points; memory right in {right}/{len(changes)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The least that any backend does, with no collective merged, moved or combined.
+
+Costed as written, a partitioned module sends every elementwise operation through HBM and reduces
+whole gradients only to slice them.
+"""
+
+from hlosim.hlo.editing.inlining import forward_tuple_elements, inline_calls
+from hlosim.hlo.ir import Module
+from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.schedules.backend.copies import drop_copies
+from hlosim.schedules.backend.fusion import fuse
+from hlosim.schedules.backend.offloading import offload
+from hlosim.schedules.backend.quantised_matmuls import use_quantised_operands
+from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
+from hlosim.schedules.target import Target
+
+
+def prepare(module: Module, target: Target) -> None:
+    """Edit the module into the kernels that the ideal schedulers then order."""
+    flatten(module, target)
+    form_reduce_scatters(module, target.grid.one_slice)
+    offload(module)
+    if target.kind == "gpu":
+        use_quantised_operands(module)
+        remove_dead_code(module)
+    fuse(module, target.kind == "tpu", target.may_fuse)
+    remove_dead_code(module)
+
+
+def flatten(module: Module, target: Target) -> None:
+    """Remove the calls, copies and tuples that partitioning leaves behind."""
+    inline_calls(module, target.may_fuse)
+    for computation in sequenced_computations(module):
+        drop_copies(computation, target.may_fuse)
+        forward_tuple_elements(computation)
+    remove_dead_code(module)

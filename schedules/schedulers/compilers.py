@@ -1,0 +1,52 @@
+"""The real compiler's order: as it was dumped, or as hlosim estimates it."""
+
+from dataclasses import dataclass
+
+from hlosim.hlo.editing.starts import wish_of
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
+from hlosim.schedules.backend import gpu, tpu
+from hlosim.schedules.memory.liveness import Liveness
+from hlosim.schedules.schedulers import gpu_compiler, tpu_compiler
+from hlosim.schedules.schedulers.base import Scheduler
+from hlosim.schedules.schedulers.latency_hiding import hide_latency
+from hlosim.schedules.target import Target
+
+_STAGES = {"gpu": (gpu.prepare, gpu_compiler.order), "tpu": (tpu.prepare, tpu_compiler.order)}
+
+
+@dataclass(frozen=True)
+class Dumped(Scheduler):
+    """Keep the module's own order, and place only the gathers that a pass has added."""
+
+    name = "dumped"
+
+    max_prefetch: int = 1
+
+    def apply(self, module: Module, target: Target) -> Module:
+        if not module.is_scheduled:
+            raise SettingError(
+                "this module has no schedule of its own (its header lacks is_scheduled=true). "
+                "Use the schedule `compiler`, `latency-hiding` or `memory`, or an "
+                "after_optimizations dump."
+            )
+        if "when-needed" not in map(wish_of, module.instructions()):
+            return module
+        module, limit = module.clone(), target.memory_limit_bytes
+        hide_latency(Liveness(module), target.costs, self.max_prefetch, limit, only_new=True)
+        return module
+
+
+@dataclass(frozen=True)
+class EstimatedCompiler(Scheduler):
+    """Do to a module from before the backend what the target's compiler would, at its flags."""
+
+    name = "compiler"
+
+    def apply(self, module: Module, target: Target) -> Module:
+        prepare, order = _STAGES[target.kind]
+        module = module.clone()
+        prepare(module, target)
+        module.attributes["is_scheduled"] = "true"
+        order(module, target)
+        return module
