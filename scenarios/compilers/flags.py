@@ -1,0 +1,394 @@
+"""The real compilers' flags that are worth changing, and when each can act on a module.
+
+The GPU flags are tested against the compiler. The TPU sets are those of MaxText's recipes and of
+XLA's guide to its flags (both Apache-2.0), and a given libtpu may lack some of their names.
+`spelling` writes flags for a version of JAX, and as a line for a shell.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
+
+from hlosim.hlo.analysis.disguised_gathers import looks_like_gather
+from hlosim.hlo.collectives import collectives_in
+from hlosim.hlo.ir import Computation, Module
+from hlosim.hlo.opcodes import COLLECTIVES, MATMULS, sequenced_computations
+from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.stage import Stage, stage_of
+from hlosim.schedules.flags import FlagValue
+from hlosim.schedules.target import ChipKind
+
+FlagSet = Mapping[str, FlagValue]
+
+CSE_THRESHOLD: dict[ChipKind, str] = {
+    "gpu": "xla_gpu_experimental_collective_cse_distance_threshold",
+    "tpu": "xla_tpu_spmd_threshold_for_allgather_cse",
+}
+MERGE_ALL = 100_000
+"""A CSE threshold past the distances of real programs."""
+PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
+OVERLAP_LIMIT = "xla_gpu_experimental_parallel_collective_overlap_limit"
+MULTI_STREAMING = "xla_gpu_experimental_enable_collective_multi_streaming"
+
+_MIB = 2**20
+_GATHERS = frozenset({"all-gather"})
+# A partitioner's reduce-scatter is an all-reduce and a slice until the backend joins them.
+_REDUCTIONS = frozenset({"all-reduce", "reduce-scatter"})
+_ESTIMATED_ON_HOPPER = _GATHERS | _REDUCTIONS | {"all-to-all", "collective-permute"}
+
+
+@dataclass(frozen=True)
+class Traits:
+    """The facts about a module and its target that decide whether a flag can act."""
+
+    preset: str | None
+    is_partitioned: bool
+    kinds: frozenset[str]
+    """The kinds of collective. Before partitioning, they are all that might appear."""
+    looped_kinds: frozenset[str]
+    repeated_kinds: frozenset[str]
+    """The kinds of which one computation has several, as combining needs."""
+    cse_thresholds: tuple[int, ...]
+    """The distances at which more gathers merge, in rising order."""
+    has_disguised_gathers: bool
+    has_matmuls: bool
+
+    @classmethod
+    def of(cls, module: Module, preset: str | None) -> "Traits":
+        """Read them from a module from before the backend."""
+        instructions, looped = list(module.instructions()), _looped_computations(module)
+        has_matmuls = any(each.opcode in MATMULS for each in instructions)
+        if stage_of(module) is Stage.NOT_PARTITIONED:
+            any_kind = _ESTIMATED_ON_HOPPER
+            in_loops = any_kind if looped else frozenset()
+            return cls(preset, False, any_kind, in_loops, any_kind, (MERGE_ALL,), True, has_matmuls)
+        counts = {
+            computation: Counter(
+                collective.kind
+                for each in computation.instructions
+                for collective in collectives_in(each)
+            )
+            for computation in sequenced_computations(module)
+        }
+        return cls(
+            preset,
+            is_partitioned=True,
+            kinds=frozenset(kind for each in counts.values() for kind in each),
+            looped_kinds=frozenset(kind for each in looped for kind in counts[each]),
+            repeated_kinds=frozenset(k for each in counts.values() for k in each if each[k] > 1),
+            cse_thresholds=tuple(AllGatherCse().turning_points(module)[1:]),
+            has_disguised_gathers=any(map(looks_like_gather, instructions)),
+            has_matmuls=has_matmuls,
+        )
+
+
+def _looped_computations(module: Module) -> set[Computation]:
+    sequenced, looped = sequenced_computations(module), set[Computation]()
+    for computation in reversed(sequenced):
+        for each in computation.instructions:
+            if computation in looped or each.opcode == "while":
+                looped.update(each.called)
+    return looped.intersection(sequenced)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What a module must have for a flag to act, and the words for its absence."""
+
+    holds: Callable[[Traits], object]
+    otherwise: str
+
+
+@dataclass(frozen=True)
+class Knob:
+    """One decision of the compiler's, with the settings of its flags that are worth trying."""
+
+    name: str
+    choices: Mapping[str, FlagSet]
+    """The settings by a short label, the most promising first. A knob takes one at a time."""
+    condition: Condition
+    is_for_memory: bool = False
+    """Whether it gives up time for memory, and so is of use only to a step that does not fit."""
+    caution: str = ""
+    """What to know before using it, beyond what a simulation shows."""
+
+    def can_act(self, traits: Traits) -> bool:
+        return bool(self.condition.holds(traits))
+
+
+def knobs(kind: ChipKind, traits: Traits) -> list[Knob]:
+    """List a compiler's knobs, the most promising first, whether or not they can act."""
+    return [_merging(kind, traits), *(_GPU_KNOBS if kind == "gpu" else _TPU_KNOBS)]
+
+
+def combiner_flags(kind: ChipKind, threshold_bytes: int) -> dict[str, FlagValue]:
+    """Give the flags that set one limit for combining gathers and both kinds of reduction."""
+    if kind == "tpu":
+        names = [f"xla_tpu_{each}_combiner_threshold_in_bytes" for each in ("agf", "arf", "ars")]
+    else:
+        kinds = ("all_gather", "all_reduce", "reduce_scatter")
+        names = [f"xla_gpu_{each}_combine_threshold_bytes" for each in kinds]
+    return dict.fromkeys(names, threshold_bytes)
+
+
+def _merging(kind: ChipKind, traits: Traits) -> Knob:
+    distances, flag = traits.cse_thresholds, CSE_THRESHOLD[kind]
+    choices = {"merge all gathers": {flag: max((MERGE_ALL, *distances))}}
+    for distance in [distances[len(distances) * third // 3] for third in (2, 1) if distances[1:]]:
+        choices[f"merge gathers within {distance}"] = {flag: distance}
+    if kind == "tpu":  # where, unlike on GPUs, some merge by default
+        choices["merge no gathers"] = {flag: 0}
+    repeats = Condition(lambda t: t.cse_thresholds, "no gather is repeated")
+    return Knob("gather CSE", choices, repeats)
+
+
+def _on(*names: str) -> dict[str, FlagValue]:
+    return dict.fromkeys(names, True)
+
+
+def _off(*names: str) -> dict[str, FlagValue]:
+    return dict.fromkeys(names, False)
+
+
+def _switch(name: str, flags: FlagSet, condition: Condition, caution: str = "") -> Knob:
+    return Knob(name, {name: flags}, condition, caution=caution)
+
+
+def _has(kinds: Set[str], noun: str) -> Condition:
+    return Condition(lambda t: t.kinds & kinds, f"there is no {noun}")
+
+
+def _loops_over(kinds: Set[str], noun: str) -> Condition:
+    return Condition(lambda t: t.looped_kinds & kinds, f"no loop holds {noun}")
+
+
+def _repeats(kinds: frozenset[str], noun: str) -> Condition:
+    return Condition(lambda t: t.repeated_kinds & kinds, f"no computation has two {noun}")
+
+
+def _only_on(presets: set[str], condition: Condition) -> Condition:
+    return Condition(
+        lambda t: t.preset in presets and condition.holds(t),
+        f"the chip is not {' or '.join(sorted(presets))}, or {condition.otherwise}",
+    )
+
+
+def _hides_latency_by_default(traits: Traits) -> bool:
+    return traits.preset != "a100" and traits.kinds <= _ESTIMATED_ON_HOPPER
+
+
+_COMMUNICATES = _has(COLLECTIVES, "collective")
+_COMBINABLE = _repeats(_GATHERS | _REDUCTIONS, "gathers or reductions")
+_MULTIPLIES = Condition(lambda t: t.has_matmuls, "there is no matmul")
+_ALWAYS = Condition(lambda _: True, "")
+
+_GPU_KNOBS = (
+    _switch(
+        "latency hiding",
+        _on("xla_gpu_enable_latency_hiding_scheduler"),
+        Condition(
+            lambda t: t.kinds and not _hides_latency_by_default(t),
+            "it is on by default, or there is no collective",
+        ),
+    ),
+    _switch(
+        "pipeline all-reduces",
+        _on("xla_gpu_enable_pipelined_all_reduce"),
+        _loops_over({"all-reduce"}, "an all-reduce"),
+    ),
+    Knob(
+        "combiners",
+        {
+            "combine to 256 MiB": combiner_flags("gpu", 256 * _MIB),
+            "combine to 1 GiB": combiner_flags("gpu", 1024 * _MIB),
+            "combine nothing": combiner_flags("gpu", 0),
+            "combine reduce-scatters to 4 MiB": {
+                "xla_gpu_reduce_scatter_combine_threshold_bytes": 4 * _MIB
+            },
+            "combine gathers to 128 MiB": {
+                "xla_gpu_all_gather_combine_threshold_bytes": 128 * _MIB
+            },
+        },
+        _COMBINABLE,
+    ),
+    _switch(
+        "pipeline gathers",
+        _on("xla_gpu_enable_pipelined_all_gather"),
+        _loops_over(_GATHERS, "a gather"),
+    ),
+    _switch(
+        "double buffering",
+        _on("xla_gpu_enable_while_loop_double_buffering"),
+        _loops_over(COLLECTIVES, "a collective"),
+    ),
+    _switch(
+        "combine by dimension",
+        _on("xla_gpu_enable_all_gather_combine_by_dim")
+        | _on("xla_gpu_enable_reduce_scatter_combine_by_dim"),
+        _COMBINABLE,
+    ),
+    _switch(
+        "two in flight",
+        {OVERLAP_LIMIT: 2},
+        _COMMUNICATES,
+        "The overlap limit is experimental, and its gain depends on how the runtime queues "
+        "collectives, which no measurement has checked.",
+    ),
+    _switch(
+        "cuBLAS matmuls",
+        _off("xla_gpu_enable_triton_gemm"),
+        _MULTIPLIES,
+        "On a real GPU the autotuner chooses between Triton and cuBLAS, so turning Triton off may "
+        "gain less there.",
+    ),
+    _switch(
+        "unpipelined reduce-scatters",
+        _off("xla_gpu_enable_pipelined_reduce_scatter"),
+        _loops_over({"reduce-scatter"}, "a reduce-scatter"),
+    ),
+    Knob(
+        "scheduler's memory limit",
+        {
+            f"memory limit {percent}%": {"xla_gpu_memory_limit_slop_factor": percent}
+            for percent in (50, 15, 3)
+        },
+        _COMMUNICATES,
+        is_for_memory=True,
+    ),
+    Knob(
+        "no latency hiding",
+        {
+            "no latency hiding": _off(
+                "xla_gpu_enable_analytical_sol_latency_estimator",
+                "xla_gpu_enable_latency_hiding_scheduler",
+            )
+        },
+        _COMMUNICATES,
+        is_for_memory=True,
+    ),
+)
+
+_ASYNC_FUSION = _on(
+    "xla_tpu_enable_async_collective_fusion",
+    "xla_tpu_enable_async_collective_fusion_multiple_steps",
+    "xla_tpu_overlap_compute_collective_tc",
+)
+
+
+def _on_sparse_core(*kinds: str) -> dict[str, FlagValue]:
+    return {
+        **_on(*(f"xla_tpu_enable_sparse_core_collective_offload_{kind}" for kind in kinds)),
+        **_off(*(f"xla_tpu_enable_async_collective_fusion_fuse_{kind}" for kind in kinds)),
+        **_on("xla_tpu_use_tc_device_shape_on_sc", "xla_sc_disable_megacore_partitioning"),
+        **_off("xla_sc_enable_instruction_fusion", "xla_sc_disjoint_spmem"),
+    }
+
+
+_TPU_KNOBS = (
+    _switch(
+        "async gathers",
+        _on("xla_enable_async_all_gather", "xla_tpu_enable_async_collective_fusion_fuse_all_gather")
+        | _ASYNC_FUSION,
+        Condition(lambda t: t.kinds & _GATHERS or t.has_disguised_gathers, "there is no gather"),
+    ),
+    _switch(
+        "async all-reduces",
+        _on("xla_enable_async_all_reduce", "xla_tpu_enable_async_collective_fusion_fuse_all_reduce")
+        | _ASYNC_FUSION,
+        _has(_REDUCTIONS, "reduction"),
+        "Async all-reduces have been reported to give NaNs on v6e, so check the loss.",
+    ),
+    _switch(
+        "all-reduces as gathers",
+        _on("xla_tpu_prefer_async_allgather_to_allreduce"),
+        Condition(lambda t: t.has_disguised_gathers, "no all-reduce is a gather in disguise"),
+    ),
+    _switch(
+        "fuse reduce-scatters",
+        {
+            "xla_tpu_use_minor_sharding_for_major_trivial_input": True,
+            "xla_tpu_relayout_group_size_threshold_for_reduce_scatter": 1,
+            "xla_tpu_assign_all_reduce_scatter_layout": True,
+        },
+        _has(_REDUCTIONS, "reduction"),
+    ),
+    Knob(
+        "SparseCore",
+        {
+            "all-reduces on SparseCore": _on_sparse_core("all_reduce"),
+            "gathers on SparseCore": _on_sparse_core("all_gather"),
+            "all on SparseCore": _on_sparse_core("all_gather", "reduce_scatter", "all_reduce"),
+        },
+        _only_on({"v5p", "v6e"}, _has(_GATHERS | _REDUCTIONS, "gather or reduction")),
+    ),
+    _switch(
+        "gathers across iterations",
+        {
+            "xla_tpu_enable_ici_ag_pipelining": True,
+            "xla_should_allow_loop_variant_parameter_in_chain": "ENABLED",
+            "xla_should_add_loop_invariant_op_in_chain": "ENABLED",
+        },
+        _loops_over(_GATHERS, "a gather"),
+    ),
+    _switch(
+        "v5p gathers",
+        _off("xla_tpu_megacore_fusion_allow_ags")
+        | _on("xla_enable_async_collective_permute", "xla_tpu_enable_ag_backward_pipelining"),
+        _only_on({"v5p"}, _has(_GATHERS, "gather")),
+    ),
+    Knob(
+        "scoped VMEM",
+        {
+            f"scoped VMEM {mib} MiB": {"xla_tpu_scoped_vmem_limit_kib": mib * 1024}
+            for mib in (96, 64)
+        },
+        _only_on({"v5e", "v6e"}, _MULTIPLIES),
+    ),
+    _switch(
+        "data-parallel all-reduces",
+        _on("xla_tpu_enable_data_parallel_all_reduce_opt")
+        | _on("xla_tpu_data_parallel_opt_different_sized_ops"),
+        _loops_over({"all-reduce"}, "an all-reduce"),
+    ),
+    _switch(
+        "async all-to-alls",
+        _on("xla_tpu_enable_async_all_to_all"),
+        _has({"all-to-all"}, "all-to-all"),
+    ),
+    _switch(
+        "no collective matmul",
+        {"xla_jf_spmd_threshold_for_windowed_einsum_mib": 1_000_000},
+        Condition(lambda t: not t.is_partitioned, "the partitioner has already run"),
+    ),
+    Knob(
+        "combiners",
+        {
+            "combine nothing": combiner_flags("tpu", 0),
+            "combine to 512 MiB": combiner_flags("tpu", 512 * _MIB),
+        },
+        _repeats(_REDUCTIONS, "reductions"),
+    ),
+    _switch(
+        "latency-bound collectives",
+        {
+            f"xla_{kind}_latency_bound_threshold_in_bytes": 8 * _MIB
+            for kind in ("all_gather", "all_reduce", "collective_permute", "all_to_all")
+        },
+        _COMMUNICATES,
+    ),
+    Knob(
+        "scheduler's memory limit",
+        {
+            "reschedule for memory": {"xla_latency_hiding_scheduler_rerun": 5},
+            "memory limit 50%": {"xla_tpu_scheduler_percent_shared_memory_limit": 50},
+        },
+        _ALWAYS,
+        is_for_memory=True,
+    ),
+    Knob(
+        "memory scheduler",
+        {"order for memory": {"xla_memory_scheduler": "kBrkga", "xla_tpu_rwb_fusion": False}},
+        _ALWAYS,
+        is_for_memory=True,
+    ),
+)

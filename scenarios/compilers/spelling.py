@@ -1,0 +1,64 @@
+"""How flags are written: for one version of JAX, and as variables to paste into a shell."""
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from hlosim.hlo.errors import SettingError
+from hlosim.schedules.flags import FlagValue, flag_text
+from hlosim.schedules.target import ChipKind
+
+VARIABLES: dict[ChipKind, str] = {"gpu": "XLA_FLAGS", "tpu": "LIBTPU_INIT_ARGS"}
+
+# From this JAX on, compiler options take only the new names. XLA_FLAGS takes the old ones too.
+_RENAMED_IN = (0, 11, 1)
+_RENAMED = {
+    f"xla_gpu_enable_pipelined_{kind}": f"xla_gpu_pipeline_{kind}"
+    for kind in ("all_gather", "all_reduce", "reduce_scatter")
+}
+# These two are options of JAX's, and kill the process if they stand in XLA_FLAGS.
+_EFFORTS = ("optimization_level", "memory_fitting_level")
+_EFFORT_NAMES: dict[FlagValue, str] = {0: "UNKNOWN", 9: "O0", 19: "O1", 29: "O2", 39: "O3"}
+
+
+def spelled(flags: Mapping[str, FlagValue], jax_version: str | None) -> dict[str, FlagValue]:
+    """Write the catalogue's flags as this version of JAX names them.
+
+    If the version is unknown they stay as they are, which XLA_FLAGS accepts in every version.
+    """
+    release = tuple(map(int, re.findall(r"\d+", jax_version or "")[:3]))
+    if release < _RENAMED_IN:
+        return dict(flags)
+    return {
+        _RENAMED.get(name, name): ("on" if value else "off") if name in _RENAMED else value
+        for name, value in flags.items()
+    }
+
+
+def environment(flags: Mapping[str, FlagValue], kind: ChipKind) -> dict[str, str]:
+    """Give the environment variables under which a job is compiled with these flags."""
+    words = [_word(name, value, kind) for name, value in flags.items() if name not in _EFFORTS]
+    efforts = {
+        f"JAX_{name.upper()}": _EFFORT_NAMES.get(value, flag_text(value))
+        for name, value in flags.items()
+        if name in _EFFORTS
+    }
+    return {VARIABLES[kind]: " ".join(words), **efforts}
+
+
+def shell_line(variables: Mapping[str, str]) -> str:
+    """Write variables as the assignments that go before a command, or after `export`."""
+    return " ".join(f"{name}={shlex.quote(text)}" for name, text in variables.items())
+
+
+def _word(name: str, value: FlagValue, kind: ChipKind) -> str:
+    text = flag_text(value)
+    if not re.search(r"""[\s'"]""", text):
+        return f"--{name}={text}"
+    if kind == "tpu":
+        raise SettingError(
+            f"the value of the flag `{name}` has a space or a quote, which LIBTPU_INIT_ARGS "
+            "cannot hold. Give one without."
+        )
+    escaped = re.sub(r'["\\]', r"\\\g<0>", text)  # XLA's own parser reads these
+    return f'--{name}="{escaped}"'
