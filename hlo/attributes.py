@@ -43,7 +43,7 @@ def integer(instruction: Instruction, key: str, default: int | None = None) -> i
 
 
 def integers(instruction: Instruction, key: str) -> tuple[int, ...]:
-    """A list such as `dimensions={0,2}`; empty where the attribute is absent."""
+    """Read a list such as `dimensions={0,2}`. An absent attribute is an empty list."""
     found = _integer_list(instruction.attributes.get(key, "{}"))
     if found is None:
         raise _malformed(instruction, key, "a list such as {0,1}")
@@ -51,7 +51,7 @@ def integers(instruction: Instruction, key: str) -> tuple[int, ...]:
 
 
 def list_text(values: Any) -> str:
-    """Integers, or lists of them, as an attribute is written."""
+    """Write integers, or lists of them, as an attribute is written."""
     items = (list_text(v) if hasattr(v, "__iter__") else str(v) for v in values)
     return "{" + ",".join(items) + "}"
 
@@ -98,12 +98,15 @@ def set_metadata(instruction: Instruction, key: str, value: str) -> None:
 
 
 def backend_config(instruction: Instruction) -> dict[str, Any]:
-    """JSON, bare or quoted, or the top level of an MLIR dictionary. Do not change the result."""
+    """Read JSON, bare or quoted, or the top level of an MLIR dictionary.
+
+    The result is shared, so do not change it.
+    """
     return _config(instruction.attributes.get("backend_config", ""))
 
 
 def config_value(instruction: Instruction, *path: str) -> Any:
-    """What stands at `path` in the backend config, or None."""
+    """Return what stands at `path` in the backend config, or None."""
     value: Any = backend_config(instruction)
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
@@ -119,7 +122,7 @@ def slice_bounds(instruction: Instruction) -> tuple[slice, ...]:
 
 
 def padding(instruction: Instruction) -> list[tuple[int, int, int]]:
-    """Low, high and interior padding for each dimension."""
+    """Read the low, high and interior padding for each dimension."""
     text = required(instruction, "padding")
     parts = [re.fullmatch(r"(-?\d+)_(-?\d+)(?:_(\d+))?", part) for part in text.split("x")]
     if not all(parts):
@@ -138,13 +141,13 @@ class WindowDimension:
     reversed: bool
 
     def positions(self, input_size: int) -> int:
-        """How many times the window fits along an input of this size."""
+        """Return how many times the window fits along an input of this size."""
         dilated = max((input_size - 1) * self.base_dilation + 1, 0)
         room = dilated + self.pad_low + self.pad_high - (self.size - 1) * self.window_dilation - 1
         return max(room // self.stride + 1, 0)
 
     def under(self, tap: int, positions: int) -> slice:
-        """The padded input that one tap of the window meets, over all its positions."""
+        """Return the padded input that one tap of the window meets, over all its positions."""
         first = tap * self.window_dilation
         return slice(first, first + positions * self.stride, self.stride)
 
@@ -173,7 +176,7 @@ def window(instruction: Instruction) -> list[WindowDimension]:
 
 
 def dim_labels(instruction: Instruction) -> tuple[str, str, str]:
-    """A convolution's labels for its input, its kernel and its output."""
+    """Read a convolution's labels for its input, its kernel and its output."""
     found = re.fullmatch(r"([bf\d?]+)_([io\d?]+)->([bf\d?]+)", required(instruction, "dim_labels"))
     if not found:
         raise _malformed(instruction, "dim_labels", "labels such as b01f_01io->b01f")

@@ -57,7 +57,7 @@ def wrapped_collectives(instruction: Instruction) -> list[Collective]:
 
 
 def _is_only_sliced(collective: Collective, fused: list[Instruction]) -> bool:
-    """An all-reduce fused with a dynamic-slice is how the TPU compiler writes a reduce-scatter."""
+    """Say whether it is an all-reduce fused with a slice, which is a TPU's reduce-scatter."""
     views, readers = {collective.instruction}, set()
     for each in fused if collective.kind == "all-reduce" else ():
         if not views.isdisjoint(each.operands):

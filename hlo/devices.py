@@ -80,7 +80,7 @@ def count_devices(module: Module) -> DeviceCount:
 
 
 def sharded_devices(instruction: Instruction) -> int:
-    """How many devices its sharding annotation spreads it over; 0 if that does not say."""
+    """Count how many devices its sharding annotation spreads it over; 0 if that does not say."""
     counts = (
         math.prod(numbers_in(tiles) or map(int, re.findall(r"=\s*(\d+)", mesh)))
         for tiles, mesh in _TILES.findall(instruction.attributes.get("sharding", ""))
@@ -119,7 +119,7 @@ def _group_size_from_shapes(collective: Collective) -> int:
 
 
 def _slice_count(transfer: Instruction) -> int:
-    """From a target such as `{1,2}x{0:7}`: slices, listed or as ranges, by their devices."""
+    """Count the slices in a target such as `{1,2}x{0:7}`, which is slices by their devices."""
     target = attributes.frontend_attributes(transfer).get("_xla_megascale_target", "")
     spans = re.findall(r"(\d+)(?::(\d+))?", target.partition("x")[0])
     return max(sum(int(last or first) - int(first) + 1 for first, last in spans), 2)

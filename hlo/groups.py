@@ -108,7 +108,10 @@ def lists_pairs(collective: Instruction) -> bool:
 
 
 def listed_groups(collective: Instruction) -> Rows:
-    """The groups or pairs in the instruction's own numbers. No groups means one of everybody."""
+    """Read the groups or pairs in the instruction's own numbers.
+
+    No groups means one group of everybody.
+    """
     text = _groups_text(collective)
     try:
         return _parse_groups(text)
@@ -121,7 +124,10 @@ def listed_groups(collective: Instruction) -> Rows:
 
 
 def device_groups(collective: Instruction, grid: Grid) -> Groups:
-    """The groups as devices. For a permute, a send or a recv, the (source, target) pairs."""
+    """Return the groups as devices.
+
+    For a permute, a send or a recv they are (source, target) pairs.
+    """
     if not listed_groups(collective) and lists_pairs(collective):
         return Groups(())
     return _expand_text(_groups_text(collective), mode_of(collective), grid)

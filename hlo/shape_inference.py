@@ -18,7 +18,10 @@ _WIDER_FIRST = ("c128", "c64", "f64", "f32", "bf16", "f16")
 
 
 def infer_shape(instruction: Instruction) -> Shape | None:
-    """None where the shape is free, as a reshape's is. Raises if the operands do not suit."""
+    """Return the implied shape, or None where it is free, as a reshape's is.
+
+    Raises if the operands do not suit.
+    """
     rule = _RULES.get(instruction.opcode)
     if rule is None:
         return None
@@ -33,7 +36,7 @@ def infer_shape(instruction: Instruction) -> Shape | None:
 
 
 def free_dimensions(rank: int, *taken: Iterable[int]) -> list[int]:
-    """The dimensions that none of the lists names, in order."""
+    """List the dimensions that none of the lists names, in order."""
     named = {dimension for dimensions in taken for dimension in dimensions}
     if not named <= set(range(rank)):
         raise IndexError("no such dimension")

@@ -143,7 +143,7 @@ def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
 def compiled_for(
     module: Module, hardware: Hardware, wish: bool | None, assumptions: list[str]
 ) -> Chip | None:
-    """The chip at whose clock the module's `estimated_cycles` are to be read, if they are."""
+    """Return the chip at whose clock the module's `estimated_cycles` are read, if they are."""
     timed = timed_instructions(module) if module.is_scheduled and wish is not False else {}
     stock = load_hardware(hardware.preset).chip if timed and hardware.preset else hardware.chip
     stock = hardware.chip if stock == hardware.chip else stock
@@ -167,7 +167,7 @@ def compiled_for(
 
 
 def unforced(hardware: Hardware, used: Mapping[str, CollectiveTotals]) -> list[str]:
-    """Where a forced algorithm or protocol could not be had."""
+    """Say where a forced algorithm or protocol could not be had."""
     return [
         f"`{wish}` does not apply to every {kind} here, so some run as {', '.join(others)}."
         for wish in filter(None, (hardware.algorithm, hardware.protocol))

@@ -11,7 +11,7 @@ _CONFIG_KEYS: dict[str, Backend] = {
 
 
 def backend_of(module: Module) -> Backend | None:
-    """None for a hand-written module, and for most from before the backend."""
+    """Name the module's compiler. One written by hand, or before the backend, often gives None."""
     if module.backend:
         return module.backend
     is_tiled = any(":T(" in str(each.shape) for each in module.entry.instructions)

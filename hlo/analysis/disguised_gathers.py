@@ -54,7 +54,10 @@ def looks_like_gather(instruction: Instruction) -> bool:
 
 
 def prove_gather(all_reduce: Instruction, scope: Scope) -> DisguisedGather | NotProven:
-    """For an instruction that `looks_like_gather`. Parameters in `scope` must be unknown."""
+    """Prove that an all-reduce which `looks_like_gather` is one, or say why not.
+
+    Parameters in `scope` must be unknown.
+    """
     if len(all_reduce.operands) != 1:
         return NotProven("it reduces several arrays at once")
     if attributes.flag(all_reduce, "constrain_layout"):
@@ -109,7 +112,7 @@ class _Search:
             raise _RefusalError("its padding is nested too deeply") from None
 
     def _inner(self, part: Instruction, scope: Scope) -> Placement:
-        """`part` is the shard, or else holds it among zeros."""
+        """Follow `part`, which is the shard or else holds it among zeros."""
         if reason := self._misfit(part.shape):
             if part.opcode in _STEPS:
                 return self.place(part, scope)
@@ -196,7 +199,7 @@ _STEPS = {
 def window_offsets(
     starts: Sequence[Instruction], dimension: int, highest: int, scope: Scope, grid: Grid
 ) -> Ids | None:
-    """Each device's clamped start along one dimension of a dynamic slice or update."""
+    """Return each device's clamped start along one dimension of a dynamic slice or update."""
     if highest == 0:
         return np.zeros(grid.devices, np.int64)
     is_vector = starts[0].shape.rank == 1

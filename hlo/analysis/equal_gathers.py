@@ -59,7 +59,7 @@ def find_candidates(
     height_rule: HeightRule,
     through_barriers: bool = False,
 ) -> list[Candidate]:
-    """In the order in which they are to be visited."""
+    """List the gathers that could merge, in the order in which CSE visits them."""
     if sum(map(_may_be_candidate, computation.instructions)) < 2:
         return []
     users, scope = computation.users(), Scope(grid)
@@ -108,7 +108,7 @@ def plan_merges(candidates: list[Candidate], distance_threshold: int) -> Merges:
 
 
 def merge_plans(candidates: list[Candidate]) -> Iterator[tuple[int, Merges]]:
-    """For 0, and for each larger threshold that decides differently."""
+    """Plan the merges at threshold 0, and at each larger one that decides differently."""
     threshold: int | None = 0
     while threshold is not None:
         yield threshold, (merges := plan_merges(candidates, threshold))
@@ -126,7 +126,7 @@ def _may_be_candidate(instruction: Instruction) -> bool:
 
 
 def identity_of(instruction: Instruction, scope: Scope) -> Identity | None:
-    """None for an all-reduce that is no gather."""
+    """Return what equal gathers have in common, or None for an all-reduce that is no gather."""
     dimensions: tuple[int, ...]
     groups: Hashable
     spelling: Hashable | None
@@ -180,6 +180,6 @@ def _only_adds_unit_dimensions(before: Shape, after: Shape) -> bool:
 
 
 def _memory_order(shape: Shape) -> list[int]:
-    """The layout's order, counting only dimensions that are longer than 1."""
+    """Return the layout's order, counting only dimensions that are longer than 1."""
     kept = [d for d, size in enumerate(shape.dims) if size != 1]
     return [kept.index(d) for d in shape.minor_to_major if d in kept]

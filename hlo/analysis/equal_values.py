@@ -14,7 +14,7 @@ _ANNOTATIONS = ("backend_config", "frontend_attributes", "metadata", "origin", "
 def first_equals(
     computation: Computation, through_barriers: bool
 ) -> dict[Instruction, Instruction]:
-    """For each instruction, the first with its value: one cheap operation on equal operands."""
+    """Map each instruction to the first that does the same cheap operation on equal operands."""
     first: dict[Instruction, Instruction] = {}
     by_recipe: dict[Hashable, Instruction] = {}
     for each in computation.instructions:

@@ -10,7 +10,10 @@ HeightRule = Literal["longest-path", "per-user"]
 def heights(
     computation: Computation, users: Users, rule: HeightRule = "longest-path"
 ) -> dict[Instruction, int]:
-    """`per-user` is how XLA counted before July 2026: one more for each user that it visited."""
+    """Measure each instruction's distance from the end of its computation.
+
+    `per-user` is how XLA counted before July 2026: one more for each user that it visited.
+    """
     found: dict[Instruction, int] = {}
     for instruction in reversed(computation.instructions):
         height = 0

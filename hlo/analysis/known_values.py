@@ -43,15 +43,15 @@ class Scope:
     """The parts of its parameters that were asked about, each with its source."""
 
     def calling(self, operands: Sequence[Instruction]) -> Scope:
-        """The scope of a callee that gets these operands, or of a loop's first iteration."""
+        """Return the scope of a callee that gets these operands, or of a loop's first iteration."""
         return Scope(self.grid, [(self, operand) for operand in operands])
 
     def any_iteration(self, loop: Instruction) -> Scope:
-        """The scope of a loop's body or condition, with only what holds in every iteration."""
+        """Return the scope of a loop's callees, with only what holds in every iteration."""
         return Scope(self.grid, [(self, loop.operands[0])], loop.callee("body"))
 
     def iterations(self, loop: Instruction, index: ShapeIndex, values: Array) -> Scope:
-        """Many iterations at once, in which this part of the state has these values.
+        """Return a scope of many iterations, in which this part of the state has these values.
 
         The leading axis then counts iterations. To ask for something in which the devices differ,
         repeat each value once for each device.
@@ -153,13 +153,16 @@ def _differ(one: PerDevice | None, other: PerDevice | None) -> bool:
 
 
 def is_invariant(body: Computation, index: ShapeIndex) -> bool:
-    """Whether a loop's body hands this part of the state on unchanged."""
+    """Say whether a loop's body hands this part of the state on unchanged."""
     _, source, part = Scope(None).source(body.root, index)
     return source.opcode == "parameter" and part == index
 
 
 def uniform_value(instruction: Instruction) -> Array | None:
-    """The scalar that fills a constant or a broadcast of one. The broadcast is never built."""
+    """Return the scalar that fills a constant or a broadcast of one.
+
+    The broadcast is never built.
+    """
     while instruction.opcode == "broadcast":
         instruction = instruction.operands[0]
     value = Scope(None).value(instruction) if instruction.opcode == "constant" else None
@@ -170,7 +173,7 @@ def uniform_value(instruction: Instruction) -> Array | None:
 
 
 def is_zero(instruction: Instruction) -> bool:
-    """Whether every element is zero. Large fills are looked through, never built."""
+    """Say whether every element is zero. Large fills are looked through, never built."""
     while instruction.opcode in ("broadcast", "reshape", "copy", "convert", "transpose") or (
         instruction.opcode == "bitcast"
         and instruction.shape.element_type == instruction.operands[0].shape.element_type
@@ -217,7 +220,7 @@ def _compute(
 
 
 def _distinct(operands: list[PerDevice], devices: int) -> tuple[Ids, Ids]:
-    """The first device with each set of operands, and which of those each device is like."""
+    """Find the first device with each set of operands, and which of those each device is like."""
     varying = [x.reshape(devices, -1) for x in operands if len(x) > 1 and x.size]
     if not varying:
         return np.zeros(1, np.int64), np.zeros(devices, np.int64)

@@ -14,7 +14,7 @@ class SourceLines:
         }
 
     def of(self, instruction: Instruction) -> str:
-        """Such as `model.py:40`, or empty."""
+        """Return its place, such as `model.py:40`, or an empty string if the dump has none."""
         metadata = attributes.metadata(instruction)
         if "source_file" in metadata:
             return f"{metadata['source_file']}:{metadata.get('source_line', '?')}"

@@ -24,7 +24,10 @@ Nodes = dict[Instruction, Node]
 
 
 def describe(computation: Computation, builds_tables: bool = False) -> Nodes:
-    """With `builds_tables`, a look-up by constants that is looked up again counts as a table."""
+    """Describe each array as a table, a look-up or something opaque.
+
+    With `builds_tables`, a look-up by constants that is looked up again counts as a table.
+    """
     nodes: Nodes = {}
     for each in computation.instructions:
         try:
@@ -40,7 +43,7 @@ def is_lookup(node: Node) -> bool:
 
 
 def last_lookups(computation: Computation, nodes: Nodes) -> list[Instruction]:
-    """The look-ups into constant tables that something other than a further look-up uses."""
+    """List the look-ups into constant tables that something other than a look-up uses."""
     lookups = [each for each, node in nodes.items() if is_lookup(node)]
     users = computation.users() if lookups else {}
 
@@ -58,7 +61,7 @@ def last_lookups(computation: Computation, nodes: Nodes) -> list[Instruction]:
 
 
 def gather_obstacle(gather: Instruction) -> str | None:
-    """Why a gather is not scalar-indexed."""
+    """Say why a gather is not scalar-indexed."""
     source, indices = (operand.shape for operand in gather.operands)
     indexed = integers(gather, "start_index_map")
     if integer(gather, "index_vector_dim") != indices.rank:
@@ -153,7 +156,10 @@ def _reshape(node: Node, dims: Sequence[int]) -> Node:
 
 
 def _reshape_lookup(lookup: ScalarIndexed, target: Shape) -> ScalarIndexed | None:
-    """An output dimension reappears where its size and the product of later sizes do."""
+    """Reshape a look-up, if each indexed dimension survives.
+
+    An output dimension reappears where its size and the product of later sizes do.
+    """
     old, new, table = lookup.shape.dims, target.dims, _table(lookup.source)
     places = {(size, math.prod(new[d + 1 :])): d for d, size in enumerate(new) if size != 1}
     wanted = [(old[d], math.prod(old[d + 1 :])) for d in lookup.output_dims if old[d] != 1]

@@ -22,7 +22,10 @@ _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
 
 
 def trip_counts(loop: Instruction, scope: Scope) -> PerDevice | None:
-    """From the annotation, or else from the induction variable. None if it depends on data."""
+    """Return each device's trip count, or None if it depends on data.
+
+    It comes from the annotation, or else from the induction variable.
+    """
     count = annotated_trip_count(loop)
     if count is None and (counter := find_counter(loop, scope)):
         count = counter.trip_count()
@@ -30,12 +33,12 @@ def trip_counts(loop: Instruction, scope: Scope) -> PerDevice | None:
 
 
 def uniform_trip_count(loop: Instruction, scope: Scope) -> int | None:
-    """The trip count, if it is known and the same on every device."""
+    """Return the trip count, if it is known and the same on every device."""
     return _uniform(trip_counts(loop, scope))
 
 
 def known_trip_counts(module: Module, grid: Grid | None) -> dict[Instruction, int | None]:
-    """The `uniform_trip_count` of every loop that runs."""
+    """Return the `uniform_trip_count` of every loop that runs."""
     return {
         each: uniform_trip_count(each, scope)
         for computation, scope in computation_scopes(module, grid).items()
@@ -45,7 +48,7 @@ def known_trip_counts(module: Module, grid: Grid | None) -> dict[Instruction, in
 
 
 def execution_counts(module: Module, grid: Grid | None) -> dict[Computation, int]:
-    """How often each runs in a step, taking unknown loops and every branch once."""
+    """Count each computation's runs in a step, taking unknown loops and every branch once."""
     trips, counts = known_trip_counts(module, grid), {module.entry: 1}
     for computation in reversed(sequenced_computations(module)):
         for each in (each for each in computation.instructions if each.opcode in CONTROL_FLOW):
@@ -67,7 +70,7 @@ def annotated_trip_count(loop: Instruction) -> int | None:
 
 
 def computation_scopes(module: Module, grid: Grid | None) -> dict[Computation, Scope]:
-    """For each sequenced computation, a scope with what holds every time that it runs."""
+    """Give each sequenced computation a scope with what holds every time that it runs."""
     scopes = {module.entry: Scope(grid)}
     for computation in reversed(sequenced_computations(module)):
         scope = scopes[computation]
@@ -98,13 +101,13 @@ class Counter:
     bound: int
 
     def values(self, iterations: Ids) -> Array:
-        """At the top of these iterations, wrapped around as XLA wraps them."""
+        """Return its values at the top of these iterations, wrapped around as XLA wraps them."""
         first, step = (np.uint64(each % 2**64) for each in (self.first, self.step))
         wrapped = (first + iterations.astype(np.uint64) * step).astype(np.int64)
         return wrapped.astype(dtype_of(self.element_type))
 
     def trip_count(self) -> int | None:
-        """None if the counter would wrap around before it stops."""
+        """Return how often the loop runs, or None if the counter would wrap around first."""
         sign = -1 if self.direction in ("GT", "GE") else 1
         if self.direction == "NE":
             count, left_over = divmod(self.bound - self.first, self.step)

@@ -71,7 +71,7 @@ class Builder:
         return self.make("get-tuple-element", whole.shape.elements[index], [whole], index=index)
 
     def elements(self, whole: Instruction) -> list[Instruction]:
-        """A tuple's elements, or an array alone."""
+        """Return a tuple's elements, or an array alone."""
         if not whole.shape.is_tuple:
             return [whole]
         return [self.element(whole, index) for index in range(len(whole.shape.elements))]
@@ -83,7 +83,7 @@ class Builder:
     def copy_all(
         self, instructions: Sequence[Instruction], bound: Mapping[Instruction, Instruction]
     ) -> dict[Instruction, Instruction]:
-        """As `copy_instructions`, but copies get their own names, channels, bodies and fusions."""
+        """Copy instructions, giving the copies their own names, channels, bodies and fusions."""
         copies = copy_instructions(instructions, bound, self.names.fresh)
         for made in (copies[each] for each in instructions if each not in bound):
             if made.opcode in CONTROL_FLOW or is_wrapper(made):
@@ -93,7 +93,7 @@ class Builder:
         return copies
 
     def clone(self, computation: Computation) -> Computation:
-        """It joins the module when that next restores its order."""
+        """Copy a computation. The copy joins the module when that next restores its order."""
         copies = self.copy_all(computation.instructions, {})
         return Computation(
             self.names.fresh(computation.name),

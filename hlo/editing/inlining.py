@@ -35,7 +35,7 @@ def inline(computation: Computation, callers: set[Instruction], names: Names) ->
 def keep_layouts(
     callee: Computation, arguments: dict[Instruction, Instruction], names: Names
 ) -> list[Instruction]:
-    """Swaps each argument for a copy in its parameter's layout, if a bitcast could tell."""
+    """Swap each argument for a copy in its parameter's layout, if a bitcast could tell."""
 
     def orders(each: Instruction) -> list[tuple[int, ...]]:
         return [leaf.minor_to_major for leaf in each.shape.leaves.values()]
@@ -51,7 +51,7 @@ def keep_layouts(
 
 
 def forward_tuple_elements(computation: Computation) -> None:
-    """An element taken from a tuple is what was put in."""
+    """Replace each element taken from a tuple with what was put in."""
     forwarded: dict[Instruction, Instruction] = {}
     for each in computation.instructions:
         if each.opcode == "get-tuple-element":

@@ -60,7 +60,7 @@ class LoopInputs:
                 del self.counters[each]
 
     def obstacle(self, value: Instruction) -> str | None:
-        """Why it cannot be made from the invariants and the counters alone."""
+        """Say why the value cannot be made from the invariants and the counters alone."""
         for each in post_order([value]):
             if each.opcode == "parameter":
                 if each not in self.invariants and each not in self.counters:
@@ -72,7 +72,7 @@ class LoopInputs:
         return None
 
     def maker(self, state: Sequence[Instruction]) -> Callable[[Instruction], Instruction]:
-        """Makes values of the draft anew from another state, each only once."""
+        """Return a function that makes values of the draft from another state, each only once."""
         made = dict(zip(self.state, state, strict=False))
 
         def make(value: Instruction) -> Instruction:

@@ -75,7 +75,7 @@ class Stacker:
     def _applied(
         self, each: Instruction, stacks: dict[Instruction, Stack], first: Instruction
     ) -> Instruction:
-        """The instruction done to all the values at once. `first` is its first stacked operand."""
+        """Apply the instruction to all the values at once. `first` is its first stacked operand."""
         builder, opcode, count = self.builder, each.opcode, first.shape.dims[0]
         shape = each.shape.with_dims((count, *each.shape.dims))
         shifted = [d + 1 for d in integers(each, "dimensions")]

@@ -28,7 +28,7 @@ class Stubbing:
 
 
 def stub_out(builder: Builder, what: Stubbing) -> bool:
-    """In place, so that each stub keeps its original's name, control edges and turn."""
+    """Turn what is chosen into stubs, in place, so each keeps its name, edges and turn."""
     module, unfused = builder.module, set(unfused_computations(builder.module))
     # Decided first, since a done is judged by its start and a fusion by what it holds.
     chosen = [
@@ -51,7 +51,7 @@ def stub_out(builder: Builder, what: Stubbing) -> bool:
 
 
 def stubbed_opcode(instruction: Instruction) -> str | None:
-    """What a stub stands for."""
+    """Return the opcode that a stub stands for, or None if this is no stub."""
     is_call = instruction.opcode == "custom-call"
     return attributes.frontend_attributes(instruction).get(_STUBBED) if is_call else None
 

@@ -59,7 +59,10 @@ class Gather:
 def find_transfers(
     computation: Computation, users: Users, kinds: Collection[str], refusals: dict[str, str]
 ) -> list[CollectiveEnds]:
-    """Those that can be moved or rebuilt. `refusals` gets the reason for each of the others."""
+    """List the collectives that can be moved or rebuilt.
+
+    `refusals` gets the reason for each of the others.
+    """
     ordered = computation.control_ends()
     found = []
     for each in computation.instructions:
@@ -88,7 +91,10 @@ def find_transfers(
 def find_gathers(
     builder: Builder, computation: Computation, refusals: dict[str, str]
 ) -> list[Gather]:
-    """A user that takes a combined gather whole is first given a tuple of its elements."""
+    """List each array of each all-gather that can be rebuilt.
+
+    A user that takes a combined gather whole is first given a tuple of its elements.
+    """
     users = computation.users()
     transfers = find_transfers(computation, users, ["all-gather"], refusals)
     for done in (each.done for each in transfers if each.done.shape.is_tuple):

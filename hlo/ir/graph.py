@@ -108,7 +108,7 @@ class Computation:
         return sorted(found, key=lambda parameter: int(parameter.payload))
 
     def users(self) -> Users:
-        """Each instruction's users, once each, in text order. Edits do not update it."""
+        """List each instruction's users, once each, in text order. Edits do not update it."""
         users: Users = {instruction: [] for instruction in self.instructions}
         for instruction in self.instructions:
             for operand in dict.fromkeys(instruction.operands):
@@ -116,12 +116,12 @@ class Computation:
         return users
 
     def control_ends(self) -> set[Instruction]:
-        """The instructions at either end of a control edge."""
+        """Return the instructions at either end of a control edge."""
         followers = (each for each in self.instructions if each.control_predecessors)
         return {end for each in followers for end in (each, *each.control_predecessors)}
 
     def post_order(self) -> list[Instruction]:
-        """Depth first from each instruction that nothing uses, operands left to right."""
+        """Order it depth first from each instruction that nothing uses, operands left to right."""
         used = {operand for each in self.instructions for operand in each.operands}
         return post_order(each for each in self.instructions if each not in used)
 
@@ -180,7 +180,10 @@ def post_order(
     roots: Iterable[Node],
     predecessors: Callable[[Node], Iterable[Node]] = attrgetter("predecessors"),
 ) -> list[Node]:
-    """Order nodes depth first, without recursion: real chains are longer than Python's stack."""
+    """Order the nodes depth first, each after all that it needs, operands left to right.
+
+    It does not recurse, since real chains are longer than Python's stack.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
     for root in roots:

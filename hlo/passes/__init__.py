@@ -52,7 +52,7 @@ def make_pass(name: str, options: Mapping[str, Any]) -> Pass:
 
 
 def split_pass(text: str) -> tuple[str, dict[str, str]]:
-    """The parts of `name` or `name:key=value,key=value`."""
+    """Split `name` or `name:key=value,key=value` into the name and the options."""
     name, _, listed = (part.strip() for part in text.partition(":"))
     options: dict[str, str] = {}
     for option in filter(None, listed.split(",")):
@@ -67,7 +67,7 @@ def split_pass(text: str) -> tuple[str, dict[str, str]]:
 
 @collector_paused()
 def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
-    """A new module; the given one is not touched."""
+    """Return a new module with the passes applied, and leave the given one as it is."""
     original, module = module, module.clone()
     module.backend = backend_of(module)
     with located(module.source):

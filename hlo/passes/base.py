@@ -26,7 +26,7 @@ class Pass(BaseModel):
         """Edit the module, remove what that made dead, and say whether anything changed."""
 
     def turning_points(self, module: Module) -> list[int]:
-        """0, and the values of its `threshold_option` at which the result changes."""
+        """List 0, and the values of its `threshold_option` at which the result changes."""
         return [0]
 
     @property
@@ -51,7 +51,7 @@ class Pass(BaseModel):
         self.note(module, text)
 
     def note_refusals(self, module: Module, reasons: dict[str, str]) -> None:
-        """One note for each distinct reason, given the reason for each instruction's name."""
+        """Write one note for each distinct reason, given the reason for each instruction's name."""
         names_by_reason: dict[str, list[str]] = {}
         for name, reason in reasons.items():
             names_by_reason.setdefault(reason, []).append(name)
@@ -61,6 +61,6 @@ class Pass(BaseModel):
 
 
 def slice_grid(module: Module) -> Grid | None:
-    """The devices that the module's own groups can name, if their count is known."""
+    """Return the devices that the module's own groups can name, if their count is known."""
     grid = count_devices(module).known_grid
     return grid.one_slice if grid else None

@@ -58,7 +58,7 @@ class CombineCollectives(WhatIf):
     def _batches(
         self, computation: Computation, transfers: list[CollectiveEnds], refusals: Refusals
     ) -> list[list[CollectiveEnds]]:
-        """Runs of neighbours, each of which ends where the next would need it or overfill it."""
+        """Group neighbours. A group ends where the next would depend on it or overfill it."""
         by_start = {transfer.start: transfer for transfer in transfers}
         batches: list[list[CollectiveEnds]] = [[]]
         needs_batch, size = set[Instruction](), 0
@@ -133,7 +133,7 @@ def _least_moved(
     position: dict[Instruction, int],
     effects: dict[Instruction, list[Instruction]],
 ) -> list[Instruction]:
-    """The old order, except that whatever needs a combined result waits for it."""
+    """Restore the old order, except that whatever needs a combined result waits for it."""
     followers: dict[Instruction, list[int]] = {each: [] for each in instructions}
     waiting_for = []
     ready: list[tuple[int, int]] = []

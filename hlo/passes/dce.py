@@ -20,7 +20,10 @@ class DeadCodeElimination(Pass):
 
 
 def remove_dead_code(module: Module, spare: Iterable[Instruction | Computation] = ()) -> bool:
-    """Parameters, side effects and both ends of a control edge always stay."""
+    """Remove what nothing uses, and say whether there was any.
+
+    Parameters, side effects and both ends of a control edge always stay.
+    """
     spared = set(spare)
     changed = False
     called = {module.entry}
@@ -72,6 +75,6 @@ def remove_dead_instructions(
 
 
 def _must_finish(step: Instruction) -> bool:
-    """Whether the start stays whatever becomes of this step, and so needs it."""
+    """Say whether the start stays whatever becomes of this step, and so needs it."""
     start = start_of(step)
     return not start or has_side_effect(start) or bool(start.control_predecessors)

@@ -99,7 +99,10 @@ class FlattenControlFlow(Pass):
 
 
 def guessed_bound(loop: Instruction) -> int:
-    """The constant that the condition compares with, or 0. It ignores the start and the step."""
+    """Return the constant that the condition compares with, or 0.
+
+    It ignores the start and the step.
+    """
     test = loop.callee("condition").root
     sides = _BOUND_SIDES.get(test.attributes.get("direction", ""), ())
     for bound in (test.operands[side] for side in sides if test.opcode == "compare"):

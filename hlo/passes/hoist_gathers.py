@@ -61,7 +61,7 @@ class HoistGathers(WhatIf):
         return changed
 
     def turning_points(self, module: Module) -> list[int]:
-        """Where each loop's gathers, in order, begin to fit."""
+        """List the sizes at which each loop's gathers, in order, begin to fit."""
         inline_communicating_calls(draft := module.clone())
         builder, totals = Builder(draft), {0}
         for holder, loop in loops_of(draft):
@@ -73,7 +73,10 @@ class HoistGathers(WhatIf):
 def _possible_hoists(
     builder: Builder, holder: Computation, loop: Instruction, refusals: Refusals
 ) -> list[_Hoist]:
-    """Their instructions are made, but belong to no computation yet."""
+    """List the gathers that could leave the loop.
+
+    Their new instructions are made, but belong to no computation yet.
+    """
     body, module = loop.callee("body"), builder.module
     if not (gathers := find_gathers(builder, body, refusals)):
         return []
@@ -114,7 +117,10 @@ def _possible_hoists(
 def _is_same_everywhere(
     index: Instruction, inputs: LoopInputs, loop: Instruction, scope: Scope
 ) -> bool:
-    """Otherwise a gather of slices is not a slice of the gather."""
+    """Say whether all devices take the same slice.
+
+    Otherwise a gather of slices is not a slice of the gather.
+    """
     for each in post_order(
         [index], lambda x: [inputs.counters[x]] if x in inputs.counters else x.operands
     ):
@@ -142,7 +148,7 @@ def _carry(builder: Builder, holder: Computation, loop: Instruction, hoists: lis
 
 
 def _slice(builder: Builder, whole: Instruction, index: Instruction, gather: Gather) -> Instruction:
-    """In the gather's own layout, which a bitcast among its users would read through."""
+    """Take one iteration's part, in the gather's own layout, which a bitcast would read."""
     shape, zero = gather.shape, builder.constant(0, index.shape.element_type)
     sizes, starts = (1, *shape.dims), [index, *[zero] * shape.rank]
     part = builder.make(

@@ -129,7 +129,10 @@ def _remove(computation: Computation, unused: list[_Uses]) -> None:
 
 
 def _start_one_kernel_early(computation: Computation, starts: list[Instruction]) -> None:
-    """For the printed module. A simulation knows the times, and places them again."""
+    """Move each start ahead of one kernel, for the sake of the printed module.
+
+    A simulation knows the times, and places them again.
+    """
     order: list[Instruction] = []
     wanted, last_kernel = set(starts), 0
     for each in computation.instructions:

@@ -105,7 +105,10 @@ def _obstacle(loop: Instruction, copies: int, module: Module) -> str | None:
 def _unroll(
     builder: Builder, holder: Computation, loop: Instruction, count: int, factor: int
 ) -> list[Computation]:
-    """The remainder is peeled off the front, so the condition can stay as it is."""
+    """Unroll one loop, and return the computations that changed.
+
+    The remainder is peeled off the front, so the condition can stay as it is.
+    """
     body = loop.callee("body")
     (parameter,) = body.parameters
 
@@ -137,7 +140,7 @@ def _unroll(
 
 
 def _fold_counters(builder: Builder, computation: Computation, scope: Scope) -> None:
-    """Scalar integers and predicates that are now the same known number on every device."""
+    """Turn scalars that are now the same known number on every device into constants."""
     ordered, constants = computation.control_ends(), {}
     for each in computation.instructions:
         shape = each.shape
@@ -151,7 +154,7 @@ def _fold_counters(builder: Builder, computation: Computation, scope: Scope) -> 
 
 
 def _share_equal_shards(computation: Computation) -> None:
-    """As XLA's ordinary CSE would, for the cheap work that prepares what is gathered."""
+    """Merge the cheap work that prepares what is gathered, as XLA's ordinary CSE would."""
     first = first_equals(computation, through_barriers=False)
     ordered = computation.control_ends()
     for each in computation.instructions:

@@ -47,7 +47,7 @@ class Buffers:
         return self.values[self.computation.root]
 
     def last_reads(self) -> dict[Buffer, int]:
-        """For each buffer that is read, the position of its last reader in the current order."""
+        """Give each buffer that is read the position of its last reader in the current order."""
         return {
             buffer: position
             for position, instruction in enumerate(self.computation.instructions)
@@ -56,7 +56,10 @@ class Buffers:
 
 
 def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
-    """Without `in_place`, an update gets a buffer of its own, which tells old values from new."""
+    """Work out the buffers that each instruction allocates, reads and returns.
+
+    Without `in_place`, an update gets a buffer of its own, which tells old values from new.
+    """
     buffers = Buffers(computation)
     values = buffers.values
     for instruction in computation.instructions:
@@ -152,7 +155,7 @@ def _tuple_of_operands(instruction: Instruction, output: ShapeIndex) -> Aliases:
 
 
 def _updated_parameters(fused: Computation) -> Aliases:
-    """The outputs of a fusion that are in-place updates of its parameters."""
+    """Find the outputs of a fusion that are in-place updates of its parameters."""
     root = fused.root
     outputs = (
         {(i,): each for i, each in enumerate(root.operands)}

@@ -44,7 +44,7 @@ class Liveness:
     def __init__(
         self, module: Module, space: int = HBM_SPACE, like: "Liveness | None" = None
     ) -> None:
-        """`like` is of the same module, in another space."""
+        """`like` lends its buffers: it is the same module's liveness in another space."""
         self.module, self.space = module, space
         self.computations = sequenced_computations(module)
         self.buffers: dict[Computation, Buffers] = (
@@ -80,7 +80,7 @@ class Liveness:
         return buffer.shape.padded_bytes if buffer.shape.memory_space == self.space else 0
 
     def homes(self, computation: Computation) -> dict[Buffer, Buffer]:
-        """The results that belong in a parameter's memory: loop state and donated arguments."""
+        """Find the results that belong in a parameter's memory: loop state and donations."""
         buffers = self.buffers[computation]
         parameters = [buffers.values[parameter] for parameter in computation.parameters]
         results = buffers.results

@@ -58,7 +58,7 @@ def hide_latency(
 
 
 def _allowances(liveness: Liveness, limit_bytes: int) -> dict[Computation, int]:
-    """What each computation may use, given what is live in its callers."""
+    """Work out the bytes that each computation may use, given what is live in its callers."""
     allowance = {liveness.module.entry: limit_bytes - liveness.argument_bytes}
     for computation in reversed(liveness.computations):
         own_bytes = liveness.footprints[computation].own_bytes
@@ -169,7 +169,7 @@ def _sink_dones(order: list[Instruction], ledger: _Ledger) -> list[Instruction]:
 def _in_the_way(
     each: Instruction, postponed: list[_Postponed], ledger: _Ledger
 ) -> list[_Postponed]:
-    """Those that must finish before `each`: covered, over the cap, or in the lane that it needs."""
+    """List the dones that must come before `each`: covered, over the cap, or in its lane."""
     if not ledger.has_room(each, sum(held.held_bytes for held in postponed)):
         return postponed
     lane = ledger.transfers[each].lane if each in ledger.transfers else None
@@ -183,7 +183,10 @@ def _in_the_way(
 
 
 def _leading_to_main_work(order: list[Instruction], ledger: _Ledger) -> set[Instruction]:
-    """What may not be postponed. The rest, such as an optimiser's update, can wait for a done."""
+    """Find what may not be postponed.
+
+    The rest, such as an optimiser's update, can wait for a done.
+    """
     urgent: set[Instruction] = set()
     for each in reversed(order):
         if (

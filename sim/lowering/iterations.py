@@ -42,7 +42,7 @@ class Iterations:
     counter: Counter
 
     def example(self, kind: int) -> int:
-        """An iteration of this kind. The first is the last resort, as it alone sees no updates."""
+        """Pick an iteration of this kind, the first only as a last resort: it sees no updates."""
         return int(np.argmax(later)) + 1 if (later := self.sequence[1:] == kind).any() else 0
 
 
@@ -54,7 +54,7 @@ def branch_numbers(conditional: Instruction, selector: PerDevice) -> Ids:
 
 
 def callees(caller: Instruction) -> list[Computation]:
-    """In the order in which they run, or for a conditional in that of its branch numbers."""
+    """List a caller's computations as they run, or for a conditional by branch number."""
     if caller.opcode == "while":
         return [caller.callee("condition"), caller.callee("body")]
     return list(caller.branches if caller.opcode == "conditional" else caller.called)
@@ -63,7 +63,10 @@ def callees(caller: Instruction) -> list[Computation]:
 def sort_iterations(
     loop: Instruction, scope: Scope, path: Path, count: int, most: int
 ) -> Iterations | None:
-    """None if the counter decides no branch, or it takes over `most` iterations to write out."""
+    """Sort the iterations into kinds by the branches that the counter picks.
+
+    Returns None if it decides no branch, or the pattern has over `most` parts.
+    """
     if not count or not (counter := find_counter(loop, scope)):
         return None
     # The counter alone, once: the length of the answer says whether the devices differ.
@@ -100,7 +103,10 @@ def sort_iterations(
 
 
 def iteration_scope(loop: Instruction, scope: Scope, number: int, counter: Counter | None) -> Scope:
-    """With all of the state, or with the counter alone where it is too far to step there."""
+    """Return the scope of one iteration.
+
+    It knows all of the state, or the counter alone where it is too far to step there.
+    """
     if counter and number > MAX_STEPPED_ITERATIONS:
         return _counting(loop, scope, counter, np.array([number]))
     iteration = scope.calling(loop.operands)
@@ -124,7 +130,7 @@ def _sites(caller: Instruction, path: Path) -> Iterator[Site]:
 
 
 def _selector(site: Site, depth: int, scope: Scope) -> PerDevice | None:
-    """`scope` is that of the loop at this depth of the site's path."""
+    """Evaluate a conditional's selector, given the scope of the loop at this depth of its path."""
     path, conditional = site
     for caller, number in path[depth + 1 :]:
         if caller.opcode == "while":
@@ -136,7 +142,10 @@ def _selector(site: Site, depth: int, scope: Scope) -> PerDevice | None:
 
 
 def find_pattern(sequence: Ids, most: int) -> Pattern | None:
-    """Runs, then periods of runs, then periods of those. None if over `most` parts are left."""
+    """Compress a sequence into runs, periods of runs, and periods of those.
+
+    Returns None if over `most` parts are left.
+    """
     starts = np.flatnonzero(np.diff(sequence, prepend=-1))
     base = len(sequence) + 1
     runs = sequence[starts] * base + np.diff(starts, append=len(sequence))
@@ -159,7 +168,7 @@ def find_pattern(sequence: Ids, most: int) -> Pattern | None:
 
 
 def _periods(symbols: list[int]) -> Iterator[tuple[tuple[int, ...], int]]:
-    """From the left, each time the unit whose repeats reach farthest."""
+    """Yield, from the left, each unit whose repeats reach farthest, with their count."""
     start = 0
     while start < len(symbols):
         best, reach = 1, start + 1

@@ -98,7 +98,7 @@ class Transfers:
         return steps
 
     def _kernel_that_sends(self, kernel: Instruction, compute: list[Step]) -> list[Step]:
-        """Its transfer runs beside its arithmetic, and it ends when both have."""
+        """Run a Pallas kernel's transfer beside its arithmetic, and end when both have."""
         size_bytes = round(custom_calls.stated_cost(kernel, "remote_bytes_transferred"))
         devices = self._grid.one_slice.devices
         if self._costs.cost(kernel).is_given or devices == 1:
@@ -140,7 +140,10 @@ class Transfers:
         return Communicate(key, outer, traffic.kind, plan, size_bytes, share)
 
     def _key_for_start(self, start: Instruction) -> Hashable:
-        """A start that reaches its done through loop state is matched by shape, oldest first."""
+        """Return the key that pairs it with its done.
+
+        One that reaches its done through loop state is matched by shape, oldest first.
+        """
         if start in self._dones or not is_start(start):
             return start
         return start.opcode == "recv", start.shape.text_without_layout
@@ -188,7 +191,10 @@ class Transfers:
         ]
 
     def _between_slices(self, send: Instruction) -> Communicate:
-        """The runtime does a whole collective between the send and the matching recv-done."""
+        """Lower a send between slices.
+
+        The runtime does a whole collective between it and the matching recv-done.
+        """
         written = attributes.frontend_attributes(send)["_xla_megascale_transfer_type"]
         kind = written.lower().replace("_", "-")
         devices, per_slice = self._grid.devices, self._grid.one_slice.devices

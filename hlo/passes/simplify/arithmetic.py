@@ -18,7 +18,7 @@ def uniform_constant(constant: Instruction, context: Context) -> Instruction | N
 
 
 def integer_times_zero(product: Instruction, _: Context) -> Instruction | None:
-    """Not for floats, where NaN and infinity times zero are NaN."""
+    """Replace an integer times zero with zero. For floats, NaN and infinity times zero are NaN."""
     return next(filter(is_zero, product.operands), None) if product.shape.is_integer else None
 
 
@@ -48,7 +48,7 @@ def empty_product(product: Instruction, context: Context) -> Instruction | None:
 
 
 def reduce_of_concatenate(reduction: Instruction, context: Context) -> Instruction | None:
-    """Each piece is reduced on its own, and so gets the initial value again."""
+    """Reduce each piece on its own, so that each gets the initial value again."""
     (joined, initial), builder = reduction.operands, context.builder
     if joined.opcode != "concatenate":
         return None

@@ -33,7 +33,10 @@ def reshape_ahead_of_update(reshape: Instruction, context: Context) -> Instructi
 
 
 def _surviving_dimensions(old: tuple[int, ...], new: tuple[int, ...]) -> list[int | None] | None:
-    """For each new dimension the old one, or None for an added one. None if more changes."""
+    """Give each new dimension its old one, or None if it was added.
+
+    The whole is None if the reshape changes more than that.
+    """
     if [size for size in old if size != 1] != [size for size in new if size != 1]:
         return None
     sources: list[int | None] = []
