@@ -10,8 +10,11 @@ from matplotlib.figure import Figure
 
 from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR
 from hlosim.reports.text import short_key, value_text
+from hlosim.scenarios.studies.finished_points import FinishedPoint
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 
+_SERIES = {"dump": "Simulated", "estimate": "Estimate", "xla": "Real compiler"}
+_FINISHED_COLOUR = "#222222"
 _NEAR = 1.6
 """A memory limit up to this many times the largest peak shares the axis. Others get a break."""
 
@@ -32,7 +35,7 @@ class _Units:
         memory = ("GiB", 2**30) if largest >= 2**29 else ("MiB", 2**20)
         return cls(*memory, *(("s", 1) if slowest >= 2 else ("ms", 1e-3)))
 
-    def place(self, point: Point) -> tuple[float, float]:
+    def place(self, point: Point | FinishedPoint) -> tuple[float, float]:
         result = point.result
         return result.peak_memory_bytes / self.memory_bytes, result.step_seconds / self.time_seconds
 
@@ -40,7 +43,8 @@ class _Units:
 def trade_off_figure(sweep: Sweep) -> Figure:
     units = _Units.suiting(sweep.points)
     figure = Figure(figsize=(8, 5), layout="constrained")
-    largest = max(point.result.peak_memory_bytes for point in sweep.points)
+    everything: list[Point | FinishedPoint] = [*sweep.points, *sweep.finished]
+    largest = max(point.result.peak_memory_bytes for point in everything)
     limits = _memory_limits(sweep)
     far = [capacity for capacity in limits if capacity > _NEAR * largest]
     if far:
@@ -49,6 +53,7 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     else:
         axes = beyond = figure.subplots()
     _draw_points(axes, sweep, units)
+    _draw_finished(axes, sweep, units)
     for capacity, (name, usable) in limits.items():
         _draw_limit(beyond if capacity in far else axes, name, capacity, usable, units)
     _widen_flat_axis(axes)
@@ -83,7 +88,7 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
     series: dict[str, list[Point]] = {}
     for point in sweep.points:
         name = ", ".join(f"{short_key(k, keys)}: {value_text(point.settings[k])}" for k in others)
-        series.setdefault(name or "Simulated", []).append(point)
+        series.setdefault(name or _SERIES[point.result.compiler], []).append(point)
     is_a_scale = all(isinstance(p.settings[keys[-1]], int | float) for p in sweep.points)
     styles = itertools.cycle(itertools.product("os^D", COLOURS))
     for (name, points), (marker, colour) in zip(series.items(), styles, strict=False):
@@ -113,6 +118,24 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
             label="Recommended",
         )
     axes.margins(0.08, 0.12)
+
+
+def _draw_finished(axes: Axes, sweep: Sweep, units: _Units) -> None:
+    if not sweep.finished:
+        return
+    x, y = zip(*map(units.place, sweep.finished), strict=True)
+    axes.plot(x, y, "D:", color=_FINISHED_COLOUR, markersize=6, label="Real compiler's modules")
+    for point in sweep.finished:
+        label = textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40)
+        axes.annotate(
+            label,
+            units.place(point),
+            xytext=(-6, -13),
+            textcoords="offset points",
+            ha="right",
+            fontsize=8.5,
+            fontweight="bold",
+        )
 
 
 def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _Units) -> None:

@@ -193,16 +193,19 @@ def summarise_sweep(sweep: Sweep) -> Summary:
     )
     table = Table(headers, rows, range(len(headers) - 2), recommended, caption)
     hardware = {point.result.hardware for point in sweep.points}
-    title = f"{sweep.name} ({hardware.pop()})" if len(hardware) == 1 else sweep.name
+    compilers = dict.fromkeys(finished_by(point.result) for point in sweep.points)
+    facts = [*(hardware if len(hardware) == 1 else ()), *compilers]
+    title = f"{sweep.name} ({'; '.join(facts)})"
     return Summary(
         title,
         [
             *_sweep_verdict(sweep),
+            *_finished_verdict(sweep),
             *_budget_verdict(sweep),
             *sweep.notes,
             *failure_lines(sweep.failures),
         ],
-        [table],
+        [table, _finished_table(sweep)] if sweep.finished else [table],
         shared_assumptions(sweep.points, "points"),
     )
 
@@ -276,6 +279,33 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
             speed = f"{gain:+.1%} tokens per second"
         verdict.append(f"Against the first point: {speed}, {memory:+.1%} peak memory.")
     return verdict
+
+
+def _finished_verdict(sweep: Sweep) -> list[str]:
+    if len(sweep.finished) < 2:
+        return []
+    first, last = sweep.finished[0].result, sweep.finished[-1].result
+    return [
+        "The real compiler, from its first point to its last: "
+        f"{last.step_seconds / first.step_seconds - 1:+.1%} step time, "
+        f"{last.peak_memory_bytes / first.peak_memory_bytes - 1:+.1%} peak memory."
+    ]
+
+
+def _finished_table(sweep: Sweep) -> Table:
+    keys = list(sweep.finished[0].settings)
+    headers = [*(short_key(key, keys) for key in keys), "Step", "Exposed", "Peak memory"]
+    rows = [
+        [
+            *(value_text(each.settings[key]) for key in keys),
+            seconds_text(each.result.step_seconds),
+            seconds_text(each.result.exposed_communication_seconds),
+            bytes_text(each.result.peak_memory_bytes),
+        ]
+        for each in sweep.finished
+    ]
+    caption = "Modules that the real compiler finished. Their times are still simulated."
+    return Table(headers, rows, range(len(headers)), caption=caption)
 
 
 def failure_lines(failures: list[tuple[dict[str, Any], str]]) -> list[str]:

@@ -9,3 +9,8 @@ passes:
   - all-gather-cse
 sweep:
   all-gather-cse.distance_threshold: auto
+finished:  # by jax 0.10.2
+  - {hlo: regather16.0.hlo.gz, at: {all-gather-cse.distance_threshold: 0}}
+  - {hlo: regather16.1.hlo.gz, at: {all-gather-cse.distance_threshold: 20}}
+  - {hlo: regather16.2.hlo.gz, at: {all-gather-cse.distance_threshold: 47}}
+  - {hlo: regather16.3.hlo.gz, at: {all-gather-cse.distance_threshold: 100000}}

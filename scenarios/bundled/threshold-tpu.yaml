@@ -10,3 +10,6 @@ passes:
   - all-gather-cse
 sweep:
   all-gather-cse.distance_threshold: auto
+finished:  # by libtpu 0.0.42
+  - {hlo: regather16_v6e.0.hlo.gz, at: {all-gather-cse.distance_threshold: 0}}
+  - {hlo: regather16_v6e.1.hlo.gz, at: {all-gather-cse.distance_threshold: 100000}}

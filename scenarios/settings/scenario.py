@@ -94,12 +94,21 @@ class Budget(Section):
     peak_memory: Capacity | None = None
 
 
+class FinishedModule(Section):
+    """What the real compiler made of one point of the sweep, on the scenario's hardware."""
+
+    hlo: str
+    at: dict[str, Any]
+    """The point's value of each swept setting."""
+
+
 class Settings(SimulationOptions, Section):
     """The settings that are plain values. Hardware and passes have syntax of their own."""
 
     workload: Workload
     budget: Budget = Budget.model_construct()
     plan: PlanSettings | None = None
+    finished: tuple[FinishedModule, ...] = ()
 
     @model_validator(mode="after")
     def _can_count_tokens(self) -> Self:

@@ -99,6 +99,7 @@ def input_files(scenario: Scenario) -> list[Path]:
         for name in (each.hlo, each.profile, (each.transformer or {}).get("model"))
         if name
     }
+    names |= {each.hlo for each in scenario.settings.finished}
     return [scenario.folder / name for name in names]
 
 
@@ -220,4 +221,10 @@ def _read_scenario(path: Path) -> Scenario:
     for key in _hardware_first(axes):
         with document.locating("sweep", key):
             scenario = _with_axis(scenario, key, axes[key])
+    for number, finished in enumerate(settings.finished):
+        with document.locating("finished", number):
+            if not (module := path.parent / finished.hlo).exists():
+                raise missing_file(module)
+            if set(finished.at) != set(axes):
+                raise OptionError(f"`at` needs a value for each swept setting: {', '.join(axes)}.")
     return scenario

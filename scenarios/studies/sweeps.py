@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +21,7 @@ from hlosim.scenarios.settings.sources import MAX_POINTS
 from hlosim.scenarios.settings.transformer import MODEL_KEYS
 from hlosim.scenarios.studies.default_sweeps import default_sweep
 from hlosim.scenarios.studies.extrapolation import extrapolation_notes
+from hlosim.scenarios.studies.finished_points import FinishedPoint, finished_points
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.sim.result import RESULT_FORMAT, Result
 
@@ -69,6 +70,8 @@ class Sweep:
     notes: list[str]
     failures: list[tuple[dict[str, Any], str]]
     """The settings of each point that has no result, and why."""
+    finished: Sequence[FinishedPoint] = field(default=(), kw_only=True)
+    """What the real compiler made of some points, where the scenario brings those modules."""
 
     @property
     def keys(self) -> list[str]:
@@ -135,6 +138,7 @@ class Sweep:
                 }
                 for point in self.points
             ],
+            "finished": [x.result.to_dict() | {"settings": x.settings} for x in self.finished],
             "recommended": self.recommended,
             "notes": self.notes,
             "failures": [{"settings": each, "error": error} for each, error in self.failures],
@@ -153,6 +157,7 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
     variants = [scenario.with_settings(values) for values in combinations]
     outcomes = run_each(variants, workloads, batch, notes)
     sweep = collect(scenario.name, combinations, variants, outcomes, notes)
+    sweep = replace(sweep, finished=finished_points(scenario, sweep.notes))
     sweep.notes.extend(_ranking_notes(sweep))
     if _keys_among(sweep.keys, [FlattenControlFlow.name]):
         timed = [(point.settings, point.result) for point in sweep.points]
