@@ -2,12 +2,15 @@
 
 Working from the end, a producer joins its consumers' kernel if they all share one. It is repeated
 in several kernels only where recomputing it reads less than reading its result would.
+
+Where kernels may have several outputs, a producer that others need too joins the first of its
+consumers, which then writes both results. Being first, that one can depend on none of the others.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
+from hlosim.hlo.ir import Computation, Instruction, Module, Names, Users, copy_instructions
 from hlosim.hlo.opcodes import (
     ELEMENTWISE,
     MATMULS,
@@ -16,21 +19,31 @@ from hlosim.hlo.opcodes import (
     family,
     sequenced_computations,
 )
+from hlosim.hlo.shapes import tuple_of
 
 _RELABELLING = family("bitcast reshape")
 _FOLDED_INTO_MATMULS = _RELABELLING | family("dynamic-slice slice transpose")
 _PRODUCERS = (ELEMENTWISE | REARRANGING | SLICING) - {"copy"}
 _ROOTS = _PRODUCERS | MATMULS | family("dynamic-update-slice reduce reduce-window scatter")
+_STREAMING = ELEMENTWISE | _RELABELLING | family("reduce transpose")
+"""These visit each element of their operands once, so a kernel can write it out on the way."""
 _MAX_REPEATED_CHAIN = 12
+_MAX_MATMULS_REPEATED_IN = 3
 
 
 @dataclass(eq=False)
 class _Kernel:
+    position: int
     members: list[Instruction] = field(default_factory=list)
     """From the root backwards."""
     has_matmul: bool = False
+    streamed: set[Instruction] = field(default_factory=set)
+    """The values that it has whole, element by element, on the way to its root."""
+    side_outputs: list[Instruction] = field(default_factory=list)
 
     def add(self, instruction: Instruction) -> None:
+        if instruction.opcode in _STREAMING and (instruction in self.streamed or not self.members):
+            self.streamed.update(instruction.operands)
         self.members.append(instruction)
         self.has_matmul |= instruction.opcode in MATMULS
 
@@ -43,7 +56,10 @@ class _Kernel:
 
 
 def fuse(
-    module: Module, fuses_around_matmuls: bool, may_fuse: Callable[[Instruction], bool]
+    module: Module,
+    fuses_around_matmuls: bool,
+    may_fuse: Callable[[Instruction], bool],
+    several_outputs: bool = False,
 ) -> None:
     """TPU backends fuse elementwise work into both ends of a matmul; GPU ones call a library."""
     names = Names.of(module)
@@ -52,12 +68,16 @@ def fuse(
     for computation in module.computations:
         if computation in sequenced:
             _separate_fills(computation, names)
-            kernels = _plan_kernels(computation, fuses_around_matmuls, may_fuse)
+            kernels = _plan_kernels(computation, fuses_around_matmuls, may_fuse, several_outputs)
             # Bodies are copied before any root is rewritten, since a root may be in other kernels.
             bodies = [(kernel, _body(kernel, names)) for kernel in kernels]
             for kernel, (body, operands) in bodies:
                 if _rewrite_root(kernel, body, operands):
                     computations.append(body)
+                if kernel.side_outputs:
+                    _split_outputs(kernel, body, names)
+            if several_outputs:
+                computation.restore_order()
         computations.append(computation)
     module.computations = computations
 
@@ -104,10 +124,25 @@ def _repeatable(computation: Computation) -> set[Instruction]:
     return set(cost)
 
 
+def _matmul_epilogues(computation: Computation, users: Users) -> set[Instruction]:
+    """Matmuls, and the elementwise work that is all that reads their results."""
+    found: set[Instruction] = set()
+    for each in computation.instructions:
+        follows = any(o in found and len(users[o]) == 1 for o in each.operands)
+        if each.opcode in MATMULS or (follows and each.opcode in _STREAMING):
+            found.add(each)
+    return found
+
+
 def _plan_kernels(
-    computation: Computation, fuses_around_matmuls: bool, may_fuse: Callable[[Instruction], bool]
+    computation: Computation,
+    fuses_around_matmuls: bool,
+    may_fuse: Callable[[Instruction], bool],
+    several_outputs: bool,
 ) -> list[_Kernel]:
     users, repeatable = computation.users(), _repeatable(computation)
+    epilogues = _matmul_epilogues(computation, users) if several_outputs else set()
+    position = {each: place for place, each in enumerate(computation.instructions)}
     pinned = computation.control_ends()
     kernels: list[_Kernel] = []
     places: dict[Instruction, list[_Kernel]] = {}
@@ -118,15 +153,46 @@ def _plan_kernels(
         consumers = dict.fromkeys(k for user in users[each] for k in places.get(user, [None]))
         willing = [k for k in consumers if k and k.accepts(each, fuses_around_matmuls)]
         stands_alone = each is computation.root or len(willing) < len(consumers)
-        if each not in repeatable and (stands_alone or len(willing) != 1):
-            willing, stands_alone = [], True
+        may_repeat = each in repeatable or (
+            several_outputs and not stands_alone and each not in epilogues and _hides(each, willing)
+        )
+        if not may_repeat and (stands_alone or len(willing) != 1):
+            unfused = [position[user] for user in users[each] if user not in places]
+            first = min([*unfused, *(k.position for k in consumers if k)], default=None)
+            willing = [
+                k
+                for k in willing
+                if several_outputs and k.position == first and _may_write(k, each)
+            ]
+            stands_alone = not willing
+            for kernel in willing:
+                kernel.side_outputs.append(each)
         if stands_alone:
-            kernels.append(_Kernel())
+            kernels.append(_Kernel(position[each]))
             willing.append(kernels[-1])
         for kernel in willing:
             kernel.add(each)
         places[each] = willing
     return [k for k in kernels if len(k.members) > 1 or k.members[0].opcode in _RELABELLING]
+
+
+def _hides(producer: Instruction, kernels: list[_Kernel]) -> bool:
+    """Whether it only feeds a few matmuls, beside which the vector unit has time to repeat it."""
+    return (
+        producer.opcode in ELEMENTWISE
+        and 0 < len(kernels) <= _MAX_MATMULS_REPEATED_IN
+        and all(each.has_matmul and producer not in each.streamed for each in kernels)
+    )
+
+
+def _may_write(kernel: _Kernel, producer: Instruction) -> bool:
+    """Whether the kernel can have the producer's result as one more output."""
+    return (
+        producer in kernel.streamed
+        and producer.shape.rank > 0
+        and not kernel.members[0].shape.is_tuple
+        and any(member.opcode not in _RELABELLING for member in kernel.members)
+    )
 
 
 def _body(kernel: _Kernel, names: Names) -> tuple[Computation, list[Instruction]]:
@@ -160,3 +226,19 @@ def _rewrite_root(kernel: _Kernel, body: Computation, operands: list[Instruction
     root.opcode, root.callees = "fusion", {"calls": (body,)}
     root.attributes["kind"] = "kOutput" if kernel.has_matmul else "kLoop"
     return True
+
+
+def _split_outputs(kernel: _Kernel, body: Computation, names: Names) -> None:
+    """Move the root's fusion into one that returns a tuple, of which each output is a part."""
+    root = kernel.members[0]
+    outputs = [root, *kernel.side_outputs]
+    inner = dict(zip(kernel.members, reversed(body.instructions), strict=False))
+    fusion = root.copy(root.name, root.operands)
+    fusion.shape = tuple_of(each.shape for each in outputs)
+    results = [inner[each] for each in outputs]
+    body.root = Instruction(names.fresh("tuple"), fusion.shape, "tuple", results)
+    body.instructions.append(body.root)
+    root.name = names.fresh(root.name)
+    for index, each in enumerate(outputs):
+        each.opcode, each.operands = "get-tuple-element", [fusion]
+        each.attributes, each.callees, each.inherited = {"index": str(index)}, {}, ()

@@ -15,6 +15,9 @@ _EMULATED_F64_OPERATIONS = 20
 def roofline(work: Work, chip: Chip) -> tuple[float, bool]:
     """Return the kernel's seconds, and whether HBM is its busiest unit."""
     moved = work.moved_bytes
+    if work.is_scalar and chip.kind == "tpu" and chip.clock and not moved.get(HOST_SPACE):
+        # The scalar unit runs it in line, an operation a cycle, and launches no kernel.
+        return max(work.flops + work.transcendentals, 1) / chip.clock, False
     memory = moved.get(HBM_SPACE, 0) / (chip.memory_bandwidth * chip.memory_efficiency)
     units = [
         memory,

@@ -53,6 +53,8 @@ class Work:
     """By memory space."""
     unknown: tuple[str, ...] = ()
     """The opcodes and custom-call targets whose arithmetic is not known, and so not counted."""
+    is_scalar: bool = False
+    """Whether it touches only single numbers, as a loop's counter and a slice's offset do."""
 
     @property
     def flops(self) -> float:
@@ -93,6 +95,10 @@ def work_of(instruction: Instruction) -> Work | None:
         work.moved_bytes[HBM_SPACE] = round(stated)
     if _crosses_to_host(instruction):
         work.moved_bytes[HOST_SPACE] = max(shape.data_bytes for shape, _ in accesses)
+    work.is_scalar = instruction.opcode != "custom-call" and all(
+        not shape.is_tuple and round(shape.element_count * fraction) <= 1
+        for shape, fraction in accesses
+    )
     return None if _stays_on_host(accesses) else work
 
 
@@ -178,7 +184,9 @@ def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
 
 def _spread(instruction: Instruction, fraction: float) -> float:
     """A slice of a broadcast may need all of the small operand; elsewhere parts need parts."""
-    return float(fraction > 0) if instruction.opcode in ("broadcast", "pad") else fraction
+    if instruction.opcode == "pad":  # at most as many elements as are needed of its result
+        return min(fraction / (_fraction(instruction.operands[0].shape, instruction.shape) or 1), 1)
+    return float(fraction > 0) if instruction.opcode == "broadcast" else fraction
 
 
 def _below_bitcasts(instruction: Instruction) -> Instruction:
