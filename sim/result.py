@@ -79,6 +79,8 @@ class Result:
     """The JAX whose compiler ran, if one did."""
     flags: dict[str, FlagValue] = field(default_factory=dict)
     """The compiler flags that were given or assumed."""
+    unmodelled_flags: list[str] = field(default_factory=list)
+    """The given flags that had no say in this result."""
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """There is one timeline for each class of devices, the slowest first."""
     links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
@@ -102,6 +104,7 @@ class Result:
             "critical_path": self.critical_path and asdict(self.critical_path),
             "assumptions": list(self.assumptions),
             "flags": dict(self.flags),
+            "unmodelled_flags": list(self.unmodelled_flags),
         }
 
     @classmethod

@@ -88,6 +88,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         schedule=scheduler.name,
         compiler="estimate" if is_estimate else "xla" if options.compiler == "xla" else "dump",
         flags=flags.assumed | flags.given,
+        unmodelled_flags=[] if options.compiler == "xla" else flags.unmodelled,
         devices=grid.devices,
         step_seconds=slowest.end / PICOSECONDS,
         step_seconds_range=step_range(
