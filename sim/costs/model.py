@@ -5,7 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import uniform_trip_count
-from hlosim.hlo.async_forms import follows_start, is_forced_synchronous, is_wrapper, stem_of
+from hlosim.hlo.async_forms import (
+    follows_start,
+    is_forced_synchronous,
+    is_start,
+    is_wrapper,
+    stem_of,
+)
 from hlosim.hlo.collectives import Collective, as_collective, collectives_in, wrapped_collectives
 from hlosim.hlo.groups import Grid, device_groups
 from hlosim.hlo.ir import Computation, Instruction
@@ -106,7 +112,7 @@ class CostModel:
         chip, seconds = self.cluster.hardware.chip, self.given_seconds(instruction)
         modelled, is_memory_bound = roofline(work, chip)
         if wrapped_collectives(instruction):
-            if not (work.flops or any(work.moved_bytes.values())):
+            if is_start(instruction) and not (work.flops or any(work.moved_bytes.values())):
                 return Cost()
         elif seconds is not None:
             return Cost(seconds, replace(work, unknown=()), is_given=True)
