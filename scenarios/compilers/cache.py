@@ -1,18 +1,20 @@
-"""The cache of captures: a folder for each request, and in it one for each state of its inputs."""
+"""The cache of compiles: a folder for each request, and in it one for each state of its inputs."""
 
 import json
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
 
 from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.compilers import process
 from hlosim.scenarios.compilers.inputs import Inputs, digest, fingerprint
 from hlosim.scenarios.compilers.records import (
     BEFORE_CSE,
@@ -20,6 +22,8 @@ from hlosim.scenarios.compilers.records import (
     MANIFEST,
     SCHEDULED,
     Capture,
+    Delivery,
+    Program,
     Request,
 )
 
@@ -28,6 +32,7 @@ _FLAGS = ("XLA_", "LIBTPU_", "JAX_", "TF_XLA_", "CUDA_", "NVIDIA_", "PYTHON")
 # A capture is the compiler's work, so it outlives an upgrade of hlosim. Keys of format 1 hold
 # the release that made the format. A change to what the worker captures needs a new format.
 _FORMAT_RELEASE = {"hlosim": "0.1.0"}
+_COMPILE_FORMAT = 1
 
 
 def cache_folder() -> Path:
@@ -36,17 +41,43 @@ def cache_folder() -> Path:
     return user_cache_path("hlosim", appauthor=False).absolute()
 
 
-class CachedCaptures:
-    """The captures that the cache holds for one request, compiler and set of flags."""
+def captures_of(
+    request: Request,
+    delivery: Delivery,
+    versions: Mapping[str, str],
+    environment: Mapping[str, str],
+) -> "Entries":
+    variables = sorted(each for each in environment.items() if each[0].startswith(_FLAGS))
+    versions = {**versions, **_FORMAT_RELEASE}
+    recipe = (request, sorted(versions.items()), variables, sys.prefix, sys.version)
+    # With no flags, the key is still the one that the first release made.
+    key = digest(repr(recipe if delivery == Delivery() else (recipe, delivery)))
+    return Entries(cache_folder() / f"captures-{CAPTURE_FORMAT}" / key, environment)
 
-    def __init__(
-        self, request: Request, versions: Mapping[str, str], environment: Mapping[str, str]
-    ) -> None:
-        flags = sorted(each for each in environment.items() if each[0].startswith(_FLAGS))
-        versions = {**versions, **_FORMAT_RELEASE}
-        key = digest(repr((request, sorted(versions.items()), flags, sys.prefix, sys.version)))
-        self._folder = cache_folder() / f"captures-{CAPTURE_FORMAT}" / key
+
+def compiled(program: Program, delivery: Delivery) -> Capture:
+    """Give what the compiler makes of a module, compiling it only if the cache lacks that."""
+    versions = process.compiler_versions(program.topology.platform)
+    key = digest(repr((program, delivery, sorted(versions.items()))))
+    entries = Entries(cache_folder() / f"compiles-{_COMPILE_FORMAT}" / key, {})
+    worker, environment = f"{__package__}.worker", process.neutral_environment()
+    return entries.find_or_make(partial(process.run_worker, worker, program, delivery, environment))
+
+
+class Entries:
+    """The results that the cache holds for one request, compiler and set of flags."""
+
+    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
+        self._folder = folder
         self._environment = environment
+
+    def find_or_make(self, make: Callable[[Path], None]) -> Capture:
+        """Give the entry that still holds, or else the one that `make` writes in a folder."""
+        if found := self.find():
+            return found
+        with self.draft() as draft:
+            make(draft)
+            return self.keep(draft)
 
     def find(self) -> Capture | None:
         with self._explained():
@@ -61,14 +92,12 @@ class CachedCaptures:
     def draft(self) -> Iterator[Path]:
         """Make an empty folder that `find` does not see, and that one rename can publish."""
         with self._explained():
-            self._folder.mkdir(parents=True, exist_ok=True)
-            draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=self._folder))
+            self._folder.parent.mkdir(parents=True, exist_ok=True)
+            draft = Path(tempfile.mkdtemp(prefix=".draft-", dir=self._folder.parent))
         try:
             yield draft
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-            with suppress(OSError):
-                self._folder.rmdir()  # only if a failure left it empty
 
     def keep(self, draft: Path) -> Capture:
         manifest = _manifest(draft)
@@ -78,6 +107,7 @@ class CachedCaptures:
         if entry.exists() and not _manifest(entry):
             shutil.rmtree(entry, ignore_errors=True)
         with self._explained():
+            self._folder.mkdir(exist_ok=True)
             try:
                 draft.rename(entry)
             except OSError:

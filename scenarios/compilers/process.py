@@ -1,5 +1,6 @@
 """Starts the worker, away from the network, and explains how it ended."""
 
+import logging
 import os
 import pickle
 import re
@@ -7,12 +8,25 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
 
 from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.compilers.records import FAILURE, MANIFEST, Platform, Request
+from hlosim.scenarios.compilers.records import (
+    FAILURE,
+    MANIFEST,
+    REQUEST,
+    Delivery,
+    Platform,
+    Program,
+    Request,
+    unknown_flags,
+)
 
 FORCED = {
     "JAX_PLATFORMS": "cpu",
@@ -30,6 +44,17 @@ FORCED = {
 
 _NAMESPACES = (["--net"], ["--map-current-user", "--net"])
 _COMPILER_PACKAGES = ("jax", "libtpu", "nvidia-", "numpy")
+_UNKNOWN_FLAGS = re.compile(r"Unknown (?:flags? in \w+:|command line flag) (.*)")
+_BAD_VALUE = re.compile(r"Couldn't interpret value (.*) for flag (\w+)")
+_UNREAD_PROFILE = re.compile(r"Unable to (read|parse) .*(profile|proto)", re.IGNORECASE)
+
+
+LIMIT_VARIABLE = "HLOSIM_COMPILE_SECONDS"
+DEFAULT_LIMIT_SECONDS = 1800
+_PROGRESS_SECONDS = 30
+
+progress = logging.getLogger("hlosim.compiler")
+"""It logs the start of each compile, and the time that a long one has taken so far."""
 
 
 def environment() -> dict[str, str]:
@@ -38,12 +63,14 @@ def environment() -> dict[str, str]:
     return kept | FORCED
 
 
+def neutral_environment() -> dict[str, str]:
+    """Give an environment in which nothing but a delivery of flags steers the compiler."""
+    steering = ("XLA_", "LIBTPU_", "JAX_", "TF_XLA_", "TF_CPP_")
+    return {k: v for k, v in environment().items() if not k.startswith(steering)} | FORCED
+
+
 def compiler_versions(platform: Platform) -> dict[str, str]:
-    versions: dict[str, str] = {}
-    for package in metadata.distributions():
-        name = (package.name or "").lower().replace("_", "-")
-        if name.startswith(_COMPILER_PACKAGES):
-            versions.setdefault(name, package.version)
+    versions = dict(_installed(tuple(sys.path)))
     extra, backend, pattern = (
         ("tpu", "libtpu", r"libtpu(-nightly)?")
         if platform == "tpu"
@@ -52,30 +79,85 @@ def compiler_versions(platform: Platform) -> dict[str, str]:
     has_backend = any(re.fullmatch(pattern, name) for name in versions)
     if "jax" not in versions or not has_backend:
         raise SettingError(
-            f"capture needs {backend if 'jax' in versions else f'jax and {backend}'}. "
+            f"the real compiler needs {backend if 'jax' in versions else f'jax and {backend}'}. "
             f"On Linux, run: pip install 'hlosim[{extra}]'"
         )
     return versions
 
 
-def run_worker(program: str, request: Request, variables: Mapping[str, str], out: Path) -> None:
-    """Run the Python module `program`, which leaves the files of a capture in `out`."""
-    # -P keeps the user's folder off the path until hlosim itself has been imported.
-    worker = [sys.executable, "-P", "-m", program, str(out)]
-    ended = subprocess.run(
-        [*_without_network(), *worker],
-        input=pickle.dumps(request),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        cwd=request.folder,
-        env=variables,
-    )
+@lru_cache(maxsize=1)
+def _installed(path: tuple[str, ...]) -> dict[str, str]:
+    versions: dict[str, str] = {}
+    for package in metadata.distributions(path=list(path)):
+        name = (package.name or "").lower().replace("_", "-")
+        if name.startswith(_COMPILER_PACKAGES):
+            versions.setdefault(name, package.version)
+    return versions
+
+
+def run_worker(
+    worker: str,
+    request: Request | Program,
+    delivery: Delivery,
+    variables: Mapping[str, str],
+    out: Path,
+) -> None:
+    """Run the Python module `worker`, which leaves a manifest and its modules in `out`."""
+    limit_seconds, label = _limit_seconds(), request.topology.label
+    progress.info("Compiling with XLA for %s, for at most %g s.", label, limit_seconds)
+    (out / REQUEST).write_bytes(pickle.dumps((request, delivery)))
+    with (
+        tempfile.TemporaryFile(dir=out) as log,
+        subprocess.Popen(
+            # -P keeps the user's folder off the path until hlosim itself has been imported.
+            [*_without_network(), sys.executable, "-P", "-m", worker, str(out)],
+            stdin=subprocess.PIPE,  # the worker ends when this closes, as it does even on a kill
+            stdout=log,
+            stderr=log,
+            cwd=request.folder if isinstance(request, Request) else None,
+            env=variables,
+        ) as running,
+    ):
+        try:
+            status = _wait(running, limit_seconds, label)
+        finally:
+            running.kill()
+        log.seek(0)
+        said = log.read().decode(errors="replace")
+    (out / REQUEST).unlink()
     if (out / FAILURE).is_file():
         raise SettingError((out / FAILURE).read_text(encoding="utf-8"))
-    if ended.returncode or not (out / MANIFEST).is_file():
-        raise SettingError(_death(ended.returncode, ended.stdout.decode(errors="replace")))
+    if status or not (out / MANIFEST).is_file():
+        raise _death(status, said)
+    if _UNREAD_PROFILE.search(said):
+        raise SettingError(
+            "the compiler could not read the profile that a flag names. Give a text "
+            "`ProfiledInstructionsProto` called *.pbtxt, such as the one that --out writes."
+        )
 
 
+def _limit_seconds() -> float:
+    text = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_SECONDS)
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise SettingError(f"{LIMIT_VARIABLE} is `{text}`. Give a number of seconds above 0.")
+
+
+def _wait(running: subprocess.Popen[bytes], limit_seconds: float, label: str) -> int:
+    began = time.monotonic()
+    while (spent := time.monotonic() - began) < limit_seconds:
+        if spent >= _PROGRESS_SECONDS:
+            progress.info("Still compiling for %s, after %.0f s.", label, spent)
+        with suppress(subprocess.TimeoutExpired):
+            return running.wait(min(_PROGRESS_SECONDS, limit_seconds - spent))
+    raise SettingError(
+        f"the compile for {label} was stopped at its limit of {limit_seconds:g} s. Scan over the "
+        f"layers, or set {LIMIT_VARIABLE} to more."
+    )
+
+
+@cache
 def _without_network() -> list[str]:
     """Give the prefix that runs a command with no network, where the system allows that."""
     if unshare := shutil.which("unshare"):
@@ -85,18 +167,30 @@ def _without_network() -> list[str]:
     return []
 
 
-def _death(status: int, log: str) -> str:
-    if status == -9:
-        return (
+def _death(status: int, log: str) -> SettingError:
+    if status == -signal.SIGKILL or "std::bad_alloc" in log:
+        return SettingError(
             "the compiler was killed, most likely because this machine ran out of memory. "
-            "Scan over the layers, or capture on a machine with more."
+            "Scan over the layers, use fewer --jobs, or compile on a machine with more."
+        )
+    if unknown := _UNKNOWN_FLAGS.search(log):
+        return unknown_flags(re.findall(r"(?:^|\s--|')(\w+)", unknown[1].removeprefix("--")))
+    if bad := _BAD_VALUE.search(log):
+        return SettingError(
+            f"the flag `{bad[2]}` cannot be `{bad[1]}`. Check whether it takes a whole number, "
+            "true or false, or a word."
+        )
+    if "Flag parsing failed" in log:
+        return SettingError(
+            "the compiler refused the value of a flag that takes one of a few words. Spell the "
+            "word in full, as XLA does, such as WHILE_LOOP_UNROLLING_FULL_UNROLL."
         )
     lines = [line.strip() for line in log.splitlines() if line.strip()]
     # A fatal log line comes before its stack trace.
     fatal = [line for line in lines if re.match(r"F\d{4} |ERROR: ", line)]
     said = f" It said: {(fatal or lines)[-1][:600].rstrip('.')}." if lines else ""
     how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return (
-        f"the compiler's process died ({how}).{said} Check XLA_FLAGS and LIBTPU_INIT_ARGS, "
-        "and that the versions are those of hlosim's `tpu` or `gpu` extra."
+    return SettingError(
+        f"the compiler's process died ({how}).{said} Check the flags, XLA_FLAGS and "
+        "LIBTPU_INIT_ARGS, and that the versions are within hlosim's `tpu` or `gpu` extra."
     )

@@ -1,8 +1,11 @@
 """What passes between hlosim, the worker process and the cache."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+from hlosim.hlo.errors import SettingError
 
 CAPTURE_FORMAT = 1
 
@@ -13,6 +16,9 @@ BEFORE_CSE = "before-cse.hlo.gz"
 
 # The worker leaves this one instead, if it can say what went wrong.
 FAILURE = "failure.txt"
+
+# The worker finds what it is to do in this one.
+REQUEST = "request.pickle"
 
 Platform = Literal["tpu", "cuda"]
 
@@ -41,6 +47,36 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Program:
+    """A module to finish, as text that XLA reads. Arguments and results are counted by array."""
+
+    text: str
+    topology: Topology
+    replicas: int
+    partitions: int
+    is_partitioned: bool
+    argument_attributes: list[dict[str, int | str | bool]]
+    """The MLIR attributes that say which arguments are donated, and which lie on the host."""
+    result_attributes: list[dict[str, int | str | bool]]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Flags in the form in which the compiler takes them."""
+
+    variables: dict[str, str] = field(default_factory=dict)
+    """Text to add to XLA_FLAGS and LIBTPU_INIT_ARGS."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """The options of this one compile, which prevail over the variables."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    """The files that flags name, by their path below `FILES`."""
+
+
+FILES = "<files>"
+"""In a flag's value, this stands for the folder in which the worker puts a delivery's files."""
+
+
+@dataclass(frozen=True)
 class Capture:
     """The files and figures that one run of the real compiler left."""
 
@@ -52,3 +88,13 @@ class Capture:
     """The byte counts that XLA's `memory_analysis()` reports."""
     was_cached: bool
     notes: list[str]
+
+
+NO_SUCH_FLAG = "the installed compiler has no flag"
+
+
+def unknown_flags(names: Iterable[str]) -> SettingError:
+    return SettingError(
+        f"{NO_SUCH_FLAG} {' or '.join(f'`{name}`' for name in names)}. Check "
+        "the spelling, which can differ between versions of JAX, and the kind of hardware."
+    )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Grid
-from hlosim.scenarios.compilers.records import Topology
+from hlosim.scenarios.compilers.records import Platform, Topology
 from hlosim.sim.hardware.schema import Chip, Hardware
 from hlosim.sim.network.sizing import build_cluster, cluster_label, device_count
 from hlosim.sim.network.torus import Torus
@@ -31,34 +31,41 @@ _GPUS = {
 }
 
 
-def topology_of(hardware: Hardware) -> Topology:
+def platform_of(hardware: Hardware) -> Platform | None:
+    """Name the compiler that targets this hardware, if there is one."""
+    return "tpu" if hardware.preset in _TPUS else "cuda" if hardware.preset in _GPUS else None
+
+
+def topology_of(hardware: Hardware, grid: Grid | None = None) -> Topology:
+    """Describe the hardware. If it has no size, it takes the one that `grid` needs."""
     preset = hardware.preset or ""
-    if preset not in _TPUS and preset not in _GPUS:
+    if not platform_of(hardware):
         raise SettingError(
-            f"there is no compiler to capture with for {hardware.name}. Use one of "
+            f"there is no real compiler for {hardware.name}. Use one of "
             f"{', '.join([*_TPUS, *_GPUS])}, or a hardware file that extends one."
         )
-    if hardware.size is None:
+    if hardware.size is None and grid is None:
         raise SettingError(
             f"capture needs to know how many chips to compile for. Give {hardware.name} a size, "
             f"such as `{hardware.name}:8`."
         )
     # The simulator's own sizing, so that the placement fits the slice that it will build.
     shape_only: dict[str, Any] = {"placement": None, "bad_links": (), "slow_chips": {}}
-    cluster = build_cluster(hardware.model_copy(update=shape_only), Grid(1, 1), {})
+    cluster = build_cluster(hardware.model_copy(update=shape_only), grid or Grid(1, 1), {})
     fabric, label = cluster.fabric, cluster_label(cluster)
     if isinstance(fabric, Torus) != (preset in _TPUS):
         raise SettingError(
             f"{hardware.name} changes the `topology` of {preset}, which its compiler cannot "
             f"follow. Capture for {preset}, and simulate that module on {hardware.name}."
         )
+    devices = cluster.domains * fabric.chips * hardware.chip.devices
     options: dict[str, Any]
     if not isinstance(fabric, Torus):
         options = {
             "target_config": _gpu_target(_GPUS[preset], hardware.chip),
             "topology": f"{cluster.domains}x1x{fabric.chips}",
         }
-        return Topology("cuda", preset, options, device_count(hardware) or 1, label)
+        return Topology("cuda", preset, options, device_count(hardware) or devices, label)
     # A host has 2x2x1 chips, and libtpu refuses a slice that is not whole hosts.
     options = {"chips_per_host_bounds": (*(math.gcd(n, 2) for n in (*fabric.shape, 1)[:2]), 1)}
     if preset == "v4":
@@ -66,7 +73,6 @@ def topology_of(hardware: Hardware) -> Topology:
     if cluster.domains > 1:
         options["num_slices"] = cluster.domains
     name = f"{_TPUS[preset]}:{'x'.join(map(str, fabric.shape))}"
-    devices = cluster.domains * fabric.chips * hardware.chip.devices
     return Topology("tpu", name, options, devices, label)
 
 

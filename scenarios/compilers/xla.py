@@ -1,16 +1,29 @@
-"""In the worker: drives XLA through jax, and collects what it made."""
+"""In the worker: drives XLA through jax, and collects what it made.
+
+Every call to a private part of JAX is in this module.
+"""
 
 import importlib
+import json
+import re
 import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.compilers.records import Topology
+from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
 
 _BEFORE_CSE = "*.before_schedule-aware*.txt"
 _AFTER_PARTITIONING = "*.after_spmd-partitioning.*txt"
+_NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}  # tuning runs kernels
+_PER_DEVICE = "hlosim_per_device"
+_TRIED_VERSIONS = "0.8.0 and 0.10.2"
 
 
 @dataclass(frozen=True)
@@ -41,8 +54,11 @@ def compile_only_devices(topology: Topology) -> list[Any]:
     return list(described.devices)[: topology.devices]
 
 
-def compile_lowered(lowered: Any, topology: Topology, offered: list[Any], out: Path) -> Compiled:
-    used = list(lowered._lowering._device_list or ())  # JAX has no public way to the order
+def compile_lowered(
+    lowered: Any, topology: Topology, offered: list[Any], options: Mapping[str, Any], out: Path
+) -> Compiled:
+    with _private_calls():
+        used = list(lowered._lowering._device_list or ())  # JAX has no public way to the order
     if not used or not set(used) <= set(offered):
         raise SettingError(
             f"the step is not placed on the devices of {topology.label}. Build the mesh from the "
@@ -53,19 +69,119 @@ def compile_lowered(lowered: Any, topology: Topology, offered: list[Any], out: P
     if len(used) < len(offered):
         notes.append(f"The step uses {len(used)} of {topology.label}'s {len(offered)} devices.")
     with tempfile.TemporaryDirectory(dir=out) as dump:
-        executable = _compile(lowered, topology, dump)
+        with _refusals(topology):
+            executable = lowered.compile(compiler_options={**options, **_dumping(topology, dump)})
         before_cse = _before_cse(Path(dump), notes)
-    memory = executable.memory_analysis()
     return Compiled(
         executable.as_text(),
         before_cse,
         _placement(used, notes) if topology.platform == "tpu" else None,
-        {name: int(getattr(memory, name)) for name in dir(memory) if name.endswith("_in_bytes")},
+        _byte_counts(executable.memory_analysis()),
         notes,
     )
 
 
-def _compile(lowered: Any, topology: Topology, dump: str) -> Any:
+def compile_program(program: Program, offered: list[Any], options: Mapping[str, Any]) -> Compiled:
+    topology, devices = program.topology, offered[: program.replicas * program.partitions]
+    if topology.platform == "cuda":
+        # A kernel from a library that is not loaded is scheduled as usual, and then left empty.
+        options = {**options, **_NO_AUTOTUNING, "xla_gpu_mock_custom_calls": True}
+    elif len(devices) == len(offered):
+        mesh_utils = importlib.import_module("jax.experimental.mesh_utils")
+        devices = list(mesh_utils.create_device_mesh((len(devices),), devices))
+    ids = np.reshape([each.id for each in devices], (program.replicas, program.partitions))
+    with _refusals(topology), _private_calls():
+        jaxlib = importlib.import_module("jaxlib._jax")
+        settings = importlib.import_module("jax._src.compiler").get_compile_options(
+            program.replicas, program.partitions, ids, env_options_overrides=dict(options)
+        )
+        is_shardy = program.is_partitioned or "xla.sdy." in program.text
+        settings.executable_build_options.use_shardy_partitioner = is_shardy
+        with importlib.import_module("jax._src.interpreters.mlir").make_ir_context():
+            module = _as_mlir(program, jaxlib)
+            done = devices[0].client.compile(module, jaxlib.DeviceList(tuple(devices)), settings)
+        text, memory = done.hlo_modules()[0].to_string(), done.get_compiled_memory_stats()
+    return Compiled(text, None, None, _byte_counts(memory), [])
+
+
+def _as_mlir(program: Program, jaxlib: Any) -> Any:
+    """Convert to the only form that JAX compiles. Tuples become one argument for each array."""
+    ir = importlib.import_module("jaxlib.mlir.ir")
+    # HLO's classes moved to a module of their own.
+    is_older = hasattr(jaxlib, "hlo_module_from_text")
+    hlo = jaxlib if is_older else importlib.import_module("jaxlib._hlo")
+    proto = hlo.hlo_module_from_text(program.text).as_serialized_hlo_module_proto()
+    module = ir.Module.parse(jaxlib.mlir.xla_computation_to_mlir_module(hlo.XlaComputation(proto)))
+    header, symbols = module.operation.attributes, ir.SymbolTable(module.operation)
+    for name in [header[n].name for n in range(len(header))]:
+        if name.startswith("mhlo.xla_entry_computation"):
+            del header[name]
+    main = symbols["main"]
+    if program.is_partitioned and program.partitions > 1:
+        symbols.set_symbol_name(main, _PER_DEVICE)
+        main.attributes["sym_visibility"] = ir.StringAttr.get("private")
+        signature = ir.FunctionType(ir.TypeAttr(main.attributes["function_type"]).value)
+        text = _on_each_device(signature, program.partitions)
+        wrapper = ir.Module.parse(text)
+        mesh, _, main = wrapper.body.operations
+        module.body.append(mesh)
+        module.body.append(main)
+    for key, lists in (
+        ("arg_attrs", program.argument_attributes),
+        ("res_attrs", program.result_attributes),
+    ):
+        earlier = main.attributes[key] if key in main.attributes else [()] * len(lists)
+        main.attributes[key] = ir.ArrayAttr.get(
+            [_with_attributes(ir, *pair) for pair in zip(earlier, lists, strict=True)]
+        )
+    return module
+
+
+def _with_attributes(ir: Any, earlier: Any, added: Mapping[str, int | str | bool]) -> Any:
+    kept = [ir.DictAttr(earlier)[n] for n in range(len(ir.DictAttr(earlier)))] if earlier else []
+    parsed = {name: ir.Attribute.parse(json.dumps(value)) for name, value in added.items()}
+    return ir.DictAttr.get({each.name: each.attr for each in kept} | parsed)
+
+
+def _on_each_device(signature: Any, partitions: int) -> str:
+    """Write a `main` that calls the module as `shard_map` would, with everything replicated.
+
+    Compiled as it stands, a partitioned module would be partitioned a second time.
+    """
+
+    def whole(types: Any) -> list[str]:
+        ranks = (getattr(each, "rank", 0) for each in types)
+        return [f"<@mesh, [{', '.join(['{}'] * rank)}]>" for rank in ranks]
+
+    def values(stem: str, types: Any) -> str:
+        return ", ".join(f"%{stem}{n}" for n in range(len(types)))
+
+    def declared(stem: str, types: Any) -> str:
+        return ", ".join(f"%{stem}{n}: {each}" for n, each in enumerate(types))
+
+    def sharded(types: Any) -> list[str]:
+        pairs = zip(types, whole(types), strict=True)
+        return [f"{each} {{sdy.sharding = #sdy.sharding{how}}}" for each, how in pairs]
+
+    inputs, results = list(signature.inputs), list(signature.results)
+    taken, given = ", ".join(map(str, inputs)), ", ".join(map(str, results))
+    arguments = ", ".join(f"%a{n}: {each}" for n, each in enumerate(sharded(inputs)))
+    return f"""
+        sdy.mesh @mesh = <["devices"={partitions}]>
+        func.func private @{_PER_DEVICE}({taken}) -> ({given})
+        func.func public @main({arguments}) -> ({", ".join(sharded(results))}) {{
+          {values("r", results)} = sdy.manual_computation({values("a", inputs)})
+              in_shardings=[{", ".join(whole(inputs))}] out_shardings=[{", ".join(whole(results))}]
+              manual_axes={{"devices"}} ({declared("b", inputs)}) {{
+            {values("s", results)} = func.call @{_PER_DEVICE}({values("b", inputs)})
+                : ({taken}) -> ({given})
+            sdy.return {values("s", results)} : {given}
+          }} : ({taken}) -> ({given})
+          return {values("r", results)} : {given}
+        }}"""
+
+
+def _dumping(topology: Topology, dump: str) -> dict[str, Any]:
     options: dict[str, Any] = {
         "xla_dump_to": dump,
         "xla_dump_hlo_as_text": True,
@@ -74,10 +190,39 @@ def _compile(lowered: Any, topology: Topology, dump: str) -> Any:
     }
     if topology.platform == "cuda":
         options["xla_dump_hlo_pass_re"] += "|spmd-partitioning"
-        options["xla_gpu_autotune_level"] = 0  # tuning runs kernels
+        options |= _NO_AUTOTUNING
+    return options
+
+
+def _byte_counts(memory: Any) -> dict[str, int]:
+    return {name: int(getattr(memory, name)) for name in dir(memory) if name.endswith("_in_bytes")}
+
+
+@contextmanager
+def _private_calls() -> Iterator[None]:
     try:
-        return lowered.compile(compiler_options=options)
+        yield
+    except (ImportError, AttributeError, TypeError) as error:
+        raise SettingError(
+            f"jax {metadata.version('jax')} differs from the versions that hlosim knows, in a "
+            f"private call ({_gist(error)}). Please report this. Versions {_TRIED_VERSIONS} work."
+        ) from None
+
+
+@contextmanager
+def _refusals(topology: Topology) -> Iterator[None]:
+    try:
+        yield
+    except SettingError:
+        raise
+    except MemoryError:
+        raise SettingError(
+            "the compiler ran out of this machine's memory. Scan over the layers, use fewer "
+            "--jobs, or compile on a machine with more."
+        ) from None
     except Exception as error:
+        if unknown := re.search(r"No such compile option: '?(\w+)", str(error)):
+            raise unknown_flags(unknown.groups()) from None
         if "RESOURCE_EXHAUSTED" in str(error):
             raise SettingError(
                 f"the step does not fit {topology.label}: {_gist(error)}. Use more chips, a "
@@ -85,7 +230,7 @@ def _compile(lowered: Any, topology: Topology, dump: str) -> Any:
             ) from None
         raise SettingError(
             f"the compiler refused the step for {topology.label}: {_gist(error)}. Check the "
-            "step's kernels and options, XLA_FLAGS and LIBTPU_INIT_ARGS."
+            "step's kernels and the flags, with those in XLA_FLAGS and LIBTPU_INIT_ARGS."
         ) from None
 
 

@@ -23,7 +23,7 @@ class Batch:
 
     def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
         """Give each task's outcome. It raises only if all fail, or the workers are out of reach."""
-        journal = self.journal
+        journal, tasks = self.journal, [(shared, job.self_contained()) for shared, job in tasks]
         keys = [job.key(shared) for shared, job in tasks] if journal else []
         outcomes: dict[int, Outcome] = {}
         if journal:

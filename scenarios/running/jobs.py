@@ -15,8 +15,12 @@ from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
+from hlosim.scenarios.compilers.delivery import LocalInputs
+from hlosim.scenarios.compilers.finishing import finish
+from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.programs import SharedProgram, transformed
+from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
@@ -29,10 +33,38 @@ class Job:
     passes: tuple[Pass, ...]
     hardware: Hardware | None
     options: Options
+    local: LocalInputs | None = None
+    """What the real compiler takes from the user's machine. None reads it when it is needed."""
+    compiled_by: str | None = None
+    """The version of the real compiler, once that has finished the module under these flags."""
 
     def run(self, module: Module) -> Result:
+        module, job = self.after_compiler(module)
+        if job.compiled_by:
+            result = simulate(module, job.hardware, replace(job.options, compiler="xla"))
+            return replace(result, compiler_version=job.compiled_by)
+        result = simulate(module, job.hardware, job.options)
+        if result.compiler == "estimate":
+            result.assumptions.extend(job._local().unread_notes())
+        return result
+
+    def after_compiler(self, module: Module) -> tuple[Module, "Job"]:
+        """Return the module that is simulated, and the job that is left to do on that.
+
+        It is the module after the passes and, if the options ask for it, the real compiler.
+        """
         module, job = self.after_passes(module)
-        return simulate(module, job.hardware, job.options)
+        if job.options.compiler != "xla" or (job.compiled_by and module.is_scheduled):
+            return module, job
+        done = finish(module, job.hardware, job.options, job._local())
+        return done.module, Job((), done.hardware, done.options, compiled_by=done.version)
+
+    def self_contained(self) -> "Job":
+        """Return the job with the environment's flags, and the files that flags name, inside."""
+        return replace(self, local=self._local())
+
+    def _local(self) -> LocalInputs:
+        return self.local or LocalInputs.read(self.options.flags)
 
     def after_passes(
         self, module: Module, run: Callable[[Module, tuple[Pass, ...]], Module] = run_passes
@@ -55,6 +87,10 @@ class Job:
             key: value for key, value in asdict(self.options).items() if value != defaults[key]
         }
         recipe = [shared.digest, [each.text for each in self.passes], self.hardware, options]
+        if (local := self._local()) != LocalInputs():
+            recipe.append(repr(local))
+        if self.options.compiler == "xla":
+            recipe.append(compiler_version(self.hardware or load_hardware("h100")))
         return hashlib.sha256(
             json.dumps(recipe, default=written, sort_keys=True).encode()
         ).hexdigest()

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.scenario import Budget, Scenario
-from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.loading import Workloads, flags_of, is_finished_capture
 from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.costs.profiles import read_profile
@@ -37,11 +38,11 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Jo
         settings.folding,
         settings.fast_forward,
         settings.compiler,
-        settings.flags,
+        flags_of(scenario),
     )
-    return workloads.shared_program(scenario), Job(
-        scenario.passes, workloads.hardware(scenario), options
-    )
+    shared, hardware = workloads.shared_program(scenario), workloads.hardware(scenario)
+    version = compiler_version(hardware) if hardware and is_finished_capture(scenario) else None
+    return shared, Job(scenario.passes, hardware, options, compiled_by=version)
 
 
 def run_each(

@@ -1,16 +1,19 @@
 """Where a scenario's program comes from: a file, the transformer generator, or JAX."""
 
 import json
+from pathlib import Path
 
 from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.text.files import load_module
+from hlosim.scenarios.compilers.delivery import FILE_FLAGS
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.capture import Capture, capture
 from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
+from hlosim.schedules.flags import FlagValue
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
 
@@ -57,10 +60,11 @@ class Workloads:
         if workload.hlo:
             return "-" if workload.hlo == "-" else str(scenario.folder / workload.hlo), []
         found = self._captured(scenario)
-        path = found.before_cse if workload.stage == "before-cse" else found.scheduled
+        path = found.scheduled if is_finished_capture(scenario) else found.before_cse
         if path is None:
             raise SettingError(
-                "the compiler left no module from before CSE. Use `stage: scheduled`."
+                "the compiler left no module from before CSE. Use `stage: scheduled`, with no "
+                "--compiler."
             )
         return str(path), found.notes
 
@@ -73,12 +77,35 @@ class Workloads:
             )
         if hardware is None:
             raise SettingError("a `jax` workload needs hardware to compile for, such as v5e:8.")
-        key = json.dumps([workload.jax, workload.arguments, hardware.model_dump()], default=str)
+        flags = flags_of(scenario)
+        if not is_finished_capture(scenario):  # a profile is for the compile that comes later
+            flags = {name: value for name, value in flags.items() if name not in FILE_FLAGS}
+        recipe = [workload.jax, workload.arguments, hardware.model_dump(), flags]
+        key = json.dumps(recipe, default=str)
         if key not in self._captures:
             self._captures[key] = capture(
-                str(workload.jax), hardware, workload.arguments, scenario.folder
+                str(workload.jax), hardware, workload.arguments, scenario.folder, flags
             )
         return self._captures[key]
+
+
+def flags_of(scenario: Scenario) -> dict[str, FlagValue]:
+    """Return a scenario's flags, with the paths in them found from its folder."""
+    return {
+        name: str((scenario.folder / Path(str(value)).expanduser()).absolute())
+        if name in FILE_FLAGS and value
+        else value
+        for name, value in scenario.settings.flags.items()
+    }
+
+
+def is_finished_capture(scenario: Scenario) -> bool:
+    """Say whether the program is JAX code as the compiler finished it, in the same compile.
+
+    Otherwise it is taken from before the backend, so that passes and the estimate can act on it.
+    """
+    settings, workload = scenario.settings, scenario.settings.workload
+    return bool(workload.jax) and workload.stage == "scheduled" and not settings.compiler
 
 
 def _with_mesh(spec: Transformer, hardware: Hardware | None) -> Transformer:

@@ -2,34 +2,45 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import SettingError, located
 from hlosim.hlo.text.files import as_path, read_bytes
 from hlosim.scenarios.compilers import cache, process
+from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
 from hlosim.scenarios.compilers.records import Capture, Request
 from hlosim.scenarios.compilers.topologies import topology_of
+from hlosim.schedules.flags import FlagValue
 from hlosim.sim.hardware.schema import Hardware
 
 __all__ = ["Capture", "capture"]
 
 
-def capture(target: str, hardware: Hardware, arguments: Mapping[str, Any], folder: Path) -> Capture:
+def capture(
+    target: str,
+    hardware: Hardware,
+    arguments: Mapping[str, Any],
+    folder: Path,
+    flags: Mapping[str, FlagValue] | None = None,
+) -> Capture:
     """Run `file.py:function`, found from `folder`, and compile what it returns."""
     file, function = _split(target, folder)
     with located(target):
-        request = Request(
-            str(file), function, _plain(arguments), str(folder.resolve()), topology_of(hardware)
-        )
+        topology = topology_of(hardware)
+        request = Request(str(file), function, _plain(arguments), str(folder.resolve()), topology)
         environment = process.environment()
-        versions = process.compiler_versions(request.topology.platform)
-        cached = cache.CachedCaptures(request, versions, environment)
-        if found := cached.find():
-            return found
-        with cached.draft() as draft:
-            process.run_worker(f"{__package__}.worker", request, environment, draft)
-            return cached.keep(draft)
+        versions = process.compiler_versions(topology.platform)
+        local = LocalInputs.read(flags or {})
+        # The worker inherits the variables, but the files that they name must be in the key too.
+        delivery = deliver(local.file_flags | dict(flags or {}), topology.platform, local.files)
+        worker = partial(
+            process.run_worker, f"{__package__}.worker", request, delivery, environment
+        )
+        found = cache.captures_of(request, delivery, versions, environment).find_or_make(worker)
+    return replace(found, notes=[*found.notes, *local.notes(topology.platform)])
 
 
 def _split(target: str, folder: Path) -> tuple[Path, str]:

@@ -1,0 +1,176 @@
+"""How flags reach the compiler, from `--flag` and from the user's environment."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.text.files import read_bytes
+from hlosim.scenarios.compilers.records import FILES, Delivery, Platform
+from hlosim.scenarios.settings import values
+from hlosim.schedules.flags import FlagValue, flag_text, flags_text
+
+FlagValues = Mapping[str, FlagValue]
+
+FILE_FLAGS = (
+    "xla_gpu_pgle_profile_file_or_directory_path",
+    "xla_gpu_load_autotune_results_from",
+)
+"""The flags whose value is a path that the compiler reads."""
+
+JAX_OPTIONS = (
+    "optimization_level",
+    "memory_fitting_level",
+    "exec_time_optimization_effort",
+    "memory_fitting_effort",
+)
+"""XLA_FLAGS does not take these. A job sets them in variables such as JAX_OPTIMIZATION_LEVEL."""
+
+_LEVELS = {"O0": 9, "O1": 19, "O2": 29, "O3": 39}
+_JAX = "the JAX_* variables"
+_WITHOUT_EFFECT = ("xla_dump_", "xla_cpu_", "xla_force_host_platform_")
+
+
+@dataclass(frozen=True)
+class LocalInputs:
+    """What a compile takes from the user's machine, read there so that any worker can run it."""
+
+    variables: dict[str, dict[str, FlagValue]] = field(default_factory=dict)
+    """The flags in each of the environment's variables that has some."""
+    files: dict[str, dict[str, bytes]] = field(default_factory=dict)
+    """For each path that a flag names, the file or the folder's files, by relative path."""
+
+    @classmethod
+    def read(cls, flags: FlagValues) -> "LocalInputs":
+        variables = environment_flags()
+        named = variables.get("XLA_FLAGS", {}) | dict(flags)
+        paths = (str(named[name]) for name in FILE_FLAGS if named.get(name))
+        return cls(variables, {path: _contents(Path(path).expanduser()) for path in paths})
+
+    @property
+    def file_flags(self) -> dict[str, FlagValue]:
+        return {k: v for k, v in self.variables.get("XLA_FLAGS", {}).items() if k in FILE_FLAGS}
+
+    def homes(self, platform: Platform) -> dict[str, str]:
+        """Say in which variable each flag stands that this platform's compiler would read."""
+        return {
+            name: home
+            for home, flags in self.variables.items()
+            for name in flags
+            if _is_read(home, platform)
+        }
+
+    def flags(self, platform: Platform) -> dict[str, FlagValue]:
+        return {name: self.variables[home][name] for name, home in self.homes(platform).items()}
+
+    def notes(self, platform: Platform) -> list[str]:
+        return [
+            f"These flags from {name} in the environment apply, unless --flag gives others: "
+            f"{flags_text(flags)}."
+            if _is_read(name, platform)
+            else f"{name} is set, but only the TPU compiler reads it."
+            for name, flags in self.variables.items()
+        ]
+
+    def unread_notes(self) -> list[str]:
+        return [
+            f"The estimate does not read {name} from the environment ({flags_text(flags)}). "
+            "Give flags with --flag, or use --compiler xla."
+            for name, flags in self.variables.items()
+        ]
+
+
+def environment_flags() -> dict[str, dict[str, FlagValue]]:
+    """Read the flags that would steer a real job in this environment, by where they stand."""
+    found = {name: _parsed(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")}
+    found[_JAX] = {
+        name: text for name in JAX_OPTIONS if (text := os.environ.get(f"JAX_{name.upper()}"))
+    }
+    return {name: flags for name, flags in found.items() if flags}
+
+
+def deliver(
+    flags: FlagValues,
+    platform: Platform,
+    files: Mapping[str, Mapping[str, bytes]],
+    homes: Mapping[str, str] | None = None,
+) -> Delivery:
+    """Route each flag. Those in `homes` came from a variable, and stay in it.
+
+    GPU flags go in XLA_FLAGS, as a job sets them: some work nowhere else, and as options, some
+    that a job would die of are ignored.
+    """
+    homes, delivery, words = homes or {}, Delivery(), dict[str, list[str]]()
+    for name, value in sorted(flags.items()):
+        if name in FILE_FLAGS and value:
+            value = _attach(name, files.get(str(value)), str(value), delivery)
+        if name in JAX_OPTIONS:
+            delivery.options[name] = _effort(name, value)
+        elif platform == "tpu" and name.startswith("xla_") and name not in homes:
+            delivery.options[name] = value
+        else:
+            home = homes.get(name, "LIBTPU_INIT_ARGS" if platform == "tpu" else "XLA_FLAGS")
+            words.setdefault(home, []).append(f"--{name}={_quoted(flag_text(value))}")
+    delivery.variables.update({home: " ".join(found) for home, found in words.items()})
+    return delivery
+
+
+def _is_read(variable: str, platform: Platform) -> bool:
+    return platform == "tpu" or variable != "LIBTPU_INIT_ARGS"
+
+
+def _parsed(variable: str) -> dict[str, FlagValue]:
+    text = os.environ.get(variable, "").strip()
+    if text and not text.startswith("-") and Path(text).is_file():  # XLA takes a file of flags too
+        text = read_bytes(Path(text)).decode(errors="replace")
+    try:
+        pairs = [word.lstrip("-").partition("=") for word in shlex.split(text)]
+    except ValueError:
+        raise SettingError(f"{variable} has a quote that is not closed. Correct it.") from None
+    typed = TypeAdapter[FlagValue](values.Flag).validate_python
+    return {
+        name: typed(value) if equals else True
+        for name, equals, value in pairs
+        if not name.startswith(_WITHOUT_EFFECT)
+    }
+
+
+def _contents(path: Path) -> dict[str, bytes]:
+    if path.is_dir():
+        profiles = (each for each in sorted(path.glob("*.pb*")) if each.is_file())
+        return {f"folder/{each.name}": read_bytes(each) for each in profiles}
+    return {f"file{path.suffix}": read_bytes(path)} if path.is_file() else {}
+
+
+def _attach(name: str, contents: Mapping[str, bytes] | None, path: str, delivery: Delivery) -> str:
+    """Add a flag's files to the delivery, and return the value that will name them."""
+    if not contents:
+        raise SettingError(
+            f"the flag `{name}` names `{path}`, where there is nothing to read. XLA would go on "
+            "without it. Correct the path."
+        )
+    delivery.files.update({f"{name}/{each}": content for each, content in contents.items()})
+    return f"{FILES}/{name}/{next(iter(contents)).partition('/')[0]}"
+
+
+def _effort(name: str, value: FlagValue) -> float:
+    text = flag_text(value).upper().removeprefix("EFFORT_")
+    if not name.endswith("_level"):
+        try:
+            return float(text)
+        except ValueError:
+            raise SettingError(f"the flag `{name}` needs a number, not `{value}`.") from None
+    for level, number in _LEVELS.items():
+        if text in (level, level[1], str(number)):
+            return number
+    raise SettingError(f"the flag `{name}` needs O0, O1, O2 or O3, not `{value}`.")
+
+
+def _quoted(text: str) -> str:
+    if FILES not in text and not any(each.isspace() or each in "'\"" for each in text):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'

@@ -1,0 +1,122 @@
+"""Has the real compiler finish a module, and keeps the user's settings true of the result."""
+
+from dataclasses import dataclass, replace
+
+from hlosim.hlo.errors import SettingError, located
+from hlosim.hlo.garbage import collector_paused
+from hlosim.hlo.ir import Module
+from hlosim.hlo.marks import replaced_steps
+from hlosim.hlo.text.files import load_module
+from hlosim.hlo.verifier import verify
+from hlosim.scenarios.compilers import cache, process
+from hlosim.scenarios.compilers.carrying import carry_settings, with_settings
+from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
+from hlosim.scenarios.compilers.handover import program_of
+from hlosim.scenarios.compilers.installed import version_text
+from hlosim.scenarios.compilers.records import Platform
+from hlosim.scenarios.compilers.topologies import topology_of
+from hlosim.schedules.flags import FlagValue, flags_text
+from hlosim.schedules.scheduling import assumed_flags
+from hlosim.sim import assumptions as assume
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.simulation import Options
+
+# The flags that turn off each step that a pass can replace. None leaves a flag unset.
+_TURNED_OFF: dict[tuple[Platform, str], dict[str, FlagValue | None]] = {
+    ("cuda", "all-gather-cse"): {"xla_gpu_experimental_collective_cse_distance_threshold": None},
+    ("cuda", "combiners"): {
+        f"xla_gpu_{kind}_combine_threshold_bytes": 0
+        for kind in ("all_gather", "all_reduce", "reduce_scatter", "collective_permute")
+    },
+    ("tpu", "all-gather-cse"): {"xla_tpu_spmd_threshold_for_allgather_cse": 0},
+    ("tpu", "combiners"): {
+        f"xla_tpu_{kind}_combiner_threshold_in_bytes": 0 for kind in ("agf", "arf", "ars")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A module as the real compiler left it, with the hardware and options to simulate it by."""
+
+    module: Module
+    hardware: Hardware
+    options: Options
+    version: str
+    xla_memory: dict[str, int]
+    """The byte counts that XLA's `memory_analysis()` reports."""
+    was_cached: bool
+
+
+@collector_paused()
+def finish(
+    module: Module, hardware: Hardware | None, options: Options, local: LocalInputs
+) -> Finished:
+    with located(module.source):
+        if module.is_scheduled:
+            raise SettingError(
+                "this module is finished already, so it cannot be compiled again. Leave out "
+                "--compiler xla to simulate it as it is, or give the dump from before the "
+                "backend: *before_optimizations.txt, or the one after spmd-partitioning."
+            )
+        verify(module)
+        notes = list(module.notes)
+        hardware = hardware or assume.default_hardware(module, notes)
+        grid = assume.choose_grid(module, hardware, notes)
+        topology = topology_of(hardware, grid)
+        platform, versions = topology.platform, process.compiler_versions(topology.platform)
+
+        notes += local.notes(platform)
+        flags = _flags(module, hardware, options, local, platform, notes)
+        switches = _switches(module, platform, flags, notes)
+        flags = {name: value for name, value in flags.items() if name not in switches}
+        sent = flags | {name: value for name, value in switches.items() if value is not None}
+        delivery = deliver(sent, platform, local.files, local.homes(platform))
+
+        module, options = with_settings(module, options)
+        entry = cache.compiled(program_of(module, grid, topology), delivery)
+
+        finished = load_module(entry.scheduled)
+        finished.name, finished.source, finished.notes = module.name, module.source, notes
+        finished.attributes |= {
+            "replica_count": str(grid.replicas),
+            "num_partitions": str(grid.partitions),
+        }
+        options = replace(carry_settings(module, finished, options, grid), flags=flags)
+    version = version_text(versions, platform)
+    return Finished(finished, hardware, options, version, entry.xla_memory, entry.was_cached)
+
+
+def _flags(
+    module: Module,
+    hardware: Hardware,
+    options: Options,
+    local: LocalInputs,
+    platform: Platform,
+    notes: list[str],
+) -> dict[str, FlagValue]:
+    """Merge the flags: `--flag` prevails over the environment, and that over a tuned job's."""
+    given = local.flags(platform) | dict(options.flags)
+    tuned = assumed_flags(module, hardware.chip.kind, hardware.preset)
+    if assumed := {name: value for name, value in tuned.items() if name not in given}:
+        notes.append(
+            "A generated transformer stands for a tuned job, so these flags are assumed: "
+            f"{flags_text(assumed)}. Override with --flag."
+        )
+    if given.get("xla_gpu_autotune_level"):
+        del given["xla_gpu_autotune_level"]
+        notes.append("`xla_gpu_autotune_level` is left at 0, since autotuning needs a GPU.")
+    return assumed | given
+
+
+def _switches(
+    module: Module, platform: Platform, flags: dict[str, FlagValue], notes: list[str]
+) -> dict[str, FlagValue | None]:
+    """Return the flags that turn off the compiler's steps whose place a pass has taken."""
+    switches: dict[str, FlagValue | None] = {}
+    for step in sorted(replaced_steps(module)):
+        switches |= (off := _TURNED_OFF.get((platform, step), {}))
+        idle = ", ".join(f"`{name}`" for name in off if name in flags)
+        ending = f", and setting {idle} changes nothing." if idle else "."
+        notes.append(f"A pass took the place of the compiler's {step}, so that is off{ending}")
+    return switches

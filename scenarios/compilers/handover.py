@@ -1,0 +1,91 @@
+"""Writes a module as the real compiler must receive it."""
+
+import re
+from dataclasses import replace
+
+from hlosim.hlo import attributes
+from hlosim.hlo.async_forms import is_done, is_start, start_of, stem_of, synchronous_twin
+from hlosim.hlo.groups import Grid, listed_groups
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.hlo.shapes import HOST_SPACE, Shape
+from hlosim.hlo.stage import Stage, stage_of
+from hlosim.scenarios.compilers.heirs import tag
+from hlosim.scenarios.compilers.records import Program, Topology
+
+_OWN_ATTRIBUTES = re.compile(r'hlosim_\w+="[^"]*",?')
+_SHARDY_ATTRIBUTES = re.compile(r'xla\.sdy\.\w+="(?:[^"\\]|\\.)*",?')
+
+
+def program_of(module: Module, grid: Grid, topology: Topology) -> Program:
+    is_partitioned = stage_of(module) is Stage.PARTITIONED
+    arguments, results = _array_attributes(module)
+    module = module.clone()
+    for number, each in enumerate(module.instructions()):
+        tag(each, number)
+        _make_plain(each, is_partitioned)
+    for computation in module.computations:
+        _make_synchronous(computation)
+    kept = () if is_partitioned else ("frontend_attributes",)
+    header = {key: value for key, value in module.attributes.items() if key in kept}
+    _remove(_OWN_ATTRIBUTES, header)
+    text = str(replace(module, attributes=header, tables={}))
+    return Program(
+        text, topology, grid.replicas, grid.partitions, is_partitioned, arguments, results
+    )
+
+
+def _make_plain(instruction: Instruction, is_partitioned: bool) -> None:
+    """Take out what XLA would misread, or the way to it through StableHLO would lose."""
+    written = instruction.attributes
+    instruction.inherited = ()
+    _remove(_OWN_ATTRIBUTES, written)  # they would keep equal instructions apart
+    if is_partitioned:  # left-over shardings would split the arrays again
+        written.pop("sharding", None)
+        _remove(_SHARDY_ATTRIBUTES, written)
+    if instruction.opcode == "copy":
+        instruction.opcode = "reshape"
+    if written.get("replica_groups", "").startswith("mesh"):
+        written["replica_groups"] = attributes.list_text(listed_groups(instruction))
+
+
+def _remove(fields: re.Pattern[str], written: dict[str, str]) -> None:
+    if "frontend_attributes" in written:
+        others = fields.sub("", written.pop("frontend_attributes"))[1:-1].strip(", ")
+        if others:
+            written["frontend_attributes"] = f"{{{others}}}"
+
+
+def _make_synchronous(computation: Computation) -> None:
+    """Join each collective's start and done, since the compiler splits and places them itself."""
+    joined = {}
+    for done in filter(is_done, computation.instructions):
+        start = start_of(done)
+        if start and is_start(start) and stem_of(start) in COLLECTIVES:
+            joined[start] = joined[done] = synchronous_twin(start)
+            joined[start].inherited = ()
+    computation.replace(joined)
+
+
+_Attributes = list[dict[str, int | str | bool]]
+
+
+def _array_attributes(module: Module) -> tuple[_Attributes, _Attributes]:
+    """Say, for each array that goes in and each that comes out, what the header says of it."""
+
+    def placed(shape: Shape) -> dict[str, int | str | bool]:
+        return {"mhlo.memory_kind": "pinned_host"} if shape.memory_space == HOST_SPACE else {}
+
+    arguments = {
+        (number, index): placed(leaf)
+        for number, parameter in enumerate(module.entry.parameters)
+        for index, leaf in parameter.shape.leaves.items()
+    }
+    outputs = module.entry.root.shape.leaves
+    positions = {index: position for position, index in enumerate(outputs)}
+    for donor in attributes.buffer_donors(module):
+        arguments.get(donor, {})["jax.buffer_donor"] = True
+    for output, donor in attributes.parameter_aliases(module).items():
+        if output in positions:
+            arguments.get(donor, {})["tf.aliasing_output"] = positions[output]
+    return list(arguments.values()), list(map(placed, outputs.values()))
