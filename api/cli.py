@@ -12,6 +12,7 @@ import typer
 from hlosim.console import (
     BAD_INPUT,
     batch_of_points,
+    compiler_progress,
     conclude,
     fail_if,
     show,
@@ -108,7 +109,8 @@ def run(
     scenario = _scenario(source, options)
     folder = _out_folder(out, files.RUN_FILES, scenario)
     shared, job = task_of(scenario, Workloads())
-    result, advice = job.run(module := module_of(shared.program)), None
+    module, rest = job.after_compiler(module_of(shared.program))
+    result, advice = rest.run(module), None
     if wants_advice:
         with batch_of_points({}, None) as batch:
             advice = advise(shared, job, result, batch)
@@ -181,17 +183,22 @@ def capture(
     arguments: Annotated[
         list[str] | None, flag("--arg", "KEY=VALUE", "For the function. May be repeated.")
     ] = None,
+    flags: Annotated[
+        list[str] | None, flag("--flag", "NAME=VALUE", "An XLA flag. May be repeated.")
+    ] = None,
     out: Annotated[Path | None, flag("--out", "DIR", "Copy the modules here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
     from hlosim.reports.capture import capture_dict, summarise_capture, write_capture
+    from hlosim.scenarios.compilers.delivery import typed_flags
     from hlosim.scenarios.compilers.records import MANIFEST
     from hlosim.scenarios.workloads.capture import capture as compiled
     from hlosim.sim.hardware.files import load_hardware
 
     _out_folder(out, (MANIFEST,))
-    found = compiled(target, load_hardware(hardware), read_mapping("--arg", arguments), Path())
+    given, typed = read_mapping("--arg", arguments), typed_flags(read_mapping("--flag", flags))
+    found = compiled(target, load_hardware(hardware), given, Path(), typed)
     found = write_capture(found, out) if out else found
     show(capture_dict(found) if as_json else summarise_capture(found, target, hardware))
 
@@ -327,7 +334,7 @@ def main() -> None:
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     try:
-        with checked_standard_output():
+        with checked_standard_output(), compiler_progress():
             app(prog_name="hlosim")
     except HlosimError as error:
         tell(f"error: {error}")

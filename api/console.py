@@ -1,6 +1,7 @@
 """What every command does with the terminal: progress, answers, messages and exit status."""
 
 import json
+import logging
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,6 +38,23 @@ def _progress(items: Iterable[Item], total: int) -> Iterable[Item]:
         if time.monotonic() - told_at > _LOG_SECONDS:
             told_at = time.monotonic()
             tell(f"Simulated {number} of {total} points.")
+
+
+class _Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+@contextmanager
+def compiler_progress() -> Iterator[None]:
+    """Show what the real compiler logs about its progress."""
+    logger, handler = logging.getLogger("hlosim.compiler"), _Teller()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 @contextmanager

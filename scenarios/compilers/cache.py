@@ -55,9 +55,8 @@ def captures_of(
     return Entries(cache_folder() / f"captures-{CAPTURE_FORMAT}" / key, environment)
 
 
-def compiled(program: Program, delivery: Delivery) -> Capture:
+def compiled(program: Program, delivery: Delivery, versions: Mapping[str, str]) -> Capture:
     """Give what the compiler makes of a module, compiling it only if the cache lacks that."""
-    versions = process.compiler_versions(program.topology.platform)
     key = digest(repr((program, delivery, sorted(versions.items()))))
     entries = Entries(cache_folder() / f"compiles-{_COMPILE_FORMAT}" / key, {})
     worker, environment = f"{__package__}.worker", process.neutral_environment()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.text.files import read_bytes
@@ -91,6 +91,17 @@ def environment_flags() -> dict[str, dict[str, FlagValue]]:
         name: text for name in JAX_OPTIONS if (text := os.environ.get(f"JAX_{name.upper()}"))
     }
     return {name: flags for name, flags in found.items() if flags}
+
+
+def typed_flags(given: Mapping[str, object]) -> dict[str, FlagValue]:
+    """Read flags as users type them: with or without `--`, and with `1e9` for a whole number."""
+    try:
+        return TypeAdapter(dict[values.FlagName, values.Flag]).validate_python(given)
+    except ValidationError as error:
+        name = error.errors()[0]["loc"][0]
+        raise SettingError(
+            f"cannot read the flag `{name}`. Write one such as xla_gpu_enable_triton_gemm=false."
+        ) from None
 
 
 def deliver(

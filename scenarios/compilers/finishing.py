@@ -74,7 +74,7 @@ def finish(
         delivery = deliver(sent, platform, local.files, local.homes(platform))
 
         module, options = with_settings(module, options)
-        entry = cache.compiled(program_of(module, grid, topology), delivery)
+        entry = cache.compiled(program_of(module, grid, topology), delivery, versions)
 
         finished = load_module(entry.scheduled)
         finished.name, finished.source, finished.notes = module.name, module.source, notes

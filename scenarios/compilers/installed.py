@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Grid
@@ -18,12 +19,16 @@ _NOTHING = "HloModule nothing\nENTRY main { ROOT x = f32[] parameter(0) }"
 
 def compiler_version(hardware: Hardware) -> str | None:
     """Name the real compiler for this hardware, such as `jax 0.10.2`, if it is installed."""
-    if platform := platform_of(hardware):
-        try:
-            return version_text(process.compiler_versions(platform), platform)
-        except SettingError:
-            return None
-    return None
+    platform = platform_of(hardware)
+    return _version_for(platform) if platform else None
+
+
+@cache
+def _version_for(platform: Platform) -> str | None:
+    try:
+        return version_text(process.compiler_versions(platform), platform)
+    except SettingError:
+        return None
 
 
 def jax_version(hardware: Hardware) -> tuple[int, ...] | None:
@@ -38,9 +43,10 @@ def has_flag(hardware: Hardware, name: str, value: FlagValue) -> bool:
     Any other fault raises, such as a value that the flag does not take.
     """
     topology = topology_of(hardware.model_copy(update={"size": None}), Grid(1, 1))
+    versions = process.compiler_versions(topology.platform)
     delivery = deliver({name: value}, topology.platform, LocalInputs.read({name: value}).files)
     try:
-        compiled(Program(_NOTHING, topology, 1, 1, True, [{}], [{}]), delivery)
+        compiled(Program(_NOTHING, topology, 1, 1, True, [{}], [{}]), delivery, versions)
     except SettingError as error:
         if not str(error).startswith(NO_SUCH_FLAG):
             raise

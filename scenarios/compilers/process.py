@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -70,7 +70,11 @@ def neutral_environment() -> dict[str, str]:
 
 
 def compiler_versions(platform: Platform) -> dict[str, str]:
-    versions = dict(_installed(tuple(sys.path)))
+    versions: dict[str, str] = {}
+    for package in metadata.distributions():
+        name = (package.name or "").lower().replace("_", "-")
+        if name.startswith(_COMPILER_PACKAGES):
+            versions.setdefault(name, package.version)
     extra, backend, pattern = (
         ("tpu", "libtpu", r"libtpu(-nightly)?")
         if platform == "tpu"
@@ -82,16 +86,6 @@ def compiler_versions(platform: Platform) -> dict[str, str]:
             f"the real compiler needs {backend if 'jax' in versions else f'jax and {backend}'}. "
             f"On Linux, run: pip install 'hlosim[{extra}]'"
         )
-    return versions
-
-
-@lru_cache(maxsize=1)
-def _installed(path: tuple[str, ...]) -> dict[str, str]:
-    versions: dict[str, str] = {}
-    for package in metadata.distributions(path=list(path)):
-        name = (package.name or "").lower().replace("_", "-")
-        if name.startswith(_COMPILER_PACKAGES):
-            versions.setdefault(name, package.version)
     return versions
 
 

@@ -41,7 +41,7 @@ def topology_of(hardware: Hardware, grid: Grid | None = None) -> Topology:
     preset = hardware.preset or ""
     if not platform_of(hardware):
         raise SettingError(
-            f"there is no real compiler for {hardware.name}. Use one of "
+            f"there is no compiler that hlosim can run for {hardware.name}. Use one of "
             f"{', '.join([*_TPUS, *_GPUS])}, or a hardware file that extends one."
         )
     if hardware.size is None and grid is None:

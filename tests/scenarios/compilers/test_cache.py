@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import hlosim
-from hlosim.scenarios.compilers.cache import CachedCaptures
-from hlosim.scenarios.compilers.records import Request, Topology
+from hlosim.scenarios.compilers.cache import captures_of
+from hlosim.scenarios.compilers.records import Delivery, Request, Topology
 from support import SAMPLES
 
 REQUEST = Request(
@@ -29,7 +29,7 @@ def test_a_format_1_capture_is_found_where_the_release_kept_it(
     with monkeypatch.context() as python:
         python.setattr(sys, "prefix", "/venv")
         python.setattr(sys, "version", "3.11")
-        found = CachedCaptures(REQUEST, {"jax": "0.10.2"}, {"JAX_PLATFORMS": "cpu"}).find()
+        found = captures_of(REQUEST, Delivery(), {"jax": "0.10.2"}, {"JAX_PLATFORMS": "cpu"}).find()
     assert found.xla_memory["output_size_in_bytes"] == 256 * 128 * 4
     for path in (found.scheduled, found.before_cse):
         gathers = hlosim.simulate(hlosim.load(path), "h100:1x2").collectives["all-gather"]
