@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         simulate,
         sweep,
         transform,
+        tune,
     )
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "simulate",
     "sweep",
     "transform",
+    "tune",
 ]
 
 

@@ -18,11 +18,12 @@ from hlosim.console import (
     show,
     show_text,
     tell,
+    tell_compiles,
     tell_written,
 )
 from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.options import flag, read_mapping, with_flags
-from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN
+from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
 from hlosim.standard_output import checked_standard_output
 
 if TYPE_CHECKING:
@@ -172,6 +173,27 @@ def plan(
     conclude(
         found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out
     )
+
+
+@app.command()
+@with_flags(*TUNING)
+def tune(
+    source: Source,
+    options: Options,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Search the real compiler's flags for the fastest step that fits, and print them."""
+    from hlosim.reports import files
+    from hlosim.reports.summaries.tuning import summarise_tuning
+    from hlosim.scenarios.studies.tuning.tuner import run_tuning
+
+    scenario = _scenario(source, options)
+    folder = _out_folder(out, files.POINTS_FILES, scenario)
+    with batch_of_points(options, out) as batch:
+        found = run_tuning(scenario, batch, options["compiles"], out, announce=tell_compiles)
+        written = files.write_tuning(found, folder) if folder else []
+    conclude(found, found.to_dict() if as_json else summarise_tuning(found), batch, written, out)
 
 
 @app.command()

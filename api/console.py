@@ -82,7 +82,7 @@ def conclude(
     written: list[str],
     out: Path | None,
 ) -> None:
-    """Show the answer of a sweep or a plan, and only then drop its points from the journal."""
+    """Show the answer of a search or a sweep, and only then drop its points from the journal."""
     show(answer)
     if batch.journal and not found.failures:
         batch.journal.discard()
@@ -113,6 +113,13 @@ def tell(message: str) -> None:
     if sys.stderr:
         with suppress(OSError):  # there is nowhere left to say so, and the status still tells
             print(printable(message), file=sys.stderr)
+
+
+def tell_compiles(numbers: range, most: int, gain: float) -> None:
+    """Say which compiles of a search are starting, and by what share it has cut a step so far."""
+    which = f"{numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else str(numbers[0])
+    so_far = f" The fastest so far takes {gain:.1%} less time." if gain else ""
+    tell(f"Compiling {which} of at most {most}.{so_far}")
 
 
 def tell_written(names: list[str], folder: Path | None) -> None:

@@ -17,7 +17,7 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.journal import Journal
 from hlosim.scenarios.running.runs import run_scenario
 from hlosim.scenarios.running.workers import Workers
-from hlosim.scenarios.settings.options import MANY_RUNS
+from hlosim.scenarios.settings.options import MANY_RUNS, TUNING
 from hlosim.scenarios.settings.scenario import Scenario, read_passes
 from hlosim.scenarios.settings.sources import (
     configure,
@@ -27,6 +27,8 @@ from hlosim.scenarios.settings.sources import (
 )
 from hlosim.scenarios.studies.planner import run_plan
 from hlosim.scenarios.studies.sweeps import run_sweep
+from hlosim.scenarios.studies.tuning.answer import Tuning
+from hlosim.scenarios.studies.tuning.tuner import run_tuning
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.network import standalone
 from hlosim.sim.result import Result
@@ -99,6 +101,22 @@ def plan(source: PathLike, *, resume: PathLike | None = None, **options: Any) ->
     from hlosim.reports.exports.frames import plan_frame
 
     return plan_frame(run_plan(_scenario(source, options), _batch(options, resume)))
+
+
+@with_keywords(*TUNING)
+def tune(source: PathLike | Module, *, resume: PathLike | None = None, **options: Any) -> Tuning:
+    """Search the real compiler's flags for the fastest step that fits.
+
+    The answer has `points`, `recommended`, `environment` and `to_dict()`. The folder `resume` keeps
+    finished points, and a profile that `environment` names, which otherwise goes in the cache.
+    """
+    return run_tuning(
+        _scenario(source, options),
+        _batch(options, resume),
+        options.get("compiles"),
+        as_path(resume) if resume else None,
+        source if isinstance(source, Module) else None,
+    )
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:

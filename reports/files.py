@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from hlosim.hlo.ir import Module
-from hlosim.reports.exports.pgle import pgle_profile
 from hlosim.reports.exports.trace import trace_events
 from hlosim.reports.folders import OutFolder
 from hlosim.reports.html.page import page, run_page
@@ -14,10 +13,13 @@ from hlosim.reports.summaries.memory_tables import memory_tables
 from hlosim.reports.summaries.plans import summarise_plan
 from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import summarise_sweep
+from hlosim.reports.summaries.tuning import summarise_tuning
+from hlosim.scenarios.compilers.profiles import pgle_profile
 from hlosim.scenarios.running.journal import JOURNAL_NAME
 from hlosim.scenarios.studies.differences import Difference
 from hlosim.scenarios.studies.plans import Plan
 from hlosim.scenarios.studies.sweeps import Sweep
+from hlosim.scenarios.studies.tuning.answer import Tuning
 
 REPORT_FILES = ("report.html", "result.json")
 RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt")
@@ -77,6 +79,22 @@ def write_plan(plan: Plan, folder: OutFolder) -> list[str]:
     )
 
 
+def write_tuning(tuning: Tuning, folder: OutFolder) -> list[str]:
+    from hlosim.reports.exports.frames import frame_csv, tuning_frame
+    from hlosim.reports.plots.tuning import render_tuning
+
+    plots = render_tuning(tuning)
+    return _write_report(
+        folder,
+        {
+            "report.html": page(summarise_tuning(tuning), plots),
+            "result.json": _json(tuning.to_dict()),
+            "points.csv": frame_csv(tuning_frame(tuning)).encode(),
+            **plots,
+        },
+    )
+
+
 def _json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=str).encode() + b"\n"
 
@@ -92,6 +110,10 @@ def _earlier_files(folder: OutFolder) -> list[str]:
         from hlosim.reports.plots.plans import PLOT_FILES
 
         return ["points.csv", *PLOT_FILES]
+    if "environment" in earlier:  # its profile stays, since a job's script may name it
+        from hlosim.reports.plots import tuning
+
+        return ["points.csv", *tuning.PLOT_FILES]
     if "points" in earlier:
         return ["points.csv", "trade-off.png", "trade-off.svg"]
     if "step_seconds" in earlier:

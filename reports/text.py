@@ -22,8 +22,12 @@ def value_text(value: Any) -> str:
 
 def short_key(key: str, keys: list[str]) -> str:
     """Shorten a setting's name to its last part, if that tells it from the other `keys`."""
-    last = key.rpartition(".")[2]
-    return last if sum(other.rpartition(".")[2] == last for other in keys) == 1 else key
+    last = _last_part(key)
+    return last if sum(_last_part(other) == last for other in keys) == 1 else key
+
+
+def _last_part(key: str) -> str:
+    return re.sub(r"^flags\.xla_(gpu_|tpu_)?(experimental_)?", "", key).rpartition(".")[2]
 
 
 def signed(amount: float, text: Callable[[float], str]) -> str:

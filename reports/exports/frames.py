@@ -8,6 +8,7 @@ import pandas as pd
 from hlosim.reports.text import printable, value_text
 from hlosim.scenarios.studies.plans import ANSWERS, Plan
 from hlosim.scenarios.studies.sweeps import Sweep
+from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.sim.analysis.memory import Kind
 from hlosim.sim.result import CollectiveTotals
 
@@ -68,6 +69,13 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
     frame.attrs |= {"days": plan.settings.days, "work": plan.work}
     frame.attrs["sensitivities"] = list(map(asdict, plan.sensitivities))
     return frame
+
+
+def tuning_frame(tuning: Tuning) -> pd.DataFrame:
+    """Make a frame with each point's label first, and then a column for each flag."""
+    frame = sweep_frame(tuning)
+    flags = pd.DataFrame(list(frame.pop("flags")), dtype=object).add_prefix("flags.")
+    return pd.concat([pd.Series(tuning.labels, name="label"), flags, frame], axis="columns")
 
 
 def frame_csv(frame: pd.DataFrame) -> str:

@@ -15,6 +15,7 @@ from hlosim.scenarios.studies.sweeps import Point, Sweep
 
 _SERIES = {"dump": "Simulated", "estimate": "Estimate", "xla": "Real compiler"}
 _FINISHED_COLOUR = "#222222"
+_LEGEND_CHARACTERS = 90
 _NEAR = 1.6
 """A memory limit up to this many times the largest peak shares the axis. Others get a break."""
 
@@ -66,9 +67,9 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     axes.set_title(
         f"Points are labelled with {sweep.keys[-1]}", loc="left", fontsize=9, color="#555"
     )
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
-    )
+    handles, names = axes.get_legend_handles_labels()
+    columns = min(max(_LEGEND_CHARACTERS // max(map(len, names)), 1), 3)
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
     return figure
 
 

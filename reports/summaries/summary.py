@@ -32,6 +32,8 @@ class Summary:
     verdict: list[str]
     tables: list[Table]
     assumptions: list[str] = field(default_factory=list)
+    commands: dict[str, str] = field(default_factory=dict)
+    """Lines to paste into a shell, by their headings. They come last, and are never wrapped."""
 
 
 def summarise_run(result: Result, in_full: bool = False) -> Summary:
@@ -264,7 +266,9 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
             f"No point fits. The nearest is {settings_text(nearest.settings)}.",
             f"Its peak memory is {memory_verdict(nearest.result)}.",
         ]
-    best, first = sweep.points[sweep.recommended], sweep.points[0]
+    best = sweep.points[sweep.recommended]
+    start = next(n for n in range(len(sweep.points)) if not sweep.is_superseded(n))
+    first = sweep.points[start]
     verdict = [
         f"Recommended: {settings_text(best.settings)}",
         f"A step takes {seconds_text(best.result.step_seconds)}. "
@@ -275,9 +279,10 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
         memory = best.result.peak_memory_bytes / first.result.peak_memory_bytes - 1
         speed = f"{time:+.1%} step time"
         if sweep.ranks_by_tokens:
-            gain = sweep.work_seconds(0) / sweep.work_seconds(sweep.recommended) - 1
+            gain = sweep.work_seconds(start) / sweep.work_seconds(sweep.recommended) - 1
             speed = f"{gain:+.1%} tokens per second"
-        verdict.append(f"Against the first point: {speed}, {memory:+.1%} peak memory.")
+        against = "the real compiler's first point" if start else "the first point"
+        verdict.append(f"Against {against}: {speed}, {memory:+.1%} peak memory.")
     return verdict
 
 
@@ -322,7 +327,9 @@ def _budget_verdict(sweep: Sweep) -> list[str]:
     if sweep.recommended is None or not sweep.points[sweep.recommended].over_budget:
         return []
     verdict = sweep.points[sweep.recommended].over_budget
-    number = sweep.best(sweep.work_seconds, lambda n: not sweep.points[n].over_budget)
+    number = sweep.best(
+        sweep.work_seconds, lambda n: not (sweep.points[n].over_budget or sweep.is_superseded(n))
+    )
     if number is not None:
         best = sweep.points[number]
         time = seconds_text(best.result.step_seconds)

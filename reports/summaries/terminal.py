@@ -27,6 +27,9 @@ def print_summary(summary: Summary, to_error: bool = False) -> None:
         for assumption in summary.assumptions:
             bullets.add_row("-", _text(assumption))
         console.print(bullets)
+    for heading, command in summary.commands.items():
+        console.print(_text(f"\n{heading}", "bold"))
+        console.print(_text(command), soft_wrap=True)
 
 
 def _text(text: str, style: str = "") -> Text:

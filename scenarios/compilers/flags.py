@@ -28,7 +28,6 @@ MERGE_ALL = 100_000
 """A CSE threshold past the distances of real programs."""
 PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
 OVERLAP_LIMIT = "xla_gpu_experimental_parallel_collective_overlap_limit"
-MULTI_STREAMING = "xla_gpu_experimental_enable_collective_multi_streaming"
 
 _MIB = 2**20
 _GATHERS = frozenset({"all-gather"})
@@ -107,8 +106,12 @@ class Knob:
     choices: Mapping[str, FlagSet]
     """The settings by a short label, the most promising first. A knob takes one at a time."""
     condition: Condition
+    step: str | None = None
+    """The compiler's step that it steers, if a pass can take that step's place."""
     is_for_memory: bool = False
     """Whether it gives up time for memory, and so is of use only to a step that does not fit."""
+    is_distrusted: bool = False
+    """Whether its gain may be an artefact of the simulation. `caution` says why."""
     caution: str = ""
     """What to know before using it, beyond what a simulation shows."""
 
@@ -139,7 +142,7 @@ def _merging(kind: ChipKind, traits: Traits) -> Knob:
     if kind == "tpu":  # where, unlike on GPUs, some merge by default
         choices["merge no gathers"] = {flag: 0}
     repeats = Condition(lambda t: t.cse_thresholds, "no gather is repeated")
-    return Knob("gather CSE", choices, repeats)
+    return Knob("gather CSE", choices, repeats, step="all-gather-cse")
 
 
 def _on(*names: str) -> dict[str, FlagValue]:
@@ -182,6 +185,15 @@ _COMBINABLE = _repeats(_GATHERS | _REDUCTIONS, "gathers or reductions")
 _MULTIPLIES = Condition(lambda t: t.has_matmuls, "there is no matmul")
 _ALWAYS = Condition(lambda _: True, "")
 
+PROFILE_KNOB = Knob(
+    "hlosim's profile",
+    {},
+    _COMMUNICATES,
+    caution="The profile goes by the names of kernels, so it holds only for this program, these "
+    "flags and this JAX.",
+)
+"""Its one choice is the profile of a compile under the same other flags."""
+
 _GPU_KNOBS = (
     _switch(
         "latency hiding",
@@ -210,6 +222,7 @@ _GPU_KNOBS = (
             },
         },
         _COMBINABLE,
+        step="combiners",
     ),
     _switch(
         "pipeline gathers",
@@ -221,25 +234,32 @@ _GPU_KNOBS = (
         _on("xla_gpu_enable_while_loop_double_buffering"),
         _loops_over(COLLECTIVES, "a collective"),
     ),
-    _switch(
+    Knob(
         "combine by dimension",
-        _on("xla_gpu_enable_all_gather_combine_by_dim")
-        | _on("xla_gpu_enable_reduce_scatter_combine_by_dim"),
+        {
+            "combine by dimension": _on(
+                "xla_gpu_enable_all_gather_combine_by_dim",
+                "xla_gpu_enable_reduce_scatter_combine_by_dim",
+            )
+        },
         _COMBINABLE,
+        step="combiners",
     ),
-    _switch(
-        "two in flight",
-        {OVERLAP_LIMIT: 2},
+    Knob(
+        "overlap limit",
+        {"overlap limit 2": {OVERLAP_LIMIT: 2}},
         _COMMUNICATES,
-        "The overlap limit is experimental, and its gain depends on how the runtime queues "
-        "collectives, which no measurement has checked.",
+        is_distrusted=True,
+        caution="The overlap limit is experimental, and its gain depends on how the runtime "
+        "queues collectives, which no measurement has checked.",
     ),
-    _switch(
+    Knob(
         "cuBLAS matmuls",
-        _off("xla_gpu_enable_triton_gemm"),
+        {"cuBLAS matmuls": _off("xla_gpu_enable_triton_gemm")},
         _MULTIPLIES,
-        "On a real GPU the autotuner chooses between Triton and cuBLAS, so turning Triton off may "
-        "gain less there.",
+        is_distrusted=True,
+        caution="On a real GPU the autotuner chooses between Triton and cuBLAS, so turning Triton "
+        "off may gain less there.",
     ),
     _switch(
         "unpipelined reduce-scatters",
@@ -367,6 +387,7 @@ _TPU_KNOBS = (
             "combine to 512 MiB": combiner_flags("tpu", 512 * _MIB),
         },
         _repeats(_REDUCTIONS, "reductions"),
+        step="combiners",
     ),
     _switch(
         "latency-bound collectives",

@@ -23,6 +23,14 @@ class Batch:
 
     def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
         """Give each task's outcome. It raises only if all fail, or the workers are out of reach."""
+        outcomes = self.attempt(tasks, notes)
+        failures = [each for each in outcomes if isinstance(each, Failure)]
+        if failures and len(failures) == len(outcomes):
+            raise HlosimError(failures[0].message)
+        return outcomes
+
+    def attempt(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
+        """Give each task's outcome, even if all are failures."""
         journal, tasks = self.journal, [(shared, job.self_contained()) for shared, job in tasks]
         keys = [job.key(shared) for shared, job in tasks] if journal else []
         outcomes: dict[int, Outcome] = {}
@@ -50,8 +58,4 @@ class Batch:
                 else "With --out (in Python, resume=), running again would have resumed."
             )
             raise SchedulerLostError(f"{error} {cure}") from None
-        ordered = [outcomes[number] for number in range(len(tasks))]
-        failures = [each for each in ordered if isinstance(each, Failure)]
-        if failures and len(failures) == len(ordered):
-            raise HlosimError(failures[0].message)
-        return ordered
+        return [outcomes[number] for number in range(len(tasks))]

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     from hlosim.scenarios.settings import values
 
-Topic = Literal["source", "devices", "passes", "simulation", "sweep", "workers"]
+Topic = Literal["source", "devices", "passes", "simulation", "sweep", "workers", "tuning"]
 """A command or a function names topics, and takes every option of those."""
 
 Form = Literal["value", "text", "path", "switch", "list", "mapping", "axes"]
@@ -162,6 +162,13 @@ OPTIONS = {
         ),
         Option("--over KEY=V1,V2", "A setting to sweep.", "axes", "sweep", name="over"),
         Option(
+            "--compiles N",
+            "The most times to run the compiler (24).",
+            topic="tuning",
+            default=24,
+            name="compiles",
+        ),
+        Option(
             "--jobs N",
             "Processes (one a core), or with Dask, points in flight.",
             topic="workers",
@@ -175,6 +182,7 @@ OPTIONS = {
 
 ONE_RUN: tuple[Topic, ...] = ("source", "devices", "passes", "simulation")
 MANY_RUNS: tuple[Topic, ...] = (*ONE_RUN, "sweep", "workers")
+TUNING: tuple[Topic, ...] = (*ONE_RUN, "workers", "tuning")
 
 
 def options_of(topics: tuple[Topic, ...]) -> list[Option]:

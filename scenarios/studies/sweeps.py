@@ -101,7 +101,18 @@ class Sweep:
 
     @property
     def recommended(self) -> int | None:
-        return self.best(self.work_seconds)
+        return self.best(self.work_seconds, lambda n: not self.is_superseded(n))
+
+    def is_superseded(self, number: int) -> bool:
+        """Say whether a point is an estimate in a sweep that also asks the real compiler.
+
+        Such a point is no option for the user, however fast it looks.
+        """
+        return self._has_both_compilers and self.points[number].result.compiler == "estimate"
+
+    @cached_property
+    def _has_both_compilers(self) -> bool:
+        return "compiler" in self.keys and any(p.result.compiler == "xla" for p in self.points)
 
     def best(
         self, rank: Callable[[int], Any], qualifies: Callable[[int], bool] = lambda _: True
@@ -156,7 +167,8 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
     combinations = _combinations(scenario, workloads, notes)
     variants = [scenario.with_settings(values) for values in combinations]
     outcomes = run_each(variants, workloads, batch, notes)
-    sweep = collect(scenario.name, combinations, variants, outcomes, notes)
+    settings = list(map(_with_typed_flags, combinations, variants))
+    sweep = collect(scenario.name, settings, variants, outcomes, notes)
     sweep = replace(sweep, finished=finished_points(scenario, sweep.notes))
     sweep.notes.extend(_ranking_notes(sweep))
     if _keys_among(sweep.keys, [FlattenControlFlow.name]):
@@ -188,10 +200,13 @@ def collect(
         (settings[n], each.message) for n, each in enumerate(outcomes) if isinstance(each, Failure)
     ]
     sweep = Sweep(name, points, list(dict.fromkeys(notes)), failures)
-    front = pareto_front(
-        [(sweep.work_seconds(n), point.result.peak_memory_bytes) for n, point in enumerate(points)]
-    )
-    marked = [replace(point, pareto=on) for point, on in zip(points, front, strict=True)]
+    places = {
+        n: (sweep.work_seconds(n), point.result.peak_memory_bytes)
+        for n, point in enumerate(points)
+        if not sweep.is_superseded(n)
+    }
+    front = dict(zip(places, pareto_front(list(places.values())), strict=True))
+    marked = [replace(point, pareto=front.get(n, False)) for n, point in enumerate(points)]
     return replace(sweep, points=marked)
 
 
@@ -202,6 +217,12 @@ def pareto_front(points: list[tuple[float, float]]) -> list[bool]:
             front.add(point)
             smallest = point[1]
     return [point in front for point in points]
+
+
+def _with_typed_flags(settings: dict[str, Any], variant: Scenario) -> dict[str, Any]:
+    """Give swept flags the values that the compiler gets, such as a whole number for `1e9`."""
+    typed = {f"flags.{name}": value for name, value in variant.settings.flags.items()}
+    return {key: typed.get(key, value) for key, value in settings.items()}
 
 
 def _keys_among(keys: list[str], wholes: Iterable[str]) -> list[str]:
@@ -215,6 +236,8 @@ def _ranking_notes(sweep: Sweep) -> list[str]:
             f"Sweeping {', '.join(keys)} changes the work that a step does, so the fastest point "
             "is no advice."
         ]
+    if any(map(sweep.is_superseded, range(len(sweep.points)))):
+        return ["The estimate's points are for comparison. Only the real compiler's are ranked."]
     if sweep.ranks_by_tokens:
         return ["The steps differ in their tokens, so points are ranked by tokens per second."]
     if keys := _keys_among(sweep.keys, _MAY_CHANGE_THE_WORK):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import hlosim
-from hlosim.reports.exports.pgle import pgle_profile
+from hlosim.scenarios.compilers.profiles import pgle_profile
 from support import looped, module_of, round_hardware
 
 X = "f32[1000,1000]"

@@ -1,0 +1,150 @@
+"""What a search for flags found, ending with the line to paste."""
+
+from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.reports.summaries.summary import (
+    Summary,
+    Table,
+    and_more,
+    finished_by,
+    fit_text,
+    marks,
+    memory_verdict,
+)
+from hlosim.scenarios.compilers.spelling import shell_line
+from hlosim.scenarios.studies.tuning.answer import Tuning
+from hlosim.sim.result import Result
+
+_CAPTION = (
+    "* on the Pareto front; > recommended. Each time is hlosim's simulation of the schedule that "
+    "the compiler made, not a measurement."
+)
+
+
+def summarise_tuning(tuning: Tuning) -> Summary:
+    baseline = tuning.points[0].result
+    title = (
+        f"{tuning.name} on {baseline.hardware} ({finished_by(baseline)}; "
+        f"{tuning.compiles} of at most {tuning.most_compiles} compiles)"
+    )
+    verdict = [*_verdict(tuning), *_without_distrusted(tuning), *tuning.notes, *_failures(tuning)]
+    assumptions = tuning.points[tuning.recommended or 0].result.assumptions
+    return Summary(
+        title, verdict, [_table(tuning)], [*_skipped(tuning), *assumptions], _commands(tuning)
+    )
+
+
+def _change(new: float, old: float) -> str:
+    return f"{new / old - 1:+.1%}" if old else ""
+
+
+def _figures(result: Result, baseline: Result) -> str:
+    time = _change(result.step_seconds, baseline.step_seconds)
+    memory = _change(result.peak_memory_bytes, baseline.peak_memory_bytes)
+    return (
+        f"A step takes {seconds_text(result.step_seconds)} ({time}). "
+        f"Peak memory ({memory}) is {memory_verdict(result)}."
+    )
+
+
+def _verdict(tuning: Tuning) -> list[str]:
+    first, number = tuning.points[0], tuning.recommended
+    if number is None:
+        number = min(
+            range(len(tuning.points)), key=lambda n: tuning.points[n].result.peak_memory_bytes
+        )
+        return [
+            f"No point fits. The nearest is point {number}: {tuning.labels[number]}.",
+            f"Its peak memory is {memory_verdict(tuning.points[number].result)}.",
+        ]
+    best, baseline = tuning.points[number], first.result
+    if not number:
+        own = "Your own flags are" if baseline.flags else "The defaults are"
+        return [
+            f"{own} as good as anything that was tried."
+            if len(tuning.points) > 1
+            else "No other flags were compiled, so there is nothing to compare with.",
+            f"A step takes {seconds_text(baseline.step_seconds)}. "
+            f"Peak memory is {memory_verdict(baseline)}.",
+            *best.over_budget,
+        ]
+    lines = [
+        f"Recommended: point {number}, {tuning.labels[number]}.",
+        _figures(best.result, baseline),
+        *best.over_budget,
+    ]
+    if fit_text(first) != fit_text(best):
+        lines.append(f"Point 0, at {bytes_text(baseline.peak_memory_bytes)}: {fit_text(first)}.")
+    if tuning.is_within_error:
+        lines.append(
+            "The gain in time is within hlosim's error, so point 0 may be as fast. Measure both."
+        )
+    elif best.result.step_seconds < baseline.step_seconds:
+        lines.append(_where_from(best.result, baseline))
+    return lines
+
+
+def _where_from(result: Result, baseline: Result) -> str:
+    exposed, compute = (
+        " to ".join(seconds_text(getattr(each, part)) for each in (baseline, result))
+        for part in ("exposed_communication_seconds", "compute_seconds")
+    )
+    return f"Exposed communication goes from {exposed}, and compute from {compute}."
+
+
+def _without_distrusted(tuning: Tuning) -> list[str]:
+    if tuning.trusted is None:
+        return []
+    result, baseline = tuning.points[tuning.trusted].result, tuning.points[0].result
+    return [
+        f"Without the flags that hlosim distrusts, the best is point {tuning.trusted}: "
+        f"{seconds_text(result.step_seconds)} "
+        f"({_change(result.step_seconds, baseline.step_seconds)})."
+    ]
+
+
+def _failures(tuning: Tuning) -> list[str]:
+    by_message: dict[str, list[str]] = {}
+    for label, (_, message) in zip(tuning.failure_labels, tuning.failures, strict=True):
+        by_message.setdefault(message, []).append(label)
+    return [
+        f"Failed: {and_more(first, len(more))}: {message}"
+        for message, (first, *more) in by_message.items()
+    ]
+
+
+def _skipped(tuning: Tuning) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in tuning.skipped.items():
+        by_reason.setdefault(reason, []).append(name)
+    return [f"Not searched, as {why}: {', '.join(names)}." for why, names in by_reason.items()]
+
+
+def _table(tuning: Tuning) -> Table:
+    baseline = tuning.points[0].result
+    rows = [
+        [
+            str(number),
+            seconds_text(point.result.step_seconds),
+            _change(point.result.step_seconds, baseline.step_seconds) if number else "",
+            seconds_text(point.result.exposed_communication_seconds),
+            bytes_text(point.result.peak_memory_bytes),
+            fit_text(point),
+            marks(point, number == tuning.recommended),
+            label,
+        ]
+        for number, (point, label) in enumerate(zip(tuning.points, tuning.labels, strict=True))
+    ]
+    headers = ["Point", "Step", "Change", "Exposed", "Peak memory", "Fit", "", "Flags"]
+    return Table(headers, rows, range(5), tuning.recommended, _CAPTION)
+
+
+def _commands(tuning: Tuning) -> dict[str, str]:
+    offers = {
+        "Without the distrusted flags": tuning.trusted_environment,
+        "To paste": tuning.environment,
+    }
+    return {
+        heading: f"export {shell_line(variables)}"
+        for heading, variables in offers.items()
+        if any(variables.values())
+    }

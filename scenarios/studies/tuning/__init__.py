@@ -1,0 +1,1 @@
+"""The search for the compiler flags under which a step is fastest and still fits."""

@@ -1,0 +1,50 @@
+"""Checks of a gain against its timeline, since a search exploits every error of a simulation."""
+
+from hlosim.hlo.units import flops_text, seconds_text
+from hlosim.sim.hardware.runtime import MULTI_STREAMING
+from hlosim.sim.result import Result
+
+REPEAT_ERROR = 0.05
+"""The share by which the time of a recompiled module may differ from that of the job's own."""
+
+_ROUNDING = 1e-6
+# Fusion repeats or saves a little elementwise work.
+_FLOPS_SLACK = 0.03
+# Near its memory limit the compiler recomputes, at most a forward pass in four, which a flag that
+# saves memory may spare it.
+_NEAR_THE_LIMIT, _RECOMPUTED_SHARE = 0.7, 0.25
+_QUEUED_ON_GPUS = ("all-gather", "all-reduce", "reduce-scatter", "all-to-all")
+
+
+def objection(result: Result, baseline: Result, is_gpu: bool) -> str | None:
+    """Say why a step that is faster than the baseline cannot be, if there is a reason."""
+    if result.step_seconds >= baseline.step_seconds:
+        return None
+    step, longest = seconds_text(result.step_seconds), result.step_seconds * (1 + _ROUNDING)
+    if result.compute_seconds > longest:
+        return f"its step of {step} is shorter than its compute"
+    if is_gpu and not result.flags.get(MULTI_STREAMING):
+        queued = sum(v.seconds for k, v in result.collectives.items() if k in _QUEUED_ON_GPUS)
+        if queued > longest:
+            return f"its step of {step} is shorter than the collectives on its one stream"
+    is_near = baseline.peak_memory_bytes > _NEAR_THE_LIMIT * baseline.memory_capacity_bytes
+    if result.flops < baseline.flops * (1 - (_RECOMPUTED_SHARE if is_near else _FLOPS_SLACK)):
+        done, due = flops_text(result.flops), flops_text(baseline.flops)
+        return f"it does {done} of the {due} that a step needs"
+    if baseline.collectives and not result.collectives:
+        return "all its collectives have vanished"
+    return None
+
+
+def is_within_error(result: Result, baseline: Result) -> bool:
+    """Say whether the time that a point saves might be an error of the simulation.
+
+    An error that both share scales the gain but cannot turn it round, unless the gain is what is
+    left of a change in compute against an opposite one in exposed communication.
+    """
+    gain = baseline.step_seconds - result.step_seconds
+    changes = abs(result.compute_seconds - baseline.compute_seconds) + abs(
+        result.exposed_communication_seconds - baseline.exposed_communication_seconds
+    )
+    error = 1 - baseline.step_seconds / baseline.step_seconds_range[1] if gain else 0
+    return gain < max(REPEAT_ERROR * baseline.step_seconds, error * changes)

@@ -1,0 +1,99 @@
+"""The compiles of one search, and the profile that the last of them is given."""
+
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
+from hlosim.scenarios.compilers.profiles import pgle_profile
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.jobs import Failure, Job
+from hlosim.scenarios.running.workers import Outcome, Task
+from hlosim.scenarios.studies.tuning.checks import objection
+from hlosim.scenarios.studies.tuning.search import Combination
+from hlosim.sim.result import Result
+
+Announce = Callable[[range, int, float], None]
+"""It is told the numbers of the compiles that start, the most in all, and the best gain so far."""
+
+
+@dataclass(frozen=True)
+class _ProfiledResult(Result):
+    """A result with the profile of its finished module, which only its worker has seen."""
+
+    profile: str = field(default="", repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in super().to_dict().items() if key != "profile"}
+
+
+class _ProfiledJob(Job):
+    """A job that brings back its profile too, so that having one costs no compile."""
+
+    def run(self, module: Module) -> Result:
+        finished, job = self.after_compiler(module)
+        result = job.run(finished)
+        return _ProfiledResult(**vars(result), profile=pgle_profile(result, finished))
+
+
+@dataclass
+class Trials:
+    """The outcomes of one task under several combinations of flags. The first has none."""
+
+    task: Task
+    batch: Batch
+    is_gpu: bool
+    most_compiles: int
+    announce: Announce
+    outcomes: dict[Combination, Outcome] = field(default_factory=dict)
+    resumed: int = 0
+
+    def run(self, combinations: Sequence[Combination]) -> list[Outcome]:
+        first = len(self.outcomes) + 1
+        self.announce(range(first, first + len(combinations)), self.most_compiles, self._gain())
+        outcomes = self.batch.attempt(list(map(self._task, combinations)), [])
+        self.resumed += sum(type(each) is Result for each in outcomes)
+        for combination, outcome in zip(combinations, outcomes, strict=True):
+            self.outcomes[combination] = self._checked(outcome)
+        return [self.outcomes[each] for each in combinations]
+
+    def keep_profile(self, combination: Combination, folder: Path) -> Path | None:
+        """Write the profile of a finished point, under a name that no other profile can take."""
+        outcome = self.outcomes[combination]
+        if not isinstance(outcome, _ProfiledResult):  # it was resumed, so its module is cached
+            (outcome,) = replace(self.batch, journal=None).attempt([self._task(combination)], [])
+        if not isinstance(outcome, _ProfiledResult) or not outcome.profile:
+            return None
+        content = outcome.profile.encode(errors="replace")
+        path = folder.resolve() / f"profile-{hashlib.sha256(content).hexdigest()[:12]}.pbtxt"
+        draft = path.with_name(f".{path.name}.{os.getpid()}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            draft.replace(path)
+        except OSError as error:
+            raise SettingError(
+                f"cannot write {path}: {error.strerror}. Give --out a folder that you can write to."
+            ) from None
+        return path
+
+    def _gain(self) -> float:
+        times = [each.step_seconds for each in self.outcomes.values() if isinstance(each, Result)]
+        return 1 - min(times) / times[0] if any(times[:1]) else 0
+
+    def _task(self, combination: Combination) -> Task:
+        shared, job = self.task
+        options = replace(job.options, flags={**job.options.flags, **combination.flags})
+        return shared, _ProfiledJob(**vars(replace(job, options=options)))
+
+    def _checked(self, outcome: Outcome) -> Outcome:
+        baseline = self.outcomes.get(Combination())
+        if not isinstance(outcome, Result) or not isinstance(baseline, Result):
+            return outcome
+        if reason := objection(outcome, baseline, self.is_gpu):
+            return Failure(f"its gain is not believed, since {reason}.")
+        return outcome

@@ -1,0 +1,223 @@
+"""From a scenario to the flags to paste: what to search, the search, and what to say of it."""
+
+import math
+from pathlib import Path
+
+from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.hlo.ir import Module
+from hlosim.hlo.marks import replaced_steps
+from hlosim.scenarios.compilers.cache import cache_folder
+from hlosim.scenarios.compilers.delivery import FILE_FLAGS, environment_flags
+from hlosim.scenarios.compilers.flags import PROFILE, PROFILE_KNOB, FlagSet, Knob, Traits, knobs
+from hlosim.scenarios.compilers.spelling import VARIABLES, environment, spelled
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.jobs import Failure
+from hlosim.scenarios.running.runs import task_of
+from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.settings.options import OPTIONS
+from hlosim.scenarios.settings.scenario import Budget, Scenario
+from hlosim.scenarios.studies.sweeps import collect
+from hlosim.scenarios.studies.tuning.answer import Tuning
+from hlosim.scenarios.studies.tuning.checks import is_within_error
+from hlosim.scenarios.studies.tuning.search import Choice, Combination, Measure, Search
+from hlosim.scenarios.studies.tuning.trials import Announce, Trials
+from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.programs import module_of
+from hlosim.schedules.target import ChipKind
+from hlosim.sim.assumptions import default_hardware
+from hlosim.sim.result import Result
+
+MAX_COMPILES = 1000
+_FEWEST_FOR_A_PROFILE = 4
+
+
+def run_tuning(
+    scenario: Scenario,
+    batch: Batch,
+    compiles: int | None = None,
+    folder: Path | None = None,
+    module: Module | None = None,
+    announce: Announce = lambda *_: None,
+) -> Tuning:
+    """Search in at most this many compiles. A profile is kept in `folder`, or else in the cache.
+
+    `module`, if given, stands for the workload's file.
+    """
+    compiles = OPTIONS["compiles"].default if compiles is None else compiles
+    _check(scenario, compiles)
+    shared, job = task_of(scenario.with_settings({"compiler": "xla"}), Workloads(module))
+    module, _ = job.after_passes(module_of(shared.program))
+    hardware = job.hardware or default_hardware(module, [])
+    kind = hardware.chip.kind
+
+    trials = Trials((shared, job), batch, kind == "gpu", compiles, announce)
+    (baseline,) = trials.run([Combination()])
+    if isinstance(baseline, Failure):
+        raise HlosimError(baseline.message)
+
+    own = {*scenario.settings.flags, *(n for each in environment_flags().values() for n in each)}
+    choices, skipped = _choices(module, kind, hardware.preset, own, baseline)
+    takes_profile = (
+        kind == "gpu"
+        and PROFILE not in own
+        and bool(baseline.collectives)
+        and compiles >= _FEWEST_FOR_A_PROFILE
+    )
+    search = Search(
+        choices,
+        lambda combinations: list(map(_measure, trials.run(combinations))),
+        compiles - 1 - takes_profile,
+        Measure(baseline.step_seconds, baseline.peak_memory_bytes),
+        _memory_limits(baseline, scenario.settings.budget),
+        splits_choices=kind == "gpu",
+    )
+    search.run()
+    best = search.best
+    if takes_profile and (path := trials.keep_profile(best, folder or cache_folder() / "profiles")):
+        profiled = best.plus(Choice(PROFILE_KNOB, PROFILE_KNOB.name, {PROFILE: str(path)}))
+        if search.gains(_measure(trials.run([profiled])[0]), search.measures[best]):
+            best = profiled
+    return _answer(scenario, trials, search, best, kind, skipped)
+
+
+def _check(scenario: Scenario, compiles: int) -> None:
+    if type(compiles) is not int or not 1 <= compiles <= MAX_COMPILES:
+        raise SettingError(
+            f"`compiles` cannot be {compiles}. Give a whole number from 1 to {MAX_COMPILES:,}."
+        )
+    if scenario.given_settings.get("compiler") == "estimate":
+        raise SettingError(
+            "tune needs the real compiler. Leave out --compiler, or to try flags on the estimate, "
+            "use hlosim sweep --over flags.NAME=V1,V2."
+        )
+    if scenario.settings.schedule in ("memory", "latency-hiding") or (
+        scenario.settings.max_prefetch is not None
+    ):
+        raise SettingError(
+            "tune judges the compiler's own schedule, which `schedule` and `max_prefetch` would "
+            "replace. Remove them, or give --schedule auto."
+        )
+
+
+def _choices(
+    module: Module, kind: ChipKind, preset: str | None, own: set[str], baseline: Result
+) -> tuple[list[Choice], dict[str, str]]:
+    """List what is worth trying, and say of each other knob why it is not."""
+    traits, version = Traits.of(module, preset), baseline.compiler_version
+    held = own | set(spelled(dict.fromkeys(own, True), version))
+    choices, skipped = list[Choice](), dict[str, str]()
+    for knob in knobs(kind, traits):
+        if knob.step in replaced_steps(module):
+            skipped[knob.name] = "a pass has taken its place"
+        elif not knob.can_act(traits):
+            skipped[knob.name] = knob.condition.otherwise
+        elif left := _left_to_choose(knob, held, spelled(baseline.flags, version), version):
+            choices += left
+        else:
+            skipped[knob.name] = "its flags are already set"
+    return choices, skipped
+
+
+def _left_to_choose(
+    knob: Knob, held: set[str], current: FlagSet, version: str | None
+) -> list[Choice]:
+    """Cut a knob's choices down to the flags that they would change and the user has not set."""
+    choices = []
+    for label, flags in knob.choices.items():
+        changes = {
+            name: value
+            for name, value in spelled(flags, version).items()
+            if name not in held and current.get(name) != value
+        }
+        choices += [Choice(knob, label, changes)] if changes else []
+    return choices
+
+
+def _measure(outcome: Outcome) -> Measure | None:
+    if isinstance(outcome, Failure):
+        return None
+    return Measure(outcome.step_seconds, outcome.peak_memory_bytes)
+
+
+def _memory_limits(baseline: Result, budget: Budget) -> list[float]:
+    """Prefer a step within the budget, and then one that fits to one that is tight."""
+    of_the_chip = (baseline.usable_memory_bytes, baseline.memory_capacity_bytes)
+    allowed = budget.peak_memory or math.inf
+    return [*(min(limit, allowed) for limit in of_the_chip), *of_the_chip]
+
+
+def _answer(
+    scenario: Scenario,
+    trials: Trials,
+    search: Search,
+    best: Combination,
+    kind: ChipKind,
+    skipped: dict[str, str],
+) -> Tuning:
+    tried = list(trials.outcomes)
+    results = {each: found for each, found in trials.outcomes.items() if isinstance(found, Result)}
+    given = trials.task[1].options.flags
+    sweep = collect(
+        scenario.name,
+        [{"flags": {**given, **each.flags}} for each in tried],
+        [scenario] * len(tried),
+        list(trials.outcomes.values()),
+        _notes(scenario, trials, search, best),
+    )
+
+    def offered(combination: Combination) -> tuple[int | None, dict[str, str]]:
+        if (result := results[combination]).fit == "does not fit":
+            return None, {}
+        return list(results).index(combination), _environment(
+            result, {**given, **combination.flags}, kind
+        )
+
+    chosen, variables = offered(best)
+    is_distrusted = any(each.knob.is_distrusted for each in best.choices)
+    trusted, trusted_variables = offered(search.best_trusted) if is_distrusted else (None, {})
+    baseline = results[Combination()]
+    is_faster = chosen is not None and results[best].step_seconds < baseline.step_seconds
+    return Tuning(
+        **{key: getattr(sweep, key) for key in sweep.__dataclass_fields__},
+        labels=[each.label for each in results],
+        failure_labels=[each.label for each in tried if each not in results],
+        chosen=chosen,
+        environment=variables,
+        is_within_error=is_faster and is_within_error(results[best], baseline),
+        trusted=trusted,
+        trusted_environment=trusted_variables,
+        skipped=skipped,
+        most_compiles=trials.most_compiles,
+    )
+
+
+def _environment(result: Result, given: FlagSet, kind: ChipKind) -> dict[str, str]:
+    """Write all the flags of a compile, but for those that stay in the other compiler variable."""
+    elsewhere = environment_flags().get(VARIABLES["gpu"], {}) if kind == "tpu" else {}
+    flags = {
+        name: str(Path(str(value)).absolute()) if name in FILE_FLAGS and value else value
+        for name, value in result.flags.items()
+        if name in given or name not in elsewhere
+    }
+    return environment(flags, kind)
+
+
+def _notes(scenario: Scenario, trials: Trials, search: Search, best: Combination) -> list[str]:
+    notes = [each.knob.caution for each in best.choices if each.knob.caution]
+    if labels := ", ".join(each.label for each in search.passed_over):
+        notes.append(f"Left out, since so small a gain may be an artefact: {labels}.")
+    if unproven := search.unproven_flags:
+        notes.append(
+            f"No compile was left to see whether these earn their place: {', '.join(unproven)}. "
+            "Give more --compiles."
+        )
+    if scenario.passes:
+        notes.append(
+            "Every point has the passes in it, and the flags do not: your program needs their "
+            "changes too."
+        )
+    if scenario.sweep:
+        notes.append("The scenario's sweep was not run. For that, use hlosim sweep.")
+    if trials.resumed:
+        notes.append(f"Resumed: {trials.resumed} point(s) were already finished.")
+    return notes
