@@ -34,7 +34,7 @@ def test_latency_hiding_leaves_only_the_first_gather_exposed_for_one_more_weight
 
 def test_spare_memory_and_prefetches_are_not_used_once_a_gather_is_covered():
     assert hlosim.simulate(layers(), PAIR, max_prefetch=5).peak_memory_bytes == (
-        hlosim.simulate(layers(), PAIR).peak_memory_bytes
+        hlosim.simulate(layers(), PAIR, "latency-hiding").peak_memory_bytes
     )
 
 
@@ -47,8 +47,8 @@ def test_the_memory_limit_is_a_cap(tmp_path):
     (small := tmp_path / "small.yaml").write_text(
         f"extends: {round_hardware('switch')}\nchip: {{memory: 28.5 MB, memory_headroom: 0}}"
     )
-    assert hlosim.simulate(layers(), PAIR).peak_memory_bytes == 29 * MB
-    capped = hlosim.simulate(layers(), small)
+    assert hlosim.simulate(layers(), PAIR, "latency-hiding").peak_memory_bytes == 29 * MB
+    capped = hlosim.simulate(layers(), small, "latency-hiding")
     assert capped.fit == "fits"
     assert "were not overlapped" in " ".join(capped.assumptions)
 

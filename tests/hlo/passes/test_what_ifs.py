@@ -37,7 +37,8 @@ def gathers(module):
 
 
 def executed(module, kind="all-gather"):
-    return hlosim.simulate(module, HARDWARE).collectives[kind].count
+    schedule = "dumped" if module.is_scheduled else "latency-hiding"
+    return hlosim.simulate(module, HARDWARE, schedule).collectives[kind].count
 
 
 @pytest.mark.parametrize("header", ["", SCHEDULED])
@@ -287,7 +288,7 @@ def test_combining_saves_latency_and_loses_overlap(tmp_path):
             f"extends: {HARDWARE}\ninterconnect: {{launch: {launch} ms}}"
         )
         return [
-            1e3 * hlosim.simulate(m, path).step_seconds
+            1e3 * hlosim.simulate(m, path, "latency-hiding").step_seconds
             for m in (module, after(module, "combine-collectives"))
         ]
 

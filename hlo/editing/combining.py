@@ -1,0 +1,127 @@
+"""Joins independent collectives into one, for the pass and for the estimate of the compiler."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import replace
+
+from hlosim.hlo import attributes
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.transfers import CollectiveEnds, share_of_bytes, transfer_like
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.ir.origins import scaled
+from hlosim.hlo.opcodes import ordering_predecessors
+from hlosim.hlo.shapes import Layout, Shape
+
+Batch = list[CollectiveEnds]
+
+
+def plan_batches(
+    computation: Computation,
+    transfers: list[CollectiveEnds],
+    size_of: Callable[[CollectiveEnds], int],
+    limit_bytes: int,
+    most: int | None = None,
+) -> list[Batch]:
+    """Return runs of neighbours, each of which ends where the next would need or overfill it."""
+    by_start = {transfer.start: transfer for transfer in transfers}
+    batches: list[Batch] = [[]]
+    needs_batch, size = set[Instruction](), 0
+    for each, predecessors in ordering_predecessors(computation).items():
+        depends = not needs_batch.isdisjoint(predecessors)
+        if transfer := by_start.get(each):
+            if depends or size + size_of(transfer) > limit_bytes or len(batches[-1]) == most:
+                batches.append([])
+                needs_batch, size = set(), 0
+            batches[-1].append(transfer)
+            size += size_of(transfer)
+        if depends or transfer:
+            needs_batch.add(each)
+    return batches
+
+
+def combine(builder: Builder, computation: Computation, batches: list[Batch]) -> None:
+    """Make one collective of each batch, and move as little else as that allows."""
+    position = {each: place for place, each in enumerate(computation.instructions)}
+    effects = {
+        each: [p for p in earlier if p not in each.predecessors]
+        for each, earlier in ordering_predecessors(computation).items()
+    }
+    replacements, old_starts = {}, set()
+    for batch in batches:
+        combined, results = _combined(builder, batch)
+        position[combined.done] = min(position[each.done] for each in batch)
+        position[combined.start] = position[batch[0].start]
+        elements = iter(results)
+        for each in batch:
+            own = [next(elements) for _ in each.shapes]
+            replacements[each.done] = builder.tuple_of(own) if each.done.shape.is_tuple else own[0]
+            old_starts.add(each.start)
+    computation.replace(replacements)
+    kept = [each for each in computation.instructions if each not in old_starts]
+    computation.instructions = _least_moved(kept, position, effects)
+
+
+def _combined(builder: Builder, batch: Batch) -> tuple[CollectiveEnds, list[Instruction]]:
+    """Return the one collective, and what stands for each array of the batch.
+
+    Arrays that are split along different dimensions are viewed with that dimension first.
+    """
+    is_mixed = len({attributes.integers(each.start, "dimensions") for each in batch}) > 1
+    arrays = [
+        (operand, shape, attributes.integers(each.start, "dimensions")[0] if is_mixed else 0)
+        for each in batch
+        for operand, shape in zip(each.start.operands, each.shapes, strict=True)
+    ]
+
+    def view(value: Instruction, axis: int) -> Instruction:
+        return builder.make("bitcast", _swapped(value.shape, axis), [value]) if axis else value
+
+    operands = [view(operand, axis) for operand, _, axis in arrays]
+    shapes = [_swapped(shape, axis) for _, shape, axis in arrays]
+    combined = transfer_like(builder, batch[0], operands, shapes, batch[0].is_async)
+    if is_mixed:
+        combined.start.attributes["dimensions"] = "{0}"
+    combined.start.inherited = tuple(
+        origin
+        for start in (each.start for each in batch)
+        for origin in scaled(start.origins, part=share_of_bytes(start.operands, operands))
+    )
+    elements = zip(builder.elements(combined.done), arrays, strict=True)
+    return combined, [view(element, axis) for element, (_, _, axis) in elements]
+
+
+def _swapped(shape: Shape, axis: int) -> Shape:
+    """Describe the same memory with the numbers of this dimension and of the first exchanged."""
+    if not axis:
+        return shape
+    other = {0: axis, axis: 0}
+    dims = tuple(shape.dims[other.get(d, d)] for d in range(shape.rank))
+    order = tuple(other.get(d, d) for d in shape.minor_to_major)
+    layout = replace(shape.layout, minor_to_major=order) if shape.layout else Layout(order)
+    return replace(shape.with_dims(dims), layout=layout)
+
+
+def _least_moved(
+    instructions: list[Instruction],
+    position: dict[Instruction, int],
+    effects: dict[Instruction, list[Instruction]],
+) -> list[Instruction]:
+    """Restore the old order, except that whatever needs a combined result waits for it."""
+    followers: dict[Instruction, list[int]] = {each: [] for each in instructions}
+    waiting_for = []
+    ready: list[tuple[int, int]] = []
+    for number, each in enumerate(instructions):
+        earlier = {*each.predecessors, *effects.get(each, ())}
+        waiting_for.append(len(earlier))
+        for predecessor in earlier:
+            followers[predecessor].append(number)
+        if not earlier:
+            heapq.heappush(ready, (position.get(each, -1), number))
+    order = []
+    while ready:
+        order.append(instructions[heapq.heappop(ready)[1]])
+        for number in followers[order[-1]]:
+            waiting_for[number] -= 1
+            if not waiting_for[number]:
+                heapq.heappush(ready, (position.get(instructions[number], -1), number))
+    return order

@@ -1,0 +1,83 @@
+"""A softmax or a norm becomes one kernel, as in the GPU compiler's Triton fusions.
+
+    before: (sums, e) = fusion(x); y = fusion(e, sums)
+    after:  y = fusion(x)
+
+Such a kernel keeps a row on the chip, so it can reduce the row and then go over it again.
+"""
+
+from hlosim.hlo import attributes
+from hlosim.hlo.editing.inlining import forward_tuple_elements, inline
+from hlosim.hlo.ir import Computation, Instruction, Names, Users
+from hlosim.hlo.passes.dce import remove_dead_instructions
+
+_LONGEST_ROW = 32_768
+_MOST_MERGED = 3
+"""A softmax takes two: its maximum and its sum."""
+
+
+def fuse_rows(computation: Computation, names: Names) -> None:
+    """Move each kernel that reduces rows into the only one that reads its results."""
+    users, gone = computation.users(), set[Instruction]()
+    for consumer in reversed(computation.instructions):
+        group = [consumer] if _is_loop(consumer) and consumer not in gone else []
+        while 0 < len(group) <= _MOST_MERGED and (producer := _next_producer(group, users)):
+            _absorb(consumer, producer, names)
+            group.append(producer)
+            gone.add(producer)
+    if gone:
+        remove_dead_instructions(computation, set())
+
+
+def _is_loop(each: Instruction) -> bool:
+    return each.opcode == "fusion" and each.attributes.get("kind") == "kLoop"
+
+
+def _source(value: Instruction) -> Instruction:
+    return value.operands[0] if value.opcode == "get-tuple-element" else value
+
+
+def _next_producer(group: list[Instruction], users: Users) -> Instruction | None:
+    consumer = group[0]
+    sizes = {leaf.element_count for leaf in consumer.shape.leaves.values()}
+    for producer in filter(_is_loop, map(_source, consumer.operands)):
+        results = users[producer] if producer.shape.is_tuple else [producer]
+        is_private = all(
+            _source(result) is producer and users[result] and set(users[result]) <= set(group)
+            for result in results
+        )
+        inside = producer.callee("calls").instructions
+        if is_private and any(_reduces_rows(each, sizes) for each in inside):
+            return producer
+    return None
+
+
+def _reduces_rows(each: Instruction, sizes: set[int]) -> bool:
+    """Say whether it reduces the last dimension of an array that has one of these sizes."""
+    if each.opcode != "reduce":
+        return False
+    given = each.operands[0].shape
+    return (
+        attributes.integers(each, "dimensions") == (given.rank - 1,)
+        and given.dims[-1] <= _LONGEST_ROW
+        and given.element_count in sizes
+    )
+
+
+def _absorb(consumer: Instruction, producer: Instruction, names: Names) -> None:
+    body = consumer.callee("calls")
+    kept = [each for each in consumer.operands if _source(each) is not producer]
+    operands = list(dict.fromkeys([*kept, *producer.operands]))
+    inner = {
+        operand: Instruction(names.fresh("input"), operand.shape, "parameter", payload=str(number))
+        for number, operand in enumerate(operands)
+    }
+    inner[producer] = call = producer.copy(producer.name, map(inner.__getitem__, producer.operands))
+    for result in (each for each in consumer.operands if each not in inner):
+        inner[result] = result.copy(names.fresh(result.name), [call])
+    arguments = map(inner.__getitem__, consumer.operands)
+    replacements = dict(zip(body.parameters, arguments, strict=True))
+    body.replace(replacements)
+    inline(body, {call}, names)
+    forward_tuple_elements(body)
+    consumer.operands, consumer.inherited = operands, (*consumer.origins, *producer.origins)

@@ -1,0 +1,144 @@
+"""The GPU compiler's memory scheduler: of three simple orders, the one with the lowest peak."""
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from hlosim.hlo.async_forms import is_done, is_start
+from hlosim.hlo.ir import Instruction, post_order
+from hlosim.hlo.opcodes import has_side_effect, ordering_predecessors
+from hlosim.schedules.memory.buffers import Buffer, Buffers
+from hlosim.schedules.memory.liveness import Liveness
+
+Edges = dict[Instruction, list[Instruction]]
+_GIVEN = ("constant", "parameter")
+
+
+@dataclass(frozen=True)
+class _Graph:
+    buffers: Buffers
+    predecessors: Edges
+    successors: Edges
+
+    @classmethod
+    def of(cls, buffers: Buffers) -> "_Graph":
+        predecessors = ordering_predecessors(buffers.computation)
+        successors: Edges = {each: [] for each in predecessors}
+        for each, earlier in predecessors.items():
+            for predecessor in earlier:
+                successors[predecessor].append(each)
+        return cls(buffers, predecessors, successors)
+
+    @property
+    def ends(self) -> list[Instruction]:
+        return [each for each, later in self.successors.items() if not later]
+
+    def defined_bytes(self, each: Instruction) -> int:
+        allocated = () if each.opcode in _GIVEN else self.buffers.allocated[each]
+        return sum(buffer.size_bytes for buffer in allocated)
+
+
+def order_for_memory(liveness: Liveness) -> None:
+    """Reorder every computation by the one method that gives the module its lowest peak."""
+    graphs = {each: _Graph.of(liveness.buffers[each]) for each in liveness.computations}
+    trials = []
+    for method in (_greedy, _depth_first, _operands_first):
+        for computation, graph in graphs.items():
+            computation.instructions = _stretch_transfers(method(graph), graph)
+            liveness.update(computation)
+        orders = {computation: computation.instructions for computation in graphs}
+        trials.append((liveness.peak_bytes, orders, dict(liveness.footprints)))
+    _, orders, liveness.footprints = min(trials, key=lambda trial: trial[0])
+    for computation, order in orders.items():
+        computation.instructions = order
+
+
+def _stretch_transfers(order: list[Instruction], graph: _Graph) -> list[Instruction]:
+    """Move each start up to just after its last operand, and each done down to its first user."""
+    waiting_for = {
+        each: len(earlier)
+        for each, earlier in graph.predecessors.items()
+        if is_start(each) and earlier and not has_side_effect(each)
+    }
+    if not waiting_for:
+        return order
+    early = []
+    for each in order:
+        placing = [] if each in waiting_for else [each]
+        for placed in placing:
+            for start in (later for later in graph.successors[placed] if later in waiting_for):
+                waiting_for[start] -= 1
+                if not waiting_for[start]:
+                    placing.append(start)
+        early += placing
+    undelayed = (each for each in early if not is_done(each) or has_side_effect(each))
+    return post_order([*undelayed, *early], graph.predecessors.__getitem__)
+
+
+def _operands_first(graph: _Graph) -> list[Instruction]:
+    return post_order(graph.ends, graph.predecessors.__getitem__)
+
+
+def _greedy(graph: _Graph) -> list[Instruction]:
+    """Run scalars at once, and otherwise what frees most bytes, has most users or is newest."""
+    buffers, predecessors, successors = graph.buffers, graph.predecessors, graph.successors
+    kept = set(buffers.results.values())
+    readers: dict[Buffer, set[Instruction]] = defaultdict(set)
+    for each in predecessors:
+        for buffer in buffers.read[each]:
+            if buffer.owner.opcode not in _GIVEN and buffer not in kept:
+                readers[buffer].add(each)
+    growth = {each: graph.defined_bytes(each) for each in predecessors}
+    waiting_for = {each: len(earlier) for each, earlier in predecessors.items()}
+    ready: list[tuple[float, int, int, Instruction]] = []
+    turns = itertools.count()
+
+    def offer(each: Instruction) -> None:
+        if not waiting_for[each]:
+            is_scalar = not each.shape.is_tuple and each.shape.element_count == 1
+            first = -math.inf if is_scalar else growth[each]
+            heapq.heappush(ready, (first, -len(successors[each]), -next(turns), each))
+
+    def credit_last_reader(buffer: Buffer) -> None:
+        if len(readers[buffer]) == 1:
+            (last,) = readers[buffer]
+            growth[last] -= buffer.size_bytes
+            offer(last)
+
+    for buffer in readers:
+        credit_last_reader(buffer)
+    for each in predecessors:
+        offer(each)
+    order: dict[Instruction, None] = {}
+    while ready:
+        if (each := heapq.heappop(ready)[-1]) in order:
+            continue
+        order[each] = None
+        for buffer in buffers.read[each]:
+            if buffer in readers:
+                readers[buffer].remove(each)
+                credit_last_reader(buffer)
+        for later in successors[each]:
+            waiting_for[later] -= 1
+            offer(later)
+    return list(order)
+
+
+def _depth_first(graph: _Graph) -> list[Instruction]:
+    """Visit first the operand with the most fan-out behind it, and then the most bytes."""
+    predecessors, successors = graph.predecessors, graph.successors
+    behind: dict[Instruction, tuple[int, int]] = {}
+    all_bytes = 0
+    for each, earlier in predecessors.items():
+        size = graph.defined_bytes(each)
+        all_bytes += size
+        fan_out = max(len(successors[each]) - 1, 0) + sum(behind[p][0] for p in earlier)
+        size += sum(behind[p][1] for p in earlier)
+        # A sum over paths counts shared work many times, so XLA caps both.
+        capped = min(fan_out, len(predecessors)), min(size, all_bytes)
+        behind[each] = (0, 0) if each.opcode in _GIVEN else capped
+    return post_order(
+        graph.ends, lambda each: sorted(predecessors[each], key=behind.__getitem__, reverse=True)
+    )
