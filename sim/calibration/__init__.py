@@ -15,7 +15,6 @@ from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedKernel
 from hlosim.sim.hardware.files import load_hardware, preset_names
 from hlosim.sim.hardware.schema import Hardware
-from hlosim.sim.network.sizing import device_count
 from hlosim.sim.result import RESULT_FORMAT
 
 _FEWEST_FOR_HOLD_OUT = 8
@@ -81,9 +80,7 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
             f"No hardware was named, so the fit starts from {base}. Override with --hardware."
         )
     hardware = load_hardware(base)
-    timings = readers.read_timings(
-        texts, collective and kind_named(collective), device_count(hardware)
-    )
+    timings = readers.read_timings(texts, collective and kind_named(collective), hardware)
     samples = timings.samples
     assumptions += [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
 

@@ -13,6 +13,8 @@ _KINDS = {
     "broadcast": "collective-broadcast",
     "permute": PERMUTE,
     "sendrecv": PERMUTE,
+    "psumscatter": "reduce-scatter",
+    "psum": "all-reduce",
 }
 # In `alltoallv` and its like each peer gets another size, which a timing does not record.
 _UNEVEN = re.compile(r"ragged|(?:all|gather|scatter)v(?!\d)")

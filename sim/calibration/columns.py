@@ -23,15 +23,29 @@ def _counts(key: str, *nouns: str) -> dict[str, Column]:
 
 _DEVICES = ("gpu", "device", "chip", "rank", "tpu")
 _HOSTS = ("node", "host", "machine", "server")
-_TIMES = ("time", "latency", "duration", "elapsed", "runtime")
-_TIME_UNITS = {"s": "s", "sec": "s", "seconds": "s", "ms": "ms", "us": "us", "ns": "ns"}
+_TIMES = tuple(
+    average + noun
+    for average in ("", "avg", "average", "mean", "median")
+    for noun in ("time", "latency", "duration", "elapsed", "elapsedtime", "runtime")
+)
+_TIME_UNITS = {
+    **dict.fromkeys(("s", "sec", "secs", "seconds"), "s"),
+    **dict.fromkeys(("ms", "msec", "milliseconds"), "ms"),
+    **dict.fromkeys(("us", "usec", "microseconds"), "us"),
+    **dict.fromkeys(("ns", "nsec", "nanoseconds"), "ns"),
+}
 _SIZES = ("size", "messagesize", "msgsize")
-_SIZE_UNITS = {"": "", "b": "", "byte": "", "bytes": "", "kib": "KiB", "mib": "MiB", "gib": "GiB"}
+_SIZE_UNITS = {
+    **dict.fromkeys(("", "b", "byte", "bytes"), ""),
+    **{unit.lower(): unit for unit in ("kB", "MB", "GB", "KiB", "MiB", "GiB")},
+}
 
 _BY_SPELLING: dict[str, Column] = {
     **{key: Column(key) for key in ("b", "m", "n", "k", "dtype", "device", "flag", "seconds")},
     **dict.fromkeys(("collective", "collectives", "op", "operation"), Column("collective")),
     **dict.fromkeys(("flopspers", "flopspersec", "flopspersecond"), Column("flops_per_s")),
+    **{f"tflop{end}": Column("flops_per_s", "T") for end in ("s", "spers", "spersec")},
+    **dict.fromkeys(("datatype", "precision"), Column("dtype")),
     **dict.fromkeys(("second", "secs", "sec"), Column("seconds")),
     **dict.fromkeys(("batch", "batchsize"), Column("b")),
     **dict.fromkeys(("flags", "flagged"), Column("flag")),

@@ -18,13 +18,18 @@ _RANK = re.compile(
     r"#\s*Rank\s+(?P<rank>\d{1,7})\s+(?:Group\s+(?P<group>\d+))?.*?\bon\s+(?P<host>\S+)\s+device"
     r"(?:\s+\d+\s+\[.*?\](?P<model>.*))?"
 )
-_ELLIPSIS = re.compile(r"\.\.\.|\u2026|\u22ee|\bsnip\b")
+_ELLIPSIS = re.compile(
+    r"\.\.\.|\. \. \.|\u2026|\u22ee|\b(?:snip(?:ped)?|omitted|truncated|etc|more ranks)\b",
+    re.IGNORECASE,
+)
 _STARTING = re.compile(r"test starting:\s*(\w+?)(?:_perf\w*)?\s*$")
 _PROGRAM = re.compile(r"\b(\w+)_perf(?:_mpi)?(?![\w/])")
 _OTHER_TESTS = ("reduce", "gather", "scatter", "hypercube", "alltoallv", "all_gatherv")
 _ROW = re.compile(r"\s*(\d{1,19})\s+\d+\s+([a-z].*)")
 _ROW_START = re.compile(r"\s*\d+(?:\s+\d+(?:\s|$)|\s*$)")
 _NUMBER = re.compile(r"\d{1,12}(?:\.\d+)?(?:e[-+]?\d)?")
+_BUS_PASSES = {"all-reduce": 2, "all-gather": 1, "reduce-scatter": 1, "all-to-all": 1}
+"""nccl-tests multiplies algbw by this, and by (ranks - 1) / ranks, to give busbw."""
 _LONGEST_LINE = 1000
 """The length at which a line is cut. The test's own lines are far shorter."""
 
@@ -53,6 +58,13 @@ class _RankList:
             "whole log or, for a run in one group, its true size, as in --hardware h100:4x8."
         )
 
+    def is_contradicted(self, kind: str, bus_factor: float | None) -> bool:
+        """Say whether a row's busbw / algbw shows that a list which looks whole was cut short."""
+        count = len(self.places)
+        if not (count and bus_factor) or self.ends_in_ellipsis or max(self.places) >= count:
+            return False
+        return kind in _BUS_PASSES and bus_factor > _BUS_PASSES[kind] * (count - 1) / count
+
     def _listed_layout(self, kind: str) -> Layout:
         on_host: dict[str, list[str]] = {}
         for group, host in self.places.values():
@@ -75,7 +87,7 @@ def is_nccl_output(text: str) -> bool:
 def read_nccl(text: str, path: Path, collective: str | None, devices: int | None) -> Timings:
     """Read the out-of-place times of one run, or of several that follow each other."""
     timings, ranks, broken = Timings(), _RankList(), list[int]()
-    test, columns = "", list[str]()
+    test, columns, doubted = "", list[str](), list[int]()
     layout: Layout | None = None
     for number, line in enumerate(_without_prefixes(text), 1):
         if rank := _RANK.search(line):
@@ -87,12 +99,17 @@ def read_nccl(text: str, path: Path, collective: str | None, devices: int | None
         elif header := _COLUMNS.search(line):
             columns, layout = line[header.end() :].lower().split(), None
         elif columns and _ROW_START.match(line):
-            if (row := _size_and_seconds(line, columns)) is None:
+            row = _numbers(line, columns)
+            if not row.keys() >= {"time", "algbw"}:
                 broken.append(number)
-            elif all(row):
+            elif row["size"] and row["time"]:
                 kind = collective or _kind_of(test, path, number)
                 layout = layout or ranks.layout(kind, devices, path)
-                timings.samples.append(TimedCollective(kind, *row, *layout))
+                if ranks.is_contradicted(kind, _bus_factor(row)):
+                    doubted.append(number)
+                timings.samples.append(
+                    TimedCollective(kind, row["size"], row["time"] * 1e-6, *layout)
+                )
         elif named := _test_named(line):
             test = named
         elif not columns and "NCCL" not in line and _ELLIPSIS.search(line):
@@ -101,6 +118,12 @@ def read_nccl(text: str, path: Path, collective: str | None, devices: int | None
         timings.notes.append(
             f"{path}: left out {len(broken)} row(s) that are cut short or interrupted by other "
             f"output, on line {listed(broken)}."
+        )
+    if doubted:
+        timings.notes.append(
+            f"WARNING: the bandwidths in {path}, on line {listed(doubted)}, are those of more "
+            "ranks than it lists. Give the whole log, or remove the list and give the true size "
+            "in --hardware."
         )
     return timings
 
@@ -140,13 +163,16 @@ def _kind_of(test: str, path: Path, line: int) -> str:
     raise SettingError(f"{path} does not say which collective it timed. Give --collective.")
 
 
-def _size_and_seconds(line: str, columns: list[str]) -> tuple[int, float] | None:
-    """Read a row of the table, or return None if it is not whole up to its first bandwidth."""
-    row = _ROW.match(line)
-    if not row:
-        return None
+def _numbers(line: str, columns: list[str]) -> dict[str, float]:
+    """Return the numbers in a row of the table, by their column."""
+    if not (row := _ROW.match(line)):
+        return {}
     # The columns repeat for the in-place run, and the first of each is wanted.
     cells = dict(reversed(list(zip(columns, row[2].split(), strict=False))))
-    if not all(_NUMBER.fullmatch(cells.get(key, "")) for key in ("time", "algbw")):
-        return None
-    return int(row[1]), float(cells["time"]) * 1e-6
+    numbers = {key: float(cell) for key, cell in cells.items() if _NUMBER.fullmatch(cell)}
+    return {**numbers, "size": int(row[1])}
+
+
+def _bus_factor(row: dict[str, float]) -> float | None:
+    """Return the least that busbw / algbw can be, given that both are rounded to two places."""
+    return (row["busbw"] - 0.005) / (row["algbw"] + 0.005) if "busbw" in row else None

@@ -22,6 +22,8 @@ from hlosim.sim.calibration.samples import (
 from hlosim.sim.calibration.tables import read_csv
 from hlosim.sim.costs.profiles import read_profile
 from hlosim.sim.costs.work import work_of
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.network.sizing import device_count
 
 _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 
@@ -37,9 +39,9 @@ def _text(path: Path) -> str | None:
 
 
 def read_timings(
-    texts: dict[Path, str | None], collective: str | None, devices: int | None
+    texts: dict[Path, str | None], collective: str | None, hardware: Hardware
 ) -> Timings:
-    """Read every file. The other arguments stand in for what an nccl-tests log leaves out."""
+    """Read every file. The other arguments stand in for what a log or a table leaves out."""
     others = {
         path: text
         for path, text in texts.items()
@@ -54,9 +56,9 @@ def read_timings(
         if path in modules:
             found = Timings(read_trace(load_module(path), traces[modules.index(path)]))
         elif is_nccl_output(text):
-            found = read_nccl(text, path, collective, devices)
+            found = read_nccl(text, path, collective, device_count(hardware))
         else:
-            found = read_csv(text, path)
+            found = read_csv(text, path, _gpus_per_node(hardware))
         if not found.samples:
             raise SettingError(
                 f"{path} holds no timings that hlosim can use. Check that it is whole."
@@ -65,6 +67,11 @@ def read_timings(
         timings.notes += found.notes
         timings.gpu_models |= found.gpu_models
     return timings
+
+
+def _gpus_per_node(hardware: Hardware) -> int | None:
+    size = hardware.size or ()
+    return size[1] if hardware.chip.kind == "gpu" and len(size) == 2 else None
 
 
 def read_trace(module: Module, trace: Path) -> list[Sample]:

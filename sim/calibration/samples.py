@@ -1,5 +1,6 @@
 """Timings, in the two forms that hlosim can predict."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -24,7 +25,10 @@ class TimedCollective:
     size_bytes: float
     seconds: float
     size: tuple[int, ...] | None = None
-    """The size of the hardware that it ran on. None is that of the hardware being fitted."""
+    """The size of the hardware that it ran on, as (hosts, GPUs in each) or (chips,).
+
+    None is that of the hardware being fitted.
+    """
     groups: Rows | None = None
     weight: float = 1
 
@@ -63,6 +67,14 @@ def matmul_work(batch: int, m: int, n: int, k: int, operand_type: str, result_ty
     return Work([matmul], moved_bytes={HBM_SPACE: sum(a.data_bytes for a in arrays)})
 
 
+def _size_on(hardware: Hardware, size: tuple[int, ...] | None) -> tuple[int, ...] | None:
+    """Return a timing's size as this hardware writes it. Hosts say nothing of a TPU's shape."""
+    if size is None or (len(size) > 1 and hardware.chip.kind == "gpu"):
+        return size or hardware.size
+    chips = math.prod(size)
+    return hardware.size if hardware.size and math.prod(hardware.size) == chips else (chips,)
+
+
 @dataclass
 class Predictor:
     """Predicts the samples on hardware that differs from `base` only in its speeds."""
@@ -77,7 +89,7 @@ class Predictor:
         for number, each in enumerate(self.samples):
             if isinstance(each, TimedCollective):
                 if (key := (each.size, each.kind, each.groups)) not in made:
-                    sized = self.base.model_copy(update={"size": each.size or self.base.size})
+                    sized = self.base.model_copy(update={"size": _size_on(self.base, each.size)})
                     made[key] = set_up(sized, each.kind, each.groups)
                 self.set_ups[number] = made[key]
 

@@ -29,21 +29,34 @@ _NEEDED = (
     "--hardware with a size), or for matmuls m, n, k and seconds or flops_per_s."
 )
 _DELIMITERS = ",;\t|"
+_RULE = re.compile(r":?-{3,}:?")  # under the header of a Markdown table
+_LONG_TYPE_NAMES = {"bfloat": "bf", "float": "f", "fp": "f", "uint": "u", "int": "s"}
 _NOT_FLAGGED = re.compile(r"0*(?:[.,]0+)?|false|no?|none|null|nan|n/?a|ok|-", re.IGNORECASE)
-_RATE = Dimension("a number", "4096", {}, least=1)
+_RATE = Dimension("a number", "4096", {"T": 1e12}, least=1)
 _COUNT = Dimension("a whole number", "8", {}, most=1e12)
 # A separator before exactly three digits may mark thousands. Any other is a decimal mark.
 _DECIMAL_MARK = re.compile(r"^0([.,])\d|\d([.,])(?!\d{3}(?![\deE]))\d")
 _THOUSANDS = r"[1-9]\d{{0,2}}(?:[{0} '\u00a0\u202f]\d{{3}})+(?![\deE])"
 
 
-def read_csv(text: str, path: Path) -> Timings:
-    """Read a table's rows, except those that are flagged, and note what was not used."""
+def read_csv(text: str, path: Path, gpus_per_node: int | None = None) -> Timings:
+    """Read a table's rows, except those that are flagged, and note what was not used.
+
+    `gpus_per_node` is the hardware's, which completes a table that counts only its nodes.
+    """
     (_, headings), *lines = _lines(text, path)
     lines = [(number, cells) for number, cells in lines if cells != headings]
     columns = _choose_columns(headings, lines, path)
-    mark = _decimal_mark(columns, lines)
     timings, flagged, devices = Timings(), list[int](), set[str | None]()
+    keys, assumed = {column.key for column in columns.values()}, dict[str, str]()
+    if keys & {"nodes", "gpus", "gpus_per_node"} == {"nodes"}:
+        if gpus_per_node:
+            assumed["gpus_per_node"] = str(gpus_per_node)
+            timings.notes.append(f"{path}: each node is taken to have {gpus_per_node} GPUs.")
+        else:  # alone it gives no size, so the hardware's holds
+            columns = {i: column for i, column in columns.items() if column.key != "nodes"}
+    by_key = {column.key: column for column in (*map(Column, assumed), *columns.values())}
+    mark = _decimal_mark(columns, lines)
     for number, cells in lines:
         given = {columns[i].key: cell for i, cell in enumerate(cells) if i in columns and cell}
         devices.add(given.get("device"))
@@ -53,7 +66,7 @@ def read_csv(text: str, path: Path) -> Timings:
         try:
             if any(cells[len(headings) :]) and len(headings) - 1 in columns:
                 raise ValueError("this row has more cells than the header. Check its separators.")
-            timings.samples.append(_Row(given, {c.key: c for c in columns.values()}, mark).sample())
+            timings.samples.append(_Row(assumed | given, by_key, mark).sample())
         except KeyError as missing:
             raise SettingError(f"{path}, line {number}: there is no {missing}. {_NEEDED}") from None
         except ValueError as fault:
@@ -74,9 +87,10 @@ def _lines(text: str, path: Path) -> Iterator[Line]:
     lines = text.split("\n")
     headers = (
         (index, delimiter)
+        for is_comment in (False, True)  # NumPy writes its header as a comment
         for index, line in enumerate(lines)
         for delimiter in _DELIMITERS
-        if not line.startswith("# ") and is_header(line.split(delimiter))
+        if line.startswith("# ") == is_comment and is_header(line.split(delimiter))
     )
     start, delimiter = next(headers, (0, ""))
     if not delimiter:
@@ -93,7 +107,8 @@ def _lines(text: str, path: Path) -> Iterator[Line]:
                     f"{path}, line {number}: a quote opens here and takes in the rows below. "
                     "Close it or delete it."
                 )
-            if any(stripped := [cell.strip() for cell in cells]):
+            stripped = [cell.strip() for cell in cells]
+            if any(cell and not _RULE.fullmatch(cell) for cell in stripped):
                 yield number, stripped
             number = start + reader.line_num + 1
     except csv.Error:
@@ -117,8 +132,6 @@ def _choose_columns(headings: list[str], lines: list[Line], path: Path) -> dict[
             raise SettingError(f"{path} has two columns called `{heading}`. Keep one.")
         if rival is None or heading.lower() == column.key:
             chosen[column.key] = index, column
-    if not chosen.keys() & {"gpus", "gpus_per_node"}:
-        chosen.pop("nodes", None)  # alone it gives no size, so the hardware's holds
     return dict(chosen.values())
 
 
@@ -127,6 +140,12 @@ def _decimal_mark(columns: dict[int, Column], lines: list[Line]) -> str | None:
     measured = [i for i, column in columns.items() if column.key in ("seconds", "flops_per_s")]
     found = (_DECIMAL_MARK.search(row[i]) for _, row in lines for i in measured if i < len(row))
     return next((each[1] or each[2] for each in found if each), None)
+
+
+def _xla_type(name: str) -> str:
+    """Return XLA's name for a type such as `torch.bfloat16`, `fp16` or `float8_e4m3fn`."""
+    name = name.strip().rpartition(".")[2].replace("_", "")
+    return re.sub(r"^[a-z]+", lambda word: _LONG_TYPE_NAMES.get(word[0], word[0]), name)
 
 
 @dataclass(frozen=True)
@@ -155,7 +174,7 @@ class _Row:
         )
         return TimedCollective(kind, size_bytes, seconds, self._hosts_and_gpus())
 
-    def _hosts_and_gpus(self) -> tuple[int, int] | None:
+    def _hosts_and_gpus(self) -> tuple[int, ...] | None:
         hosts, gpus, per_host = map(self._count_if_given, ("nodes", "gpus", "gpus_per_node"))
         if per_host:
             hosts = hosts or max((gpus or per_host) // per_host, 1)
@@ -164,14 +183,15 @@ class _Row:
             return hosts, per_host
         if not gpus:
             return None
-        hosts = hosts or 1
+        if not hosts:
+            return (gpus,)
         if gpus % hosts:
             raise ValueError("`gpus` counts all of them, so it must be a multiple of `nodes`.")
         return hosts, gpus // hosts
 
     def _matmul(self) -> TimedKernel:
         batch, (m, n, k) = self._count_if_given("b") or 1, map(self._count, "mnk")
-        types = re.split("x|->", self.cells.get("dtype", "bf16").lower())
+        types = list(map(_xla_type, re.split("x|->", self.cells.get("dtype", "bf16").lower())))
         if unknown := [each for each in types if not ELEMENT_BITS.get(each)]:
             raise ValueError(f"`{unknown[0]}` is not a type. {suggest(unknown[0], ELEMENT_BITS)}")
         if "flops_per_s" in self.cells and "seconds" not in self.cells:

@@ -101,6 +101,9 @@ def test_a_fit_that_is_far_off_and_explains_nothing_says_both(tmp_path):
             f"collective,size_bytes,seconds,gpus,{hosts}\nall_reduce,4096,0.25,8,2"
             for hosts in ("nodes", "hosts", "host", "n_nodes", "nnodes", "Num Hosts", "node_count")
         ),
+        "collective,Size (MB),avg_time_usec,# GPUs,# Nodes\npsum,0.004096,250000,8,2",
+        "# collective,size_bytes,seconds,gpus,nodes\nall_reduce,4096,0.25,8,2",
+        "| op | size | seconds | gpus | nodes |\n|---|---:|---|---|---|\n| AllReduce | 4096 | 0.25 | 8 | 2 |",
         "Op,Size (KiB),Time (ms),world_size,gpus_per_node\nAllReduce,4,250,8,4",
         "collective;size_bytes;seconds;num_gpu;nodes\nall_reduce;4.096;0,25;8;2",
         'Times in seconds\n\ncollective,bytes,time,n_gpus,nodes\n,,\nall_reduce,"4,096",250 ms,8.0,2',
@@ -143,3 +146,40 @@ def test_what_was_not_used_is_named():
 def test_tables_that_are_refused(text, message):
     with pytest.raises(hlosim.HlosimError, match=message):
         table(text)
+
+
+def test_a_table_of_matmuls_in_a_framework_s_words():
+    found = table("M,N,K,precision,TFLOPS\n1000,1000,500,torch.bfloat16,100\n8,8,8,fp16,1")
+    assert [each.work.matmuls[0].element_type for each in found.samples] == ["bf16", "f16"]
+    assert found.samples[0].seconds == pytest.approx(1e-5)
+
+
+@pytest.mark.parametrize(
+    ("given", "timed_on", "headings", "counts"),
+    [
+        ("h100", "h100:2x8", "gpus", "16"),
+        ("h100:2x4", "h100:2x4", "gpus", "8"),
+        ("h100:2x8", "h100:4x8", "nodes", "4"),
+        ("v5e:8x8", "v5e:8x8", "chips", "64"),
+        ("v5e", "v5e:8x8", "chips,hosts", "64,16"),
+    ],
+)
+def test_counts_in_a_table_give_the_cluster_that_was_timed(
+    tmp_path, given, timed_on, headings, counts
+):
+    rows = [
+        f"all-gather,{size},{hlosim.collective_seconds(timed_on, 'all-gather', size)},{counts}"
+        for size in (2**16, 2**30)
+    ]
+    (tmp_path / "t.csv").write_text("\n".join([f"op,size,seconds,{headings}", *rows]))
+    (errors,) = calibrate([tmp_path / "t.csv"], given, None).errors.values()
+    assert errors.before == (0, 0)
+
+
+def test_a_list_of_ranks_that_lost_its_end_is_noticed():
+    whole = (FAULTS / "labelled.log").read_text()
+    cut = "\n".join(line for line in whole.split("\n") if "node01" not in line)
+    assert "more ranks than it lists" in log(cut, devices=16).notes[0]
+    marked = cut.replace(" 0: #\n 0: #   ", " 0: # (8 more ranks omitted)\n 0: #   ")
+    found = log(marked, devices=16)
+    assert ({each.size for each in found.samples}, found.notes) == ({None}, [])
