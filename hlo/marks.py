@@ -1,11 +1,13 @@
-"""Facts about a module's past that its header keeps, so that they survive printing."""
+"""Facts about a module that its frontend attributes keep, so that they survive printing."""
 
 import re
 
-from hlosim.hlo.ir import Module
+from hlosim.hlo import attributes
+from hlosim.hlo.ir import Instruction, Module
 
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
+_COSTED_WHOLE = "hlosim_costed_whole"
 
 
 def replaced_steps(module: Module) -> frozenset[str]:
@@ -24,6 +26,15 @@ def is_generated(module: Module) -> bool:
 
 def mark_generated(module: Module) -> None:
     _write(module, _GENERATED, "true")
+
+
+def is_costed_whole(caller: Instruction) -> bool:
+    """Say whether the user gave one time for all of this loop or call, so no pass may open it."""
+    return _COSTED_WHOLE in attributes.frontend_attributes(caller)
+
+
+def mark_costed_whole(caller: Instruction) -> None:
+    attributes.set_frontend_attribute(caller, _COSTED_WHOLE, "true")
 
 
 def _read(module: Module, key: str) -> str:

@@ -18,7 +18,7 @@ from hlosim.hlo.editing.stacking import NotStackableError, Stacker
 from hlosim.hlo.editing.transfers import Gather, drop_unused_operands, find_gathers, transfer_like
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.passes.base import slice_grid
-from hlosim.hlo.passes.what_if import Refusals, WhatIf, inline_communicating_calls
+from hlosim.hlo.passes.what_if import Refusals, WhatIf, editable_loops, inline_communicating_calls
 from hlosim.hlo.shapes import HBM_SPACE
 from hlosim.hlo.units import Bytes
 
@@ -44,7 +44,7 @@ class HoistGathers(WhatIf):
     def rewrite(self, builder: Builder, refusals: Refusals) -> bool:
         unshare_loops(builder)
         changed = False
-        for holder, loop in loops_of(builder.module):
+        for holder, loop in editable_loops(builder.module, refusals):
             chosen, total = [], 0
             for hoist in _possible_hoists(builder, holder, loop, refusals):
                 if (

@@ -6,7 +6,7 @@ after:  g = all-gather(w[0]); for i: g, _ = all-gather(w[i + 1]), use(g)
 
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loop_inputs import LoopInputs
-from hlosim.hlo.editing.loops import add_state, loops_of, unshare_loops
+from hlosim.hlo.editing.loops import add_state, unshare_loops
 from hlosim.hlo.editing.starts import span_whole_iteration, wish_for, wish_of
 from hlosim.hlo.editing.transfers import (
     CollectiveEnds,
@@ -16,7 +16,7 @@ from hlosim.hlo.editing.transfers import (
     transfer_like,
 )
 from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.passes.what_if import Refusals, WhatIf
+from hlosim.hlo.passes.what_if import Refusals, WhatIf, editable_loops
 from hlosim.hlo.shapes import HBM_SPACE
 
 
@@ -27,7 +27,8 @@ class PrefetchGathers(WhatIf):
 
     def rewrite(self, builder: Builder, refusals: Refusals) -> bool:
         unshare_loops(builder)
-        changes = [_prefetch(builder, *each, refusals) for each in loops_of(builder.module)]
+        loops = editable_loops(builder.module, refusals)
+        changes = [_prefetch(builder, *each, refusals) for each in loops]
         if any(changes):
             self.note(builder.module, "the last iteration also gathers, for one that never comes.")
         return any(changes)

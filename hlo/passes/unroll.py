@@ -20,7 +20,7 @@ from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.opcodes import VIEWS, has_side_effect
 from hlosim.hlo.passes.base import slice_grid
-from hlosim.hlo.passes.what_if import Refusals, WhatIf
+from hlosim.hlo.passes.what_if import Refusals, WhatIf, editable_loops
 
 MAX_INSTRUCTIONS = 5_000_000
 _CHAINS = (
@@ -49,7 +49,7 @@ class Unroll(WhatIf):
         module = builder.module
         unshare_loops(builder)
         counts, changed = known_trip_counts(module, slice_grid(module)), set[Computation]()
-        for holder, loop in self._chosen(module):
+        for holder, loop in self._chosen(module, refusals):
             count = counts.get(loop)
             factor = self.factor if isinstance(self.factor, int) else count or 0
             if self.factor == 1:
@@ -69,7 +69,7 @@ class Unroll(WhatIf):
                 _share_equal_shards(computation)
         return bool(changed)
 
-    def _chosen(self, module: Module) -> list[tuple[Computation, Instruction]]:
+    def _chosen(self, module: Module, refusals: Refusals) -> list[tuple[Computation, Instruction]]:
         loops, name = loops_of(module), self.loop.removeprefix("%")
         chosen = [
             (holder, loop) for holder, loop in loops if name in ("all", loop.name, loop.loaded_name)
@@ -77,7 +77,8 @@ class Unroll(WhatIf):
         if not chosen and name != "all":
             hint = suggest(name, (loop.name for _, loop in loops))
             raise SettingError(f"pass unroll: there is no loop named `{name}`. {hint}")
-        return chosen
+        editable = set(editable_loops(module, refusals))
+        return [each for each in chosen if each in editable]
 
 
 def _inside(computation: Computation) -> list[Instruction]:

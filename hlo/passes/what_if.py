@@ -1,11 +1,13 @@
-"""What the passes that XLA has no twin of share."""
+"""The base of the what-if passes, which are those that have no counterpart in XLA."""
 
 from abc import abstractmethod
 
 from hlosim.hlo.collectives import as_collective
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import inline_calls
-from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.editing.loops import loops_of
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.marks import is_costed_whole
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import removing_what_dies
 
@@ -14,7 +16,7 @@ Refusals = dict[str, str]
 
 
 class WhatIf(Pass):
-    """It works on a draft with communicating calls inlined, which is kept only if it changes."""
+    """A pass that edits a draft with communicating calls inlined, and keeps it if it changed."""
 
     @abstractmethod
     def rewrite(self, builder: Builder, refusals: Refusals) -> bool:
@@ -34,9 +36,18 @@ class WhatIf(Pass):
 
 
 def inline_communicating_calls(module: Module) -> None:
-    """JAX wraps a collective in a call of its own, which would hide its users."""
+    """Inline the calls that JAX wraps a collective in, since they would hide its users."""
 
-    def communicates(call: Instruction) -> bool:
-        return any(map(as_collective, call.called[0].instructions))
+    def is_wanted(call: Instruction) -> bool:
+        return any(map(as_collective, call.called[0].instructions)) and not is_costed_whole(call)
 
-    inline_calls(module, communicates)
+    inline_calls(module, is_wanted)
+
+
+def editable_loops(module: Module, refusals: Refusals) -> list[tuple[Computation, Instruction]]:
+    """List the loops that work may be moved out of, and note why the others are left alone."""
+    loops = loops_of(module)
+    for _, loop in loops:
+        if is_costed_whole(loop):
+            refusals[loop.name] = "its time was given as a whole"
+    return [(holder, loop) for holder, loop in loops if not is_costed_whole(loop)]

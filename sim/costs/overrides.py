@@ -1,4 +1,4 @@
-"""The user's word on what the module does not say, or the model gets wrong.
+"""The costs, trip counts and branches that the user gives in place of hlosim's own.
 
 A setting finds its instructions by their origin, so it holds for whatever passes make of them.
 """
@@ -15,7 +15,8 @@ from hlosim.hlo.editing.loops import give_trip_count, loops_of
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.origins import Origin
-from hlosim.hlo.opcodes import unfused_computations
+from hlosim.hlo.marks import mark_costed_whole
+from hlosim.hlo.opcodes import CONTROL_FLOW, unfused_computations
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.units import Bytes, Seconds
 from hlosim.sim.hardware.schema import Section
@@ -49,6 +50,20 @@ class GiveTripCounts(Pass):
         return True
 
 
+class KeepCostedCallers(Pass):
+    """Mark each loop and call that has a given cost, which unrolling or inlining would lose."""
+
+    name = "costed-callers"
+
+    keys: tuple[str, ...]
+
+    def apply(self, module: Module) -> bool:
+        for each in (each for each in module.instructions() if each.opcode in CONTROL_FLOW):
+            if each.loaded_name in self.keys or each.opcode in self.keys:
+                mark_costed_whole(each)
+        return True
+
+
 @dataclass(frozen=True)
 class Overrides:
     """Settings by an instruction's name. A cost may also go by a custom-call target or opcode."""
@@ -70,6 +85,10 @@ class Overrides:
 
     def first_passes(self) -> tuple[Pass, ...]:
         """Return what must run ahead of the user's own passes."""
+        keeping = (KeepCostedCallers(keys=tuple(self.costs)),) if self.costs else ()
+        return *self._giving_trip_counts(), *keeping
+
+    def _giving_trip_counts(self) -> tuple[Pass, ...]:
         return (GiveTripCounts(counts=tuple(self.trip_counts.items())),) if self.trip_counts else ()
 
     def noting_matches(self, module: Module) -> "Overrides":
@@ -83,7 +102,7 @@ class Overrides:
             module = module.clone()
             for each in (each for each in module.instructions() if each.name in new_names):
                 each.inherited = ()
-        for giving in self.first_passes():
+        for giving in self._giving_trip_counts():
             giving.apply(module := module.clone())
         return module
 

@@ -89,8 +89,8 @@ def test_a_setting_that_matches_nothing_is_an_error(cli, option):
 
 
 def test_a_cost_whose_instruction_a_pass_removed_is_reported(cli):
-    result = json.loads(cli("run", SCAN, "--cost", "layers=1s", "--pass", "unroll", "--json").out)
-    assert any("`layers` no longer applies" in each for each in result["assumptions"])
+    result = json.loads(cli("run", SCAN, "--cost", "j=1s", "--pass", "unroll", "--json").out)
+    assert any("`j` no longer applies" in each for each in result["assumptions"])
 
 
 def test_a_fusion_stands_for_all_its_members():
@@ -103,3 +103,26 @@ def test_damaged_origins_in_text_are_refused():
     line = 'ROOT x = f32[] constant(0), frontend_attributes={hlosim_origin="x"}'
     with pytest.raises(hlosim.HlosimError, match="damaged hlosim_origin"):
         module_of(line)
+
+
+@pytest.mark.parametrize("key", ["layers", "while"])
+@pytest.mark.parametrize(
+    "what_if", ["unroll", "unroll:factor=3", "hoist-gathers", "prefetch-gathers"]
+)
+def test_a_loop_whose_time_is_given_is_left_whole(cli, key, what_if):
+    result = json.loads(cli("run", SCAN, "--json", "--cost", f"{key}=1s", "--pass", what_if).out)
+    assert (result["step_seconds"], result["collectives"]) == (approx(1, abs=REST), {})
+    assert any("given as a whole" in each for each in result["assumptions"])
+
+
+def test_a_call_whose_time_is_given_is_not_inlined(cli, tmp_path):
+    gather = "all-gather(p), dimensions={0}, replica_groups={{0,1}}"
+    callee = f"f {{\n p = f32[8] parameter(0)\n ROOT g = f32[16] {gather}\n}}"
+    body = f"""p = f32[8] parameter(0)
+      a = f32[16] {gather}
+      b = f32[16] {gather}
+      c = f32[16] call(p), to_apply=f
+      ROOT t = tuple(a, b, c)"""
+    (tmp_path / "m.hlo").write_text(str(module_of(body, callee)))
+    options = ["--cost", "c=1s", "--pass", "combine-collectives"]
+    assert seconds(cli, tmp_path / "m.hlo", *options) == approx(1, abs=REST)
