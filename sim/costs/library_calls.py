@@ -46,7 +46,10 @@ def _dimensions(numbers: dict[str, Any], *names: str) -> list[int]:
 def _cublas(call: Instruction, result: Shape) -> Matmul:
     config = attributes.backend_config(call)
     config = config.get("gemm_backend_config", config)  # older XLA has no such wrapper
-    return dot(call, result, _dimensions(config["dot_dimension_numbers"], "lhs_contracting"))
+    if numbers := config.get("dot_dimension_numbers"):
+        return dot(call, result, _dimensions(numbers, "lhs_contracting"))
+    lhs, rhs = _operand_shapes(call)[:2]
+    return _gemm_by_sizes(call, lhs, rhs, result, copies=math.prod(rhs.dims[:-2]))
 
 
 def _cublas_grouped(call: Instruction, result: Shape) -> Matmul:
@@ -56,14 +59,18 @@ def _cublas_grouped(call: Instruction, result: Shape) -> Matmul:
     return grouped_dot(call, result, shared + _dimensions(ragged, "rhs_group"))
 
 
-def _engine_gemm(call: Instruction, result: Shape, groups: int = 1) -> Matmul:
-    """The three arrays hold mk, kn and mn elements however they are transposed.
+def _gemm_by_sizes(call: Instruction, lhs: Shape, rhs: Shape, result: Shape, copies: int) -> Matmul:
+    """Size a GEMM from its arrays, which hold mk, kn and mn elements however they are transposed.
 
-    In a grouped GEMM, one of the three holds that many for each group.
+    `copies` is the number of batches or groups, by which their product is too large.
     """
-    lhs, _, rhs, *_ = _operand_shapes(call)
-    products = math.sqrt(lhs.element_count * rhs.element_count * result.element_count / groups)
+    products = math.sqrt(lhs.element_count * rhs.element_count * result.element_count / copies)
     return sized_matmul(call, 2 * products, result, (lhs, rhs))
+
+
+def _engine_gemm(call: Instruction, result: Shape, groups: int = 1) -> Matmul:
+    lhs, _, rhs, *_ = _operand_shapes(call)
+    return _gemm_by_sizes(call, lhs, rhs, result, groups)
 
 
 def _engine_grouped_gemm(call: Instruction, result: Shape) -> Matmul:
@@ -72,7 +79,7 @@ def _engine_grouped_gemm(call: Instruction, result: Shape) -> Matmul:
 
 
 def _convolution(*order: int) -> Callable[[Instruction, Shape], Matmul]:
-    """cuDNN's attributes always describe the forward convolution.
+    """Make the rule for a cuDNN call, whose attributes always describe the forward convolution.
 
     `order` says where its image, kernel and output are among the two operands and the result.
     """
@@ -116,7 +123,7 @@ def _visible(keys: int, is_causal: bool, window: int) -> float:
 
 
 def _pallas(call: Instruction, _: Shape) -> Matmul | None:
-    """A kernel's first operands are often only indices and masks, so its data is sought."""
+    """Describe a Pallas kernel by its largest operands, since the first are often only indices."""
     label = f"{call.name} {attributes.metadata(call).get('op_name', '')}"
     matrices = [shape for shape in _operand_shapes(call) if shape.rank > 1]
     floats = [shape for shape in matrices if not shape.is_integer]

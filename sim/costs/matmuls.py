@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-import numpy as np
-
 from hlosim.hlo import attributes
 from hlosim.hlo.attributes import WindowDimension, integers
 from hlosim.hlo.ir import Instruction
@@ -97,14 +95,23 @@ def convolution(instruction: Instruction, forward: list[Shape], result: Shape) -
 
 @lru_cache(maxsize=1024)
 def _real_taps(window: WindowDimension, input_size: int) -> int:
-    starts = np.arange(window.positions(input_size)) * window.stride - window.pad_low
-    offsets = np.arange(window.size) * window.window_dilation
-    few, many = sorted((starts, offsets), key=len)
-    last = (input_size - 1) * window.base_dilation
-    return sum(
-        int(((places >= 0) & (places <= last) & (places % window.base_dilation == 0)).sum())
-        for places in (many + each for each in few)
+    """Count the pairs of a window's position and a tap in it that land on an element of input."""
+    (few, few_step), (many, step) = sorted(
+        [(window.positions(input_size), window.stride), (window.size, window.window_dilation)]
     )
+    spacing, last = window.base_dilation, (input_size - 1) * window.base_dilation
+    common = math.gcd(step, spacing)
+    period = spacing // common
+
+    def hits(first: int) -> int:
+        """Count the multiples of `spacing`, up to `last`, among `many` places a step apart."""
+        if first % common:
+            return 0
+        lowest, highest = max(-(first // step), 0), min((last - first) // step, many - 1)
+        aligned = -first // common * pow(step // common, -1, period)
+        return len(range(lowest + (aligned - lowest) % period, highest + 1, period))
+
+    return sum(hits(n * few_step - window.pad_low) for n in range(few))
 
 
 def _plain_dot(instruction: Instruction) -> Matmul:

@@ -1,6 +1,7 @@
 """Reads a profile, as a JSON trace or an `xplane.pb`, and picks out each kernel once."""
 
 import json
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ HOW_TO_TRACE = (
 _KERNEL_LINES = ("Stream", "XLA Ops")
 """How the lines that hold kernels are named, best first. The profiler derives others from them."""
 _MODULE_LINE = "XLA Modules"
+_ACCELERATOR = re.compile(r"/device:(?!CPU)|\b[GT]PU\b")
 
 
 def kernel_events(path: Path) -> Iterator[Event]:
@@ -31,12 +33,17 @@ def kernel_events(path: Path) -> Iterator[Event]:
         if 0 <= event.seconds <= DURATION.most and not event.name.startswith("end: "):
             by_process[event.process].append(event)
     # Only on a CPU does the host run the kernels itself.
-    for process in [each for each in by_process if "/device:" in each] or by_process:
+    for process in [each for each in by_process if _ACCELERATOR.search(each)] or by_process:
         events = by_process[process]
         programs = [each for each in events if each.line.startswith(_MODULE_LINE)]
         lines = ([e for e in events if e.line.startswith(name)] for name in _KERNEL_LINES)
-        for event in next(filter(None, lines), events):
+        for event in next(filter(None, lines), None) or _without_copies(events):
             yield _with_module(event, programs)
+
+
+def _without_copies(events: list[Event]) -> list[Event]:
+    """Keep one of the events that time the same run, where no line's name says which is derived."""
+    return list({(e.instruction, e.device, e.start_seconds, e.seconds): e for e in events}.values())
 
 
 def _with_module(event: Event, programs: list[Event]) -> Event:

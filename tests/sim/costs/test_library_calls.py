@@ -1,5 +1,7 @@
 """Matmuls in every spelling, against the FLOPs that their shapes imply."""
 
+import itertools
+
 import pytest
 from pytest import approx
 
@@ -81,3 +83,37 @@ def test_an_unknown_call_is_costed_by_the_computation_that_it_wraps():
     inner = "f {\n a = f32[8,8] parameter(0)\n ROOT d = f32[8,8] dot(a, a), lhs_contracting_dims={1}, rhs_contracting_dims={0}\n}"
     body = 'x = f32[8,8] parameter(0)\n ROOT y = f32[8,8] custom-call(x), custom_call_target="mine", called_computations={f}'
     assert work_of(named(module_of(body, inner), "y")).flops == 2 * 8**3
+
+
+@pytest.mark.parametrize(
+    ("lhs", "rhs", "result", "batch"),
+    [("64,16", "32,16", "64,32", 1), ("4,16,64", "4,16,32", "4,64,32", 4)],
+)
+def test_a_cublas_call_with_no_dimension_numbers_is_sized_by_its_shapes(lhs, rhs, result, batch):
+    body = f"""a = f16[{lhs}] parameter(0)
+      b = f16[{rhs}] parameter(1)
+      ROOT c = f16[{result}] custom-call(a, b), custom_call_target="__cublas$gemm"
+    """
+    assert matmul(module_of(body)).flops == 2 * batch * 64 * 16 * 32
+
+
+def convolution_flops(length, size, stride=1, pad=0, spacing=1, reach=1):
+    positions = ((length - 1) * spacing + 2 * pad - (size - 1) * reach) // stride + 1
+    window = f"size={size} stride={stride} pad={pad}_{pad} lhs_dilate={spacing} rhs_dilate={reach}"
+    body = f"""a = f32[1,{length},1] parameter(0)
+      b = f32[{size},1,1] parameter(1)
+      ROOT c = f32[1,{positions},1] convolution(a, b), window={{{window}}}, dim_labels=b0f_0io->b0f"""
+    return matmul(module_of(body)).flops, positions
+
+
+def test_only_taps_on_real_input_count():
+    for case in itertools.product((3, 7), (1, 2, 3), (0, 4), (1, 2, 4, 6), (1, 2)):
+        size, stride, pad, spacing, reach = case
+        flops, positions = convolution_flops(13, *case)
+        places = [p * stride - pad + tap * reach for p in range(positions) for tap in range(size)]
+        assert flops == 2 * sum(place in range(0, 13 * spacing, spacing) for place in places), case
+
+
+@pytest.mark.parametrize(("length", "size"), [(2 * 10**9, 3), (100_000, 50_000)])
+def test_a_long_convolution_is_counted_without_listing_its_taps(length, size):
+    assert convolution_flops(length, size)[0] == 2 * size * (length - size + 1)

@@ -61,3 +61,18 @@ def test_a_real_tpu_xplane_adds_up_to_its_measured_step():
     steps = pd.read_csv(folder / "instructions.csv.gz").query("line == 'module'")
     busiest = steps.groupby("device").seconds.mean().max()
     assert sum(seconds.values()) == pytest.approx(busiest, 0.02)
+
+
+@pytest.mark.parametrize(
+    ("trace", "old", "new", "seconds"),
+    [
+        ("host_launches", "/device:GPU:", "GPU ", 300e-6),
+        ("host_launches", "/host:CPU", "/device:CPU:0", 300e-6),
+        ("with_op_line", "thread_name", "thread_label", 900e-6),
+    ],
+)
+def test_kernels_count_once_however_the_lines_are_named(tmp_path, trace, old, new, seconds):
+    (tmp_path / "t.json").write_text((FAULTS / f"{trace}.trace.json").read_text().replace(old, new))
+    module = hlosim.load(FAULTS / "smooth.hlo")
+    result = hlosim.simulate(module, "h100:1x8", profile=tmp_path / "t.json")
+    assert result.step_seconds == pytest.approx(seconds)
