@@ -17,12 +17,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import async_parts, is_start, start_of, started_result, stem_of
+from hlosim.hlo.async_forms import (
+    async_parts,
+    follows_start,
+    is_start,
+    start_of,
+    started_result,
+    stem_of,
+)
 from hlosim.hlo.collectives import Collective, as_collective, is_ordering_token
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import InvalidModuleError, located
 from hlosim.hlo.groups import Grid, Mode, Rows, device_groups, listed_groups, lists_pairs, mode_of
 from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import Shape
@@ -32,6 +40,7 @@ MAX_GROWTH_BY_CALLS = 10
 """With its calls written out, a module may have that many instructions, or grow this much."""
 
 _ID_WORDS = {Mode.PARTITIONS: "partition", Mode.DEVICES: "device"}
+_GROUP_ATTRIBUTES = ("replica_groups", "source_target_pairs")
 _ONE_OPERAND = ("bitcast", "bitcast-convert", "broadcast", "reshape")
 
 
@@ -49,12 +58,24 @@ def verify(module: Module) -> None:
             if instruction.callees:
                 _check_callees(instruction)
             collective = as_collective(instruction)
+            if not collective:
+                _check_is_local(instruction)
             if grid and (collective or instruction.opcode in ("send", "recv")):
                 _check_groups(instruction, grid)
             if grid and collective:
                 _check_collective_shapes(collective, grid)
         for computation in module.computations:
             _check_async_chains(computation)
+
+
+def _check_is_local(instruction: Instruction) -> None:
+    """Refuse a collective of an unknown opcode, which would be costed as a kernel on one device."""
+    has_groups = any(key in instruction.attributes for key in _GROUP_ATTRIBUTES)
+    if has_groups and not follows_start(instruction):
+        raise instruction.error(
+            f"has groups of devices, but `{instruction.opcode}` is not a collective that hlosim "
+            f"knows. Write the nearest of {', '.join(sorted(COLLECTIVES))}."
+        )
 
 
 def check_calls(module: Module) -> None:

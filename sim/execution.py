@@ -1,6 +1,6 @@
 """Runs a schedule on the engine: once, or as often as jitter and stragglers need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from hlosim.sim.costs.model import CostModel
 from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.core import Engine
 from hlosim.sim.engine.deadlocks import crossed_channels, raise_if_stuck
-from hlosim.sim.engine.fast_forward import skip_repeats
+from hlosim.sim.engine.fast_forward import fewest_followed, skip_repeats
 from hlosim.sim.engine.folding import Folding, fold
 from hlosim.sim.engine.pace import Pace
 from hlosim.sim.engine.recorder import Recorder, recorders_for, slowest_first, timelines_of
@@ -24,7 +24,8 @@ from hlosim.sim.lowering.program import Program, lower
 from hlosim.sim.lowering.steps import PICOSECONDS, Choose, Repeat, Step, plans_of
 from hlosim.sim.network.traffic import Floats
 
-MAX_JITTERED_STEPS = 10_000_000
+MAX_STEPS = 10_000_000
+"""The most steps that the engine follows one by one."""
 _STEPS_PER_MINUTE = 6_000_000
 
 
@@ -107,8 +108,10 @@ class _StepSimulator:
         speeds = _speeds(hardware, self._costs.grid.devices)
         paces = [Pace(speeds)]
         if jitter:
-            _check_effort(jitter.runs, len(speeds) * _length(steps))
+            _check_jitter(jitter.runs, len(speeds) * _length(steps))
             paces = [Pace(speeds, jitter.sigma, (jitter.seed, run)) for run in range(jitter.runs)]
+        else:
+            _check_length(steps, self._fast_forwards)
         links = self._costs.cluster.with_links_of(hardware).link_bytes_per_second
         folding = fold(steps, speeds, links, self._folds and not jitter)
         runs = [self._run(steps, hardware, folding, pace) for pace in paces]
@@ -143,24 +146,37 @@ def _speeds(hardware: Hardware, devices: int) -> Floats:
     return speeds
 
 
-def _check_effort(runs: int, steps_per_run: int) -> None:
-    if (steps := runs * steps_per_run) <= MAX_JITTERED_STEPS:
+def _check_length(steps: Sequence[Step], fast_forwards: bool) -> None:
+    if (length := _length(steps, fewest_followed if fast_forwards else int)) <= MAX_STEPS:
         return
-    fewer = MAX_JITTERED_STEPS // steps_per_run
+    cause = "with loops nested this deeply" if fast_forwards else "without fast-forward"
+    cure = "Cap" if fast_forwards else "Turn it on, or cap"
+    raise SettingError(
+        f"{cause}, a device has {length:,} steps to follow one by one. The limit is "
+        f"{MAX_STEPS:,}. {cure} the loops with --trip-count."
+    )
+
+
+def _check_jitter(runs: int, steps_per_run: int) -> None:
+    if (steps := runs * steps_per_run) <= MAX_STEPS:
+        return
+    fewer = MAX_STEPS // steps_per_run
     raise SettingError(
         f"jitter has to follow every device through every iteration, which is {steps:,} steps "
         f"here, or about {round(steps / _STEPS_PER_MINUTE):,} minutes. The limit is "
-        f"{MAX_JITTERED_STEPS:,}. Lower `jitter.runs`{f' to {fewer}' if fewer else ''}, "
+        f"{MAX_STEPS:,}. Lower `jitter.runs`{f' to {fewer}' if fewer else ''}, "
         f"{'or' if fewer else 'and'} cap the loops with --trip-count."
     )
 
 
-def _length(steps: Sequence[Step]) -> int:
-    """Count the steps that a device runs, at most."""
+def _length(steps: Sequence[Step], followed: Callable[[int], int] = int) -> int:
+    """Count the busiest device's steps, given how many of a loop's iterations are followed."""
 
     def length(step: Step) -> int:
         if isinstance(step, Repeat):
-            return int(step.counts.max()) * _length(step.steps)
-        return max(map(_length, step.branches)) if isinstance(step, Choose) else 1
+            return followed(int(step.counts.max())) * _length(step.steps, followed)
+        if isinstance(step, Choose):
+            return max(_length(branch, followed) for branch in step.branches)
+        return 1
 
     return sum(map(length, steps))

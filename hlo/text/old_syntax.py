@@ -4,7 +4,7 @@ import re
 
 from hlosim.hlo.scanner import without_comments
 
-RENAMED_OPCODES = {"cross-replica-sum": "all-reduce"}
+RENAMED_OPCODES = {"cross-replica-sum": "all-reduce", "all-reduce-scatter": "reduce-scatter"}
 RENAMED_ATTRIBUTES = {
     "output_window_dims": "offset_dims",
     "elided_window_dims": "collapsed_slice_dims",
@@ -15,6 +15,15 @@ RENAMED_ATTRIBUTES = {
 # A brace group is a layout, not the data, only where more data follows it.
 _ARRAY_PREFIX = re.compile(r"[a-z]\w*\[[\d,\s]*\]\s*(?:\{[\d,\s]*\}\s*(?=\{))?")
 _TUPLE_PREFIX = re.compile(r"\(\s*[a-z]\w*\[[^()]*\)\s*(?=\()")
+
+
+def modern_groups(group_ids: str) -> str:
+    """Turn `replica_group_ids={0,1,0,1}`, each replica's group, into the groups `{{0,2},{1,3}}`."""
+    groups: dict[str, list[str]] = {}
+    for replica, group in enumerate(re.findall(r"\d+", group_ids)):
+        groups.setdefault(group, []).append(str(replica))
+    listed = ",".join("{" + ",".join(members) + "}" for members in groups.values())
+    return "{" + listed + "}"
 
 
 def modern_literal(text: str) -> str:

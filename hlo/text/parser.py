@@ -20,9 +20,15 @@ from hlosim.hlo.scanner import (
 )
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import TOKEN, Shape
-from hlosim.hlo.text.old_syntax import RENAMED_ATTRIBUTES, RENAMED_OPCODES, modern_literal
+from hlosim.hlo.text.old_syntax import (
+    RENAMED_ATTRIBUTES,
+    RENAMED_OPCODES,
+    modern_groups,
+    modern_literal,
+)
 from hlosim.hlo.text.shape_syntax import ARRAY_SHAPE, take_shape
 
+_MAX_INFERRED_ARRAYS = 100_000
 _CALLEES = frozenset(
     (
         *("to_apply", "calls", "body", "condition", "select", "scatter"),
@@ -270,6 +276,8 @@ class _Parser:
                 instruction.control_predecessors = tuple(self.defined(body, n) for n in names)
             elif key in _SPACED_VALUES and (value := scanner.take(_SPACED_VALUES[key])):
                 instruction.attributes[key] = value[0]
+            elif key == "replica_group_ids":
+                instruction.attributes["replica_groups"] = modern_groups(scanner.value())
             else:
                 if instruction.opcode == "gather":
                     key = RENAMED_ATTRIBUTES.get(key, key)
@@ -317,6 +325,11 @@ class _Parser:
             raise self.scanner.error(
                 f"the shape of a {instruction.opcode} cannot be inferred. "
                 "Write it before the opcode."
+            )
+        if len(shape.leaves) > _MAX_INFERRED_ARRAYS:  # tuples of tuples can double with each line
+            raise self.scanner.error(
+                f"this tuple has over the limit of {_MAX_INFERRED_ARRAYS:,} arrays for an inferred "
+                "shape. Write its shape before the opcode."
             )
         return shape
 

@@ -30,6 +30,11 @@ def skip_repeats(engine: Engine, steps: Sequence[Step]) -> None:
             devices[0].before_iteration = _Island(devices).before_iteration
 
 
+def fewest_followed(count: int) -> int:
+    """Return how many of a loop's iterations the engine follows, even if they all repeat."""
+    return count if count < _FEWEST_ITERATIONS else 2
+
+
 @dataclass(frozen=True)
 class _Sighting:
     """An iteration at whose start the island was in some state."""

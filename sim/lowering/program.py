@@ -1,7 +1,7 @@
 """Turns a scheduled module into the engine's steps, deciding its loops and branches."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -29,6 +29,8 @@ from hlosim.sim.lowering.transfers import Transfers
 
 _MAX_FOLLOWED_INSTRUCTIONS = 2_000_000
 """Iterations that differ and do not repeat are written out one by one, this far."""
+_MAX_NESTED_TRIALS = 3
+"""Each trial of one iteration lowers a body again, so trials within trials double the time."""
 
 
 @dataclass
@@ -55,6 +57,7 @@ class _Lowering:
         self._fixed: dict[Instruction, list[Step]] = {}
         self._decided: dict[Site, Ids] = {}
         """The branches that the counters of enclosing loops pick, in the iterations at hand."""
+        self._open_trials = 0
 
     def computation(self, computation: Computation, scope: Scope, path: Path) -> Program:
         program = Program()
@@ -142,9 +145,9 @@ class _Lowering:
             program, kinds = self._by_kind(loop, scope, path, found)
             examples = {found.example(n): kind for n, kind in enumerate(kinds) if kind.guesses}
         needless: dict[str, str | None] = {}
-        for number, kind in examples.items():
+        for number, kind in examples.items() if self._open_trials < _MAX_NESTED_TRIALS else ():
             iteration = iteration_scope(loop, scope, number, found.counter if found else None)
-            needed = self._callees(loop, iteration, path).guesses
+            needed = self._guesses_in(loop, iteration, path)
             needless |= {text: name for text, name in kind.guesses.items() if text not in needed}
             if needless and count <= most:
                 return self._one_by_one(loop, scope, path, counts)
@@ -152,6 +155,13 @@ class _Lowering:
             program.guesses = {k: v for k, v in program.guesses.items() if k not in needless}
             program.guesses[_too_long(loop, most, needless.values())] = loop.loaded_name
         return program
+
+    def _guesses_in(self, loop: Instruction, iteration: Scope, path: Path) -> Collection[str]:
+        """Lower one iteration on trial, to see which guesses it needs once its state is known."""
+        self._open_trials += 1
+        guesses = self._callees(loop, iteration, path).guesses
+        self._open_trials -= 1
+        return guesses
 
     def _by_kind(
         self, loop: Instruction, scope: Scope, path: Path, found: Iterations

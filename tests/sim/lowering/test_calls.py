@@ -75,3 +75,69 @@ def test_a_long_loop_that_settles_is_followed_to_its_end():
 def test_calls_that_multiply_are_refused(use):
     with pytest.raises(hlosim.HlosimError, match="limit of 1,000,000 instructions"):
         use(hlosim.load(FAULTS / "calls30.hlo"))
+
+
+@pytest.mark.parametrize(
+    ("written", "kind"),
+    [
+        ("f32[8] cross-replica-sum(x), replica_group_ids={0,1,0,1}", "all-reduce"),
+        (
+            "f32[4] all-reduce-scatter(x), dimensions={0}, replica_groups={{0,2},{1,3}}",
+            "reduce-scatter",
+        ),
+    ],
+)
+def test_old_spellings_of_collectives(written, kind):
+    module = module_of(f"x = f32[8] parameter(0)\n ROOT y = {written}, to_apply=sum")
+    assert module.entry.root.attributes["replica_groups"] == "{{0,2},{1,3}}"
+    assert sizes(hlosim.simulate(module)) == {kind: (1, 32)}
+
+
+def test_an_unknown_collective_is_not_taken_for_a_kernel():
+    module = module_of(
+        "x = f32[8] parameter(0)\n y = f32[8] all-shuffle(x), replica_groups={{0,1}}"
+    )
+    with pytest.raises(hlosim.HlosimError, match="`all-shuffle` is not a collective"):
+        hlosim.simulate(module)
+
+
+def nested_loops(depth, count, innermost, first="s32[] constant(0)"):
+    """Nest loops around one instruction. The innermost counts from `first`."""
+    state, text, body = "(s32[], f32[])", "", f"y = f32[] {innermost}"
+    for n in range(depth):
+        head = f"p = {state} parameter(0)\n i = s32[] get-tuple-element(p), index=0"
+        text += f"""test{n} {{ {head}\n ROOT r = compare(i, s32[] constant({count})), direction=LT }}
+          body{n} {{ {head}\n x = f32[] get-tuple-element(p), index=1\n {body}
+            j = add(i, s32[] constant(1))\n ROOT t = tuple(j, y) }}\n"""
+        body = f"""z = {"s32[] constant(0)" if n else first}
+          w = {state} while(tuple(z, x)), condition=test{n}, body=body{n}
+          y = f32[] get-tuple-element(w), index=1"""
+    return module_of(f"x = f32[] parameter(0)\n {body}", text)
+
+
+SWAP = "collective-permute(x), source_target_pairs={{0,1},{1,0}}"
+
+
+@pytest.mark.parametrize(
+    ("depth", "count", "fast_forward", "cause"),
+    [(20, 3, True, "nested this deeply"), (1, 2 * 10**9, False, "without fast-forward")],
+)
+def test_too_many_steps_to_follow_are_refused_at_once(depth, count, fast_forward, cause):
+    with pytest.raises(hlosim.HlosimError, match=cause):
+        hlosim.simulate(nested_loops(depth, count, SWAP), fast_forward=fast_forward)
+
+
+def test_long_nested_loops_that_repeat_are_not_refused():
+    result = hlosim.simulate(nested_loops(4, 1000, SWAP))
+    assert result.collectives["collective-permute"].count == 1000**4
+
+
+def test_a_guess_deep_inside_loops_does_not_double_the_time_with_each():
+    module = nested_loops(20, 2, 'custom-call(x), custom_call_target="k"', "s32[] convert(x)")
+    assert hlosim.simulate(module, costs={"k": "1s"}).step_seconds == approx(2**19, rel=1e-3)
+
+
+def test_tuples_that_double_are_refused():
+    lines = [f"t{n + 1} = tuple(t{n}, t{n})" for n in range(40)]
+    with pytest.raises(hlosim.HlosimError, match="100,000 arrays"):
+        hlosim.parse("\n".join(["t0 = f32[] parameter(0)", *lines]))
