@@ -324,7 +324,11 @@ def _worked_examples(folder: Path) -> Iterator[Comparison]:
         )
         hop = (row["link_latency_ns"] * (2 if is_switch else 1) + 10) * 1e-9
         hardware = _stated(
-            "1x" * is_switch + shape, row["link_GiBps"] * 2**30, hop, is_switch, bidirectional=False
+            f"1x{shape}" if is_switch else shape,
+            row["link_GiBps"] * 2**30,
+            hop,
+            is_switch,
+            bidirectional=False,
         )
         ours = _seconds(
             hardware | {"algorithm": "axis-by-axis"}, row["collective"], row["full_buffer_bytes"]

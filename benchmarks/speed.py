@@ -70,7 +70,8 @@ def astra_sim_workload(devices: int, pairs: int = 200, is_scheduled: bool = True
             lines.append(f"s{n} = f32[{rows},1024] slice(d{n}), slice={{[0:{rows}], [0:1024]}}")
         call = f"all-gather(s{n}), dimensions={{0}}" if n % 2 else f"all-reduce(d{n}), to_apply=add"
         lines.append(f"x{n} = f32[16384,1024] {call}, channel_id={n}, {groups}")
-    header = f"HloModule chain, num_partitions={devices}{', is_scheduled=true' * is_scheduled}"
+    scheduled = ", is_scheduled=true" if is_scheduled else ""
+    header = f"HloModule chain, num_partitions={devices}{scheduled}"
     return "\n".join([header, ADD, "ENTRY main {", *lines, "}"])
 
 

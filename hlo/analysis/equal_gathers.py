@@ -15,7 +15,7 @@ from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.shapes import Shape
 
 
-class Traits(NamedTuple):
+class GatherTraits(NamedTuple):
     kind: str
     has_channel: bool
     shape: Shape
@@ -28,16 +28,16 @@ class Identity(NamedTuple):
     """Two gathers or permutes are equal if their sources and traits are, and spellings agree."""
 
     sources: tuple[Instruction, ...]
-    traits: Traits
+    traits: GatherTraits
     spelling: Hashable | None
     """What only a real gather has. A disguised one, with None, agrees with any."""
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
+class MergeCandidate:
     instruction: Instruction
     sources: tuple[Instruction, ...]
-    traits: Traits
+    traits: GatherTraits
     spelling: Hashable | None
     height: int
     last_use: int | None
@@ -58,7 +58,7 @@ def find_candidates(
     grid: Grid | None,
     height_rule: HeightRule,
     through_barriers: bool = False,
-) -> list[Candidate]:
+) -> list[MergeCandidate]:
     """List the gathers that could merge, in the order in which CSE visits them."""
     if sum(map(_may_be_candidate, computation.instructions)) < 2:
         return []
@@ -73,7 +73,7 @@ def find_candidates(
         if identity := identity_of(each, scope):
             sources = tuple(first_equal.get(source, source) for source in identity.sources)
             last_use = min((height[user] for user in users[each]), default=None)
-            candidates.append(Candidate(each, sources, *identity[1:], height[each], last_use))
+            candidates.append(MergeCandidate(each, sources, *identity[1:], height[each], last_use))
     return candidates
 
 
@@ -84,7 +84,7 @@ class _Representative:
     last: int
 
 
-def plan_merges(candidates: list[Candidate], distance_threshold: int) -> Merges:
+def plan_merges(candidates: list[MergeCandidate], distance_threshold: int) -> Merges:
     """Decides without editing, so that a sweep can ask about many thresholds."""
     merges = Merges()
     classes: dict[Hashable, list[_Representative]] = {}
@@ -107,7 +107,7 @@ def plan_merges(candidates: list[Candidate], distance_threshold: int) -> Merges:
     return merges
 
 
-def merge_plans(candidates: list[Candidate]) -> Iterator[tuple[int, Merges]]:
+def merge_plans(candidates: list[MergeCandidate]) -> Iterator[tuple[int, Merges]]:
     """Plan the merges at threshold 0, and at each larger one that decides differently."""
     threshold: int | None = 0
     while threshold is not None:
@@ -115,7 +115,7 @@ def merge_plans(candidates: list[Candidate]) -> Iterator[tuple[int, Merges]]:
         threshold = merges.next_threshold
 
 
-def _agree(earlier: _Representative, later: Candidate) -> bool:
+def _agree(earlier: _Representative, later: MergeCandidate) -> bool:
     return None in (earlier.spelling, later.spelling) or earlier.spelling == later.spelling
 
 
@@ -147,7 +147,7 @@ def identity_of(instruction: Instruction, scope: Scope) -> Identity | None:
         )
     has_channel = "channel_id" in instruction.attributes
     shape = instruction.shape.with_explicit_layout()
-    traits = Traits(kind, has_channel, shape, dimensions, groups, first.shape.dims)
+    traits = GatherTraits(kind, has_channel, shape, dimensions, groups, first.shape.dims)
     return Identity((_skip_added_unit_dimensions(first), *rest), traits, spelling)
 
 

@@ -70,7 +70,8 @@ def node_text(root: Node, print_constants: bool = False) -> str:
             case Reshaped():
                 todo += [f" to {node.shape.text_without_layout})", node.operand, "(reshape "]
             case ScalarIndexed():
-                head = f"(scalar-indexed{'-const' * isinstance(node.source, Constant)} "
+                is_constant = isinstance(node.source, Constant)
+                head = "(scalar-indexed-const " if is_constant else "(scalar-indexed "
                 tail = f" {node.axis}->[{','.join(map(str, node.output_dims))}])"
                 todo += [tail, node.indices, " ", node.source, head]
     return "".join(words)

@@ -8,7 +8,12 @@ Merging saves a transfer and keeps the buffer alive for longer, hence the thresh
 
 from pydantic import NonNegativeInt
 
-from hlosim.hlo.analysis.equal_gathers import Candidate, find_candidates, merge_plans, plan_merges
+from hlosim.hlo.analysis.equal_gathers import (
+    MergeCandidate,
+    find_candidates,
+    merge_plans,
+    plan_merges,
+)
 from hlosim.hlo.analysis.heights import HeightRule
 from hlosim.hlo.ir import Computation, Module
 from hlosim.hlo.passes.base import Pass, slice_grid
@@ -43,7 +48,7 @@ class AllGatherCse(Pass):
         plans = map(merge_plans, self._candidates(module).values())
         return sorted({0, *(threshold for each in plans for threshold, _ in each)})
 
-    def _candidates(self, module: Module) -> dict[Computation, list[Candidate]]:
+    def _candidates(self, module: Module) -> dict[Computation, list[MergeCandidate]]:
         grid = slice_grid(module)
         found = {
             computation: [

@@ -37,7 +37,7 @@ class Bar(NamedTuple):
     style: str = ""
 
 
-class Mark(NamedTuple):
+class AxisLabel(NamedTuple):
     """A label at a place along an axis."""
 
     at: float
@@ -49,7 +49,7 @@ class Streams:
     """The timeline chart, which has a lane of bars for each stream."""
 
     lanes: dict[str, list[Bar]]
-    ticks: list[Mark]
+    ticks: list[AxisLabel]
     caption: str
 
 
@@ -58,11 +58,11 @@ class Curve:
     """The chart of HBM in use over time."""
 
     bars: list[Bar]
-    ticks: list[Mark]
-    sizes: list[Mark]
+    ticks: list[AxisLabel]
+    sizes: list[AxisLabel]
     """The labels of the vertical axis. Their places are heights, as for `limit` and `peak`."""
-    limit: Mark
-    peak: Mark
+    limit: AxisLabel
+    peak: AxisLabel
     peak_left: float | None
     caption: str
 
@@ -134,12 +134,12 @@ def memory_chart(result: Result) -> Curve | None:
     return Curve(
         bars,
         _time_ticks(end),
-        [Mark(100 * n * unit / top, bytes_text(n * unit)) for n in _round_numbers(top / unit)],
-        Mark(
+        [AxisLabel(100 * n * unit / top, bytes_text(n * unit)) for n in _round_numbers(top / unit)],
+        AxisLabel(
             100 * capacity / top if shows_limit else 100,
             f"HBM limit {bytes_text(capacity)}{'' if shows_limit else ', far above'}",
         ),
-        Mark(100 * peak / top, f"peak {bytes_text(peak)}"),
+        AxisLabel(100 * peak / top, f"peak {bytes_text(peak)}"),
         None if when is None else 100 * picoseconds(when) / end,
         caption,
     )
@@ -173,8 +173,8 @@ def _time(duration: float) -> str:
     return seconds_text(duration / PICOSECONDS)
 
 
-def _time_ticks(end: int) -> list[Mark]:
-    return [Mark(100 * each / end, _time(each)) for each in _round_numbers(end)]
+def _time_ticks(end: int) -> list[AxisLabel]:
+    return [AxisLabel(100 * each / end, _time(each)) for each in _round_numbers(end)]
 
 
 def _round_numbers(top: float) -> list[float]:

@@ -21,7 +21,7 @@ Style = Literal["steps", "in-switch", "all-to-all", "pairs"]
 
 
 @dataclass(frozen=True)
-class Stage:
+class RouteStage:
     """A part of a route whose loads are on the links at once. Hops are given for each group."""
 
     loads: Loads
@@ -35,7 +35,7 @@ class Route:
 
     name: str
     style: Style
-    stages: list[Stage]
+    stages: list[RouteStage]
     copied: Floats
     """For each group, the fraction that a member keeps for itself and has to copy."""
     messages: int = 0
@@ -65,7 +65,7 @@ def _chain(traffic: Traffic, wiring: Wiring, group: Ids, chip: Ids) -> Route:
         *wiring.through_nics(remote.group, remote.target, IN, remote.bytes, over_spine),
     ]
     hops = np.bincount(local.group, wiring.fabric.hops(local.source, local.target), count)
-    stage = Stage(
+    stage = RouteStage(
         Loads.total(loads, len(wiring.widths)),
         hops.astype(np.int64),
         np.bincount(remote.group, minlength=count),
@@ -172,7 +172,7 @@ class _Spread:
 
     def _two_levels(
         self, rounds: list[list[Round]], kind: str, network_hops: Ids, foreign: Floats | None = None
-    ) -> list[Stage]:
+    ) -> list[RouteStage]:
         """Build the stages of a collective that runs within domains and between them at once.
 
         A gather needs each foreign shard only once in a domain.
@@ -197,7 +197,7 @@ class _Spread:
             stages += turns if half == "all-gather" else turns[::-1]
         return stages
 
-    def _flat_ring(self, rounds: list[list[Round]], kind: str) -> list[Stage]:
+    def _flat_ring(self, rounds: list[list[Round]], kind: str) -> list[RouteStage]:
         """Build one ring through every member, each of which passes on all but its own shard."""
         loads, passed = [], 1 - 1 / self.chips
         for part, inner in zip(self.parts, rounds, strict=True):
@@ -210,7 +210,7 @@ class _Spread:
         stage = self._stage(loads, self.chips - self.domains, self.domains - 1)
         return [stage, stage] if kind == "all-reduce" else [stage]
 
-    def _in_switch(self, depth: Ids, share: Floats) -> Stage:
+    def _in_switch(self, depth: Ids, share: Floats) -> RouteStage:
         """Build an all-reduce that the switch sums.
 
         Each chip sends its buffer up, gets back its part of the sum, and has that multicast.
@@ -244,5 +244,5 @@ class _Spread:
             )
         ]
 
-    def _stage(self, loads: list[Loads], hops: Ids, network_hops: Ids) -> Stage:
-        return Stage(Loads.total(loads, len(self.wiring.widths)), hops, network_hops)
+    def _stage(self, loads: list[Loads], hops: Ids, network_hops: Ids) -> RouteStage:
+        return RouteStage(Loads.total(loads, len(self.wiring.widths)), hops, network_hops)

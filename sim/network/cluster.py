@@ -8,7 +8,7 @@ import numpy as np
 
 from hlosim.hlo.groups import Ids
 from hlosim.sim.hardware.schema import Hardware
-from hlosim.sim.network.algorithms import Route, Stage, routes
+from hlosim.sim.network.algorithms import Route, RouteStage, routes
 from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.protocols import Price, prices
 from hlosim.sim.network.traffic import Fabric, Floats, Loads, Phase, Traffic, TransferPlan
@@ -143,7 +143,7 @@ class Cluster:
     def _copy_rate(self) -> float:
         return self.hardware.interconnect.copy_bandwidth or math.inf
 
-    def _phase(self, route: Route, stage: Stage, price: Price, is_first: bool) -> Phase:
+    def _phase(self, route: Route, stage: RouteStage, price: Price, is_first: bool) -> Phase:
         inner, network, loads = price.inner, price.network, stage.loads
         latency = stage.hops * inner.hop_seconds + stage.network_hops * network.hop_seconds
         if is_first:

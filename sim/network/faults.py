@@ -10,7 +10,7 @@ import numpy as np
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Ids
 from hlosim.sim.hardware.schema import BadLink
-from hlosim.sim.network.algorithms import Stage
+from hlosim.sim.network.algorithms import RouteStage
 from hlosim.sim.network.switch import Switch
 from hlosim.sim.network.traffic import Floats, Loads, Sends
 from hlosim.sim.network.wiring import IN, OUT, Wiring
@@ -53,7 +53,7 @@ class Faults:
             widths[link] *= fault.given.speed or 1
         return widths
 
-    def avoided(self, stage: Stage) -> Stage:
+    def avoided(self, stage: RouteStage) -> RouteStage:
         """Return the same stage with the load of each dead link moved to a detour."""
         loads, hops = stage.loads, stage.hops.copy()
         dead = [link for link, fault in self._by_link.items() if not fault.given.speed]
