@@ -45,7 +45,8 @@ def executed(module, kind="all-gather"):
 @pytest.mark.parametrize("form", FORMS)
 def test_regather_on_both_sides_of_the_distance(form, header):
     module = module_of(W + FORMS[form] + FAR_APART, CALLEE * (form == "called"), header)
-    assert str(kept(module, "regather:distance=3")) == str(module)
+    left_alone = kept(module, "regather:distance=3")  # its header notes that the pass ran
+    assert str(left_alone).splitlines()[1:] == str(module).splitlines()[1:]
     channels = [
         each.attributes["channel_id"] for each in gathers(kept(module, "regather:distance=2"))
     ]
