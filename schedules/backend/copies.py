@@ -5,7 +5,7 @@ from collections.abc import Callable
 from hlosim.hlo import attributes
 from hlosim.hlo.ir import Computation, Instruction, Module, Names
 from hlosim.hlo.opcodes import sequenced_computations
-from hlosim.hlo.shapes import ShapeIndex
+from hlosim.hlo.shapes import ShapeIndex, tuple_of
 from hlosim.schedules.memory.buffers import Buffer, find_buffers, overwritten_operands
 
 
@@ -53,21 +53,27 @@ def _protect_operands(
                     at_risk.setdefault(number, set()).add(index)
                 taken.add(value)
         for number, parts in at_risk.items():
-            instruction.operands[number] = _copied(
-                instruction.operands[number], parts, order, names
-            )
+            instruction.operands[number] = copied(instruction.operands[number], parts, order, names)
         order.append(instruction)
     computation.instructions = order
 
 
-def _copied(
-    source: Instruction, parts: set[ShapeIndex], order: list[Instruction], names: Names
+def copied(
+    source: Instruction,
+    parts: set[ShapeIndex],
+    order: list[Instruction],
+    names: Names,
+    space: int | None = None,
 ) -> Instruction:
-    """`source` with fresh copies of those parts. New instructions are added to `order`."""
+    """Return `source` with fresh copies of those parts, in `space` if one is given.
+
+    New instructions are added to `order`.
+    """
     if not parts:
         return source
     if not source.shape.is_tuple:
-        order.append(Instruction(names.fresh("copy"), source.shape, "copy", [source]))
+        shape = source.shape if space is None else source.shape.in_space(space)
+        order.append(Instruction(names.fresh("copy"), shape, "copy", [source]))
         return order[-1]
     elements = []
     for i, shape in enumerate(source.shape.elements):
@@ -76,7 +82,9 @@ def _copied(
         )
         order.append(element)
         elements.append(
-            _copied(element, {part[1:] for part in parts if part[0] == i}, order, names)
+            copied(element, {part[1:] for part in parts if part[0] == i}, order, names, space)
         )
-    order.append(Instruction(names.fresh("tuple"), source.shape, "tuple", elements))
+    order.append(
+        Instruction(names.fresh("tuple"), tuple_of(x.shape for x in elements), "tuple", elements)
+    )
     return order[-1]

@@ -29,6 +29,8 @@ _STREAMING = ELEMENTWISE | _RELABELLING | family("reduce transpose")
 """These visit each element of their operands once, so a kernel can write it out on the way."""
 _MAX_REPEATED_CHAIN = 12
 _MAX_MATMULS_REPEATED_IN = 3
+_LONGEST_ROW = 2048
+"""The longest that the TPU compiler has been seen to reduce twice in one kernel."""
 
 
 @dataclass(eq=False)
@@ -152,6 +154,8 @@ def _plan_kernels(
             continue
         consumers = dict.fromkeys(k for user in users[each] for k in places.get(user, [None]))
         willing = [k for k in consumers if k and k.accepts(each, fuses_around_matmuls)]
+        if several_outputs and fuses_around_matmuls and len(consumers) == 1:
+            willing = willing or [k for k in consumers if k and _is_softmax(each, k)]
         stands_alone = each is computation.root or len(willing) < len(consumers)
         may_repeat = each in repeatable or (
             several_outputs and not stands_alone and each not in epilogues and _hides(each, willing)
@@ -183,6 +187,15 @@ def _hides(producer: Instruction, kernels: list[_Kernel]) -> bool:
         and 0 < len(kernels) <= _MAX_MATMULS_REPEATED_IN
         and all(each.has_matmul and producer not in each.streamed for each in kernels)
     )
+
+
+def _is_softmax(reduction: Instruction, kernel: _Kernel) -> bool:
+    """Whether it reduces short rows that the kernel reduces again, as attention's maximum does."""
+    if reduction.opcode != "reduce" or kernel.members[0].opcode != "reduce":
+        return False
+    rows = reduction.operands[0]
+    is_short = rows.shape.element_count <= _LONGEST_ROW * reduction.shape.element_count
+    return not reduction.shape.is_tuple and rows in kernel.streamed and is_short
 
 
 def _may_write(kernel: _Kernel, producer: Instruction) -> bool:

@@ -1,15 +1,55 @@
 """What XLA's TPU compiler does to a partitioned module before it schedules it."""
 
 from hlosim.hlo.ir import Module
-from hlosim.schedules.backend import plain
+from hlosim.hlo.marks import replaced_steps
+from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
+from hlosim.schedules.backend import plain, tpu_flags
+from hlosim.schedules.backend.fusion import fuse
+from hlosim.schedules.backend.offloading import offload
+from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
+from hlosim.schedules.backend.tpu_combiners import combine_reductions
+from hlosim.schedules.backend.tpu_converts import hoist_converts
+from hlosim.schedules.backend.tpu_layouts import copy_sliced_inputs
+from hlosim.schedules.backend.tpu_reductions import LARGEST_FUSED_GROUP, expand_wide_reduce_scatters
 from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.target import Target
 
 
 def tuned_flags(preset: str | None) -> dict[str, FlagValue]:
     """Return the flags that a tuned job sets on this chip."""
-    return {}
+    return dict(tpu_flags.TUNED_FLAGS.get(preset, tpu_flags.TUNED_FLAGS[None]))
 
 
 def prepare(module: Module, target: Target) -> None:
-    plain.prepare(module, target)
+    """Edit the module into the collectives and kernels that the compiler would schedule."""
+    flags, replaced = target.flags, replaced_steps(module)
+    module.notes += tpu_flags.notes(target)
+    plain.flatten(module, target)
+    if "all-gather-cse" not in replaced:
+        distance = max(flags.value("xla_tpu_spmd_threshold_for_allgather_cse", 100), 0)
+        AllGatherCse(distance_threshold=distance, height_rule="per-user").apply(module)
+    if flags.value("xla_tpu_enable_ici_ag_pipelining", False):
+        PrefetchGathers().apply(module)
+    _form_reductions(module, target)
+    if "combiners" not in replaced:
+        combine_reductions(module, target.grid.one_slice, tpu_flags.combiner_thresholds(flags))
+    offload(module)
+    copy_sliced_inputs(module)
+    hoist_converts(module, target.may_fuse)
+    remove_dead_code(module)
+    fuse(module, True, target.may_fuse, several_outputs=True)
+    remove_dead_code(module)
+
+
+def _form_reductions(module: Module, target: Target) -> None:
+    grid = target.grid.one_slice
+    form_reduce_scatters(module, grid)
+    if tpu_flags.scatters_in_any_group(target):
+        return
+    if count := expand_wide_reduce_scatters(module, grid):
+        module.notes.append(
+            f"{count} reduce-scatter(s) among more than {LARGEST_FUSED_GROUP} chips are taken to "
+            "run as a whole all-reduce and a slice, as at the TPU compiler's default flags."
+        )
