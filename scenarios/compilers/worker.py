@@ -101,7 +101,7 @@ def _end_with_parent() -> None:
 
 def _finish(program: Program, delivery: Delivery, out: Path) -> None:
     devices = xla.compile_only_devices(program.topology)
-    compiled = xla.compile_program(program, devices, delivery.options)
+    compiled = xla.compile_program(program, devices, delivery.options, out)
     write_entry(compiled, Inputs(), program.text.partition("\n")[0][:200], program.topology, out)
 
 

@@ -21,6 +21,7 @@ from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
 
 _BEFORE_CSE = "*.before_schedule-aware*.txt"
 _AFTER_PARTITIONING = "*.after_spmd-partitioning.*txt"
+_FINISHED = "*after_optimizations.txt"
 _NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}  # tuning runs kernels
 _PER_DEVICE = "hlosim_per_device"
 _TRIED_VERSIONS = "0.8.0 and 0.10.2"
@@ -69,8 +70,9 @@ def compile_lowered(
     if len(used) < len(offered):
         notes.append(f"The step uses {len(used)} of {topology.label}'s {len(offered)} devices.")
     with tempfile.TemporaryDirectory(dir=out) as dump:
+        own = _capture_options(topology, dump)
         with _refusals(topology):
-            executable = lowered.compile(compiler_options={**options, **_dumping(topology, dump)})
+            executable = lowered.compile(compiler_options={**options, **own})
         before_cse = _before_cse(Path(dump), notes)
     return Compiled(
         executable.as_text(),
@@ -81,7 +83,9 @@ def compile_lowered(
     )
 
 
-def compile_program(program: Program, offered: list[Any], options: Mapping[str, Any]) -> Compiled:
+def compile_program(
+    program: Program, offered: list[Any], options: Mapping[str, Any], out: Path
+) -> Compiled:
     topology, devices = program.topology, offered[: program.replicas * program.partitions]
     if topology.platform == "cuda":
         # A kernel from a library that is not loaded is scheduled as usual, and then left empty.
@@ -90,7 +94,8 @@ def compile_program(program: Program, offered: list[Any], options: Mapping[str, 
         mesh_utils = importlib.import_module("jax.experimental.mesh_utils")
         devices = list(mesh_utils.create_device_mesh((len(devices),), devices))
     ids = np.reshape([each.id for each in devices], (program.replicas, program.partitions))
-    with _refusals(topology), _private_calls():
+    with tempfile.TemporaryDirectory(dir=out) as dump, _refusals(topology), _private_calls():
+        options = {**options, **_dump_options(dump)}
         jaxlib = importlib.import_module("jaxlib._jax")
         settings = importlib.import_module("jax._src.compiler").get_compile_options(
             program.replicas, program.partitions, ids, env_options_overrides=dict(options)
@@ -100,8 +105,10 @@ def compile_program(program: Program, offered: list[Any], options: Mapping[str, 
         with importlib.import_module("jax._src.interpreters.mlir").make_ir_context():
             module = _as_mlir(program, jaxlib)
             done = devices[0].client.compile(module, jaxlib.DeviceList(tuple(devices)), settings)
-        text, memory = done.hlo_modules()[0].to_string(), done.get_compiled_memory_stats()
-    return Compiled(text, None, None, _byte_counts(memory), [])
+        # Older versions give no text for an executable that is not loaded, but they do dump it.
+        files = sorted(Path(dump).glob(_FINISHED), key=lambda each: each.stat().st_size)
+        text = files[-1].read_text(encoding="utf-8") if files else done.hlo_modules()[0].to_string()
+        return Compiled(text, None, None, _byte_counts(done.get_compiled_memory_stats()), [])
 
 
 def _as_mlir(program: Program, jaxlib: Any) -> Any:
@@ -181,13 +188,16 @@ def _on_each_device(signature: Any, partitions: int) -> str:
         }}"""
 
 
-def _dumping(topology: Topology, dump: str) -> dict[str, Any]:
-    options: dict[str, Any] = {
-        "xla_dump_to": dump,
+def _dump_options(folder: str) -> dict[str, Any]:
+    return {
+        "xla_dump_to": folder,
         "xla_dump_hlo_as_text": True,
-        "xla_dump_large_constants": True,  # tables of offsets, which the passes evaluate
-        "xla_dump_hlo_pass_re": "schedule-aware",
+        "xla_dump_large_constants": True,  # tables of offsets, which hlosim evaluates
     }
+
+
+def _capture_options(topology: Topology, dump: str) -> dict[str, Any]:
+    options = _dump_options(dump) | {"xla_dump_hlo_pass_re": "schedule-aware"}
     if topology.platform == "cuda":
         options["xla_dump_hlo_pass_re"] += "|spmd-partitioning"
         options |= _NO_AUTOTUNING
