@@ -15,8 +15,9 @@ demo: $(VENV)/.has-hlosim
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -m "not slow"
 
-# The tests of the real TPU compiler skip unless you have installed the extra `tpu` yourself.
-test-slow: $(VENV)/.has-test xla
+# Installs the real GPU compiler, which takes about 6 GB. The tests of the real TPU compiler skip
+# unless you have installed the extra `tpu` yourself.
+test-slow: $(VENV)/.has-test xla $(VENV)/.has-gpu
 	$(BIN)/python -m pytest -m slow
 
 # Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
@@ -24,7 +25,8 @@ xla: $(VENV)/.has-jax
 
 # Fails if a figure is worse than docs/accuracy.md says.
 accuracy: $(VENV)/.has-hlosim
-	@if [ -d $(DATA)/measurements ]; then $(BIN)/python benchmarks/accuracy.py $(DATA) --check; \
+	@if [ -d $(DATA)/measurements ]; then $(BIN)/python benchmarks/accuracy.py $(DATA) --check \
+		&& $(BIN)/python benchmarks/real_compiler.py $(DATA); \
 	else echo "Skipped: needs the reference data (../shared or HLOSIM_DATA)."; fi
 
 lint: $(VENV)/.has-lint links
@@ -62,6 +64,6 @@ $(VENV)/.has-hlosim: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable .
 	@touch $@
 
-$(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(INSTALL) --editable '.[$*]'
+$(VENV)/.has-%: pyproject.toml tests/pins.txt | $(BIN)/python
+	$(INSTALL) --constraint tests/pins.txt --editable '.[$*]'
 	@touch $@

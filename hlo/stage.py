@@ -35,7 +35,8 @@ def require_partitioned(module: Module) -> None:
     if stage_of(module) is Stage.NOT_PARTITIONED:
         raise InvalidModuleError(
             "this module is not partitioned yet: it has the shapes of the whole program, not of "
-            f"one device. Use the after_optimizations dump of the same program. {HOW_TO_DUMP}"
+            "one device. Add --compiler xla, or use the after_optimizations dump of the same "
+            f"program. {HOW_TO_DUMP}"
         )
 
 

@@ -32,7 +32,9 @@ _FLAGS = ("XLA_", "LIBTPU_", "JAX_", "TF_XLA_", "CUDA_", "NVIDIA_", "PYTHON")
 # A capture is the compiler's work, so it outlives an upgrade of hlosim. Keys of format 1 hold
 # the release that made the format. A change to what the worker captures needs a new format.
 _FORMAT_RELEASE = {"hlosim": "0.1.0"}
+# A change to how the worker compiles the same program needs a new number here.
 _COMPILE_FORMAT = 1
+_WORKER = f"{__package__}.worker"
 
 
 def cache_folder() -> Path:
@@ -59,8 +61,8 @@ def compiled(program: Program, delivery: Delivery, versions: Mapping[str, str]) 
     """Give what the compiler makes of a module, compiling it only if the cache lacks that."""
     key = digest(repr((program, delivery, sorted(versions.items()))))
     entries = Entries(cache_folder() / f"compiles-{_COMPILE_FORMAT}" / key, {})
-    worker, environment = f"{__package__}.worker", process.neutral_environment()
-    return entries.find_or_make(partial(process.run_worker, worker, program, delivery, environment))
+    variables = process.neutral_environment()
+    return entries.find_or_make(partial(process.run_worker, _WORKER, program, delivery, variables))
 
 
 class Entries:

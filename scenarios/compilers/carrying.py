@@ -46,8 +46,6 @@ def carry_settings(given: Module, finished: Module, options: Options, grid: Grid
     _check_branches(given, heirs, options)
     timed = [each for c in unfused_computations(given) for each in c.instructions if is_timed(each)]
     finished.notes += _check_costs(timed, heirs, options)
-    if any(c.control_ends() for c in given.computations):
-        finished.notes.append("The compiler was not told the module's control dependencies.")
     return replace(options, overrides=replace(overrides, trip_counts={}))
 
 

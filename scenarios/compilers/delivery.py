@@ -1,7 +1,7 @@
 """How flags reach the compiler, from `--flag` and from the user's environment."""
 
 import os
-import shlex
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,15 +12,10 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.text.files import read_bytes
 from hlosim.scenarios.compilers.records import FILES, Delivery, Platform
 from hlosim.scenarios.settings import values
+from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.schedules.flags import FlagValue, flag_text, flags_text
 
 FlagValues = Mapping[str, FlagValue]
-
-FILE_FLAGS = (
-    "xla_gpu_pgle_profile_file_or_directory_path",
-    "xla_gpu_load_autotune_results_from",
-)
-"""The flags whose value is a path that the compiler reads."""
 
 JAX_OPTIONS = (
     "optimization_level",
@@ -30,6 +25,7 @@ JAX_OPTIONS = (
 )
 """XLA_FLAGS does not take these. A job sets them in variables such as JAX_OPTIMIZATION_LEVEL."""
 
+_WRITTEN_FLAG = re.compile(r"""(?<!\S)--?([\w-]+)(=?)("[^"]*"|'[^']*'|\S*)""")
 _LEVELS = {"O0": 9, "O1": 19, "O2": 29, "O3": 39}
 _JAX = "the JAX_* variables"
 _WITHOUT_EFFECT = ("xla_dump_", "xla_cpu_", "xla_force_host_platform_")
@@ -138,14 +134,10 @@ def _parsed(variable: str) -> dict[str, FlagValue]:
     text = os.environ.get(variable, "").strip()
     if text and not text.startswith("-") and Path(text).is_file():  # XLA takes a file of flags too
         text = read_bytes(Path(text)).decode(errors="replace")
-    try:
-        pairs = [word.lstrip("-").partition("=") for word in shlex.split(text)]
-    except ValueError:
-        raise SettingError(f"{variable} has a quote that is not closed. Correct it.") from None
     typed = TypeAdapter[FlagValue](values.Flag).validate_python
     return {
-        name: typed(value) if equals else True
-        for name, equals, value in pairs
+        name: typed(value.strip("'\"")) if equals else True
+        for name, equals, value in _WRITTEN_FLAG.findall(text)
         if not name.startswith(_WITHOUT_EFFECT)
     }
 

@@ -1,6 +1,7 @@
 """Writes a module as the real compiler must receive it."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from hlosim.hlo import attributes
@@ -8,8 +9,10 @@ from hlosim.hlo.async_forms import is_done, is_start, start_of, stem_of, synchro
 from hlosim.hlo.groups import Grid, listed_groups
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import COLLECTIVES
-from hlosim.hlo.shapes import HOST_SPACE, Shape
+from hlosim.hlo.scanner import Scanner
+from hlosim.hlo.shapes import HOST_SPACE, Shape, tuple_of
 from hlosim.hlo.stage import Stage, stage_of
+from hlosim.hlo.text.shape_syntax import take_shape
 from hlosim.scenarios.compilers.heirs import tag
 from hlosim.scenarios.compilers.records import Program, Topology
 
@@ -33,6 +36,17 @@ def program_of(module: Module, grid: Grid, topology: Topology) -> Program:
     return Program(
         text, topology, grid.replicas, grid.partitions, is_partitioned, arguments, results
     )
+
+
+def losses(module: Module) -> Iterator[str]:
+    """Yield a sentence for each thing in the module that does not reach the compiler."""
+    if any(each.control_ends() for each in module.computations):
+        yield "The compiler was not told the module's control dependencies, so it chose its own."
+    if any("..." in each.payload for each in module.instructions()):
+        yield (
+            "The dump leaves out its large constants, so the compiler saw made-up values for "
+            "them. Dump with --xla_dump_large_constants."
+        )
 
 
 def _make_plain(instruction: Instruction, is_partitioned: bool) -> None:
@@ -76,12 +90,10 @@ def _array_attributes(module: Module) -> tuple[_Attributes, _Attributes]:
     def placed(shape: Shape) -> dict[str, int | str | bool]:
         return {"mhlo.memory_kind": "pinned_host"} if shape.memory_space == HOST_SPACE else {}
 
-    arguments = {
-        (number, index): placed(leaf)
-        for number, parameter in enumerate(module.entry.parameters)
-        for index, leaf in parameter.shape.leaves.items()
-    }
-    outputs = module.entry.root.shape.leaves
+    taken, _, given = module.attributes.get("entry_computation_layout", "")[1:].partition("->")
+    parameters = _as_laid_out(tuple_of(each.shape for each in module.entry.parameters), taken)
+    arguments = {(index[0], index[1:]): placed(leaf) for index, leaf in parameters.leaves.items()}
+    outputs = _as_laid_out(module.entry.root.shape, given).leaves
     positions = {index: position for position, index in enumerate(outputs)}
     for donor in attributes.buffer_donors(module):
         arguments.get(donor, {})["jax.buffer_donor"] = True
@@ -89,3 +101,9 @@ def _array_attributes(module: Module) -> tuple[_Attributes, _Attributes]:
         if output in positions:
             arguments.get(donor, {})["tf.aliasing_output"] = positions[output]
     return list(arguments.values()), list(map(placed, outputs.values()))
+
+
+def _as_laid_out(shape: Shape, written: str) -> Shape:
+    """Prefer the header's shape, since before the backend only that has the memory spaces."""
+    stated = take_shape(Scanner(written))
+    return stated if stated and stated.leaves.keys() == shape.leaves.keys() else shape

@@ -1,11 +1,14 @@
 """One simulation of a scenario."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.scenarios.compilers.delivery import LocalInputs
 from hlosim.scenarios.compilers.installed import compiler_version
+from hlosim.scenarios.compilers.topologies import topology_of
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Outcome
@@ -41,8 +44,12 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Jo
         flags_of(scenario),
     )
     shared, hardware = workloads.shared_program(scenario), workloads.hardware(scenario)
-    version = compiler_version(hardware) if hardware and is_finished_capture(scenario) else None
-    return shared, Job(scenario.passes, hardware, options, compiled_by=version)
+    if hardware and is_finished_capture(scenario):
+        inherited = LocalInputs.read({}).flags(topology_of(hardware).platform)
+        options = replace(options, flags=inherited | dict(options.flags))
+        version = compiler_version(hardware)
+        return shared, Job(scenario.passes, hardware, options, compiled_by=version)
+    return shared, Job(scenario.passes, hardware, options)
 
 
 def run_each(

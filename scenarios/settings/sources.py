@@ -15,6 +15,7 @@ from hlosim.hlo.text.files import as_path, missing_file
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
 from hlosim.scenarios.settings.scenario import Axis, Scenario, Settings, Workload, read_passes
+from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.sim.documents import plain, read_document
 from hlosim.sim.hardware.files import INLINE_OPTIONS, YAML_SUFFIXES
 from hlosim.sim.hardware.schema import HARDWARE_FORMAT
@@ -133,7 +134,8 @@ def _given_settings(options: Mapping[str, Any]) -> dict[str, Any]:
             continue
         option = option_at(key)
         if option and option.key == key and option.form == "mapping" and isinstance(value, Mapping):
-            given |= {f"{key}.{name}": entry for name, entry in value.items()}
+            entries = {f"{key}.{name}": entry for name, entry in value.items()}
+            given |= {name: _from_working_folder(name, entry) for name, entry in entries.items()}
         else:
             given[key] = _from_working_folder(key, value)
     return given
@@ -147,7 +149,8 @@ def _from_working_folder(key: str, value: Any) -> Any:
     if key == "hardware":
         is_file = any(suffix in text.lower() for suffix in YAML_SUFFIXES)
     else:
-        is_file = bool(option and option.form == "path" and os.path.lexists(text))
+        is_path = key.endswith(FILE_FLAGS) or bool(option and option.form == "path")
+        is_file = is_path and os.path.lexists(text)
     return str(Path(text).absolute()) if is_file else text
 
 

@@ -10,6 +10,12 @@ from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.schedulers import base
 from hlosim.sim.costs.overrides import GivenCost
 
+FILE_FLAGS = (
+    "xla_gpu_pgle_profile_file_or_directory_path",
+    "xla_gpu_load_autotune_results_from",
+)
+"""The flags whose value is a path that the compiler reads."""
+
 MAX_COUNT = 10**12
 MAX_GIVEN_FLOPS = 1e24
 

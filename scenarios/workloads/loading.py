@@ -7,9 +7,9 @@ from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.text.files import load_module
-from hlosim.scenarios.compilers.delivery import FILE_FLAGS
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.workloads.capture import Capture, capture
 from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh

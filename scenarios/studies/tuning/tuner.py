@@ -7,7 +7,7 @@ from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.marks import replaced_steps
 from hlosim.scenarios.compilers.cache import cache_folder
-from hlosim.scenarios.compilers.delivery import FILE_FLAGS, environment_flags
+from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.flags import PROFILE, PROFILE_KNOB, FlagSet, Knob, Traits, knobs
 from hlosim.scenarios.compilers.spelling import VARIABLES, environment, spelled
 from hlosim.scenarios.running.batches import Batch
@@ -16,6 +16,7 @@ from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.options import OPTIONS
 from hlosim.scenarios.settings.scenario import Budget, Scenario
+from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.studies.sweeps import collect
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.tuning.checks import is_within_error
