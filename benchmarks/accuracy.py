@@ -1,6 +1,6 @@
 """The table in docs/accuracy.md: hlosim's stock presets against measurements and XLA.
 
-usage: accuracy.py DATA_FOLDER [--check | --write]
+usage: accuracy.py DATA_FOLDER [--check | --write | --only PART...]
 
 --check fails if a figure is worse than the page says. --write brings the page up to date.
 """
@@ -13,41 +13,35 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from comparisons import Comparison, comparisons
-from generated import published_runs
+import comparisons
+import generated
+import timed
 from hlosim.sim.analysis import uncertainty
+from rows import Comparison
 
+PARTS = {each.__name__: each.comparisons for each in (timed, generated, comparisons)}
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 RUNS = re.compile(r"(?<=<!-- runs -->\n).*?(?=<!-- end -->)", re.DOTALL)
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
 
 
-def figures(comparison: Comparison) -> dict[str, float]:
-    """Return a comparison's errors in percent, as the table prints them."""
-    errors = 100 * np.sort(comparison.errors)
-    found = {
-        "median": np.median(errors),
-        "90th": np.quantile(errors, 0.9),
-        "worst": errors[-1],
-        "all but one": errors[-2:][0],
-    }
-    return {key: round(float(value), 1) for key, value in found.items()}
-
-
 def row(comparison: Comparison) -> str:
-    found = figures(comparison)
+    found = comparison.figures
     target = ", ".join(f"{key} {limit:g}%" for key, limit in comparison.target.items())
-    is_met = all(found[key] <= limit for key, limit in comparison.target.items())
-    cells = [f"{found[key]:.1f}%" for key in ("median", "90th", "worst")]
+    is_met = all(abs(found[key]) <= limit for key, limit in comparison.target.items())
+    cells = [
+        *(f"{found[key]:.1f}%" for key in ("median", "90th", "worst")),
+        f"{found['bias']:+.1f}%",
+    ]
     verdict = "" if not target else "met" if is_met else "**missed**"
     cells = [comparison.title, str(len(comparison.errors)), *cells, target, verdict]
     return f"| {' | '.join(cells)} |\n"
 
 
 def table(everything: list[Comparison]) -> str:
-    head = "| Against | Cases | Median | 90th | Worst | Target | |\n"
-    head += "| --- | --: | --: | --: | --: | --- | --- |\n"
+    head = "| Against | Cases | Median | 90th | Worst | Bias | Target | |\n"
+    head += "| --- | --: | --: | --: | --: | --: | --- | --- |\n"
     return head + "".join(map(row, everything))
 
 
@@ -56,8 +50,8 @@ def runs_table(folder: Path) -> str:
         "| Model | Hardware | Sequence | Batch | Published | Predicted | Error | Predicted fit |\n"
     )
     text += "| --- | --- | --: | --: | --: | --: | --: | --- |\n"
-    for run in published_runs(folder):
-        spec, result = run.spec, run.predicted(None)
+    for run in generated.published_runs(folder):
+        spec, result = run.spec, run.predicted
         times = [
             f"{run.seconds:.2f} s",
             f"{result.step_seconds:.2f} s",
@@ -73,7 +67,7 @@ def regressions(everything: list[Comparison], published: str) -> list[str]:
     old = {cells[1]: [float(cell.rstrip("%")) for cell in cells[3:6]] for cells in rows}
     found = [f"{title}: no longer computed" for title in old.keys() - {c.title for c in everything}]
     for each in everything:
-        now = figures(each)
+        now = each.figures
         for key, before in zip(
             ("median", "90th", "worst"), old.get(each.title, [0.0] * 3), strict=True
         ):
@@ -116,12 +110,14 @@ def plot(everything: list[Comparison], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--check", action="store_true")
-    parser.add_argument("--write", action="store_true")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--check", action="store_true")
+    mode.add_argument("--write", action="store_true")
+    mode.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
     if not (arguments.data / "measurements").is_dir():
         parser.error(f"{arguments.data} has no `measurements` folder.")
-    everything = list(comparisons(arguments.data))
+    everything = [row for part in arguments.only for row in PARTS[part](arguments.data)]
     print(table(everything))
     if arguments.write:
         page = TABLE.sub(lambda _: table(everything), PAGE.read_text())

@@ -1,10 +1,9 @@
-"""Each row of the accuracy table: what hlosim predicts, beside the reference."""
+"""The rows of the accuracy table for memory, single kernels and collectives."""
 
 import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,25 +18,9 @@ from hlosim.sim.calibration.samples import Predictor, Sample
 from hlosim.sim.costs.roofline import roofline
 from hlosim.sim.hardware.files import hardware_from_mapping, load_hardware
 from hlosim.sim.network.standalone import collective_seconds
-
-Pair = tuple[float, float]
-"""A predicted value and its reference."""
+from rows import Comparison, Pair
 
 COUNTS_VMEM = ("decode_tp8_v6e", "moe_ep8_v5e")
-
-
-@dataclass
-class Comparison:
-    title: str
-    pairs: Sequence[Pair]
-    target: dict[str, float] = field(default_factory=dict)
-    panel: str | None = None
-    covered_by: str | None = None
-    """The figure in `sim/analysis/uncertainty.py` that stands for this row."""
-
-    def __post_init__(self) -> None:
-        self.predicted, self.measured = np.array(self.pairs).T
-        self.errors = np.abs(self.predicted / self.measured - 1)
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:
@@ -48,7 +31,6 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
         _collectives,
         _worked_examples,
         _generator,
-        _whole_steps,
     ):
         yield from part(folder)
 
@@ -255,25 +237,6 @@ def _generator(folder: Path) -> Iterator[Comparison]:
         f"{title}: XLA's peak memory",
         [(ours.peak_memory_bytes, peak) for _, ours, _, peak in cases],
         {"worst": 20},
-    )
-
-
-def _whole_steps(folder: Path) -> Iterator[Comparison]:
-    def pairs(runs: list[generated.Run], efficiency: float | None = None) -> list[Pair]:
-        return [(run.predicted(efficiency).step_seconds, run.seconds) for run in runs]
-
-    runs, title = list(generated.published_runs(folder)), "Published training steps"
-    on_gpus = [run for run in runs if not run.hardware.startswith("v6e")]
-    small = [run for run in runs if run not in on_gpus and run.is_for_fitting]
-    rest = [run for run in runs if run not in on_gpus + small]
-    yield Comparison(f"{title}, GPUs", pairs(on_gpus), {"median": 15})
-    yield Comparison(f"{title}, v6e, 8B", pairs(small))
-    yield Comparison(f"{title}, v6e, the rest", pairs(rest), {"median": 15})
-    fitted = generated.fitted_attention_efficiency(small)
-    yield Comparison(
-        f"The same, with attention efficiency fitted to the 8B rows ({fitted:g})",
-        pairs(rest, fitted),
-        {"median": 15},
     )
 
 

@@ -1,23 +1,21 @@
 """The transformer generator against the real compiler's dumps and published training runs."""
 
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
-
-from scipy.optimize import minimize_scalar
 
 import hlosim
 import measurements as data
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.programs import generate
-from hlosim.sim.hardware.files import load_hardware, with_changes
+from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
+from rows import Comparison
 
 _SIZES = {"d": "d_model", "ffn": "d_ffn", "kv": "kv_heads", "seq": "sequence"}
 _MODELS = {name: MODELS[name] for name in MODELS if name != "mixtral-8x7b"} | {
@@ -63,32 +61,25 @@ class Run:
     hardware: str
     seconds: float
 
-    @property
-    def is_for_fitting(self) -> bool:
-        return self.spec.model == "llama3-8b"
-
-    @cache  # noqa: B019 (the runs last as long as the script)
-    def predicted(self, attention_efficiency: float | None = None) -> Result:
-        hardware = load_hardware(self.hardware)
-        if attention_efficiency:
-            hardware = with_changes(
-                hardware, {"chip": {"attention_efficiency": attention_efficiency}}
-            )
-        return simulate(generate(self.spec), hardware, Options())
+    @cached_property
+    def predicted(self) -> Result:
+        return simulate(generate(self.spec), load_hardware(self.hardware), Options())
 
 
-def fitted_attention_efficiency(runs: list[Run]) -> float:
-    def misfit(efficiency: float) -> float:
-        return sum(
-            math.log(run.predicted(efficiency).step_seconds / run.seconds) ** 2 for run in runs
-        )
-
-    return round(
-        minimize_scalar(misfit, bounds=(0.05, 1), method="bounded", options={"xatol": 0.05}).x, 1
-    )
+def comparisons(folder: Path) -> Iterator[Comparison]:
+    runs, title = published_runs(folder), "Published training steps"
+    on_gpus = [(x.predicted, x.seconds) for x in runs if not x.hardware.startswith("v6e")]
+    on_tpus = [(x.predicted, x.seconds) for x in runs if x.hardware.startswith("v6e")]
+    yield Comparison.of_steps(f"{title}, GPUs", on_gpus, {"median": 8, "bias": 4})
+    yield Comparison.of_steps(f"{title}, v6e", on_tpus, {"median": 8, "worst": 20})
 
 
-def published_runs(folder: Path) -> Iterator[Run]:
+@cache
+def published_runs(folder: Path) -> list[Run]:
+    return list(_published_runs(folder))
+
+
+def _published_runs(folder: Path) -> Iterator[Run]:
     """Yield the bf16 Llama and GPT-3 175B rows that state a step time and a sharding."""
     rows = data.table(folder, "end_to_end").dropna(
         subset=["step_seconds", "parallelism", "tokens_per_step"]

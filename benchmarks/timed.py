@@ -1,0 +1,53 @@
+"""Whole programs against their own timed runs."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+
+import hlosim
+from measurements import module
+from rows import Comparison
+
+SCATTER = {"input_scatter_fusion": "51.5 ms"}
+"""MaxText's scatter-add as it was measured. Its time depends on indices that the trace lacks."""
+
+
+def comparisons(folder: Path) -> Iterator[Comparison]:
+    for case in (_maxtext, _host_offload, _resnet, _all_reduce):
+        yield from case(folder / "timed")
+
+
+def _maxtext(timed: Path) -> Iterator[Comparison]:
+    folder, title = timed / "maxtext_fsdp4_h100", "MaxText FSDP step, 4 x H100"
+    steps = pd.read_csv(folder / "steps.csv").query("step > 0")  # step 0 is warm-up
+    seconds = steps.groupby("step")["step_seconds"].max().median()
+    program = module(folder / "after_optimizations.hlo.gz")
+    given = hlosim.simulate(program, "h100:1x4", costs=SCATTER)
+    yield Comparison.of_steps(f"{title}, its scatter given", [(given, seconds)], {"worst": 6})
+    alone = hlosim.simulate(program, "h100:1x4")
+    yield Comparison.of_steps(f"{title}, nothing given", [(alone, seconds)], {})
+
+
+def _host_offload(timed: Path) -> Iterator[Comparison]:
+    folder = timed / "host_offload_v6e"
+    seconds = pd.read_csv(folder / "instructions.csv.gz").query("line == 'module'")["seconds"]
+    result = hlosim.simulate(module(folder / "after_optimizations.hlo.gz"), "v6e:1")
+    yield Comparison.of_steps("Host offload, v6e", [(result, seconds.median())], {"worst": 5})
+
+
+def _resnet(timed: Path) -> Iterator[Comparison]:
+    rows = pd.read_csv(timed / "hespas_steps.csv")
+    (seconds,) = rows.query("system == 'A100_40GB_4GPU' and workload == 'resnet50'")["step_seconds"]
+    program = module(timed / "hespas_resnet50" / "train_4_devices_1024_batch.hlo.gz")
+    result = hlosim.simulate(program, "a100:1x4")
+    yield Comparison.of_steps("ResNet-50, 4 x A100", [(result, seconds)], {"worst": 12})
+
+
+def _all_reduce(timed: Path) -> Iterator[Comparison]:
+    folder = timed / "allreduce_mi300x"
+    steps = [
+        (hlosim.simulate(module(folder / name), "mi300x:1x8"), seconds)
+        for name, seconds in pd.read_csv(folder / "times.csv").itertuples(index=False)
+    ]
+    yield Comparison.of_steps("All-reduce program, 8 x MI300X", steps, {"worst": 12})
