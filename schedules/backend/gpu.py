@@ -4,6 +4,7 @@ docs/gpu-estimate.md lists the steps, and what is left out.
 """
 
 from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.marks import replaced_steps
 from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
@@ -57,7 +58,7 @@ def prepare(module: Module, target: Target) -> None:
         if "combiners" not in replaced:
             combine_collectives(builder, computation, grid, settings, pipelined)
     if settings.unrolling != 1:
-        Unroll(factor=settings.unrolling).rewrite(builder, {})
+        _unroll(builder, settings)
     remove_dead_code(module)
 
 
@@ -89,3 +90,11 @@ def _scatter_and_pipeline(module: Module, target: Target, settings: Settings) ->
         return ("all-reduce" if is_formed else each.opcode) in settings.pipelined
 
     return pipeline_collectives(Builder(module), grid, is_wanted)
+
+
+def _unroll(builder: Builder, settings: Settings) -> None:
+    """XLA makes each copy of a body wait for the one before, so a barrier goes between them."""
+    for body in {loop.callee("body"): None for _, loop in loops_of(builder.module)}:
+        body.root = builder.make("opt-barrier", body.root.shape, [body.root])
+        body.instructions.append(body.root)
+    Unroll(factor=settings.unrolling).rewrite(builder, {})

@@ -5,11 +5,13 @@ import json
 from hlosim.hlo import attributes
 from hlosim.hlo.async_forms import is_async, is_done, is_start, start_of, stem_of
 from hlosim.hlo.editing.inlining import remove_barriers
+from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Computation, Instruction, Module, Names
 from hlosim.hlo.opcodes import COLLECTIVES, CONTROL_FLOW, family, sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend.copies import insert_copies
 from hlosim.schedules.backend.gpu_settings import Settings
+from hlosim.schedules.memory.buffers import find_buffers
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers.base import make_collectives_async
 from hlosim.schedules.schedulers.gpu_beliefs import (
@@ -52,6 +54,8 @@ def order(module: Module, target: Target) -> None:
         remove_barriers(computation)
         _mark_synchronous(computation)
     remove_dead_code(module)
+    for body in {loop.callee("body"): None for _, loop in loops_of(module)}:
+        _copy_early_state(body, names)
     insert_copies(module)
 
 
@@ -132,3 +136,23 @@ def _mark_synchronous(computation: Computation) -> None:
             start.attributes["backend_config"] = json.dumps(config, separators=(",", ":"))
         elif each.opcode not in _NO_WORK and not is_async(each):
             idle.clear()
+
+
+def _copy_early_state(body: Computation, names: Names) -> None:
+    """Copy into the loop's state each array that is made while its old value is still needed.
+
+    This is what prefetching costs, and what double buffering saves.
+    """
+    root, buffers = body.root, find_buffers(body)
+    if root.opcode != "tuple":
+        return
+    last_read, old = buffers.last_reads(), buffers.values[body.parameters[0]]
+    position = {each: place for place, each in enumerate(body.instructions)}
+    copies = []
+    for index, value in enumerate(root.operands):
+        new = buffers.results.get((index,))
+        is_made = new and new.size_bytes and value.shape.rank and new.owner.opcode != "parameter"
+        if new and is_made and position[new.owner] < last_read.get(old[index,], 0):
+            root.operands[index] = Instruction(names.fresh("copy"), value.shape, "copy", [value])
+            copies.append(root.operands[index])
+    body.instructions = [*(each for each in body.instructions if each is not root), *copies, root]
