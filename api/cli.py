@@ -94,7 +94,7 @@ def run(
     source: Source,
     options: Options,
     wants_advice: Annotated[
-        bool, flag("--advise", None, "Also simulate and rank the what-ifs that apply.")
+        bool, flag("--advise", None, "Also try and rank flags and edits, compiled if possible.")
     ] = False,
     out: Out = None,
     as_json: Json = False,
@@ -103,18 +103,20 @@ def run(
     from hlosim.reports import files
     from hlosim.reports.summaries.runs import RunReport
     from hlosim.scenarios.running.runs import over_budget, task_of
-    from hlosim.scenarios.studies.advice import advise
+    from hlosim.scenarios.studies.advice import run_and_advise
     from hlosim.scenarios.workloads.loading import Workloads
     from hlosim.scenarios.workloads.programs import module_of
 
     scenario = _scenario(source, options)
     folder = _out_folder(out, files.RUN_FILES, scenario)
     shared, job = task_of(scenario, Workloads())
-    module, rest = job.after_compiler(module_of(shared.program))
-    result, advice = rest.run(module), None
+    module = module_of(shared.program)
     if wants_advice:
         with batch_of_points({}, None) as batch:
-            advice = advise(shared, job, result, batch)
+            module, result, advice = run_and_advise(module, job, batch)
+    else:
+        module, job = job.after_compiler(module)
+        result, advice = job.run(module), None
     report = RunReport(result, over_budget(result, scenario.settings.budget), advice)
     # The files come first, in case a pipe closes.
     written = files.write_run(report, module, folder) if folder else []

@@ -18,7 +18,7 @@ class RunReport:
     advice: Advice | None = None
 
     def summary(self, in_full: bool = False) -> Summary:
-        summary = with_advice(summarise_run(self.result, in_full), self.advice, self.result)
+        summary = with_advice(summarise_run(self.result, in_full), self.advice)
         return replace(summary, verdict=[*self.over_budget, *summary.verdict])
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,60 +1,147 @@
-"""How to get each what-if from the real compiler, or from JAX."""
+"""The changes that advice may suggest: the compiler's flags, and edits to the JAX program.
 
-from typing import Literal
+A flag is always tried as that flag. A pass stands only for an edit that has the same effect.
+"""
 
+import enum
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from hlosim.hlo.ir import Module
+from hlosim.hlo.passes import make_pass
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
-from hlosim.hlo.passes.combine_collectives import CombineCollectives
+from hlosim.hlo.stage import Stage, stage_of
+from hlosim.scenarios.compilers import flags as catalogue
+from hlosim.scenarios.compilers.delivery import environment_flags
+from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
+from hlosim.scenarios.running.jobs import Job
+from hlosim.schedules.flags import flag_text
+from hlosim.schedules.target import ChipKind
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.result import Result
 
-ChipKind = Literal["tpu", "gpu"]
 
-COMBINER_DEFAULT_BYTES = {"gpu": 31457287, "tpu": 125829120}
-SCHEDULER = (
-    "XLA_FLAGS=--xla_gpu_enable_latency_hiding_scheduler=true, if it was off. "
-    "The figures are those of hlosim's scheduler, not XLA's"
+class Effect(enum.Enum):
+    """The way in which a change gains, which decides how far its estimate can be trusted."""
+
+    FEWER_BYTES = "sends fewer bytes"
+    NEW_ORDER = "overlaps differently"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One change that a user can make, and the flags or passes that hlosim tries it with."""
+
+    title: str
+    family: str
+    """Recipes of one family are settings of the same thing."""
+    effect: Effect
+    flags: catalogue.FlagSet = field(default_factory=dict)
+    passes: tuple[Pass, ...] = ()
+    edit: str = ""
+    """What to do in JAX to have the effect of the passes."""
+    caution: str = ""
+
+    @property
+    def options(self) -> str:
+        """The change as `hlosim run` takes it."""
+        flags = (f"--flag {name}={flag_text(value)}" for name, value in self.flags.items())
+        return " ".join((*(f"--pass {each.text}" for each in self.passes), *flags))
+
+    def added_to(self, job: Job) -> Job:
+        options = replace(job.options, flags={**job.options.flags, **self.flags})
+        return replace(job, passes=(*job.passes, *self.passes), options=options)
+
+    def spelled_for(self, jax_version: str | None) -> "Recipe":
+        return replace(self, flags=spelled(self.flags, jax_version))
+
+    def how(self, kind: ChipKind) -> str:
+        """Say what to do: the variables to set, or the edit to make."""
+        if self.edit:
+            return f"In JAX: {self.edit}."
+        return shell_line(environment(self.flags, kind))
+
+
+def recipes_for(module: Module, hardware: Hardware, baseline: Result) -> list[Recipe]:
+    """List the changes that can act on a module and that its baseline does not have yet."""
+    stage = stage_of(module)
+    if stage is Stage.SCHEDULED:
+        # Any other change depends on what the backend would do next, which a dump cannot show.
+        return [_TRUE_GATHERS] if _changes(_TRUE_GATHERS, module) else []
+    edits = _edits(module) if stage is Stage.PARTITIONED else ()
+    return [
+        *_flag_recipes(module, hardware, baseline),
+        *(each for each in edits if _changes(each, module)),
+    ]
+
+
+def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Iterator[Recipe]:
+    kind, traits = hardware.chip.kind, catalogue.Traits.of(module, hardware.preset)
+    own = dict(ChainMap(baseline.flags, *environment_flags().values()))
+    for knob in catalogue.knobs(kind, traits):
+        if not knob.can_act(traits) or (knob.is_for_memory and baseline.fit == "fits"):
+            continue
+        for title, flags in knob.choices.items():
+            if flags.items() <= own.items():
+                continue
+            threshold = int(flags.get(catalogue.CSE_THRESHOLD[kind], 0))
+            effect = Effect.FEWER_BYTES if threshold >= catalogue.MERGE_ALL else Effect.NEW_ORDER
+            yield Recipe(title, knob.name, effect, flags, caution=knob.caution)
+
+
+def _edit(title: str, effect: Effect, what_if: Pass, edit: str) -> Recipe:
+    return Recipe(title, title, effect, passes=(what_if,), edit=edit)
+
+
+_TRUE_GATHERS = _edit(
+    "gather instead of all-reducing",
+    Effect.FEWER_BYTES,
+    make_pass("dus-to-all-gather", {}),
+    "where shards are written into zeros and summed, call jax.lax.all_gather instead",
 )
-_THRESHOLD_FLAGS = {
-    "gpu": "XLA_FLAGS=--xla_gpu_experimental_collective_cse_distance_threshold",
-    "tpu": "LIBTPU_INIT_ARGS=--xla_tpu_spmd_threshold_for_allgather_cse",
-}
-_COMBINER_FLAGS = {
-    "gpu": (
-        "XLA_FLAGS",
-        "--xla_gpu_{}_combine_threshold_bytes",
-        ("all_gather", "all_reduce", "reduce_scatter"),
+_REORDERING_EDITS = (
+    _edit(
+        "gather again for each use",
+        Effect.NEW_ORDER,
+        make_pass("regather", {}),
+        "gather each weight again where the backward pass uses it, as jax.checkpoint around the "
+        "gather does",
     ),
-    "tpu": ("LIBTPU_INIT_ARGS", "--xla_tpu_{}_combiner_threshold_in_bytes", ("agf", "arf", "ars")),
-}
-_IN_JAX = {
-    "dus-to-all-gather": "write the gather as jax.lax.all_gather",
-    "regather": "gather inside jax.checkpoint(policy=...), or behind lax.optimization_barrier",
-    "unroll": "jax.lax.scan(..., unroll=2)",
-    "prefetch-gathers": "carry the next layer's gathered weights through the scan",
-    "hoist-gathers": "gather the weights before the scan",
-}
-_FLAGS = {
-    (
-        "tpu",
-        "dus-to-all-gather",
-    ): "LIBTPU_INIT_ARGS=--xla_tpu_prefer_async_allgather_to_allreduce=true",
-    ("gpu", "unroll"): "XLA_FLAGS=--xla_gpu_enable_while_loop_double_buffering=true",
-    ("gpu", "prefetch-gathers"): "Turn on --xla_gpu_pipeline_all_gather in XLA_FLAGS",
-}
+    _edit(
+        "unroll by two",
+        Effect.NEW_ORDER,
+        make_pass("unroll", {"factor": 2}),
+        "pass unroll=2 to each jax.lax.scan",
+    ),
+    _edit(
+        "gather a layer ahead",
+        Effect.NEW_ORDER,
+        make_pass("prefetch-gathers", {}),
+        "gather the next layer's weights in the scan's body, and pass them on in its carry",
+    ),
+    _edit(
+        "gather before the loop",
+        Effect.NEW_ORDER,
+        make_pass("hoist-gathers", {}),
+        "gather the weights of all layers before the scan",
+    ),
+)
 
 
-def recipe(what_if: Pass, chip: ChipKind) -> str:
-    if isinstance(what_if, AllGatherCse):
-        setting = f"{_THRESHOLD_FLAGS[chip]}={what_if.distance_threshold}"
-        if what_if.through_barriers:
-            return f"{setting}, with jax.checkpoint(..., prevent_cse=False)"
-        return setting
-    if isinstance(what_if, CombineCollectives):
-        variable, pattern, kinds = _COMBINER_FLAGS[chip]
-        flags = (f"{pattern.format(kind)}={what_if.threshold_bytes}" for kind in kinds)
-        return f"{variable}='{' '.join(flags)}'"
-    flag = _FLAGS.get((chip, what_if.name))
-    return (
-        f"{flag}, or in JAX: {_IN_JAX[what_if.name]}"
-        if flag
-        else f"In JAX: {_IN_JAX[what_if.name]}"
-    )
+def _edits(module: Module) -> Iterator[Recipe]:
+    yield _TRUE_GATHERS
+    widest = AllGatherCse(through_barriers=True).turning_points(module)
+    if widest != AllGatherCse().turning_points(module):  # no flag merges across a barrier
+        yield _edit(
+            "gather outside checkpoints",
+            Effect.FEWER_BYTES,
+            AllGatherCse(distance_threshold=max(widest[-1], 1), through_barriers=True),
+            "gather each weight once, outside jax.checkpoint, and pass the result in",
+        )
+    yield from _REORDERING_EDITS
+
+
+def _changes(recipe: Recipe, module: Module) -> bool:
+    return any(each.apply(module.clone()) for each in recipe.passes)

@@ -16,7 +16,7 @@ PLAN = SAMPLES / "plan-format-1.yaml"
 RELEASED = json.loads((SAMPLES / "interface-0.1.0.json").read_text())
 TIMINGS = "collective,size_bytes,seconds,gpus\nall-reduce,1e6,3e-5,8\nall-reduce,1e9,5e-3,8\n"
 COMMANDS = {
-    "run": ["run", MODULE, "--hardware", "h100", "--advise", "--json"],
+    "run": ["run", MODULE, "--hardware", "h100", "--advise", "--compiler=estimate", "--json"],
     "sweep": ["sweep", MODULE, "--over", "hardware=h100,v5e", "--json"],
     "plan": ["plan", PLAN, "--jobs", "1", "--json"],
     "diff": ["diff", MODULE, MODULE, "--pass", "all-gather-cse", "--json"],

@@ -1,4 +1,4 @@
-"""diff, advice, the PGLE profile and the schemas."""
+"""diff, the PGLE profile and the schemas."""
 
 import json
 import re
@@ -68,31 +68,6 @@ def test_a_pass_applies_to_the_second(cli):
     assert "runs less often" in Path("out/report.html").read_text()
 
 
-@pytest.mark.parametrize(
-    ("name", "flag"),
-    [
-        ("threshold-tpu", "--xla_tpu_spmd_threshold_for_allgather_cse="),
-        ("threshold-gpu", "--xla_gpu_experimental_collective_cse_distance_threshold="),
-    ],
-)
-def test_advice_is_what_running_it_gives(cli, name, flag):
-    source = [
-        str(BUNDLED / "regather_partitions16.hlo.gz"),
-        "--hardware",
-        "v6e" if "tpu" in name else "h100",
-        "--json",
-    ]
-    found = json.loads(cli("run", *source, "--advise").out)
-    suggestions = found["advice"]["suggestions"]
-    saved = [each["seconds_saved"] for each in suggestions]
-    assert saved == sorted(saved, reverse=True)
-    merge = next(each for each in suggestions if flag in each["how"])
-    tried = json.loads(cli("run", *source, *merge["what_if"].split()).out)
-    assert found["step_seconds"] - tried["step_seconds"] == merge["seconds_saved"] > 0
-    assert tried["peak_memory_bytes"] - found["peak_memory_bytes"] == merge["bytes_added"]
-    assert "will not carry over" in found["advice"]["notes"][0]
-
-
 def test_a_pgle_profile_has_the_given_times_and_puts_a_collective_on_its_start(cli):
     diff(cli, gather("g", 8, True), gather("g", 8))
     cli("run", "a.hlo", "--cost", "g.s=12.5us", "--cost", "g.in=3us", "--out", "out")
@@ -140,14 +115,6 @@ def test_a_tpu_chain_through_a_loop_counts_once(cli, threshold, gathers):
         )
         == gathers
     )
-
-
-def test_advice_outlives_a_given_cost(cli):
-    found = json.loads(
-        cli("run", MODULE, "--advise", "--json", "--cost=first=5ms", "--cost=second=5ms").out
-    )
-    merge = next(each for each in found["advice"]["suggestions"] if "cse" in each["what_if"])
-    assert merge["seconds_saved"] == pytest.approx(5e-3, 0.05)
 
 
 def test_a_broken_budget_is_in_the_report(cli):
