@@ -11,7 +11,7 @@ from hlosim.hlo.verifier import verify
 from hlosim.scenarios.compilers import cache, process
 from hlosim.scenarios.compilers.carrying import carry_settings, with_settings
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
-from hlosim.scenarios.compilers.handover import losses, program_of
+from hlosim.scenarios.compilers.handover import caveats, program_of
 from hlosim.scenarios.compilers.installed import version_text
 from hlosim.scenarios.compilers.records import Platform
 from hlosim.scenarios.compilers.topologies import topology_of
@@ -78,7 +78,7 @@ def finish(
 
         finished = load_module(entry.scheduled)
         finished.name, finished.source = module.name, module.source
-        finished.notes = list(dict.fromkeys([*notes, *losses(module)]))
+        finished.notes = list(dict.fromkeys([*notes, *caveats(module)]))
         # The header may leave out counts that are known by now.
         finished.attributes.setdefault("replica_count", str(grid.replicas))
         finished.attributes.setdefault("num_partitions", str(grid.partitions))

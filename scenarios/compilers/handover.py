@@ -38,8 +38,10 @@ def program_of(module: Module, grid: Grid, topology: Topology) -> Program:
     )
 
 
-def losses(module: Module) -> Iterator[str]:
-    """Yield a sentence for each thing in the module that does not reach the compiler."""
+def caveats(module: Module) -> Iterator[str]:
+    """Yield a sentence for each thing that the compiler, or the passes before it, cannot see."""
+    if stage_of(module) is Stage.NOT_PARTITIONED:
+        yield "The compiler partitioned the module too, so no pass saw the collectives it added."
     if any(each.control_ends() for each in module.computations):
         yield "The compiler was not told the module's control dependencies, so it chose its own."
     if any("..." in each.payload for each in module.instructions()):

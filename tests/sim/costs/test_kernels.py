@@ -124,6 +124,22 @@ def test_offloaded_data_is_on_the_host_and_its_copies_overlap(run):
     assert 2.25e-3 <= result.step_seconds <= 3.25e-3  # of 4.25 ms end to end
 
 
+def test_an_async_copy_into_a_slice_on_the_host_moves_only_the_slice(run):
+    def seconds(rows):
+        stack = f"f32[{rows},250000]{{1,0:S(5)}}"
+        inputs = (
+            f"s = {stack} parameter(0)\n x = f32[1,250000] parameter(1)\n i = s32[] parameter(2)"
+        )
+        before = f"""update {{ {inputs}\n ROOT u = {stack} dynamic-update-slice(s, x, i, i) }}
+          wrapped {{ {inputs}\n ROOT f = {stack} fusion(s, x, i), kind=kCustom, calls=update }}"""
+        body = f"""{inputs}
+          start = (({stack}, f32[1,250000], s32[]), {stack}, u32[]) async-start(s, x, i), calls=wrapped
+          ROOT done = {stack} async-done(start)"""
+        return run(body, before=before).step_seconds
+
+    assert seconds(32) == seconds(2) > 0
+
+
 OVERLAPPED = """x = f32[500,500] parameter(0)
   s = (f32[500,500], f32[500,500]) collective-permute-start(x), source_target_pairs={{0,1},{1,0}}
   w = %s
