@@ -15,7 +15,7 @@ from hlosim.hlo.analysis.equal_gathers import (
     plan_merges,
 )
 from hlosim.hlo.analysis.heights import HeightRule
-from hlosim.hlo.ir import Computation, Module
+from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.passes.dce import removing_what_dies
 
@@ -56,8 +56,18 @@ class AllGatherCse(Pass):
                 for candidate in find_candidates(
                     computation, module.is_scheduled, grid, self.height_rule, self.through_barriers
                 )
-                if self.for_replicas is not ("channel_id" in candidate.instruction.attributes)
+                if self._considers(candidate.instruction)
             ]
             for computation in module.computations
         }
         return {computation: each for computation, each in found.items() if each}
+
+    def _considers(self, gather: Instruction) -> bool:
+        return self.for_replicas is not ("channel_id" in gather.attributes)
+
+
+class XlaGatherCse(AllGatherCse):
+    """The merging that XLA's flag asks for, which never takes an all-reduce for a gather."""
+
+    def _considers(self, gather: Instruction) -> bool:
+        return gather.opcode != "all-reduce" and super()._considers(gather)

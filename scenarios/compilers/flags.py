@@ -13,7 +13,7 @@ from hlosim.hlo.analysis.disguised_gathers import looks_like_gather
 from hlosim.hlo.collectives import collectives_in
 from hlosim.hlo.ir import Computation, Module
 from hlosim.hlo.opcodes import COLLECTIVES, MATMULS, sequenced_computations
-from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.stage import Stage, stage_of
 from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.target import ChipKind
@@ -75,7 +75,7 @@ class Traits:
             kinds=frozenset(kind for each in counts.values() for kind in each),
             looped_kinds=frozenset(kind for each in looped for kind in counts[each]),
             repeated_kinds=frozenset(k for each in counts.values() for k in each if each[k] > 1),
-            cse_thresholds=tuple(AllGatherCse().turning_points(module)[1:]),
+            cse_thresholds=tuple(XlaGatherCse().turning_points(module)[1:]),
             has_disguised_gathers=any(map(looks_like_gather, instructions)),
             has_matmuls=has_matmuls,
         )

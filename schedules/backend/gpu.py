@@ -8,7 +8,7 @@ from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.marks import replaced_steps
 from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
-from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.passes.unroll import Unroll
 from hlosim.schedules.backend import plain
@@ -46,7 +46,7 @@ def prepare(module: Module, target: Target) -> None:
     _simplify(module, target, "all-gather-cse" not in replaced)
     pipelined = _scatter_and_pipeline(module, target, settings)
     if settings.cse_distance > 0 and "all-gather-cse" not in replaced:
-        AllGatherCse(distance_threshold=settings.cse_distance, height_rule="per-user").apply(module)
+        XlaGatherCse(distance_threshold=settings.cse_distance, height_rule="per-user").apply(module)
     offload(module)
     use_quantised_operands(module)
     remove_dead_code(module)

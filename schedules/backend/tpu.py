@@ -2,7 +2,7 @@
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.marks import replaced_steps
-from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.schedules.backend import plain, tpu_flags
@@ -29,7 +29,7 @@ def prepare(module: Module, target: Target) -> None:
     plain.flatten(module, target)
     if "all-gather-cse" not in replaced:
         distance = max(flags.value("xla_tpu_spmd_threshold_for_allgather_cse", 100), 0)
-        AllGatherCse(distance_threshold=distance, height_rule="per-user").apply(module)
+        XlaGatherCse(distance_threshold=distance, height_rule="per-user").apply(module)
     if flags.value("xla_tpu_enable_ici_ag_pipelining", False):
         PrefetchGathers().apply(module)
     _form_reductions(module, target)

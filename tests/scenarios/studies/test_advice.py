@@ -85,6 +85,13 @@ def test_a_suggestion_has_the_figures_of_the_flag_that_it_names(run, hardware, v
     assert_pasting_repeats(run, source, found, merge)
 
 
+@pytest.mark.parametrize(("hardware", "flag"), [("h100:2x8", GPU_CSE), ("v6e:4x4", TPU_CSE)])
+def test_no_flag_merges_gathers_that_are_written_as_all_reduces(run, hardware, flag):
+    source = [BUNDLED / "regather_dus_partitions16.hlo.gz", "--hardware", hardware, ESTIMATE]
+    merged, apart = (run(*source, f"--flag={flag}={distance}") for distance in (100000, 0))
+    assert merged["collectives"] == apart["collectives"]
+
+
 def test_a_flag_that_the_user_has_is_not_offered(run, monkeypatch):
     source, merge = [SMALL, "--hardware=h100", ESTIMATE, "--advise"], f"{GPU_CSE}=100000"
     assert f"--flag {merge}" in considered(run(*source))
