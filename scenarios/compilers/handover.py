@@ -21,6 +21,7 @@ _SHARDY_ATTRIBUTES = re.compile(r'xla\.sdy\.\w+="(?:[^"\\]|\\.)*",?')
 
 
 def program_of(module: Module, grid: Grid, topology: Topology) -> Program:
+    _refuse_python_partitioning(module)
     is_partitioned = stage_of(module) is Stage.PARTITIONED
     arguments, results = _array_attributes(module)
     module = module.clone()
@@ -49,6 +50,17 @@ def caveats(module: Module) -> Iterator[str]:
             "The dump leaves out its large constants, so the compiler saw made-up values for "
             "them. Dump with --xla_dump_large_constants."
         )
+
+
+def _refuse_python_partitioning(module: Module) -> None:
+    """Its config is the address of a function, in a process that has long ended."""
+    for each in module.instructions():
+        if attributes.custom_call_target(each) == "CustomSPMDPartitioning":
+            raise each.error(
+                "is a `CustomSPMDPartitioning` custom-call, which only the Python of its own "
+                "program can partition. Give the dump from after spmd-partitioning, or capture "
+                "the program."
+            )
 
 
 def _make_plain(instruction: Instruction, is_partitioned: bool) -> None:

@@ -198,6 +198,9 @@ def test_what_cannot_be_compiled_is_refused_at_once(compiler):
         run(hardware="mi300x")
     with pytest.raises(HlosimError, match="no while named `lop`"):
         run(trip_counts={"lop": 3})
+    call = 'ROOT attend = f32[8] custom-call(), custom_call_target="CustomSPMDPartitioning"'
+    with pytest.raises(HlosimError, match=r"`attend` is a `CustomSPMDPartitioning`.*capture"):
+        run(module_of(call, header="num_partitions=2"))
     assert compiler.calls == []
 
 
