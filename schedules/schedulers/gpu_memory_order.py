@@ -14,6 +14,8 @@ from hlosim.schedules.memory.liveness import Liveness
 
 Edges = dict[Instruction, list[Instruction]]
 _GIVEN = ("constant", "parameter")
+_TIE = 1.05
+"""XLA gives a tie to the greedy order. Estimated peaks that are this close cannot be told apart."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def order_for_memory(liveness: Liveness) -> None:
             liveness.update(computation)
         orders = {computation: computation.instructions for computation in graphs}
         trials.append((liveness.peak_bytes, orders, dict(liveness.footprints)))
-    _, orders, liveness.footprints = min(trials, key=lambda trial: trial[0])
+    best = min(trials, key=lambda trial: trial[0])
+    _, orders, liveness.footprints = trials[0] if trials[0][0] <= _TIE * best[0] else best
     for computation, order in orders.items():
         computation.instructions = order
 
