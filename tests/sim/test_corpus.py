@@ -18,7 +18,8 @@ THRESHOLD = "all-gather-cse.distance_threshold"
     ],
 )  # fmt: skip
 def test_merging_gathers_trades_communication_for_memory(path, hardware, gathers):
-    points = hlosim.sweep(path, hardware=hardware, over={THRESHOLD: [0, 20, 40, 80, 160, 100000]})
+    over = {THRESHOLD: [0, 20, 40, 80, 160, 100000]}
+    points = hlosim.sweep(path, hardware=hardware, schedule="latency-hiding", over=over)
     assert points["all-gather.count"].iloc[[0, -1]].tolist() == [gathers, gathers // 2]
     assert points["all-gather.bytes"].is_monotonic_decreasing
     assert points["all-gather.seconds"].iloc[-1] < 0.6 * points["all-gather.seconds"].iloc[0]
