@@ -144,7 +144,7 @@ def _parsed(variable: str) -> dict[str, FlagValue]:
 
 def _contents(path: Path) -> dict[str, bytes]:
     if path.is_dir():
-        profiles = (each for each in sorted(path.glob("*.pb*")) if each.is_file())
+        profiles = sorted([*path.glob("*.pb"), *path.glob("*.pbtxt")])
         return {f"folder/{each.name}": read_bytes(each) for each in profiles}
     return {f"file{path.suffix}": read_bytes(path)} if path.is_file() else {}
 
@@ -156,6 +156,9 @@ def _attach(name: str, contents: Mapping[str, bytes] | None, path: str, delivery
             f"the flag `{name}` names `{path}`, where there is nothing to read. XLA would go on "
             "without it. Correct the path."
         )
+    is_read = all(each.endswith((".pb", ".pbtxt")) for each in contents)
+    if "pgle" in name and not is_read:
+        raise SettingError(f"XLA would ignore the profile `{path}`. Name it *.pbtxt or *.pb.")
     delivery.files.update({f"{name}/{each}": content for each, content in contents.items()})
     return f"{FILES}/{name}/{next(iter(contents)).partition('/')[0]}"
 

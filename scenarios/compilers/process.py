@@ -46,7 +46,6 @@ _NAMESPACES = (["--net"], ["--map-current-user", "--net"])
 _COMPILER_PACKAGES = ("jax", "libtpu", "nvidia-", "numpy")
 _UNKNOWN_FLAGS = re.compile(r"Unknown (?:flags? in \w+:|command line flag) (.*)")
 _BAD_VALUE = re.compile(r"Couldn't interpret value (.*) for flag (\w+)")
-_UNREAD_PROFILE = re.compile(r"Unable to (read|parse) .*(profile|proto)", re.IGNORECASE)
 
 
 LIMIT_VARIABLE = "HLOSIM_COMPILE_SECONDS"
@@ -123,10 +122,20 @@ def run_worker(
         raise SettingError((out / FAILURE).read_text(encoding="utf-8"))
     if status or not (out / MANIFEST).is_file():
         raise _death(status, said)
-    if _UNREAD_PROFILE.search(said):
+    _check_profile(said)
+
+
+def _check_profile(log: str) -> None:
+    """XLA only logs that it has gone on without the profile that it was given."""
+    if "failed to parse PGLE proto" in log:
         raise SettingError(
-            "the compiler could not read the profile that a flag names. Give a text "
-            "`ProfiledInstructionsProto` called *.pbtxt, such as the one that --out writes."
+            "the compiler could not read the profile that a flag names. Give a "
+            "`ProfiledInstructionsProto`, such as the profile.pbtxt that --out writes."
+        )
+    if log.count("PGLE profile file does not exist") > 1:  # neither as text nor as binary
+        raise SettingError(
+            "the folder of profiles has none that is named after this module's fingerprint. "
+            "Give the flag the profile's own path."
         )
 
 

@@ -36,6 +36,7 @@ def test_a_level_is_an_option_in_any_spelling(level):
         ({"memory_fitting_effort": "high"}, "needs a number"),
         ({"a b": 1}, "cannot read the flag `a b`"),
         ({PROFILE: "no-such.pbtxt"}, "no-such.pbtxt.*nothing to read"),
+        ({PROFILE: __file__}, r"would ignore.*\.pbtxt"),
     ],
 )
 def test_refusals(flags, message):

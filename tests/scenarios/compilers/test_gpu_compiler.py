@@ -22,7 +22,7 @@ pytestmark = [
 
 SUM = """
   x = f32[512,512] parameter(0)
-  ROOT sum = f32[512,512] all-reduce(x), replica_groups={}, to_apply=add
+  ROOT total = f32[512,512] all-reduce(x), replica_groups={}, to_apply=sum
 """
 
 STEP = """
@@ -63,7 +63,7 @@ def test_replicas_with_partitions_and_a_donated_part_of_a_tuple():
     body = """
       pair = (s64[4], f32[512,512]) parameter(0)
       x = f32[512,512] get-tuple-element(pair), index=1
-      ROOT sum = f32[512,512] all-reduce(x), replica_groups={{0,1}}, to_apply=add"""
+      ROOT total = f32[512,512] all-reduce(x), replica_groups={{0,1}}, to_apply=sum"""
     header = "replica_count=2, num_partitions=4, input_output_alias={ {}: (0, {1}, may-alias) }"
     result = run(module_of(body, header=header), "b200:1x8")
     assert (result.devices, result.collectives["all-reduce"].bytes) == (8, MIB)
@@ -134,10 +134,13 @@ def test_jax_code_gets_its_flags_with_and_without_a_second_compile(cli):
         ({"xla_gpu_enable_triton_gemm": 7}, "`xla_gpu_enable_triton_gemm` cannot be `7`"),
         ({"xla_gpu_enable_while_loop_unrolling": "all"}, "Spell the word"),
         ({"xla_gpu_experimental_parallel_collective_overlap_limit": 0}, "died"),
-        ({PROFILE: __file__}, "could not read the profile"),
+        ({PROFILE: "bad.pbtxt"}, "could not read the profile"),
+        ({PROFILE: "."}, "named after this module's fingerprint"),
     ],
 )
-def test_bad_flags(flags, message):
+def test_bad_flags(flags, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("bad.pbtxt").write_text("no profile")
     with pytest.raises(HlosimError, match=message):
         run(module_of(SUM), flags=flags)
 
