@@ -9,6 +9,7 @@ from hlosim.reports.text import printable, value_text
 from hlosim.scenarios.studies.plans import ANSWERS, Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
+from hlosim.schedules.flags import flag_text
 from hlosim.sim.analysis.memory import Kind
 from hlosim.sim.result import CollectiveTotals
 
@@ -74,7 +75,9 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
 def tuning_frame(tuning: Tuning) -> pd.DataFrame:
     """Make a frame with each point's label first, and then a column for each flag."""
     frame = sweep_frame(tuning)
-    flags = pd.DataFrame(list(frame.pop("flags")), dtype=object).add_prefix("flags.")
+    given = frame.pop("flags")
+    names = dict.fromkeys(name for each in given for name in each)
+    flags = pd.DataFrame({f"flags.{n}": [flag_text(x.get(n, "")) for x in given] for n in names})
     return pd.concat([pd.Series(tuning.labels, name="label"), flags, frame], axis="columns")
 
 

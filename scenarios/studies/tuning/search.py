@@ -19,6 +19,7 @@ CLEAR_GAIN = 0.01
 _HARM = 0.05
 # What a choice is hoped to save beyond the evidence, less each time that it is tried.
 _HOPED_TIME, _HOPED_MEMORY = 0.04, 0.25
+_HOPED_OF_REMOVAL = np.array([_HOPED_TIME / 2, 0])
 _PARENTS = 3
 _RIDGE = 0.05
 
@@ -213,13 +214,12 @@ class Search:
         self._adopt_the_leader()
 
     def _climb(self) -> None:
-        width, seeds = max(2, self._compiles // 7), self._seeds()
-        while (spare := self._left - self._kept_for_pruning()) > 0:
-            trials = self._untried([*seeds, *self._promising()])[: min(width, spare)]
-            if not trials:
-                return
-            self._try(trials)
+        width = max(2, self._compiles // 7)
+        trials = self._untried(self._seeds()) or self._promising()
+        while trials and (spare := self._left - self._kept_for_pruning()) > 0:
+            self._try(trials[: min(width, spare)])
             self._adopt_the_leader()
+            trials = self._promising()
 
     def _seeds(self) -> list[Combination]:
         """Join all that gained alone, and all that did little harm: some pay only in company."""
@@ -235,27 +235,26 @@ class Search:
         return [Combination().plus(*winners), Combination().plus(*harmless, *winners)]
 
     def _promising(self) -> list[Combination]:
-        """List the neighbours of the leaders that might beat them, one for each change."""
+        """List the leaders' neighbours that might beat them, the likeliest change of each knob."""
         compiled, choices, leaders = self._compiled(), self._open_choices(), self._ranked()
         effects, hopes = self._effects(), {each: self._hope(each) for each in choices}
-        guesses: list[tuple[tuple[int, float], Choice, Combination]] = []
+        guesses: list[tuple[tuple[int, float], str, Combination]] = []
         for parent in leaders[:_PARENTS]:
             known = np.array([compiled[parent].step_seconds, compiled[parent].peak_memory_bytes])
             before = sum(effects[each] for each in parent.choices)
             for choice in choices:
                 is_in = choice in parent.choices
                 child = parent.minus(choice) if is_in else parent.plus(choice)
-                if child in self.measures:
-                    continue
                 change = sum(effects[each] for each in child.choices) - before
-                guess = known * np.exp(change - (0 if is_in else hopes[choice]))
+                guess = known * np.exp(change - (_HOPED_OF_REMOVAL if is_in else hopes[choice]))
                 # Rounded, so that the catalogue's order and not the last bit breaks a tie.
-                guesses.append((self._rank(Measure(*guess.round(9))), choice, child))
-        to_beat, by_change = self._rank(compiled[leaders[0]]), dict[Choice, Combination]()
-        for rank, choice, child in sorted(guesses, key=lambda each: each[0]):
-            if rank < to_beat:
-                by_change.setdefault(choice, child)
-        return list(by_change.values())
+                guesses.append((self._rank(Measure(*guess.round(9))), choice.knob.name, child))
+        tier, cost = self._rank(compiled[leaders[0]])
+        by_knob: dict[str, Combination] = {}
+        for rank, knob, child in sorted(guesses, key=lambda each: each[0]):
+            if rank < (tier, cost * (1 + _HARM)) and child not in self.measures:
+                by_knob.setdefault(knob, child)
+        return self._untried(by_knob.values())
 
     def _effects(self) -> dict[Choice, np.ndarray]:
         """Fit each choice's effect on the logarithms of time and memory, as if effects added."""
@@ -265,11 +264,11 @@ class Search:
         logs = np.log(np.maximum(figures, 1e-12))
         normal = uses.T @ uses + _RIDGE * np.eye(len(choices))
         fitted = dict(zip(choices, np.linalg.solve(normal, uses.T @ (logs - logs[0])), strict=True))
-        # One that is untried has no effect of its own yet, and may do what its knob's best does.
+        # One that is untried is taken to do half of what its knob's best does.
         return {
             choice: fitted[choice]
             if self._uses(choice)
-            else np.min([fitted[each] for each in choices if each.knob is choice.knob], axis=0)
+            else np.min([fitted[each] for each in choices if each.knob is choice.knob], axis=0) / 2
             for choice in choices
         }
 
