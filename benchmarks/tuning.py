@@ -15,11 +15,11 @@ from pathlib import Path
 import hlosim
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import shell_line
+from hlosim.scenarios.studies.tuning.checks import REPEAT_ERROR
 from hlosim.sim.hardware.files import load_hardware
 
 COMPILES = 24
 LEAST_GAIN = 0.12
-REPEAT_SLACK = 0.02
 HARDWARE = "h100:4x8"
 PROGRAM = """
 import sys
@@ -64,8 +64,8 @@ def main(data: Path) -> int:
     print(shell_line(found.environment))
     print(f"Tuned in {found.compiles} compiles: {first * 1e3:.1f} ms to {best * 1e3:.1f} ms.")
     print(f"Gain: {gain:.1%} (target: at least {LEAST_GAIN:.0%}).")
-    print(f"A plain capture: {repeated * 1e3:.1f} ms, {error:+.1%} (within {REPEAT_SLACK:.0%}).")
-    return 0 if gain >= LEAST_GAIN and abs(error) <= REPEAT_SLACK else 1
+    print(f"A plain capture: {repeated * 1e3:.1f} ms, {error:+.1%} (within {REPEAT_ERROR:.0%}).")
+    return 0 if gain >= LEAST_GAIN and abs(error) <= REPEAT_ERROR else 1
 
 
 if __name__ == "__main__":

@@ -189,8 +189,8 @@ PROFILE_KNOB = Knob(
     "hlosim's profile",
     {},
     _COMMUNICATES,
-    caution="The profile goes by the names of kernels, so it holds only for this program, these "
-    "flags and this JAX.",
+    caution="The profile goes by the names of collectives, so it holds only for this program, "
+    "these flags and this JAX.",
 )
 """Its one choice is the profile of a compile under the same other flags."""
 

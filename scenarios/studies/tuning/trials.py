@@ -37,7 +37,9 @@ class _ProfiledJob(Job):
     def run(self, module: Module) -> Result:
         finished, job = self.after_compiler(module)
         result = job.run(finished)
-        return _ProfiledResult(**vars(result), profile=pgle_profile(result, finished))
+        # The job's own compile numbers its kernels otherwise, and would give them the wrong times.
+        profile = pgle_profile(result, finished, with_kernels=False)
+        return _ProfiledResult(**vars(result), profile=profile)
 
 
 @dataclass

@@ -25,9 +25,9 @@ ASYNC = "xla_enable_async_all_gather"
 FINISHED = """HloModule finished, is_scheduled=true, num_partitions=4
 ENTRY main {{
   w = bf16[256,1024] parameter(0)
-  g = bf16[1024,1024] all-gather(w), dimensions={{0}}, channel_id=1, use_global_device_ids=true, replica_groups={{{{0,1,2,3}}}}
-  h = bf16[1024,{width}] slice(g), slice={{[0:1024], [0:{width}]}}
-  d = bf16[1024,{width}] dot(g, h), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+  {gather} = bf16[1024,1024] all-gather(w), dimensions={{0}}, channel_id=1, use_global_device_ids=true, replica_groups={{{{0,1,2,3}}}}
+  h = bf16[1024,{width}] slice({gather}), slice={{[0:1024], [0:{width}]}}
+  d = bf16[1024,{width}] dot({gather}, h), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
   ROOT work = u8[{size}] custom-call(d), custom_call_target="work"
 }}"""
 
@@ -51,7 +51,8 @@ class Compiler:
         width = 512 if self.loses_work & set(flags) else 1024
         ms = 100 - sum(self.saves_ms.get(name, 0) for name, value in flags.items() if value)
         costs = Overrides(costs={"work": GivenCost(time=ms / 1e3)})
-        finished = hlosim.parse(FINISHED.format(size=size, width=width))
+        gather = f"g{sum(name in self.saves_ms for name in flags)}"
+        finished = hlosim.parse(FINISHED.format(size=size, width=width, gather=gather))
         options = replace(options, overrides=costs, flags=flags)
         return Finished(finished, hardware, options, "jax 0.10.2", {}, False)
 
@@ -88,7 +89,9 @@ def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
     assert shlex.split(found["environment"]["XLA_FLAGS"]) == words
     profile = Path(best["settings"]["flags"][PROFILE])
     assert profile.parent == Path("my out").resolve()
-    assert 'name: "work" cost_us: 70000.000' in profile.read_text()  # of the same other flags
+    gather_us = best["collectives"]["all-gather"]["seconds"] * 1e6
+    # Of a compile under the same other flags, and with no kernel in it.
+    assert profile.read_text() == f'costs {{ name: "g2" cost_us: {gather_us:.3f} }}\n'
     assert json.loads(Path("my out/result.json").read_text()) == found
     rows = list(csv.DictReader(Path("my out/points.csv").read_text().splitlines()))
     assert rows[found["recommended"]][f"flags.{CSE}"] == "100000"
