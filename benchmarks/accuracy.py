@@ -15,11 +15,12 @@ from matplotlib.figure import Figure
 
 import comparisons
 import generated
+import recompiled
 import timed
 from hlosim.sim.analysis import uncertainty
 from rows import Comparison
 
-PARTS = {each.__name__: each.comparisons for each in (timed, generated, comparisons)}
+PARTS = {each.__name__: each.comparisons for each in (timed, generated, recompiled, comparisons)}
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 RUNS = re.compile(r"(?<=<!-- runs -->\n).*?(?=<!-- end -->)", re.DOTALL)

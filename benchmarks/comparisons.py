@@ -75,7 +75,7 @@ def _estimates(folder: Path) -> Iterator[Comparison]:
         yield Comparison(
             f"libtpu's memory growth over all thresholds, `{name}`", [tuple(growth)], {"worst": 25}
         )
-    title = "The finished module, by the backend estimate"
+    title = "The estimate over libtpu's CSE thresholds"
     yield Comparison(f"{title}: time", times, {"worst": 25}, None, "ESTIMATE_TIME_ERROR")
     yield Comparison(
         f"{title}: memory", memories, {"worst": 35}, "Peak memory", "ESTIMATE_MEMORY_ERROR"

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import hlosim
+from rows import Comparison
 
 SIGN_SLACK = 0.10
 """A change in memory that is within this of the real one may have either sign."""
@@ -65,6 +66,26 @@ def what_ifs(points: list[Point]) -> Iterator[WhatIf]:
     for each in others:
         time = changes(each.seconds, first.seconds)
         yield WhatIf(each.name, time, changes(each.peak_bytes, first.peak_bytes))
+
+
+def comparisons(data: Path) -> Iterator[Comparison]:
+    everything, title = list(cases(data)), "The estimate against the finished module"
+    points = [each for case in everything for each in case]
+    changes = [each for case in everything for each in what_ifs(case)]
+    times, peaks = [each.seconds for each in points], [each.peak_bytes for each in points]
+    yield Comparison(
+        f"{title}: time", times, {"median": 8, "worst": 25}, None, "ESTIMATE_TIME_ERROR"
+    )
+    shown = ("Peak memory", "ESTIMATE_MEMORY_ERROR")
+    yield Comparison(f"{title}: XLA's peak memory", peaks, {"median": 12, "worst": 35}, *shown)
+    # A difference from 1 is an error in points.
+    misses = [(1 + each.time[0] - each.time[1], 1.0) for each in changes]
+    yield Comparison("A what-if's change in time, in points", misses, {"worst": 12})
+    right = [(sum(each.is_memory_right for each in changes), len(changes))]
+    title = (
+        f"What-ifs of {len(changes)} whose change in memory is of the wrong sign by over 10 points"
+    )
+    yield Comparison(title, right, {"worst": 0})
 
 
 def main() -> None:
