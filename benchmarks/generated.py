@@ -26,6 +26,11 @@ _TENSORS = {
     "out_proj": "attention_out",
     **{f"{name}_proj": name for name in ("query", "key", "value")},
 }
+_FLAGS_OF_THE_DUMPS = {
+    "xla_gpu_enable_pipelined_all_gather": False,
+    "xla_gpu_enable_pipelined_all_reduce": False,
+    "xla_gpu_enable_pipelined_reduce_scatter": False,  # theirs began as all-reduces
+}
 _QKV = ["query", "key", "value"]
 _POLICIES = {  # MaxText's, by what they save
     "qkv_proj_offloaded": {"offload": _QKV},
@@ -44,13 +49,10 @@ def against_dumps(folder: Path) -> Iterator[tuple[str, Result, Result, int]]:
             spec = Transformer.model_validate(
                 given | {"mesh": mesh, "attention": "unfused", "remat": "full"}
             )
-            results = (
-                hlosim.simulate(each, "h100") for each in (generate(spec), data.module(path))
-            )
             yield (
                 path.name.split(".")[0],
-                next(results),
-                next(results),
+                hlosim.simulate(generate(spec), "h100", flags=_FLAGS_OF_THE_DUMPS),
+                hlosim.simulate(data.module(path), "h100"),
                 data.facts(path)["memory"]["peak_memory_in_bytes"],
             )
 

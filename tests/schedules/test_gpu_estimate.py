@@ -14,7 +14,7 @@ from hlosim.schedules.schedulers.compilers import EstimatedCompiler
 from hlosim.schedules.schedulers.gpu_beliefs import ESTIMATED_CHIPS, SpeedOfLight
 from hlosim.schedules.target import Target
 from programs import programs
-from support import FAULTS, after, assert_same, module_of, named, random_arguments
+from support import FAULTS, after, assert_same, looped, module_of, named, random_arguments
 
 PAIR = "use_global_device_ids=true, replica_groups={{0,1}}"
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -174,6 +174,19 @@ def test_unrolling_comes_after_the_combiners(flags, gathers, loops):
     result = proved(scan(4), **flags)
     assert arrays(result, "all-gather") == [1] * gathers
     assert pattern(result.entry).count("W") == loops
+
+
+@pytest.mark.parametrize(("flags", "copies"), [({}, 0), ({EARLY: True}, 1)])
+def test_a_weight_that_arrives_while_the_last_is_in_use_is_copied(flags, copies):
+    body = f"""
+        counter = f32[] convert(i)
+        shard = f32[2,4] broadcast(counter), dimensions={{}}
+        {gather(0, "shard", "f32[4,4]")}
+        y = dot(x, g0), {DOT}"""
+    result = proved(looped(body, "f32[4,4]", partitions=2), **flags)
+    (loop,) = (each for each in result.instructions() if each.opcode == "while")
+    state = loop.callee("body").root.operands
+    assert sum(x.opcode == "copy" and is_done(x.operands[0]) for x in state) == copies
 
 
 def independent_gathers(*sizes):
