@@ -372,7 +372,7 @@ def and_more(first: str, others: int) -> str:
 
 def finished_by(result: Result) -> str:
     """Say who chose the kernels and their order, as every report does in its first lines."""
-    version = f" of JAX {result.compiler_version}" if result.compiler_version else ""
+    version = f" of {result.compiler_version}" if result.compiler_version else ""
     who = f"compiler: {result.compiler}{version}"
     is_its_order = result.schedule in ("dumped", "compiler")
     return who if is_its_order else f"{who}, {result.schedule} schedule"

@@ -25,7 +25,7 @@ JAX_OPTIONS = (
 )
 """XLA_FLAGS does not take these. A job sets them in variables such as JAX_OPTIMIZATION_LEVEL."""
 
-_WRITTEN_FLAG = re.compile(r"""(?<!\S)--?([\w-]+)(=?)("[^"]*"|'[^']*'|\S*)""")
+_WRITTEN_FLAG = re.compile(r"""(?<!\S)--?([\w-]+)(=?)("(?:[^"\\]|\\.)*"|'[^']*'|\S*)""")
 _LEVELS = {"O0": 9, "O1": 19, "O2": 29, "O3": 39}
 _JAX = "the JAX_* variables"
 _WITHOUT_EFFECT = ("xla_dump_", "xla_cpu_", "xla_force_host_platform_")
@@ -136,10 +136,16 @@ def _parsed(variable: str) -> dict[str, FlagValue]:
         text = read_bytes(Path(text)).decode(errors="replace")
     typed = TypeAdapter[FlagValue](values.Flag).validate_python
     return {
-        name: typed(value.strip("'\"")) if equals else True
+        name: typed(_unquoted(value)) if equals else True
         for name, equals, value in _WRITTEN_FLAG.findall(text)
         if not name.startswith(_WITHOUT_EFFECT)
     }
+
+
+def _unquoted(text: str) -> str:
+    if text.startswith('"'):  # only between double quotes does XLA read a backslash as an escape
+        return re.sub(r"\\(.)", r"\1", text[1:].removesuffix('"'))
+    return text.strip("'")
 
 
 def _contents(path: Path) -> dict[str, bytes]:

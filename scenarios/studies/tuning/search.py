@@ -3,6 +3,7 @@
 Each step depends only on the measures so far, never on the order in which they arrived.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,7 @@ _HOPED_TIME, _HOPED_MEMORY = 0.04, 0.25
 _HOPED_OF_REMOVAL = np.array([_HOPED_TIME / 2, 0])
 _PARENTS = 3
 _RIDGE = 0.05
+_SHARED_WORDS = re.compile(r"^xla_gpu_(enable_)?|_combine_\w+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,7 @@ class Choice:
 
     @property
     def text(self) -> str:
-        names = ", ".join(name.removeprefix("xla_gpu_") for name in self.dropped)
+        names = ", ".join(_SHARED_WORDS.sub("", name) for name in self.dropped)
         return f"{self.label} (without {names})" if names else self.label
 
     def without(self, name: str) -> "Choice":

@@ -20,7 +20,7 @@ from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.studies.sweeps import collect
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.tuning.checks import is_within_error
-from hlosim.scenarios.studies.tuning.search import Choice, Combination, Measure, Search
+from hlosim.scenarios.studies.tuning.search import CLEAR_GAIN, Choice, Combination, Measure, Search
 from hlosim.scenarios.studies.tuning.trials import Announce, Trials
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.scenarios.workloads.programs import module_of
@@ -73,12 +73,29 @@ def run_tuning(
         splits_choices=kind == "gpu",
     )
     search.run()
-    best = search.best
-    if takes_profile and (path := trials.keep_profile(best, folder or cache_folder() / "profiles")):
-        profiled = best.plus(Choice(PROFILE_KNOB, PROFILE_KNOB.name, {PROFILE: str(path)}))
-        if search.gains(_measure(trials.run([profiled])[0]), search.measures[best]):
-            best = profiled
-    return _answer(scenario, trials, search, best, kind, skipped)
+    profiles = (folder or cache_folder() / "profiles") if takes_profile else None
+    # A profile often gains what a distrusted flag does, so that flag must beat the profile.
+    best = trusted = _with_profile(search.best_trusted, trials, search, profiles)
+    if search.best != search.best_trusted:
+        rival = _with_profile(search.best, trials, search, profiles)
+        new, old = (_measure(trials.outcomes[each]) for each in (rival, trusted))
+        if search.gains(new, old, CLEAR_GAIN):
+            best = rival
+    return _answer(scenario, trials, search, best, trusted, kind, skipped)
+
+
+def _with_profile(
+    combination: Combination, trials: Trials, search: Search, folder: Path | None
+) -> Combination:
+    """Feed a combination its own profile, if a compile is left, and keep that if it gains."""
+    if not folder or len(trials.outcomes) >= trials.most_compiles:
+        return combination
+    if not (path := trials.keep_profile(combination, folder)):
+        return combination
+    profiled = combination.plus(Choice(PROFILE_KNOB, PROFILE_KNOB.name, {PROFILE: str(path)}))
+    (outcome,) = trials.run([profiled])
+    gains = search.gains(_measure(outcome), search.measures[combination])
+    return profiled if gains else combination
 
 
 def _check(scenario: Scenario, compiles: int) -> None:
@@ -152,6 +169,7 @@ def _answer(
     trials: Trials,
     search: Search,
     best: Combination,
+    best_trusted: Combination,
     kind: ChipKind,
     skipped: dict[str, str],
 ) -> Tuning:
@@ -175,7 +193,7 @@ def _answer(
 
     chosen, variables = offered(best)
     is_distrusted = any(each.knob.is_distrusted for each in best.choices)
-    trusted, trusted_variables = offered(search.best_trusted) if is_distrusted else (None, {})
+    trusted, trusted_variables = offered(best_trusted) if is_distrusted else (None, {})
     baseline = results[Combination()]
     is_faster = chosen is not None and results[best].step_seconds < baseline.step_seconds
     return Tuning(
@@ -205,9 +223,10 @@ def _environment(result: Result, given: FlagSet, kind: ChipKind) -> dict[str, st
 
 def _notes(scenario: Scenario, trials: Trials, search: Search, best: Combination) -> list[str]:
     notes = [each.knob.caution for each in best.choices if each.knob.caution]
-    if labels := ", ".join(each.label for each in search.passed_over):
+    outdone = [x for x in search.best.choices if x.knob.is_distrusted and x not in best.choices]
+    if labels := ", ".join(each.label for each in (*outdone, *search.passed_over)):
         notes.append(f"Left out, since so small a gain may be an artefact: {labels}.")
-    if unproven := search.unproven_flags:
+    if unproven := [name for name in search.unproven_flags if name in best.flags]:
         notes.append(
             f"No compile was left to see whether these earn their place: {', '.join(unproven)}. "
             "Give more --compiles."

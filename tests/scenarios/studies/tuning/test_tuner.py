@@ -37,6 +37,7 @@ class Compiler:
 
     def __init__(self):
         self.saves_ms = {CSE: 20, COMBINE: 10, PROFILE: 2}
+        self.clash_ms = {}
         self.needs_gb, self.refuses, self.loses_work = {}, set(), set()
         self.calls, self.stops_after = [], None
 
@@ -50,6 +51,7 @@ class Compiler:
         size = 10**9 * (1 + sum(self.needs_gb.get(name, 0) for name in flags))
         width = 512 if self.loses_work & set(flags) else 1024
         ms = 100 - sum(self.saves_ms.get(name, 0) for name, value in flags.items() if value)
+        ms += sum(lost for pair, lost in self.clash_ms.items() if set(pair) <= set(flags))
         costs = Overrides(costs={"work": GivenCost(time=ms / 1e3)})
         gather = f"g{sum(name in self.saves_ms for name in flags)}"
         finished = hlosim.parse(FINISHED.format(size=size, width=width, gather=gather))
@@ -171,6 +173,14 @@ def test_the_best_without_the_overlap_limit_is_given_too(cli, compiler):
     assert found.points[found.trusted].settings == {"flags": {CSE: 100000}}
     assert set(printed_flags(found)) == {CSE, OVERLAP_LIMIT}
     assert f"export XLA_FLAGS=--{CSE}=100000\n" in command(cli).out
+
+
+def test_the_overlap_limit_must_beat_the_profile(compiler):
+    compiler.saves_ms = {CSE: 20, OVERLAP_LIMIT: 5.3, PROFILE: 5}
+    compiler.clash_ms = {(OVERLAP_LIMIT, PROFILE): 7}
+    found = tuned()
+    assert set(printed_flags(found)) == {CSE, PROFILE}
+    assert "artefact: overlap limit 2." in " ".join(found.notes)
 
 
 def test_a_gain_from_work_that_vanished_is_a_failure(compiler):
