@@ -15,7 +15,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import hlosim
-from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import HlosimError
 from hlosim.hlo.ir import Module
 from hlosim.scenarios.compilers.installed import compiler_version
@@ -47,8 +46,7 @@ def cases(corpus: Path, names: list[str]) -> Iterator[tuple[str, Module, Hardwar
         name = f"{path.parent.name}/{path.name.partition('.')[0]}"
         if not names or any(each in name for each in names):
             module = hlosim.load(path)
-            grid = count_devices(module).grid
-            yield f"{name} on {grid.devices}", module, load_hardware(hardware)
+            yield name, module, load_hardware(hardware)
 
 
 def gains(module: Module, job: Job, recipes: list[Recipe]) -> Iterator[Gain]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from hlosim.hlo.ir import Module
+from hlosim.hlo.marks import replaced_steps
 from hlosim.hlo.passes import make_pass
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
@@ -27,7 +28,9 @@ class Effect(enum.Enum):
     """The way in which a change gains, which decides how far its estimate can be trusted."""
 
     FEWER_BYTES = "sends fewer bytes"
-    NEW_ORDER = "overlaps differently"
+    NEW_ORDER = "changes the GPU compiler's overlap"
+    LITTLE_CHECKED = "few recompiles have checked"
+    DISTRUSTED = "the simulation may flatter"
 
 
 @dataclass(frozen=True)
@@ -81,14 +84,23 @@ def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Itera
     kind, traits = hardware.chip.kind, catalogue.Traits.of(module, hardware.preset)
     own = dict(ChainMap(baseline.flags, *environment_flags().values()))
     for knob in catalogue.knobs(kind, traits):
-        if not knob.can_act(traits) or (knob.is_for_memory and baseline.fit == "fits"):
+        can_act = knob.can_act(traits) and knob.step not in replaced_steps(module)
+        if not can_act or (knob.is_for_memory and baseline.fit == "fits"):
             continue
         for title, flags in knob.choices.items():
-            if flags.items() <= own.items():
-                continue
-            threshold = int(flags.get(catalogue.CSE_THRESHOLD[kind], 0))
-            effect = Effect.FEWER_BYTES if threshold >= catalogue.MERGE_ALL else Effect.NEW_ORDER
-            yield Recipe(title, knob.name, effect, flags, caution=knob.caution)
+            if not flags.items() <= own.items():
+                effect = _effect(knob, flags, kind)
+                yield Recipe(title, knob.name, effect, flags, caution=knob.caution)
+
+
+def _effect(knob: catalogue.Knob, flags: catalogue.FlagSet, kind: ChipKind) -> Effect:
+    if knob.is_distrusted:
+        return Effect.DISTRUSTED
+    if (distance := flags.get(catalogue.CSE_THRESHOLD[kind])) is not None:
+        # Which gathers lie within a shorter distance depends on the compiler's earlier passes.
+        merges_all = int(distance) >= catalogue.MERGE_ALL
+        return Effect.FEWER_BYTES if merges_all else Effect.LITTLE_CHECKED
+    return Effect.NEW_ORDER if kind == "gpu" else Effect.LITTLE_CHECKED
 
 
 def _edit(title: str, effect: Effect, what_if: Pass, edit: str) -> Recipe:
@@ -104,26 +116,26 @@ _TRUE_GATHERS = _edit(
 _REORDERING_EDITS = (
     _edit(
         "gather again for each use",
-        Effect.NEW_ORDER,
+        Effect.LITTLE_CHECKED,
         make_pass("regather", {}),
         "gather each weight again where the backward pass uses it, as jax.checkpoint around the "
         "gather does",
     ),
     _edit(
         "unroll by two",
-        Effect.NEW_ORDER,
+        Effect.LITTLE_CHECKED,
         make_pass("unroll", {"factor": 2}),
         "pass unroll=2 to each jax.lax.scan",
     ),
     _edit(
         "gather a layer ahead",
-        Effect.NEW_ORDER,
+        Effect.LITTLE_CHECKED,
         make_pass("prefetch-gathers", {}),
         "gather the next layer's weights in the scan's body, and pass them on in its carry",
     ),
     _edit(
         "gather before the loop",
-        Effect.NEW_ORDER,
+        Effect.LITTLE_CHECKED,
         make_pass("hoist-gathers", {}),
         "gather the weights of all layers before the scan",
     ),

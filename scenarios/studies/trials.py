@@ -42,7 +42,9 @@ class Gain(NamedTuple):
 WORTH_A_CHANGE = Gain(time=0.01, memory=0.05)
 ESTIMATE_MARGINS = {
     Effect.FEWER_BYTES: Gain(time=0.05, memory=0.35),
-    Effect.NEW_ORDER: Gain(time=0.12, memory=0.35),
+    Effect.NEW_ORDER: Gain(time=0.08, memory=0.35),
+    Effect.LITTLE_CHECKED: Gain(time=0.12, memory=0.35),
+    Effect.DISTRUSTED: Gain(time=1, memory=1),  # never on the estimate's word
 }
 """The least estimated gains to suggest. `benchmarks/advice.py --errors` shows what they cover."""
 
