@@ -40,7 +40,7 @@ def _resnet(timed: Path) -> Iterator[Comparison]:
     rows = pd.read_csv(timed / "hespas_steps.csv")
     (seconds,) = rows.query("system == 'A100_40GB_4GPU' and workload == 'resnet50'")["step_seconds"]
     program = module(timed / "hespas_resnet50" / "train_4_devices_1024_batch.hlo.gz")
-    result = hlosim.simulate(program, "a100:1x4")
+    result = hlosim.simulate(program, "a100-40gb:1x4")
     yield Comparison.of_steps("ResNet-50, 4 x A100", [(result, seconds)], {"worst": 12})
 
 

@@ -177,7 +177,7 @@ def _only_on(presets: set[str], condition: Condition) -> Condition:
 
 
 def _hides_latency_by_default(traits: Traits) -> bool:
-    return traits.preset != "a100" and traits.kinds <= _ESTIMATED_ON_HOPPER
+    return traits.preset not in ("a100", "a100-40gb") and traits.kinds <= _ESTIMATED_ON_HOPPER
 
 
 _COMMUNICATES = _has(COLLECTIVES, "collective")

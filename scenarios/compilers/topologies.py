@@ -19,15 +19,19 @@ class _Gpu(NamedTuple):
     clock_ghz: float
     l2_mib: int
     shared_kib: int
+    minor_capability: int = 0
 
 
 _TPUS = {"v4": "v4", "v5e": "v5e", "v5p": "v5p", "v6e": "v6e", "7x": "tpu7x"}
 _GPUS = {
     "a100": _Gpu("NVIDIA A100-SXM4-80GB", 8, 108, 64, 1.41, 40, 164),
+    "a100-40gb": _Gpu("NVIDIA A100-SXM4-40GB", 8, 108, 64, 1.41, 40, 164),
     "h100": _Gpu("NVIDIA H100 80GB HBM3", 9, 132, 128, 1.98, 50, 228),
     "h200": _Gpu("NVIDIA H200", 9, 132, 128, 1.98, 50, 228),
     "b200": _Gpu("NVIDIA B200", 10, 148, 128, 1.965, 126, 228),
     "gb200": _Gpu("NVIDIA GB200", 10, 152, 128, 2.06, 126, 228),
+    "b300": _Gpu("NVIDIA B300", 10, 158, 128, 1.965, 126, 228, minor_capability=3),
+    "gb300": _Gpu("NVIDIA GB300", 10, 152, 128, 2.07, 126, 228, minor_capability=3),
 }
 
 
@@ -78,13 +82,14 @@ def topology_of(hardware: Hardware, grid: Grid | None = None) -> Topology:
 
 def _gpu_target(gpu: _Gpu, chip: Chip) -> str:
     """Write a GPU's description as the text of a `GpuTargetConfigProto`."""
+    capability = f"major: {gpu.capability} minor: {gpu.minor_capability}"
     extension = "feature_extension: ACCELERATED_FEATURES" if gpu.capability >= 9 else ""
     return f"""
         platform_name: "CUDA"
         device_description_str: "{gpu.name}"
         dnn_version_info {{ major: 9 minor: 10 }}
         gpu_device_info {{
-          cuda_compute_capability {{ major: {gpu.capability} {extension} }}
+          cuda_compute_capability {{ {capability} {extension} }}
           core_count: {gpu.cores}
           fpus_per_core: {gpu.fpus_per_core}
           clock_rate_ghz: {gpu.clock_ghz}

@@ -15,7 +15,7 @@ _SCOPED_VMEM = "xla_tpu_scoped_vmem_limit_kib"
 _MINOR_SHARDING = "xla_tpu_use_minor_sharding_for_major_trivial_input"
 _RELAYOUT_GROUP = "xla_tpu_relayout_group_size_threshold_for_reduce_scatter"
 _SCATTER_LAYOUT = "xla_tpu_assign_all_reduce_scatter_layout"
-_WITHOUT_SPARSE_CORE = ("v4", "v5e")
+_WITHOUT_SPARSE_CORE = ("v3", "v4", "v5e")
 _COMBINED_BYTES = 120 * 2**20
 _WORDS = {"true": True, "enabled": True, "1": True, "false": False, "disabled": False, "0": False}
 
@@ -40,6 +40,7 @@ _OFFLOADED_ALL_REDUCES: dict[str, FlagValue] = {
     "xla_sc_disjoint_spmem": False,
 }
 TUNED_FLAGS: dict[str | None, dict[str, FlagValue]] = {
+    "v3": {},
     "v4": {"xla_enable_async_all_gather": True},
     "v5e": _ASYNC_GATHERS,
     "v6e": _ASYNC_GATHERS | _REDUCE_SCATTERS | _OFFLOADED_ALL_REDUCES | {_SCOPED_VMEM: 98304},

@@ -62,6 +62,8 @@ ESTIMATED_CHIPS = {
     "h200": Rates(4800e3, 338e3, 1),
     "b200": _BLACKWELL,
     "gb200": _BLACKWELL,
+    "b300": _BLACKWELL,
+    "gb300": _BLACKWELL,
     None: _HOPPER,
 }
 """The presets that the estimator knows. A GPU that extends no preset is taken for an H100."""

@@ -69,9 +69,9 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     if base is None:
         named = (
             n
-            for n in preset_names()
+            for n in sorted(preset_names(), key=lambda name: "-" not in name)  # variants first
             if any(
-                re.search(rf"(NVIDIA|AMD Instinct|TPU) {n}\b", t or "", re.I)
+                re.search(rf"(NVIDIA|AMD Instinct|TPU) {_model_pattern(n)}\b", t or "", re.I)
                 for t in texts.values()
             )
         )
@@ -119,6 +119,11 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     return Calibrated(base, hardware, figures, errors, assumptions)
 
 
+def _model_pattern(preset: str) -> str:
+    """Match a preset in the name of a chip, as `a100-40gb` is in `A100-SXM4-40GB`."""
+    return r"\b.*\b".join(map(re.escape, preset.split("-")))
+
+
 def _other_gpus(models: set[str], hardware: Hardware) -> list[str]:
     """Warn of each GPU in a log that is not the chip whose memory and peaks the result keeps."""
 
@@ -126,7 +131,7 @@ def _other_gpus(models: set[str], hardware: Hardware) -> list[str]:
         stated = re.search(r"(\d{1,4}) ?GB\b", model)
         if stated and abs(int(stated[1]) * 2**30 / hardware.chip.memory - 1) > _MEMORY_TOLERANCE:
             return True
-        is_named = re.search(rf"\b{re.escape(hardware.preset or '')}\b", model, re.IGNORECASE)
+        is_named = re.search(rf"\b{_model_pattern(hardware.preset or '')}\b", model, re.IGNORECASE)
         return not is_named or bool(re.search(r"PCIe|\bNVL\b", model, re.IGNORECASE))
 
     return [

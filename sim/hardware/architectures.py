@@ -4,7 +4,7 @@ import re
 from pathlib import PurePath
 from typing import NamedTuple
 
-_ARCHITECTURE = re.compile(r"(?<![a-z\d])(?:sm_?(\d{1,2})\.?\d[af]?|gfx[\da-f]{3,4})(?![a-z\d])")
+_ARCHITECTURE = re.compile(r"(?<![a-z\d])(?:sm_?(\d{1,2})\.?(\d)[af]?|gfx[\da-f]{3,4})(?![a-z\d])")
 
 
 class DumpTarget(NamedTuple):
@@ -20,6 +20,8 @@ def preset_for_dump(source: str) -> DumpTarget | None:
     if not found:
         return None
     if not found[1]:
-        return DumpTarget(found[0], "mi300x")
+        return DumpTarget(found[0], "mi355x" if found[0] == "gfx950" else "mi300x")
     major = int(found[1])
+    if (major, int(found[2])) == (10, 3):
+        return DumpTarget(found[0], "b300")
     return DumpTarget(found[0], "a100" if major < 9 else "h100" if major == 9 else "b200")

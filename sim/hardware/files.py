@@ -16,9 +16,9 @@ YAML_SUFFIXES = (".yaml", ".yml")
 INLINE_OPTIONS = ("slices=", "algorithm=", "protocol=")
 
 _WRITTEN = re.compile(r"(.*?\.ya?ml|[^:,]*)(?::([^,]*))?((?:,.*)?)", re.IGNORECASE)
-_CLOUD_NAME = re.compile(r"(?:tpu[ -]?)?(v4|v5e|v5litepod|v5p|v6e|7x)(?:-(\d{1,7}))?")
+_CLOUD_NAME = re.compile(r"(?:tpu[ -]?)?(v3|v4|v5e|v5litepod|v5p|v6e|7x)(?:-(\d{1,7}))?")
 _TIMES = re.compile(r"\s*[xX\u00d7]\s*")
-_COUNTED_IN_CORES = ("v4", "v5p", "7x")
+_COUNTED_IN_CORES = ("v3", "v4", "v5p", "7x")
 
 
 def preset_names() -> list[str]:

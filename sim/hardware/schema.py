@@ -133,7 +133,7 @@ class Interconnect(Links):
     spans_hosts: bool = False
     """Whether one switch joins as many hosts as `max_chips` allows."""
     axes: Annotated[int, Field(ge=1, le=4)] = 2
-    wraparound: Literal["always", "never", "axes-of-16", "whole-cubes"] = "always"
+    wraparound: Literal["always", "never", "axes-of-16", "axes-of-32", "whole-cubes"] = "always"
     bidirectional: bool = True
     copy_bandwidth: Bandwidth | None = None
     """The rate at which a collective moves a device's own shard into place."""

@@ -168,5 +168,6 @@ def _most_even_shape(chips: int, axes: int) -> tuple[int, ...]:
 def _wraps(shape: tuple[int, ...], links: Interconnect) -> tuple[bool, ...]:
     rule = links.wraparound
     all_wrap = rule == "always" or (rule == "whole-cubes" and all(n % 4 == 0 for n in shape))
+    shortest_ring = {"axes-of-16": 16, "axes-of-32": 32}.get(rule, math.inf)
     # Two chips are neighbours already, and have no second cable.
-    return tuple(n > 2 and (all_wrap or (rule == "axes-of-16" and n >= 16)) for n in shape)
+    return tuple(n > 2 and (all_wrap or n >= shortest_ring) for n in shape)

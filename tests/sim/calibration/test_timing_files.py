@@ -70,12 +70,29 @@ def test_alltoallv_is_not_alltoall():
 
 @pytest.mark.parametrize(
     ("model", "warns"),
-    [("A100-SXM4-40GB", True), ("A100-SXM4-80GB", False), ("H100 PCIe", True), ("L40S", True)],
+    [("A100-PCIE-40GB", True), ("A100-SXM4-80GB", False), ("H100 PCIe", True), ("L40S", True)],
 )
 def test_a_gpu_that_is_not_the_preset_s(tmp_path, model, warns):
     (tmp_path / "a.log").write_text(CLEAN_LOG.replace("A100-SXM4-40GB", model))
     assumptions = calibrate([tmp_path / "a.log"], None, None).assumptions
     assert any(f"NVIDIA {model}" in each for each in assumptions) == warns
+
+
+@pytest.mark.parametrize(
+    ("model", "preset"),
+    [
+        ("NVIDIA A100-SXM4-40GB", "a100-40gb"),
+        ("NVIDIA A100-SXM4-80GB", "a100"),
+        ("NVIDIA B300 SXM6 AC", "b300"),
+        ("NVIDIA GB300", "gb300"),
+        ("AMD Instinct MI355X", "mi355x"),
+    ],
+)
+def test_a_log_s_gpu_chooses_the_preset(tmp_path, model, preset):
+    (tmp_path / "a.log").write_text(CLEAN_LOG.replace("NVIDIA A100-SXM4-40GB", model))
+    assumptions = " ".join(calibrate([tmp_path / "a.log"], None, None).assumptions)
+    assert f"starts from {preset}." in assumptions
+    assert "the log's GPU" not in assumptions
 
 
 def test_a_wide_all_to_all_is_explained_by_its_time_for_each_peer(cli):

@@ -60,6 +60,8 @@ def test_slices_have_the_shapes_that_cloud_sells(name, shape):
         ("sm_9.0a", "h100"),
         ("sm_100", "b200"),
         ("sm_10.0", "b200"),
+        ("sm_10.3a", "b300"),
+        ("gfx950", "mi355x"),
         ("cpu", None),
     ],
 )

@@ -174,6 +174,10 @@ def test_the_result_names_the_algorithm_and_the_engine_agrees_with_its_cost(
         ("7x", 128, "7x:4x4x4"),
         ("v5litepod-16", 16, "v5e:4x4"),
         ("v5p-128", 64, "v5p:4x4x4"),
+        ("v3-32", 32, "v3:4x4"),
+        ("gb300", 72, "gb300:1x72"),
+        ("A100-40GB", 16, "a100-40gb:2x8"),
+        ("mi350x", 8, "mi350x:1x8"),
         ("gb200", 128, "gb200:2x64"),
         ("gb200:18x4", 72, "gb200:1x72"),
         ("MI300X", 16, "mi300x:2x8"),
@@ -189,7 +193,10 @@ def test_sizes(hardware, devices, label):
 
 def test_every_chip_has_a_preset():
     assert preset_names() == sorted(
-        ["v4", "v5e", "v5p", "v6e", "7x", "a100", "h100", "h200", "b200", "gb200", "mi300x"]
+        [
+            *("v3", "v4", "v5e", "v5p", "v6e", "7x", "a100", "a100-40gb", "h100", "h200", "b200"),
+            *("b300", "gb200", "gb300", "mi300x", "mi350x", "mi355x"),
+        ]
     )
 
 
