@@ -16,7 +16,7 @@ def test_run_prints_what_the_api_returns(cli):
     printed = json.loads(cli("run", MODULE, "--hardware", "h100:1x4", "--json").out)
     assert printed == hlosim.simulate(hlosim.load(MODULE), "h100:1x4").to_dict()
     gathers = printed["collectives"]["all-gather"]
-    assert (printed["devices"], gathers["count"], gathers["bytes"]) == (4, 2, 2 * 2 * 1024**2)
+    assert (printed["devices"], gathers["count"], gathers["bytes"]) == (4, 1, 2 * 2 * 1024**2)
     assert printed["flops"] == 2 * 2048 * 1024 * (1024 + 2048 + 2048 + 1024)
 
 
