@@ -5,7 +5,7 @@ import re
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.shapes import HBM_SPACE
-from hlosim.sim.costs.roofline import peak_rate
+from hlosim.sim.costs.matmul_times import peak_rate
 from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.schema import Chip
 

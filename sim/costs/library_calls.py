@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from hlosim.hlo import attributes
 from hlosim.hlo.custom_calls import Role, role_of, stated_cost, without_workspace
@@ -14,6 +14,7 @@ from hlosim.sim.costs.matmuls import (
     convolution,
     dot,
     grouped_dot,
+    in_groups,
     sized_matmul,
     widest_type,
 )
@@ -24,6 +25,31 @@ _BACKWARD_MATMULS = 5  # four gradients, and the scores again
 _PALLAS_ATTENTION = re.compile(r"(?:splash|flash)_m[hq]a_(?:bwd_)?(fwd|dq|dkv)")
 _PALLAS_MATMULS = {"fwd": _FORWARD_MATMULS, "dq": 3, "dkv": 4}
 _FUSED_BACKWARD = re.compile(r"use_fused_bwd_kernel\W+true")
+
+
+class _Mask(NamedTuple):
+    """Which keys each query attends to. Fewer queries than keys are the last of the sequence."""
+
+    queries: int
+    keys: int
+    is_causal: bool
+    window: int = 0
+
+    @property
+    def reach(self) -> int:
+        return min(self.window, self.keys) if self.window > 0 else self.keys
+
+    @property
+    def visible_keys(self) -> float:
+        """How many keys the average query attends to."""
+        queries = min(self.queries, self.keys)
+        cut_short = max(self.reach - (self.keys - queries), 0) if self.is_causal else 0
+        return self.reach - cut_short**2 / queries / 2
+
+    @property
+    def unread_share(self) -> float:
+        """The share of the keys that is outside every query's window."""
+        return max(1 - (self.reach + self.queries - 1) / self.keys, 0)
 
 
 def library_matmul(call: Instruction) -> Matmul | None:
@@ -56,7 +82,7 @@ def _cublas_grouped(call: Instruction, result: Shape) -> Matmul:
     config = attributes.backend_config(call)["grouped_gemm_backend_config"]
     ragged = config["ragged_dot_dimension_numbers"]
     shared = _dimensions(ragged["dot_dimension_numbers"], "rhs_contracting", "rhs_batch")
-    return grouped_dot(call, result, shared + _dimensions(ragged, "rhs_group"))
+    return grouped_dot(call, result, shared, _dimensions(ragged, "rhs_group"))
 
 
 def _gemm_by_sizes(call: Instruction, lhs: Shape, rhs: Shape, result: Shape, copies: int) -> Matmul:
@@ -75,7 +101,9 @@ def _engine_gemm(call: Instruction, result: Shape, groups: int = 1) -> Matmul:
 
 def _engine_grouped_gemm(call: Instruction, result: Shape) -> Matmul:
     sizes = (x for x in _operand_shapes(call) if x.element_type in ("s32", "s64"))
-    return _engine_gemm(call, result, max(each.element_count for each in sizes))
+    groups = max(each.element_count for each in sizes)
+    matmul, (lhs, _, rhs, *_) = _engine_gemm(call, result, groups), _operand_shapes(call)
+    return in_groups(matmul, lhs.element_count / matmul.depth, groups, rhs)
 
 
 def _convolution(*order: int) -> Callable[[Instruction, Shape], Matmul]:
@@ -95,8 +123,8 @@ def _cudnn_attention(call: Instruction, _: Shape) -> Matmul:
     config = attributes.backend_config(call)["cudnn_fmha_backend_config"]
     *rows, keys = map(int, config["intermediate_tensor_shape"]["dimensions"])
     is_causal = "CAUSAL" in config.get("mask_type", "")
-    visible = _visible(keys, is_causal, int(config.get("sliding_window_length", 0)))
-    return _attention(call, math.prod(rows) * call.operands[0].shape.dims[-1] * visible)
+    mask = _Mask(rows[-1], keys, is_causal, int(config.get("sliding_window_length", 0)))
+    return _attention(call, math.prod(rows), mask)
 
 
 def _engine_attention(call: Instruction, _: Shape) -> Matmul | None:
@@ -105,21 +133,24 @@ def _engine_attention(call: Instruction, _: Shape) -> Matmul | None:
 
     if (keys := number("kv_max_seqlen")) < 0:
         return None
-    visible = _visible(keys, number("mask_type") in _CAUSAL_MASK_TYPES, number("window_size_left"))
-    queries = call.operands[0].shape.dims
-    return _attention(call, math.prod((*queries[:2], *queries[-2:])) * visible)
+    dims, is_causal = call.operands[0].shape.dims, number("mask_type") in _CAUSAL_MASK_TYPES
+    mask = _Mask(dims[1], keys, is_causal, number("window_size_left"))
+    return _attention(call, math.prod((*dims[:2], dims[-2])), mask)
 
 
-def _attention(call: Instruction, products: float) -> Matmul:
+def _attention(call: Instruction, rows: int, mask: _Mask) -> Matmul:
+    """Describe fused attention, given its queries over all sequences and heads."""
     is_backward = "backward" in attributes.custom_call_target(call).lower()
-    flops = 2.0 * products * (_BACKWARD_MATMULS if is_backward else _FORWARD_MATMULS)
-    return Matmul(widest_type(_operand_shapes(call)[:2]), flops, is_attention=True)
-
-
-def _visible(keys: int, is_causal: bool, window: int) -> float:
-    """Return how many keys the average query attends to."""
-    reach = min(window, keys) if window > 0 else keys
-    return reach * (1 - reach / keys / 2) if is_causal else reach
+    shapes = _operand_shapes(call)
+    width, count = shapes[0].dims[-1], _BACKWARD_MATMULS if is_backward else _FORWARD_MATMULS
+    return Matmul(
+        widest_type(shapes[:2]),
+        2.0 * rows * width * mask.visible_keys * count,
+        depth=max(width, 1),
+        is_attention=True,
+        visible_keys=max(mask.visible_keys, 1),
+        unread_bytes=int(mask.unread_share * sum(each.data_bytes for each in shapes[1:3])),
+    )
 
 
 def _pallas(call: Instruction, _: Shape) -> Matmul | None:
@@ -138,9 +169,10 @@ def _pallas(call: Instruction, _: Shape) -> Matmul | None:
     if not attention:
         return None
     queries, keys = floats[:2]
+    length = keys.dims[-2]
     is_fused = _FUSED_BACKWARD.search(call.attributes.get("frontend_attributes", ""))
     count = _PALLAS_MATMULS[attention[1]] + (attention[1] == "dkv" and bool(is_fused))
-    flops = 2.0 * queries.element_count * _visible(keys.dims[-2], True, 0) * count
+    flops = 2.0 * queries.element_count * _Mask(length, length, True).visible_keys * count
     guess = (
         "A Pallas attention kernel with no cost_estimate is taken to be causal. With no mask it "
         "takes twice as long, and with a window less. Override with --cost NAME=TIME."

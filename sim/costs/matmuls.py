@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from hlosim.hlo import attributes
@@ -22,6 +22,7 @@ class Matmul:
     flops: float
     outputs: float = math.inf
     depth: float = math.inf
+    """The length of each sum. In attention it is the width of a head."""
     precision_passes: int = 1
     """How many passes of bf16 the precision that was asked of f32 operands would take."""
     is_attention: bool = False
@@ -29,6 +30,13 @@ class Matmul:
     """How many times an algorithm such as `dot_tf32_tf32_f32_x3` does the whole product."""
     guess: str | None = None
     """What had to be assumed to count the FLOPs, as a sentence for the user."""
+    is_convolution: bool = False
+    visible_keys: float = math.inf
+    """In attention, how many keys the average query attends to."""
+    group_rows: float | None = None
+    """In a grouped matmul, the rows of the average group that has any."""
+    unread_bytes: int = 0
+    """The part of its operands that it skips: keys outside a window, or groups with no rows."""
 
 
 def matmul_of(instruction: Instruction) -> Matmul | None:
@@ -69,14 +77,27 @@ def dot(instruction: Instruction, result: Shape, contracting: Sequence[int]) -> 
     return sized_matmul(instruction, 2.0 * result.element_count * depth, result)
 
 
-def grouped_dot(instruction: Instruction, result: Shape, shared: Iterable[int]) -> Matmul:
+def grouped_dot(
+    instruction: Instruction, result: Shape, shared: Sequence[int], group_dims: Sequence[int]
+) -> Matmul:
     """Each element on the left meets one group's columns, however the rows are grouped.
 
-    `shared` are the contracting, batch and group dimensions on the right.
+    `shared` are the contracting and batch dimensions on the right, and `group_dims` its groups.
     """
     lhs, rhs = (operand.shape for operand in instruction.operands[:2])
-    columns = rhs.element_count / max(math.prod(rhs.dims[d] for d in shared), 1)
-    return sized_matmul(instruction, 2.0 * lhs.element_count * columns, result)
+    columns = rhs.element_count / max(math.prod(rhs.dims[d] for d in (*shared, *group_dims)), 1)
+    matmul = sized_matmul(instruction, 2.0 * lhs.element_count * columns, result)
+    groups = math.prod(rhs.dims[d] for d in group_dims)
+    return in_groups(matmul, result.element_count / max(columns, 1), groups, rhs)
+
+
+def in_groups(matmul: Matmul, rows: float, groups: int, weights: Shape) -> Matmul:
+    """Deal the rows out to the groups at random. The weights of an empty group are not read."""
+    if groups < 2 or rows < 1:
+        return matmul
+    empty = (1 - 1 / groups) ** rows
+    unread_bytes = int(empty * weights.data_bytes)
+    return replace(matmul, group_rows=rows / groups / (1 - empty), unread_bytes=unread_bytes)
 
 
 def convolution(instruction: Instruction, forward: list[Shape], result: Shape) -> Matmul:
@@ -90,7 +111,8 @@ def convolution(instruction: Instruction, forward: list[Shape], result: Shape) -
     )
     window = attributes.window(instruction)
     taps = math.prod(_real_taps(each, image[str(d)]) for d, each in enumerate(window))
-    return sized_matmul(instruction, 2.0 * output["b"] * output["f"] * kernel["i"] * taps, result)
+    flops = 2.0 * output["b"] * output["f"] * kernel["i"] * taps
+    return replace(sized_matmul(instruction, flops, result), is_convolution=True)
 
 
 @lru_cache(maxsize=1024)
@@ -119,9 +141,11 @@ def _plain_dot(instruction: Instruction) -> Matmul:
 
 
 def _ragged_dot(instruction: Instruction) -> Matmul:
-    keys = ("rhs_contracting_dims", "rhs_batch_dims", "rhs_group_dims")
+    keys = ("rhs_contracting_dims", "rhs_batch_dims")
     shared = [d for key in keys for d in integers(instruction, key)]
-    return grouped_dot(instruction, instruction.shape, shared)
+    return grouped_dot(
+        instruction, instruction.shape, shared, integers(instruction, "rhs_group_dims")
+    )
 
 
 _RULES: dict[str, Callable[[Instruction], Matmul]] = {

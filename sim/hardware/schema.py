@@ -80,7 +80,25 @@ class Chip(Section):
     """The output count and the depth at which a matmul reaches half its rate."""
     matmul_launch: Latency = 0
     """The fixed cost of a matmul, on top of `launch`."""
+    matmul_serial_fraction: Share = 0
+    """How much of the shorter of a matmul's arithmetic and memory traffic adds to the longer."""
+    sustained_matmul_efficiency: Fraction | None = None
+    burst: Latency = 0
+    """A step's matmuls run at `matmul_efficiency` for this long, and then at the sustained one."""
+    convolution_speed: Fraction = 1
+    grouped_speed: Fraction = 1
+    """The rates of a convolution and of a grouped matmul, as fractions of a plain matmul's."""
+    grouped_half_rows: Elements = 0
+    """The rows in a group at which a grouped matmul reaches half its rate."""
+    grouped_launch: Latency = 0
+    """The fixed cost of a grouped matmul, on top of a plain one's."""
     attention_efficiency: Fraction | None = None
+    attention_half_keys: Elements = 0
+    """The number of keys for each query at which attention reaches half its rate."""
+    attention_softmax_share: Share = 0
+    """The share of attention's time, with heads 128 wide, that narrower heads do not save."""
+    attention_launch: Latency | None = None
+    """The fixed cost of fused attention, in place of `matmul_launch`."""
     vector: Rate
     vector_efficiency: Fraction = 1
     serial_fraction: Share = 0

@@ -3,8 +3,8 @@
 import pytest
 
 import hlosim
+from hlosim.sim.costs.matmul_times import peak_rate
 from hlosim.sim.costs.matmuls import Matmul
-from hlosim.sim.costs.roofline import peak_rate
 from hlosim.sim.hardware.architectures import preset_for_dump
 from hlosim.sim.hardware.files import load_hardware, with_changes
 from support import FAULTS, module_of
