@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import runtime
 from matplotlib.figure import Figure
 
 import comparisons
@@ -20,7 +21,9 @@ import timed
 from hlosim.sim.analysis import uncertainty
 from rows import Comparison
 
-PARTS = {each.__name__: each.comparisons for each in (timed, generated, recompiled, comparisons)}
+PARTS = {
+    each.__name__: each.comparisons for each in (timed, runtime, generated, recompiled, comparisons)
+}
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 RUNS = re.compile(r"(?<=<!-- runs -->\n).*?(?=<!-- end -->)", re.DOTALL)

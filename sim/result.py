@@ -67,6 +67,8 @@ class Result:
     collectives: dict[str, CollectiveTotals]
     memory: Memory
     assumptions: list[str]
+    idle_seconds: float = 0
+    """The part of `compute_seconds` in which nothing runs: launch gaps and waits for the host."""
     step_seconds_percentiles: dict[str, float] | None = None
     straggler: Straggler | None = None
     exposed: list[ExposedCollective] = field(default_factory=list)

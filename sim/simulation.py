@@ -96,6 +96,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         ),
         compute_seconds=compute,
         overlap_slowdown_seconds=slowest.slowdown / PICOSECONDS,
+        idle_seconds=slowest.idle / PICOSECONDS,
         exposed_communication_seconds=exposed,
         peak_memory_bytes=peak,
         peak_memory_bytes_range=memory_range(peak, liveness.argument_bytes, is_estimate),

@@ -18,6 +18,9 @@ MAX_STEPPED_ITERATIONS = 10_000
 FORCED = "hlosim_real_trip_count"
 """A frontend attribute: this loop's count was forced, and here is what it was before."""
 
+UNCOUNTED = "hlosim_uncounted"
+"""The frontend attribute of a loop whose trip count the user gave, and XLA does not know."""
+
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
 
 
@@ -30,6 +33,13 @@ def trip_counts(loop: Instruction, scope: Scope) -> PerDevice | None:
     if count is None and (counter := find_counter(loop, scope)):
         count = counter.trip_count()
     return _step_through(loop, scope) if count is None else np.array([count])
+
+
+def is_counted_by_xla(loop: Instruction, scope: Scope) -> bool:
+    """Say whether XLA knows the trip count, so that its runtime need not read the condition."""
+    if UNCOUNTED in attributes.frontend_attributes(loop):
+        return False
+    return annotated_trip_count(loop) is not None or find_counter(loop, scope) is not None
 
 
 def uniform_trip_count(loop: Instruction, scope: Scope) -> int | None:

@@ -11,6 +11,8 @@ from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.result import Result
 
+_NOTABLE_IDLE_SHARE = 0.05
+
 
 @dataclass(frozen=True)
 class Table:
@@ -49,6 +51,7 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
     outside = f" Outside HBM: {amounts(elsewhere)}." if elsewhere else ""
     verdict = [
         *([memory, time] if result.fit == "does not fit" else [time, memory]),
+        *_idleness(result),
         *_unevenness(result),
         *_why_exposed(result),
         f"At the peak: {amounts(result.memory.peak_bytes_by_kind)}.{outside}",
@@ -65,6 +68,13 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
     devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
     title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
     return Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
+
+
+def _idleness(result: Result) -> list[str]:
+    if result.idle_seconds <= _NOTABLE_IDLE_SHARE * result.step_seconds:
+        return []
+    idle = seconds_text(result.idle_seconds)
+    return [f"Nothing runs in {idle} of that compute: launch gaps and waits for the host."]
 
 
 def _idle_gathers(result: Result) -> list[str]:

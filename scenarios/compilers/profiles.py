@@ -20,7 +20,7 @@ def pgle_profile(result: Result, module: Module, with_kernels: bool = True) -> s
     names = {each.name for each in module.instructions() if with_kernels or collectives_in(each)}
     times, picoseconds = Counter[str](), Counter[str]()
     for (stream, instruction), runs in result.timelines[0].runs.items():
-        if runs.picoseconds and stream != "copy waits" and instruction.name in names:
+        if runs.picoseconds and stream not in ("copy waits", "idle") and instruction.name in names:
             times[instruction.name] += runs.times
             picoseconds[instruction.name] += runs.picoseconds
     return "".join(

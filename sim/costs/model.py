@@ -20,6 +20,7 @@ from hlosim.hlo.opcodes import CONTROL_FLOW, family
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
 from hlosim.schedules.target import TransferEstimate
 from hlosim.sim.costs.compiler_cycles import estimated_cycles
+from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.overrides import GivenCost, Overrides
 from hlosim.sim.costs.roofline import roofline
@@ -146,7 +147,9 @@ class CostModel:
         if not instruction.opcode.endswith("-start") or is_forced_synchronous(instruction):
             return None
         if is_background_copy(instruction):
-            return TransferEstimate(self.cost(instruction).seconds, "copies", is_gather=False)
+            return TransferEstimate(
+                self.cost(instruction).seconds, direction_of(instruction), is_gather=False
+            )
         if not (collectives := collectives_in(instruction)):
             return None
         collective, modelled = collectives[0], sum(map(self._alone_seconds, collectives))

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import NonNegativeFloat, model_validator
 
 from hlosim.hlo import attributes
+from hlosim.hlo.analysis.trip_counts import UNCOUNTED, computation_scopes, is_counted_by_xla
 from hlosim.hlo.async_forms import async_parts, follows_start, stem_of
 from hlosim.hlo.editing.loops import give_trip_count, loops_of
 from hlosim.hlo.errors import SettingError, suggest
@@ -17,7 +18,7 @@ from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.origins import Origin
 from hlosim.hlo.marks import mark_costed_whole
 from hlosim.hlo.opcodes import CONTROL_FLOW, unfused_computations
-from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.units import Bytes, Seconds
 from hlosim.sim.hardware.schema import Section
 
@@ -44,8 +45,11 @@ class GiveTripCounts(Pass):
 
     def apply(self, module: Module) -> bool:
         counts = dict(self.counts)
-        for _, loop in loops_of(module):
+        scopes = computation_scopes(module, slice_grid(module))
+        for home, loop in loops_of(module):
             if loop.loaded_name in counts:
+                if home in scopes and not is_counted_by_xla(loop, scopes[home]):
+                    attributes.set_frontend_attribute(loop, UNCOUNTED, "true")
                 give_trip_count(loop, counts[loop.loaded_name])
         return True
 

@@ -54,7 +54,7 @@ def split_wait(request: Request, began: int, now: int, idle: IdleLinks) -> list[
     step, wait, took, alone = request.step, now - began, 0, 0
     for membership, meeting in request.meetings:
         took = max(took, meeting.took)
-        alone = max(alone, idle.picoseconds(step, membership.groups))
+        alone = max(alone, idle.picoseconds(step, membership.groups) + meeting.dragged)
     late = request.age(now) - request.queued - took
     shared = request.queued + max(took - alone, 0)
     parts: list[tuple[Cause, int]] = []

@@ -25,7 +25,9 @@ class Channels:
 
     def start(self, step: Communicate) -> Request:
         clock = self._meetings.clock
-        request = Request(self.device, step, clock.now, clock.event(), self._end)
+        request = Request(
+            self.device, step, clock.now, clock.event(), self._end, self._stream.last_busy
+        )
         self._recorder.requested(request)
         if step.side:  # a send or a recv needs no channel
             self._meetings.join(request, self._device_class)

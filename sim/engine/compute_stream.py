@@ -7,15 +7,18 @@ import simpy
 from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.meetings import Request
 from hlosim.sim.engine.pace import Timer
+from hlosim.sim.hardware.schema import Interconnect
 from hlosim.sim.lowering.steps import Compute
 
 _MOST_HBM_SHARE = 0.5
 
 
 class ComputeStream:
-    def __init__(self, clock: Clock, timer: Timer, compute_share: float) -> None:
+    def __init__(self, clock: Clock, timer: Timer, interconnect: Interconnect) -> None:
         self._clock, self._timer = clock, timer
-        self._compute_share = compute_share
+        self._compute_share = interconnect.compute_share
+        self._memory_share = interconnect.memory_share
+        self._last_end = 0
         self._change: simpy.Event | None = None
         self._hbm_share: float | None = None
         """The share of HBM's bandwidth that transfers take, or None while there are none."""
@@ -36,6 +39,10 @@ class ComputeStream:
         """Return the picoseconds that the current kernels would still need on their own."""
         return self._left and self._left - round((self._clock.now - self._since) / self._stretch)
 
+    def last_busy(self) -> int:
+        """Return the latest time at which a kernel was running."""
+        return self._clock.now if self._left else self._last_end
+
     def run(self, step: Compute) -> Generator[simpy.Event, None, int]:
         """Run the kernels, and return the picoseconds that they would have taken on their own."""
         self._left = alone = self._timer(step)
@@ -49,13 +56,14 @@ class ComputeStream:
             self._clock.timeout(duration).callbacks.append(lambda _, c=change: self._wake(c))  # type: ignore[misc]
             yield change
             self._left = 0 if self._clock.now >= self._since + duration else self.work_left()
-        self._left = 0
+        self._left, self._last_end = 0, self._clock.now
         return alone
 
     def _slowdown(self, step: Compute) -> float:
         if self._hbm_share is None or not step.picoseconds:
             return 1
-        extra = step.memory_bound * self._hbm_share / (1 - self._hbm_share)
+        memory_share = max(self._hbm_share, self._memory_share)
+        extra = step.memory_bound * memory_share / (1 - memory_share)
         extra += step.arithmetic_bound * self._compute_share / (1 - self._compute_share)
         return 1 + extra / step.picoseconds
 

@@ -1,6 +1,6 @@
 """The discrete-event simulation, in which each class of devices is a SimPy process.
 
-A device runs its kernels on a compute stream and its copies on a DMA engine. A transfer waits for
+A device runs its kernels on a compute stream and its copies on DMA engines. A transfer waits for
 one of the device's channels, then for the rest of its group, and then shares links with whatever
 else is under way. A device tells its recorder what it did, and nothing that the recorder keeps
 affects the simulation. Times are whole picoseconds.
@@ -9,8 +9,9 @@ affects the simulation. Times are whole picoseconds.
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
+from hlosim.sim.costs.directions import Direction
 from hlosim.sim.engine.channels import Channels
 from hlosim.sim.engine.clock import Clock, Process
 from hlosim.sim.engine.compute_stream import ComputeStream
@@ -49,7 +50,8 @@ class Device:
         self.started: dict[Hashable, deque[Request | StartedCopy]] = defaultdict(deque)
         """What it has started and not yet awaited, the oldest first."""
         self.waits_for: Request | None = None
-        self.step_began = self.copies_end = 0
+        self.step_began = 0
+        self.copies_end = dict.fromkeys(get_args(Direction), 0)
         self.before_iteration: Callable[[Frame], None] | None = None
         """A hook that may move a loop's frame on to a later iteration."""
 
@@ -87,10 +89,10 @@ class Device:
         self.frames.pop()
 
     def _copy(self, step: Copy) -> StartedCopy:
-        began = max(self.copies_end, self.clock.now)
-        self.copies_end = began + step.kernel.picoseconds
+        began = max(self.copies_end[step.direction], self.clock.now)
+        self.copies_end[step.direction] = end = began + step.kernel.picoseconds
         self.recorder.copied(step, began)
-        return StartedCopy(step, self.copies_end)
+        return StartedCopy(step, end)
 
     def _wait(self, awaited: Request | StartedCopy) -> Process:
         began = self.step_began = self.clock.now
@@ -121,7 +123,7 @@ class Engine:
         self.devices: list[Device] = []
         for number, recorder in enumerate(recorders):
             timer = pace.timer(number, folding.first_devices[number])
-            stream = ComputeStream(clock, timer, interconnect.compute_share)
+            stream = ComputeStream(clock, timer, interconnect)
             channels = Channels(self.meetings, number, interconnect.channels, stream, recorder)
             self.devices.append(Device(clock, stream, channels, recorder))
 

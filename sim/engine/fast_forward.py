@@ -111,7 +111,7 @@ def _state(device: Device, now: int, loop_began: int) -> Hashable:
 
     return (
         now - device.step_began,
-        max(device.copies_end - now, 0),
+        tuple(max(end - now, 0) for end in device.copies_end.values()),
         device.waits_for and (state_of(device.waits_for),),
         tuple((key, state_of(each)) for key, queue in device.started.items() for each in queue),
         device.stream.work_left(),
@@ -122,7 +122,7 @@ def _meeting_state(meeting: Meeting, now: int) -> Hashable:
     if meeting.began is None:
         return len(meeting.arrived)
     bytes_left = meeting.flow and meeting.flow.bytes_left(now)
-    return now - meeting.began, meeting.phase, meeting.took, bytes_left
+    return now - meeting.began, meeting.phase, meeting.took, meeting.drag(), bytes_left
 
 
 def _open_requests(device: Device) -> list[Request]:

@@ -24,6 +24,8 @@ class Request:
     finished: simpy.Event
     on_end: Callable[["Request", "Meeting | None"], None]
     """It is called with the meeting that ended last, or with None if the device is in no group."""
+    last_busy: Callable[[], int]
+    """Gives the latest time at which its device was running a kernel."""
     meetings: list[tuple[Membership, "Meeting"]] = field(default_factory=list)
     """A permute has two, since the device sends in one pair and receives in another."""
     unfinished_meetings: int = 0
@@ -48,6 +50,15 @@ class Meeting:
     phase: int = 0
     flow: Flow | None = None
     took: int = 0
+    dragged: int = 0
+    """The part of `took` that kernels beside the transfer caused."""
+
+    def drag(self) -> int:
+        """Return the time that the transfer has lost so far to its busiest member's kernels."""
+        share = self.arrived[0].step.kernel_drag
+        if not share or self.began is None or self.took:
+            return self.dragged
+        return round(share * max(0, *(each.last_busy() - self.began for each in self.arrived)))
 
 
 class Meetings:
@@ -98,7 +109,10 @@ class Meetings:
             meeting.flow = self._links.carry(shape, size_bytes)
             yield meeting.flow.finished
             meeting.phase, meeting.flow = meeting.phase + 1, None
-        meeting.took = self.clock.now - began
+        meeting.dragged = meeting.drag()
+        meeting.took = self.clock.now - began + meeting.dragged
+        if meeting.dragged:
+            yield self.clock.timeout(meeting.dragged)
         for request in meeting.arrived:
             request.unfinished_meetings -= 1
             if not request.unfinished_meetings:

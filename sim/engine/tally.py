@@ -47,6 +47,11 @@ class Tally:
         """Fill in a timeline's totals."""
         timeline.compute = sum(self.compute.values())
         timeline.slowdown = sum(self.slowdown.values())
+        timeline.idle = sum(
+            step.idle * self._alone(step) // step.picoseconds
+            for step in self.compute
+            if isinstance(step, Compute) and step.idle
+        )
         timeline.flops = sum(s.flops * n for s, n in self.counts.items() if isinstance(s, Compute))
         timeline.carried = dict(self.carried)
         for step, busy in self.busy.items():
@@ -63,6 +68,9 @@ class Tally:
             timeline.collectives[step.kind].exposed += wait
             timeline.by_instruction[refs[step.instruction], step.kind, cause] += wait
 
+    def _alone(self, step: Compute) -> int:
+        return self.compute[step] - self.slowdown.get(step, 0)
+
     def runs(self, refs: Refs) -> dict[tuple[Stream, InstructionRef], Runs]:
         """Sort all time by stream and instruction, as `Timeline.runs` holds it."""
         found: dict[tuple[Stream, InstructionRef], Runs] = {}
@@ -76,7 +84,7 @@ class Tally:
     def _runs(self) -> Iterator[tuple[Stream, Instruction, int, int]]:
         for step, times in self.counts.items():
             if isinstance(step, Compute):
-                yield from _kernel_runs(step, times, self.compute[step])
+                yield from _kernel_runs(step, times, self.compute[step], self._alone(step))
             elif isinstance(step, Communicate):
                 yield "communication", step.instruction, times, self.busy[step]
             else:
@@ -86,11 +94,16 @@ class Tally:
 
 
 def _kernel_runs(
-    step: Compute, times: int, picoseconds: int
+    step: Compute, times: int, picoseconds: int, alone: int
 ) -> Iterator[tuple[Stream, Instruction, int, int]]:
+    """Share out the time of all runs of a step, which would be `alone` with no transfers."""
     for kernel, start, end in step.spread_over(0, picoseconds):
         if kernel.iteration:
+            own = kernel.picoseconds * alone // (step.picoseconds or 1)
             yield "repeats", kernel.instruction, times, end - start
-            yield from _kernel_runs(kernel.iteration, times * kernel.repeats, end - start)
-        else:
-            yield "compute", kernel.instruction, times, end - start
+            yield from _kernel_runs(kernel.iteration, times * kernel.repeats, end - start, own)
+            continue
+        if idle := kernel.idle and min(kernel.idle * alone // step.picoseconds, end - start):
+            yield "idle", kernel.instruction, times, idle
+        if not kernel.idle or kernel.idle < kernel.picoseconds:
+            yield "compute", kernel.instruction, times, end - start - idle

@@ -13,7 +13,7 @@ from hlosim.sim.engine.causes import Cause
 
 COPY_WAIT = "wait for a copy"
 
-Stream = Literal["compute", "copy waits", "waiting", "communication", "copies", "repeats"]
+Stream = Literal["compute", "copy waits", "waiting", "communication", "copies", "repeats", "idle"]
 Measure = Literal["count", "bytes", "busy"] | Cause
 
 
@@ -101,6 +101,8 @@ class Timeline:
     """The time in kernels, and in waits for the device's own copies."""
     slowdown: int = 0
     """The part of `compute` that overlapped transfers caused."""
+    idle: int = 0
+    """The part of `compute` in which nothing ran. A kernel's span includes the gap before it."""
     flops: float = 0
     collectives: dict[str, Totals] = field(default_factory=lambda: defaultdict(Totals))
     spans: list[Span] = field(default_factory=list)
@@ -113,8 +115,8 @@ class Timeline:
     runs: dict[tuple[Stream, InstructionRef], Runs] = field(default_factory=dict)
     """Every instruction's runs, whether or not they have spans. Only the slowest class has these.
 
-    The entries of `compute` and `copy waits` add up to `compute` exactly. A loop that only computes
-    has its kernels there, and its own total under `repeats`.
+    The entries of `compute`, `idle` and `copy waits` add up to `compute` exactly. A loop that only
+    computes has its kernels there, and its own total under `repeats`.
     """
 
     @property

@@ -104,6 +104,12 @@ class Chip(Section):
     serial_fraction: Share = 0
     """How much of the time of the less busy units adds to that of the busiest."""
     launch: Latency = 0
+    launch_gap: Latency = 0
+    """The time between two kernels, in which nothing runs."""
+    host_round_trip: Latency = 0
+    """The wait while the host reads a loop's condition or a branch's selector."""
+    dispatch: Latency = 0
+    """The wait for the host before a step. Steps that are queued ahead have none."""
     memory: Annotated[Capacity, Field(gt=0)]
     memory_headroom: Factor = 0
     """What the allocator needs on top of the live bytes, as a fraction of them."""
@@ -112,6 +118,7 @@ class Chip(Section):
     vmem: Bytes = 0
     vmem_bandwidth: Bandwidth | None = None
     host_bandwidth: Bandwidth
+    """The rate to the host, and at the same time the rate from it."""
 
     @property
     def usable_bytes(self) -> int:
@@ -159,6 +166,10 @@ class Interconnect(Links):
     """How many collectives one device can have under way."""
     compute_share: Annotated[float, Field(ge=0, le=1 - _LEAST_FRACTION)] = 0
     """The share of a device's arithmetic that a collective takes while it is under way."""
+    memory_share: Annotated[float, Field(ge=0, le=1 - _LEAST_FRACTION)] = 0
+    """The least share of its speed that a memory-bound kernel loses to a collective."""
+    kernel_drag: Share = 0
+    """The time that a collective loses for each second in which a kernel runs beside it."""
 
 
 class Network(Links):

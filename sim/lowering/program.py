@@ -9,11 +9,12 @@ import numpy as np
 
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.analysis.trip_counts import FORCED, trip_counts
+from hlosim.hlo.analysis.trip_counts import FORCED, is_counted_by_xla, trip_counts
 from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.sim.costs.model import CostModel, is_background_copy
+from hlosim.sim.lowering.idling import after_round_trip, dispatched
 from hlosim.sim.lowering.iterations import (
     Iterations,
     Path,
@@ -43,6 +44,7 @@ class Program:
 def lower(module: Module, costs: CostModel) -> Program:
     lowering = _Lowering(module, costs)
     program = lowering.computation(module.entry, Scope(costs.grid), ())
+    program.steps = dispatched(module.entry.root, program.steps, lowering.chip)
     program.guesses |= lowering.facts | lowering.transfers.assumptions
     program.guesses |= dict.fromkeys(lowering.cost_assumptions())
     return program
@@ -51,6 +53,7 @@ def lower(module: Module, costs: CostModel) -> Program:
 class _Lowering:
     def __init__(self, module: Module, costs: CostModel) -> None:
         self.costs = costs
+        self.chip = costs.cluster.hardware.chip
         self.overrides = costs.overrides
         self.transfers = Transfers(module, costs)
         self.facts: dict[str, None] = {}
@@ -58,6 +61,7 @@ class _Lowering:
         self._decided: dict[Site, Ids] = {}
         """The branches that the counters of enclosing loops pick, in the iterations at hand."""
         self._open_trials = 0
+        self._tested_on_host: set[Instruction] = set()
 
     def computation(self, computation: Computation, scope: Scope, path: Path) -> Program:
         program = Program()
@@ -91,7 +95,9 @@ class _Lowering:
                 bound = (
                     (0, 0) if cost.is_given else (time, 0) if cost.is_memory_bound else (0, time)
                 )
-                compute = [Compute.of([Kernel(instruction, time, cost.work.flops, *bound)])]
+                kernel = Kernel(instruction, time, cost.work.flops, *bound, is_given=cost.is_given)
+                gap = 0 if cost.is_given else picoseconds(self.chip.launch_gap)
+                compute = [Compute.of([kernel.after_idling(gap) if gap else kernel])]
             self._fixed[instruction] = self.transfers.around(instruction, compute)
         return self._fixed[instruction]
 
@@ -102,11 +108,13 @@ class _Lowering:
             part = self.computation(callee, scope, (*path, (caller, number)))
             program.steps += part.steps
             program.guesses |= part.guesses
+        if caller in self._tested_on_host:
+            program.steps = after_round_trip(caller, program.steps, self.chip)
         return Program(_merge_compute(program.steps), program.guesses)
 
     def _control_flow(self, instruction: Instruction, scope: Scope, path: Path) -> Program:
         if (seconds := self.costs.given_seconds(instruction)) is not None:
-            return Program([Compute.of([Kernel(instruction, picoseconds(seconds))])])
+            return Program([Compute.of([Kernel(instruction, picoseconds(seconds), is_given=True)])])
         if instruction.opcode == "call":
             return self._callees(instruction, scope.calling(instruction.operands), path)
         if instruction.opcode == "while":
@@ -126,9 +134,13 @@ class _Lowering:
             self.facts[
                 f"The trip count of `{name}` was forced by flattening. The real one is {real}."
             ] = None
+        if self.chip.host_round_trip and not is_counted_by_xla(loop, scope):
+            self._tested_on_host.add(loop)
         program = self._iterations(loop, scope, path, counts)
         inside = scope.any_iteration(loop)
         last_test = self.computation(loop.callee("condition"), inside, (*path, (loop, -1)))
+        if loop in self._tested_on_host:
+            last_test.steps = after_round_trip(loop, last_test.steps, self.chip)
         return Program(program.steps + last_test.steps, guesses | program.guesses)
 
     def _iterations(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
@@ -203,7 +215,8 @@ class _Lowering:
 
         def branch(number: int) -> Program:
             inside = scope.calling([operands[number]])
-            return self.computation(branches[number], inside, (*path, (conditional, number)))
+            program = self.computation(branches[number], inside, (*path, (conditional, number)))
+            return Program(after_round_trip(conditional, program.steps, self.chip), program.guesses)
 
         if name in self.overrides.branches:
             choices = np.array([self.overrides.branches[name]])

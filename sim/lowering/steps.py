@@ -4,11 +4,12 @@ Steps compare by identity, so that the engine can keep its sums by step.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Instruction
+from hlosim.sim.costs.directions import Direction
 from hlosim.sim.network.traffic import TransferPlan
 
 PICOSECONDS = 10**12
@@ -33,6 +34,14 @@ class Kernel:
     iteration: "Compute | None" = None
     repeats: int = 1
     """If it stands for a loop, these are one iteration and the number of iterations."""
+    idle: int = 0
+    """The picoseconds of it in which nothing runs yet, such as the gap before its launch."""
+    is_given: bool = False
+
+    def after_idling(self, picoseconds: int) -> "Kernel":
+        return replace(
+            self, picoseconds=self.picoseconds + picoseconds, idle=self.idle + picoseconds
+        )
 
     @property
     def name(self) -> str:
@@ -48,6 +57,7 @@ class Compute:
     flops: float
     memory_bound: int
     arithmetic_bound: int
+    idle: int
 
     @classmethod
     def of(cls, kernels: Sequence[Kernel]) -> "Compute":
@@ -57,6 +67,7 @@ class Compute:
             sum(each.flops for each in kernels),
             sum(each.memory_bound for each in kernels),
             sum(each.arithmetic_bound for each in kernels),
+            sum(each.idle for each in kernels),
         )
 
     def spread_over(self, start: int, end: int) -> Iterator[tuple[Kernel, int, int]]:
@@ -85,6 +96,8 @@ class Compute:
             self.squared_runs() * times,
             iteration=self,
             repeats=times,
+            idle=self.idle * times,
+            is_given=all(each.is_given for each in self.kernels),
         )
 
 
@@ -104,6 +117,8 @@ class Communicate:
     """A send or a recv has a side. It needs no channel, or a ring of them would jam."""
     channel_id: str | None = None
     is_synchronous: bool = False
+    kernel_drag: float = 0
+    """The time that it loses for each second in which a kernel runs beside it."""
 
     @property
     def name(self) -> str:
@@ -112,10 +127,12 @@ class Communicate:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Copy:
-    """Starts a copy on the device's DMA engine, which an `Await` with the same key finishes."""
+    """Starts a copy on one of the DMA engines, which an `Await` with the same key finishes."""
 
     key: Hashable
     kernel: Kernel
+    direction: Direction
+    """Copies in one direction queue behind each other."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -25,6 +25,7 @@ from hlosim.hlo.editing.stubs import stubbed_opcode
 from hlosim.hlo.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
 from hlosim.sim.lowering.steps import Await, Communicate, Copy, Kernel, Step, picoseconds
 from hlosim.sim.network.traffic import PERMUTE, Traffic
@@ -78,7 +79,7 @@ class Transfers:
         key = self._key_for_start(instruction)
         if is_background_copy(instruction):
             seconds = self._costs.cost(instruction).seconds
-            return [Copy(key, Kernel(instruction, picoseconds(seconds)))]
+            return [Copy(key, Kernel(instruction, picoseconds(seconds)), direction_of(instruction))]
         is_fusion = instruction.opcode == "fusion"
         if is_fusion and self._chains_are_stubbed:
             return []  # it carried along a transfer whose two ends are gone
@@ -134,10 +135,11 @@ class Transfers:
         plan, seconds = self._costs.plan(outer, traffic, size_bytes)
         # What arrives is written, and what leaves is read. An all-reduce does both twice.
         moved = size_bytes * (4 if traffic.kind == "all-reduce" else 2)
-        share = (
-            moved / seconds / self._costs.cluster.hardware.chip.memory_bandwidth if seconds else 0
-        )
-        return Communicate(key, outer, traffic.kind, plan, size_bytes, share)
+        hardware = self._costs.cluster.hardware
+        share = moved / seconds / hardware.chip.memory_bandwidth if seconds else 0
+        is_given = self._costs.given_seconds(outer) is not None
+        drag = 0 if is_given else hardware.interconnect.kernel_drag
+        return Communicate(key, outer, traffic.kind, plan, size_bytes, share, kernel_drag=drag)
 
     def _key_for_start(self, start: Instruction) -> Hashable:
         """Return the key that pairs it with its done.
@@ -168,7 +170,8 @@ class Transfers:
             seconds = self._costs.given_seconds(message)
             if seconds is None:
                 seconds = size_bytes / self._costs.cluster.hardware.chip.host_bandwidth
-            return [Copy(key, Kernel(message, picoseconds(seconds)))]
+            kernel = Kernel(message, picoseconds(seconds))
+            return [Copy(key, kernel, "to host" if message.opcode == "send" else "from host")]
         if listed_groups(message):
             pairs = device_groups(message, self._grid)
         else:

@@ -17,6 +17,7 @@ interconnect:
   copy_bandwidth: 519 GB/s  # [fit]
   low_latency: {launch: 11.3 us, hop_latency: 0.862 us, relative_bandwidth: 0.477}  # [fit]
   point_to_point: {launch: 15.5 us, relative_bandwidth: 0.808}  # [fit]
+  compute_share: 0.15  # [estimate] 16 of 108 SMs. Its matmuls are not sized to fill them all at once
   in_switch: null  # its switches cannot reduce
 network:
   bandwidth: 200 Gb/s  # [vendor]

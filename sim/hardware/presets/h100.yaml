@@ -16,6 +16,8 @@ chip:
   vector: 67 TFLOP/s  # [vendor] f32 without tensor cores
   vector_efficiency: 0.5  # [estimate] the peak counts a fused multiply-add as two
   launch: 2.5 us  # [estimate]
+  launch_gap: 1.72 us  # [fit] by benchmarks/runtime.py
+  host_round_trip: 20 us  # [estimate] a copy to the host, a synchronisation and a launch
   memory: 84942979072  # [xla]
   memory_headroom: 0.07  # the most that XLA allocated over its live peak in our compiles
   memory_bandwidth: 3352 GB/s  # [xla]
@@ -33,7 +35,9 @@ interconnect:
   in_switch: {launch: 50.3 us, hop_latency: 3.4 us, relative_bandwidth: 0.759}  # [fit], hop [nccl]
   point_to_point: {launch: 11.8 us, hop_latency: 0.6 us, relative_bandwidth: 0.853}  # [fit], hop [nccl]
   channels: 1  # XLA's runtime queues all collectives on one stream
-  compute_share: 0.12  # [estimate] 16 of 132 SMs
+  compute_share: 0.466  # [fit] by benchmarks/runtime.py, as are the next two
+  memory_share: 0.178  # [fit]
+  kernel_drag: 0.07  # [fit]
 network:
   bandwidth: 400 Gb/s  # [vendor] varies by cluster
   efficiency: 0.996  # [fit]

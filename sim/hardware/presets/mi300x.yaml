@@ -15,4 +15,5 @@ interconnect:
   topology: full-mesh  # [eng]
   bandwidth: 64 GB/s  # [eng] to one peer, one way
   efficiency: 0.75  # [estimate]
+  compute_share: 0.15  # [estimate] as for the A100
   in_switch: null  # it has no switch

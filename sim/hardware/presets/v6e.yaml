@@ -10,7 +10,7 @@ chip:
   memory_bandwidth: 1640 GB/s  # [jax]
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 7.2 TB/s  # [estimate]
-  host_bandwidth: 32 GB/s  # [book]
+  host_bandwidth: 28.4 GB/s  # [fit] by benchmarks/runtime.py; the [book] has a peak of 32
 interconnect:
   max_chips: 256  # [book]
   bandwidth: 90 GB/s  # [book] usable, per link, one way

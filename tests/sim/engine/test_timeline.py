@@ -48,7 +48,8 @@ def test_runs_count_every_iteration(body):
 def test_runs_add_up_to_the_compute_time_exactly(backend):
     for path in sorted((DATA / "corpus" / backend).glob("*.hlo.gz"))[:3]:
         timeline = hlosim.simulate(hlosim.load(path)).timelines[0]
-        own = [r for (stream, _), r in timeline.runs.items() if stream in ("compute", "copy waits")]
+        streams = ("compute", "idle", "copy waits")
+        own = [runs for (stream, _), runs in timeline.runs.items() if stream in streams]
         assert sum(each.picoseconds for each in own) == timeline.compute > 0
 
 
