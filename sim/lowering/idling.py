@@ -1,7 +1,7 @@
 """The time in which a device runs nothing: between launches, and while it waits for the host.
 
-A time that was given or measured gets nothing added, and neither does a loop, a conditional or a
-step that is made only of such times.
+A time that was given or measured gets nothing added, and neither does a loop or a conditional that
+holds such a time.
 """
 
 from hlosim.hlo.ir import Instruction
@@ -12,6 +12,8 @@ from hlosim.sim.lowering.steps import Compute, Kernel, Step, all_steps, picoseco
 
 def after_round_trip(caller: Instruction, steps: list[Step], chip: Chip) -> list[Step]:
     """Put before the steps the wait in which the host reads the value that decides on them."""
+    if not chip.host_round_trip or holds_given_times(steps):
+        return steps
     return _after_waiting(caller, chip.host_round_trip, steps)
 
 
@@ -24,12 +26,11 @@ def dispatched(root: Instruction, steps: list[Step], chip: Chip) -> list[Step]:
     return _after_waiting(root, chip.dispatch, steps)
 
 
-def _after_waiting(instruction: Instruction, seconds: float, steps: list[Step]) -> list[Step]:
-    if not seconds or _is_all_given(steps):
-        return steps
-    return [Compute.of([Kernel(instruction, 0).after_idling(picoseconds(seconds))]), *steps]
-
-
-def _is_all_given(steps: list[Step]) -> bool:
+def holds_given_times(steps: list[Step]) -> bool:
     runs = (step for step in all_steps(steps) if isinstance(step, Compute))
-    return {kernel.is_given for run in runs for kernel in run.kernels} == {True}
+    return any(kernel.is_given for run in runs for kernel in run.kernels)
+
+
+def _after_waiting(instruction: Instruction, seconds: float, steps: list[Step]) -> list[Step]:
+    wait = Kernel(instruction, 0).after_idling(picoseconds(seconds))
+    return [Compute.of([wait]), *steps] if seconds else steps

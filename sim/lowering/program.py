@@ -14,7 +14,7 @@ from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.sim.costs.model import CostModel, is_background_copy
-from hlosim.sim.lowering.idling import after_round_trip, dispatched
+from hlosim.sim.lowering.idling import after_round_trip, dispatched, holds_given_times
 from hlosim.sim.lowering.iterations import (
     Iterations,
     Path,
@@ -139,7 +139,7 @@ class _Lowering:
         program = self._iterations(loop, scope, path, counts)
         inside = scope.any_iteration(loop)
         last_test = self.computation(loop.callee("condition"), inside, (*path, (loop, -1)))
-        if loop in self._tested_on_host:
+        if loop in self._tested_on_host and not holds_given_times(program.steps):
             last_test.steps = after_round_trip(loop, last_test.steps, self.chip)
         return Program(program.steps + last_test.steps, guesses | program.guesses)
 

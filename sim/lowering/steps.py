@@ -37,6 +37,7 @@ class Kernel:
     idle: int = 0
     """The picoseconds of it in which nothing runs yet, such as the gap before its launch."""
     is_given: bool = False
+    """Whether its time, or that of a kernel in its loop, was given or measured."""
 
     def after_idling(self, picoseconds: int) -> "Kernel":
         return replace(
@@ -97,7 +98,7 @@ class Compute:
             iteration=self,
             repeats=times,
             idle=self.idle * times,
-            is_given=all(each.is_given for each in self.kernels),
+            is_given=any(each.is_given for each in self.kernels),
         )
 
 
