@@ -18,6 +18,7 @@ from hlosim.schedules.schedulers.base import ScheduleName
 from hlosim.schedules.scheduling import assumed_flags, make_scheduler
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
+from hlosim.sim.analysis.data_dependence import data_assumptions, data_dependences
 from hlosim.sim.analysis.exposure import exposed_collectives, exposed_seconds_by_cause
 from hlosim.sim.analysis.memory import memory_of
 from hlosim.sim.analysis.memory_curve import with_memory
@@ -82,6 +83,8 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
     )
     collectives = _collective_totals(slowest)
     compute, exposed = slowest.compute / PICOSECONDS, slowest.exposed / PICOSECONDS
+    dependences = data_dependences(slowest, scheduled, costs)
+    data_seconds = sum(each.total_extra_seconds for each in dependences)
     return Result(
         module=module.name,
         hardware=cluster_label(cluster),
@@ -92,7 +95,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         devices=grid.devices,
         step_seconds=slowest.end / PICOSECONDS,
         step_seconds_range=step_range(
-            compute, exposed, hardware, cluster.wiring.domains > 1, is_estimate
+            compute, exposed, hardware, cluster.wiring.domains > 1, is_estimate, data_seconds
         ),
         compute_seconds=compute,
         overlap_slowdown_seconds=slowest.slowdown / PICOSECONDS,
@@ -113,6 +116,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
             *assume.memory_pool_assumptions(peak, chip),
             *assume.unforced(hardware, collectives),
             *execution.guesses,
+            *data_assumptions(dependences, slowest),
         ],
         step_seconds_percentiles=execution.percentiles,
         straggler=execution.straggler,

@@ -19,10 +19,12 @@ def step_range(
     hardware: Hardware,
     uses_network: bool,
     is_estimate: bool,
+    data_seconds: float = 0,
 ) -> tuple[float, float]:
     """Return the range in which the true step time is likely to lie.
 
     Errors are taken to pull the same way, since a kind of kernel or link is wrong throughout.
+    `data_seconds` is the most that the step's data could add to it.
     """
     fitted = hardware.calibration
     compute = COMPUTE_ERROR if fitted.compute_error is None else fitted.compute_error
@@ -31,7 +33,8 @@ def step_range(
     step = compute_seconds + exposed_seconds
     error = (compute * compute_seconds + collective * exposed_seconds) / step if step else 0
     backend_error = ESTIMATE_TIME_ERROR if is_estimate else 0
-    return _around(step, (error**2 + backend_error**2) ** 0.5)
+    low, high = _around(step, (error**2 + backend_error**2) ** 0.5)
+    return low, high + data_seconds
 
 
 def memory_range(peak_bytes: int, argument_bytes: int, is_estimate: bool) -> tuple[int, int]:

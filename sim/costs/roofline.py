@@ -1,6 +1,7 @@
 """How long a kernel's work takes on a chip."""
 
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
+from hlosim.sim.costs import gpu_kernels
 from hlosim.sim.costs.matmul_times import matmul_overhead, matmul_seconds
 from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.schema import Chip
@@ -12,11 +13,14 @@ def roofline(work: Work, chip: Chip) -> tuple[float, bool]:
     if work.is_scalar and chip.kind == "tpu" and chip.clock and not moved.get(HOST_SPACE):
         # The scalar unit runs it in line, an operation a cycle, and launches no kernel.
         return max(work.flops + work.transcendentals, 1) / chip.clock, False
+    if chip.kernels and not work.matmuls:
+        return gpu_kernels.kernel_time(work, chip, chip.kernels)
+    slots = gpu_kernels.arithmetic(work) if chip.kernels else work.vector_slots
     memory = moved.get(HBM_SPACE, 0) / (chip.memory_bandwidth * chip.memory_efficiency)
     units = [
         memory,
         sum(matmul_seconds(each, chip) for each in work.matmuls),
-        work.vector_slots / (chip.vector * chip.vector_efficiency),
+        slots / (chip.vector * chip.vector_efficiency),
         moved.get(VMEM_SPACE, 0) / chip.vmem_bandwidth if chip.vmem_bandwidth else 0,
     ]
     busiest = max(units)

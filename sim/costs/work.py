@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from hlosim.hlo import attributes, custom_calls
+from hlosim.hlo.analysis.known_values import Scope
+from hlosim.hlo.analysis.trip_counts import uniform_trip_count
 from hlosim.hlo.async_forms import (
     follows_start,
     stem_of,
@@ -24,8 +26,17 @@ from hlosim.hlo.opcodes import (
     family,
 )
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, Shape
+from hlosim.sim.costs.indexing import wasted_bytes
+from hlosim.sim.costs.kernel_kinds import (
+    KernelKind,
+    Walk,
+    below_bitcasts,
+    updates_parameter,
+    walk_of,
+)
 from hlosim.sim.costs.library_calls import library_matmul
 from hlosim.sim.costs.matmuls import Matmul, matmul_of
+from hlosim.sim.costs.passes import Passes, passes_of, sorted_length
 
 _FREE = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
 _ONLY_MOVING = (
@@ -39,7 +50,6 @@ _SLOTS_PER_TRANSCENDENTAL = 3
 _SLOTS_PER_REDUCTION = 5
 _SLOTS_PER_SHUFFLE = 10
 """These three are round numbers near a fit to the TPU compiler's estimates."""
-_ON_CHIP_ELEMENTS = 2048
 
 
 @dataclass
@@ -47,7 +57,7 @@ class Work:
     matmuls: list[Matmul] = field(default_factory=list)
     vector_flops: float = 0
     vector_slots: float = 0
-    """What the vector unit is occupied by: padding, rearranging and slow functions included."""
+    """What a TPU's vector unit is occupied by: padding, rearranging and slow functions included."""
     transcendentals: float = 0
     moved_bytes: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     """By memory space."""
@@ -55,6 +65,17 @@ class Work:
     """The opcodes and custom-call targets whose arithmetic is not known, and so not counted."""
     is_scalar: bool = False
     """Whether it touches only single numbers, as a loop's counter and a slice's offset do."""
+    walk: Walk = field(default_factory=Walk)
+    passes: Passes = field(default_factory=Passes)
+    wasted_bytes: int = 0
+    """What a GPU moves on top of `moved_bytes`, as gathers and scatters use parts of sectors."""
+    scatters: tuple[Instruction, ...] = ()
+    guesses: tuple[str, ...] = ()
+    """Sentences that say what had to be assumed."""
+
+    @property
+    def kind(self) -> KernelKind:
+        return "matmul" if self.matmuls else self.walk.kind
 
     @property
     def flops(self) -> float:
@@ -67,6 +88,9 @@ class Work:
         self.vector_slots += other.vector_slots * fraction
         self.transcendentals += other.transcendentals * fraction
         self.unknown += other.unknown
+        self.wasted_bytes += round(other.wasted_bytes * fraction)
+        self.scatters += other.scatters
+        self.guesses += other.guesses
 
 
 def work_of(instruction: Instruction) -> Work | None:
@@ -87,10 +111,14 @@ def work_of(instruction: Instruction) -> Work | None:
     # A start may leave its operands for an update to bind.
     inputs = instruction.operands or (body.parameters if body else [])
     accesses = [*written, *((x.shape, f) for x, f in zip(inputs, read, strict=False))]
-    passes = _passes(body.root if body else instruction)
     for shape, fraction in accesses:
         for leaf in shape.leaves.values():
-            work.moved_bytes[leaf.memory_space] += round(leaf.padded_bytes * fraction * passes)
+            work.moved_bytes[leaf.memory_space] += round(leaf.padded_bytes * fraction)
+    work.passes = passes_of(body.root if body else instruction)
+    if work.passes.extra_bytes:
+        work.moved_bytes[_home_of(instruction.shape)] += work.passes.extra_bytes
+    if not work.matmuls:
+        work.walk = walk_of(instruction, body, _largest(written))
     if stated := custom_calls.stated_cost(instruction, "bytes_accessed"):
         work.moved_bytes[HBM_SPACE] = round(stated)
     if _crosses_to_host(instruction):
@@ -113,6 +141,16 @@ def _body_of(instruction: Instruction) -> Computation | None:
         if is_async or callee.root.shape.has_dims_of(instruction.shape):
             return callee
     return None
+
+
+def _home_of(shape: Shape) -> int:
+    return next(iter(shape.leaves.values())).memory_space
+
+
+def _largest(accesses: "Accesses") -> int:
+    """Return the most elements that are touched in any one array."""
+    counts = (x.element_count * part for shape, part in accesses for x in shape.leaves.values())
+    return round(max(counts, default=0))
 
 
 def _crosses_to_host(instruction: Instruction) -> bool:
@@ -161,13 +199,18 @@ def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
     has_dot = any(each.opcode == "dot" for each in fused.instructions)
     for each in reversed(fused.instructions):
         fraction = min(needed.get(each, 0), 1)
-        if each.callees and (body := _body_of(each)):
+        if each.opcode == "while":
+            inner, read, fraction = _loop_work(each), [1.0], float(fraction > 0)
+        elif each.callees and (body := _body_of(each)):
             inner, read, _ = _fused_work(body)
         elif stem_of(each) in COLLECTIVES or custom_calls.is_free(each):
+            # The transfer pays for moving its operands, but what computes them must still run.
+            computed = (x for x in each.operands if not _is_handed_over(x))
+            needed |= dict.fromkeys(computed, 1.0)
             continue
         else:
             inner, read = _arithmetic(each), _operand_fractions(each)
-        if each.opcode in _UPDATES and not _updates_parameter(each):
+        if each.opcode in _UPDATES and not updates_parameter(each):
             read[0] = 1
         if each.opcode == "reshape" or (each.opcode == "transpose" and has_dot):
             inner = Work()  # it only changes how the next operation reads
@@ -182,6 +225,25 @@ def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
     return work, read, [access for output in outputs for access in _fused_output(output)]
 
 
+def _is_handed_over(operand: Instruction) -> bool:
+    """Say whether it is one of the fusion's own operands, under whatever name."""
+    while operand.opcode in VIEWS and len(operand.operands) == 1:
+        operand = operand.operands[0]
+    return operand.opcode == "parameter"
+
+
+def _loop_work(loop: Instruction) -> Work:
+    """Return the arithmetic of all iterations of a loop that runs inside one kernel."""
+    work, trips = Work(), uniform_trip_count(loop, Scope(None))
+    if trips is None:
+        work.guesses = (
+            f"The trip count of `{loop.loaded_name}`, inside a fusion or a custom-call, could not "
+            f"be worked out, so it is taken to be 1. Override with --cost on its caller.",
+        )
+    work.add_arithmetic(_fused_work(loop.callee("body"))[0], 1 if trips is None else trips)
+    return work
+
+
 def _spread(instruction: Instruction, fraction: float) -> float:
     """A slice of a broadcast may need all of the small operand; elsewhere parts need parts."""
     if instruction.opcode == "pad":  # at most as many elements as are needed of its result
@@ -189,29 +251,17 @@ def _spread(instruction: Instruction, fraction: float) -> float:
     return float(fraction > 0) if instruction.opcode == "broadcast" else fraction
 
 
-def _below_bitcasts(instruction: Instruction) -> Instruction:
-    while instruction.opcode == "bitcast":
-        instruction = instruction.operands[0]
-    return instruction
-
-
-def _updates_parameter(update: Instruction) -> bool:
-    while update.opcode in _UPDATES:
-        update = _below_bitcasts(update.operands[0])
-    return update.opcode == "parameter"
-
-
 def _fused_output(output: Instruction) -> Accesses:
-    source = _below_bitcasts(output)
+    source = below_bitcasts(output)
     is_passed_on = source is output and output.opcode == "parameter"
     if is_passed_on or source.opcode in COLLECTIVES or custom_calls.is_free(source):
         return []
     if source.opcode == "fusion" and (root := source.callee("calls").root).opcode in _UPDATES:
         return _fused_output(root)  # as in the GPU's async copy into a slice of host memory
     accesses: Accesses = []
-    while source.opcode in _UPDATES and _updates_parameter(source):
+    while source.opcode in _UPDATES and updates_parameter(source):
         accesses.append((output.shape, _written(source)[0][1]))
-        source = _below_bitcasts(source.operands[0])
+        source = below_bitcasts(source.operands[0])
     return accesses or [(output.shape, 1)]
 
 
@@ -228,10 +278,15 @@ def _arithmetic(instruction: Instruction) -> Work:
     if (kind := _TWIN_OPCODES.get(role_of(instruction), opcode)) in _VECTOR_FLOPS:
         flops, given = _VECTOR_FLOPS[kind](instruction), instruction.operands[0].shape
         padding = _slots(given) / max(given.element_count, 1)
-        return Work(vector_flops=flops, vector_slots=_SLOTS_PER_REDUCTION * flops * padding)
+        return Work(
+            vector_flops=flops,
+            vector_slots=_SLOTS_PER_REDUCTION * flops * padding,
+            wasted_bytes=wasted_bytes(instruction),
+            scatters=(instruction,) if opcode == "scatter" else (),
+        )
     if opcode in _FREE | _ONLY_MOVING or _crosses_to_host(instruction):
         slots = _SLOTS_PER_SHUFFLE * _slots(shape) if _shuffles(instruction) else 0
-        return Work(vector_slots=slots)
+        return Work(vector_slots=slots, wasted_bytes=wasted_bytes(instruction))
     return Work(unknown=(attributes.custom_call_target(instruction) or opcode,))
 
 
@@ -244,19 +299,6 @@ def _shuffles(instruction: Instruction) -> bool:
     if instruction.opcode == "copy" and not instruction.shape.is_tuple:
         return instruction.shape.minor_to_major != instruction.operands[0].shape.minor_to_major
     return instruction.opcode in ("reshape", "reverse", "transpose")
-
-
-def _passes(instruction: Instruction) -> float:
-    """How often it sends its data through memory."""
-    if role_of(instruction) is Role.SORT:  # a radix sort, a byte at a time
-        return instruction.operands[0].shape.with_dims([1]).data_bytes
-    if instruction.opcode == "sort":  # a bitonic one, whose short merges stay on the chip
-        rounds = max(math.log2(max(_sorted_length(instruction), 1) / _ON_CHIP_ELEMENTS), 0)
-        return 1 + rounds * (rounds + 3) / 2
-    if instruction.opcode == "fft":
-        lengths = integers(instruction, "fft_length")
-        return sum(1 + (length > 8 * _ON_CHIP_ELEMENTS) for length in lengths)
-    return 1
 
 
 def _inputs(instruction: Instruction) -> int:
@@ -275,10 +317,6 @@ def _window_taps(instruction: Instruction) -> int:
     return math.prod(min(w.size, 2) if w.size >= length else w.size for w, length in sizes)
 
 
-def _sorted_length(sort: Instruction) -> int:
-    return sort.operands[0].shape.dims[(integers(sort, "dimensions") or (-1,))[0]]
-
-
 def _fft_flops(fft: Instruction) -> float:
     return 5 * _inputs(fft) * math.log2(max(math.prod(integers(fft, "fft_length")), 2))
 
@@ -290,6 +328,6 @@ _VECTOR_FLOPS: dict[str, Callable[[Instruction], float]] = {
     "reduce-window": lambda i: i.shape.element_count * max(_window_taps(i) - 1, 0),
     "scatter": lambda i: i.operands[-1].shape.element_count * _callee_flops(i),
     "select-and-scatter": lambda i: i.operands[1].shape.element_count * _window_taps(i),
-    "sort": lambda i: _inputs(i) * math.log2(max(_sorted_length(i), 2)),
+    "sort": lambda i: _inputs(i) * math.log2(max(sorted_length(i), 2)),
     "topk": _inputs,
 }

@@ -66,6 +66,25 @@ class MatmulRates(Section):
     int4: Rate | None = None
 
 
+FusionKind = Literal["loop", "reduction", "transpose", "update", "gather", "scatter", "fft", "sort"]
+
+
+class GpuKernels(Section):
+    """What bounds a GPU's kernels other than matmuls, by their kind."""
+
+    relative_bandwidth: dict[FusionKind, Annotated[Factor, Field(ge=_LEAST_FRACTION)]] = {}
+    """The bandwidth that each kind reaches, as a multiple of what `memory_efficiency` gives."""
+    element_overhead: dict[FusionKind, Factor] = {}
+    """What indexing, loading and storing one element costs, counted in arithmetic operations."""
+    relative_launch: Factor = 1
+    """The least time of such a kernel, as a multiple of `launch`."""
+    read_latency: Latency = 0
+    """The time for each row that a thread of a column reduction sums."""
+    atomic_collision: Latency = 0
+    swap_collision: Latency = 0
+    """The time for each colliding update of a scatter, with a native atomic and without one."""
+
+
 class Chip(Section):
     """A kind of chip. Its rates and sizes are those of one of its devices."""
 
@@ -101,6 +120,8 @@ class Chip(Section):
     """The fixed cost of fused attention, in place of `matmul_launch`."""
     vector: Rate
     vector_efficiency: Fraction = 1
+    kernels: GpuKernels | None = None
+    """Without it, kernels are costed as on a TPU's vector unit."""
     serial_fraction: Share = 0
     """How much of the time of the less busy units adds to that of the busiest."""
     launch: Latency = 0

@@ -80,6 +80,7 @@ class _Lowering:
         works = [cost.work for cost in costs if cost.work and not cost.is_given]
         unknown = Counter(name for work in works for name in work.unknown)
         guesses = [each.guess for work in works for each in work.matmuls if each.guess]
+        guesses += [guess for work in works for guess in work.guesses]
         return guesses + [
             f"`{name}` ({count} in the module) is costed by the bytes that it reads and writes "
             f"alone. If it is heavy in arithmetic, the step time is too low. Override with "

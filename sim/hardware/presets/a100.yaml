@@ -6,6 +6,7 @@ chip:
   matmul: {bf16: 312 TFLOP/s, f32: 156 TFLOP/s, f64: 19.5 TFLOP/s, fp8: null, int8: 624 TOP/s}  # [vendor]
   matmul_efficiency: 0.88  # [eng] so that the best shapes reach 271 TFLOP/s
   vector: 19.5 TFLOP/s  # [vendor]
+  vector_efficiency: 1  # [estimate] it issues two instructions for each f32 lane, the H100 one
   memory: 85100068864  # [xla]
   memory_bandwidth: 2039 GB/s  # [xla]
   host_bandwidth: 25 GB/s  # [estimate] PCIe 4 x16

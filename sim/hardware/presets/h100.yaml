@@ -22,6 +22,23 @@ chip:
   memory_headroom: 0.07  # the most that XLA allocated over its live peak in our compiles
   memory_bandwidth: 3352 GB/s  # [xla]
   memory_efficiency: 0.85  # [estimate]
+  kernels:  # [fit] here is by benchmarks/kernels.py
+    relative_bandwidth:
+      loop: 1.08  # [fit]
+      reduction: 0.992  # [fit]
+      transpose: 1.01  # [fit]
+      sort: 0.8  # [estimate]
+    element_overhead:
+      loop: 21.3  # [fit]
+      reduction: 28.1  # [fit]
+      transpose: 16  # [fit]
+      update: 151  # [fit] a thread for each element
+      gather: 30  # [estimate] a loop that also reads an index
+      scatter: 151  # [estimate] as an update
+    relative_launch: 0.732  # [fit]
+    read_latency: 0.873 us  # [fit]
+    atomic_collision: 2 ns  # [estimate] the L2 cache does one in a few cycles
+    swap_collision: 4.2 us  # [fit] to the slowest run of one scatter, MaxText's
   host_bandwidth: 50 GB/s  # [estimate] PCIe 5 x16
 interconnect:
   topology: switch

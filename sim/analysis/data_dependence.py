@@ -1,0 +1,67 @@
+"""The time that a step's data could add to it, which no module shows."""
+
+from dataclasses import dataclass
+
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.units import seconds_text
+from hlosim.sim.costs.gpu_kernels import collision_seconds
+from hlosim.sim.costs.model import CostModel
+from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.lowering.steps import PICOSECONDS
+
+_LEAST_LISTED_SHARE = 0.01
+_MOST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class DataDependence:
+    """A kernel that is costed for its best data, and how much longer its worst would take."""
+
+    instruction: Instruction
+    runs: int
+    seconds: float
+    extra_seconds: float
+    """Like `seconds`, this is for one run."""
+
+    @property
+    def total_extra_seconds(self) -> float:
+        return self.runs * self.extra_seconds
+
+
+def data_dependences(
+    timeline: Timeline, scheduled: Module, costs: CostModel
+) -> list[DataDependence]:
+    """Return those of a device's kernels whose time was not given, the most uncertain first."""
+    if not (kernels := costs.cluster.hardware.chip.kernels):
+        return []
+    homes = {each.name: each.instructions for each in scheduled.computations}
+    found = []
+    for (stream, ref), runs in timeline.runs.items():
+        instruction = homes[ref.computation][ref.position]
+        cost = costs.cost(instruction)
+        is_modelled = stream == "compute" and not cost.is_given
+        if is_modelled and cost.work and (extra := collision_seconds(cost.work, kernels)):
+            found.append(DataDependence(instruction, runs.times, cost.seconds, extra))
+    return sorted(found, key=lambda each: -each.total_extra_seconds)
+
+
+def data_assumptions(dependences: list[DataDependence], timeline: Timeline) -> list[str]:
+    """Name the kernels whose data could change the step noticeably."""
+    least = _LEAST_LISTED_SHARE * timeline.end / PICOSECONDS
+    noticeable = [each for each in dependences if each.total_extra_seconds >= least]
+    lines = list(map(_assumption, noticeable[:_MOST_LISTED]))
+    if rest := noticeable[_MOST_LISTED:]:
+        extra = seconds_text(sum(each.total_extra_seconds for each in rest))
+        lines.append(f"Colliding indices in {len(rest)} more scatter(s) could add {extra}.")
+    return lines
+
+
+def _assumption(dependence: DataDependence) -> str:
+    name, best = dependence.instruction.loaded_name, dependence.seconds
+    repeats = f", in each of its {dependence.runs:,} runs" if dependence.runs > 1 else ""
+    return (
+        f"The time of `{name}` depends on data. It is a scatter, and takes from "
+        f"{seconds_text(best)} if no indices collide, as is assumed, to about "
+        f"{seconds_text(best + dependence.extra_seconds)} if all do, as padding tokens "
+        f"can{repeats}. The step's range allows for that. Override with --cost {name}=TIME."
+    )

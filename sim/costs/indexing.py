@@ -1,0 +1,76 @@
+"""What gathers and scatters cost because their places come from indices."""
+
+import math
+
+from hlosim.hlo import attributes
+from hlosim.hlo.attributes import integers
+from hlosim.hlo.ir import Instruction
+from hlosim.hlo.shapes import Shape
+
+_SECTOR_BYTES = 32
+"""The least that a GPU reads from its memory or writes to it."""
+_NATIVE_FLOAT_ATOMICS = ("add",)
+_NATIVE_INTEGER_ATOMICS = ("add", "and", "maximum", "minimum", "or", "xor")
+
+
+def wasted_bytes(instruction: Instruction) -> int:
+    """Return what a gather or a scatter moves in vain, because its slices fill no whole sector.
+
+    A small array stays in the cache, so no more than all of it is moved.
+    """
+    if instruction.opcode == "gather":
+        moved, sizes, trips = instruction.shape, integers(instruction, "slice_sizes"), 1
+    elif instruction.opcode == "scatter":
+        moved, sizes, trips = instruction.operands[-1].shape, _window_sizes(instruction), 2
+    else:
+        return 0
+    array = instruction.operands[0].shape
+    run_bytes = array.with_dims([_run_length(array, sizes)]).data_bytes
+    touched = min(moved.data_bytes * _SECTOR_BYTES // max(run_bytes, 1), array.data_bytes)
+    return trips * max(touched - moved.data_bytes, 0)
+
+
+def most_collisions(scatter: Instruction) -> int:
+    """Return how many updates could have to wait for one another at one element."""
+    combiner = scatter.callee("to_apply").root
+    if attributes.flag(scatter, "unique_indices") or combiner.opcode == "parameter":
+        return 0  # plain stores, which need no atomics
+    apart = (*integers(scatter, "update_window_dims"), *_batch_axes(scatter))
+    dims = scatter.operands[-1].shape.dims
+    return max(math.prod(n for axis, n in enumerate(dims) if axis not in apart) - 1, 0)
+
+
+def has_native_atomic(scatter: Instruction) -> bool:
+    """Say whether one instruction combines an update. Otherwise a compare-and-swap loop does."""
+    array, combiner = scatter.operands[0].shape, scatter.callee("to_apply").root
+    native = _NATIVE_INTEGER_ATOMICS if array.is_integer else _NATIVE_FLOAT_ATOMICS
+    return array.with_dims([1]).data_bytes >= 4 and combiner.opcode in native
+
+
+def _batch_axes(scatter: Instruction) -> list[int]:
+    """Return the axes of the updates along which each goes to its own part of the array."""
+    window = integers(scatter, "update_window_dims")
+    indexed = [axis for axis in range(scatter.operands[-1].shape.rank) if axis not in window]
+    vector = attributes.integer(scatter, "index_vector_dim", len(indexed))
+    batches = integers(scatter, "scatter_indices_batching_dims")
+    places = {axis - (axis > vector) for axis in batches}
+    return [axis for place, axis in enumerate(indexed) if place in places]
+
+
+def _window_sizes(scatter: Instruction) -> tuple[int, ...]:
+    """Return the size of one update along each axis of the array."""
+    dims = scatter.operands[-1].shape.dims
+    sizes = (dims[axis] for axis in integers(scatter, "update_window_dims"))
+    left_out = integers(scatter, "inserted_window_dims") + integers(scatter, "input_batching_dims")
+    axes = range(scatter.operands[0].shape.rank)
+    return tuple(1 if axis in left_out else next(sizes, 1) for axis in axes)
+
+
+def _run_length(array: Shape, sizes: tuple[int, ...]) -> int:
+    """Count the elements of a slice that are neighbours in memory."""
+    length = 1
+    for axis in array.minor_to_major:
+        length *= sizes[axis]
+        if sizes[axis] < array.dims[axis]:
+            break
+    return length

@@ -1,0 +1,109 @@
+"""The kind of a kernel, and what its threads walk over.
+
+XLA's GPU backend picks a fusion's emitter by its most demanding operation, and so does this.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from hlosim.hlo.attributes import integers
+from hlosim.hlo.custom_calls import Role, role_of
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.shapes import Shape
+
+KernelKind = Literal[
+    "matmul", "fft", "sort", "scatter", "reduction", "transpose", "update", "gather", "loop"
+]
+"""`matmul` includes convolutions and attention. `update` writes a slice of an array in place."""
+
+_SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
+_WARP = 32
+_MOST_ROWS_PER_THREAD = 128
+_LEAST_TILED_LENGTH = 4
+"""XLA transposes a shorter axis in a plain loop."""
+
+
+@dataclass(frozen=True)
+class Walk:
+    """How a kernel goes through its data."""
+
+    kind: KernelKind = "loop"
+    elements: int = 0
+    """The points that its threads visit in one pass."""
+    reads_in_turn: int = 0
+    """The reads that one thread makes one after another, however idle the rest of the chip is."""
+
+
+def parts_of(instruction: Instruction) -> Iterator[Instruction]:
+    """Yield the operations that make up its kernel: itself, or all that it has fused."""
+    if instruction.opcode != "fusion":
+        yield instruction
+        return
+    for each in instruction.callee("calls").instructions:
+        yield from parts_of(each)
+
+
+def walk_of(instruction: Instruction, body: Computation | None, written_elements: int) -> Walk:
+    """Classify a kernel that has no matmul, given the size of the largest array that it writes."""
+    parts = [p for each in (body.instructions if body else [instruction]) for p in parts_of(each)]
+
+    def having(*opcodes: str) -> list[Instruction]:
+        return [each for each in parts if each.opcode in opcodes]
+
+    if having("fft"):
+        return Walk("fft", written_elements)
+    if having("sort", "topk") or role_of(instruction) in _SORTS:
+        return Walk("sort", written_elements)
+    if scatters := having("scatter"):
+        return Walk("scatter", max(each.operands[-1].shape.element_count for each in scatters))
+    if reductions := having("reduce"):
+        largest = max(reductions, key=lambda each: each.operands[0].shape.element_count)
+        elements = largest.operands[0].shape.element_count
+        return Walk("reduction", elements, _rows_per_thread(largest))
+    if any(map(_changes_minor_axis, having("copy", "transpose"))):
+        return Walk("transpose", written_elements)
+    if any(map(updates_parameter, having("dynamic-update-slice"))) or (
+        instruction.opcode == "dynamic-update-slice"
+    ):
+        return Walk("update", written_elements)
+    return Walk("gather" if having("gather") else "loop", written_elements)
+
+
+def below_bitcasts(instruction: Instruction) -> Instruction:
+    while instruction.opcode == "bitcast":
+        instruction = instruction.operands[0]
+    return instruction
+
+
+def updates_parameter(update: Instruction) -> bool:
+    """Say whether a fused update or scatter can work in place."""
+    while update.opcode in ("dynamic-update-slice", "scatter"):
+        update = below_bitcasts(update.operands[0])
+    return update.opcode == "parameter"
+
+
+def _minor_axis(shape: Shape) -> int | None:
+    """Return the axis along which neighbours in memory lie."""
+    return next((axis for axis in shape.minor_to_major if shape.dims[axis] > 1), None)
+
+
+def _changes_minor_axis(move: Instruction) -> bool:
+    source = move.operands[0].shape
+    if source.is_tuple:
+        return False
+    old, new = _minor_axis(source), _minor_axis(move.shape)
+    if old is None or new is None:
+        return False
+    if move.opcode == "transpose":
+        new = integers(move, "dimensions")[new]
+    return old != new and min(source.dims[old], source.dims[new]) >= _LEAST_TILED_LENGTH
+
+
+def _rows_per_thread(reduce: Instruction) -> int:
+    """Count the rows that a thread sums, if the reduction is down columns. A warp shares each."""
+    source, axes = reduce.operands[0].shape, integers(reduce, "dimensions")
+    if _minor_axis(source) in axes:
+        return 0
+    return min(math.prod(source.dims[axis] for axis in axes) // _WARP, _MOST_ROWS_PER_THREAD)
