@@ -16,13 +16,15 @@ from matplotlib.figure import Figure
 
 import comparisons
 import generated
+import kernels
 import recompiled
 import timed
 from hlosim.sim.analysis import uncertainty
 from rows import Comparison
 
 PARTS = {
-    each.__name__: each.comparisons for each in (timed, runtime, generated, recompiled, comparisons)
+    each.__name__: each.comparisons
+    for each in (timed, runtime, kernels, generated, recompiled, comparisons)
 }
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)

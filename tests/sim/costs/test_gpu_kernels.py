@@ -4,7 +4,7 @@ import pytest
 
 import hlosim
 from hlosim.sim.costs.work import work_of
-from support import loaded, module_of, needs_data, round_hardware
+from support import SHARED, loaded, module_of, needs_data, round_hardware
 
 SCHEDULED = "is_scheduled=true"
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -187,7 +187,7 @@ def test_a_dot_that_feeds_a_collective_in_its_fusion_is_counted():
 @needs_data
 def test_the_range_holds_a_real_step_whose_scatter_collided():
     result = hlosim.simulate(
-        loaded("timed/maxtext_fsdp4_h100/after_optimizations.hlo.gz"), "h100:1x4"
+        loaded(SHARED / "timed/maxtext_fsdp4_h100/after_optimizations.hlo.gz"), "h100:1x4"
     )
     low, high = result.step_seconds_range
     assert low < 0.1253 < high  # as measured
