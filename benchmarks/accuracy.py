@@ -10,13 +10,13 @@ import re
 import sys
 from pathlib import Path
 
-import kernels
 import numpy as np
 import runtime
 from matplotlib.figure import Figure
 
 import comparisons
 import generated
+import kernels
 import recompiled
 import timed
 from hlosim.sim.analysis import uncertainty

@@ -13,10 +13,10 @@ _OPERATIONS_PER_TRANSCENDENTAL = 8
 
 def kernel_time(work: Work, chip: Chip, kernels: GpuKernels) -> tuple[float, bool]:
     """Return the seconds of a kernel that has no matmul, and whether memory bounds it."""
-    share = chip.memory_efficiency * kernels.relative_bandwidth.get(work.kind, 1)
+    share = chip.memory_efficiency * kernels.relative_bandwidth.get(work.walk.kind, 1)
     moved = work.moved_bytes.get(HBM_SPACE, 0) + work.wasted_bytes
     memory = moved / (chip.memory_bandwidth * min(share, 1))
-    overhead = work.walk.elements * kernels.element_overhead.get(work.kind, 0)
+    overhead = work.walk.elements * kernels.element_overhead.get(work.walk.kind, 0)
     issuing = (arithmetic(work) + overhead) / (chip.vector * chip.vector_efficiency)
     # Each warp waits and computes by turns, so when the two times are alike neither is hidden.
     busy = math.hypot(memory, issuing)

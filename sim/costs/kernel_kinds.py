@@ -12,11 +12,10 @@ from hlosim.hlo.attributes import integers
 from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.shapes import Shape
+from hlosim.sim.hardware.schema import FusionKind
 
-KernelKind = Literal[
-    "matmul", "fft", "sort", "scatter", "reduction", "transpose", "update", "gather", "loop"
-]
-"""`matmul` includes convolutions and attention. `update` writes a slice of an array in place."""
+KernelKind = FusionKind | Literal["matmul"]
+"""`matmul` includes convolutions and attention."""
 
 _SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
 _WARP = 32
@@ -29,7 +28,7 @@ _LEAST_TILED_LENGTH = 4
 class Walk:
     """How a kernel goes through its data."""
 
-    kind: KernelKind = "loop"
+    kind: FusionKind = "loop"
     elements: int = 0
     """The points that its threads visit in one pass."""
     reads_in_turn: int = 0

@@ -67,6 +67,7 @@ class MatmulRates(Section):
 
 
 FusionKind = Literal["loop", "reduction", "transpose", "update", "gather", "scatter", "fft", "sort"]
+"""The kinds of kernel that have no matmul. `update` writes a slice of an array in place."""
 
 
 class GpuKernels(Section):
