@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         sweep,
         transform,
         tune,
+        validate,
     )
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "sweep",
     "transform",
     "tune",
+    "validate",
 ]
 
 

@@ -285,6 +285,34 @@ def transform(
 
 
 @app.command()
+@with_flags("source", "devices", "simulation", without=("profile",))
+def validate(
+    source: Annotated[
+        str, typer.Argument(metavar="MODULE", help="The after_optimizations dump that was run.")
+    ],
+    profile: Annotated[
+        Path,
+        typer.Argument(metavar="PROFILE", help="Its JSON trace, xplane.pb or profile directory."),
+    ],
+    options: Options,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Compare the prediction with a profile of a real run, and say what would close the gap."""
+    from hlosim.reports import files
+    from hlosim.reports.summaries.validation import summarise_validation
+    from hlosim.scenarios.studies.validation import run_validation
+
+    scenario = _scenario(source, options)
+    with_profile = scenario.with_settings({"workload.profile": str(profile.absolute())})
+    folder = _out_folder(out, files.REPORT_FILES, with_profile)
+    found = run_validation(scenario, profile, options)
+    written = files.write_validation(found, folder) if folder else []
+    show(found.to_dict() if as_json else summarise_validation(found))
+    tell_written(written, out)
+
+
+@app.command()
 def calibrate(
     timings: Annotated[
         list[Path],

@@ -29,6 +29,7 @@ from hlosim.scenarios.studies.planner import run_plan
 from hlosim.scenarios.studies.sweeps import run_sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.tuning.tuner import run_tuning
+from hlosim.scenarios.studies.validation import Validation, run_validation
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.network import standalone
 from hlosim.sim.result import Result
@@ -117,6 +118,20 @@ def tune(source: PathLike | Module, *, resume: PathLike | None = None, **options
         as_path(resume) if resume else None,
         source if isinstance(source, Module) else None,
     )
+
+
+@with_keywords("source", "devices", "simulation")
+def validate(
+    source: PathLike | Module, profile: PathLike, hardware: PathLike | None = None, **options: Any
+) -> Validation:
+    """Compare the prediction for a finished module with a profile of it, which it does not use.
+
+    The answer has `predicted_step_seconds`, `measured_step_seconds`, `instructions`, `by_kind`,
+    `commands` and `to_dict()`.
+    """
+    options |= {"hardware": hardware}
+    module = source if isinstance(source, Module) else None
+    return run_validation(_scenario(source, options), as_path(profile), options, module)
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:

@@ -20,12 +20,12 @@ def flag(name: str, placeholder: str | None, text: str) -> Any:
     return typer.Option(name, metavar=placeholder, help=text, show_default=False)
 
 
-def with_flags(*topics: Topic) -> Callable[[Command], Command]:
+def with_flags(*topics: Topic, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
     """Give a command the flags of these topics, in the place of its parameter `options`.
 
     That parameter then receives their values, as the keywords of a Python function would be.
     """
-    options = options_of(topics)
+    options = [each for each in options_of(topics) if each.name not in without]
 
     def decorate(command: Command) -> Command:
         @wraps(command)

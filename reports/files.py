@@ -14,12 +14,14 @@ from hlosim.reports.summaries.plans import summarise_plan
 from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import summarise_sweep
 from hlosim.reports.summaries.tuning import summarise_tuning
+from hlosim.reports.summaries.validation import summarise_validation
 from hlosim.scenarios.compilers.profiles import pgle_profile
 from hlosim.scenarios.running.journal import JOURNAL_NAME
 from hlosim.scenarios.studies.differences import Difference
 from hlosim.scenarios.studies.plans import Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
+from hlosim.scenarios.studies.validation import Validation
 
 REPORT_FILES = ("report.html", "result.json")
 RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt")
@@ -95,6 +97,16 @@ def write_tuning(tuning: Tuning, folder: OutFolder) -> list[str]:
     )
 
 
+def write_validation(found: Validation, folder: OutFolder) -> list[str]:
+    from hlosim.reports.plots.validation import render_validation
+
+    plots = render_validation(found)
+    report = page(summarise_validation(found, in_full=True), plots)
+    return _write_report(
+        folder, {"report.html": report, "result.json": _json(found.to_dict()), **plots}
+    )
+
+
 def _json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=str).encode() + b"\n"
 
@@ -114,6 +126,8 @@ def _earlier_files(folder: OutFolder) -> list[str]:
         from hlosim.reports.plots import tuning
 
         return ["points.csv", *tuning.PLOT_FILES]
+    if "measured_step_seconds" in earlier:
+        return ["scatter.png", "scatter.svg"]
     if "points" in earlier:
         return ["points.csv", "trade-off.png", "trade-off.svg"]
     if "step_seconds" in earlier:

@@ -96,5 +96,5 @@ MATMUL_KEYS = [
 ]
 CHIP_KEYS = [
     *MATMUL_KEYS,
-    *(f"chip.{key}" for key in (*_FRACTIONS[1:], "launch", "serial_fraction")),
+    *(f"chip.{key}" for key in (*_FRACTIONS[1:], "launch", "serial_fraction", "host_bandwidth")),
 ]

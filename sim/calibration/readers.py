@@ -1,27 +1,18 @@
-"""Tells which kind of timings each file holds, and reads a module with its profiler trace."""
+"""Tells which kind of timings each file holds, and has each read."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlosim.hlo.analysis.trip_counts import execution_counts
-from hlosim.hlo.collectives import as_collective, wrapped_collectives
-from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import device_groups
-from hlosim.hlo.ir import Module
 from hlosim.hlo.text.files import decode_text, load_module, read_bytes, unzipped
 from hlosim.hlo.text.other_formats import is_binary_proto
 from hlosim.sim.calibration.nccl_logs import is_nccl_output, read_nccl
 from hlosim.sim.calibration.samples import (
-    Sample,
-    TimedCollective,
-    TimedKernel,
     Timings,
 )
 from hlosim.sim.calibration.tables import read_csv
-from hlosim.sim.costs.profiles import read_profile
-from hlosim.sim.costs.work import work_of
+from hlosim.sim.calibration.traced_timings import read_trace
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
 
@@ -54,7 +45,7 @@ def read_timings(
     timings = Timings()
     for path, text in others.items():
         if path in modules:
-            found = Timings(read_trace(load_module(path), traces[modules.index(path)]))
+            found = read_trace(load_module(path), traces[modules.index(path)], hardware)
         elif is_nccl_output(text):
             found = read_nccl(text, path, collective, device_count(hardware))
         else:
@@ -72,24 +63,3 @@ def read_timings(
 def _gpus_per_node(hardware: Hardware) -> int | None:
     size = hardware.size or ()
     return size[1] if hardware.chip.kind == "gpu" and len(size) == 2 else None
-
-
-def read_trace(module: Module, trace: Path) -> list[Sample]:
-    """Return a timing for each instruction, weighted by its share of the step."""
-    measured, grid = read_profile(trace, module), count_devices(module).grid
-    runs = {i: count for c, count in execution_counts(module, grid).items() for i in c.instructions}
-    timed = {each: measured[each.name] for each in runs if measured.get(each.name)}
-    mean = sum(runs[each] * seconds for each, seconds in timed.items()) / max(len(timed), 1)
-    samples: list[Sample] = []
-    for each, seconds in timed.items():
-        weight = runs[each] * seconds / mean
-        if collective := as_collective(each):
-            groups = device_groups(each, grid).rows
-            samples.append(
-                TimedCollective(
-                    collective.kind, collective.size_bytes, seconds, None, groups, weight
-                )
-            )
-        elif not wrapped_collectives(each) and (work := work_of(each)) and not work.unknown:
-            samples.append(TimedKernel(work, seconds, weight))
-    return samples

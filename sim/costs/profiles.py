@@ -11,6 +11,7 @@ from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.sim.costs.traced_programs import require_finished, traced_names
 from hlosim.sim.costs.traces import HOW_TO_TRACE, kernel_events
 
 Kernel = tuple[str, str]
@@ -21,10 +22,7 @@ _FIRST_KERNELS = 3
 
 def read_profile(path: Path, module: Module) -> dict[str, float]:
     """Return the seconds of one execution, by instruction name, on the busiest device."""
-    if not module.is_scheduled:
-        raise SettingError(
-            f"a profile times a finished module, and this one is not. {HOW_TO_TRACE}"
-        )
+    require_finished(module)
     runs = {
         each.name: count
         for computation, count in execution_counts(module, count_devices(module).known_grid).items()
@@ -34,11 +32,11 @@ def read_profile(path: Path, module: Module) -> dict[str, float]:
     devices: dict[tuple[str, str], dict[Kernel, list[float]]] = defaultdict(
         lambda: defaultdict(list)
     )
+    names = traced_names(module)
     for event in kernel_events(path):
-        if event.instruction in runs and event.module in (None, module.name):
-            devices[event.process, event.device][event.instruction, event.name].append(
-                event.seconds
-            )
+        name = names.get(event.instruction, "")
+        if name in runs and event.module in (None, module.name):
+            devices[event.process, event.device][name, event.name].append(event.seconds)
     if not devices:
         raise SettingError(f"{path} times no instruction of `{module.name}`. {HOW_TO_TRACE}")
     durations = max(devices.values(), key=lambda times: sum(map(sum, times.values())))

@@ -1,6 +1,7 @@
 """Reads a profile, as a JSON trace or an `xplane.pb`, and picks out each kernel once."""
 
 import json
+import math
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -20,7 +21,8 @@ HOW_TO_TRACE = (
     "jax.profiler.trace(DIR)."
 )
 
-_KERNEL_LINES = ("Stream", "XLA Ops")
+OPS_LINE = "XLA Ops"
+_KERNEL_LINES = ("Stream", OPS_LINE)
 """How the lines that hold kernels are named, best first. The profiler derives others from them."""
 _MODULE_LINE = "XLA Modules"
 _ACCELERATOR = re.compile(r"/device:(?!CPU)|\b[GT]PU\b")
@@ -30,7 +32,8 @@ def kernel_events(path: Path) -> Iterator[Event]:
     """Yield each device's kernels in order, without the host's launches or derived copies."""
     by_process: dict[str, list[Event]] = defaultdict(list)
     for event in sorted(_events(path), key=lambda each: each.start_seconds):
-        if 0 <= event.seconds <= DURATION.most and not event.name.startswith("end: "):
+        is_sound = 0 <= event.seconds <= DURATION.most and math.isfinite(event.start_seconds)
+        if is_sound and not event.name.startswith("end: "):
             by_process[event.process].append(event)
     # Only on a CPU does the host run the kernels itself.
     for process in [each for each in by_process if _ACCELERATOR.search(each)] or by_process:
@@ -52,9 +55,11 @@ def _with_module(event: Event, programs: list[Event]) -> Event:
     if event.module or not index:
         return event
     program = programs[index - 1]
-    if event.start_seconds > program.start_seconds + program.seconds:
+    if event.start_seconds > program.end_seconds:
         return event
-    return event._replace(module=program.name.partition("(")[0])
+    # A TPU records each execution. On a GPU that line is derived, and may join several.
+    run = str(index) if event.line.startswith(OPS_LINE) else event.run
+    return event._replace(module=program.name.partition("(")[0], program=program.name, run=run)
 
 
 def _events(path: Path) -> list[Event]:

@@ -1,0 +1,99 @@
+"""What `hlosim validate` says."""
+
+from hlosim.hlo.units import seconds_text
+from hlosim.reports.summaries.summary import Summary, Table, finished_by
+from hlosim.reports.text import signed
+from hlosim.scenarios.studies.validation import Cause, Validation
+from hlosim.sim.calibration.comparison import CLOSE
+
+_ON_ONE_SCREEN = 8
+_ON_THE_PAGE = 500
+_COLUMNS = ["Predicted", "Measured", "Miss", "Error"]
+_CAUSES: dict[Cause, str] = {
+    "none": f"They agree within {CLOSE:.0%}.",
+    "trip counts": "A loop ran more or less often than was assumed. Give its --trip-count.",
+    "one instruction": (
+        "Most of the gap is one instruction, `{worst}`, so no fit of the hardware would close it. "
+        "Give its time with --cost."
+    ),
+    "idle time": (
+        "Most of the gap is time in which the device ran nothing, as when the host launches "
+        "kernels late. A fit of kernels and links will not close that part."
+    ),
+    "overlap": (
+        "The instructions' own times explain less than half of the gap, so they overlap "
+        "otherwise than predicted. A fit of kernels and links will not close that part."
+    ),
+    "hardware": "The gap is in the speed of kernels or links, which hlosim calibrate fits.",
+}
+
+
+def summarise_validation(found: Validation, in_full: bool = False) -> Summary:
+    """Summarise a validation on one screen, or `in_full` for the page."""
+    result, steps = found.result, found.measurement.steps_seconds
+    low, high = result.step_seconds_range
+    spread = f", from {seconds_text(min(steps))} to {seconds_text(max(steps))}" if steps[1:] else ""
+    worst = next((each.name for each in found.instructions if each.runs and not each.is_wait), "")
+    verdict = [
+        f"A step is predicted to take {seconds_text(found.predicted_step_seconds)}, and was "
+        f"measured at {seconds_text(found.measured_step_seconds)}: an error of {found.error:+.1%}.",
+        f"The measurement is the median of {len(steps):,} step(s) on "
+        f"{found.measurement.devices:,} device(s){spread}. It is "
+        f"{'inside' if low <= found.measured_step_seconds <= high else 'outside'} the predicted "
+        f"range of {seconds_text(low)} to {seconds_text(high)}.",
+        _CAUSES[found.cause].format(worst=worst),
+    ]
+    if found.cause == "none" and _misses_cancel(found):
+        verdict.append("That is partly luck: the misses of different kinds cancel.")
+    tables = [_kinds(found), _instructions(found, _ON_THE_PAGE if in_full else _ON_ONE_SCREEN)]
+    title = f"{result.module} on {result.hardware} ({finished_by(result)}), against its profile"
+    return Summary(title, verdict, tables, found.assumptions, _commands(found))
+
+
+def _misses_cancel(found: Validation) -> bool:
+    misses = [each.predicted_seconds - each.measured_seconds for each in found.by_kind.values()]
+    return sum(map(abs, misses)) - abs(sum(misses)) > 2 * CLOSE * found.measured_step_seconds
+
+
+def _kinds(found: Validation) -> Table:
+    rows = [
+        [kind, *_cells(each.predicted_seconds, each.measured_seconds)]
+        for kind, each in found.by_kind.items()
+    ]
+    caption = "Minus is predicted too fast. Kinds overlap, so they need not add up to the step."
+    return Table(["Kind", *_COLUMNS], rows, range(1, 5), caption=caption)
+
+
+def _instructions(found: Validation, most: int) -> Table:
+    rows = [
+        [
+            each.name,
+            f"{each.kind} (wait)" if each.is_wait else each.kind,
+            f"{each.runs:,}",
+            *_cells(each.predicted_seconds, each.measured_seconds),
+        ]
+        for each in found.instructions[:most]
+    ]
+    caption = "Sums over all runs in a step."
+    if left_out := len(found.instructions) - len(rows):
+        caption += f" {left_out:,} smaller misses are in --json."
+    return Table(["Misses most", "Kind", "Runs", *_COLUMNS], rows, range(2, 7), caption=caption)
+
+
+def _cells(predicted: float, measured: float) -> list[str]:
+    is_measurable = measured > predicted / 1000  # or else the ratio is only noise
+    error = f"{predicted / measured - 1:+.0%}" if is_measurable else ""
+    miss = signed(predicted - measured, seconds_text)
+    return [seconds_text(predicted), seconds_text(measured), miss, error]
+
+
+def _commands(found: Validation) -> dict[str, str]:
+    fit = "To close the gap" if found.cause == "hardware" else "To fit the kernels and the links"
+    if found.cause == "one instruction":
+        fit = "To fit the other instructions"
+    headings = {
+        "rerun": "To close the gap" if found.cause != "none" else "To give the trip counts",
+        "calibrate": fit,
+        "check": "To check the fit, best with a profile that it has not seen",
+    }
+    return {headings[name]: command for name, command in found.commands.items()}

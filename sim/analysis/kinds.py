@@ -1,0 +1,71 @@
+"""Names the kind of work that an instruction does, for any table that adds times up by kind."""
+
+from typing import Literal
+
+from hlosim.hlo.async_forms import stem_of, wrapped_instructions
+from hlosim.hlo.collectives import collectives_in
+from hlosim.hlo.custom_calls import Role, role_of
+from hlosim.hlo.ir import Instruction
+from hlosim.hlo.opcodes import ELEMENTWISE, family
+from hlosim.hlo.shapes import HOST_SPACE
+from hlosim.sim.costs.work import Work, work_of
+
+Kind = Literal[
+    "matmul",
+    "attention",
+    "convolution",
+    "fft",
+    "sort",
+    "scatter",
+    "gather",
+    "reduction",
+    "elementwise",
+    "data movement",
+    "host copy",
+    "collective",
+    "other",
+]
+
+_BY_OPCODE: dict[Kind, frozenset[str]] = {
+    "fft": family("fft"),
+    "sort": family("sort topk"),
+    "scatter": family("scatter select-and-scatter"),
+    "gather": family("gather"),
+    "reduction": family("reduce reduce-window"),
+    "elementwise": ELEMENTWISE - {"copy"},
+}
+"""A fusion has the first of these kinds that it holds an opcode of."""
+_CONVOLUTIONS = (
+    Role.CONVOLUTION,
+    Role.CONVOLUTION_INPUT_GRADIENT,
+    Role.CONVOLUTION_FILTER_GRADIENT,
+)
+_SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
+
+
+def kind_of(instruction: Instruction) -> Kind:
+    """Return the kind of an instruction. For a fusion, that is the kind of its heaviest part."""
+    work = work_of(instruction) or Work()
+    parts = [instruction, *wrapped_instructions(instruction)]
+    opcodes, roles = set(map(stem_of, parts)), set(map(role_of, parts))
+    if any(each.is_attention for each in work.matmuls):
+        return "attention"
+    if work.matmuls:
+        return "convolution" if any(map(_is_convolution, parts)) else "matmul"
+    if collectives_in(instruction) or stem_of(instruction) in ("send", "recv"):
+        return "collective"
+    if work.moved_bytes.get(HOST_SPACE):
+        return "host copy"
+    if roles.intersection(_SORTS):
+        return "sort"
+    rest: Kind = "other" if opcodes & {"custom-call", "while", "conditional"} else "data movement"
+    return next((kind for kind, members in _BY_OPCODE.items() if opcodes & members), rest)
+
+
+def _is_convolution(instruction: Instruction) -> bool:
+    """Say whether it slides a window, and is not a dot that the TPU compiler wrote that way."""
+    return role_of(instruction) in _CONVOLUTIONS or (
+        instruction.opcode == "convolution"
+        and "size=" in instruction.attributes.get("window", "")
+        and "dot_general" not in instruction.attributes.get("metadata", "")
+    )

@@ -1,0 +1,127 @@
+"""Measures a module's typical step, and each instruction's time in it, from a profile."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hlosim.hlo.async_forms import follows_start, start_of
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
+from hlosim.hlo.units import seconds_text
+from hlosim.sim.analysis.kinds import kind_of
+from hlosim.sim.costs.events import Event
+from hlosim.sim.costs.traced_programs import own_kernels, traced_names
+from hlosim.sim.costs.traced_steps import Step, places_in, whole_steps
+
+_WARM_UP_FACTOR = 1.1
+_UNSTEADY_FACTOR = 1.25
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """What a profile says of one step. Each figure is a median over the steps that count."""
+
+    steps_seconds: list[float]
+    """The span of each step that counts, on the device where it was longest."""
+    devices: int
+    idle_seconds: float
+    seconds: dict[str, float]
+    """The time of all of an instruction's runs. That of a done belongs to its start."""
+    launches: dict[str, int]
+    waits: frozenset[str]
+    """The starts whose dones were timed, so that their time is a wait and not a transfer."""
+    notes: list[str]
+
+    @property
+    def step_seconds(self) -> float:
+        return statistics.median(self.steps_seconds)
+
+
+def measure(path: Path, module: Module) -> Measurement:
+    """Measure the step of `module`. A profile of another module, or of no whole step, is refused."""
+    notes: list[str] = []
+    steps = _steady_steps(_steps_by_device(path, module, notes), notes)
+    instructions = {each.name: each for each in module.instructions()}
+    timed = {each.instruction for step in steps for device in step for each in device}
+    starts = {
+        name: start.name
+        for name in timed
+        if follows_start(instructions[name]) and (start := start_of(instructions[name]))
+    }
+    owners = {name: starts.get(name, name) for name in sorted(timed)}
+    kernels = {n for n, owner in owners.items() if kind_of(instructions[owner]) != "collective"}
+    # The device with the most to compute is the one that the others wait for.
+    busiest = [
+        max(step, key=lambda device: sum(e.seconds for e in device if e.instruction in kernels))
+        for step in steps
+    ]
+    totals: dict[str, list[float]] = {owner: [0.0] * len(steps) for owner in owners.values()}
+    for number, device in enumerate(busiest):
+        for each in device:
+            totals[owners[each.instruction]][number] += each.seconds
+    counts = [Counter(each.instruction for each in device) for device in busiest]
+    return Measurement(
+        steps_seconds=list(map(_longest_span, steps)),
+        devices=len(steps[0]),
+        idle_seconds=statistics.median(max(_span(each) - _busy(each), 0) for each in busiest),
+        seconds={name: statistics.median(each) for name, each in totals.items()},
+        launches={name: statistics.median_high(each[name] for each in counts) for name in timed},
+        waits=frozenset(starts.values()),
+        notes=notes,
+    )
+
+
+def _steps_by_device(path: Path, module: Module, notes: list[str]) -> list[list[Step]]:
+    events = own_kernels(path, module, notes)
+    names, places = traced_names(module), places_in(module)
+    devices: dict[tuple[str, str], list[Event]] = defaultdict(list)
+    for each in events:
+        if (name := names.get(each.instruction, "")) in places:
+            devices[each.process, each.device].append(each._replace(instruction=name))
+    found = [whole_steps(kernels, places) for kernels in devices.values()]
+    if not (whole := [steps for steps, _ in found if steps and any(map(_span, steps))]):
+        raise SettingError(f"{path} holds no whole step of `{module.name}`. Trace three or more.")
+    if cut_off := max(count for _, count in found):
+        notes.append(f"The profile cuts off {cut_off} step(s), which are left out.")
+    return whole
+
+
+def _steady_steps(devices: list[list[Step]], notes: list[str]) -> list[tuple[Step, ...]]:
+    """Return each step after the warm-up, as all the devices ran it."""
+    shared = min(map(len, devices))
+    steps = list(zip(*(each[-shared:] for each in devices), strict=True))
+    spans, first = list(map(_longest_span, steps)), 0
+    while spans[first + 1 :] and spans[first] > _WARM_UP_FACTOR * statistics.median(
+        spans[first + 1 :]
+    ):
+        first += 1
+    if first:
+        notes.append(
+            f"The first {first} step(s), of up to {seconds_text(max(spans[:first]))}, are taken "
+            "to be warm-up, and left out."
+        )
+    if len(spans) - first == 1:
+        notes.append("WARNING: only one step counts, and it may be warm-up. Trace three or more.")
+    elif max(spans[first:]) > _UNSTEADY_FACTOR * min(spans[first:]):
+        notes.append(f"WARNING: the measured steps differ by over {_UNSTEADY_FACTOR - 1:.0%}.")
+    return steps[first:]
+
+
+def _longest_span(devices: Iterable[Step]) -> float:
+    return max(map(_span, devices))
+
+
+def _span(step: Step) -> float:
+    return max(each.end_seconds for each in step) - step[0].start_seconds
+
+
+def _busy(step: Step) -> float:
+    """Return the time in which at least one kernel ran, on any stream."""
+    total, reached = 0.0, -math.inf
+    for each in step:
+        total += max(each.end_seconds - max(each.start_seconds, reached), 0)
+        reached = max(reached, each.end_seconds)
+    return total

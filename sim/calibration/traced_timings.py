@@ -1,0 +1,120 @@
+"""Turns a module and its profile into timings that a fit can use.
+
+A fit predicts each kernel and collective alone, but a profile times them within a step, where they
+slow each other and hide behind each other. So each timing is what the instruction takes alone,
+scaled by how far the simulated step misses it.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from hlosim.hlo.analysis.trip_counts import execution_counts
+from hlosim.hlo.collectives import as_collective, collectives_in
+from hlosim.hlo.devices import count_devices
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.groups import Grid, device_groups
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.sim.calibration.comparison import (
+    CLOSE,
+    Compared,
+    compare,
+    odd_one_out,
+    traced_trip_counts,
+)
+from hlosim.sim.calibration.measurement import measure
+from hlosim.sim.calibration.samples import Predictor, Sample, TimedCollective, TimedKernel, Timings
+from hlosim.sim.costs.overrides import Overrides
+from hlosim.sim.costs.profiles import read_profile
+from hlosim.sim.costs.work import work_of
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.lowering.steps import PICOSECONDS
+from hlosim.sim.result import Result
+from hlosim.sim.simulation import Options, simulate
+
+_LEAST_SCALE = 0.1
+
+
+def read_trace(module: Module, trace: Path, hardware: Hardware) -> Timings:
+    """Return a timing for each instruction, weighted by its share of the step."""
+    try:
+        measured = measure(trace, module)
+        overrides = Overrides(trip_counts=traced_trip_counts(measured, module))
+        result = simulate(module, hardware, Options(overrides=overrides))
+    except SettingError as reason:
+        note = f"WARNING: each time is fitted as it stands, since no step can be compared: {reason}"
+        return Timings(_as_they_stand(module, trace), [note])
+    compared, notes = compare(result, measured, module), list(measured.notes)
+    odd = odd_one_out(compared, measured.step_seconds)
+    if (
+        odd
+        and sum(e.measured_seconds for e in compared if e is not odd) > CLOSE * odd.measured_seconds
+    ):
+        compared.remove(odd)
+        notes.append(
+            f"`{odd.name}` is left out, since it is far more wrong than the others. Give it with "
+            f"--cost {odd.name}={odd.measured_seconds / odd.runs * 1e6:.6g}us."
+        )
+    instructions, grid = {i.name: i for i in module.instructions()}, count_devices(module).grid
+    scales, samples = _scales(compared, result), list[Sample]()
+    for each in (each for each in compared if scales.get(each.name)):
+        if sample := _sample(instructions[each.name], grid, 1, each.measured_seconds):
+            samples.append(replace(sample, seconds=1 / scales[each.name]))
+    # With 1 / scale for its time, a sample's ratio is its time alone, scaled.
+    targets = Predictor(hardware, samples).ratios(hardware).tolist()
+    scaled = [replace(each, seconds=t) for each, t in zip(samples, targets, strict=True) if t]
+    return Timings(_with_mean_weight_one(scaled), notes)
+
+
+def _scales(compared: list[Compared], result: Result) -> dict[str, float]:
+    """Return the factor by which each instruction must take longer, where the profile tells."""
+    scales = {
+        each.name: each.measured_seconds / each.predicted_seconds
+        for each in compared
+        if each.predicted_seconds and not each.is_wait
+    }
+    busy = {
+        ref.name: runs.picoseconds / PICOSECONDS
+        for (stream, ref), runs in result.timelines[0].runs.items()
+        if stream in ("communication", "copies")
+    }
+    # Transfers queue, so one's wait may be another's fault, and each kind is scaled as one.
+    waited: dict[str, list[Compared]] = defaultdict(list)
+    for each in compared:
+        if each.is_wait and busy.get(each.name):
+            waited[each.kind].append(each)
+    for transfers in waited.values():
+        in_flight = min(sum(busy[each.name] for each in transfers), result.step_seconds)
+        if sum(each.measured_seconds for each in transfers) > CLOSE * in_flight or (
+            sum(each.predicted_seconds for each in transfers) > CLOSE * in_flight
+        ):  # a transfer that is hidden in both says nothing of its speed
+            scale = max(1 - sum(each.miss_seconds for each in transfers) / in_flight, _LEAST_SCALE)
+            scales |= dict.fromkeys((each.name for each in transfers), scale)
+    return scales
+
+
+def _as_they_stand(module: Module, trace: Path) -> list[Sample]:
+    measured, grid = read_profile(trace, module), count_devices(module).grid
+    samples = (
+        _sample(each, grid, seconds, runs * seconds)
+        for computation, runs in execution_counts(module, grid).items()
+        for each in computation.instructions
+        if (seconds := measured.get(each.name))
+    )
+    return _with_mean_weight_one(list(filter(None, samples)))
+
+
+def _sample(instruction: Instruction, grid: Grid, seconds: float, weight: float) -> Sample | None:
+    work, collectives = work_of(instruction), collectives_in(instruction)
+    if not collectives:
+        return TimedKernel(work, seconds, weight) if work and not work.unknown else None
+    if not as_collective(instruction) and (len(collectives) > 1 or (work and work.flops)):
+        return None  # its time is not that of one transfer
+    first = collectives[0]
+    groups = device_groups(first.instruction, grid).rows
+    return TimedCollective(first.kind, first.size_bytes, seconds, None, groups, weight)
+
+
+def _with_mean_weight_one(samples: list[Sample]) -> list[Sample]:
+    total = sum(each.weight for each in samples)
+    return [replace(e, weight=e.weight * len(samples) / total) for e in samples if e.weight]
