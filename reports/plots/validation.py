@@ -40,12 +40,13 @@ def _scatter_figure(found: Validation) -> Figure:
             axes.scatter(xs, ys, s=22, color=colour, marker=marker, alpha=0.75, label=kind)
     axes.scatter(*step, s=140, color="black", marker="*", label="The whole step")
     for number, each in enumerate(found.instructions[:_NAMED]):
+        is_left = points[each][0] ** 2 < ends[0] * ends[1]
         axes.annotate(
             each.name[:40],
             points[each],
-            xytext=(-24, -18 - 12 * number),
+            xytext=(24 if is_left else -24, -18 - 12 * number),
             textcoords="offset points",
-            ha="center",
+            ha="left" if is_left else "right",
             fontsize=8,
             arrowprops={"arrowstyle": "-", "linewidth": 0.5},
         )

@@ -8,6 +8,7 @@ from hlosim.sim.calibration.comparison import CLOSE
 
 _ON_ONE_SCREEN = 8
 _ON_THE_PAGE = 500
+_TRIFLE = 1e-6
 _COLUMNS = ["Predicted", "Measured", "Miss", "Error"]
 _CAUSES: dict[Cause, str] = {
     "none": f"They agree within {CLOSE:.0%}.",
@@ -59,6 +60,8 @@ def _kinds(found: Validation) -> Table:
     rows = [
         [kind, *_cells(each.predicted_seconds, each.measured_seconds)]
         for kind, each in found.by_kind.items()
+        if max(each.predicted_seconds, each.measured_seconds)
+        > _TRIFLE * found.measured_step_seconds
     ]
     caption = "Minus is predicted too fast. Kinds overlap, so they need not add up to the step."
     return Table(["Kind", *_COLUMNS], rows, range(1, 5), caption=caption)

@@ -173,7 +173,7 @@ def _method(measured: Measurement, result: Result, missing: dict[str, float]) ->
         )
     if measured.devices != result.devices:
         notes.append(
-            f"The profile has {measured.devices:,} device(s), and the prediction {result.devices:,}."
+            f"The profile has {measured.devices:,} device(s), the prediction {result.devices:,}."
         )
     if missing:
         seconds = sum(missing.values())

@@ -12,7 +12,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.sim.analysis.kinds import Kind, kind_of
 from hlosim.sim.calibration.measurement import Measurement
-from hlosim.sim.costs.traced_programs import some_names
+from hlosim.sim.costs.traced_programs import scheduled_instructions, some_names
 from hlosim.sim.costs.traces import HOW_TO_TRACE
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.result import Result
@@ -61,7 +61,7 @@ def compare(result: Result, measured: Measurement, module: Module) -> list[Compa
             measured.seconds[each.name],
             each.name in measured.waits,
         )
-        for each in module.instructions()
+        for each in scheduled_instructions(module).values()
         if each.name in measured.seconds
     ]
     return sorted(compared, key=lambda each: -abs(each.miss_seconds))

@@ -13,7 +13,7 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.units import seconds_text
 from hlosim.sim.analysis.kinds import kind_of
 from hlosim.sim.costs.events import Event
-from hlosim.sim.costs.traced_programs import own_kernels, traced_names
+from hlosim.sim.costs.traced_programs import own_kernels, scheduled_instructions, traced_names
 from hlosim.sim.costs.traced_steps import Step, places_in, whole_steps
 
 _WARM_UP_FACTOR = 1.1
@@ -41,10 +41,10 @@ class Measurement:
 
 
 def measure(path: Path, module: Module) -> Measurement:
-    """Measure the step of `module`. A profile of another module, or of no whole step, is refused."""
+    """Measure a step of `module`, and refuse a profile of another module or of no whole step."""
     notes: list[str] = []
     steps = _steady_steps(_steps_by_device(path, module, notes), notes)
-    instructions = {each.name: each for each in module.instructions()}
+    instructions = scheduled_instructions(module)
     timed = {each.instruction for step in steps for device in step for each in device}
     starts = {
         name: start.name

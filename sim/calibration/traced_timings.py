@@ -26,6 +26,7 @@ from hlosim.sim.calibration.measurement import measure
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedCollective, TimedKernel, Timings
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.costs.profiles import read_profile
+from hlosim.sim.costs.traced_programs import scheduled_instructions
 from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
@@ -55,7 +56,7 @@ def read_trace(module: Module, trace: Path, hardware: Hardware) -> Timings:
             f"`{odd.name}` is left out, since it is far more wrong than the others. Give it with "
             f"--cost {odd.name}={odd.measured_seconds / odd.runs * 1e6:.6g}us."
         )
-    instructions, grid = {i.name: i for i in module.instructions()}, count_devices(module).grid
+    instructions, grid = scheduled_instructions(module), count_devices(module).grid
     scales, samples = _scales(compared, result), list[Sample]()
     for each in (each for each in compared if scales.get(each.name)):
         if sample := _sample(instructions[each.name], grid, 1, each.measured_seconds):

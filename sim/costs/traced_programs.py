@@ -42,12 +42,17 @@ def require_finished(module: Module) -> None:
         )
 
 
+def scheduled_instructions(module: Module) -> dict[str, Instruction]:
+    """Return the instructions of the schedule by name, and none from inside a fusion."""
+    return {each.name: each for c in sequenced_computations(module) for each in c.instructions}
+
+
 def traced_names(module: Module) -> dict[str, str]:
     """Map each name that a profile may use to the instruction of the schedule that it means.
 
     A GPU's profile names an asynchronous operation by the instruction that its start wraps.
     """
-    scheduled = [each for c in sequenced_computations(module) for each in c.instructions]
+    scheduled = scheduled_instructions(module).values()
     starts = filter(is_start, scheduled)
     inner = {part.name: start.name for start in starts for part in wrapped_instructions(start)}
     return inner | {each.name: each.name for each in scheduled}
@@ -56,7 +61,9 @@ def traced_names(module: Module) -> dict[str, str]:
 def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
     """Return the module's kernels on all devices, and note what else the profile held."""
     require_finished(module)
-    instructions = {each.name: each for each in module.instructions()}
+    instructions = {each.name: each for each in module.instructions()} | scheduled_instructions(
+        module
+    )
     programs: dict[str, _Program] = defaultdict(lambda: _Program([], []))
     others: set[str] = set()
     for event in kernel_events(path):

@@ -46,7 +46,9 @@ def kernel_events(path: Path) -> Iterator[Event]:
 
 def _without_copies(events: list[Event]) -> list[Event]:
     """Keep one of the events that time the same run, where no line's name says which is derived."""
-    return list({(e.instruction, e.device, e.start_seconds, e.seconds): e for e in events}.values())
+    runs = [(e.instruction, e.device, e.start_seconds, e.seconds) for e in events]
+    lines = {run: event.line for run, event in zip(runs, events, strict=True)}
+    return [event for run, event in zip(runs, events, strict=True) if event.line == lines[run]]
 
 
 def _with_module(event: Event, programs: list[Event]) -> Event:
@@ -90,7 +92,7 @@ def _json_events(content: Any) -> Iterator[Event]:
             pid = each.get("pid")
             yield tagged_event(
                 f"{processes.get(pid, '')} {pid}",
-                lines.get((pid, each.get("tid")), ""),
+                lines.get((pid, each.get("tid")), str(each.get("tid"))),
                 str(each.get("name")),
                 (float(each.get("ts", 0)) * 1e-6, each["dur"] * 1e-6),
                 _tags(each),
