@@ -46,7 +46,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Topology:
+class LinkChart:
     """The whole chart of link use."""
 
     panels: list[Panel]
@@ -55,7 +55,7 @@ class Topology:
     caption: str
 
 
-def links_chart(links: list[LinkUse], devices: int) -> Topology | None:
+def links_chart(links: list[LinkUse], devices: int) -> LinkChart | None:
     if not (highest := max((link.utilisation for link in links), default=0)):
         return None
     top = next((each for each in (0.01, 0.05, 0.1, 0.25, 0.5) if each >= highest), 1)
@@ -69,7 +69,7 @@ def links_chart(links: list[LinkUse], devices: int) -> Topology | None:
         for key, group in sorted(groups.items())
     ]
     legend = ["unused", *(f"to {100 * top * (n + 1) / _SHADES:g}%" for n in range(_SHADES))]
-    return Topology(panels, legend, _caption(links, devices))
+    return LinkChart(panels, legend, _caption(links, devices))
 
 
 def _caption(links: list[LinkUse], devices: int) -> str:

@@ -11,28 +11,17 @@ from hlosim.hlo.verifier import verify
 from hlosim.scenarios.compilers import cache, process
 from hlosim.scenarios.compilers.carrying import carry_settings, with_settings
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
+from hlosim.scenarios.compilers.flags import turned_off
 from hlosim.scenarios.compilers.handover import caveats, program_of
 from hlosim.scenarios.compilers.installed import version_text
 from hlosim.scenarios.compilers.records import Platform
 from hlosim.scenarios.compilers.topologies import topology_of
 from hlosim.schedules.flags import FlagValue, flags_text
 from hlosim.schedules.scheduling import assumed_flags
+from hlosim.schedules.target import ChipKind
 from hlosim.sim import assumptions as assume
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.simulation import Options
-
-# The flags that turn off each step that a pass can replace. None leaves a flag unset.
-_TURNED_OFF: dict[tuple[Platform, str], dict[str, FlagValue | None]] = {
-    ("cuda", "all-gather-cse"): {"xla_gpu_experimental_collective_cse_distance_threshold": None},
-    ("cuda", "combiners"): {
-        f"xla_gpu_{kind}_combine_threshold_bytes": 0
-        for kind in ("all_gather", "all_reduce", "reduce_scatter", "collective_permute")
-    },
-    ("tpu", "all-gather-cse"): {"xla_tpu_spmd_threshold_for_allgather_cse": 0},
-    ("tpu", "combiners"): {
-        f"xla_tpu_{kind}_combiner_threshold_in_bytes": 0 for kind in ("agf", "arf", "ars")
-    },
-}
 
 
 @dataclass(frozen=True)
@@ -68,7 +57,7 @@ def finish(
 
         notes += local.notes(platform)
         flags = _flags(module, hardware, options, local, platform, notes)
-        switches = _switches(module, platform, flags, notes)
+        switches = _switches(module, hardware.chip.kind, flags, notes)
         flags = {name: value for name, value in flags.items() if name not in switches}
         sent = flags | {name: value for name, value in switches.items() if value is not None}
         delivery = deliver(sent, platform, local.files, local.homes(platform))
@@ -110,12 +99,12 @@ def _flags(
 
 
 def _switches(
-    module: Module, platform: Platform, flags: dict[str, FlagValue], notes: list[str]
+    module: Module, kind: ChipKind, flags: dict[str, FlagValue], notes: list[str]
 ) -> dict[str, FlagValue | None]:
     """Return the flags that turn off the compiler's steps whose place a pass has taken."""
     switches: dict[str, FlagValue | None] = {}
     for step in sorted(replaced_steps(module)):
-        switches |= (off := _TURNED_OFF.get((platform, step), {}))
+        switches |= (off := turned_off(kind, step))
         idle = ", ".join(f"`{name}`" for name in off if name in flags)
         ending = f", and setting {idle} changes nothing." if idle else "."
         notes.append(f"A pass took the place of the compiler's {step}, so that is off{ending}")

@@ -15,7 +15,9 @@ from hlosim.hlo.ir import Computation, Module
 from hlosim.hlo.opcodes import COLLECTIVES, MATMULS, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.stage import Stage, stage_of
+from hlosim.schedules.backend import tpu_flags
 from hlosim.schedules.flags import FlagValue
+from hlosim.schedules.schedulers.gpu_beliefs import ESTIMATED_CHIPS
 from hlosim.schedules.target import ChipKind
 
 FlagSet = Mapping[str, FlagValue]
@@ -134,6 +136,16 @@ def combiner_flags(kind: ChipKind, threshold_bytes: int) -> dict[str, FlagValue]
     return dict.fromkeys(names, threshold_bytes)
 
 
+def turned_off(kind: ChipKind, step: str) -> dict[str, FlagValue | None]:
+    """Give the flags that turn off a step whose place a pass has taken. None leaves one unset."""
+    if step == "all-gather-cse":
+        return {CSE_THRESHOLD[kind]: None if kind == "gpu" else 0}
+    if step == "combiners":
+        permutes = {"xla_gpu_collective_permute_combine_threshold_bytes": 0}
+        return {**combiner_flags(kind, 0), **(permutes if kind == "gpu" else {})}
+    return {}
+
+
 def _merging(kind: ChipKind, traits: Traits) -> Knob:
     distances, flag = traits.cse_thresholds, CSE_THRESHOLD[kind]
     choices = {"merge all gathers": {flag: max((MERGE_ALL, *distances))}}
@@ -177,7 +189,7 @@ def _only_on(presets: set[str], condition: Condition) -> Condition:
 
 
 def _hides_latency_by_default(traits: Traits) -> bool:
-    return traits.preset not in ("a100", "a100-40gb") and traits.kinds <= _ESTIMATED_ON_HOPPER
+    return traits.preset in ESTIMATED_CHIPS and traits.kinds <= _ESTIMATED_ON_HOPPER
 
 
 _COMMUNICATES = _has(COLLECTIVES, "collective")
@@ -288,33 +300,16 @@ _GPU_KNOBS = (
     ),
 )
 
-_ASYNC_FUSION = _on(
-    "xla_tpu_enable_async_collective_fusion",
-    "xla_tpu_enable_async_collective_fusion_multiple_steps",
-    "xla_tpu_overlap_compute_collective_tc",
-)
-
-
-def _on_sparse_core(*kinds: str) -> dict[str, FlagValue]:
-    return {
-        **_on(*(f"xla_tpu_enable_sparse_core_collective_offload_{kind}" for kind in kinds)),
-        **_off(*(f"xla_tpu_enable_async_collective_fusion_fuse_{kind}" for kind in kinds)),
-        **_on("xla_tpu_use_tc_device_shape_on_sc", "xla_sc_disable_megacore_partitioning"),
-        **_off("xla_sc_enable_instruction_fusion", "xla_sc_disjoint_spmem"),
-    }
-
-
 _TPU_KNOBS = (
     _switch(
         "async gathers",
-        _on("xla_enable_async_all_gather", "xla_tpu_enable_async_collective_fusion_fuse_all_gather")
-        | _ASYNC_FUSION,
+        tpu_flags.ASYNC_GATHERS,
         Condition(lambda t: t.kinds & _GATHERS or t.has_disguised_gathers, "there is no gather"),
     ),
     _switch(
         "async all-reduces",
         _on("xla_enable_async_all_reduce", "xla_tpu_enable_async_collective_fusion_fuse_all_reduce")
-        | _ASYNC_FUSION,
+        | tpu_flags.ASYNC_FUSION,
         _has(_REDUCTIONS, "reduction"),
         "Async all-reduces have been reported to give NaNs on v6e, so check the loss.",
     ),
@@ -325,19 +320,17 @@ _TPU_KNOBS = (
     ),
     _switch(
         "fuse reduce-scatters",
-        {
-            "xla_tpu_use_minor_sharding_for_major_trivial_input": True,
-            "xla_tpu_relayout_group_size_threshold_for_reduce_scatter": 1,
-            "xla_tpu_assign_all_reduce_scatter_layout": True,
-        },
+        tpu_flags.FUSED_REDUCE_SCATTERS,
         _has(_REDUCTIONS, "reduction"),
     ),
     Knob(
         "SparseCore",
         {
-            "all-reduces on SparseCore": _on_sparse_core("all_reduce"),
-            "gathers on SparseCore": _on_sparse_core("all_gather"),
-            "all on SparseCore": _on_sparse_core("all_gather", "reduce_scatter", "all_reduce"),
+            "all-reduces on SparseCore": tpu_flags.on_sparse_core("all_reduce"),
+            "gathers on SparseCore": tpu_flags.on_sparse_core("all_gather"),
+            "all on SparseCore": tpu_flags.on_sparse_core(
+                "all_gather", "reduce_scatter", "all_reduce"
+            ),
         },
         _only_on({"v5p", "v6e"}, _has(_GATHERS | _REDUCTIONS, "gather or reduction")),
     ),
@@ -358,10 +351,7 @@ _TPU_KNOBS = (
     ),
     Knob(
         "scoped VMEM",
-        {
-            f"scoped VMEM {mib} MiB": {"xla_tpu_scoped_vmem_limit_kib": mib * 1024}
-            for mib in (96, 64)
-        },
+        {f"scoped VMEM {mib} MiB": {tpu_flags.SCOPED_VMEM: mib * 1024} for mib in (96, 64)},
         _only_on({"v5e", "v6e"}, _MULTIPLIES),
     ),
     _switch(

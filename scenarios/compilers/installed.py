@@ -1,6 +1,5 @@
 """What can be learnt about the installed compilers without compiling a user's program."""
 
-import re
 from collections.abc import Mapping
 from functools import cache
 
@@ -29,12 +28,6 @@ def _version_for(platform: Platform) -> str | None:
         return version_text(process.compiler_versions(platform), platform)
     except SettingError:
         return None
-
-
-def jax_version(hardware: Hardware) -> tuple[int, ...] | None:
-    """Give the version of JAX as numbers, if the real compiler for this hardware is installed."""
-    text = compiler_version(hardware)
-    return tuple(map(int, re.findall(r"\d+", text.partition(",")[0])[:3])) if text else None
 
 
 def has_flag(hardware: Hardware, name: str, value: FlagValue) -> bool:

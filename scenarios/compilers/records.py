@@ -1,4 +1,8 @@
-"""What passes between hlosim, the worker process and the cache."""
+"""What passes between hlosim, the worker process and the cache.
+
+The keys of stored captures are made from the `repr` of `Request` and `Topology`. To rename either,
+or one of their fields, would lose every user's cache.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.hlo.errors import HlosimError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.scenarios.compilers.delivery import LocalInputs
@@ -20,17 +20,9 @@ from hlosim.sim.costs.profiles import read_profile
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
 
-MAX_TRIPS_ONE_BY_ONE = 10**6
-
 
 def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Job]:
     settings, workload = scenario.settings, scenario.settings.workload
-    most_trips = max(workload.trip_counts.values(), default=0)
-    if most_trips > MAX_TRIPS_ONE_BY_ONE and not settings.fast_forward:
-        raise SettingError(
-            f"without fast-forward, the limit of a trip count is {MAX_TRIPS_ONE_BY_ONE:,}. "
-            "Turn it on, or give a smaller count."
-        )
     profile = workload.profile
     options = Options(
         settings.schedule,

@@ -11,7 +11,7 @@ Overlap = Literal["synchronous", "chain", "offloaded", "asynchronous"]
 
 _FUSION = "xla_tpu_enable_async_collective_fusion"
 _OFFLOAD = "xla_tpu_enable_sparse_core_collective_offload"
-_SCOPED_VMEM = "xla_tpu_scoped_vmem_limit_kib"
+SCOPED_VMEM = "xla_tpu_scoped_vmem_limit_kib"
 _MINOR_SHARDING = "xla_tpu_use_minor_sharding_for_major_trivial_input"
 _RELAYOUT_GROUP = "xla_tpu_relayout_group_size_threshold_for_reduce_scatter"
 _SCATTER_LAYOUT = "xla_tpu_assign_all_reduce_scatter_layout"
@@ -19,33 +19,45 @@ _WITHOUT_SPARSE_CORE = ("v3", "v4", "v5e")
 _COMBINED_BYTES = 120 * 2**20
 _WORDS = {"true": True, "enabled": True, "1": True, "false": False, "disabled": False, "0": False}
 
-_ASYNC_GATHERS: dict[str, FlagValue] = {
-    "xla_enable_async_all_gather": True,
+ASYNC_FUSION: dict[str, FlagValue] = {
     _FUSION: True,
-    f"{_FUSION}_fuse_all_gather": True,
     f"{_FUSION}_multiple_steps": True,
     "xla_tpu_overlap_compute_collective_tc": True,
 }
-_REDUCE_SCATTERS: dict[str, FlagValue] = {
+ASYNC_GATHERS: dict[str, FlagValue] = {
+    "xla_enable_async_all_gather": True,
+    f"{_FUSION}_fuse_all_gather": True,
+    **ASYNC_FUSION,
+}
+FUSED_REDUCE_SCATTERS: dict[str, FlagValue] = {
     _MINOR_SHARDING: True,
     _RELAYOUT_GROUP: 1,
     _SCATTER_LAYOUT: True,
 }
-_OFFLOADED_ALL_REDUCES: dict[str, FlagValue] = {
-    f"{_OFFLOAD}_all_reduce": True,
-    f"{_FUSION}_fuse_all_reduce": False,
-    "xla_tpu_use_tc_device_shape_on_sc": True,
-    "xla_sc_disable_megacore_partitioning": True,
-    "xla_sc_enable_instruction_fusion": False,
-    "xla_sc_disjoint_spmem": False,
-}
+
+
+def on_sparse_core(*kinds: str) -> dict[str, FlagValue]:
+    """Give the flags that offload these kinds of collective, such as `all_reduce`."""
+    return {
+        **{f"{_OFFLOAD}_{kind}": True for kind in kinds},
+        **{f"{_FUSION}_fuse_{kind}": False for kind in kinds},
+        "xla_tpu_use_tc_device_shape_on_sc": True,
+        "xla_sc_disable_megacore_partitioning": True,
+        "xla_sc_enable_instruction_fusion": False,
+        "xla_sc_disjoint_spmem": False,
+    }
+
+
 TUNED_FLAGS: dict[str | None, dict[str, FlagValue]] = {
     "v3": {},
     "v4": {"xla_enable_async_all_gather": True},
-    "v5e": _ASYNC_GATHERS,
-    "v6e": _ASYNC_GATHERS | _REDUCE_SCATTERS | _OFFLOADED_ALL_REDUCES | {_SCOPED_VMEM: 98304},
-    "7x": {_SCOPED_VMEM: 65536},
-    None: _ASYNC_GATHERS | _REDUCE_SCATTERS,
+    "v5e": ASYNC_GATHERS,
+    "v6e": ASYNC_GATHERS
+    | FUSED_REDUCE_SCATTERS
+    | on_sparse_core("all_reduce")
+    | {SCOPED_VMEM: 98304},
+    "7x": {SCOPED_VMEM: 65536},
+    None: ASYNC_GATHERS | FUSED_REDUCE_SCATTERS,
 }
 """What MaxText's recipes set for dense FSDP, by preset. None stands for v5p and any other chip."""
 
@@ -100,16 +112,16 @@ def combiner_thresholds(flags: Flags) -> dict[str, int]:
 def buffer_vmem_bytes(target: Target) -> int:
     """Return the VMEM that is left for buffers once kernels have their scratch space."""
     default_kib = 32768 if target.preset in ("v6e", "7x") else 16384
-    scoped_bytes = 1024 * max(target.flags.value(_SCOPED_VMEM, default_kib), 0)
+    scoped_bytes = 1024 * max(target.flags.value(SCOPED_VMEM, default_kib), 0)
     return max(target.vmem_bytes - scoped_bytes, 0)
 
 
 def notes(target: Target) -> list[str]:
     """Say where the estimate follows the user's flags only in part."""
-    if _SCOPED_VMEM not in target.flags.given:
+    if SCOPED_VMEM not in target.flags.given:
         return []
     return [
-        f"{_SCOPED_VMEM} changes only the VMEM left for buffers. What kernels gain from larger "
+        f"{SCOPED_VMEM} changes only the VMEM left for buffers. What kernels gain from larger "
         "tiles is not modelled."
     ]
 

@@ -21,7 +21,7 @@ from hlosim.schedules.schedulers.gpu_beliefs import (
     Unitless,
 )
 from hlosim.schedules.schedulers.gpu_latency_hiding import Memory, hide_latency
-from hlosim.schedules.schedulers.gpu_memory_order import order_for_memory
+from hlosim.schedules.schedulers.xla_memory_order import order_for_memory
 from hlosim.schedules.target import Target
 
 _BEYOND_THE_ESTIMATOR = family("collective-broadcast ragged-all-to-all recv send")

@@ -1,4 +1,4 @@
-"""The GPU compiler's memory scheduler: of three simple orders, the one with the lowest peak."""
+"""XLA's memory scheduler, for GPUs and TPUs: of three simple orders, that of the lowest peak."""
 
 import heapq
 import itertools
