@@ -1,6 +1,6 @@
 """The compiler flags of one run, as the estimate reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
@@ -10,6 +10,9 @@ from hlosim.hlo.errors import SettingError
 FlagValue = bool | int | float | str
 _Value = TypeVar("_Value", bool, int, float, str)
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a word"}
+
+LEVELS = {"UNKNOWN": 0, "O0": 9, "O1": 19, "O2": 29, "O3": 39}
+"""JAX's names for the values of `optimization_level` and `memory_fitting_level`, with XLA's."""
 
 
 class Flags:
@@ -33,10 +36,23 @@ class Flags:
         except ValidationError:
             raise SettingError(f"the flag `{name}` needs {_WORDS[kind]}, not `{value}`.") from None
 
+    def accept(self, names: Iterable[str]) -> None:
+        """Count flags as modelled whose values cannot matter."""
+        self._asked.update(names)
+
     @property
     def unmodelled(self) -> list[str]:
         """The user's flags that nothing has asked for."""
         return [name for name in self.given if name not in self._asked]
+
+
+def level_of(name: str, value: FlagValue) -> str:
+    """Read a level such as `O1`, which may also be written `1`, `19` or `EFFORT_O1`."""
+    text = flag_text(value).upper().removeprefix("EFFORT_")
+    for level in (text, f"O{text}", *(k for k, number in LEVELS.items() if str(number) == text)):
+        if level in LEVELS:
+            return level
+    raise SettingError(f"the flag `{name}` needs O0, O1, O2 or O3, not `{value}`.")
 
 
 def flag_text(value: FlagValue) -> str:

@@ -11,22 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.text.files import read_bytes
 from hlosim.scenarios.compilers.records import FILES, Delivery, Platform
+from hlosim.scenarios.compilers.spelling import JAX_OPTIONS, needs_quotes, quoted
 from hlosim.scenarios.settings import values
 from hlosim.scenarios.settings.values import FILE_FLAGS
-from hlosim.schedules.flags import FlagValue, flag_text, flags_text
+from hlosim.schedules.flags import LEVELS, FlagValue, flag_text, flags_text, level_of
 
 FlagValues = Mapping[str, FlagValue]
 
-JAX_OPTIONS = (
-    "optimization_level",
-    "memory_fitting_level",
-    "exec_time_optimization_effort",
-    "memory_fitting_effort",
-)
-"""XLA_FLAGS does not take these. A job sets them in variables such as JAX_OPTIMIZATION_LEVEL."""
-
 _WRITTEN_FLAG = re.compile(r"""(?<!\S)--?([\w-]+)(=?)("(?:[^"\\]|\\.)*"|'[^']*'|\S*)""")
-_LEVELS = {"O0": 9, "O1": 19, "O2": 29, "O3": 39}
 _JAX = "the JAX_* variables"
 _WITHOUT_EFFECT = ("xla_dump_", "xla_cpu_", "xla_force_host_platform_")
 
@@ -121,7 +113,7 @@ def deliver(
             delivery.options[name] = value
         else:
             home = homes.get(name, "LIBTPU_INIT_ARGS" if platform == "tpu" else "XLA_FLAGS")
-            words.setdefault(home, []).append(f"--{name}={_quoted(flag_text(value))}")
+            words.setdefault(home, []).append(f"--{name}={_written(value)}")
     delivery.variables.update({home: " ".join(found) for home, found in words.items()})
     return delivery
 
@@ -170,19 +162,14 @@ def _attach(name: str, contents: Mapping[str, bytes] | None, path: str, delivery
 
 
 def _effort(name: str, value: FlagValue) -> float:
-    text = flag_text(value).upper().removeprefix("EFFORT_")
-    if not name.endswith("_level"):
-        try:
-            return float(text)
-        except ValueError:
-            raise SettingError(f"the flag `{name}` needs a number, not `{value}`.") from None
-    for level, number in _LEVELS.items():
-        if text in (level, level[1], str(number)):
-            return number
-    raise SettingError(f"the flag `{name}` needs O0, O1, O2 or O3, not `{value}`.")
+    if name.endswith("_level"):
+        return LEVELS[level_of(name, value)]
+    try:
+        return float(flag_text(value))
+    except ValueError:
+        raise SettingError(f"the flag `{name}` needs a number, not `{value}`.") from None
 
 
-def _quoted(text: str) -> str:
-    if FILES not in text and not any(each.isspace() or each in "'\"" for each in text):
-        return text
-    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+def _written(value: FlagValue) -> str:
+    text = flag_text(value)
+    return quoted(text) if FILES in text or needs_quotes(text) else text

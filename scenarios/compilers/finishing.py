@@ -5,20 +5,18 @@ from dataclasses import dataclass, replace
 from hlosim.hlo.errors import SettingError, located
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
-from hlosim.hlo.marks import replaced_steps
 from hlosim.hlo.text.files import load_module
 from hlosim.hlo.verifier import verify
 from hlosim.scenarios.compilers import cache, process
 from hlosim.scenarios.compilers.carrying import carry_settings, with_settings
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
-from hlosim.scenarios.compilers.flags import turned_off
 from hlosim.scenarios.compilers.handover import caveats, program_of
 from hlosim.scenarios.compilers.installed import version_text
 from hlosim.scenarios.compilers.records import Platform
 from hlosim.scenarios.compilers.topologies import topology_of
+from hlosim.schedules.backend import replaceable
 from hlosim.schedules.flags import FlagValue, flags_text
 from hlosim.schedules.scheduling import assumed_flags
-from hlosim.schedules.target import ChipKind
 from hlosim.sim import assumptions as assume
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.simulation import Options
@@ -57,7 +55,8 @@ def finish(
 
         notes += local.notes(platform)
         flags = _flags(module, hardware, options, local, platform, notes)
-        switches = _switches(module, hardware.chip.kind, flags, notes)
+        switches = replaceable.switches(module, hardware.chip.kind)
+        notes += replaceable.replacement_notes(module, hardware.chip.kind, flags)
         flags = {name: value for name, value in flags.items() if name not in switches}
         sent = flags | {name: value for name, value in switches.items() if value is not None}
         delivery = deliver(sent, platform, local.files, local.homes(platform))
@@ -96,16 +95,3 @@ def _flags(
         del given["xla_gpu_autotune_level"]
         notes.append("`xla_gpu_autotune_level` is left at 0, since autotuning needs a GPU.")
     return assumed | given
-
-
-def _switches(
-    module: Module, kind: ChipKind, flags: dict[str, FlagValue], notes: list[str]
-) -> dict[str, FlagValue | None]:
-    """Return the flags that turn off the compiler's steps whose place a pass has taken."""
-    switches: dict[str, FlagValue | None] = {}
-    for step in sorted(replaced_steps(module)):
-        switches |= (off := turned_off(kind, step))
-        idle = ", ".join(f"`{name}`" for name in off if name in flags)
-        ending = f", and setting {idle} changes nothing." if idle else "."
-        notes.append(f"A pass took the place of the compiler's {step}, so that is off{ending}")
-    return switches

@@ -16,16 +16,13 @@ from hlosim.hlo.opcodes import COLLECTIVES, MATMULS, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.stage import Stage, stage_of
 from hlosim.schedules.backend import tpu_flags
+from hlosim.schedules.backend.replaceable import COMBINER_THRESHOLDS, CSE_THRESHOLD
 from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.schedulers.gpu_beliefs import ESTIMATED_CHIPS
 from hlosim.schedules.target import ChipKind
 
 FlagSet = Mapping[str, FlagValue]
 
-CSE_THRESHOLD: dict[ChipKind, str] = {
-    "gpu": "xla_gpu_experimental_collective_cse_distance_threshold",
-    "tpu": "xla_tpu_spmd_threshold_for_allgather_cse",
-}
 MERGE_ALL = 100_000
 """A CSE threshold past the distances of real programs."""
 PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
@@ -126,24 +123,10 @@ def knobs(kind: ChipKind, traits: Traits) -> list[Knob]:
     return [_merging(kind, traits), *(_GPU_KNOBS if kind == "gpu" else _TPU_KNOBS)]
 
 
-def combiner_flags(kind: ChipKind, threshold_bytes: int) -> dict[str, FlagValue]:
+def _combining(kind: ChipKind, threshold_bytes: int) -> dict[str, FlagValue]:
     """Give the flags that set one limit for combining gathers and both kinds of reduction."""
-    if kind == "tpu":
-        names = [f"xla_tpu_{each}_combiner_threshold_in_bytes" for each in ("agf", "arf", "ars")]
-    else:
-        kinds = ("all_gather", "all_reduce", "reduce_scatter")
-        names = [f"xla_gpu_{each}_combine_threshold_bytes" for each in kinds]
-    return dict.fromkeys(names, threshold_bytes)
-
-
-def turned_off(kind: ChipKind, step: str) -> dict[str, FlagValue | None]:
-    """Give the flags that turn off a step whose place a pass has taken. None leaves one unset."""
-    if step == "all-gather-cse":
-        return {CSE_THRESHOLD[kind]: None if kind == "gpu" else 0}
-    if step == "combiners":
-        permutes = {"xla_gpu_collective_permute_combine_threshold_bytes": 0}
-        return {**combiner_flags(kind, 0), **(permutes if kind == "gpu" else {})}
-    return {}
+    names = COMBINER_THRESHOLDS[kind]
+    return {names[each]: threshold_bytes for each in sorted(_GATHERS | _REDUCTIONS)}
 
 
 def _merging(kind: ChipKind, traits: Traits) -> Knob:
@@ -202,7 +185,8 @@ PROFILE_KNOB = Knob(
     {},
     _COMMUNICATES,
     caution="The profile goes by the names of collectives, so it holds only for this program, "
-    "these flags and this JAX.",
+    "these flags and this JAX. It leaves out kernels, which your job's own compile numbers "
+    "otherwise, and that compile may be a few percent slower than this one.",
 )
 """Its one choice is the profile of a compile under the same other flags."""
 
@@ -223,15 +207,13 @@ _GPU_KNOBS = (
     Knob(
         "combiners",
         {
-            "combine to 256 MiB": combiner_flags("gpu", 256 * _MIB),
-            "combine to 1 GiB": combiner_flags("gpu", 1024 * _MIB),
-            "combine nothing": combiner_flags("gpu", 0),
+            "combine to 256 MiB": _combining("gpu", 256 * _MIB),
+            "combine to 1 GiB": _combining("gpu", 1024 * _MIB),
+            "combine nothing": _combining("gpu", 0),
             "combine reduce-scatters to 4 MiB": {
-                "xla_gpu_reduce_scatter_combine_threshold_bytes": 4 * _MIB
+                COMBINER_THRESHOLDS["gpu"]["reduce-scatter"]: 4 * _MIB
             },
-            "combine gathers to 128 MiB": {
-                "xla_gpu_all_gather_combine_threshold_bytes": 128 * _MIB
-            },
+            "combine gathers to 128 MiB": {COMBINER_THRESHOLDS["gpu"]["all-gather"]: 128 * _MIB},
         },
         _COMBINABLE,
         step="combiners",
@@ -373,8 +355,8 @@ _TPU_KNOBS = (
     Knob(
         "combiners",
         {
-            "combine nothing": combiner_flags("tpu", 0),
-            "combine to 512 MiB": combiner_flags("tpu", 512 * _MIB),
+            "combine nothing": _combining("tpu", 0),
+            "combine to 512 MiB": _combining("tpu", 512 * _MIB),
         },
         _repeats(_REDUCTIONS, "reductions"),
         step="combiners",

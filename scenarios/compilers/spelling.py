@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping
 
 from hlosim.hlo.errors import SettingError
-from hlosim.schedules.flags import FlagValue, flag_text
+from hlosim.schedules.flags import FlagValue, flag_text, level_of
 from hlosim.schedules.target import ChipKind
 
 VARIABLES: dict[ChipKind, str] = {"gpu": "XLA_FLAGS", "tpu": "LIBTPU_INIT_ARGS"}
@@ -16,9 +16,13 @@ _RENAMED = {
     f"xla_gpu_enable_pipelined_{kind}": f"xla_gpu_pipeline_{kind}"
     for kind in ("all_gather", "all_reduce", "reduce_scatter")
 }
-# These two are options of JAX's, and kill the process if they stand in XLA_FLAGS.
-_EFFORTS = ("optimization_level", "memory_fitting_level")
-_EFFORT_NAMES: dict[FlagValue, str] = {0: "UNKNOWN", 9: "O0", 19: "O1", 29: "O2", 39: "O3"}
+JAX_OPTIONS = (
+    "optimization_level",
+    "memory_fitting_level",
+    "exec_time_optimization_effort",
+    "memory_fitting_effort",
+)
+"""XLA_FLAGS does not take these. A job sets them in variables such as JAX_OPTIMIZATION_LEVEL."""
 
 
 def spelled(flags: Mapping[str, FlagValue], jax_version: str | None) -> dict[str, FlagValue]:
@@ -37,13 +41,15 @@ def spelled(flags: Mapping[str, FlagValue], jax_version: str | None) -> dict[str
 
 def environment(flags: Mapping[str, FlagValue], kind: ChipKind) -> dict[str, str]:
     """Give the environment variables under which a job is compiled with these flags."""
-    words = [_word(name, value, kind) for name, value in flags.items() if name not in _EFFORTS]
-    efforts = {
-        f"JAX_{name.upper()}": _EFFORT_NAMES.get(value, flag_text(value))
+    words = [_word(name, value, kind) for name, value in flags.items() if name not in JAX_OPTIONS]
+    options = {
+        f"JAX_{name.upper()}": level_of(name, value)
+        if name.endswith("_level")
+        else flag_text(value)
         for name, value in flags.items()
-        if name in _EFFORTS
+        if name in JAX_OPTIONS
     }
-    return {VARIABLES[kind]: " ".join(words), **efforts}
+    return {VARIABLES[kind]: " ".join(words), **options}
 
 
 def shell_line(variables: Mapping[str, str]) -> str:
@@ -51,14 +57,23 @@ def shell_line(variables: Mapping[str, str]) -> str:
     return " ".join(f"{name}={shlex.quote(text)}" for name, text in variables.items())
 
 
+def quoted(text: str) -> str:
+    """Put a value between quotes, as XLA's own parser of XLA_FLAGS reads them."""
+    escaped = re.sub(r'["\\]', r"\\\g<0>", text)
+    return f'"{escaped}"'
+
+
+def needs_quotes(text: str) -> bool:
+    return bool(re.search(r"""[\s'"]""", text))
+
+
 def _word(name: str, value: FlagValue, kind: ChipKind) -> str:
     text = flag_text(value)
-    if not re.search(r"""[\s'"]""", text):
+    if not needs_quotes(text):
         return f"--{name}={text}"
     if kind == "tpu":
         raise SettingError(
             f"the value of the flag `{name}` has a space or a quote, which LIBTPU_INIT_ARGS "
             "cannot hold. Give one without."
         )
-    escaped = re.sub(r'["\\]', r"\\\g<0>", text)  # XLA's own parser reads these
-    return f'--{name}="{escaped}"'
+    return f"--{name}={quoted(text)}"

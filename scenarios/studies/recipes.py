@@ -18,6 +18,7 @@ from hlosim.scenarios.compilers import flags as catalogue
 from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
 from hlosim.scenarios.running.jobs import Job
+from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.schedules.flags import flag_text
 from hlosim.schedules.target import ChipKind
 from hlosim.sim.hardware.schema import Hardware
@@ -96,7 +97,7 @@ def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Itera
 def _effect(knob: catalogue.Knob, flags: catalogue.FlagSet, kind: ChipKind) -> Effect:
     if knob.is_distrusted:
         return Effect.DISTRUSTED
-    if (distance := flags.get(catalogue.CSE_THRESHOLD[kind])) is not None:
+    if (distance := flags.get(CSE_THRESHOLD[kind])) is not None:
         # Which gathers lie within a shorter distance depends on the compiler's earlier passes.
         merges_all = int(distance) >= catalogue.MERGE_ALL
         return Effect.FEWER_BYTES if merges_all else Effect.LITTLE_CHECKED

@@ -5,12 +5,11 @@ from typing import Literal
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.opcodes import COLLECTIVES
-from hlosim.schedules.flags import Flags
+from hlosim.schedules.backend.replaceable import COMBINER_THRESHOLDS, CSE_THRESHOLD
+from hlosim.schedules.flags import LEVELS, Flags, level_of
 
 PIPELINED_KINDS = ("all-gather", "all-reduce", "reduce-scatter")
 _COMBINE_BYTES = 30 * 2**20 + 7
-_BELOW_O1 = ("0", "9", "O0", "EFFORT_O0", "EFFORT_UNKNOWN")
-_FROM_O1 = ("19", "29", "39", "O1", "O2", "O3", "EFFORT_O1", "EFFORT_O2", "EFFORT_O3")
 _UNROLLING: dict[str, Literal[1, 2, "full"] | None] = {
     "WHILE_LOOP_UNROLLING_AUTO_UNROLL": None,
     "WHILE_LOOP_UNROLLING_NO_UNROLL": None,
@@ -39,16 +38,17 @@ class Settings:
 
     @classmethod
     def of(cls, flags: Flags) -> "Settings":
-        is_o1 = _choice(flags, "optimization_level", (*_BELOW_O1, *_FROM_O1)) in _FROM_O1
+        level = level_of("optimization_level", flags.value("optimization_level", "UNKNOWN"))
+        is_o1 = LEVELS[level] >= LEVELS["O1"]
         doubles = flags.value("xla_gpu_enable_while_loop_double_buffering", False) or is_o1
         unrolling = _choice(flags, "xla_gpu_enable_while_loop_unrolling", tuple(_UNROLLING))
         asks = flags.value("xla_gpu_enable_latency_hiding_scheduler", False)
         return cls(
             pipelined=frozenset(k for k in PIPELINED_KINDS if _is_pipelined(flags, k, is_o1)),
-            cse_distance=flags.value("xla_gpu_experimental_collective_cse_distance_threshold", 0),
+            cse_distance=flags.value(CSE_THRESHOLD["gpu"], 0),
             combine_bytes={
-                kind: flags.value(f"xla_gpu_{_word(kind)}_combine_threshold_bytes", _COMBINE_BYTES)
-                for kind in (*PIPELINED_KINDS, "collective-permute")
+                kind: flags.value(name, _COMBINE_BYTES)
+                for kind, name in COMBINER_THRESHOLDS["gpu"].items()
             },
             combined_by_dimension=frozenset(
                 kind

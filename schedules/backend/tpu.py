@@ -9,6 +9,7 @@ from hlosim.schedules.backend import plain, tpu_flags
 from hlosim.schedules.backend.fusion import fuse
 from hlosim.schedules.backend.offloading import offload
 from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
+from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.schedules.backend.tpu_combiners import combine_reductions
 from hlosim.schedules.backend.tpu_converts import hoist_converts
 from hlosim.schedules.backend.tpu_layouts import copy_sliced_inputs
@@ -28,7 +29,7 @@ def prepare(module: Module, target: Target) -> None:
     module.notes += tpu_flags.notes(target)
     plain.flatten(module, target)
     if "all-gather-cse" not in replaced:
-        distance = max(flags.value("xla_tpu_spmd_threshold_for_allgather_cse", 100), 0)
+        distance = max(flags.value(CSE_THRESHOLD["tpu"], 100), 0)
         XlaGatherCse(distance_threshold=distance, height_rule="per-user").apply(module)
     if flags.value("xla_tpu_enable_ici_ag_pipelining", False):
         PrefetchGathers().apply(module)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from hlosim.hlo.errors import SettingError
+from hlosim.schedules.backend.replaceable import COMBINER_THRESHOLDS
 from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.target import Target
 
@@ -104,8 +105,8 @@ def scatters_in_any_group(target: Target) -> bool:
 def combiner_thresholds(flags: Flags) -> dict[str, int]:
     """Return the most bytes in one combined collective, by kind. Gathers are never combined."""
     return {
-        kind: flags.value(f"xla_tpu_{short}_combiner_threshold_in_bytes", _COMBINED_BYTES)
-        for kind, short in (("all-reduce", "arf"), ("reduce-scatter", "ars"))
+        kind: flags.value(COMBINER_THRESHOLDS["tpu"][kind], _COMBINED_BYTES)
+        for kind in ("all-reduce", "reduce-scatter")
     }
 
 

@@ -6,6 +6,7 @@ from hlosim.hlo.editing.starts import wish_of
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.schedules.backend import gpu, tpu
+from hlosim.schedules.backend.replaceable import replacement_notes, switches
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers import gpu_compiler, tpu_compiler
 from hlosim.schedules.schedulers.base import Scheduler
@@ -46,6 +47,9 @@ class EstimatedCompiler(Scheduler):
     def apply(self, module: Module, target: Target) -> Module:
         prepare, order = _STAGES[target.kind]
         module = module.clone()
+        if idle := switches(module, target.kind).keys() & target.flags.given:
+            target.flags.accept(idle)
+            module.notes += replacement_notes(module, target.kind, idle)
         prepare(module, target)
         module.attributes["is_scheduled"] = "true"
         order(module, target)

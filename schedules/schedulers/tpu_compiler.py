@@ -10,7 +10,6 @@ from hlosim.schedules.backend.copies import insert_copies
 from hlosim.schedules.backend.tpu_vmem import assign_vmem
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers.base import make_collectives_async
-from hlosim.schedules.schedulers.xla_memory_order import order_for_memory
 from hlosim.schedules.schedulers.latency_hiding import hide_latency
 from hlosim.schedules.schedulers.tpu_chains import GatherChains, gather_when_needed
 from hlosim.schedules.schedulers.tpu_collective_matmuls import (
@@ -18,6 +17,7 @@ from hlosim.schedules.schedulers.tpu_collective_matmuls import (
     order_in_rounds,
     postpone_gradient_loops,
 )
+from hlosim.schedules.schedulers.xla_memory_order import order_for_memory
 from hlosim.schedules.target import Target
 
 _PERMUTES_IN_FLIGHT = 5

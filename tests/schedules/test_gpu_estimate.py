@@ -302,6 +302,8 @@ def test_over_the_memory_limit_overlap_is_given_up():
         ("a100", {}, False),
         ("a100", {"enable_latency_hiding_scheduler": True}, True),
         ("a100", {"optimization_level": "O1"}, True),
+        ("a100", {"optimization_level": 2}, True),
+        ("a100", {"optimization_level": 0}, False),
         ("h100", {"enable_analytical_sol_latency_estimator": False}, False),
     ],
 )

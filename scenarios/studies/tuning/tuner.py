@@ -20,8 +20,8 @@ from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.studies.sweeps import collect
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.tuning.checks import is_within_error
+from hlosim.scenarios.studies.tuning.compiles import Announce, Compiles
 from hlosim.scenarios.studies.tuning.search import CLEAR_GAIN, Choice, Combination, Measure, Search
-from hlosim.scenarios.studies.tuning.trials import Announce, Trials
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.scenarios.workloads.programs import module_of
 from hlosim.schedules.target import ChipKind
@@ -35,7 +35,7 @@ _FEWEST_FOR_A_PROFILE = 4
 def run_tuning(
     scenario: Scenario,
     batch: Batch,
-    compiles: int | None = None,
+    most_compiles: int | None = None,
     folder: Path | None = None,
     module: Module | None = None,
     announce: Announce = lambda *_: None,
@@ -44,15 +44,15 @@ def run_tuning(
 
     `module`, if given, stands for the workload's file.
     """
-    compiles = OPTIONS["compiles"].default if compiles is None else compiles
-    _check(scenario, compiles)
+    most_compiles = OPTIONS["compiles"].default if most_compiles is None else most_compiles
+    _check(scenario, most_compiles)
     shared, job = task_of(scenario.with_settings({"compiler": "xla"}), Workloads(module))
     module, _ = job.after_passes(module_of(shared.program))
     hardware = job.hardware or default_hardware(module, [])
     kind = hardware.chip.kind
 
-    trials = Trials((shared, job), batch, kind == "gpu", compiles, announce)
-    (baseline,) = trials.run([Combination()])
+    compiles = Compiles((shared, job), batch, kind == "gpu", most_compiles, announce)
+    (baseline,) = compiles.run([Combination()])
     if isinstance(baseline, Failure):
         raise HlosimError(baseline.message)
 
@@ -62,12 +62,12 @@ def run_tuning(
         kind == "gpu"
         and PROFILE not in own
         and bool(baseline.collectives)
-        and compiles >= _FEWEST_FOR_A_PROFILE
+        and most_compiles >= _FEWEST_FOR_A_PROFILE
     )
     search = Search(
         choices,
-        lambda combinations: list(map(_measure, trials.run(combinations))),
-        compiles - 1 - takes_profile,
+        lambda combinations: list(map(_measure, compiles.run(combinations))),
+        most_compiles - 1 - takes_profile,
         Measure(baseline.step_seconds, baseline.peak_memory_bytes),
         _memory_limits(baseline, scenario.settings.budget),
         splits_choices=kind == "gpu",
@@ -75,33 +75,33 @@ def run_tuning(
     search.run()
     profiles = (folder or cache_folder() / "profiles") if takes_profile else None
     # A profile often gains what a distrusted flag does, so that flag must beat the profile.
-    best = trusted = _with_profile(search.best_trusted, trials, search, profiles)
+    best = trusted = _with_profile(search.best_trusted, compiles, search, profiles)
     if search.best != search.best_trusted:
-        rival = _with_profile(search.best, trials, search, profiles)
-        new, old = (_measure(trials.outcomes[each]) for each in (rival, trusted))
+        rival = _with_profile(search.best, compiles, search, profiles)
+        new, old = (_measure(compiles.outcomes[each]) for each in (rival, trusted))
         if search.gains(new, old, CLEAR_GAIN):
             best = rival
-    return _answer(scenario, trials, search, best, trusted, kind, skipped)
+    return _answer(scenario, compiles, search, best, trusted, kind, skipped)
 
 
 def _with_profile(
-    combination: Combination, trials: Trials, search: Search, folder: Path | None
+    combination: Combination, compiles: Compiles, search: Search, folder: Path | None
 ) -> Combination:
     """Feed a combination its own profile, if a compile is left, and keep that if it gains."""
-    if not folder or len(trials.outcomes) >= trials.most_compiles:
+    if not folder or len(compiles.outcomes) >= compiles.most:
         return combination
-    if not (path := trials.keep_profile(combination, folder)):
+    if not (path := compiles.keep_profile(combination, folder)):
         return combination
     profiled = combination.plus(Choice(PROFILE_KNOB, PROFILE_KNOB.name, {PROFILE: str(path)}))
-    (outcome,) = trials.run([profiled])
+    (outcome,) = compiles.run([profiled])
     gains = search.gains(_measure(outcome), search.measures[combination])
     return profiled if gains else combination
 
 
-def _check(scenario: Scenario, compiles: int) -> None:
-    if type(compiles) is not int or not 1 <= compiles <= MAX_COMPILES:
+def _check(scenario: Scenario, most_compiles: int) -> None:
+    if type(most_compiles) is not int or not 1 <= most_compiles <= MAX_COMPILES:
         raise SettingError(
-            f"`compiles` cannot be {compiles}. Give a whole number from 1 to {MAX_COMPILES:,}."
+            f"`compiles` cannot be {most_compiles}. Give a whole number from 1 to {MAX_COMPILES:,}."
         )
     if scenario.given_settings.get("compiler") == "estimate":
         raise SettingError(
@@ -166,22 +166,24 @@ def _memory_limits(baseline: Result, budget: Budget) -> list[float]:
 
 def _answer(
     scenario: Scenario,
-    trials: Trials,
+    compiles: Compiles,
     search: Search,
     best: Combination,
     best_trusted: Combination,
     kind: ChipKind,
     skipped: dict[str, str],
 ) -> Tuning:
-    tried = list(trials.outcomes)
-    results = {each: found for each, found in trials.outcomes.items() if isinstance(found, Result)}
-    given = trials.task[1].options.flags
+    tried = list(compiles.outcomes)
+    results = {
+        each: found for each, found in compiles.outcomes.items() if isinstance(found, Result)
+    }
+    given = compiles.task[1].options.flags
     sweep = collect(
         scenario.name,
         [{"flags": {**given, **each.flags}} for each in tried],
         [scenario] * len(tried),
-        list(trials.outcomes.values()),
-        _notes(scenario, trials, search, best),
+        list(compiles.outcomes.values()),
+        _notes(scenario, compiles, search, best),
     )
 
     def offered(combination: Combination) -> tuple[int | None, dict[str, str]]:
@@ -206,7 +208,7 @@ def _answer(
         trusted=trusted,
         trusted_environment=trusted_variables,
         skipped=skipped,
-        most_compiles=trials.most_compiles,
+        most_compiles=compiles.most,
     )
 
 
@@ -221,7 +223,7 @@ def _environment(result: Result, given: FlagSet, kind: ChipKind) -> dict[str, st
     return environment(flags, kind)
 
 
-def _notes(scenario: Scenario, trials: Trials, search: Search, best: Combination) -> list[str]:
+def _notes(scenario: Scenario, compiles: Compiles, search: Search, best: Combination) -> list[str]:
     notes = [each.knob.caution for each in best.choices if each.knob.caution]
     outdone = [x for x in search.best.choices if x.knob.is_distrusted and x not in best.choices]
     if labels := ", ".join(each.label for each in (*outdone, *search.passed_over)):
@@ -238,6 +240,6 @@ def _notes(scenario: Scenario, trials: Trials, search: Search, best: Combination
         )
     if scenario.sweep:
         notes.append("The scenario's sweep was not run. For that, use hlosim sweep.")
-    if trials.resumed:
-        notes.append(f"Resumed: {trials.resumed} point(s) were already finished.")
+    if compiles.resumed:
+        notes.append(f"Resumed: {compiles.resumed} point(s) were already finished.")
     return notes

@@ -9,9 +9,10 @@ import pytest
 
 import hlosim
 from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.compilers.flags import CSE_THRESHOLD, PROFILE, Traits, knobs
+from hlosim.scenarios.compilers.flags import PROFILE, Traits, knobs
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
+from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.sim.hardware.files import load_hardware
 from support import SAMPLES, looped, module_of
 
@@ -55,11 +56,27 @@ def test_newer_versions_get_the_new_names(version):
     assert spelled({PIPELINE: False, "other": 1}, version) == new
 
 
-def test_an_option_of_jax_s_stays_out_of_xla_flags():
-    assert environment({"optimization_level": 19, PIPELINE: True}, "gpu") == {
+@pytest.mark.parametrize("level", ["O1", "o1", "EFFORT_O1", 1, 19])
+def test_an_option_of_jax_s_stays_out_of_xla_flags(level):
+    assert environment({"optimization_level": level, PIPELINE: True}, "gpu") == {
         "XLA_FLAGS": f"--{PIPELINE}=true",
         "JAX_OPTIMIZATION_LEVEL": "O1",
     }
+
+
+def test_an_effort_stays_out_of_xla_flags_too():
+    assert environment({"exec_time_optimization_effort": 0.5}, "gpu") == {
+        "XLA_FLAGS": "",
+        "JAX_EXEC_TIME_OPTIMIZATION_EFFORT": "0.5",
+    }
+
+
+@pytest.mark.parametrize(("hardware", "kind"), [("h100:1x4", "gpu"), ("v5e:2x2", "tpu")])
+def test_the_estimate_says_that_a_pass_has_made_a_flag_idle(hardware, kind):
+    module, flag = hlosim.transform(TWO_GATHERS, ["all-gather-cse"]), CSE_THRESHOLD[kind]
+    result = hlosim.simulate(module, hardware, flags={flag: 5})
+    (note,) = (each for each in result.assumptions if flag in each)
+    assert note.startswith("A pass took the place") and not result.unmodelled_flags
 
 
 def test_a_shell_reads_the_line_as_text():

@@ -11,10 +11,11 @@ import pytest
 import hlosim
 from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers.finishing import Finished
-from hlosim.scenarios.compilers.flags import CSE_THRESHOLD, OVERLAP_LIMIT, PROFILE
+from hlosim.scenarios.compilers.flags import OVERLAP_LIMIT, PROFILE
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.running import jobs, workers
 from hlosim.scenarios.studies.tuning.checks import objection
+from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.sim.costs.overrides import GivenCost, Overrides
 from hlosim.sim.hardware.files import load_hardware
 from support import SAMPLES
@@ -91,6 +92,7 @@ def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
     assert shlex.split(found["environment"]["XLA_FLAGS"]) == words
     profile = Path(best["settings"]["flags"][PROFILE])
     assert profile.parent == Path("my out").resolve()
+    assert any("your job's own compile" in note for note in found["notes"])
     gather_us = best["collectives"]["all-gather"]["seconds"] * 1e6
     # Of a compile under the same other flags, and with no kernel in it.
     assert profile.read_text() == f'costs {{ name: "g2" cost_us: {gather_us:.3f} }}\n'

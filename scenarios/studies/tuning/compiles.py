@@ -43,21 +43,22 @@ class _ProfiledJob(Job):
 
 
 @dataclass
-class Trials:
+class Compiles:
     """The outcomes of one task under several combinations of flags. The first has none."""
 
     task: Task
     batch: Batch
     is_gpu: bool
-    most_compiles: int
+    most: int
     announce: Announce
     outcomes: dict[Combination, Outcome] = field(default_factory=dict)
     resumed: int = 0
 
     def run(self, combinations: Sequence[Combination]) -> list[Outcome]:
         first = len(self.outcomes) + 1
-        self.announce(range(first, first + len(combinations)), self.most_compiles, self._gain())
+        self.announce(range(first, first + len(combinations)), self.most, self._gain())
         outcomes = self.batch.attempt(list(map(self._task, combinations)), [])
+        # A result that was read back from an earlier search has no profile.
         self.resumed += sum(type(each) is Result for each in outcomes)
         for combination, outcome in zip(combinations, outcomes, strict=True):
             self.outcomes[combination] = self._checked(outcome)
