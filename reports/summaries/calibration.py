@@ -21,7 +21,7 @@ _LEAST_ERROR = 0.05
 
 
 def figure_text(key: str, value: float) -> str | float:
-    if key.endswith(("launch", "latency", "_time")):
+    if key.endswith(("launch", "latency", "_time", "_gap")):
         return f"{round(value * 1e6, 4):g} us"
     return f"{value / 1e9:g} GB/s" if re.search(r"(?<!relative_)bandwidth$", key) else value
 

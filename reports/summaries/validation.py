@@ -19,7 +19,7 @@ _CAUSES: dict[Cause, str] = {
     ),
     "idle time": (
         "Most of the gap is time in which the device ran nothing, as when the host launches "
-        "kernels late. A fit of kernels and links will not close that part."
+        "kernels late. A fit closes that if it is spread between kernels, but not if it is a stall."
     ),
     "overlap": (
         "The instructions' own times explain less than half of the gap, so they overlap "

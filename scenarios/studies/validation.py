@@ -29,7 +29,6 @@ from hlosim.sim.calibration.comparison import (
 )
 from hlosim.sim.calibration.measurement import Measurement, measure
 from hlosim.sim.costs.traced_programs import some_names
-from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.result import RESULT_FORMAT, Result
 
 Cause = Literal["none", "trip counts", "one instruction", "idle time", "overlap", "hardware"]
@@ -130,13 +129,9 @@ def _by_kind(compared: list[Compared], result: Result, measured: Measurement) ->
         kind: Times(sum(e.predicted_seconds for e in of), sum(e.measured_seconds for e in of))
         for kind, of in kinds.items()
     }
-    runs = result.timelines[0].runs.items()
-    busy = sum(
-        each.picoseconds for (stream, _), each in runs if stream in ("compute", "copy waits")
-    )
-    idle = max(result.compute_seconds - busy / PICOSECONDS, 0)
+    idle = Times(result.idle_seconds, measured.idle_seconds)
     ranked = sorted(sums, key=lambda kind: -sums[kind].measured_seconds)
-    return {kind: sums[kind] for kind in ranked} | {"idle": Times(idle, measured.idle_seconds)}
+    return {kind: sums[kind] for kind in ranked} | {"idle": idle}
 
 
 def _cause(
@@ -163,8 +158,8 @@ def _method(measured: Measurement, result: Result, missing: dict[str, float]) ->
     notes = [
         "A measured step runs from the start of its first kernel to the end of its last, gaps "
         "included, on the device where that is longest. Time between steps is not counted.",
-        "Instruction times are those of the device with the most compute in each step. A "
-        "collective's includes any wait for its peers there.",
+        "Kernel times are those of the device with the most compute in each step. A collective's "
+        "is its least on any device, which leaves out waits for peers.",
     ]
     if measured.waits:
         notes.append(

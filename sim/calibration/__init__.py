@@ -107,6 +107,8 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
             )
             figures |= found
             assumptions += _doubts(kind, errors[kind])
+    if timings.launch_gaps:
+        figures["chip.launch_gap"] = float(f"{np.median(timings.launch_gaps):.3g}")
     if not figures:
         raise SettingError(
             "these timings say nothing about any figure of the hardware. Give more of them."

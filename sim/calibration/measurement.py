@@ -58,10 +58,14 @@ def measure(path: Path, module: Module) -> Measurement:
         max(step, key=lambda device: sum(e.seconds for e in device if e.instruction in kernels))
         for step in steps
     ]
-    totals: dict[str, list[float]] = {owner: [0.0] * len(steps) for owner in owners.values()}
-    for number, device in enumerate(busiest):
-        for each in device:
-            totals[owners[each.instruction]][number] += each.seconds
+    waits = frozenset(starts.values())
+    totals: dict[str, list[float]] = {owner: [] for owner in owners.values()}
+    for step, device in zip(steps, busiest, strict=True):
+        own, every = _sums(device, owners), [_sums(each, owners) for each in step]
+        for name, times in totals.items():
+            # A collective's kernel is shortest on the device that came last and waited for none.
+            among = [own] if name in kernels or name in waits else every
+            times.append(min((each[name] for each in among if name in each), default=0))
     counts = [Counter(each.instruction for each in device) for device in busiest]
     return Measurement(
         steps_seconds=list(map(_longest_span, steps)),
@@ -69,7 +73,7 @@ def measure(path: Path, module: Module) -> Measurement:
         idle_seconds=statistics.median(max(_span(each) - _busy(each), 0) for each in busiest),
         seconds={name: statistics.median(each) for name, each in totals.items()},
         launches={name: statistics.median_high(each[name] for each in counts) for name in timed},
-        waits=frozenset(starts.values()),
+        waits=waits,
         notes=notes,
     )
 
@@ -108,6 +112,13 @@ def _steady_steps(devices: list[list[Step]], notes: list[str]) -> list[tuple[Ste
     elif max(spans[first:]) > _UNSTEADY_FACTOR * min(spans[first:]):
         notes.append(f"WARNING: the measured steps differ by over {_UNSTEADY_FACTOR - 1:.0%}.")
     return steps[first:]
+
+
+def _sums(step: Step, owners: dict[str, str]) -> dict[str, float]:
+    seconds: dict[str, float] = defaultdict(float)
+    for each in step:
+        seconds[owners[each.instruction]] += each.seconds
+    return seconds
 
 
 def _longest_span(devices: Iterable[Step]) -> float:

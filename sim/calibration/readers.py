@@ -55,6 +55,7 @@ def read_timings(
                 f"{path} holds no timings that hlosim can use. Check that it is whole."
             )
         timings.samples += found.samples
+        timings.launch_gaps += found.launch_gaps
         timings.notes += found.notes
         timings.gpu_models |= found.gpu_models
     return timings

@@ -52,6 +52,8 @@ class Timings:
     samples: list[Sample] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """Sentences that say what was left out."""
+    launch_gaps: list[float] = field(default_factory=list)
+    """The seconds between kernels that would explain each trace's idle time."""
     gpu_models: set[str] = field(default_factory=set)
     """The GPUs that a log names, such as `NVIDIA A100-SXM4-40GB`."""
 

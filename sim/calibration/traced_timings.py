@@ -15,6 +15,7 @@ from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Grid, device_groups
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.units import seconds_text
 from hlosim.sim.calibration.comparison import (
     CLOSE,
     Compared,
@@ -22,7 +23,7 @@ from hlosim.sim.calibration.comparison import (
     odd_one_out,
     traced_trip_counts,
 )
-from hlosim.sim.calibration.measurement import measure
+from hlosim.sim.calibration.measurement import Measurement, measure
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedCollective, TimedKernel, Timings
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.costs.profiles import read_profile
@@ -34,6 +35,8 @@ from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, simulate
 
 _LEAST_SCALE = 0.1
+_NOTABLE_IDLE_SHARE = 0.01
+_LONGEST_LAUNCH_GAP_SECONDS = 50e-6
 
 
 def read_trace(module: Module, trace: Path, hardware: Hardware) -> Timings:
@@ -64,7 +67,26 @@ def read_trace(module: Module, trace: Path, hardware: Hardware) -> Timings:
     # With 1 / scale for its time, a sample's ratio is its time alone, scaled.
     targets = Predictor(hardware, samples).ratios(hardware).tolist()
     scaled = [replace(each, seconds=t) for each, t in zip(samples, targets, strict=True) if t]
-    return Timings(_with_mean_weight_one(scaled), notes)
+    gaps = _launch_gaps(measured, result, hardware, notes)
+    return Timings(_with_mean_weight_one(scaled), notes, launch_gaps=gaps)
+
+
+def _launch_gaps(
+    measured: Measurement, result: Result, hardware: Hardware, notes: list[str]
+) -> list[float]:
+    """Return the gap between kernels that makes up the idle time, if the hardware's does not."""
+    excess = measured.idle_seconds - result.idle_seconds
+    runs = result.timelines[0].runs.items()
+    kernels = sum(each.times for (stream, _), each in runs if stream == "compute")
+    if not kernels or abs(excess) <= _NOTABLE_IDLE_SHARE * measured.step_seconds:
+        return []
+    if (gap := hardware.chip.launch_gap + excess / kernels) <= _LONGEST_LAUNCH_GAP_SECONDS:
+        return [max(gap, 0)]
+    notes.append(
+        f"WARNING: the device is idle for {seconds_text(measured.idle_seconds)} of each step. That "
+        "is too long for launches, so it is not fitted. Look for a stall on the host."
+    )
+    return []
 
 
 def _scales(compared: list[Compared], result: Result) -> dict[str, float]:

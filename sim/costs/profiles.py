@@ -11,7 +11,7 @@ from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.sim.costs.traced_programs import require_finished, traced_names
+from hlosim.sim.costs.traced_programs import require_finished, traced_names, with_start_names
 from hlosim.sim.costs.traces import HOW_TO_TRACE, kernel_events
 
 Kernel = tuple[str, str]
@@ -33,7 +33,7 @@ def read_profile(path: Path, module: Module) -> dict[str, float]:
         lambda: defaultdict(list)
     )
     names = traced_names(module)
-    for event in kernel_events(path):
+    for event in with_start_names(list(kernel_events(path)), module):
         name = names.get(event.instruction, "")
         if name in runs and event.module in (None, module.name):
             devices[event.process, event.device][name, event.name].append(event.seconds)

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hlosim.hlo.async_forms import is_start, wrapped_instructions
+from hlosim.hlo.async_forms import is_start, stem_of, wrapped_instructions
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.sim.costs.events import Event
+from hlosim.sim.costs.traced_steps import places_in
 from hlosim.sim.costs.traces import HOW_TO_TRACE, OPS_LINE, kernel_events
 
 _MOST_STRANGE_TIME = 0.1
@@ -58,6 +59,37 @@ def traced_names(module: Module) -> dict[str, str]:
     return inner | {each.name: each.name for each in scheduled}
 
 
+def with_start_names(events: list[Event], module: Module) -> list[Event]:
+    """Rename the kernels of starts whose wrapped instruction the module's text does not name.
+
+    XLA prints `reduce-scatter-start` for a start around `reduce-scatter.7`, and traces only the
+    second name. Where there are as many such names as starts, they pair up in order.
+    """
+    scheduled, places, known = (
+        scheduled_instructions(module),
+        places_in(module),
+        traced_names(module),
+    )
+    own = [each.instruction for each in events if each.module in (None, module.name)]
+    timed = {known[name] for name in own if name in known}
+    first = min(timed & places.keys(), key=lambda name: places[name].rank, default="")
+    opening = own.index(first) if first in own else 0  # the profile may begin within a step
+    unknown = [name for name in dict.fromkeys(own[opening:] + own[:opening]) if name not in known]
+    starts: dict[str, list[str]] = defaultdict(list)
+    for name in places:
+        if is_start(scheduled[name]) and name not in timed:
+            starts[stem_of(scheduled[name])].append(name)
+    renamed: dict[str, str] = {}
+    for stem, names in starts.items():
+        traced = [name for name in unknown if name.partition(".")[0].replace("_", "-") == stem]
+        if len(traced) == len(names):
+            renamed.update(zip(traced, names, strict=True))
+    return [
+        e._replace(instruction=renamed[e.instruction]) if e.instruction in renamed else e
+        for e in events
+    ]
+
+
 def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
     """Return the module's kernels on all devices, and note what else the profile held."""
     require_finished(module)
@@ -66,7 +98,7 @@ def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
     )
     programs: dict[str, _Program] = defaultdict(lambda: _Program([], []))
     others: set[str] = set()
-    for event in kernel_events(path):
+    for event in with_start_names(list(kernel_events(path)), module):
         if event.module and event.module != module.name:
             others.add(event.module)
         elif (named := instructions.get(event.instruction)) and _has_shape(named, event.shape):

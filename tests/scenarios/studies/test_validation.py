@@ -9,6 +9,8 @@ import pytest
 
 import hlosim
 import xla
+from hlosim.sim.costs.traced_programs import with_start_names
+from hlosim.sim.costs.traces import kernel_events
 from support import FAULTS, SHARED, looped, module_of, needs_data, round_hardware
 
 SWITCH = round_hardware("switch")
@@ -167,6 +169,24 @@ def test_idle_time_is_not_blamed_on_the_hardware():
     assert validated(events_of([[*STEP[:3], ("c", 20, 2)]] * 2)).cause == "idle time"
 
 
+@pytest.mark.parametrize("preset", ["h100", "mi300x", "v5e"])
+@pytest.mark.parametrize(
+    ("width", "factor", "gap"), [(8192, 1.5, 0), (8192, 0.9, 0), (512, 1, 0.02)]
+)
+def test_calibration_closes_the_gap_on_presets(cli, preset, width, factor, gap):
+    body = f"d = {DOT.format('x')}\n y = tanh(d)"
+    module = looped(body, f"bf16[{width},{width}]", count=100, header=FINISHED)
+    Path("step.hlo").write_text(str(module))
+    runs = hlosim.simulate(module, f"{preset}:1").timelines[0].runs
+    step, now = [], 0
+    for (stream, ref), each in list(runs.items()) * 100:
+        if stream == "compute":
+            step.append((ref.name, now, factor * each.picoseconds / each.times * 1e-9))
+            now += step[-1][2] + gap
+    found = hlosim.validate("step.hlo", written(events_of([step] * 2, period=9000)), f"{preset}:1")
+    assert abs(error_after_calibration(cli, found.to_dict())) < 0.03 < abs(found.error)
+
+
 def test_the_page_and_the_plot(cli):
     trace = FAULTS / "with_op_line.trace.json"
     outcome = cli("validate", FAULTS / "smooth.hlo", trace, "--hardware", "h100:1x8", "--out", "o")
@@ -231,3 +251,9 @@ def test_a_real_gpu_profile():
     steps = pd.read_csv(folder / "steps.csv").query("step > 0").groupby("step").step_seconds.max()
     assert found.measurement.steps_seconds == pytest.approx(list(steps), 1e-3)
     assert (found.cause, found.instructions[0].name) == ("one instruction", "input_scatter_fusion")
+    first = rows.query("device == 0 and step == 2").dropna(subset="traced_as")
+    named = with_start_names(list(kernel_events(Path("t.json"))), module)
+    pairs = zip(kernel_events(Path("t.json")), named, strict=True)
+    assert {(a.instruction, b.instruction) for a, b in pairs if a != b} == set(
+        zip(first.traced_as, first.instruction, strict=True)
+    )
