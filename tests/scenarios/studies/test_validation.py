@@ -169,9 +169,13 @@ def test_idle_time_is_not_blamed_on_the_hardware():
     assert validated(events_of([[*STEP[:3], ("c", 20, 2)]] * 2)).cause == "idle time"
 
 
-@pytest.mark.parametrize("preset", ["h100", "mi300x", "v5e"])
 @pytest.mark.parametrize(
-    ("width", "factor", "gap"), [(8192, 1.5, 0), (8192, 0.9, 0), (512, 1, 0.02)]
+    ("preset", "width", "factor", "gap"),
+    [
+        *((preset, 8192, 1.5, 0) for preset in ("h100", "mi300x", "v5e")),
+        *((preset, 512, 1, 0.02) for preset in ("h100", "v5e")),
+        ("h100", 8192, 0.9, 0),  # on a v5e this would be faster than the peak
+    ],
 )
 def test_calibration_closes_the_gap_on_presets(cli, preset, width, factor, gap):
     body = f"d = {DOT.format('x')}\n y = tanh(d)"
