@@ -9,9 +9,10 @@ import pytest
 
 import hlosim
 import xla
-from hlosim.scenarios.compilers.flags import Traits, knobs
+from hlosim.scenarios.compilers.flags import knobs
 from hlosim.scenarios.compilers.installed import compiler_version, has_flag
 from hlosim.scenarios.compilers.spelling import environment, spelled
+from hlosim.scenarios.compilers.traits import Traits
 from hlosim.sim.hardware.files import load_hardware
 from support import ROOT, SAMPLES
 

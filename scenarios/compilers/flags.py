@@ -5,16 +5,11 @@ XLA's guide to its flags (both Apache-2.0), and a given libtpu may lack some of 
 `spelling` writes flags for a version of JAX, and as a line for a shell.
 """
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 
-from hlosim.hlo.analysis.disguised_gathers import looks_like_gather
-from hlosim.hlo.collectives import collectives_in
-from hlosim.hlo.ir import Computation, Module
-from hlosim.hlo.opcodes import COLLECTIVES, MATMULS, sequenced_computations
-from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
-from hlosim.hlo.stage import Stage, stage_of
+from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.scenarios.compilers.traits import COMMON_KINDS, MERGE_ALL, Traits
 from hlosim.schedules.backend import tpu_flags
 from hlosim.schedules.backend.replaceable import COMBINER_THRESHOLDS, CSE_THRESHOLD
 from hlosim.schedules.flags import FlagValue
@@ -23,8 +18,6 @@ from hlosim.schedules.target import ChipKind
 
 FlagSet = Mapping[str, FlagValue]
 
-MERGE_ALL = 100_000
-"""A CSE threshold past the distances of real programs."""
 PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
 OVERLAP_LIMIT = "xla_gpu_experimental_parallel_collective_overlap_limit"
 
@@ -32,61 +25,6 @@ _MIB = 2**20
 _GATHERS = frozenset({"all-gather"})
 # A partitioner's reduce-scatter is an all-reduce and a slice until the backend joins them.
 _REDUCTIONS = frozenset({"all-reduce", "reduce-scatter"})
-_ESTIMATED_ON_HOPPER = _GATHERS | _REDUCTIONS | {"all-to-all", "collective-permute"}
-
-
-@dataclass(frozen=True)
-class Traits:
-    """The facts about a module and its target that decide whether a flag can act."""
-
-    preset: str | None
-    is_partitioned: bool
-    kinds: frozenset[str]
-    """The kinds of collective. Before partitioning, they are all that might appear."""
-    looped_kinds: frozenset[str]
-    repeated_kinds: frozenset[str]
-    """The kinds of which one computation has several, as combining needs."""
-    cse_thresholds: tuple[int, ...]
-    """The distances at which more gathers merge, in rising order."""
-    has_disguised_gathers: bool
-    has_matmuls: bool
-
-    @classmethod
-    def of(cls, module: Module, preset: str | None) -> "Traits":
-        """Read them from a module from before the backend."""
-        instructions, looped = list(module.instructions()), _looped_computations(module)
-        has_matmuls = any(each.opcode in MATMULS for each in instructions)
-        if stage_of(module) is Stage.NOT_PARTITIONED:
-            any_kind = _ESTIMATED_ON_HOPPER
-            in_loops = any_kind if looped else frozenset()
-            return cls(preset, False, any_kind, in_loops, any_kind, (MERGE_ALL,), True, has_matmuls)
-        counts = {
-            computation: Counter(
-                collective.kind
-                for each in computation.instructions
-                for collective in collectives_in(each)
-            )
-            for computation in sequenced_computations(module)
-        }
-        return cls(
-            preset,
-            is_partitioned=True,
-            kinds=frozenset(kind for each in counts.values() for kind in each),
-            looped_kinds=frozenset(kind for each in looped for kind in counts[each]),
-            repeated_kinds=frozenset(k for each in counts.values() for k in each if each[k] > 1),
-            cse_thresholds=tuple(XlaGatherCse().turning_points(module)[1:]),
-            has_disguised_gathers=any(map(looks_like_gather, instructions)),
-            has_matmuls=has_matmuls,
-        )
-
-
-def _looped_computations(module: Module) -> set[Computation]:
-    sequenced, looped = sequenced_computations(module), set[Computation]()
-    for computation in reversed(sequenced):
-        for each in computation.instructions:
-            if computation in looped or each.opcode == "while":
-                looped.update(each.called)
-    return looped.intersection(sequenced)
 
 
 @dataclass(frozen=True)
@@ -95,6 +33,12 @@ class Condition:
 
     holds: Callable[[Traits], object]
     otherwise: str
+    also: "Condition | None" = None
+
+    def obstacle(self, traits: Traits) -> str | None:
+        if not self.holds(traits):
+            return self.otherwise
+        return self.also.obstacle(traits) if self.also else None
 
 
 @dataclass(frozen=True)
@@ -114,8 +58,11 @@ class Knob:
     caution: str = ""
     """What to know before using it, beyond what a simulation shows."""
 
-    def can_act(self, traits: Traits) -> bool:
-        return bool(self.condition.holds(traits))
+    def obstacle(self, traits: Traits) -> str | None:
+        """Say why it cannot act, if there is a reason."""
+        if self.step in traits.replaced_steps:
+            return "a pass has taken its place"
+        return self.condition.obstacle(traits)
 
 
 def knobs(kind: ChipKind, traits: Traits) -> list[Knob]:
@@ -165,14 +112,12 @@ def _repeats(kinds: frozenset[str], noun: str) -> Condition:
 
 
 def _only_on(presets: set[str], condition: Condition) -> Condition:
-    return Condition(
-        lambda t: t.preset in presets and condition.holds(t),
-        f"the chip is not {' or '.join(sorted(presets))}, or {condition.otherwise}",
-    )
+    otherwise = f"the chip is not {' or '.join(sorted(presets))}"
+    return Condition(lambda t: t.preset in presets, otherwise, also=condition)
 
 
 def _hides_latency_by_default(traits: Traits) -> bool:
-    return traits.preset in ESTIMATED_CHIPS and traits.kinds <= _ESTIMATED_ON_HOPPER
+    return traits.preset in ESTIMATED_CHIPS and traits.kinds <= COMMON_KINDS
 
 
 _COMMUNICATES = _has(COLLECTIVES, "collective")
@@ -194,10 +139,7 @@ _GPU_KNOBS = (
     _switch(
         "latency hiding",
         _on("xla_gpu_enable_latency_hiding_scheduler"),
-        Condition(
-            lambda t: t.kinds and not _hides_latency_by_default(t),
-            "it is on by default, or there is no collective",
-        ),
+        Condition(lambda t: not _hides_latency_by_default(t), "it is on by default", _COMMUNICATES),
     ),
     _switch(
         "pipeline all-reduces",

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from hlosim.hlo.ir import Module
-from hlosim.hlo.marks import replaced_steps
 from hlosim.hlo.passes import make_pass
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
@@ -17,6 +16,7 @@ from hlosim.hlo.stage import Stage, stage_of
 from hlosim.scenarios.compilers import flags as catalogue
 from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
+from hlosim.scenarios.compilers.traits import MERGE_ALL, Traits
 from hlosim.scenarios.running.jobs import Job
 from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.schedules.flags import flag_text
@@ -82,11 +82,10 @@ def recipes_for(module: Module, hardware: Hardware, baseline: Result) -> list[Re
 
 
 def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Iterator[Recipe]:
-    kind, traits = hardware.chip.kind, catalogue.Traits.of(module, hardware.preset)
+    kind, traits = hardware.chip.kind, Traits.of(module, hardware.preset)
     own = dict(ChainMap(baseline.flags, *environment_flags().values()))
     for knob in catalogue.knobs(kind, traits):
-        can_act = knob.can_act(traits) and knob.step not in replaced_steps(module)
-        if not can_act or (knob.is_for_memory and baseline.fit == "fits"):
+        if knob.obstacle(traits) or (knob.is_for_memory and baseline.fit == "fits"):
             continue
         for title, flags in knob.choices.items():
             if not flags.items() <= own.items():
@@ -99,7 +98,7 @@ def _effect(knob: catalogue.Knob, flags: catalogue.FlagSet, kind: ChipKind) -> E
         return Effect.DISTRUSTED
     if (distance := flags.get(CSE_THRESHOLD[kind])) is not None:
         # Which gathers lie within a shorter distance depends on the compiler's earlier passes.
-        merges_all = int(distance) >= catalogue.MERGE_ALL
+        merges_all = int(distance) >= MERGE_ALL
         return Effect.FEWER_BYTES if merges_all else Effect.LITTLE_CHECKED
     return Effect.NEW_ORDER if kind == "gpu" else Effect.LITTLE_CHECKED
 

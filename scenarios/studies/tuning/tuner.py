@@ -5,11 +5,11 @@ from pathlib import Path
 
 from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.hlo.ir import Module
-from hlosim.hlo.marks import replaced_steps
 from hlosim.scenarios.compilers.cache import cache_folder
 from hlosim.scenarios.compilers.delivery import environment_flags
-from hlosim.scenarios.compilers.flags import PROFILE, PROFILE_KNOB, FlagSet, Knob, Traits, knobs
+from hlosim.scenarios.compilers.flags import PROFILE, PROFILE_KNOB, FlagSet, Knob, knobs
 from hlosim.scenarios.compilers.spelling import VARIABLES, environment, spelled
+from hlosim.scenarios.compilers.traits import Traits
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import task_of
@@ -125,10 +125,8 @@ def _choices(
     held = own | set(spelled(dict.fromkeys(own, True), version))
     choices, skipped = list[Choice](), dict[str, str]()
     for knob in knobs(kind, traits):
-        if knob.step in replaced_steps(module):
-            skipped[knob.name] = "a pass has taken its place"
-        elif not knob.can_act(traits):
-            skipped[knob.name] = knob.condition.otherwise
+        if obstacle := knob.obstacle(traits):
+            skipped[knob.name] = obstacle
         elif left := _left_to_choose(knob, held, spelled(baseline.flags, version), version):
             choices += left
         else:

@@ -9,9 +9,10 @@ import pytest
 
 import hlosim
 from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.compilers.flags import PROFILE, Traits, knobs
+from hlosim.scenarios.compilers.flags import PROFILE, knobs
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
+from hlosim.scenarios.compilers.traits import Traits
 from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.sim.hardware.files import load_hardware
 from support import SAMPLES, looped, module_of
@@ -24,7 +25,7 @@ PIPELINE = "xla_gpu_enable_pipelined_all_gather"
 
 def acting(module, preset="h100", kind="gpu"):
     traits = Traits.of(module, preset)
-    return {each.name for each in knobs(kind, traits) if each.can_act(traits)}
+    return {each.name for each in knobs(kind, traits) if not each.obstacle(traits)}
 
 
 def test_loop_flags_need_their_collective_in_a_loop():
@@ -77,6 +78,21 @@ def test_the_estimate_says_that_a_pass_has_made_a_flag_idle(hardware, kind):
     result = hlosim.simulate(module, hardware, flags={flag: 5})
     (note,) = (each for each in result.assumptions if flag in each)
     assert note.startswith("A pass took the place") and not result.unmodelled_flags
+
+
+@pytest.mark.parametrize(
+    ("preset", "kind", "name", "reason"),
+    [
+        ("h100", "gpu", "latency hiding", "it is on by default"),
+        ("a100", "gpu", "latency hiding", "there is no collective"),
+        ("v4", "tpu", "v5p gathers", "the chip is not v5p"),
+        ("v5p", "tpu", "v5p gathers", "there is no gather"),
+    ],
+)
+def test_a_knob_names_the_one_reason_why_it_cannot_act(preset, kind, name, reason):
+    traits = Traits.of(hlosim.parse("HloModule m\nENTRY e { ROOT x = f32[] parameter(0) }"), preset)
+    (knob,) = (each for each in knobs(kind, traits) if each.name == name)
+    assert knob.obstacle(traits) == reason
 
 
 def test_a_shell_reads_the_line_as_text():
