@@ -19,7 +19,8 @@ KernelKind = FusionKind | Literal["matmul"]
 
 _SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
 _WARP = 32
-_MOST_ROWS_PER_THREAD = 128
+_MOST_ROWS_PER_BLOCK = 4096
+"""XLA splits a longer column reduction in two, each about as long as its square root."""
 _LEAST_TILED_LENGTH = 4
 """XLA transposes a shorter axis in a plain loop."""
 
@@ -105,4 +106,7 @@ def _rows_per_thread(reduce: Instruction) -> int:
     source, axes = reduce.operands[0].shape, integers(reduce, "dimensions")
     if _minor_axis(source) in axes:
         return 0
-    return min(math.prod(source.dims[axis] for axis in axes) // _WARP, _MOST_ROWS_PER_THREAD)
+    rows = math.prod(source.dims[axis] for axis in axes)
+    if rows > _MOST_ROWS_PER_BLOCK:
+        rows = min(2 * math.isqrt(rows), _MOST_ROWS_PER_BLOCK)
+    return rows // _WARP

@@ -77,6 +77,11 @@ def test_only_a_column_reduction_waits_for_each_row(hardware, axis, expected):
     assert milliseconds(body, hardware("read_latency: 1 ms")) == pytest.approx(expected, 1e-4)
 
 
+def test_a_very_long_column_is_summed_in_two_short_passes(hardware):
+    body = f"r = reduce(f32[16384,4] parameter(0), {ZERO}), dimensions={{0}}, to_apply=sum"
+    assert milliseconds(body, hardware("read_latency: 1 ms")) == pytest.approx(2 * 128 / 32)
+
+
 @pytest.mark.parametrize(("width", "read"), [(1, 32), (8, 32), (16, 64)])
 def test_a_gather_reads_whole_sectors(hardware, width, read):
     assert milliseconds(gather(width), hardware()) == pytest.approx((4 + read + 4 * width) * 1e-3)
