@@ -29,7 +29,8 @@ from rows import Comparison, Pair
 FITTED = {
     "h100": [
         *(f"relative_bandwidth.{kind}" for kind in ("loop", "reduction", "transpose")),
-        *(f"element_overhead.{kind}" for kind in ("loop", "reduction", "transpose", "update")),
+        *(f"element_overhead.{kind}" for kind in ("loop", "reduction", "transpose")),
+        "thread_overhead",
         "read_latency",
         "relative_launch",
     ],
@@ -43,6 +44,7 @@ FITTED = {
 STARTS = {
     "relative_bandwidth": 1,
     "element_overhead": 30,
+    "thread_overhead": 30,
     "read_latency": 5e-7,
     "relative_launch": 1,
 }

@@ -13,16 +13,20 @@ _OPERATIONS_PER_TRANSCENDENTAL = 8
 
 def kernel_time(work: Work, chip: Chip, kernels: GpuKernels) -> tuple[float, bool]:
     """Return the seconds of a kernel that has no matmul, and whether memory bounds it."""
-    share = chip.memory_efficiency * kernels.relative_bandwidth.get(work.walk.kind, 1)
+    walk = work.walk
+    share = chip.memory_efficiency * kernels.relative_bandwidth.get(walk.kind, 1)
     moved = work.moved_bytes.get(HBM_SPACE, 0) + work.wasted_bytes
     memory = moved / (chip.memory_bandwidth * min(share, 1))
-    overhead = work.walk.elements * kernels.element_overhead.get(work.walk.kind, 0)
+    each = (
+        kernels.element_overhead.get(walk.kind, 0) if walk.is_unrolled else kernels.thread_overhead
+    )
+    overhead = walk.elements * each
     issuing = (arithmetic(work) + overhead) / (chip.vector * chip.vector_efficiency)
     # Each warp waits and computes by turns, so when the two times are alike neither is hidden.
     busy = math.hypot(memory, issuing)
     longest = max(
         busy + chip.serial_fraction * (memory + issuing - busy),
-        work.walk.reads_in_turn * kernels.read_latency,
+        walk.reads_in_turn * kernels.read_latency,
         work.moved_bytes.get(HOST_SPACE, 0) / chip.host_bandwidth,
     )
     floor = work.passes.count * chip.launch * kernels.relative_launch

@@ -31,13 +31,20 @@ def wasted_bytes(instruction: Instruction) -> int:
 
 
 def most_collisions(scatter: Instruction) -> int:
-    """Return how many updates could have to wait for one another at one element."""
+    """Return how many updates could have to wait for one another at one element.
+
+    An index with several components is taken to collapse along its longest axis alone. The others
+    are nearly always counters, as in the gradient of a pooling or of a `take_along_axis`.
+    """
     combiner = scatter.callee("to_apply").root
     if attributes.flag(scatter, "unique_indices") or combiner.opcode == "parameter":
         return 0  # plain stores, which need no atomics
     apart = (*integers(scatter, "update_window_dims"), *_batch_axes(scatter))
     dims = scatter.operands[-1].shape.dims
-    return max(math.prod(n for axis, n in enumerate(dims) if axis not in apart) - 1, 0)
+    updates = math.prod(n for axis, n in enumerate(dims) if axis not in apart)
+    array = scatter.operands[0].shape
+    lengths = sorted(array.dims[axis] for axis in integers(scatter, "scatter_dims_to_operand_dims"))
+    return max(math.ceil(updates / max(math.prod(lengths[:-1]), 1)) - 1, 0)
 
 
 def has_native_atomic(scatter: Instruction) -> bool:

@@ -34,6 +34,8 @@ class Walk:
     """The points that its threads visit in one pass."""
     reads_in_turn: int = 0
     """The reads that one thread makes one after another, however idle the rest of the chip is."""
+    is_unrolled: bool = True
+    """Whether each thread takes several elements, and so shares its fixed cost among them."""
 
 
 def parts_of(instruction: Instruction) -> Iterator[Instruction]:
@@ -64,11 +66,21 @@ def walk_of(instruction: Instruction, body: Computation | None, written_elements
         return Walk("reduction", elements, _rows_per_thread(largest))
     if any(map(_changes_minor_axis, having("copy", "transpose"))):
         return Walk("transpose", written_elements)
-    if any(map(updates_parameter, having("dynamic-update-slice"))) or (
-        instruction.opcode == "dynamic-update-slice"
-    ):
-        return Walk("update", written_elements)
-    return Walk("gather" if having("gather") else "loop", written_elements)
+    is_update = any(map(updates_parameter, having("dynamic-update-slice")))
+    is_unrolled = not (is_update and _is_from_old_emitters(instruction, parts))
+    return Walk("gather" if having("gather") else "loop", written_elements, is_unrolled=is_unrolled)
+
+
+def _is_from_old_emitters(fusion: Instruction, parts: list[Instruction]) -> bool:
+    """Say whether XLA made it before mid-2024, when an in-place update had a thread per element.
+
+    A dump names no version. But XLA began to record a `scheduling_name` at about that time.
+    """
+    is_xla_s = fusion.name.startswith(("loop_", "wrapped_"))
+    has_metadata = any("metadata" in each.attributes for each in (fusion, *parts))
+    return (
+        is_xla_s and has_metadata and "scheduling_name" not in fusion.attributes.get("metadata", "")
+    )
 
 
 def below_bitcasts(instruction: Instruction) -> Instruction:

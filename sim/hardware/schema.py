@@ -66,8 +66,8 @@ class MatmulRates(Section):
     int4: Rate | None = None
 
 
-FusionKind = Literal["loop", "reduction", "transpose", "update", "gather", "scatter", "fft", "sort"]
-"""The kinds of kernel that have no matmul. `update` writes a slice of an array in place."""
+FusionKind = Literal["loop", "reduction", "transpose", "gather", "scatter", "fft", "sort"]
+"""The kinds of kernel that have no matmul."""
 
 
 class GpuKernels(Section):
@@ -77,6 +77,8 @@ class GpuKernels(Section):
     """The bandwidth that each kind reaches, as a multiple of what `memory_efficiency` gives."""
     element_overhead: dict[FusionKind, Factor] = {}
     """What indexing, loading and storing one element costs, counted in arithmetic operations."""
+    thread_overhead: Factor = 0
+    """The same, in a kernel that starts a thread for each element."""
     relative_launch: Factor = 1
     """The least time of such a kernel, as a multiple of `launch`."""
     read_latency: Latency = 0

@@ -25,18 +25,18 @@ chip:
   kernels:  # [fit] here is by benchmarks/kernels.py
     relative_bandwidth:
       loop: 1.08  # [fit]
-      reduction: 0.992  # [fit]
-      transpose: 1.01  # [fit]
+      reduction: 0.984  # [fit]
+      transpose: 1.02  # [fit]
       sort: 0.8  # [estimate]
     element_overhead:
-      loop: 21.3  # [fit]
-      reduction: 28.1  # [fit]
-      transpose: 16  # [fit]
-      update: 151  # [fit] a thread for each element
+      loop: 22.1  # [fit]
+      reduction: 26.4  # [fit]
+      transpose: 13.2  # [fit]
       gather: 30  # [estimate] a loop that also reads an index
-      scatter: 151  # [estimate] as an update
-    relative_launch: 0.732  # [fit]
-    read_latency: 0.873 us  # [fit]
+      scatter: 162  # [estimate] as a thread for each element
+    thread_overhead: 162  # [fit]
+    relative_launch: 0.813  # [fit]
+    read_latency: 0.868 us  # [fit]
     atomic_collision: 2 ns  # [estimate] the L2 cache does one in a few cycles
     swap_collision: 4.2 us  # [fit] to the slowest run of one scatter, MaxText's
   host_bandwidth: 50 GB/s  # [estimate] PCIe 5 x16

@@ -13,8 +13,8 @@ chip:
   memory_efficiency: 0.75  # [estimate]
   kernels:  # [fit] by benchmarks/kernels.py
     relative_bandwidth: {loop: 1.06, reduction: 1.23}
-    element_overhead: {loop: 42.9}
-    relative_launch: 1.14
+    element_overhead: {loop: 43.9}
+    relative_launch: 1.08
 interconnect:
   topology: full-mesh  # [eng]
   bandwidth: 64 GB/s  # [eng] to one peer, one way

@@ -50,7 +50,7 @@ def scatter(type_, extra="", combine="add(x, y)"):
         (f"{MATRIX} t = f32[250,1000]{{1,0}} transpose(a), dimensions={{1,0}}", "transpose"),
         (f"{MATRIX} c = f32[1000,250]{{0,1}} copy(a)", "transpose"),
         ("a = f32[8,9,10] parameter(0)\n t = f32[9,8,10]{2,1,0} transpose(a), dimensions={1,0,2}", "loop"),
-        (UPDATE, "update"),
+        (UPDATE, "loop"),
         (gather(8), "gather"),
         (f"{MATRIX} s = sort(a), dimensions={{1}}, to_apply=sum", "sort"),
         (f"{MATRIX} d = dot(a, f32[250,4] parameter(1)), {DOT}", "matmul"),
@@ -80,6 +80,18 @@ def test_only_a_column_reduction_waits_for_each_row(hardware, axis, expected):
 def test_a_very_long_column_is_summed_in_two_short_passes(hardware):
     body = f"r = reduce(f32[16384,4] parameter(0), {ZERO}), dimensions={{0}}, to_apply=sum"
     assert milliseconds(body, hardware("read_latency: 1 ms")) == pytest.approx(2 * 128 / 32)
+
+
+@pytest.mark.parametrize(
+    ("metadata", "expected"),
+    [('op_name="x"', 250), ('op_name="x" scheduling_name="loop_fusion"', 25), (None, 25)],
+)
+def test_only_an_old_dump_s_update_has_a_thread_for_each_element(hardware, metadata, expected):
+    body = "loop_fusion = f32[1000,250] fusion(f32[1000,250] parameter(0), f32[100,250] parameter(1)), kind=kLoop, calls=inner"
+    body += f", metadata={{{metadata}}}" if metadata else ""
+    chip = hardware("element_overhead: {loop: 1}, thread_overhead: 10", vector="0.001 GFLOP/s")
+    result = hlosim.simulate(module_of(body, f"inner {{ {UPDATE} }}", SCHEDULED), chip)
+    assert result.step_seconds == pytest.approx(expected * 1e-3, 1e-3)
 
 
 @pytest.mark.parametrize(("width", "read"), [(1, 32), (8, 32), (16, 64)])
@@ -143,6 +155,14 @@ def test_a_given_time_settles_a_scatter(hardware, header):
     result = hlosim.simulate(module, hardware(COLLISIONS), costs={"s": "10 ms"})
     assert result.step_seconds_range[1] < 0.1
     assert not any("depends on data" in line for line in result.assumptions)
+
+
+def test_an_index_of_two_components_collides_along_one_axis(hardware):
+    module = module_of(
+        "s = f32[50,400] scatter(f32[50,400] parameter(0), s32[1000,2] parameter(1), f32[1000] parameter(2)), update_window_dims={}, inserted_window_dims={0,1}, scatter_dims_to_operand_dims={0,1}, index_vector_dim=1, to_apply=sum"
+    )
+    plain, result = (hlosim.simulate(module, hardware(each)) for each in ("", COLLISIONS))
+    assert result.step_seconds_range[1] - plain.step_seconds_range[1] == pytest.approx(19e-6)
 
 
 def loop_around(work, test):
