@@ -45,3 +45,5 @@ class Target:
     may_fuse: Callable[[Instruction], bool]
     """False for an instruction whose cost was given, which must stay a kernel of its own."""
     flags: Flags
+    hoists_converts: bool = True
+    """False for a second try, after narrowing weights ahead of their loops overflowed HBM."""

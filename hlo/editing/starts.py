@@ -45,15 +45,16 @@ def wish_of(start: Instruction) -> str | None:
 
 
 def span_whole_iteration(body: Computation) -> None:
-    """Start the gathers that are for the next iteration first, and finish them last."""
+    """Start the gathers and copies that are for another iteration first, and finish them last."""
     dones = {
         each: each.operands[0]
         for each in body.instructions
-        if each.opcode == "all-gather-done" and wish_of(each.operands[0]) == "whole-iteration"
+        if each.opcode in ("all-gather-done", "copy-done")
+        and wish_of(each.operands[0]) == "whole-iteration"
     }
     last = set(dones)
     for each in body.instructions if dones else ():
-        if each.opcode in ("get-tuple-element", "tuple") and not last.isdisjoint(each.operands):
+        if not last.isdisjoint(each.operands):
             last.add(each)
     in_between = (each for each in body.instructions if each not in last)
     body.instructions = post_order([*dones.values(), *in_between, *body.instructions])

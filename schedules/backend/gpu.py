@@ -15,11 +15,11 @@ from hlosim.schedules.backend import plain
 from hlosim.schedules.backend.fusion import fuse
 from hlosim.schedules.backend.gpu_combiners import combine_collectives
 from hlosim.schedules.backend.gpu_cse import merge_equal_instructions
-from hlosim.schedules.backend.gpu_pipelining import pipeline_collectives
 from hlosim.schedules.backend.gpu_reassociation import reassociate_reductions
 from hlosim.schedules.backend.gpu_row_fusions import fuse_rows
 from hlosim.schedules.backend.gpu_settings import Settings
 from hlosim.schedules.backend.offloading import offload
+from hlosim.schedules.backend.pipelining import pipeline_collectives
 from hlosim.schedules.backend.quantised_matmuls import use_quantised_operands
 from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
 from hlosim.schedules.flags import FlagValue

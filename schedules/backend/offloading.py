@@ -6,15 +6,28 @@ from collections.abc import Iterator
 from hlosim.hlo import attributes
 from hlosim.hlo.custom_calls import HOST_MOVES, Role, role_of
 from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.loops import loops_of
+from hlosim.hlo.editing.starts import wish_for, wish_of
+from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.origins import Origin
 from hlosim.hlo.opcodes import family, sequenced_computations
 from hlosim.hlo.shapes import HOST_SPACE, Shape, ShapeIndex, tuple_of
+from hlosim.schedules.backend.pipelining import pipeline_collectives
 
 Part = tuple[Instruction, ShapeIndex]
 _SAME_DATA = family(
     "bitcast broadcast copy dynamic-slice opt-barrier reshape slice transpose while"
 )
+
+
+def pipeline_host_copies(module: Module, grid: Grid) -> None:
+    """Have each iteration of a loop store what the last one made, and fetch for the next one."""
+    moved = pipeline_collectives(Builder(module), grid, lambda each: role_of(each) in HOST_MOVES)
+    for _, loop in loops_of(module) if moved else ():
+        for each in moved.intersection(loop.callee("body").instructions):
+            if role_of(each) in HOST_MOVES:
+                wish_for(each, "whole-iteration")
 
 
 def offload(module: Module) -> None:
@@ -42,6 +55,8 @@ def offload(module: Module) -> None:
         start = builder.make("copy-start", state, each.operands)
         target = Origin(each.loaded_name, attributes.custom_call_target(each))
         start.inherited, each.inherited = (target,), ()
+        if wish_of(each):
+            wish_for(start, "whole-iteration")
         each.opcode, each.operands, each.attributes = "copy-done", [start], {}
     for computation in sequenced_computations(module):
         computation.restore_order()

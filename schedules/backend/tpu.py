@@ -7,7 +7,7 @@ from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.schedules.backend import plain, tpu_flags
 from hlosim.schedules.backend.fusion import fuse
-from hlosim.schedules.backend.offloading import offload
+from hlosim.schedules.backend.offloading import offload, pipeline_host_copies
 from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
 from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.schedules.backend.tpu_combiners import combine_reductions
@@ -31,6 +31,7 @@ def prepare(module: Module, target: Target) -> None:
     if "all-gather-cse" not in replaced:
         distance = max(flags.value(CSE_THRESHOLD["tpu"], 100), 0)
         XlaGatherCse(distance_threshold=distance, height_rule="per-user").apply(module)
+    pipeline_host_copies(module, target.grid.one_slice)
     if flags.value("xla_tpu_enable_ici_ag_pipelining", False):
         PrefetchGathers().apply(module)
     _form_reductions(module, target)
@@ -38,7 +39,8 @@ def prepare(module: Module, target: Target) -> None:
         combine_reductions(module, target.grid.one_slice, tpu_flags.combiner_thresholds(flags))
     offload(module)
     copy_sliced_inputs(module)
-    hoist_converts(module, target.may_fuse)
+    if target.hoists_converts:
+        hoist_converts(module, target.may_fuse)
     remove_dead_code(module)
     fuse(module, True, target.may_fuse, several_outputs=True)
     remove_dead_code(module)

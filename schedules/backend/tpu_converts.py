@@ -41,6 +41,17 @@ def hoist_converts(module: Module, may_move: Callable[[Instruction], bool]) -> N
         loop.callee("body").replace(replacements)
 
 
+def hoisted_bytes(module: Module) -> int:
+    """Return the size of the narrowed arrays that loops take as inputs, each counted once."""
+    states = (loop.operands[0] for _, loop in loops_of(module))
+    inputs = {each for state in states for each in state.operands}
+    return sum(each.shape.data_bytes for each in inputs if _is_convert(each))
+
+
+def _is_convert(kernel: Instruction) -> bool:
+    return (kernel.called[0].root if kernel.opcode == "fusion" else kernel).opcode == "convert"
+
+
 def _like(
     builder: Builder,
     model: Instruction,

@@ -1,12 +1,13 @@
 """The real compiler's order: as it was dumped, or as hlosim estimates it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hlosim.hlo.editing.starts import wish_of
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.schedules.backend import gpu, tpu
 from hlosim.schedules.backend.replaceable import replacement_notes, switches
+from hlosim.schedules.backend.tpu_converts import hoisted_bytes
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers import gpu_compiler, tpu_compiler
 from hlosim.schedules.schedulers.base import Scheduler
@@ -14,6 +15,10 @@ from hlosim.schedules.schedulers.latency_hiding import hide_latency
 from hlosim.schedules.target import Target
 
 _STAGES = {"gpu": (gpu.prepare, gpu_compiler.order), "tpu": (tpu.prepare, tpu_compiler.order)}
+_NOT_HOISTED = (
+    "Weights are taken to be narrowed a layer at a time, since a narrow copy of them all would not "
+    "fit in memory."
+)
 
 
 @dataclass(frozen=True)
@@ -45,12 +50,22 @@ class EstimatedCompiler(Scheduler):
     name = "compiler"
 
     def apply(self, module: Module, target: Target) -> Module:
-        prepare, order = _STAGES[target.kind]
-        module = module.clone()
-        if idle := switches(module, target.kind).keys() & target.flags.given:
-            target.flags.accept(idle)
-            module.notes += replacement_notes(module, target.kind, idle)
-        prepare(module, target)
-        module.attributes["is_scheduled"] = "true"
-        order(module, target)
-        return module
+        finished = _finished(module, target)
+        if target.kind == "tpu" and (hoisted := hoisted_bytes(finished)):
+            excess = Liveness(finished).peak_bytes - target.memory_bytes
+            if 0 < excess <= hoisted:
+                finished = _finished(module, replace(target, hoists_converts=False))
+                finished.notes.append(_NOT_HOISTED)
+        return finished
+
+
+def _finished(module: Module, target: Target) -> Module:
+    prepare, order = _STAGES[target.kind]
+    module = module.clone()
+    if idle := switches(module, target.kind).keys() & target.flags.given:
+        target.flags.accept(idle)
+        module.notes += replacement_notes(module, target.kind, idle)
+    prepare(module, target)
+    module.attributes["is_scheduled"] = "true"
+    order(module, target)
+    return module

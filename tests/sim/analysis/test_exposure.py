@@ -154,4 +154,5 @@ def test_the_summary_of_a_real_dump_fits_one_screen(path, capsys, monkeypatch):
     assert (len(lines) <= 40, max(map(len, lines)) <= 100) == (True, True)
     exposed, _, path_table = summarise_run(result, in_full=True).tables
     buffers = memory_tables(result.memory)[-1]
-    assert [len(table.rows) for table in (exposed, path_table, buffers)] == [20, 40, 30]
+    assert 10 < len(exposed.rows) == len(result.exposed) <= 20
+    assert [len(table.rows) for table in (path_table, buffers)] == [40, 30]

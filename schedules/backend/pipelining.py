@@ -5,6 +5,7 @@
     late:   y = f(...); for 0 < i < n: out[i - 1], y = reduce(y), f(...); out[n - 1] = reduce(y)
 
 Either way one iteration is written out beside the loop, so no collective runs more often.
+Copies from the host move as gathers do, and copies to it as reductions do.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,11 +19,13 @@ from hlosim.hlo.analysis.trip_counts import (
     find_counter,
     uniform_trip_count,
 )
+from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import forward_tuple_elements
 from hlosim.hlo.editing.loops import add_state, set_trip_count, unshare_loops
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Computation, Instruction, post_order
+from hlosim.hlo.marks import is_costed_whole
 from hlosim.hlo.opcodes import ELEMENTWISE, REARRANGING, SLICING, family, has_side_effect
 from hlosim.hlo.passes.dce import remove_dead_instructions
 from hlosim.hlo.shapes import Shape
@@ -44,7 +47,7 @@ def pipeline_collectives(
         _Loop(builder, holder, each, counter, count)
         for holder, scope in reversed(computation_scopes(module, grid).items())
         for each in holder.instructions
-        if each.opcode == "while" and _is_plain(each)
+        if each.opcode == "while" and _is_plain(each) and not is_costed_whole(each)
         if (counter := find_counter(each, scope)) and len(counter.index) == 1
         if (count := uniform_trip_count(each, scope))
     ]
@@ -61,6 +64,14 @@ def pipeline_collectives(
         forward_tuple_elements(holder)
     module.restore_order()
     return moved
+
+
+def _can_go_early(each: Instruction) -> bool:
+    return each.opcode == "all-gather" or role_of(each) is Role.TO_DEVICE
+
+
+def _can_go_late(each: Instruction) -> bool:
+    return each.opcode in ("all-reduce", "reduce-scatter") or role_of(each) is Role.TO_HOST
 
 
 def _is_plain(loop: Instruction) -> bool:
@@ -93,8 +104,9 @@ class _Loop:
         stores, deferrable = self._stores_and_what_only_feeds_them()
         tail: dict[Instruction, None] = {}
         for each in (each for each in body.instructions if each in deferrable):
-            is_reduction = each.opcode in ("all-reduce", "reduce-scatter") and is_wanted(each)
-            if is_reduction or any(operand in tail for operand in each.operands):
+            if (_can_go_late(each) and is_wanted(each)) or any(
+                operand in tail for operand in each.operands
+            ):
                 tail[each] = None
         if self.count < 2:
             return []
@@ -135,7 +147,7 @@ class _Loop:
             if known.issuperset(each.operands):
                 if each.opcode in _FORMATTING:
                     known.add(each)
-                elif each.opcode == "all-gather" and is_wanted(each):
+                elif _can_go_early(each) and is_wanted(each):
                     gathers.append(each)
         if not gathers or self.count < 2:
             return []
@@ -178,7 +190,8 @@ class _Loop:
         }
         deferrable = set(stores)
         for each in reversed(body.instructions):
-            if each.opcode in _AFTER_A_REDUCTION and deferrable.issuperset(users[each]):
+            is_light = each.opcode in _AFTER_A_REDUCTION or _can_go_late(each)
+            if is_light and deferrable.issuperset(users[each]):
                 deferrable.add(each)
         return stores, deferrable
 
