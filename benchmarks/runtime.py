@@ -11,6 +11,9 @@ import numpy as np
 import pandas as pd
 
 from hlosim.hlo.collectives import collectives_in
+from hlosim.sim.calibration import fitting
+from hlosim.sim.calibration.collective_names import kind_named
+from hlosim.sim.calibration.samples import Predictor, TimedCollective
 from hlosim.sim.costs.model import traffic_of
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.simulation import Options, cost_model
@@ -87,7 +90,26 @@ def _lost_share(rows: pd.DataFrame) -> float:
     return (rows["seconds"] - rows["alone"]).sum() / rows["overlap"].sum()
 
 
+def rccl(timed: Path, is_fitted: bool) -> Predictor:
+    """Read the RCCL kernel times at the even powers of two, which are fitted, or at the odd."""
+    samples = [
+        TimedCollective(str(kind_named(kind)), size_bytes, seconds, (1, gpus))
+        for kind, gpus, _, size_bytes, seconds, _ in pd.read_csv(timed / "rccl_mi300x.csv").values
+        if (round(np.log2(size_bytes)) % 2 == 0) == is_fitted
+    ]
+    return Predictor(load_hardware("mi300x"), samples)
+
+
 def comparisons(folder: Path) -> Iterator[Comparison]:
+    yield from _overlap(folder)
+    for is_fitted in (True, False):
+        sweep = rccl(folder / "timed", is_fitted)
+        ratios = zip(sweep.ratios(sweep.base), sweep.samples, strict=True)
+        pairs = [(ratio * each.seconds, each.seconds) for ratio, each in ratios]
+        yield Comparison(f"RCCL, 2 to 8 MI300X, {'fitted' if is_fitted else 'held out'}", pairs)
+
+
+def _overlap(folder: Path) -> Iterator[Comparison]:
     trace = MaxTextTrace(folder / "timed")
     links, kernels = trace.hardware.interconnect, trace.kernels()
     shares = np.where(kernels["is_matmul"], links.compute_share, links.memory_share)
@@ -115,6 +137,8 @@ def main(timed: Path) -> None:
     copies = pd.read_csv(timed / "host_offload_v6e" / "instructions.csv.gz")
     first = copies.query("line == 'Async XLA Ops' and instruction == 'copy-start'")["seconds"]
     print(f"v6e host_bandwidth: {_HOST_COPY_BYTES / first.median():.3g} B/s")
+    for key, value in fitting.fit([rccl(timed, is_fitted=True)], fitting.INTERCONNECT_KEYS).items():
+        print(f"mi300x {key}: {value:.3g}")
 
 
 if __name__ == "__main__":

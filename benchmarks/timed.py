@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import hlosim
@@ -25,6 +26,12 @@ def _maxtext(timed: Path) -> Iterator[Comparison]:
     program = module(folder / "after_optimizations.hlo.gz")
     given = hlosim.simulate(program, "h100:1x4", costs=SCATTER)
     yield Comparison.of_steps(f"{title}, its scatter given", [(given, seconds)], {"worst": 6})
+    # That is its mean. It takes 22 to 68 ms, and every device waits for the slowest.
+    rows = pd.read_csv(folder / "instructions.csv.gz").query("step > 0 and instruction in @SCATTER")
+    slowest = dict.fromkeys(SCATTER, float(rows.groupby("step")["seconds"].max().median()))
+    given = hlosim.simulate(program, "h100:1x4", costs=slowest)
+    title_given = f"{title}, the slowest device's scatter given"
+    yield Comparison.of_steps(title_given, [(given, seconds)], {"worst": 6})
     alone = hlosim.simulate(program, "h100:1x4")
     yield Comparison.of_steps(f"{title}, nothing given", [(alone, seconds)], {})
 
@@ -33,7 +40,11 @@ def _host_offload(timed: Path) -> Iterator[Comparison]:
     folder = timed / "host_offload_v6e"
     seconds = pd.read_csv(folder / "instructions.csv.gz").query("line == 'module'")["seconds"]
     result = hlosim.simulate(module(folder / "after_optimizations.hlo.gz"), "v6e:1")
-    yield Comparison.of_steps("Host offload, v6e", [(result, seconds.median())], {"worst": 5})
+    yield Comparison.of_steps(
+        "Host offload, v6e (host rate fitted to its first copy)",
+        [(result, seconds.median())],
+        {"worst": 5},
+    )
 
 
 def _resnet(timed: Path) -> Iterator[Comparison]:
@@ -50,4 +61,13 @@ def _all_reduce(timed: Path) -> Iterator[Comparison]:
         (hlosim.simulate(module(folder / name), "mi300x:1x8"), seconds)
         for name, seconds in pd.read_csv(folder / "times.csv").itertuples(index=False)
     ]
-    yield Comparison.of_steps("All-reduce program, 8 x MI300X", steps, {"worst": 12})
+    # These times are the host's. The source does not give their dispatch, and the preset has none.
+    title = "All-reduce program, 8 x MI300X"
+    yield Comparison.of_steps(f"{title}, timed with dispatch, predicted without", steps, {})
+    sweep = pd.read_csv(timed / "rccl_mi300x.csv").query("collective == 'all_reduce' and gpus == 8")
+    pairs = [
+        (each.seconds, np.interp(each.bytes, sweep["size_bytes_as_stated"], sweep["seconds"]))
+        for each in (result.collectives["all-reduce"] for result, _ in steps)
+    ]
+    title += ", dispatch aside: its all-reduce against RCCL's kernel (links fitted to that sweep)"
+    yield Comparison(title, pairs, {"worst": 12})

@@ -44,8 +44,15 @@ def hoist_converts(module: Module, may_move: Callable[[Instruction], bool]) -> N
 def hoisted_bytes(module: Module) -> int:
     """Return the size of the narrowed arrays that loops take as inputs, each counted once."""
     states = (loop.operands[0] for _, loop in loops_of(module))
-    inputs = {each for state in states for each in state.operands}
+    inputs = {_source(each) for state in states for each in state.operands}
     return sum(each.shape.data_bytes for each in inputs if _is_convert(each))
+
+
+def _source(value: Instruction) -> Instruction:
+    """Look through the tuples that a value was put into and taken out of."""
+    if value.opcode == "get-tuple-element" and value.operands[0].opcode == "tuple":
+        return _source(value.operands[0].operands[attributes.integer(value, "index")])
+    return value
 
 
 def _is_convert(kernel: Instruction) -> bool:

@@ -2,7 +2,7 @@
 format: 1
 extends: h100
 description: AMD MI300X, 8 to a host with a link to each peer, a 400 Gb/s NIC for each
-caveat: No timing of an MI300X has been compared. Its efficiencies and latencies are estimates.
+caveat: Only small kernels and collectives within one host of MI300X have been compared. Its other efficiencies and latencies are estimates.
 chip:
   matmul: {bf16: 1307 TFLOP/s, f32: 653.7 TFLOP/s, f64: 163.4 TFLOP/s, fp8: 2610 TFLOP/s, int8: 2600 TOP/s}  # [eng]
   matmul_efficiency: 0.52  # [eng] so that the best shapes reach 668 TFLOP/s
@@ -18,6 +18,11 @@ chip:
 interconnect:
   topology: full-mesh  # [eng]
   bandwidth: 64 GB/s  # [eng] to one peer, one way
-  efficiency: 0.75  # [estimate]
+  efficiency: 0.771  # [fit] by benchmarks/runtime.py, as are the next five
+  launch: 10.2 us  # [fit]
+  hop_latency: 2.28 us  # [fit]
+  copy_bandwidth: 514 GB/s  # [fit]
+  low_latency: {launch: 9.01 us, hop_latency: 1.08 us, relative_bandwidth: 0.24}  # [fit]
+  point_to_point: {launch: 9.78 us, hop_latency: 0.593 us, relative_bandwidth: 1}  # [fit]
   compute_share: 0.15  # [estimate] as for the A100
   in_switch: null  # it has no switch

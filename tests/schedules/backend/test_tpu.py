@@ -11,6 +11,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.hlo.verifier import verify
 from hlosim.schedules.flags import Flags
+from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers.compilers import EstimatedCompiler
 from hlosim.schedules.target import Target
 from hlosim.sim.hardware.files import load_hardware
@@ -266,6 +267,16 @@ def test_a_stack_of_weights_is_narrowed_once_before_its_loop():
     entry = finished(scanned(GATHERED)).entry.instructions
     (convert,) = (each for each in entry if each.opcode == "convert")
     assert (convert.shape.text_without_layout, convert.loaded_name) == ("bf16[3,4,8]", "narrow")
+
+
+def test_weights_are_narrowed_in_the_loop_if_a_copy_of_them_would_not_fit():
+    def on(memory_bytes):
+        return finished(scanned(GATHERED), memory_bytes=memory_bytes, flags=no_vmem)
+
+    no_vmem = {"xla_tpu_scoped_vmem_limit_kib": 128 * 1024}
+    peak = Liveness(on(None)).peak_bytes
+    assert [any("narrowed" in x for x in on(n).notes) for n in (peak, peak - 1)] == [False, True]
+    assert "convert" not in [each.opcode for each in on(peak - 1).entry.instructions]
 
 
 def test_pipelining_gathers_for_the_next_iteration_behind_this_ones_matmul():
