@@ -96,7 +96,8 @@ def test_a_scanned_layer_s_offloading_hides_behind_its_neighbours():
         }
         return hlosim.simulate(generate(Transformer.model_validate(step)), "v6e:16").step_seconds
 
-    assert seconds({"offload": ["layer_input"]}) == approx(seconds("full"), rel=0.01)
+    copies = 2 * 32 * (8192 * 4096 * 2) / 28.4e9  # each layer's input, there and back
+    assert 0 < seconds({"offload": ["layer_input"]}) - seconds("full") < copies / 10
 
 
 OVERLAPPED = f"""t = ({X}, {X}) collective-permute-start(x), source_target_pairs={{{{0,1}},{{1,0}}}}
