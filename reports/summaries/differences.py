@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hlosim.hlo.units import bytes_text, flops_text, seconds_text
-from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.summaries.summary import Summary, Table, finished_by
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.differences import Alike, Change, Difference
 
@@ -56,7 +56,8 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
     title = f"From {found.names[0]} to {found.names[1]}"
     if old.hardware == new.hardware:
         title += f", on {new.hardware}"
-    return Summary(title, verdict, tables, assumptions)
+    compilers = dict.fromkeys(map(finished_by, (old, new)))
+    return Summary(f"{title} ({'; then '.join(compilers)})", verdict, tables, assumptions)
 
 
 def _change(before: float, after: float, text: Callable[[float], str]) -> str:

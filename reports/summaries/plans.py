@@ -8,6 +8,7 @@ from hlosim.reports.summaries.summary import (
     Table,
     amounts,
     failure_lines,
+    finished_by,
     fit_text,
     marks,
     memory_verdict,
@@ -44,7 +45,9 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
         assumptions.append(
             "Time to train is steps alone: no start-up, checkpoints, input stalls or failures."
         )
-    return Summary(plan.sweep.name, verdict, tables, assumptions)
+    compilers = "; ".join(dict.fromkeys(finished_by(point.result) for point in plan.points))
+    title = f"{plan.sweep.name} ({compilers})" if compilers else plan.sweep.name
+    return Summary(title, verdict, tables, assumptions)
 
 
 def _configuration(settings: dict[str, Any]) -> str:

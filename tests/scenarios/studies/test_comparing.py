@@ -124,3 +124,8 @@ def test_a_broken_budget_is_in_the_report(cli):
         "over the budget" in Path("out", name).read_text()
         for name in ("report.html", "result.json")
     )
+
+
+def test_a_diff_s_first_line_says_who_finished_the_modules(cli):
+    out = " ".join(cli("diff", MODULE, MODULE).out.split())
+    assert "(compiler: estimate) Step time" in out

@@ -76,7 +76,9 @@ def test_a_deadline_rules_out_the_slow(cli):
     frame = hlosim.plan(scenario(plan), jobs=1)
     assert frame[frame.cheapest].hardware.item() == "v5e"
     assert planned(cli, plan=f"{plan}, days: {frame.train_seconds.mean() / 86400}")["cheapest"] == 1
-    assert "Nothing finishes within 0.001 days" in cli("plan", scenario(f"{plan}, days: 0.001")).out
+    out = cli("plan", scenario(f"{plan}, days: 0.001")).out
+    assert "Nothing finishes within 0.001 days" in out
+    assert out.splitlines()[0].endswith("(compiler: estimate)")
 
 
 def test_accumulation_that_makes_it_worse_is_dropped(cli):
