@@ -1,13 +1,14 @@
 """A transformer workload, and what follows from its sizes alone."""
 
 import math
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.scenarios.settings.architecture import Architecture, Size
 from hlosim.scenarios.settings.values import DeviceCount
 from hlosim.sim.hardware.schema import Section
 
@@ -15,23 +16,6 @@ Kept = Literal[
     "layer_input", "query", "key", "value", "scores", "context", "attention_out", "mlp_in"
 ]
 Float = Literal["f32", "bf16", "f16"]
-Layers = Annotated[int, Field(gt=0, le=10_000)]
-Size = Annotated[int, Field(gt=0, le=2**24)]
-
-MODEL_KEYS = (
-    "model",
-    "layers",
-    "d_model",
-    "d_ffn",
-    "heads",
-    "kv_heads",
-    "head_dim",
-    "vocab",
-    "gated",
-    "experts",
-    "experts_per_token",
-)
-"""The keys that say which model it is, as opposed to how it is run."""
 
 
 class Mesh(Section):
@@ -95,21 +79,8 @@ class Weight(NamedTuple):
     """The weight's dimensions on one device, once it is gathered."""
 
 
-class Transformer(Section):
+class Transformer(Architecture):
     """A transformer's sizes, and the way in which a step of it is run."""
-
-    model: str | None = None
-    layers: Layers
-    d_model: Size
-    d_ffn: Size
-    heads: Size
-    kv_heads: Size | None = None
-    head_dim: Size | None = None
-    vocab: Size = 32000
-    gated: bool = True
-    tied_embeddings: bool = False
-    experts: Size = 1
-    experts_per_token: Size = 1
 
     task: Literal["train", "prefill", "decode"] = "train"
     sequence: Size
@@ -128,28 +99,13 @@ class Transformer(Section):
     devices: Literal["partitions", "replicas"] = "partitions"
 
     @model_validator(mode="after")
-    def _is_a_model(self) -> Self:
-        if self.heads % self.kv or (self.head_dim is None and self.d_model % self.heads):
-            raise ValueError(
-                "`heads` must divide `d_model` (or give `head_dim`), and `kv_heads` must divide "
-                "`heads`."
-            )
-        if self.experts_per_token > self.experts:
-            raise ValueError("`experts_per_token` cannot be above `experts`.")
+    def _can_be_run(self) -> Self:
         if self.task == "train" and self.weights_dtype in ("f8e4m3fn", "s8"):
             raise ValueError(
                 f"{self.weights_dtype} weights are for `prefill` and `decode`. Train in f32 or "
                 "bf16."
             )
         return self
-
-    @property
-    def kv(self) -> int:
-        return self.kv_heads or self.heads
-
-    @property
-    def width(self) -> int:
-        return self.head_dim or self.d_model // self.heads
 
     @property
     def grid(self) -> Mesh:

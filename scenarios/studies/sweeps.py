@@ -15,10 +15,10 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import over_budget, run_each
 from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.settings.architecture import MODEL_KEYS
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.sources import MAX_POINTS
-from hlosim.scenarios.settings.transformer import MODEL_KEYS
 from hlosim.scenarios.studies.default_sweeps import default_sweep
 from hlosim.scenarios.studies.extrapolation import extrapolation_notes
 from hlosim.scenarios.studies.finished_points import FinishedPoint, finished_points

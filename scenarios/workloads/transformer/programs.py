@@ -1,5 +1,7 @@
 """A whole step: training, prefill or decode."""
 
+from functools import partial
+
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.groups import MAX_DEVICES
@@ -9,12 +11,20 @@ from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
-from hlosim.scenarios.workloads.transformer.layers import Layers, replica_axes
-from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors, checkpoint
+from hlosim.scenarios.workloads.transformer.layers import (
+    LAYER,
+    Layer,
+    layer_prefixes,
+    of_layer,
+    run_layers,
+)
+from hlosim.scenarios.workloads.transformer.optimiser import adam
+from hlosim.scenarios.workloads.transformer.parts import Part, replica_axes
+from hlosim.scenarios.workloads.transformer.pipelines import run_pipeline
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
+from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
 
 MAX_UNROLLED_LAYERS = 1000
-_LAYER = "layer"
 
 
 @collector_paused()
@@ -61,9 +71,7 @@ class _Program:
         name = f"{spec.model if spec.model in MODELS else 'transformer'}_{spec.task}"
         self.graph = Graph(name, spec.grid, spec.devices == "replicas")
         self.depth = spec.layers // spec.grid.pp
-        self.prefixes = (
-            [_LAYER] if spec.loop == "scan" else [f"{_LAYER}{n}" for n in range(self.depth)]
-        )
+        self.prefixes = layer_prefixes(spec)
         self.weights = {
             name: self._shard(name, each) for name, each in spec.outer_weights(spec.grid).items()
         } | {
@@ -90,80 +98,20 @@ class _Program:
             self.graph.module.attributes["input_output_alias"] = f"{{ {', '.join(aliases)} }}"
         return self.graph.finish(self.parameters, self.graph.tuple_of(results))
 
-    def _stack(self, tape: Tape, x: Tensor, weights: Tensors) -> tuple[Tensor, list[Tensor]]:
-        """Apply this device's layers. For prefill, their keys and values come back too."""
-
-        def step(
-            inner: Tape, _: Instruction, x: Tensor, own: Tensors
-        ) -> tuple[Tensor, list[Tensor]]:
-            x, cache = Layers(self.spec, inner).block(x, own)
-            return x, cache * (self.spec.task == "prefill")
-
-        if self.spec.loop == "scan":
-            return Scan("layers", self.depth, step, _of_layer(weights, _LAYER), {}).run(tape, x)
-        caches = []
-        for prefix in self.prefixes:
-            x, cache = checkpoint(tape, step, x.value, x, _of_layer(weights, prefix))
-            caches += cache
-        return x, caches
-
-    def _pipeline(self, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
-        """Run GPipe, in which at each tick every stage works on a microbatch and hands it on.
-
-        Outside it the stages share out the batch, so that none has the vocabulary to itself.
-        """
-        graph, stages, count = self.graph, self.spec.grid.pp, self.spec.pipeline_microbatches
-        whole = tape.communicate(x, "all-gather", "reduce-scatter", ["pp"], "b")
-        rows, *rest = whole.value.shape.dims
-
-        def is_stage(number: int) -> Instruction:
-            return graph.op(
-                "compare", graph.place("pp"), graph.constant(number, "s32"), direction="EQ"
-            )
-
-        def padded(value: Instruction, before: int, after: int) -> Instruction:
-            zero = graph.constant(0, value.shape.element_type)
-            return graph.op("pad", value, zero, padding=f"{before}_{after}" + "x0_0" * 3)
-
-        def extended(x: Tensor, before: int, after: int) -> Tensor:
-            return tape.record(
-                padded(x.value, before, after), x.axes, (x, lambda g: padded(g, -before, -after))
-            )
-
-        def tick(
-            inner: Tape, _: Instruction, carried: Tensor, given: Tensors
-        ) -> tuple[Tensor, list[Tensor]]:
-            y, _cache = self._stack(
-                inner, inner.add(carried, inner.mask(given["input"], is_stage(0))), given
-            )
-            sent = inner.record(graph.shift(y.value, 1), y.axes, (y, lambda g: graph.shift(g, -1)))
-            return sent, [inner.mask(y, is_stage(stages - 1))]
-
-        inputs = extended(tape.reshape(whole, "Tbsd", (count, rows // count, *rest)), 0, stages - 1)
-        layers = {name: each for name, each in weights.items() if name.startswith(_LAYER)}
-        nothing = Tensor(
-            graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes
-        )
-        _, (outputs,) = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers).run(
-            tape, nothing
-        )
-        outputs = tape.reshape(extended(outputs, 1 - stages, 0), x.axes, (rows, *rest))
-        return tape.communicate(outputs, "reduce-scatter", "all-gather", ["pp"], "b")
-
     def _gradients(self, values: Values, tokens: Instruction, targets: Instruction) -> Values:
         """Compute this device's share of the loss, and then each weight's gradient."""
         weights = {
             n: Tensor(x, each.axes)
             for (n, each), x in zip(self.weights.items(), values, strict=True)
         }
-        layers = Layers(self.spec, tape := Tape(self.graph, self.spec.policy))
-        x = layers.embed(Tensor(tokens, "bs"), weights["embedding"])
+        ends = Vocabulary(self.spec, tape := Tape(self.graph, self.spec.policy))
+        x = ends.embed(Tensor(tokens, "bs"), weights["embedding"])
         x = (
-            self._pipeline(tape, x, weights)
+            run_pipeline(self.spec, tape, x, weights)
             if self.spec.grid.pp > 1
-            else self._stack(tape, x, weights)[0]
+            else run_layers(self.spec, tape, x, weights)[0]
         )
-        loss = layers.loss(layers.logits(x, weights), Tensor(targets, "bs"))
+        loss = ends.loss(ends.logits(x, weights), Tensor(targets, "bs"))
         tape.send(loss, self.graph.number(1, loss.value))
         tape.backward()
         return [loss.value, *map(tape.gradient_of, weights.values())]
@@ -191,47 +139,28 @@ class _Program:
             loss, *gradients = self._gradients(
                 weights, *(graph.reshape(x, shape.dims[1:]) for x in data)
             )
-        if Layers.sums_later(spec):
+        if Part.sums_later(spec):
             gradients = [
                 graph.collective(
-                    "all-reduce", gradient, replica_axes(each.axes, not name.startswith(_LAYER))
+                    "all-reduce", gradient, replica_axes(each.axes, not name.startswith(LAYER))
                 )
                 for gradient, (name, each) in zip(gradients, self.weights.items(), strict=True)
             ]
-        updated = zip(*map(self._adam, weights, means, squares, gradients), strict=True)
+        updated = zip(*map(partial(adam, graph), weights, means, squares, gradients), strict=True)
         loss = graph.collective("all-reduce", loss, list(graph.sizes))
         return self._finish(
             [*weights, *means, *squares], [*(x for each in updated for x in each), loss]
         )
 
-    def _adam(
-        self, weight: Instruction, mean: Instruction, square: Instruction, gradient: Instruction
-    ) -> Values:
-        op, number = self.graph.op, self.graph.number
-
-        def blend(old: Instruction, new: Instruction, rate: float) -> Instruction:
-            return op(
-                "add",
-                op("multiply", old, number(1 - rate, old)),
-                op("multiply", new, number(rate, new)),
-            )
-
-        mean, square = (
-            blend(mean, gradient, 0.1),
-            blend(square, op("multiply", gradient, gradient), 0.05),
-        )
-        change = op("divide", mean, op("add", op("sqrt", square), number(1e-6, square)))
-        return [op("subtract", weight, op("multiply", change, number(1e-4, change))), mean, square]
-
-    def _start(self, length: int) -> tuple[Layers, Tensor]:
-        layers = Layers(self.spec, Tape(self.graph, self.spec.policy, is_training=False))
+    def _start(self, length: int) -> tuple[Vocabulary, Tensor]:
+        ends = Vocabulary(self.spec, Tape(self.graph, self.spec.policy, is_training=False))
         tokens = self._argument("tokens", Shape("s32", (self.spec.local_batch, length)))
-        return layers, layers.embed(Tensor(tokens, "bs"), self.weights["embedding"])
+        return ends, ends.embed(Tensor(tokens, "bs"), self.weights["embedding"])
 
     def prefill(self) -> Module:
         """Write the step that fills the cache and gives the logits of the last token."""
-        layers, x = self._start(self.spec.sequence)
-        x, caches = self._stack(layers.tape, x, self.weights)
+        ends, x = self._start(self.spec.sequence)
+        x, caches = run_layers(self.spec, ends.tape, x, self.weights)
         rows, length, width = x.value.shape.dims
         last = self.graph.op(
             "slice", x.value, slice=f"{{[0:{rows}], [{length - 1}:{length}], [0:{width}]}}"
@@ -240,13 +169,13 @@ class _Program:
             [],
             [
                 *(each.value for each in caches),
-                layers.logits(Tensor(last, x.axes), self.weights).value,
+                ends.logits(Tensor(last, x.axes), self.weights).value,
             ],
         )
 
     def decode(self) -> Module:
         """Write the step that adds a token to each sequence, in the last place of a full cache."""
-        spec, graph, (layers, x) = self.spec, self.graph, self._start(1)
+        spec, graph, (ends, x) = self.spec, self.graph, self._start(1)
         count = self.depth // len(self.prefixes)
         shape = Shape(
             spec.compute_dtype,
@@ -274,7 +203,7 @@ class _Program:
                 n: Tensor(row, w.axes)
                 for (n, w), row in zip(spec.layer_weights(spec.grid).items(), rows, strict=True)
             }
-            y = layers.block(Tensor(x, "bsd"), own, cache)[0]
+            y = Layer(spec, ends.tape).apply(Tensor(x, "bsd"), own, cache)[0]
             return [y.value, *caches, *values], []
 
         for prefix in self.prefixes:
@@ -284,7 +213,7 @@ class _Program:
             state = [
                 x.value,
                 *caches,
-                *(each.value for each in _of_layer(self.weights, prefix).values()),
+                *(each.value for each in of_layer(self.weights, prefix).values()),
             ]
             state = (
                 graph.loop("layers", count, state, step)
@@ -292,12 +221,4 @@ class _Program:
                 else step(graph.constant(0, "s32"), state)
             )[0]
             x, updated = Tensor(state[0], x.axes), updated + state[1:3]
-        return self._finish(donated, [*updated, layers.logits(x, self.weights).value])
-
-
-def _of_layer(weights: Tensors, prefix: str) -> Tensors:
-    return {
-        name.partition(".")[2]: each
-        for name, each in weights.items()
-        if name.startswith(f"{prefix}.")
-    }
+        return self._finish(donated, [*updated, ends.logits(x, self.weights).value])

@@ -1,0 +1,77 @@
+"""What every part of a transformer uses, on one device.
+
+In axes, b is the batch, s and t the sequence, and d the model.
+"""
+
+from dataclasses import dataclass
+
+from hlosim.hlo.ir import Instruction
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
+
+
+@dataclass(frozen=True)
+class Part:
+    """A piece of the model, which writes its instructions on a tape."""
+
+    spec: Transformer
+    tape: Tape
+
+    def weight(self, shard: Tensor, is_outer: bool = False) -> Tensor:
+        """Convert and gather a weight. On the way back, its gradient is summed and scattered."""
+        spec, tape = self.spec, self.tape
+        if not self.sums_later(spec):
+            shard = tape.communicate(shard, None, "all-reduce", replica_axes(shard.axes, is_outer))
+        is_narrow = shard.dtype in ("f8e4m3fn", "s8")
+        shard = shard if is_narrow else tape.convert(shard, spec.compute_dtype)
+        if len(shard.axes) > 1:
+            is_dus = spec.gathers == "dus" and spec.grid.fsdp > 1
+            whole = tape.communicate(shard, "all-gather", "reduce-scatter", ["fsdp"], "d")
+            whole.value = self._gathered_by_dus(shard, whole.value) if is_dus else whole.value
+            shard = whole
+        return tape.convert(shard, spec.compute_dtype)
+
+    @staticmethod
+    def sums_later(spec: Transformer) -> bool:
+        """Say whether a weight has several gradients a step, so replicas add theirs at its end."""
+        return spec.grid.pp > 1 or (spec.accumulation or 1) > 1
+
+    def _gathered_by_dus(self, shard: Tensor, whole: Instruction) -> Instruction:
+        graph = self.tape.graph
+        offset = graph.op("multiply", graph.place("fsdp"), graph.constant(shard.sizes["d"], "s32"))
+        starts = [offset if axis == "d" else graph.constant(0, "s32") for axis in shard.axes]
+        placed = graph.op("dynamic-update-slice", graph.number(0, whole), shard.value, *starts)
+        return graph.collective("all-reduce", placed, ["fsdp"])
+
+    def fan_out(self, x: Tensor) -> Tensor:
+        return self.tape.communicate(x, None, "all-reduce", ["tp"])
+
+    def fan_in(self, x: Tensor) -> Tensor:
+        return self.tape.communicate(x, "all-reduce", None, ["tp"])
+
+    def norm(self, x: Tensor, scale: Tensor) -> Tensor:
+        tape = self.tape
+        wide = tape.convert(x, "f32")
+        mean = tape.scale(tape.total(tape.multiply(wide, wide), "d"), 1 / self.spec.d_model)
+        unit = tape.multiply(wide, tape.unary("rsqrt", tape.add(mean, tape.scalar(1e-6, "f32"))))
+        return tape.multiply(tape.convert(unit, x.dtype), scale)
+
+    def log_softmax(self, x: Tensor, axis: str, across: list[str]) -> Tensor:
+        tape, graph = self.tape, self.tape.graph
+        top = graph.reduce(x.value, [x.axes.index(axis)], "maximum")
+        top = graph.op("negate", graph.collective("all-reduce", top, across, reducer="maximum"))
+        shifted = tape.add(x, Tensor(top, x.axes.replace(axis, "")))
+        total = tape.total(tape.unary("exponential", shifted), axis)
+        total = tape.communicate(total, "all-reduce", "all-reduce", across)
+        return tape.add(shifted, tape.scale(tape.unary("log", total), -1))
+
+
+def replica_axes(axes: str, is_outer: bool) -> list[str]:
+    """List the mesh axes along which a weight is the same and the data differs."""
+    is_replicated = {
+        "pp": is_outer,
+        "dp": True,
+        "fsdp": axes.lstrip("L") == "d",
+        "ep": "e" not in axes,
+    }
+    return [axis for axis, holds in is_replicated.items() if holds]

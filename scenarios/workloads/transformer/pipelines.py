@@ -1,0 +1,47 @@
+"""Layers spread over pipeline stages."""
+
+from hlosim.hlo.ir import Instruction
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.layers import LAYER, run_layers
+from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
+from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
+
+
+def run_pipeline(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
+    """Run GPipe, in which at each tick every stage works on a microbatch and hands it on.
+
+    Outside it the stages share out the batch, so that none has the vocabulary to itself.
+    """
+    graph, stages, count = tape.graph, spec.grid.pp, spec.pipeline_microbatches
+    whole = tape.communicate(x, "all-gather", "reduce-scatter", ["pp"], "b")
+    rows, *rest = whole.value.shape.dims
+
+    def is_stage(number: int) -> Instruction:
+        return graph.op("compare", graph.place("pp"), graph.constant(number, "s32"), direction="EQ")
+
+    def padded(value: Instruction, before: int, after: int) -> Instruction:
+        zero = graph.constant(0, value.shape.element_type)
+        return graph.op("pad", value, zero, padding=f"{before}_{after}" + "x0_0" * 3)
+
+    def extended(x: Tensor, before: int, after: int) -> Tensor:
+        return tape.record(
+            padded(x.value, before, after), x.axes, (x, lambda g: padded(g, -before, -after))
+        )
+
+    def tick(
+        inner: Tape, _: Instruction, carried: Tensor, given: Tensors
+    ) -> tuple[Tensor, list[Tensor]]:
+        y, _cache = run_layers(
+            spec, inner, inner.add(carried, inner.mask(given["input"], is_stage(0))), given
+        )
+        sent = inner.record(graph.shift(y.value, 1), y.axes, (y, lambda g: graph.shift(g, -1)))
+        return sent, [inner.mask(y, is_stage(stages - 1))]
+
+    inputs = extended(tape.reshape(whole, "Tbsd", (count, rows // count, *rest)), 0, stages - 1)
+    layers = {name: each for name, each in weights.items() if name.startswith(LAYER)}
+    nothing = Tensor(graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes)
+    _, (outputs,) = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers).run(
+        tape, nothing
+    )
+    outputs = tape.reshape(extended(outputs, 1 - stages, 0), x.axes, (rows, *rest))
+    return tape.communicate(outputs, "reduce-scatter", "all-gather", ["pp"], "b")
