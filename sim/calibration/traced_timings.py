@@ -32,7 +32,7 @@ from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.result import Result
-from hlosim.sim.simulation import Options, simulate
+from hlosim.sim.simulation import Options, cost_model, simulate
 
 _LEAST_SCALE = 0.1
 _NOTABLE_IDLE_SHARE = 0.01
@@ -64,8 +64,10 @@ def read_trace(module: Module, trace: Path, hardware: Hardware) -> Timings:
     for each in (each for each in compared if scales.get(each.name)):
         if sample := _sample(instructions[each.name], grid, 1, each.measured_seconds):
             samples.append(replace(sample, seconds=1 / scales[each.name]))
+    # A long step runs its matmuls at a lower rate than the hardware's own.
+    in_step = cost_model(overrides.applied(module), hardware, Options(), []).cluster.hardware
     # With 1 / scale for its time, a sample's ratio is its time alone, scaled.
-    targets = Predictor(hardware, samples).ratios(hardware).tolist()
+    targets = Predictor(hardware, samples).ratios(in_step).tolist()
     scaled = [replace(each, seconds=t) for each, t in zip(samples, targets, strict=True) if t]
     gaps = _launch_gaps(measured, result, hardware, notes)
     return Timings(_with_mean_weight_one(scaled), notes, launch_gaps=gaps)
