@@ -10,8 +10,10 @@ import re
 import sys
 from pathlib import Path
 
+import matmul_tables
 import numpy as np
 import runtime
+import training_steps
 from matplotlib.figure import Figure
 
 import comparisons
@@ -24,7 +26,16 @@ from rows import Comparison
 
 PARTS = {
     each.__name__: each.comparisons
-    for each in (timed, runtime, kernels, generated, recompiled, comparisons)
+    for each in (
+        timed,
+        runtime,
+        kernels,
+        matmul_tables,
+        training_steps,
+        generated,
+        recompiled,
+        comparisons,
+    )
 }
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)

@@ -3,6 +3,7 @@
 usage: fit_presets.py DATA_FOLDER [FIT...]
 
 Each fit sees every other timing, or every other module, so the rest are a fair test.
+Those of GPUs' matmuls are in fit_matmuls.py.
 """
 
 import math
@@ -60,9 +61,6 @@ def fits(folder: Path) -> dict[str, Callable[[], Fit]]:
         )
         return [on("h100", even_sizes(samples))], NETWORK
 
-    def matmul(name: str) -> Fit:
-        return [on(name, data.matmuls(folder, name.upper())[::2])], fitting.MATMUL_KEYS[1:]
-
     def torus(name: str, *keys: str) -> Fit:
         return [on(name, data.tpu_collectives(folder, 1)[name][::2])], [
             f"interconnect.{key}" for key in keys
@@ -74,8 +72,6 @@ def fits(folder: Path) -> dict[str, Callable[[], Fit]]:
         "a100-links": lambda: one_host("a100"),
         "b200-links": lambda: one_host("b200"),
         "h100-network": several_hosts,
-        "h100-matmul": lambda: matmul("h100"),
-        "b200-matmul": lambda: matmul("b200"),
         "v5e-links": lambda: torus("v5e", "efficiency", "launch"),
         "v5p-links": lambda: torus("v5p", "efficiency"),
         "7x-links": lambda: torus("7x", "efficiency", "launch"),

@@ -32,7 +32,7 @@ _FLAGS_OF_THE_DUMPS = {
     "xla_gpu_enable_pipelined_reduce_scatter": False,  # theirs began as all-reduces
 }
 _QKV = ["query", "key", "value"]
-_POLICIES = {  # MaxText's, by what they save
+POLICIES = {  # MaxText's, by what they save
     "qkv_proj_offloaded": {"offload": _QKV},
     "save_dot_with_context_except_mlp": {"keep": [*_QKV, "context", "attention_out"]},
     "minimal_flash": {"keep": [*_QKV, "context", "attention_out", "mlp_in"]},
@@ -72,7 +72,9 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     runs, title = published_runs(folder), "Published training steps"
     on_gpus = [(x.predicted, x.seconds) for x in runs if not x.hardware.startswith("v6e")]
     on_tpus = [(x.predicted, x.seconds) for x in runs if x.hardware.startswith("v6e")]
-    yield Comparison.of_steps(f"{title}, GPUs", on_gpus, {"median": 8, "bias": 4})
+    yield Comparison.of_steps(
+        f"{title}, GPUs, half of them fitted", on_gpus, {"median": 8, "bias": 4}
+    )
     yield Comparison.of_steps(f"{title}, v6e", on_tpus, {"median": 8, "worst": 20})
 
 
@@ -109,7 +111,7 @@ def _spec(name: str, row: dict[Any, Any]) -> Transformer:
             "sequence": sequence,
             "batch": int(row["tokens_per_step"]) // sequence,
             "mesh": {"dp": copies, "fsdp": row["chips"] // copies},
-            "remat": _POLICIES.get(row["remat"], {"offload": offloaded}),
+            "remat": POLICIES.get(row["remat"], {"offload": offloaded}),
             "loop": "unrolled" if "not scanned" in str(row["config"]) else "scan",
         }
     )

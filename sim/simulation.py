@@ -25,6 +25,7 @@ from hlosim.sim.analysis.memory_curve import with_memory
 from hlosim.sim.analysis.uncertainty import memory_range, step_range
 from hlosim.sim.costs.model import CostModel, traffic_of
 from hlosim.sim.costs.overrides import Overrides
+from hlosim.sim.costs.sustained import at_rate_for
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.execution import execute
 from hlosim.sim.hardware.runtime import with_runtime_streams
@@ -135,7 +136,7 @@ def cost_model(
     traffic: Counter[Traffic] = Counter()
     for each in collectives_of(module):
         traffic[traffic_of(each, grid)] += each.size_bytes
-    cluster = build_cluster(hardware, grid, traffic)
+    cluster = build_cluster(at_rate_for(module, grid, hardware, assumptions), grid, traffic)
     assumptions += assume.cluster_assumptions(cluster, module)
     stock = assume.compiled_for(module, hardware, options.compiler_cycles, assumptions)
     if measured := options.measured_seconds:

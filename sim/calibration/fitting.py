@@ -18,6 +18,8 @@ _FRACTIONS = ("matmul_efficiency", "memory_efficiency", "vector_efficiency", "at
 _AT_MOST_ONE = (
     *_FRACTIONS,
     "serial_fraction",
+    "softmax_share",
+    "_speed",
     "forwarding_efficiency",
     "pair_efficiency",
     "relative_bandwidth",

@@ -21,14 +21,13 @@ def matmul_seconds(matmul: Matmul, chip: Chip) -> float:
     ideal = matmul.flops / peak_rate(matmul, chip)
     if matmul.is_attention:
         return ideal / _attention_efficiency(matmul, chip)
-    outputs = matmul.outputs * max(matmul.depth / _SPLIT_DEPTH, 1)
-    idle = (1 + chip.matmul_half_outputs / outputs) * (1 + chip.matmul_half_depth / matmul.depth)
-    efficiency = chip.matmul_efficiency
+    padding, efficiency = 1.0, chip.matmul_efficiency
     if matmul.group_rows:
-        efficiency *= chip.grouped_speed / (1 + chip.grouped_half_rows / matmul.group_rows)
-    if matmul.is_convolution:
-        efficiency *= chip.convolution_speed
-    return ideal * idle / efficiency
+        padding += chip.grouped_half_rows / matmul.group_rows
+        efficiency *= chip.grouped_speed
+    outputs = matmul.outputs * padding * max(matmul.depth / _SPLIT_DEPTH, 1)
+    idle = (1 + chip.matmul_half_outputs / outputs) * (1 + chip.matmul_half_depth / matmul.depth)
+    return ideal * padding * idle / efficiency
 
 
 def _attention_efficiency(attention: Matmul, chip: Chip) -> float:

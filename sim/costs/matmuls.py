@@ -30,7 +30,6 @@ class Matmul:
     """How many times an algorithm such as `dot_tf32_tf32_f32_x3` does the whole product."""
     guess: str | None = None
     """What had to be assumed to count the FLOPs, as a sentence for the user."""
-    is_convolution: bool = False
     visible_keys: float = math.inf
     """In attention, how many keys the average query attends to."""
     group_rows: float | None = None
@@ -112,7 +111,7 @@ def convolution(instruction: Instruction, forward: list[Shape], result: Shape) -
     window = attributes.window(instruction)
     taps = math.prod(_real_taps(each, image[str(d)]) for d, each in enumerate(window))
     flops = 2.0 * output["b"] * output["f"] * kernel["i"] * taps
-    return replace(sized_matmul(instruction, flops, result), is_convolution=True)
+    return sized_matmul(instruction, flops, result)
 
 
 @lru_cache(maxsize=1024)

@@ -119,6 +119,8 @@ def work_of(instruction: Instruction) -> Work | None:
         work.moved_bytes[_home_of(instruction.shape)] += work.passes.extra_bytes
     if not work.matmuls:
         work.walk = walk_of(instruction, body, _largest(written))
+    if unread := sum(each.unread_bytes for each in work.matmuls):
+        work.moved_bytes[HBM_SPACE] = max(work.moved_bytes[HBM_SPACE] - unread, 0)
     if stated := custom_calls.stated_cost(instruction, "bytes_accessed"):
         work.moved_bytes[HBM_SPACE] = round(stated)
     if _crosses_to_host(instruction):

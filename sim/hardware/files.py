@@ -85,7 +85,13 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def extended(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Apply changes to hardware. A new bf16 peak scales the other peaks that are not given."""
+    """Apply changes to hardware.
+
+    A new bf16 peak scales the other peaks that are not given. A new `matmul_efficiency` holds in
+    steps of any length, unless a sustained one is given with it.
+    """
+    if isinstance(chip := changes.get("chip"), dict) and "matmul_efficiency" in chip:
+        changes = changes | {"chip": {"sustained_matmul_efficiency": None} | chip}
     result = merged(base, changes)
     try:
         old, given = base["chip"]["matmul"], changes["chip"]["matmul"]

@@ -107,9 +107,8 @@ class Chip(Section):
     sustained_matmul_efficiency: Fraction | None = None
     burst: Latency = 0
     """A step's matmuls run at `matmul_efficiency` for this long, and then at the sustained one."""
-    convolution_speed: Fraction = 1
     grouped_speed: Fraction = 1
-    """The rates of a convolution and of a grouped matmul, as fractions of a plain matmul's."""
+    """The rate of a grouped matmul, as a fraction of a plain matmul's."""
     grouped_half_rows: Elements = 0
     """The rows in a group at which a grouped matmul reaches half its rate."""
     grouped_launch: Latency = 0

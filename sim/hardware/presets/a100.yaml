@@ -4,7 +4,17 @@ extends: h100
 description: NVIDIA A100 SXM 80 GB, 8 to a host, a 200 Gb/s NIC for each
 chip:
   matmul: {bf16: 312 TFLOP/s, f32: 156 TFLOP/s, f64: 19.5 TFLOP/s, fp8: null, int8: 624 TOP/s}  # [vendor]
-  matmul_efficiency: 0.88  # [eng] so that the best shapes reach 271 TFLOP/s
+  matmul_efficiency: 0.871  # [fit]
+  sustained_matmul_efficiency: 0.74  # [fit]
+  matmul_half_outputs: 456000  # [fit]
+  matmul_half_depth: 129  # [fit]
+  matmul_serial_fraction: 0.0728  # [fit]
+  grouped_speed: 0.633  # [fit]
+  grouped_half_rows: 62.8  # [fit]
+  grouped_launch: 1.06 us  # [fit]
+  attention_efficiency: 0.491  # [fit]
+  attention_half_keys: 321  # [fit]
+  attention_launch: 12.6 us  # [fit]
   vector: 19.5 TFLOP/s  # [vendor]
   vector_efficiency: 1  # [estimate] it issues two instructions for each f32 lane, the H100 one
   memory: 85100068864  # [xla]

@@ -5,10 +5,19 @@ description: NVIDIA B200, 8 to a host, a 400 Gb/s NIC for each
 chip:
   # [vendor] dense
   matmul: {bf16: 2250 TFLOP/s, f32: 1125 TFLOP/s, f64: 37 TFLOP/s, fp8: 4500 TFLOP/s, fp4: 9000 TFLOP/s, int8: 4500 TOP/s}
-  matmul_efficiency: 0.79  # [eng] so that the best large shapes reach 1,745 TFLOP/s
-  matmul_half_outputs: 692000  # [fit]
-  matmul_half_depth: 302  # [fit]
-  matmul_launch: 2.47 us  # [fit]
+  matmul_efficiency: 0.693  # [fit]
+  sustained_matmul_efficiency: 0.565  # [fit]
+  matmul_half_outputs: 1340  # [fit]
+  matmul_half_depth: 0.934  # [fit]
+  matmul_launch: 3.21 us  # [fit]
+  matmul_serial_fraction: 0.0439  # [fit]
+  grouped_speed: 1.0  # [fit]
+  grouped_half_rows: 148  # [fit]
+  grouped_launch: 7.96 us  # [fit]
+  attention_efficiency: 0.599  # [fit]
+  attention_half_keys: 1360  # [fit]
+  attention_softmax_share: 0.53  # [fit]
+  attention_launch: 10.8 us  # [fit]
   vector: 80 TFLOP/s  # [eng]
   memory: 191514411008  # [xla]
   memory_bandwidth: 7672 GB/s  # [xla]

@@ -5,8 +5,9 @@ description: AMD MI300X, 8 to a host with a link to each peer, a 400 Gb/s NIC fo
 caveat: Only small kernels and collectives within one host of MI300X have been compared. Its other efficiencies and latencies are estimates.
 chip:
   matmul: {bf16: 1307 TFLOP/s, f32: 653.7 TFLOP/s, f64: 163.4 TFLOP/s, fp8: 2610 TFLOP/s, int8: 2600 TOP/s}  # [eng]
-  matmul_efficiency: 0.52  # [eng] so that the best shapes reach 668 TFLOP/s
-  attention_efficiency: 0.3  # [estimate]
+  matmul_efficiency: 0.485  # [fit]
+  sustained_matmul_efficiency: 0.37  # [estimate] as far under its burst as the H100's is
+  attention_efficiency: 0.38  # [estimate] 30% of the peak on causal sequences of 8,192
   vector: 163.4 TFLOP/s  # [eng]
   memory: 192 GB  # [eng]
   memory_bandwidth: 5300 GB/s  # [eng]
