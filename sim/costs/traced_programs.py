@@ -51,11 +51,10 @@ def scheduled_instructions(module: Module) -> dict[str, Instruction]:
 def traced_names(module: Module) -> dict[str, str]:
     """Map each name that a profile may use to the instruction of the schedule that it means.
 
-    A GPU's profile names an asynchronous operation by the instruction that its start wraps.
+    A GPU's profile names a start, or a fusion around a library call, by the instruction inside.
     """
     scheduled = scheduled_instructions(module).values()
-    starts = filter(is_start, scheduled)
-    inner = {part.name: start.name for start in starts for part in wrapped_instructions(start)}
+    inner = {part.name: each.name for each in scheduled for part in wrapped_instructions(each)}
     return inner | {each.name: each.name for each in scheduled}
 
 

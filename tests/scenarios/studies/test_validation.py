@@ -255,6 +255,8 @@ def test_a_real_gpu_profile():
     steps = pd.read_csv(folder / "steps.csv").query("step > 0").groupby("step").step_seconds.max()
     assert found.measurement.steps_seconds == pytest.approx(list(steps), 1e-3)
     assert (found.cause, found.instructions[0].name) == ("one instruction", "input_scatter_fusion")
+    idle = pd.read_csv(folder / "steps.csv").query("step > 0").idle_seconds
+    assert idle.min() <= found.measurement.idle_seconds <= idle.max()
     first = rows.query("device == 0 and step == 2").dropna(subset="traced_as")
     named = with_start_names(list(kernel_events(Path("t.json"))), module)
     pairs = zip(kernel_events(Path("t.json")), named, strict=True)
