@@ -75,7 +75,11 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     yield Comparison.of_steps(
         f"{title}, GPUs, half of them fitted", on_gpus, {"median": 8, "bias": 4}
     )
-    yield Comparison.of_steps(f"{title}, v6e", on_tpus, {"median": 8, "worst": 20})
+    yield Comparison.of_steps(
+        f"{title}, v6e, half of them fitted", on_tpus, {"median": 8, "worst": 20}
+    )
+    held_out = [(result.step_seconds, seconds) for result, seconds in on_tpus[1::2]]
+    yield Comparison(f"{title}, v6e, the held-out half", held_out, {"median": 8, "worst": 20})
 
 
 @cache
@@ -112,6 +116,7 @@ def _spec(name: str, row: dict[Any, Any]) -> Transformer:
             "batch": int(row["tokens_per_step"]) // sequence,
             "mesh": {"dp": copies, "fsdp": row["chips"] // copies},
             "remat": POLICIES.get(row["remat"], {"offload": offloaded}),
+            "weights_dtype": "bf16" if "_bfloat16" in str(row["config"]) else "f32",
             "loop": "unrolled" if "not scanned" in str(row["config"]) else "scan",
         }
     )
