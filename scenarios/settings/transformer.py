@@ -89,6 +89,8 @@ class Transformer(Architecture):
     mesh: Mesh | None = None
     accumulation: Size | None = None
     microbatches: Size | None = None
+    pipeline: Literal["gpipe", "1f1b", "interleaved"] = "gpipe"
+    virtual_stages: Size | None = None
 
     attention: Literal["flash", "unfused"] = "flash"
     remat: Remat | None = None
@@ -128,6 +130,12 @@ class Transformer(Architecture):
     def pipeline_microbatches(self) -> int:
         """The number of microbatches. The default, one a sequence, makes the bubble smallest."""
         return (self.microbatches or self.local_batch) if self.grid.pp > 1 else 1
+
+    @property
+    def pipeline_laps(self) -> int:
+        """The number of virtual stages on a device: how often a microbatch passes through it."""
+        is_interleaved = self.pipeline == "interleaved" and self.grid.pp > 1
+        return (self.virtual_stages or 2) if is_interleaved else 1
 
     @property
     def tokens_per_step(self) -> int:
