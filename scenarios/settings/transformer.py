@@ -9,6 +9,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.shapes import ELEMENT_BITS
 from hlosim.scenarios.settings.architecture import Architecture, Size
+from hlosim.scenarios.settings.divisions import check_divides
 from hlosim.scenarios.settings.values import DeviceCount
 from hlosim.sim.hardware.schema import Section
 
@@ -94,7 +95,11 @@ class Transformer(Architecture):
 
     attention: Literal["flash", "unfused"] = "flash"
     remat: Remat | None = None
-    compute_dtype: Float = "bf16"
+    sequence_parallel: bool = False
+    shard_optimizer: bool = False
+    loss_chunks: Size = 1
+    master_weights: bool = False
+    compute_dtype: Literal[Float, "f8e4m3fn"] = "bf16"
     weights_dtype: Literal[Float, "f8e4m3fn", "s8"] | None = None
     loop: Literal["scan", "unrolled"] = "scan"
     gathers: Literal["all-gather", "dus"] = "all-gather"
@@ -118,8 +123,25 @@ class Transformer(Architecture):
         return self.remat or Remat()
 
     @property
+    def activation_dtype(self) -> str:
+        """The type of what lies between matmuls. Only their operands are ever fp8."""
+        return "bf16" if self.compute_dtype == "f8e4m3fn" else self.compute_dtype
+
+    @property
     def stored_dtype(self) -> str:
-        return self.weights_dtype or ("f32" if self.task == "train" else self.compute_dtype)
+        if self.task != "train":
+            return self.weights_dtype or self.compute_dtype
+        return self.weights_dtype or (self.activation_dtype if self.master_weights else "f32")
+
+    @property
+    def optimizer_dtype(self) -> str:
+        """The type of Adam's state, and of the gradients that it is given."""
+        return "f32" if self.master_weights else self.stored_dtype
+
+    @property
+    def sequence_shards(self) -> int:
+        """The number of `tp` devices that share out the tokens between matmuls."""
+        return self.grid.tp if self.sequence_parallel else 1
 
     @property
     def local_batch(self) -> int:
@@ -202,7 +224,7 @@ class Transformer(Architecture):
             for each in (self.layer_weights, self.outer_weights)
         )
         weights = (layers * layer + outer) // mesh.fsdp * ELEMENT_BITS[self.stored_dtype] // 8
-        rows = layers * self.local_batch * self.sequence * ELEMENT_BITS[self.compute_dtype] // 8
+        rows = layers * self.local_batch * self.sequence * ELEMENT_BITS[self.activation_dtype] // 8
         if self.task != "train":
             return weights + 2 * rows * self.kv // mesh.tp * self.width
         kv, queries = self.kv // mesh.tp * self.width, self.heads // mesh.tp * self.width
@@ -220,24 +242,29 @@ class Transformer(Architecture):
             raise SettingError(
                 f"`{self.task}` takes no `pp` and no `accumulation`. Use `tp`, `ep` or `dp`."
             )
-        for name, size, divisor_name, divisor in (
-            ("kv_heads", self.kv, "tp", mesh.tp),
-            ("d_ffn", self.d_ffn, "tp", mesh.tp),
-            ("d_model", self.d_model, "fsdp", mesh.fsdp),
-            ("experts", self.experts, "ep", mesh.ep),
-            ("layers", self.layers, "pp", mesh.pp),
-            ("batch", self.batch, "dp x fsdp x ep x accumulation", mesh.data_shards * turns),
-            (
-                "the batch of one device",
-                self.local_batch,
-                "microbatches",
-                self.pipeline_microbatches,
-            ),
-            ("microbatches", self.pipeline_microbatches, "pp", mesh.pp),
-        ):
-            if size % divisor:
-                raise SettingError(
-                    f"{name} ({size}) must be a multiple of {divisor_name} ({divisor}). Change "
-                    "one, or "
-                    "give another `mesh`."
-                )
+        if self.task == "decode" and self.sequence_parallel:
+            raise SettingError(
+                "`decode` has one token a sequence to split. Remove `sequence_parallel`."
+            )
+        tokens = self.sequence
+        split_by_tp = {"kv_heads": self.kv, "d_ffn": self.d_ffn}
+        if self.sequence_parallel:
+            split_by_tp["the sequence of one device"] = tokens
+        check_divides("tp", mesh.tp, split_by_tp)
+        check_divides("fsdp", mesh.fsdp, {"d_model": self.d_model})
+        check_divides("ep", mesh.ep, {"experts": self.experts})
+        check_divides("pp", mesh.pp, {"layers": self.layers})
+        check_divides("dp x fsdp x ep", mesh.data_shards, {"batch": self.batch})
+        check_divides(
+            "accumulation", turns, {"the batch of one device": self.batch // mesh.data_shards}
+        )
+        check_divides(
+            "microbatches",
+            self.pipeline_microbatches,
+            {"the batch of one device": self.local_batch},
+            lambda count: count % mesh.pp == 0,
+        )
+        check_divides("pp", mesh.pp, {"microbatches": self.pipeline_microbatches})
+        if self.task == "train":
+            own = {"the sequence of one device": tokens // self.sequence_shards}
+            check_divides("loss_chunks", self.loss_chunks, own)

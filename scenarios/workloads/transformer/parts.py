@@ -23,13 +23,13 @@ class Part:
         if not self.sums_later(spec):
             shard = tape.communicate(shard, None, "all-reduce", replica_axes(shard.axes, is_outer))
         is_narrow = shard.dtype in ("f8e4m3fn", "s8")
-        shard = shard if is_narrow else tape.convert(shard, spec.compute_dtype)
+        shard = shard if is_narrow else tape.convert(shard, spec.activation_dtype)
         if len(shard.axes) > 1:
             is_dus = spec.gathers == "dus" and spec.grid.fsdp > 1
             whole = tape.communicate(shard, "all-gather", "reduce-scatter", ["fsdp"], "d")
             whole.value = self._gathered_by_dus(shard, whole.value) if is_dus else whole.value
             shard = whole
-        return tape.convert(shard, spec.compute_dtype)
+        return tape.convert(shard, spec.activation_dtype)
 
     @staticmethod
     def sums_later(spec: Transformer) -> bool:

@@ -178,7 +178,7 @@ class _Program:
         spec, graph, (ends, x) = self.spec, self.graph, self._start(1)
         count = self.depth // len(self.prefixes)
         shape = Shape(
-            spec.compute_dtype,
+            spec.activation_dtype,
             (count, spec.local_batch, spec.sequence, spec.kv // spec.grid.tp, spec.width),
         )
         donated, updated = [], list[Instruction]()
