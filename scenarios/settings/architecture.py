@@ -1,12 +1,13 @@
 """Which model a transformer is, as opposed to how it is run."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from hlosim.sim.hardware.schema import Section
 
 Layers = Annotated[int, Field(gt=0, le=10_000)]
+LayerNumber = Annotated[int, Field(ge=0, le=10_000)]
 Size = Annotated[int, Field(gt=0, le=2**24)]
 
 MODEL_KEYS = (
@@ -21,8 +22,54 @@ MODEL_KEYS = (
     "gated",
     "experts",
     "experts_per_token",
+    "d_expert",
+    "shared_experts",
+    "expert_layers",
+    "window",
+    "window_kind",
+    "full_attention_layers",
+    "latent",
 )
 """The keys that say which model it is, as opposed to how it is run."""
+
+
+class LayerSet(Section):
+    """Some of a model's layers, which count from 0: a range of them, or only those listed."""
+
+    start: LayerNumber = 0
+    stop: LayerNumber | None = None
+    step: Layers = 1
+    only: tuple[LayerNumber, ...] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_list(cls, given: Any) -> Any:
+        return {"only": given} if isinstance(given, list | tuple) else given
+
+    def among(self, layers: int) -> set[int]:
+        stop = layers if self.stop is None else min(self.stop, layers)
+        numbers = set(range(self.start, stop, self.step))
+        return numbers if self.only is None else numbers.intersection(self.only)
+
+
+class Latent(Section):
+    """Multi-head latent attention. A query or key has `head_dim` plain and `rope_dim` rotary parts.
+
+    Without `q_rank`, one matrix makes the queries.
+    """
+
+    q_rank: Size | None = None
+    kv_rank: Size
+    rope_dim: Size
+    value_dim: Size
+
+
+class LayerKind(NamedTuple):
+    """What sets one layer apart from another of the same model."""
+
+    has_experts: bool
+    window: int | None
+    """The tokens that a query may see, or None for full attention."""
 
 
 class Architecture(Section):
@@ -40,6 +87,15 @@ class Architecture(Section):
     tied_embeddings: bool = False
     experts: Size = 1
     experts_per_token: Size = 1
+    d_expert: Size | None = None
+    shared_experts: Annotated[int, Field(ge=0, le=2**24)] = 0
+    expert_layers: LayerSet | None = None
+    """The layers that have experts, by default all. The others have an MLP of `d_ffn`."""
+    window: Size | None = None
+    window_kind: Literal["sliding", "chunked"] = "sliding"
+    full_attention_layers: LayerSet | None = None
+    """The layers that `window` does not apply to, by default none."""
+    latent: Latent | None = None
 
     @model_validator(mode="after")
     def _is_a_model(self) -> Self:
@@ -50,6 +106,10 @@ class Architecture(Section):
             )
         if self.experts_per_token > self.experts:
             raise ValueError("`experts_per_token` cannot be above `experts`.")
+        if self.experts == 1 and (self.d_expert or self.shared_experts or self.expert_layers):
+            raise ValueError(
+                "`d_expert`, `shared_experts` and `expert_layers` need `experts` above 1."
+            )
         return self
 
     @property
@@ -59,3 +119,17 @@ class Architecture(Section):
     @property
     def width(self) -> int:
         return self.head_dim or self.d_model // self.heads
+
+    @property
+    def expert_width(self) -> int:
+        return self.d_expert or self.d_ffn
+
+    @property
+    def layer_kinds(self) -> list[LayerKind]:
+        """The kind of each layer, from the first to the last."""
+        sparse = (self.expert_layers or LayerSet()).among(self.layers if self.experts > 1 else 0)
+        full = (self.full_attention_layers or LayerSet(stop=0)).among(self.layers)
+        return [
+            LayerKind(number in sparse, None if number in full else self.window)
+            for number in range(self.layers)
+        ]

@@ -15,6 +15,14 @@ def _sizes(*numbers: int | None, **more: Any) -> dict[str, Any]:
     return dict(zip(_KEYS, numbers, strict=True)) | more
 
 
+_LLAMA4 = {
+    "head_dim": 128,
+    "shared_experts": 1,
+    "window": 8192,
+    "window_kind": "chunked",
+    "full_attention_layers": {"start": 3, "step": 4},
+}
+
 MODELS = {
     "llama2-7b": _sizes(32, 4096, 11008, 32, 32, 32000),
     "llama3-8b": _sizes(32, 4096, 14336, 32, 8, 128256),
@@ -22,6 +30,27 @@ MODELS = {
     "llama3-405b": _sizes(126, 16384, 53248, 128, 8, 128256),
     "gpt3-175b": _sizes(96, 12288, 49152, 96, 96, 50257, gated=False, tied_embeddings=True),
     "mixtral-8x7b": _sizes(32, 4096, 14336, 32, 8, 32000, experts=8, experts_per_token=2),
+    "deepseek-v3": _sizes(61, 7168, 18432, 128, 128, 129280, head_dim=128)
+    | {
+        "latent": {"q_rank": 1536, "kv_rank": 512, "rope_dim": 64, "value_dim": 128},
+        "experts": 256,
+        "experts_per_token": 8,
+        "d_expert": 2048,
+        "shared_experts": 1,
+        "expert_layers": {"start": 3},
+    },
+    "qwen3-32b": _sizes(64, 5120, 25600, 64, 8, 151936, head_dim=128),
+    "qwen3-235b-a22b": _sizes(94, 4096, 1536, 64, 4, 151936, head_dim=128)
+    | {"experts": 128, "experts_per_token": 8},
+    "gemma3-27b": _sizes(62, 5376, 21504, 32, 16, 262144, head_dim=128, tied_embeddings=True)
+    | {"window": 1024, "full_attention_layers": {"start": 5, "step": 6}},
+    "llama4-scout": _sizes(48, 5120, 8192, 40, 8, 202048, experts=16) | _LLAMA4,
+    "llama4-maverick": _sizes(48, 5120, 16384, 40, 8, 202048, experts=128, d_expert=8192)
+    | _LLAMA4
+    | {"expert_layers": {"start": 1, "step": 2}},
+    "gpt-oss-120b": _sizes(36, 2880, 2880, 64, 8, 201088, head_dim=64)
+    | {"experts": 128, "experts_per_token": 4}
+    | {"window": 128, "full_attention_layers": {"start": 1, "step": 2}},
 }
 
 _CONFIG_KEYS = {
