@@ -27,6 +27,9 @@ _PRODUCERS = (ELEMENTWISE | REARRANGING | SLICING) - {"copy"}
 _ROOTS = _PRODUCERS | MATMULS | family("dynamic-update-slice reduce reduce-window scatter")
 _STREAMING = ELEMENTWISE | _RELABELLING | family("reduce transpose")
 """These visit each element of their operands once, so a kernel can write it out on the way."""
+_NEARLY = 1.1
+_LONGEST_ON_GPUS = 64
+"""A batch norm reads its own size and a few small vectors, through some dozens of instructions."""
 _MAX_REPEATED_CHAIN = 12
 _MAX_MATMULS_REPEATED_IN = 3
 _LONGEST_ROW = 2048
@@ -111,7 +114,10 @@ def _separate_fills(computation: Computation, names: Names) -> None:
     computation.restore_order()
 
 
-def _repeatable(computation: Computation) -> set[Instruction]:
+def _repeatable(
+    computation: Computation, slack: float = 1, longest: int = _MAX_REPEATED_CHAIN
+) -> set[Instruction]:
+    """Find what can be recomputed by reading less than `slack` times its own size."""
     cost: dict[Instruction, tuple[int, int]] = {}  # bytes read, and instructions, to recompute it
     for each in computation.instructions:
         if _is_scalar_constant(each):
@@ -121,7 +127,7 @@ def _repeatable(computation: Computation) -> set[Instruction]:
             read, length = sum(s[0] for s in sources), 1 + sum(s[1] for s in sources)
             size = each.shape.data_bytes
             is_view = each.opcode in _FOLDED_INTO_MATMULS
-            if (read < size or is_view) and length <= _MAX_REPEATED_CHAIN:
+            if (read < slack * size or is_view) and length <= longest:
                 cost[each] = (min(read, size), length)
     return set(cost)
 
@@ -144,6 +150,9 @@ def _plan_kernels(
 ) -> list[_Kernel]:
     users, repeatable = computation.users(), _repeatable(computation)
     epilogues = _matmul_epilogues(computation, users) if several_outputs else set()
+    # XLA's GPU fusion saves the write as well, so it repeats what reads about its own size.
+    is_gpu = several_outputs and not fuses_around_matmuls
+    worth_not_writing = _repeatable(computation, _NEARLY, _LONGEST_ON_GPUS) if is_gpu else set()
     position = {each: place for place, each in enumerate(computation.instructions)}
     pinned = computation.control_ends()
     kernels: list[_Kernel] = []
@@ -160,6 +169,7 @@ def _plan_kernels(
         may_repeat = each in repeatable or (
             several_outputs and not stands_alone and each not in epilogues and _hides(each, willing)
         )
+        may_repeat |= not stands_alone and each in worth_not_writing
         if not may_repeat and (stands_alone or len(willing) != 1):
             unfused = [position[user] for user in users[each] if user not in places]
             first = min([*unfused, *(k.position for k in consumers if k)], default=None)

@@ -18,6 +18,7 @@ from hlosim.schedules.backend.gpu_cse import merge_equal_instructions
 from hlosim.schedules.backend.gpu_reassociation import reassociate_reductions
 from hlosim.schedules.backend.gpu_row_fusions import fuse_rows
 from hlosim.schedules.backend.gpu_settings import Settings
+from hlosim.schedules.backend.gpu_siblings import fuse_siblings
 from hlosim.schedules.backend.offloading import offload
 from hlosim.schedules.backend.pipelining import pipeline_collectives
 from hlosim.schedules.backend.quantised_matmuls import use_quantised_operands
@@ -55,8 +56,10 @@ def prepare(module: Module, target: Target) -> None:
     builder = Builder(module)
     for computation in sequenced_computations(module):
         fuse_rows(computation, builder.names)
+        fuse_siblings(builder, computation, target.may_fuse)
         if "combiners" not in replaced:
             combine_collectives(builder, computation, grid, settings, pipelined)
+    module.restore_order()
     if settings.unrolling != 1:
         _unroll(builder, settings)
     remove_dead_code(module)
