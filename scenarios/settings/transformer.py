@@ -1,6 +1,7 @@
 """A transformer workload, and what follows from its sizes alone."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import model_validator
@@ -216,25 +217,54 @@ class Transformer(Architecture):
         products = self.layers * (layer + attention) + head
         return (6 if self.task == "train" else 2) * products * self.tokens_per_step
 
+    def replica_axes(self, axes: str, is_outer: bool) -> list[str]:
+        """List the mesh axes along which a weight is the same and the data differs."""
+        is_replicated = {
+            "pp": is_outer,
+            "dp": True,
+            "fsdp": "d" not in axes or len(axes.lstrip("L")) == 1,
+            "ep": "e" not in axes,
+            "tp": self.sequence_parallel and not {*axes} & {*"nfv"},
+        }
+        return [axis for axis, holds in is_replicated.items() if holds]
+
+    def optimizer_shards(self, replicas: Sequence[str]) -> int:
+        """Count the devices that share out Adam's state for a weight with these `replica_axes`."""
+        if not self.shard_optimizer:
+            return 1
+        return math.prod(getattr(self.grid, axis) for axis in replicas)
+
+    def _held_bytes(self, weights: dict[str, Weight], is_outer: bool) -> float:
+        """Count what a device holds all through a step for these weights, Adam's state included."""
+        stored, wide = (ELEMENT_BITS[x] / 8 for x in (self.stored_dtype, self.optimizer_dtype))
+        state = wide * (2 if self.optimizer_dtype == self.stored_dtype else 3)
+        sums = wide if (self.accumulation or 1) > 1 else 0
+        total = 0.0
+        for each in weights.values():
+            shards = self.optimizer_shards(self.replica_axes(each.axes, is_outer))
+            training = sums + state / shards if self.task == "train" else 0
+            total += math.prod(each.dims) * (stored + training)
+        return total / self.grid.fsdp
+
     def least_bytes(self) -> int:
         """Bound a device's memory from below: weights, Adam's state, saved tensors or a cache."""
         mesh, layers = self.grid, self.layers // self.grid.pp
-        layer, outer = (
-            sum(math.prod(w.dims) for w in each(mesh).values())
-            for each in (self.layer_weights, self.outer_weights)
+        weights = int(
+            layers * self._held_bytes(self.layer_weights(mesh), is_outer=False)
+            + self._held_bytes(self.outer_weights(mesh), is_outer=True)
         )
-        weights = (layers * layer + outer) // mesh.fsdp * ELEMENT_BITS[self.stored_dtype] // 8
         rows = layers * self.local_batch * self.sequence * ELEMENT_BITS[self.activation_dtype] // 8
         if self.task != "train":
             return weights + 2 * rows * self.kv // mesh.tp * self.width
         kv, queries = self.kv // mesh.tp * self.width, self.heads // mesh.tp * self.width
         mlp = self.d_ffn // mesh.tp * (1 + self.gated) * self.experts_per_token
         widths = {"query": queries, "key": kv, "value": kv, "context": queries, "mlp_in": mlp}
-        widths |= dict.fromkeys(("layer_input", "attention_out"), self.d_model)
+        widths |= dict.fromkeys(
+            ("layer_input", "attention_out"), self.d_model // self.sequence_shards
+        )
         kept = {"layer_input", *self.policy.keep} - {*self.policy.offload}
-        copies = 4 if (self.accumulation or 1) > 1 else 3  # the fourth sums the gradients
-        logits = rows // layers * self.vocab // mesh.tp
-        return copies * weights + logits + rows * sum(widths.get(name, 0) for name in kept)
+        logits = rows // layers * self.vocab // (mesh.tp * self.loss_chunks)
+        return weights + logits + rows * sum(widths.get(name, 0) for name in kept)
 
     def check_mesh(self) -> None:
         mesh, turns = self.grid, self.accumulation or 1
@@ -266,5 +296,4 @@ class Transformer(Architecture):
         )
         check_divides("pp", mesh.pp, {"microbatches": self.pipeline_microbatches})
         if self.task == "train":
-            own = {"the sequence of one device": tokens // self.sequence_shards}
-            check_divides("loss_chunks", self.loss_chunks, own)
+            check_divides("loss_chunks", self.loss_chunks, {"the sequence of one device": tokens})

@@ -1,10 +1,86 @@
-"""The update of the weights."""
+"""The update of the weights, by Adam."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.shapes import Shape
+from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
+from hlosim.scenarios.workloads.transformer.parts import Part
 
 
-def adam(
+def state_names(spec: Transformer) -> list[str]:
+    """Name what the optimiser holds for each weight: two moments, and perhaps a wider copy."""
+    return ["m", "v", "master"] if spec.optimizer_dtype != spec.stored_dtype else ["m", "v"]
+
+
+@dataclass(frozen=True)
+class Update:
+    """The update of one weight, which is the same on the devices along the `replicas` axes.
+
+    With `shard_optimizer`, each of them updates an equal run of the flattened weight.
+    """
+
+    spec: Transformer
+    graph: Graph
+    weight: Instruction
+    replicas: Sequence[str]
+
+    @property
+    def _ways(self) -> int:
+        return self.spec.optimizer_shards(self.replicas)
+
+    @property
+    def state_shape(self) -> Shape:
+        whole, ways = self.weight.shape, self._ways
+        dims = whole.dims if ways == 1 else (math.ceil(whole.element_count / ways),)
+        return Shape(self.spec.optimizer_dtype, dims)
+
+    def apply(self, gradient: Instruction, state: Values) -> Values:
+        """Give the new weight, and then the new state."""
+        graph, (mean, square, *master) = self.graph, state
+        gradient = self._summed(graph.convert(gradient, self.spec.optimizer_dtype))
+        own = master[0] if master else self._own_part(self.weight)
+        own, mean, square = _adam(graph, own, mean, square, gradient)
+        weight = self._gathered(graph.convert(own, self.spec.stored_dtype))
+        return [weight, mean, square, own] if master else [weight, mean, square]
+
+    def _summed(self, gradient: Instruction) -> Instruction:
+        if self._ways > 1:
+            return self.graph.collective("reduce-scatter", self._flat(gradient), self.replicas, 0)
+        if Part.sums_later(self.spec):
+            return self.graph.collective("all-reduce", gradient, self.replicas)
+        return gradient
+
+    def _flat(self, x: Instruction) -> Instruction:
+        flat = self.graph.reshape(x, [x.shape.element_count])
+        return self._padded(flat, -x.shape.element_count % self._ways)
+
+    def _padded(self, flat: Instruction, count: int) -> Instruction:
+        zero = self.graph.constant(0, flat.shape.element_type)
+        return self.graph.op("pad", flat, zero, padding=f"0_{count}") if count else flat
+
+    def _own_part(self, x: Instruction) -> Instruction:
+        if self._ways == 1:
+            return x
+        graph, place = self.graph, self.graph.constant(0, "s32")
+        for axis, size in graph.sizes.items():
+            if axis in self.replicas and size > 1:
+                outer = graph.op("multiply", place, graph.constant(size, "s32"))
+                place = graph.op("add", outer, graph.place(axis))
+        return graph.row(graph.reshape(self._flat(x), (self._ways, *self.state_shape.dims)), place)
+
+    def _gathered(self, own: Instruction) -> Instruction:
+        if self._ways == 1:
+            return own
+        flat, whole = self.graph.collective("all-gather", own, self.replicas, 0), self.weight.shape
+        flat = self._padded(flat, whole.element_count - flat.shape.element_count)
+        return self.graph.reshape(flat, whole.dims)
+
+
+def _adam(
     graph: Graph, weight: Instruction, mean: Instruction, square: Instruction, gradient: Instruction
 ) -> Values:
     op, number = graph.op, graph.number

@@ -21,7 +21,8 @@ class Part:
         """Convert and gather a weight. On the way back, its gradient is summed and scattered."""
         spec, tape = self.spec, self.tape
         if not self.sums_later(spec):
-            shard = tape.communicate(shard, None, "all-reduce", replica_axes(shard.axes, is_outer))
+            replicas = spec.replica_axes(shard.axes, is_outer)
+            shard = tape.communicate(shard, None, "all-reduce", replicas)
         is_narrow = shard.dtype in ("f8e4m3fn", "s8")
         shard = shard if is_narrow else tape.convert(shard, spec.activation_dtype)
         if len(shard.axes) > 1:
@@ -33,8 +34,8 @@ class Part:
 
     @staticmethod
     def sums_later(spec: Transformer) -> bool:
-        """Say whether a weight has several gradients a step, so replicas add theirs at its end."""
-        return spec.grid.pp > 1 or (spec.accumulation or 1) > 1
+        """Say whether replicas add their gradients at the end of the step, and not as they come."""
+        return spec.grid.pp > 1 or (spec.accumulation or 1) > 1 or spec.shard_optimizer
 
     def _gathered_by_dus(self, shard: Tensor, whole: Instruction) -> Instruction:
         graph = self.tape.graph
@@ -44,9 +45,15 @@ class Part:
         return graph.collective("all-reduce", placed, ["fsdp"])
 
     def fan_out(self, x: Tensor) -> Tensor:
+        """Give every device along `tp` all the tokens, for a matmul that is split over them."""
+        if self.spec.sequence_parallel:
+            return self.tape.communicate(x, "all-gather", "reduce-scatter", ["tp"], _tokens(x))
         return self.tape.communicate(x, None, "all-reduce", ["tp"])
 
     def fan_in(self, x: Tensor) -> Tensor:
+        """Add up the partial results of the devices along `tp`."""
+        if self.spec.sequence_parallel:
+            return self.tape.communicate(x, "reduce-scatter", "all-gather", ["tp"], _tokens(x))
         return self.tape.communicate(x, "all-reduce", None, ["tp"])
 
     def norm(self, x: Tensor, scale: Tensor) -> Tensor:
@@ -66,12 +73,6 @@ class Part:
         return tape.add(shifted, tape.scale(tape.unary("log", total), -1))
 
 
-def replica_axes(axes: str, is_outer: bool) -> list[str]:
-    """List the mesh axes along which a weight is the same and the data differs."""
-    is_replicated = {
-        "pp": is_outer,
-        "dp": True,
-        "fsdp": axes.lstrip("L") == "d",
-        "ep": "e" not in axes,
-    }
-    return [axis for axis, holds in is_replicated.items() if holds]
+def _tokens(x: Tensor) -> str:
+    """Name the axis that has the tokens: the sequence, or the places in an expert's queue."""
+    return "s" if "s" in x.axes else "c"

@@ -1,6 +1,6 @@
 """A whole step: training, prefill or decode."""
 
-from functools import partial
+from itertools import chain
 
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.garbage import collector_paused
@@ -18,8 +18,7 @@ from hlosim.scenarios.workloads.transformer.layers import (
     of_layer,
     run_layers,
 )
-from hlosim.scenarios.workloads.transformer.optimiser import adam
-from hlosim.scenarios.workloads.transformer.parts import Part, replica_axes
+from hlosim.scenarios.workloads.transformer.optimiser import Update, state_names
 from hlosim.scenarios.workloads.transformer.pipelines import run_pipeline
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
@@ -111,7 +110,7 @@ class _Program:
             if self.spec.grid.pp > 1
             else run_layers(self.spec, tape, x, weights)[0]
         )
-        loss = ends.loss(ends.logits(x, weights), Tensor(targets, "bs"))
+        loss = ends.loss(x, weights, Tensor(targets, "bs"))
         tape.send(loss, self.graph.number(1, loss.value))
         tape.backward()
         return [loss.value, *map(tape.gradient_of, weights.values())]
@@ -119,19 +118,26 @@ class _Program:
     def train(self) -> Module:
         spec, graph, turns = self.spec, self.graph, self.spec.accumulation or 1
         weights = [each.value for each in self.weights.values()]
-        means, squares = (
-            [self._argument(f"{moment}.{w.name}", w.shape) for w in weights] for moment in "mv"
-        )
+        updates = [
+            Update(spec, graph, w.value, spec.replica_axes(w.axes, not name.startswith(LAYER)))
+            for name, w in self.weights.items()
+        ]
+        states = [
+            [self._argument(f"{kind}.{each.weight.name}", each.state_shape) for each in updates]
+            for kind in state_names(spec)
+        ]
         shape = Shape("s32", (turns, spec.local_batch // spec.grid.pp, spec.sequence))
         data = [self._argument(name, shape) for name in ("tokens", "targets")]
 
         def accumulate(turn: Instruction, state: Values) -> tuple[Values, Values]:
             sums, fixed = state[: len(weights) + 1], state[len(weights) + 1 :]
             more = self._gradients(fixed[2:], graph.row(fixed[0], turn), graph.row(fixed[1], turn))
+            more = [more[0], *(graph.convert(each, spec.optimizer_dtype) for each in more[1:])]
             return [*(graph.op("add", *pair) for pair in zip(sums, more, strict=True)), *fixed], []
 
         if turns > 1:
-            zeros = [graph.constant(0, "f32"), *(graph.number(0, each) for each in weights)]
+            shapes = [Shape(spec.optimizer_dtype, each.shape.dims) for each in weights]
+            zeros = [graph.fill(0, each) for each in (Shape("f32"), *shapes)]
             loss, *gradients = graph.loop(
                 "accumulation", turns, [*zeros, *data, *weights], accumulate
             )[0][: len(zeros)]
@@ -139,17 +145,13 @@ class _Program:
             loss, *gradients = self._gradients(
                 weights, *(graph.reshape(x, shape.dims[1:]) for x in data)
             )
-        if Part.sums_later(spec):
-            gradients = [
-                graph.collective(
-                    "all-reduce", gradient, replica_axes(each.axes, not name.startswith(LAYER))
-                )
-                for gradient, (name, each) in zip(gradients, self.weights.items(), strict=True)
-            ]
-        updated = zip(*map(partial(adam, graph), weights, means, squares, gradients), strict=True)
+        updated = [
+            update.apply(gradient, state)
+            for update, gradient, *state in zip(updates, gradients, *states, strict=True)
+        ]
         loss = graph.collective("all-reduce", loss, list(graph.sizes))
         return self._finish(
-            [*weights, *means, *squares], [*(x for each in updated for x in each), loss]
+            [*weights, *chain(*states)], [*chain(*zip(*updated, strict=True)), loss]
         )
 
     def _start(self, length: int) -> tuple[Vocabulary, Tensor]:
@@ -157,14 +159,19 @@ class _Program:
         tokens = self._argument("tokens", Shape("s32", (self.spec.local_batch, length)))
         return ends, ends.embed(Tensor(tokens, "bs"), self.weights["embedding"])
 
+    def _last_token(self, x: Instruction) -> Instruction:
+        rows, length, width = x.shape.dims
+        return self.graph.op(
+            "slice", x, slice=f"{{[0:{rows}], [{length - 1}:{length}], [0:{width}]}}"
+        )
+
     def prefill(self) -> Module:
         """Write the step that fills the cache and gives the logits of the last token."""
         ends, x = self._start(self.spec.sequence)
         x, caches = run_layers(self.spec, ends.tape, x, self.weights)
-        rows, length, width = x.value.shape.dims
-        last = self.graph.op(
-            "slice", x.value, slice=f"{{[0:{rows}], [{length - 1}:{length}], [0:{width}]}}"
-        )
+        last = self._last_token(x.value)
+        if self.spec.sequence_parallel:
+            last = self._last_token(self.graph.collective("all-gather", last, ["tp"], 1))
         return self._finish(
             [],
             [

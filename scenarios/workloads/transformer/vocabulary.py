@@ -1,8 +1,9 @@
 """The two ends of the model: from tokens to vectors, and from vectors to logits and the loss."""
 
+from hlosim.hlo.ir import Instruction
 from hlosim.scenarios.workloads.transformer.parts import Part
-from hlosim.scenarios.workloads.transformer.repetition import Tensors
-from hlosim.scenarios.workloads.transformer.tape import Tensor
+from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
+from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 
 class Vocabulary(Part):
@@ -22,16 +23,45 @@ class Vocabulary(Part):
         )
         return self.fan_in(tape.mask(found, is_own))
 
-    def logits(self, x: Tensor, weights: Tensors) -> Tensor:
+    def _head(self, x: Tensor, weights: Tensors) -> tuple[Tensor, Tensor]:
+        """Give the two factors of the logits."""
         scale, head = (
             self.weight(w, is_outer=True)
             for w in (weights["final_norm"], weights.get("head", weights["embedding"]))
         )
-        return self.tape.einsum(self.fan_out(self.norm(x, scale)), head, "bsv")
+        return self.norm(x, scale), head
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Compute this device's share of the mean cross-entropy."""
+    def logits(self, x: Tensor, weights: Tensors) -> Tensor:
+        """Give the logits for inference, from tokens that every device along `tp` has."""
+        return self.tape.einsum(*self._head(x, weights), "bsv")
+
+    def loss(self, x: Tensor, weights: Tensors, targets: Tensor) -> Tensor:
+        """Compute this device's share of the mean cross-entropy, from the last layer's output."""
+        x, head = self._head(x, weights)
+        loss = self._chunked_loss if self.spec.loss_chunks > 1 else self._cross_entropy
+        return loss(self.fan_out(x), head, targets)
+
+    def _chunked_loss(self, x: Tensor, head: Tensor, targets: Tensor) -> Tensor:
+        """Loop over runs of tokens. Their logits are not kept, but made again on the way back."""
+        tape, count = self.tape, self.spec.loss_chunks
+        dims = (count, 1, targets.value.shape.element_count // count)
+        chunks = {
+            "x": tape.reshape(x, "Tbsd", (*dims, self.spec.d_model)),
+            "targets": tape.constants().reshape(targets, "Tbs", dims),
+        }
+
+        def step(
+            inner: Tape, _: Instruction, total: Tensor, own: Tensors
+        ) -> tuple[Tensor, list[Tensor]]:
+            ends = Vocabulary(self.spec, inner)
+            return inner.add(total, ends._cross_entropy(own["x"], own["head"], own["targets"])), []
+
+        scan = Scan("loss_chunks", count, step, chunks, {"head": head})
+        return scan.run(tape, tape.scalar(0, "f32"))[0]
+
+    def _cross_entropy(self, x: Tensor, head: Tensor, targets: Tensor) -> Tensor:
         tape = self.tape
+        logits = tape.einsum(x, head, "bsv")
         chances = self.log_softmax(tape.convert(logits, "f32"), "v", ["tp"])
         ids = tape.constants().spread(self._own_ids(targets, logits.sizes["v"]), chances)
         is_target = tape.graph.op("compare", tape.iota("v", chances), ids.value, direction="EQ")

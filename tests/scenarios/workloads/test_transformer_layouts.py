@@ -1,0 +1,143 @@
+"""Sequence parallelism, a sharded optimiser, a chunked loss, fp8, and the refusals."""
+
+import numpy as np
+import pytest
+
+import hlosim
+from hlosim.scenarios.workloads.transformer.programs import generate
+from scenarios.workloads.test_transformer import EXACT, LLAMA, Step, simulated, spec_of
+
+SMALL = EXACT | {"sequence": 4}
+EXPERTS = {"experts": 2, "experts_per_token": 2}
+
+
+def assert_gradients_of_one_device(changes, tolerance=1e-3):
+    model = {key: changes[key] for key in (*EXPERTS, "tied_embeddings") if key in changes}
+    expected_loss, (expected,) = Step(spec_of(SMALL, **model)).run()
+    step = Step(spec_of(SMALL, **changes))
+    loss, gradients = step.run()
+    assert loss == pytest.approx(expected_loss, 1e-5)
+    for place, own in zip(step.places, gradients, strict=True):
+        for name, gradient in own.items():
+            wanted = step.shard(name, expected, place)
+            np.testing.assert_allclose(gradient, wanted, tolerance, 1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"sequence_parallel": True, "mesh": {"fsdp": 2, "tp": 2}},
+        {"sequence_parallel": True, "mesh": {"pp": 2, "tp": 2}, "remat": "none", "loss_chunks": 2},
+        {"sequence_parallel": True, "mesh": {"ep": 2, "tp": 2}, "loop": "unrolled", **EXPERTS},
+        {"loss_chunks": 4, "mesh": {"tp": 2}, "accumulation": 2, "tied_embeddings": True},
+    ],
+)
+def test_it_gives_the_gradients_of_one_device(changes):
+    assert_gradients_of_one_device(changes)
+
+
+def two_updates(spec):
+    """Give each device's weights after two steps, so that the second reads the first's state."""
+    step = Step(spec)
+    parameters, shards = step.module.entry.parameters, spec.grid.devices // spec.grid.tp
+    names = [x.name for x in parameters[:-2] if x.name.split(".")[0] not in ("m", "v")]
+    states = [
+        [step.shard(name, step.weights, place) for name in names]
+        + [np.zeros(x.shape.dims) for x in parameters[len(names) : -2]]
+        for place in step.places
+    ]
+    data = np.split(step.data, shards, 1)
+    for _ in range(2):
+        arguments = [
+            [*state, *data[n // spec.grid.tp].reshape(2, *parameters[-1].shape.dims)]
+            for n, state in enumerate(states)
+        ]
+        states = [each[:-1] for each in hlosim.evaluate(step.module, arguments)]
+    return [state[: len(names)] for state in states]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mesh": {"dp": 3}, "batch": 6, "accumulation": 2},  # 3 does not divide the norms
+        {"mesh": {"dp": 2, "ep": 2, "tp": 2}, "sequence_parallel": True, **EXPERTS},
+        {"mesh": {"pp": 2, "dp": 2, "fsdp": 2}, "devices": "replicas"},
+    ],
+)
+def test_a_sharded_optimiser_makes_the_same_update(changes):
+    whole, sharded = (two_updates(spec_of(SMALL, **changes, shard_optimizer=x)) for x in (0, 1))
+    for expected, found in zip(whole, sharded, strict=True):
+        for pair in zip(expected, found, strict=True):
+            np.testing.assert_allclose(*pair, rtol=0, atol=2e-6)  # a step moves a weight by 4e-5
+
+
+@pytest.mark.parametrize(
+    ("changes", "bytes_a_parameter"),
+    [
+        ({}, 12),
+        ({"shard_optimizer": True}, 4 + 8 / 8),
+        ({"master_weights": True}, 2 + 12),
+        ({"master_weights": True, "shard_optimizer": True}, 2 + 12 / 8),
+    ],
+)
+def test_the_state_has_the_size_that_the_zero_paper_gives(changes, bytes_a_parameter):
+    spec = spec_of(LLAMA, mesh={"dp": 8}, **changes)
+    held = sum(each.shape.data_bytes for each in generate(spec).entry.parameters[:-2])
+    assert held == bytes_a_parameter * 8_030_261_248
+
+
+def test_a_chunked_loss_frees_the_logits_and_makes_them_twice():
+    whole, chunked = (simulated(sequence=32768, batch=8, loss_chunks=n) for n in (1, 16))
+    logits = 32768 * 128256
+    assert whole.peak_memory_bytes - chunked.peak_memory_bytes > 2 * logits * 15 / 16
+    assert chunked.flops - whole.flops == pytest.approx(2 * logits * 4096, 0.02)
+
+
+def test_sequence_parallelism_splits_the_saved_inputs():
+    plain, split = (simulated(mesh={"tp": 8}, sequence_parallel=x) for x in (False, True))
+    inputs = 32 * 16 * 4096 * 4096 * 2
+    saving = plain.peak_memory_bytes - split.peak_memory_bytes
+    assert saving == pytest.approx(inputs * 7 / 8, 0.15)
+
+
+def test_prefill_with_sequence_parallelism_gives_the_logits_of_one_device():
+    def logits(**changes):
+        step = Step(spec_of(SMALL, task="prefill", **changes))
+        names = [each.name for each in step.module.entry.parameters[:-1]]
+        arguments = [
+            [*(step.shard(name, step.weights, place) for name in names), step.data[0]]
+            for place in step.places
+        ]
+        return np.concatenate([each[-1] for each in hlosim.evaluate(step.module, arguments)], -1)
+
+    np.testing.assert_allclose(logits(mesh={"tp": 2}, sequence_parallel=True), logits(), 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"mesh": {"dp": 8}, "shard_optimizer": True},
+        {"mesh": {"dp": 8}, "shard_optimizer": True, "master_weights": True, "accumulation": 2},
+        {"mesh": {"tp": 8}, "sequence_parallel": True, "loss_chunks": 64, "remat": "none"},
+    ],
+)
+def test_the_bound_that_plans_prune_by_is_below_the_peak(changes):
+    peak = simulated(**changes).peak_memory_bytes
+    assert 0.4 * peak < spec_of(LLAMA, **changes).least_bytes() <= peak
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"mesh": {"tp": 3}}, r"\(8\) must be a multiple of tp \(3\).* are 2 and 4\."),
+        ({"mesh": {"pp": 5}}, r"layers \(32\) must be a multiple of pp \(5\).* are 4 and 8\."),
+        ({"mesh": {"dp": 32}}, r"batch \(16\) must be a multiple of dp.* is 16\."),
+        ({"accumulation": 3}, r"\(16\) must be a multiple of accumulation \(3\).* are 2 and 4\."),
+        ({"loss_chunks": 10}, r"\(4096\) must be a multiple of loss_chunks \(10\).* 8 and 16\."),
+        ({"mesh": {"tp": 8}, "sequence": 12, "sequence_parallel": True}, r"\(12\).* is 4\."),
+        ({"task": "decode", "sequence_parallel": True}, "Remove `sequence_parallel`"),
+    ],
+)
+def test_a_layout_that_does_not_divide_is_refused_with_the_nearest_that_do(changes, message):
+    with pytest.raises(hlosim.HlosimError, match=message):
+        generate(spec_of(LLAMA, **changes))
