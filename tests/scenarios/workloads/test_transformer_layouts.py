@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from scenarios.workloads.test_transformer import EXACT, LLAMA, Step, simulated, spec_of
 
 import hlosim
 from hlosim.scenarios.workloads.transformer.programs import generate
-from scenarios.workloads.test_transformer import EXACT, LLAMA, Step, simulated, spec_of
 
 SMALL = EXACT | {"sequence": 4}
 EXPERTS = {"experts": 2, "experts_per_token": 2}
