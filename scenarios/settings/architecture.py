@@ -29,6 +29,7 @@ MODEL_KEYS = (
     "window_kind",
     "full_attention_layers",
     "latent",
+    "rotary",
 )
 """The keys that say which model it is, as opposed to how it is run."""
 
@@ -96,6 +97,7 @@ class Architecture(Section):
     full_attention_layers: LayerSet | None = None
     """The layers that `window` does not apply to, by default none."""
     latent: Latent | None = None
+    rotary: bool = True
 
     @model_validator(mode="after")
     def _is_a_model(self) -> Self:
@@ -103,6 +105,11 @@ class Architecture(Section):
             raise ValueError(
                 "`heads` must divide `d_model` (or give `head_dim`), and `kv_heads` must divide "
                 "`heads`."
+            )
+        if self.latent and (self.kv != self.heads or not self.rotary):
+            raise ValueError(
+                "`latent` attention makes a key for each head, with a rotary part. Set `kv_heads` "
+                "to `heads`, and leave `rotary` on."
             )
         if self.experts_per_token > self.experts:
             raise ValueError("`experts_per_token` cannot be above `experts`.")
@@ -119,6 +126,14 @@ class Architecture(Section):
     @property
     def width(self) -> int:
         return self.head_dim or self.d_model // self.heads
+
+    @property
+    def key_width(self) -> int:
+        return self.width + (self.latent.rope_dim if self.latent else 0)
+
+    @property
+    def value_width(self) -> int:
+        return self.latent.value_dim if self.latent else self.width
 
     @property
     def expert_width(self) -> int:

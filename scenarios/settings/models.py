@@ -28,7 +28,8 @@ MODELS = {
     "llama3-8b": _sizes(32, 4096, 14336, 32, 8, 128256),
     "llama3-70b": _sizes(80, 8192, 28672, 64, 8, 128256),
     "llama3-405b": _sizes(126, 16384, 53248, 128, 8, 128256),
-    "gpt3-175b": _sizes(96, 12288, 49152, 96, 96, 50257, gated=False, tied_embeddings=True),
+    "gpt3-175b": _sizes(96, 12288, 49152, 96, 96, 50257, gated=False, tied_embeddings=True)
+    | {"rotary": False},
     "mixtral-8x7b": _sizes(32, 4096, 14336, 32, 8, 32000, experts=8, experts_per_token=2),
     "deepseek-v3": _sizes(61, 7168, 18432, 128, 128, 129280, head_dim=128)
     | {

@@ -10,6 +10,15 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.shapes import ELEMENT_BITS
 from hlosim.scenarios.settings.architecture import Architecture, Size
+from hlosim.scenarios.settings.attention import (
+    attention_products,
+    attention_weights,
+    cached_heads,
+    cached_tokens,
+    check_heads,
+    kept_widths,
+    latent_ranks,
+)
 from hlosim.scenarios.settings.divisions import check_divides
 from hlosim.scenarios.settings.values import DeviceCount
 from hlosim.sim.hardware.schema import Section
@@ -27,6 +36,7 @@ class Mesh(Section):
     dp: DeviceCount = 1
     fsdp: DeviceCount = 1
     ep: DeviceCount = 1
+    cp: DeviceCount = 1
     tp: DeviceCount = 1
 
     @model_validator(mode="after")
@@ -95,6 +105,7 @@ class Transformer(Architecture):
     virtual_stages: Size | None = None
 
     attention: Literal["flash", "unfused"] = "flash"
+    context: Literal["all-gather", "ring"] = "all-gather"
     remat: Remat | None = None
     sequence_parallel: bool = False
     shard_optimizer: bool = False
@@ -145,6 +156,24 @@ class Transformer(Architecture):
         return self.grid.tp if self.sequence_parallel else 1
 
     @property
+    def local_sequence(self) -> int:
+        """The number of a sequence's tokens on one `cp` device."""
+        return self.sequence // self.grid.cp
+
+    @property
+    def weight_axes(self) -> list[str]:
+        """The mesh axes over which matrices are sharded, to be gathered when they are used.
+
+        Training shards them over `cp` too, unless it is to shard the optimiser alone.
+        """
+        is_whole = self.task != "train" or (self.shard_optimizer and self.grid.fsdp == 1)
+        return ["fsdp"] if is_whole or self.grid.cp == 1 else ["fsdp", "cp"]
+
+    @property
+    def weight_shards(self) -> int:
+        return math.prod(self.grid.sizes[axis] for axis in self.weight_axes)
+
+    @property
     def local_batch(self) -> int:
         """The number of sequences on one device, in one turn of gradient accumulation."""
         return self.batch // (self.grid.data_shards * (self.accumulation or 1))
@@ -167,18 +196,14 @@ class Transformer(Architecture):
     def layer_weights(self, mesh: Mesh) -> dict[str, Weight]:
         """Give the weights of one layer, by name.
 
-        In their axes, n is a key-value head, g its queries, k their width, f the MLP's width,
-        and e an expert.
+        In their axes, f is the MLP's width and e an expert.
         """
-        d, n, g, k = self.d_model, self.kv // mesh.tp, self.heads // self.kv, self.width
+        d = self.d_model
         e, lead = ("e", (self.experts // mesh.ep,)) if self.experts > 1 else ("", ())
         f = self.d_ffn // mesh.tp
         return {
             "attention_norm": Weight("d", (d,)),
-            "query": Weight("dngk", (d, n, g, k)),
-            "key": Weight("dnk", (d, n, k)),
-            "value": Weight("dnk", (d, n, k)),
-            "out": Weight("ngkd", (n, g, k, d)),
+            **{name: Weight(*each) for name, each in attention_weights(self, mesh.tp).items()},
             "mlp_norm": Weight("d", (d,)),
             **({"router": Weight("dr", (d, self.experts))} if e else {}),
             **dict.fromkeys(
@@ -210,20 +235,23 @@ class Transformer(Architecture):
             for w in self.layer_weights(Mesh()).values()
             if len(w.axes) > 1
         )
-        attention = (
-            2 * self.heads * self.width * self.sequence * (1 if self.task == "decode" else 1 / 2)
+        attention = sum(
+            attention_products(self, self.sequence, kind.window, self.task == "decode")
+            for kind in self.layer_kinds
         )
         head = self.vocab * self.d_model / (self.sequence if self.task == "prefill" else 1)
-        products = self.layers * (layer + attention) + head
+        products = self.layers * layer + attention + head
         return (6 if self.task == "train" else 2) * products * self.tokens_per_step
 
     def replica_axes(self, axes: str, is_outer: bool) -> list[str]:
         """List the mesh axes along which a weight is the same and the data differs."""
+        is_whole = "d" not in axes or len(axes.lstrip("L")) == 1
         is_replicated = {
             "pp": is_outer,
             "dp": True,
-            "fsdp": "d" not in axes or len(axes.lstrip("L")) == 1,
+            "fsdp": is_whole,
             "ep": "e" not in axes,
+            "cp": is_whole or "cp" not in self.weight_axes,
             "tp": self.sequence_parallel and not {*axes} & {*"nfv"},
         }
         return [axis for axis, holds in is_replicated.items() if holds]
@@ -244,7 +272,15 @@ class Transformer(Architecture):
             shards = self.optimizer_shards(self.replica_axes(each.axes, is_outer))
             training = sums + state / shards if self.task == "train" else 0
             total += math.prod(each.dims) * (stored + training)
-        return total / self.grid.fsdp
+        return total / self.weight_shards
+
+    @property
+    def cache_bytes(self) -> int:
+        """The size of one device's cache, in prefill and decode."""
+        tokens = sum(cached_tokens(self.sequence, kind.window) for kind in self.layer_kinds)
+        width = sum(map(math.prod, cached_heads(self, self.grid.tp)))
+        bits = self.local_batch * tokens * width * ELEMENT_BITS[self.activation_dtype]
+        return bits // 8 // self.grid.cp
 
     def least_bytes(self) -> int:
         """Bound a device's memory from below: weights, Adam's state, saved tensors or a cache."""
@@ -253,12 +289,17 @@ class Transformer(Architecture):
             layers * self._held_bytes(self.layer_weights(mesh), is_outer=False)
             + self._held_bytes(self.outer_weights(mesh), is_outer=True)
         )
-        rows = layers * self.local_batch * self.sequence * ELEMENT_BITS[self.activation_dtype] // 8
+        rows = (
+            layers
+            * self.local_batch
+            * self.local_sequence
+            * ELEMENT_BITS[self.activation_dtype]
+            // 8
+        )
         if self.task != "train":
-            return weights + 2 * rows * self.kv // mesh.tp * self.width
-        kv, queries = self.kv // mesh.tp * self.width, self.heads // mesh.tp * self.width
+            return weights + self.cache_bytes
         mlp = self.d_ffn // mesh.tp * (1 + self.gated) * self.experts_per_token
-        widths = {"query": queries, "key": kv, "value": kv, "context": queries, "mlp_in": mlp}
+        widths = kept_widths(self, mesh.tp) | {"mlp_in": mlp}
         widths |= dict.fromkeys(
             ("layer_input", "attention_out"), self.d_model // self.sequence_shards
         )
@@ -276,12 +317,18 @@ class Transformer(Architecture):
             raise SettingError(
                 "`decode` has one token a sequence to split. Remove `sequence_parallel`."
             )
-        tokens = self.sequence
-        split_by_tp = {"kv_heads": self.kv, "d_ffn": self.d_ffn}
+        if self.task == "decode" and mesh.cp > 1:
+            raise SettingError(
+                "`decode` has one token a sequence to split. Use `tp` or `dp`, not `cp`."
+            )
+        check_divides("cp", mesh.cp, {"sequence": self.sequence})
+        tokens = self.local_sequence
+        split_by_tp = {"d_ffn": self.d_ffn}
         if self.sequence_parallel:
             split_by_tp["the sequence of one device"] = tokens
-        check_divides("tp", mesh.tp, split_by_tp)
-        check_divides("fsdp", mesh.fsdp, {"d_model": self.d_model})
+        check_heads(self, mesh.tp, split_by_tp)
+        sharded = {"d_model": self.d_model} | latent_ranks(self)
+        check_divides(" x ".join(self.weight_axes), self.weight_shards, sharded)
         check_divides("ep", mesh.ep, {"experts": self.experts})
         check_divides("pp", mesh.pp, {"layers": self.layers})
         check_divides("dp x fsdp x ep", mesh.data_shards, {"batch": self.batch})

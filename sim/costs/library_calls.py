@@ -34,6 +34,8 @@ class _Mask(NamedTuple):
     keys: int
     is_causal: bool
     window: int = 0
+    chunk: int = 0
+    """If positive, a query sees only the keys up to it in its own run of this many."""
 
     @property
     def reach(self) -> int:
@@ -42,6 +44,9 @@ class _Mask(NamedTuple):
     @property
     def visible_keys(self) -> float:
         """How many keys the average query attends to."""
+        if self.chunk > 0:
+            chunks, rest = divmod(self.keys, self.chunk)
+            return (chunks * self.chunk**2 + rest**2) / self.keys / 2
         queries = min(self.queries, self.keys)
         cut_short = max(self.reach - (self.keys - queries), 0) if self.is_causal else 0
         return self.reach - cut_short**2 / queries / 2
@@ -134,7 +139,9 @@ def _engine_attention(call: Instruction, _: Shape) -> Matmul | None:
     if (keys := number("kv_max_seqlen")) < 0:
         return None
     dims, is_causal = call.operands[0].shape.dims, number("mask_type") in _CAUSAL_MASK_TYPES
-    mask = _Mask(dims[1], keys, is_causal, number("window_size_left"))
+    # Queries that are spread over a sequence see as many keys, on average, as all of its do.
+    span = dims[1] * max(number("query_stride"), 1)
+    mask = _Mask(span, keys, is_causal, number("window_size_left"), number("chunk_size"))
     return _attention(call, math.prod((*dims[:2], dims[-2])), mask)
 
 
@@ -143,9 +150,12 @@ def _attention(call: Instruction, rows: int, mask: _Mask) -> Matmul:
     is_backward = "backward" in attributes.custom_call_target(call).lower()
     shapes = _operand_shapes(call)
     width, count = shapes[0].dims[-1], _BACKWARD_MATMULS if is_backward else _FORWARD_MATMULS
+    is_unpacked = len(shapes) > 2 and shapes[1].rank == shapes[2].rank == shapes[0].rank
+    value_width, with_values = shapes[2].dims[-1] if is_unpacked else width, count // 2
+    widths = (count - with_values) * width + with_values * value_width
     return Matmul(
         widest_type(shapes[:2]),
-        2.0 * rows * width * mask.visible_keys * count,
+        2.0 * rows * mask.visible_keys * widths,
         depth=max(width, 1),
         is_attention=True,
         visible_keys=max(mask.visible_keys, 1),

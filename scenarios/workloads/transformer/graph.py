@@ -199,6 +199,23 @@ class Graph(Builder):
             self.make("collective-permute", x.shape, [x], source_target_pairs=list_text(pairs))
         )
 
+    def pass_round(self, x: Instruction, axis: str) -> Instruction:
+        """Send a value to the next device along a mesh axis, and from the last to the first."""
+        devices = np.arange(math.prod(self.sizes.values())).reshape(*self.sizes.values())
+        targets = np.roll(devices, -1, list(self.sizes).index(axis))
+        pairs = list(enumerate(targets.ravel().tolist()))
+        return self._between_devices(
+            self.make("collective-permute", x.shape, [x], source_target_pairs=list_text(pairs))
+        )
+
+    def sum_among_nearest(self, x: Instruction, count: int) -> Instruction:
+        """Write an all-reduce within each run of `count` consecutive devices."""
+        devices = math.prod(self.sizes.values())
+        groups = f"[{devices // count},{count}]<=[{devices}]"
+        made = self._between_devices(self.make("all-reduce", x.shape, [x], replica_groups=groups))
+        made.callees = self.reducer("add", x.shape.element_type)
+        return made
+
     def _between_devices(self, collective: Instruction) -> Instruction:
         if not self._uses_replicas:
             collective.attributes["channel_id"] = str(next(self.channel_ids))

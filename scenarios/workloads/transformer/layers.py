@@ -19,7 +19,9 @@ class Layer(Part):
         spec, tape = self.spec, self.tape
         w = {name: self.weight(each) for name, each in weights.items()}
         x = tape.keep("layer_input", x)
-        attended, cached = Attention(spec, tape).apply(self.norm(x, w["attention_norm"]), w, cache)
+        attended, cached = Attention(spec, tape).apply(
+            self.norm(x, w["attention_norm"]), w, cache, spec.window
+        )
         x = tape.add(x, attended)
         return tape.add(x, FeedForward(spec, tape).apply(self.norm(x, w["mlp_norm"]), w)), cached
 

@@ -26,8 +26,8 @@ class Part:
         is_narrow = shard.dtype in ("f8e4m3fn", "s8")
         shard = shard if is_narrow else tape.convert(shard, spec.activation_dtype)
         if len(shard.axes) > 1:
-            is_dus = spec.gathers == "dus" and spec.grid.fsdp > 1
-            whole = tape.communicate(shard, "all-gather", "reduce-scatter", ["fsdp"], "d")
+            is_dus = spec.gathers == "dus" and spec.weight_shards > 1
+            whole = tape.communicate(shard, "all-gather", "reduce-scatter", spec.weight_axes, "d")
             whole.value = self._gathered_by_dus(shard, whole.value) if is_dus else whole.value
             shard = whole
         return tape.convert(shard, spec.activation_dtype)
@@ -39,10 +39,13 @@ class Part:
 
     def _gathered_by_dus(self, shard: Tensor, whole: Instruction) -> Instruction:
         graph = self.tape.graph
-        offset = graph.op("multiply", graph.place("fsdp"), graph.constant(shard.sizes["d"], "s32"))
+        offset, step = graph.constant(0, "s32"), shard.sizes["d"]
+        for axis in reversed(self.spec.weight_axes):
+            along = graph.op("multiply", graph.place(axis), graph.constant(step, "s32"))
+            offset, step = graph.op("add", offset, along), step * graph.sizes[axis]
         starts = [offset if axis == "d" else graph.constant(0, "s32") for axis in shard.axes]
         placed = graph.op("dynamic-update-slice", graph.number(0, whole), shard.value, *starts)
-        return graph.collective("all-reduce", placed, ["fsdp"])
+        return graph.collective("all-reduce", placed, self.spec.weight_axes)
 
     def fan_out(self, x: Tensor) -> Tensor:
         """Give every device along `tp` all the tokens, for a matmul that is split over them."""
@@ -59,7 +62,7 @@ class Part:
     def norm(self, x: Tensor, scale: Tensor) -> Tensor:
         tape = self.tape
         wide = tape.convert(x, "f32")
-        mean = tape.scale(tape.total(tape.multiply(wide, wide), "d"), 1 / self.spec.d_model)
+        mean = tape.scale(tape.total(tape.multiply(wide, wide), "d"), 1 / x.sizes["d"])
         unit = tape.multiply(wide, tape.unary("rsqrt", tape.add(mean, tape.scalar(1e-6, "f32"))))
         return tape.multiply(tape.convert(unit, x.dtype), scale)
 

@@ -8,6 +8,7 @@ from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.marks import mark_generated
 from hlosim.hlo.shapes import Shape
+from hlosim.scenarios.settings.attention import cached_heads, cached_tokens
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
@@ -20,6 +21,7 @@ from hlosim.scenarios.workloads.transformer.layers import (
 )
 from hlosim.scenarios.workloads.transformer.optimiser import Update, state_names
 from hlosim.scenarios.workloads.transformer.pipelines import run_pipeline
+from hlosim.scenarios.workloads.transformer.slices import sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
 
@@ -44,7 +46,7 @@ def generate(spec: Transformer) -> Module:
     module.notes.append(
         f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on "
         f"{mesh}. "
-        "It has no biases, positional encoding or dropout."
+        "It has no biases or dropout."
     )
     if spec.experts > 1:
         module.notes.append("Tokens are taken to spread evenly over the experts.")
@@ -86,7 +88,7 @@ class _Program:
         return self.parameters[-1]
 
     def _shard(self, name: str, weight: Weight, is_stacked: bool = False) -> Tensor:
-        ways = self.spec.grid.fsdp if len(weight.axes) > 1 else 1
+        ways = self.spec.weight_shards if len(weight.axes) > 1 else 1
         dims = [size // ways if axis == "d" else size for axis, size in zip(*weight, strict=True)]
         shape = Shape(self.spec.stored_dtype, (self.depth, *dims) if is_stacked else tuple(dims))
         return Tensor(self._argument(name, shape), f"L{weight.axes}" if is_stacked else weight.axes)
@@ -126,7 +128,7 @@ class _Program:
             [self._argument(f"{kind}.{each.weight.name}", each.state_shape) for each in updates]
             for kind in state_names(spec)
         ]
-        shape = Shape("s32", (turns, spec.local_batch // spec.grid.pp, spec.sequence))
+        shape = Shape("s32", (turns, spec.local_batch // spec.grid.pp, spec.local_sequence))
         data = [self._argument(name, shape) for name in ("tokens", "targets")]
 
         def accumulate(turn: Instruction, state: Values) -> tuple[Values, Values]:
@@ -160,18 +162,16 @@ class _Program:
         return ends, ends.embed(Tensor(tokens, "bs"), self.weights["embedding"])
 
     def _last_token(self, x: Instruction) -> Instruction:
-        rows, length, width = x.shape.dims
-        return self.graph.op(
-            "slice", x, slice=f"{{[0:{rows}], [{length - 1}:{length}], [0:{width}]}}"
-        )
+        length = x.shape.dims[1]
+        return sliced(self.graph, x, length - 1, length, 1)
 
     def prefill(self) -> Module:
         """Write the step that fills the cache and gives the logits of the last token."""
-        ends, x = self._start(self.spec.sequence)
+        ends, x = self._start(self.spec.local_sequence)
         x, caches = run_layers(self.spec, ends.tape, x, self.weights)
         last = self._last_token(x.value)
-        if self.spec.sequence_parallel:
-            last = self._last_token(self.graph.collective("all-gather", last, ["tp"], 1))
+        splitting = ["cp", "tp"] if self.spec.sequence_parallel else ["cp"]
+        last = self._last_token(self.graph.collective("all-gather", last, splitting, 1))
         return self._finish(
             [],
             [
@@ -184,10 +184,11 @@ class _Program:
         """Write the step that adds a token to each sequence, in the last place of a full cache."""
         spec, graph, (ends, x) = self.spec, self.graph, self._start(1)
         count = self.depth // len(self.prefixes)
-        shape = Shape(
-            spec.activation_dtype,
-            (count, spec.local_batch, spec.sequence, spec.kv // spec.grid.tp, spec.width),
-        )
+        length = cached_tokens(spec.sequence, spec.window)
+        shapes = [
+            Shape(spec.activation_dtype, (count, spec.local_batch, length, *heads))
+            for heads in cached_heads(spec, spec.grid.tp)
+        ]
         donated, updated = [], list[Instruction]()
 
         def step(index: Instruction, state: Values) -> tuple[Values, Values]:
@@ -196,7 +197,7 @@ class _Program:
             def cache(*new: Tensor) -> tuple[Tensor, Tensor]:
                 starts = [
                     index,
-                    *(graph.constant(at, "s32") for at in (0, spec.sequence - 1, 0, 0)),
+                    *(graph.constant(at, "s32") for at in (0, length - 1, 0, 0)),
                 ]
                 for n, each in enumerate(new):
                     row = graph.reshape(each.value, (1, *each.value.shape.dims))
@@ -215,7 +216,10 @@ class _Program:
 
         for prefix in self.prefixes:
             donated += (
-                caches := [self._argument(f"{prefix}.{name}", shape) for name in ("keys", "values")]
+                caches := [
+                    self._argument(f"{prefix}.{name}", shape)
+                    for name, shape in zip(("keys", "values"), shapes, strict=True)
+                ]
             )
             state = [
                 x.value,
