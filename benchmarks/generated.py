@@ -18,7 +18,7 @@ from hlosim.sim.simulation import Options, simulate
 from rows import Comparison
 
 _SIZES = {"d": "d_model", "ffn": "d_ffn", "kv": "kv_heads", "seq": "sequence"}
-_MODELS = {name: MODELS[name] for name in MODELS if name != "mixtral-8x7b"} | {
+_MODELS = {name: MODELS[name] for name in MODELS if re.match("llama[23]|gpt3", name)} | {
     "llama2-70b": MODELS["llama3-70b"] | {"vocab": 32000}
 }
 _TENSORS = {

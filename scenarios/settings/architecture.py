@@ -148,3 +148,16 @@ class Architecture(Section):
             LayerKind(number in sparse, None if number in full else self.window)
             for number in range(self.layers)
         ]
+
+    @property
+    def mlp_widths(self) -> dict[str, int]:
+        """The widths that some layer's MLP or experts have, by the key that gives each."""
+        has_experts = {kind.has_experts for kind in self.layer_kinds}
+        dense = {"d_ffn": self.d_ffn} if False in has_experts else {}
+        key = "d_expert" if self.d_expert else "d_ffn"
+        return dense | ({key: self.expert_width} if True in has_experts else {})
+
+    def active_width(self, kind: LayerKind) -> int:
+        """Add up the widths of the MLPs that one token passes through in a layer."""
+        experts = self.experts_per_token + self.shared_experts
+        return experts * self.expert_width if kind.has_experts else self.d_ffn

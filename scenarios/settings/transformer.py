@@ -1,6 +1,7 @@
 """A transformer workload, and what follows from its sizes alone."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Self, get_args
 
@@ -9,7 +10,7 @@ from pydantic import model_validator
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.shapes import ELEMENT_BITS
-from hlosim.scenarios.settings.architecture import Architecture, Size
+from hlosim.scenarios.settings.architecture import Architecture, LayerKind, Size
 from hlosim.scenarios.settings.attention import (
     attention_products,
     attention_weights,
@@ -20,13 +21,26 @@ from hlosim.scenarios.settings.attention import (
     latent_ranks,
 )
 from hlosim.scenarios.settings.divisions import check_divides
+from hlosim.scenarios.settings.stacks import LEADING, Stack, stack_of
 from hlosim.scenarios.settings.values import DeviceCount
 from hlosim.sim.hardware.schema import Section
 
 Kept = Literal[
-    "layer_input", "query", "key", "value", "scores", "context", "attention_out", "mlp_in"
+    "layer_input",
+    "query",
+    "key",
+    "value",
+    "scores",
+    "context",
+    "attention_out",
+    "mlp_in",
+    "expert_in",
+    "expert_out",
 ]
 Float = Literal["f32", "bf16", "f16"]
+
+SHARED = "shared_"
+"""How the names of the shared experts' weights begin."""
 
 
 class Mesh(Section):
@@ -103,6 +117,7 @@ class Transformer(Architecture):
     microbatches: Size | None = None
     pipeline: Literal["gpipe", "1f1b", "interleaved"] = "gpipe"
     virtual_stages: Size | None = None
+    pad_layers: bool | None = None
 
     attention: Literal["flash", "unfused"] = "flash"
     context: Literal["all-gather", "ring"] = "all-gather"
@@ -193,23 +208,46 @@ class Transformer(Architecture):
     def tokens_per_step(self) -> int:
         return self.batch * (1 if self.task == "decode" else self.sequence)
 
-    def layer_weights(self, mesh: Mesh) -> dict[str, Weight]:
-        """Give the weights of one layer, by name.
+    @property
+    def pads_layers(self) -> bool:
+        """Whether filler may even out a pipeline's stages, as layers of several kinds need."""
+        return len(set(self.layer_kinds)) > 1 if self.pad_layers is None else self.pad_layers
+
+    @property
+    def stack(self) -> Stack:
+        """The layers of one device. A window that takes in the whole sequence counts as none."""
+        kinds = self.layer_kinds
+        if self.window and self.window >= self.sequence:
+            kinds = [kind._replace(window=None) for kind in kinds]
+        return stack_of(tuple(kinds), self.grid.pp, self.pipeline_laps, self.loop == "scan")
+
+    def layer_weights(self, mesh: Mesh, kind: LayerKind | None = None) -> dict[str, Weight]:
+        """Give the weights of one layer, by name. Its kind is by default that of the last.
 
         In their axes, f is the MLP's width and e an expert.
         """
         d = self.d_model
-        e, lead = ("e", (self.experts // mesh.ep,)) if self.experts > 1 else ("", ())
-        f = self.d_ffn // mesh.tp
         return {
             "attention_norm": Weight("d", (d,)),
             **{name: Weight(*each) for name, each in attention_weights(self, mesh.tp).items()},
             "mlp_norm": Weight("d", (d,)),
-            **({"router": Weight("dr", (d, self.experts))} if e else {}),
-            **dict.fromkeys(
-                ["gate", "up"] if self.gated else ["up"], Weight(f"{e}df", (*lead, d, f))
-            ),
-            "down": Weight(f"{e}fd", (*lead, f, d)),
+            **self._feed_forward_weights(mesh, kind or self.layer_kinds[-1]),
+        }
+
+    def _feed_forward_weights(self, mesh: Mesh, kind: LayerKind) -> dict[str, Weight]:
+        def mlp(width: int, *experts: int) -> dict[str, Weight]:
+            d, f, e = self.d_model, width // mesh.tp, "e" if experts else ""
+            inward = ["gate", "up"] if self.gated else ["up"]
+            weights = dict.fromkeys(inward, Weight(f"{e}df", (*experts, d, f)))
+            return weights | {"down": Weight(f"{e}fd", (*experts, f, d))}
+
+        if not kind.has_experts:
+            return mlp(self.d_ffn)
+        shared = mlp(self.shared_experts * self.expert_width) if self.shared_experts else {}
+        return {
+            "router": Weight("dr", (self.d_model, self.experts)),
+            **mlp(self.expert_width, self.experts // mesh.ep),
+            **{f"{SHARED}{name}": weight for name, weight in shared.items()},
         }
 
     def outer_weights(self, mesh: Mesh) -> dict[str, Weight]:
@@ -221,18 +259,21 @@ class Transformer(Architecture):
 
     @property
     def parameters(self) -> int:
-        layer, outer = (
-            sum(math.prod(w.dims) for w in each(Mesh()).values())
-            for each in (self.layer_weights, self.outer_weights)
+        layers = sum(
+            count * math.prod(w.dims)
+            for kind, count in Counter(self.layer_kinds).items()
+            for w in self.layer_weights(Mesh(), kind).values()
         )
-        return self.layers * layer + outer
+        return layers + sum(math.prod(w.dims) for w in self.outer_weights(Mesh()).values())
 
     @property
     def model_flops(self) -> float:
         """A step's FLOPs as MFU counts them: no recomputation, and the causal half of attention."""
-        layer = sum(
-            math.prod(w.dims) * (self.experts_per_token / self.experts if "e" in w.axes else 1)
-            for w in self.layer_weights(Mesh()).values()
+        visited = self.experts_per_token / self.experts
+        weights = sum(
+            count * math.prod(w.dims) * (visited if "e" in w.axes else 1)
+            for kind, count in Counter(self.layer_kinds).items()
+            for w in self.layer_weights(Mesh(), kind).values()
             if len(w.axes) > 1
         )
         attention = sum(
@@ -240,7 +281,7 @@ class Transformer(Architecture):
             for kind in self.layer_kinds
         )
         head = self.vocab * self.d_model / (self.sequence if self.task == "prefill" else 1)
-        products = self.layers * layer + attention + head
+        products = weights + attention + head
         return (6 if self.task == "train" else 2) * products * self.tokens_per_step
 
     def replica_axes(self, axes: str, is_outer: bool) -> list[str]:
@@ -284,10 +325,15 @@ class Transformer(Architecture):
 
     def least_bytes(self) -> int:
         """Bound a device's memory from below: weights, Adam's state, saved tensors or a cache."""
-        mesh, layers = self.grid, self.layers // self.grid.pp
+        mesh, stack = self.grid, self.stack
+        layers = stack.depth
+        kinds = [each.kind for block in stack.blocks for each in block for _ in each.places]
         weights = int(
-            layers * self._held_bytes(self.layer_weights(mesh), is_outer=False)
-            + self._held_bytes(self.outer_weights(mesh), is_outer=True)
+            self._held_bytes(self.outer_weights(mesh), is_outer=True)
+            + sum(
+                len(places) * self._held_bytes(self.layer_weights(mesh, kind), LEADING in prefix)
+                for prefix, kind, places in stack.groups
+            )
         )
         rows = (
             layers
@@ -298,10 +344,14 @@ class Transformer(Architecture):
         )
         if self.task != "train":
             return weights + self.cache_bytes
-        mlp = self.d_ffn // mesh.tp * (1 + self.gated) * self.experts_per_token
+        mlp = sum(map(self.active_width, kinds)) // (layers * mesh.tp) * (1 + self.gated)
+        visits = sum(kind.has_experts for kind in kinds) * self.experts_per_token
         widths = kept_widths(self, mesh.tp) | {"mlp_in": mlp}
         widths |= dict.fromkeys(
             ("layer_input", "attention_out"), self.d_model // self.sequence_shards
+        )
+        widths |= dict.fromkeys(
+            ("expert_in", "expert_out"), visits * widths["layer_input"] // layers
         )
         kept = {"layer_input", *self.policy.keep} - {*self.policy.offload}
         logits = rows // layers * self.vocab // (mesh.tp * self.loss_chunks)
@@ -323,14 +373,14 @@ class Transformer(Architecture):
             )
         check_divides("cp", mesh.cp, {"sequence": self.sequence})
         tokens = self.local_sequence
-        split_by_tp = {"d_ffn": self.d_ffn}
+        split_by_tp = self.mlp_widths
         if self.sequence_parallel:
             split_by_tp["the sequence of one device"] = tokens
         check_heads(self, mesh.tp, split_by_tp)
         sharded = {"d_model": self.d_model} | latent_ranks(self)
         check_divides(" x ".join(self.weight_axes), self.weight_shards, sharded)
         check_divides("ep", mesh.ep, {"experts": self.experts})
-        check_divides("pp", mesh.pp, {"layers": self.layers})
+        self._check_stages()
         check_divides("dp x fsdp x ep", mesh.data_shards, {"batch": self.batch})
         check_divides(
             "accumulation", turns, {"the batch of one device": self.batch // mesh.data_shards}
@@ -344,3 +394,14 @@ class Transformer(Architecture):
         check_divides("pp", mesh.pp, {"microbatches": self.pipeline_microbatches})
         if self.task == "train":
             check_divides("loss_chunks", self.loss_chunks, {"the sequence of one device": tokens})
+
+    def _check_stages(self) -> None:
+        stages, laps = self.grid.pp, self.pipeline_laps
+        if not self.pads_layers or stages * laps > self.layers:
+            check_divides("pp", stages, {"layers": self.layers})
+            check_divides("virtual_stages", laps, {"the layers of a stage": self.layers // stages})
+        if self.pad_layers is False and self.stack.filler_layers:
+            raise SettingError(
+                f"with pp ({stages}) the stages have layers of different kinds. Remove "
+                "`pad_layers: false`, or change `pp`."
+            )

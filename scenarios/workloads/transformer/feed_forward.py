@@ -3,15 +3,20 @@
 import math
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.scenarios.settings.transformer import SHARED
 from hlosim.scenarios.workloads.transformer.parts import Part
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
+from hlosim.scenarios.workloads.transformer.routing import route
 from hlosim.scenarios.workloads.transformer.tape import Tensor
 
 
 class FeedForward(Part):
     def apply(self, x: Tensor, w: Tensors) -> Tensor:
-        return self._experts(x, w) if "router" in w else self._mlp(x, w)
+        if "router" not in w:
+            return self._mlp(x, w)
+        routed = self._experts(x, w)
+        shared = {name.removeprefix(SHARED): w[name] for name in w if name.startswith(SHARED)}
+        return self.tape.add(routed, self._mlp(x, shared)) if shared else routed
 
     def _mlp(self, x: Tensor, w: Tensors) -> Tensor:
         tape, wide, x = self.tape, x.axes.replace("d", "f"), self.fan_out(x)
@@ -26,58 +31,30 @@ class FeedForward(Part):
 
     def _experts(self, x: Tensor, w: Tensors) -> Tensor:
         """Apply the experts. Tokens are dealt out evenly, as perfectly balanced routing would."""
-        spec, tape, graph = self.spec, self.tape, self.tape.graph
-        tokens, copies, ep = math.prod(x.value.shape.dims[:2]), spec.experts_per_token, spec.grid.ep
+        spec, tape, ep = self.spec, self.tape, self.spec.grid.ep
+        tokens, copies = math.prod(x.value.shape.dims[:2]), spec.experts_per_token
         flat = tape.reshape(x, "td", (tokens, spec.d_model))
         scores = tape.convert(tape.einsum(flat, w["router"], "tr"), "f32")
-        chances = tape.unary("exponential", self.log_softmax(scores, "r", []))
-        choices = graph.element(graph.op("topk", chances.value, k=copies, largest="true"), 1)
-        order = self._argsort(graph.reshape(choices, [tokens * copies]))
+        routing = route(tape, tape.unary("exponential", self.log_softmax(scores, "r", [])), copies)
 
         capacity = -(-tokens * copies // spec.experts)
-        sources = graph.op("divide", order, graph.number(copies, order))
-        sources = graph.op(
-            "pad",
-            sources,
-            graph.constant(0, "s32"),
-            padding=f"0_{capacity * spec.experts - tokens * copies}",
-        )
-        dealt = tape.reshape(
-            tape.take(flat, Tensor(sources, "c")),
-            "pecd",
-            (ep, spec.experts // ep, capacity, spec.d_model),
-        )
-        done = self._exchange(self._mlp(self._exchange(dealt), w))
-        back = Tensor(graph.reshape(self._argsort(order), (tokens, copies)), "tj")
-        results = tape.take(tape.reshape(done, "cd", (capacity * spec.experts, spec.d_model)), back)
-
-        grid = Tensor(graph.fill(0, Shape("s32", (tokens, copies, spec.experts))), "tjr")
-        is_chosen = graph.op(
-            "compare",
-            tape.iota("r", grid),
-            tape.spread(Tensor(choices, "tj"), grid).value,
-            direction="EQ",
-        )
-        gates = tape.convert(
-            tape.total(tape.mask(tape.spread(chances, grid), is_chosen), "r"), x.dtype
-        )
-        return tape.reshape(
-            tape.total(tape.multiply(results, gates), "j"), x.axes, x.value.shape.dims
-        )
+        queue = routing.dispatch(flat, capacity * spec.experts)
+        dealt = tape.reshape(queue, "pecd", (ep, spec.experts // ep, capacity, spec.d_model))
+        arrived = tape.keep("expert_in", self._swapped(self._exchange(dealt)))
+        done = self._exchange(self._swapped(self._mlp(arrived, w)))
+        mixed = routing.combine(tape.reshape(done, "cd", queue.value.shape.dims))
+        return tape.reshape(mixed, x.axes, x.value.shape.dims)
 
     def _exchange(self, x: Tensor) -> Tensor:
         return self.tape.communicate(x, "all-to-all", "all-to-all", ["ep"], "p")
 
-    def _argsort(self, keys: Instruction) -> Instruction:
-        graph = self.tape.graph
-        made = graph.op(
-            "sort",
-            keys,
-            graph.make("iota", keys.shape, iota_dimension=0),
-            dimensions=[0],
-            is_stable="true",
-        )
-        sides = [graph.parameter("side", Shape("s32"), number) for number in range(4)]
-        less = graph.computation("less", sides, graph.op("compare", *sides[:2], direction="LT"))
-        made.callees = {"to_apply": (less,)}
-        return graph.element(made, 1)
+    def _swapped(self, x: Tensor) -> Tensor:
+        """Swap peers and experts. With experts first, their matmuls are plain batched ones."""
+        graph, order = self.tape.graph, [1, 0, 2, 3]
+
+        def swap(value: Instruction) -> Instruction:
+            if 1 in value.shape.dims[:2]:
+                return graph.reshape(value, [value.shape.dims[d] for d in order])
+            return graph.transpose(value, order)
+
+        return self.tape.record(swap(x.value), "".join(x.axes[d] for d in order), (x, swap))

@@ -1,6 +1,12 @@
 """One layer, and the stack of them that a device runs."""
 
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
 from hlosim.hlo.ir import Instruction
+from hlosim.scenarios.settings.architecture import LayerKind
+from hlosim.scenarios.settings.stacks import Block, Group
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.attention import Attention, Cache
 from hlosim.scenarios.workloads.transformer.feed_forward import FeedForward
@@ -8,53 +14,106 @@ from hlosim.scenarios.workloads.transformer.parts import Part
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors, checkpoint
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
-LAYER = "layer"
+Output = tuple[Tensor, list[Tensor]]
+"""What layers give: their result, and for prefill their keys and values."""
 
 
 class Layer(Part):
     def apply(
-        self, x: Tensor, weights: Tensors, cache: Cache | None = None
-    ) -> tuple[Tensor, list[Tensor]]:
+        self, x: Tensor, weights: Tensors, window: int | None, cache: Cache | None = None
+    ) -> Output:
         """Give the layer's output, along with its keys and values."""
         spec, tape = self.spec, self.tape
         w = {name: self.weight(each) for name, each in weights.items()}
         x = tape.keep("layer_input", x)
         attended, cached = Attention(spec, tape).apply(
-            self.norm(x, w["attention_norm"]), w, cache, spec.window
+            self.norm(x, w["attention_norm"]), w, cache, window
         )
         x = tape.add(x, attended)
         return tape.add(x, FeedForward(spec, tape).apply(self.norm(x, w["mlp_norm"]), w)), cached
 
 
-def layer_prefixes(spec: Transformer) -> list[str]:
-    """List how the names of each group of layer weights begin."""
-    depth = spec.layers // spec.grid.pp
-    return [LAYER] if spec.loop == "scan" else [f"{LAYER}{n}" for n in range(depth)]
+def run_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Output:
+    """Apply the layers that `weights` holds: those of a stage, or of one virtual stage.
+
+    A virtual stage has an equal part of the rows of every stacked weight. When layers are unrolled
+    it has an equal part of `spec.stack.blocks`, and the weights of the others are left out.
+    """
+    blocks = [block for block in spec.stack.blocks if of_layer(weights, block[0].prefix)]
+    return _run_blocks(spec, tape, x, weights, blocks)
 
 
-def run_layers(
-    spec: Transformer, tape: Tape, x: Tensor, weights: Tensors
-) -> tuple[Tensor, list[Tensor]]:
-    """Apply this device's layers. For prefill, their keys and values come back too."""
+def run_leading_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
+    """Apply the layers, if any, that come between the embedding and a pipeline."""
+    return _run_blocks(spec, tape, x, weights, spec.stack.leading)[0]
 
-    def step(inner: Tape, _: Instruction, x: Tensor, own: Tensors) -> tuple[Tensor, list[Tensor]]:
-        x, cache = Layer(spec, inner).apply(x, own)
-        return x, cache if spec.task == "prefill" else []
 
-    if spec.loop == "scan":
-        return Scan("layers", spec.layers // spec.grid.pp, step, of_layer(weights, LAYER), {}).run(
-            tape, x
-        )
+def _run_blocks(
+    spec: Transformer, tape: Tape, x: Tensor, weights: Tensors, blocks: Sequence[Block]
+) -> Output:
     caches = []
-    for prefix in layer_prefixes(spec):
-        x, cache = checkpoint(tape, step, x.value, x, of_layer(weights, prefix))
+    for block in blocks:
+        own = of_block(weights, block)
+        if spec.loop == "scan":
+            turns = next(iter(own.values())).sizes["L"]
+            step = partial(_period, spec, block) if block[1:] else partial(_layer, spec, block[0])
+            x, cache = Scan("layers", turns, step, own, {}).run(tape, x)
+        else:
+            x, cache = _period(spec, block, tape, x.value, x, own)
         caches += cache
     return x, caches
 
 
+def _period(
+    spec: Transformer, block: Block, tape: Tape, index: Instruction, x: Tensor, weights: Tensors
+) -> Output:
+    """Write out a layer of each group. Each is computed again only when its gradient is due."""
+    caches = []
+    for group in block:
+        own = of_block(weights, (group,))
+        x, cache = checkpoint(tape, partial(_layer, spec, group), index, x, own)
+        caches += cache
+    return x, caches
+
+
+def _layer(
+    spec: Transformer, group: Group, tape: Tape, _: Instruction, x: Tensor, weights: Tensors
+) -> Output:
+    x, cache = Layer(spec, tape).apply(x, of_layer(weights, group.prefix), group.kind.window)
+    return x, cache if spec.task == "prefill" else []
+
+
+def of_block(weights: Tensors, block: Block) -> Tensors:
+    prefixes = tuple(f"{group.prefix}." for group in block)
+    return {name: each for name, each in weights.items() if name.startswith(prefixes)}
+
+
 def of_layer(weights: Tensors, prefix: str) -> Tensors:
-    return {
-        name.partition(".")[2]: each
-        for name, each in weights.items()
-        if name.startswith(f"{prefix}.")
-    }
+    start = f"{prefix}."
+    return {name.removeprefix(start): w for name, w in weights.items() if name.startswith(start)}
+
+
+def stack_notes(spec: Transformer) -> list[str]:
+    """Say which layers there are, and where a pipeline could not place them as they come."""
+    stack, kinds, notes = spec.stack, Counter(spec.layer_kinds), []
+    if len(kinds) > 1 or (spec.experts > 1 and not spec.layer_kinds[0].has_experts):
+        counts = (f"{count} {_kind_text(spec, kind)}" for kind, count in kinds.items())
+        notes.append(f"Of its {spec.layers} layers it has {'; '.join(counts)}.")
+    if stack.leading_layers:
+        notes.append(
+            f"The layers before layer {stack.leading_layers} run ahead of the pipeline. Every "
+            "stage holds their weights, and takes a share of the batch through them."
+        )
+    if stack.filler_layers:
+        piped = spec.layers - stack.leading_layers
+        notes.append(
+            f"Stages must run the same kinds of layer, so the pipeline's {piped} layers are padded "
+            f"to {piped + stack.filler_layers}, which is {stack.depth} a stage. Filler takes time "
+            "and memory, but is not in the parameters or the model's FLOPs."
+        )
+    return notes
+
+
+def _kind_text(spec: Transformer, kind: LayerKind) -> str:
+    attention = f"a {spec.window_kind} window of {kind.window}" if kind.window else "full attention"
+    return f"with {'experts' if kind.has_experts else 'a dense MLP'} and {attention}"

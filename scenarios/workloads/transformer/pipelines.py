@@ -1,8 +1,9 @@
 """Layers spread over pipeline stages."""
 
 from hlosim.hlo.ir import Instruction
+from hlosim.scenarios.settings.stacks import LAYER
 from hlosim.scenarios.settings.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.layers import LAYER, run_layers
+from hlosim.scenarios.workloads.transformer.layers import run_layers
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 

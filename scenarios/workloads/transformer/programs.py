@@ -8,16 +8,15 @@ from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.marks import mark_generated
 from hlosim.hlo.shapes import Shape
-from hlosim.scenarios.settings.attention import cached_heads, cached_tokens
 from hlosim.scenarios.settings.models import MODELS
+from hlosim.scenarios.settings.stacks import LAYER
 from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
+from hlosim.scenarios.workloads.transformer.decoding import Decoder
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
 from hlosim.scenarios.workloads.transformer.layers import (
-    LAYER,
-    Layer,
-    layer_prefixes,
-    of_layer,
     run_layers,
+    run_leading_layers,
+    stack_notes,
 )
 from hlosim.scenarios.workloads.transformer.optimiser import Update, state_names
 from hlosim.scenarios.workloads.transformer.pipelines import run_pipeline
@@ -48,6 +47,7 @@ def generate(spec: Transformer) -> Module:
         f"{mesh}. "
         "It has no biases or dropout."
     )
+    module.notes += stack_notes(spec)
     if spec.experts > 1:
         module.notes.append("Tokens are taken to spread evenly over the experts.")
     if (
@@ -71,27 +71,25 @@ class _Program:
         self.spec, self.parameters = spec, list[Instruction]()
         name = f"{spec.model if spec.model in MODELS else 'transformer'}_{spec.task}"
         self.graph = Graph(name, spec.grid, spec.devices == "replicas")
-        self.depth = spec.layers // spec.grid.pp
-        self.prefixes = layer_prefixes(spec)
         self.weights = {
             name: self._shard(name, each) for name, each in spec.outer_weights(spec.grid).items()
         } | {
             f"{prefix}.{name}": self._shard(
-                f"{prefix}.{name}", each, is_stacked=spec.loop == "scan"
+                f"{prefix}.{name}", each, len(places) if spec.loop == "scan" else None
             )
-            for prefix in self.prefixes
-            for name, each in spec.layer_weights(spec.grid).items()
+            for prefix, kind, places in spec.stack.groups
+            for name, each in spec.layer_weights(spec.grid, kind).items()
         }
 
     def _argument(self, name: str, shape: Shape) -> Instruction:
         self.parameters.append(self.graph.parameter(name, shape, len(self.parameters)))
         return self.parameters[-1]
 
-    def _shard(self, name: str, weight: Weight, is_stacked: bool = False) -> Tensor:
+    def _shard(self, name: str, weight: Weight, rows: int | None = None) -> Tensor:
         ways = self.spec.weight_shards if len(weight.axes) > 1 else 1
         dims = [size // ways if axis == "d" else size for axis, size in zip(*weight, strict=True)]
-        shape = Shape(self.spec.stored_dtype, (self.depth, *dims) if is_stacked else tuple(dims))
-        return Tensor(self._argument(name, shape), f"L{weight.axes}" if is_stacked else weight.axes)
+        shape = Shape(self.spec.stored_dtype, (rows, *dims) if rows else tuple(dims))
+        return Tensor(self._argument(name, shape), f"L{weight.axes}" if rows else weight.axes)
 
     def _finish(self, donated: Values, results: Values) -> Module:
         aliases = (f"{{{n}}}: ({each.payload}, {{}}, may-alias)" for n, each in enumerate(donated))
@@ -107,6 +105,7 @@ class _Program:
         }
         ends = Vocabulary(self.spec, tape := Tape(self.graph, self.spec.policy))
         x = ends.embed(Tensor(tokens, "bs"), weights["embedding"])
+        x = run_leading_layers(self.spec, tape, x, weights)
         x = (
             run_pipeline(self.spec, tape, x, weights)
             if self.spec.grid.pp > 1
@@ -182,54 +181,15 @@ class _Program:
 
     def decode(self) -> Module:
         """Write the step that adds a token to each sequence, in the last place of a full cache."""
-        spec, graph, (ends, x) = self.spec, self.graph, self._start(1)
-        count = self.depth // len(self.prefixes)
-        length = cached_tokens(spec.sequence, spec.window)
-        shapes = [
-            Shape(spec.activation_dtype, (count, spec.local_batch, length, *heads))
-            for heads in cached_heads(spec, spec.grid.tp)
-        ]
-        donated, updated = [], list[Instruction]()
-
-        def step(index: Instruction, state: Values) -> tuple[Values, Values]:
-            x, caches, values = state[0], state[1:3], state[3:]
-
-            def cache(*new: Tensor) -> tuple[Tensor, Tensor]:
-                starts = [
-                    index,
-                    *(graph.constant(at, "s32") for at in (0, length - 1, 0, 0)),
-                ]
-                for n, each in enumerate(new):
-                    row = graph.reshape(each.value, (1, *each.value.shape.dims))
-                    caches[n] = graph.op("dynamic-update-slice", caches[n], row, *starts)
-                return Tensor(graph.row(caches[0], index), "bsnk"), Tensor(
-                    graph.row(caches[1], index), "bsnk"
-                )
-
-            rows = [graph.row(each, index) for each in values] if spec.loop == "scan" else values
-            own = {
-                n: Tensor(row, w.axes)
-                for (n, w), row in zip(spec.layer_weights(spec.grid).items(), rows, strict=True)
-            }
-            y = Layer(spec, ends.tape).apply(Tensor(x, "bsd"), own, cache)[0]
-            return [y.value, *caches, *values], []
-
-        for prefix in self.prefixes:
-            donated += (
-                caches := [
-                    self._argument(f"{prefix}.{name}", shape)
-                    for name, shape in zip(("keys", "values"), shapes, strict=True)
-                ]
-            )
-            state = [
-                x.value,
-                *caches,
-                *(each.value for each in of_layer(self.weights, prefix).values()),
+        ends, x = self._start(1)
+        decoder, donated, updated = Decoder(self.spec, ends.tape), [], []
+        for block in self.spec.stack.blocks:
+            held = [
+                self._argument(f"{group.prefix}.{name}", shape)
+                for group in block
+                for name, shape in decoder.cache_shapes(group).items()
             ]
-            state = (
-                graph.loop("layers", count, state, step)
-                if spec.loop == "scan"
-                else step(graph.constant(0, "s32"), state)
-            )[0]
-            x, updated = Tensor(state[0], x.axes), updated + state[1:3]
+            x, caches = decoder.run(block, x, self.weights, held)
+            donated += held
+            updated += caches
         return self._finish(donated, [*updated, ends.logits(x, self.weights).value])
