@@ -30,13 +30,13 @@ class Positions(NamedTuple):
 
     def along(self, graph: Graph, dims: tuple[int, ...], dimension: int) -> Instruction:
         """Fill an array with the positions, which run along one of its dimensions."""
-        found = graph.make("iota", Shape("s32", dims), iota_dimension=dimension)
+        found = graph.make("iota", Shape("s32", (dims[dimension],)), iota_dimension=0)
         if self.stride > 1:
             found = graph.op("multiply", found, graph.number(self.stride, found))
         if self.first:
             first = graph.make("broadcast", found.shape, [self.first], dimensions=[])
             found = graph.op("add", found, first)
-        return found
+        return graph.make("broadcast", Shape("s32", dims), [found], dimensions=[dimension])
 
 
 class Window(NamedTuple):

@@ -48,6 +48,11 @@ def generate(spec: Transformer) -> Module:
         "It has no biases or dropout."
     )
     module.notes += stack_notes(spec)
+    if spec.grid.cp > 1:
+        module.notes.append(
+            "Tokens are dealt out over `cp` so that attention is balanced. With one run of a "
+            "sequence on each device, the last would have up to twice as much."
+        )
     if spec.experts > 1:
         module.notes.append("Tokens are taken to spread evenly over the experts.")
     if (
