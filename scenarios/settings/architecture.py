@@ -6,8 +6,10 @@ from pydantic import Field, model_validator
 
 from hlosim.sim.hardware.schema import Section
 
-Layers = Annotated[int, Field(gt=0, le=10_000)]
-LayerNumber = Annotated[int, Field(ge=0, le=10_000)]
+MAX_LAYERS = 10_000
+
+Layers = Annotated[int, Field(gt=0, le=MAX_LAYERS)]
+LayerNumber = Annotated[int, Field(ge=0, le=MAX_LAYERS)]
 Size = Annotated[int, Field(gt=0, le=2**24)]
 
 MODEL_KEYS = (

@@ -15,7 +15,7 @@ from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.units import Capacity, Seconds
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.settings import values
-from hlosim.scenarios.settings.models import model_sizes
+from hlosim.scenarios.settings.models import model_sizes, overridden
 from hlosim.scenarios.settings.options import (
     OPTIONS,
     SimulationOptions,
@@ -156,7 +156,7 @@ class Scenario:
             if given.get("model")
             else {}
         )
-        return validated(Transformer, sizes | given)
+        return validated(Transformer, overridden(sizes, given))
 
     def with_settings(self, changes: Mapping[str, Any]) -> "Scenario":
         """Change settings, named by their dotted keys in a file, or as a pass and its option."""

@@ -99,6 +99,8 @@ def stack_notes(spec: Transformer) -> list[str]:
     if len(kinds) > 1 or (spec.experts > 1 and not spec.layer_kinds[0].has_experts):
         counts = (f"{count} {_kind_text(spec, kind)}" for kind, count in kinds.items())
         notes.append(f"Of its {spec.layers} layers it has {'; '.join(counts)}.")
+    if spec.model and spec.latent:
+        notes.append("There is no layer for multi-token prediction.")
     if stack.leading_layers:
         notes.append(
             f"The layers before layer {stack.leading_layers} run ahead of the pipeline. Every "

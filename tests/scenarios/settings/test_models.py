@@ -5,7 +5,8 @@ import json
 import pytest
 
 import hlosim
-from hlosim.scenarios.settings.models import model_sizes
+from hlosim.scenarios.settings.models import MODELS, model_sizes, overridden
+from hlosim.scenarios.settings.transformer import Transformer
 from support import FAULTS
 
 
@@ -26,9 +27,162 @@ def test_an_absent_key_takes_the_default_and_a_null_one_does_not(tmp_path):
     assert sizes_of(tmp_path, model_type="qwen3_moe", intermediate_size=12288)["d_ffn"] == 768
 
 
-def test_a_shared_expert_that_has_no_key_is_refused(tmp_path):
-    with pytest.raises(hlosim.HlosimError, match="a shared expert"):
-        sizes_of(tmp_path, model_type="llama4", text_config={"model_type": "llama4_text"})
+def spec_of(sizes):
+    return Transformer.model_validate(sizes | {"sequence": 16384, "batch": 1})
+
+
+def qwen(layers, d_model, d_ffn, kv_heads):
+    return {
+        "num_hidden_layers": layers,
+        "hidden_size": d_model,
+        "intermediate_size": d_ffn,
+        "num_attention_heads": 64,
+        "num_key_value_heads": kv_heads,
+        "head_dim": 128,
+        "sliding_window": None,
+        "use_sliding_window": False,
+        "max_window_layers": layers,
+    }
+
+
+def nested(family, **keys):
+    vision = {"hidden_size": 1408, "intermediate_size": 5632, "num_hidden_layers": 34}
+    text = {"model_type": f"{family}_text", **keys}
+    return {"model_type": family, "vision_config": vision, "text_config": text}
+
+
+CONFIGS = {
+    "deepseek-v3": {
+        "model_type": "deepseek_v3",
+        "head_dim": 64,
+        "moe_layer_freq": 1,
+        "n_routed_experts": 256,
+        "num_nextn_predict_layers": 1,
+        "quantization_config": {"quant_method": "fp8"},
+    },
+    "qwen3-32b": {"model_type": "qwen3", **qwen(64, 5120, 25600, 8)},
+    "qwen3-235b-a22b": {
+        "model_type": "qwen3_moe",
+        "moe_intermediate_size": 1536,
+        "mlp_only_layers": [],
+        **qwen(94, 4096, 12288, 4),
+    },
+    "gemma3-27b": nested(
+        "gemma3",
+        num_hidden_layers=62,
+        hidden_size=5376,
+        intermediate_size=21504,
+        num_attention_heads=32,
+        num_key_value_heads=16,
+        head_dim=128,
+        sliding_window=1024,
+    ),
+    "llama4-scout": nested("llama4", no_rope_layers=[], intermediate_size_mlp=16384),
+    "llama4-maverick": nested(
+        "llama4",
+        num_local_experts=128,
+        interleave_moe_layer_step=2,
+        no_rope_layers=[1, 1, 1, 0] * 12,
+    ),
+    "gpt-oss-120b": {
+        "model_type": "gpt_oss",
+        "experts_per_token": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 18,
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "with_experts", "window", "full"),
+    [
+        ("deepseek-v3", 671_025_397_760, range(3, 61), None, range(61)),
+        ("qwen3-32b", 32_761_446_400, [], None, range(64)),
+        ("qwen3-235b-a22b", 235_092_836_352, range(94), None, range(94)),
+        ("gemma3-27b", 27_007_647_744, [], (1024, "sliding"), range(5, 62, 6)),
+        ("llama4-scout", 107_769_364_480, range(48), (8192, "chunked"), range(3, 48, 4)),
+        ("llama4-maverick", 400_711_352_320, range(1, 48, 2), (8192, "chunked"), range(3, 48, 4)),
+        ("gpt-oss-120b", 116_788_838_400, range(36), (128, "sliding"), range(1, 36, 2)),
+    ],
+)
+def test_a_model_by_name_and_by_config(tmp_path, name, parameters, with_experts, window, full):
+    """The expected counts leave out the norms."""
+    for spec in map(spec_of, [MODELS[name], sizes_of(tmp_path, **CONFIGS[name])]):
+        kinds = list(enumerate(spec.layer_kinds))
+        assert spec.parameters == pytest.approx(parameters, rel=1e-4)
+        assert [n for n, kind in kinds if kind.has_experts] == list(with_experts)
+        assert [n for n, kind in kinds if not kind.window] == list(full)
+        assert (spec.window and (spec.window, spec.window_kind)) == window
+
+
+@pytest.mark.parametrize(
+    ("config", "letters"),
+    [
+        ({"model_type": "qwen3_moe", "decoder_sparse_step": 2, "mlp_only_layers": [3]}, "dedddede"),
+        ({"model_type": "qwen3_moe", "num_experts": 0}, "dddddddd"),
+        ({"model_type": "qwen3_moe", "use_sliding_window": True}, "EEEEEEEE"),
+        ({"model_type": "qwen3", "use_sliding_window": True, "max_window_layers": 5}, "dddddDDD"),
+        ({"model_type": "qwen3", "sliding_window": 64, "max_window_layers": 5}, "dddddddd"),
+        ({"model_type": "llama4_text", "moe_layers": [0, 1, 7]}, "EEDdDDDe"),
+        ({"model_type": "llama4_text", "attention_chunk_size": None}, "eeeeeeee"),
+        ({"model_type": "gemma3_text", "sliding_window_pattern": 3}, "DDdDDdDD"),
+        ({"model_type": "gemma2"}, "DdDdDdDd"),
+        ({"model_type": "mistral"}, "DDDDDDDD"),
+        ({"model_type": "mistral", "sliding_window": None}, "dddddddd"),
+        ({"model_type": "deepseek_v3", "first_k_dense_replace": 1}, "deeeeeee"),
+    ],
+)
+def test_the_layers_of_a_config(tmp_path, config, letters):
+    """A layer is dense or has experts, and a capital letter gives it a window."""
+    kinds = spec_of(sizes_of(tmp_path, num_hidden_layers=8, **config)).layer_kinds
+    assert [(kind.has_experts, bool(kind.window)) for kind in kinds] == [
+        (letter in "eE", letter.isupper()) for letter in letters
+    ]
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [
+        ({"model_type": "deepseek_v3", "index_topk": 2048}, "`index_topk`"),
+        ({"model_type": "deepseek_v3", "moe_layer_freq": 2}, "`moe_layer_freq`"),
+        ({"model_type": "llama", "kv_lora_rank": 512}, "`kv_lora_rank`"),
+        ({"model_type": "qwen2_moe", "shared_expert_intermediate_size": 8}, "`shared_expert_"),
+        ({"model_type": "jamba", "mamba_d_state": 16}, "`mamba_d_state`"),
+        ({"model_type": "t5", "is_encoder_decoder": True}, "`is_encoder_decoder`"),
+        (nested("gemma3", num_kv_shared_layers=10), "`num_kv_shared_layers`"),
+        ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 32}, "`linear_attention`"),
+        ({"model_type": "gpt_oss", "layer_types": ["full_attention"]}, "each in `layer_types`"),
+        (nested("gemma3", sliding_window_pattern="LLLG"), "'LLLG' for `sliding_window_pattern`"),
+        ({"model_type": "qwen3_moe", "num_hidden_layers": 10**12}, "from 1 to 10000"),
+    ],
+)
+def test_a_key_that_is_not_modelled_is_refused_by_name(tmp_path, config, named):
+    with pytest.raises(hlosim.HlosimError, match=named):
+        sizes_of(tmp_path, **config)
+
+
+def test_keys_that_are_off_or_cost_nothing_are_let_through(tmp_path):
+    more = {"add_cross_attention": False, "moe_aux_loss_coeff": 0.01, "rope_theta": 500000}
+    assert sizes_of(tmp_path, model_type="llama", **more) == sizes_of(tmp_path, model_type="llama")
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "letters"),
+    [
+        ("deepseek-v3", {"layers": 4}, "deee"),
+        ("deepseek-v3", {"layers": 1}, "e"),
+        ("deepseek-v3", {"layers": 4, "expert_layers": {"start": 3}}, "ddde"),
+        ("deepseek-v3", {"layers": 64}, "ddd" + "e" * 61),
+        ("llama4-maverick", {"layers": 4}, "dede"),
+    ],
+)
+def test_another_depth_keeps_the_character_of_the_model(name, given, letters):
+    kinds = spec_of(overridden(MODELS[name], given)).layer_kinds
+    assert "".join("e" if kind.has_experts else "d" for kind in kinds) == letters
+
+
+def test_one_latent_size_can_be_overridden():
+    latent = spec_of(overridden(MODELS["deepseek-v3"], {"latent": {"kv_rank": 256}})).latent
+    assert (latent.q_rank, latent.kv_rank) == (1536, 256)
 
 
 def test_a_broken_config_is_refused_with_its_line(tmp_path):

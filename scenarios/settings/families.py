@@ -1,0 +1,215 @@
+"""What each family of Hugging Face configs takes for granted, and how it arranges its layers.
+
+The defaults and the rules are those of Hugging Face's transformers.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from hlosim.scenarios.settings.configs import Config
+
+Sizes = dict[str, Any]
+Rule = Callable[[Config, Sizes], Sizes]
+"""A rule reads a family's own keys, and gives the sizes that they add to the common ones."""
+
+_KEYS = ("layers", "d_model", "d_ffn", "heads", "kv_heads", "vocab")
+_LAYER_TYPES = ("full_attention", "sliding_attention", "chunked_attention")
+
+
+def sizes_of(*numbers: int | None, **more: Any) -> Sizes:
+    return dict(zip(_KEYS, numbers, strict=True)) | more
+
+
+class Family(NamedTuple):
+    """The configs of one `model_type`."""
+
+    defaults: Sizes
+    """The sizes that a config may leave out. None means that one follows from the others."""
+    rules: tuple[Rule, ...] = ()
+
+
+def _layer_set(numbers: list[int], layers: int) -> dict[str, Any]:
+    """Write layers as a range if they are one, so that it carries on in a deeper model."""
+    if not numbers:
+        return {"stop": 0}
+    start, last = numbers[0], numbers[-1]
+    step = numbers[1] - start if numbers[1:] else start + 1
+    if numbers != list(range(start, last + 1, step)):
+        return {"only": numbers}
+    return {"start": start, "step": step} | ({"stop": last + 1} if last + step < layers else {})
+
+
+def _every(step: int) -> dict[str, int]:
+    return {"start": step - 1, "step": step}
+
+
+def _layer_types(config: Config, layers: int, known: tuple[str, ...]) -> list[Any]:
+    types = config.per_layer("layer_types", layers)
+    for each in types:
+        if each not in known:
+            raise config.unmodelled(f"`{each}` in `layer_types`")
+    return types
+
+
+def _windowed(
+    config: Config,
+    sizes: Sizes,
+    window: int | None,
+    full: dict[str, Any] | None = None,
+    kind: str = "sliding",
+) -> Sizes:
+    """Give the window to all but the `full` layers, unless `layer_types` says otherwise."""
+    if types := _layer_types(config, sizes["layers"], ("full_attention", f"{kind}_attention")):
+        numbers = [n for n, each in enumerate(types) if each == "full_attention"]
+        full = _layer_set(numbers, len(types))
+    return {"window": window, "window_kind": kind, "full_attention_layers": full} if window else {}
+
+
+def _sliding(default: int | None = None, full: dict[str, int] | None = None) -> Rule:
+    def rule(config: Config, sizes: Sizes) -> Sizes:
+        window = config.optional("sliding_window", default)
+        is_used = config.take("use_sliding_window", True)
+        return _windowed(config, sizes, window if is_used else None, full)
+
+    return rule
+
+
+def _no_window(config: Config, sizes: Sizes) -> Sizes:
+    """Pass over the keys of a window, as transformers does in a family that has none."""
+    config.skip("sliding_window", "use_sliding_window", "max_window_layers")
+    _layer_types(config, sizes["layers"], _LAYER_TYPES)
+    return {}
+
+
+def _gemma3_window(config: Config, sizes: Sizes) -> Sizes:
+    period = config.number("sliding_window_pattern", 6, least=1)
+    return _windowed(config, sizes, config.optional("sliding_window", 4096), _every(period))
+
+
+def _qwen_window_size(config: Config) -> int | None:
+    window = config.optional("sliding_window", 4096)
+    return window if config.take("use_sliding_window") else None
+
+
+def _qwen_window(config: Config, sizes: Sizes) -> Sizes:
+    full = {"stop": config.number("max_window_layers", 28)}
+    return _windowed(config, sizes, _qwen_window_size(config), full)
+
+
+def _qwen_moe_window(config: Config, sizes: Sizes) -> Sizes:
+    return {"window": _qwen_window_size(config)} | _no_window(config, sizes)
+
+
+def _llama4_window(config: Config, sizes: Sizes) -> Sizes:
+    full: dict[str, Any] = _every(config.number("no_rope_layer_interval", 4, least=1))
+    if chunked := config.per_layer("no_rope_layers", sizes["layers"]):  # despite its name
+        full = _layer_set([n for n, each in enumerate(chunked) if not each], len(chunked))
+    return _windowed(config, sizes, config.optional("attention_chunk_size", 8192), full, "chunked")
+
+
+def _mixed(sizes: Sizes, dense: int, expert: int, layers: dict[str, Any], shared: int = 0) -> Sizes:
+    """Give the sizes of a model in which these layers have experts, and the others an MLP."""
+    if sizes["experts"] == 0:
+        return {"d_ffn": dense, "experts": 1, "experts_per_token": 1}
+    if layers == _every(1):
+        return {"d_ffn": expert, "shared_experts": shared}
+    return {"d_ffn": dense, "d_expert": expert, "shared_experts": shared, "expert_layers": layers}
+
+
+def _deepseek_experts(config: Config, sizes: Sizes) -> Sizes:
+    config.skip("num_nextn_predict_layers")  # transformers does not build that layer either
+    if config.take("moe_layer_freq", 1) != 1:
+        raise config.unmodelled("a `moe_layer_freq` other than 1")
+    layers = {"start": config.number("first_k_dense_replace", 3), "step": 1}
+    expert = config.number("moe_intermediate_size", 2048)
+    return _mixed(
+        sizes, sizes["d_ffn"], expert, layers, config.optional("n_shared_experts", 1) or 0
+    )
+
+
+def _qwen_experts(config: Config, sizes: Sizes) -> Sizes:
+    layers: dict[str, Any] = _every(step := config.number("decoder_sparse_step", 1, least=1))
+    if dense := config.layer_numbers("mlp_only_layers"):
+        numbers = sorted({*range(step - 1, sizes["layers"], step)} - {*dense})
+        layers = _layer_set(numbers, sizes["layers"])
+    return _mixed(sizes, sizes["d_ffn"], config.number("moe_intermediate_size", 768), layers)
+
+
+def _llama4_experts(config: Config, sizes: Sizes) -> Sizes:
+    layers: dict[str, Any] = _every(config.number("interleave_moe_layer_step", 1, least=1))
+    if (numbers := config.layer_numbers("moe_layers")) is not None:
+        layers = _layer_set(numbers, sizes["layers"])
+    return _mixed(sizes, config.number("intermediate_size_mlp", 16384), sizes["d_ffn"], layers, 1)
+
+
+def _only_experts(config: Config, sizes: Sizes) -> Sizes:
+    return {"d_ffn": config.optional("moe_intermediate_size", None) or sizes.get("d_ffn")}
+
+
+def _latent(config: Config, sizes: Sizes) -> Sizes:
+    """Read latent attention. In this family `head_dim` is only the rotary part, so it is unused."""
+    latent = {
+        "q_rank": config.optional("q_lora_rank", 1536),
+        "kv_rank": config.number("kv_lora_rank", 512),
+        "rope_dim": config.number("qk_rope_head_dim", 64),
+        "value_dim": config.number("v_head_dim", 128),
+    }
+    config.skip("qk_head_dim")  # the sum of the two parts
+    return {"latent": latent, "head_dim": config.number("qk_nope_head_dim", 128)}
+
+
+def _plain(*numbers: int | None, window: Rule = _no_window, **more: Any) -> Family:
+    return Family(sizes_of(*numbers, **more), (window,))
+
+
+_GPT2: Sizes = {"gated": False, "tied_embeddings": True, "rotary": False}
+_GEMMA: Sizes = {"head_dim": 256, "tied_embeddings": True}
+_GEMMA3 = _plain(26, 2304, 9216, 8, 4, 262208, window=_gemma3_window, **_GEMMA)
+_LLAMA4 = Family(
+    sizes_of(48, 5120, 8192, 40, 8, 202048, head_dim=128, experts=16),
+    (_llama4_experts, _llama4_window),
+)
+
+UNKNOWN_FAMILY = Family({}, (_only_experts, _sliding()))
+FAMILIES = {
+    "deepseek_v3": Family(
+        sizes_of(61, 7168, 18432, 128, 128, 129280, experts=256, experts_per_token=8),
+        (_deepseek_experts, _latent, _no_window),
+    ),
+    "gemma": _plain(28, 3072, 24576, 16, 16, 256000, **_GEMMA),
+    "gemma2": _plain(26, 2304, 9216, 8, 4, 256000, window=_sliding(4096, _every(2)), **_GEMMA),
+    "gemma3": _GEMMA3,
+    "gemma3_text": _GEMMA3,
+    "gpt2": _plain(12, 768, None, 12, None, 50257, **_GPT2),
+    "gpt_bigcode": _plain(12, 768, None, 12, 1, 50257, **_GPT2),
+    "gpt_neox": _plain(44, 6144, 24576, 64, None, 50432, gated=False),
+    "gpt_oss": Family(
+        sizes_of(36, 2880, 2880, 64, 8, 201088, head_dim=64, experts=128, experts_per_token=4),
+        (_sliding(128, _every(2)),),
+    ),
+    "gptj": _plain(28, 4096, None, 16, None, 50400, gated=False),
+    "granite": _plain(32, 4096, 11008, 32, None, 32000),
+    "llama": _plain(32, 4096, 11008, 32, None, 32000),
+    "llama4": _LLAMA4,
+    "llama4_text": _LLAMA4,
+    "mistral": _plain(32, 4096, 14336, 32, 8, 32000, window=_sliding(4096)),
+    "mixtral": Family(
+        sizes_of(32, 4096, 14336, 32, 8, 32000, experts=8, experts_per_token=2), (_sliding(),)
+    ),
+    "nemotron": _plain(32, 6144, 24576, 48, None, 256000, gated=False),
+    "olmo": _plain(32, 4096, 11008, 32, None, 50304),
+    "olmo2": _plain(32, 4096, 11008, 32, None, 50304),
+    "olmoe": _plain(16, 2048, 2048, 16, None, 50304, experts=64, experts_per_token=8),
+    "opt": _plain(12, 768, 3072, 12, None, 50272, **_GPT2),
+    "phi": _plain(24, 2048, 8192, 32, None, 51200, gated=False),
+    "phi3": _plain(32, 3072, 8192, 32, None, 32064, window=_sliding()),
+    "qwen2": _plain(32, 4096, 22016, 32, 32, 151936, window=_qwen_window),
+    "qwen3": _plain(32, 4096, 22016, 32, 32, 151936, window=_qwen_window, head_dim=128),
+    "qwen3_moe": Family(
+        sizes_of(24, 2048, 6144, 32, 4, 151936, experts=128, experts_per_token=8),
+        (_qwen_experts, _qwen_moe_window),
+    ),
+    "starcoder2": _plain(
+        30, 3072, 12288, 24, 2, 49152, window=_sliding(), gated=False, tied_embeddings=True
+    ),
+}
