@@ -170,10 +170,10 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
     settings = list(map(_with_typed_flags, combinations, variants))
     sweep = collect(scenario.name, settings, variants, outcomes, notes)
     sweep = replace(sweep, finished=finished_points(scenario, sweep.notes))
-    sweep.notes.extend(_ranking_notes(sweep))
     if _keys_among(sweep.keys, [FlattenControlFlow.name]):
         timed = [(point.settings, point.result) for point in sweep.points]
         sweep.notes.extend(extrapolation_notes(timed, workloads.module(variants[0])))
+    sweep.notes.extend(_ranking_notes(sweep))
     return sweep
 
 

@@ -30,9 +30,11 @@ def test_every_pass_gives_a_module_that_verifies_and_that_xla_reads(path):
                 assert gathered(result) == gathered(module)
 
 
-@pytest.mark.parametrize("name", ["llama_8b_fsdp16_unrolled", "regather_fsdp16"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("llama_8b_fsdp16_unrolled", marks=pytest.mark.slow), "regather_fsdp16"]
+)
 def test_with_nothing_to_merge_a_sweep_regathers(name):
-    points = hlosim.sweep(DATA / f"corpus/cpu/{name}.spmd.hlo.gz")
+    points = hlosim.sweep(DATA / f"corpus/cpu/{name}.spmd.hlo.gz", schedule="latency-hiding")
     assert "sweeps regather.distance" in points.attrs["notes"][0]
     assert points["all-gather.count"].is_monotonic_decreasing
     assert points["peak_memory_bytes"].nunique() > 10
@@ -69,5 +71,7 @@ def test_a_loop_capped_at_its_own_count_is_the_whole_and_two_short_runs_predict_
 @pytest.mark.parametrize("stage", ["before_cse", "threshold_0"])
 def test_unrolling_changes_neither_the_default_hardware_nor_the_gathers(stage):
     module = loaded(DATA / f"corpus/threshold/chain_fsdp8_v5e.{stage}.hlo.gz")
-    result = hlosim.simulate(hlosim.transform(module, ["unroll"]))
+    # The compiler's own CSE would merge some of the unrolled gathers.
+    schedule = "dumped" if module.is_scheduled else "latency-hiding"
+    result = hlosim.simulate(hlosim.transform(module, ["unroll"]), schedule=schedule)
     assert (result.hardware, result.collectives["all-gather"].count) == ("v5e:2x4", 22)

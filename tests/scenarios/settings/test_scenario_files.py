@@ -57,7 +57,9 @@ def test_auto_finds_exactly_the_thresholds_at_which_the_module_changes():
 
 
 def test_settings_are_crossed(sweep):
-    points = sweep("sweep:\n  hardware: [h100, v5e]\n  all-gather-cse: [false, true]")
+    points = sweep(
+        "schedule: latency-hiding\nsweep:\n  hardware: [h100, v5e]\n  all-gather-cse: [false, true]"
+    )
     assert points[["hardware", "all-gather.count"]].values.tolist() == [
         ["h100", 2],
         ["h100", 1],

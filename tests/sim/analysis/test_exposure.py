@@ -148,11 +148,10 @@ def test_explanations_survive_storage():
 @pytest.mark.parametrize("path", corpus("gpu/llama_70b_fsdp8_tp8.hlo.gz"))
 def test_the_summary_of_a_real_dump_fits_one_screen(path, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
-    result = hlosim.simulate(hlosim.load(path))
+    result = hlosim.simulate(hlosim.load(path), schedule="memory")  # so that every table is full
     print_summary(summarise_run(result))
     lines = capsys.readouterr().out.splitlines()
     assert (len(lines) <= 40, max(map(len, lines)) <= 100) == (True, True)
     exposed, _, path_table = summarise_run(result, in_full=True).tables
     buffers = memory_tables(result.memory)[-1]
-    assert 10 < len(exposed.rows) == len(result.exposed) <= 20
-    assert [len(table.rows) for table in (path_table, buffers)] == [40, 30]
+    assert [len(table.rows) for table in (exposed, path_table, buffers)] == [20, 40, 30]
