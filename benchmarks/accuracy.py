@@ -8,7 +8,9 @@ usage: accuracy.py DATA_FOLDER [--check | --write | --only PART...]
 import argparse
 import re
 import sys
+from itertools import cycle
 from pathlib import Path
+from textwrap import shorten
 
 import matmul_tables
 import numpy as np
@@ -24,22 +26,22 @@ import timed
 from hlosim.sim.analysis import uncertainty
 from rows import Comparison
 
-PARTS = {
-    each.__name__: each.comparisons
-    for each in (
-        timed,
-        runtime,
-        kernels,
-        matmul_tables,
-        training_steps,
-        generated,
-        recompiled,
-        comparisons,
-    )
+HEADINGS = {
+    timed: "Whole programs against their own timed runs",
+    generated: "Published training steps",
+    training_steps: "Other training steps",
+    recompiled: "The estimate against the real compilers",
+    kernels: "GPU kernels",
+    matmul_tables: "Matmuls, attention and experts",
+    runtime: "Overlap, and RCCL",
+    comparisons: "Memory, collectives and the rest",
 }
+PARTS = {each.__name__: each for each in HEADINGS}
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 RUNS = re.compile(r"(?<=<!-- runs -->\n).*?(?=<!-- end -->)", re.DOTALL)
+COVERAGE = re.compile(r"(?<=<!-- coverage -->\n).*?(?=<!-- end -->)", re.DOTALL)
+LEAST_COVERAGE = 0.9
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
 
 
@@ -62,6 +64,32 @@ def table(everything: list[Comparison]) -> str:
     return head + "".join(map(row, everything))
 
 
+def ranges_held(everything: list[Comparison]) -> dict[tuple[float, float], bool]:
+    """Say of each timed step, once however many rows have it, whether its range held it."""
+    return {
+        pair: is_held
+        for each in everything
+        for pair, is_held in zip(each.pairs, each.held, strict=False)
+    }
+
+
+def coverage_text(everything: list[Comparison]) -> str:
+    held = ranges_held(everything)
+    low, high = np.median(
+        [
+            np.divide(ends, predicted)
+            for each in everything
+            for ends, predicted in zip(each.ranges, each.predicted, strict=False)
+        ],
+        axis=0,
+    )
+    return (
+        f"The range holds {sum(held.values())} of the {len(held)} timed steps above "
+        f"({np.mean(list(held.values())):.0%}). The median one is from {low - 1:+.0%} to "
+        f"{high - 1:+.0%} of the prediction.\n"
+    )
+
+
 def runs_table(folder: Path) -> str:
     text = (
         "| Model | Hardware | Sequence | Batch | Published | Predicted | Error | Predicted fit |\n"
@@ -80,7 +108,8 @@ def runs_table(folder: Path) -> str:
 
 
 def regressions(everything: list[Comparison], published: str) -> list[str]:
-    rows = ([cell.strip() for cell in line.split("|")] for line in published.splitlines()[2:])
+    lines = (line for line in published.splitlines() if "% |" in line)
+    rows = ([cell.strip() for cell in line.split("|")] for line in lines)
     old = {cells[1]: [float(cell.rstrip("%")) for cell in cells[3:6]] for cells in rows}
     found = [f"{title}: no longer computed" for title in old.keys() - {c.title for c in everything}]
     for each in everything:
@@ -94,15 +123,17 @@ def regressions(everything: list[Comparison], published: str) -> list[str]:
             found.append(
                 f"{each.title}: its 90th percentile is above uncertainty.{each.covered_by}"
             )
+    if np.mean(list(ranges_held(everything).values())) < LEAST_COVERAGE:
+        found.append(f"Too few ranges hold. {coverage_text(everything)}")
     return found
 
 
 def plot(everything: list[Comparison], path: Path) -> None:
-    figure = Figure(figsize=(13, 5.6), layout="constrained")
-    panels = {"Kernels": "s", "Collectives": "s", "Peak memory": "bytes"}
-    for axes, (panel, unit) in zip(figure.subplots(1, 3), panels.items(), strict=True):
+    figure = Figure(figsize=(17, 6), layout="constrained")
+    panels = {"Whole steps": "s", "Kernels": "s", "Collectives": "s", "Peak memory": "bytes"}
+    for axes, (panel, unit) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         chosen = [each for each in everything if each.panel == panel]
-        for each, colour in zip(chosen, COLOURS, strict=False):
+        for each, colour in zip(chosen, cycle(COLOURS), strict=False):
             size = 8 if len(each.errors) > 30 else 24
             axes.scatter(
                 each.measured,
@@ -110,7 +141,7 @@ def plot(everything: list[Comparison], path: Path) -> None:
                 s=size,
                 color=colour,
                 alpha=0.7,
-                label=each.title.replace("`", ""),
+                label=shorten(each.title.replace("`", ""), 60),
             )
         ends = np.array(
             [min(min(c.measured) for c in chosen) / 1.5, max(max(c.measured) for c in chosen) * 1.5]
@@ -134,10 +165,18 @@ def main() -> None:
     arguments = parser.parse_args()
     if not (arguments.data / "measurements").is_dir():
         parser.error(f"{arguments.data} has no `measurements` folder.")
-    everything = [row for part in arguments.only for row in PARTS[part](arguments.data)]
-    print(table(everything))
+    parts = {
+        HEADINGS[PARTS[name]]: list(PARTS[name].comparisons(arguments.data))
+        for name in arguments.only
+    }
+    everything = [row for rows in parts.values() for row in rows]
+    tables = "".join(f"\n### {heading}\n\n{table(rows)}" for heading, rows in parts.items())
+    print(tables)
+    if ranges_held(everything):
+        print(coverage_text(everything))
     if arguments.write:
-        page = TABLE.sub(lambda _: table(everything), PAGE.read_text())
+        page = TABLE.sub(lambda _: tables, PAGE.read_text())
+        page = COVERAGE.sub(lambda _: coverage_text(everything), page)
         PAGE.write_text(RUNS.sub(lambda _: runs_table(arguments.data), page))
         plot(everything, PAGE.with_suffix(".png"))
     if arguments.check:

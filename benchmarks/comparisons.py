@@ -134,7 +134,7 @@ def _as_a_user_would(sample: data.TimedMatmul, preset: str) -> float:
 
 
 def _kernels(folder: Path) -> Iterator[Comparison]:
-    shown = ("Kernels", "COMPUTE_ERROR")
+    shown = ("Kernels", None)
     for name in ("H100", "B200"):
         pairs = [
             (_as_a_user_would(each, name), each.seconds) for each in data.matmuls(folder, name)
@@ -159,7 +159,7 @@ def _kernels(folder: Path) -> Iterator[Comparison]:
 
 
 def _collectives(folder: Path) -> Iterator[Comparison]:
-    shown = ("Collectives", "COLLECTIVE_ERROR")
+    shown = ("Collectives", None)
     for name in ("A100", "H100", "H200", "B200"):
         target = {"median": 12.0, "90th": 30} if name == "B200" else {"median": 10.0, "90th": 25}
         yield Comparison(

@@ -111,8 +111,8 @@ def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
     possible = [
         (
             True,
-            "The range comes from the errors of single matmuls and collectives. Published training "
-            "steps are mostly slower than predicted, by up to 45%.",
+            "The range is the one that held nine in ten timed steps, unless the hardware is "
+            "calibrated. Check your own cluster with `hlosim validate`.",
         ),
         (bool(hardware.caveat), hardware.caveat),
         (

@@ -1,16 +1,29 @@
 """The range around a result, from the errors in docs/accuracy.md.
 
-Each figure is no less than the 90th percentile of any row of its kind there that has a target.
-`benchmarks/accuracy.py --check` fails if one is smaller than what it measures.
+The figures for time are the least, in round numbers, whose range holds nine in ten timed steps.
+`benchmarks/accuracy.py --check` fails if it holds fewer, or if a figure for the estimate or for
+memory is below the 90th percentile of its rows.
 """
+
+import math
+from typing import NamedTuple
 
 from hlosim.sim.hardware.schema import Hardware
 
-COMPUTE_ERROR = 0.25
-COLLECTIVE_ERROR = 0.25
+
+class Spread(NamedTuple):
+    """How much faster and how much slower than predicted something may be, as fractions."""
+
+    faster: float
+    slower: float
+
+
+# A real run has many ways to be slower than its model, and few to be faster.
+COMPUTE_SPREAD = Spread(0.10, 0.35)
+COLLECTIVE_SPREAD = Spread(0.20, 0.50)
 MEMORY_ERROR = 0.06
-ESTIMATE_TIME_ERROR = 0.25
-ESTIMATE_MEMORY_ERROR = 0.45
+ESTIMATE_TIME_ERROR = 0.10
+ESTIMATE_MEMORY_ERROR = 0.25
 
 
 def step_range(
@@ -27,14 +40,25 @@ def step_range(
     `data_seconds` is the most that the step's data could add to it.
     """
     fitted = hardware.calibration
-    compute = COMPUTE_ERROR if fitted.compute_error is None else fitted.compute_error
     links = fitted.network_error if uses_network else fitted.interconnect_error
-    collective = COLLECTIVE_ERROR if links is None else links
+    compute = _spread(fitted.compute_error, COMPUTE_SPREAD)
+    collective = _spread(links, COLLECTIVE_SPREAD)
     step = compute_seconds + exposed_seconds
-    error = (compute * compute_seconds + collective * exposed_seconds) / step if step else 0
-    backend_error = ESTIMATE_TIME_ERROR if is_estimate else 0
-    low, high = _around(step, (error**2 + backend_error**2) ** 0.5)
-    return low, high + data_seconds
+    exposed = exposed_seconds / step if step else 0
+    faster, slower = (
+        math.hypot(
+            (1 - exposed) * of_compute + exposed * of_links,
+            ESTIMATE_TIME_ERROR if is_estimate else 0,
+        )
+        for of_compute, of_links in zip(compute, collective, strict=True)
+    )
+    return step / (1 + faster), step * (1 + slower) + data_seconds
+
+
+def _spread(calibrated_error: float | None, usual: Spread) -> Spread:
+    if calibrated_error is None:
+        return usual
+    return Spread(calibrated_error, _around(1, calibrated_error)[1] - 1)
 
 
 def memory_range(peak_bytes: int, argument_bytes: int, is_estimate: bool) -> tuple[int, int]:

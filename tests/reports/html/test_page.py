@@ -106,7 +106,11 @@ def test_names_stay_text(opened, tmp_path):
     for each in module.entry.instructions:
         each.name += HOSTILE
     advice = Advice([Suggestion(HOSTILE, 0, 0, "fits", HOSTILE, title="\x1b[2J")], [], [])
-    write_run(RunReport(hlosim.simulate(module, "h100"), [], advice), module, OutFolder(tmp_path))
+    write_run(
+        RunReport(hlosim.simulate(module, "h100", schedule="memory"), [], advice),
+        module,
+        OutFolder(tmp_path),
+    )
     tab = opened(tmp_path / "report.html")
     assert tab.locator("img, #made").count() == 0
     assert tab.locator("script").count() == 1
