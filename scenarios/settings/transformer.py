@@ -139,6 +139,8 @@ class Transformer(Architecture):
                 f"{self.weights_dtype} weights are for `prefill` and `decode`. Train in f32 or "
                 "bf16."
             )
+        if self.compute_dtype == "f8e4m3fn" and self.weights_dtype == "s8":
+            raise ValueError("fp8 matmuls cannot read s8 weights. Remove `weights_dtype`.")
         return self
 
     @property

@@ -31,7 +31,7 @@ class Attention(Part):
             context, cached = self._latent(spec.latent, x, w, cache, limit)
         else:
             context, cached = self._grouped(x, w, cache, limit)
-        output = tape.keep("attention_out", self.fan_in(tape.einsum(context, w["out"], "bsd")))
+        output = tape.keep("attention_out", self.fan_in(self.project(context, w["out"], "bsd")))
         return output, [self._latest(each, window) for each in cached]
 
     def _grouped(
@@ -40,10 +40,10 @@ class Attention(Part):
         """Give the context of grouped-query attention, and its keys and values."""
         tape, h = self.tape, self.fan_out(x)
         rotary = self.spec.width if self.spec.rotary else 0
-        q = tape.keep("query", self._rotated(tape.einsum(h, w["query"], "bsngk"), rotary))
-        k = tape.einsum(h, self._shared(w["key"]), "bsnk")
+        q = tape.keep("query", self._rotated(self.project(h, w["query"], "bsngk"), rotary))
+        k = self.project(h, self._shared(w["key"]), "bsnk")
         k = tape.keep("key", self._rotated(k, rotary))
-        v = tape.keep("value", tape.einsum(h, self._shared(w["value"]), "bsnk"))
+        v = tape.keep("value", self.project(h, self._shared(w["value"]), "bsnk"))
         if not cache:
             return self._attend(q, k, v, window), [k, v]
         kernel, (keys, values) = Unfused(self.spec, tape, window), cache(k, v)
@@ -55,11 +55,11 @@ class Attention(Part):
         """Give the context of latent attention, and its rotary keys and latents."""
         tape, h = self.tape, x
         if sizes.q_rank:
-            h = tape.keep("query", tape.einsum(x, w["query_down"], "bsr"))
+            h = tape.keep("query", self.project(x, w["query_down"], "bsr"))
             h = self.norm(tape.rename(h, "bsd"), w["query_norm"])
-        q = tape.einsum(self.fan_out(h), w["query"], "bsngk")
+        q = self.project(self.fan_out(h), w["query"], "bsngk")
         q = tape.keep("query", self._rotated(q, sizes.rope_dim))
-        down = tape.keep("key", tape.einsum(x, w["kv_down"], "bsr"))
+        down = tape.keep("key", self.project(x, w["kv_down"], "bsr"))
         latent, rotary = split(tape, tape.rename(down, "bsd"), sizes.kv_rank)
         latent = self.fan_out(self.norm(latent, w["kv_norm"]))
         rotary = self._rotated(tape.rename(self.fan_out(rotary), "bsk"), sizes.rope_dim)
@@ -70,7 +70,7 @@ class Attention(Part):
         ]
         if cache:
             return self._absorbed(q, w["kv_up"], *cache(*cached), window), cached
-        plain, v = split(tape, tape.einsum(latent, w["kv_up"], "bsnk"), self.spec.width)
+        plain, v = split(tape, self.project(latent, w["kv_up"], "bsnk"), self.spec.width)
         like = Tensor(
             tape.graph.fill(0, q.value.shape.with_dims((b, s, n, sizes.rope_dim))), "bsnk"
         )

@@ -21,13 +21,13 @@ class FeedForward(Part):
     def _mlp(self, x: Tensor, w: Tensors) -> Tensor:
         tape, wide, x = self.tape, x.axes.replace("d", "f"), self.fan_out(x)
         first, *second = (
-            tape.keep("mlp_in", tape.einsum(x, w[name], wide))
+            tape.keep("mlp_in", self.project(x, w[name], wide))
             for name in ("gate", "up")
             if name in w
         )
         hidden = tape.multiply(first, tape.unary("logistic", first))
         hidden = tape.multiply(hidden, second[0]) if second else hidden
-        return self.fan_in(tape.einsum(hidden, w["down"], x.axes))
+        return self.fan_in(self.project(hidden, w["down"], x.axes))
 
     def _experts(self, x: Tensor, w: Tensors) -> Tensor:
         """Apply the experts. Tokens are dealt out evenly, as perfectly balanced routing would."""

@@ -1,7 +1,8 @@
 """Writes the instructions of one device's program: arithmetic, collectives and loops."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,11 @@ from hlosim.scenarios.settings.transformer import Mesh
 
 Values = list[Instruction]
 
+FORWARD, BACKWARD, OPTIMISER = "jvp()", "transpose(jvp())", "optimizer"
+RECOMPUTATION = f"{BACKWARD}/checkpoint/rematted_computation"
+"""These are the phases of a training step, as an `op_name` from JAX has them."""
+_UNNAMED = ("constant", "get-tuple-element", "tuple")
+
 
 class Graph(Builder):
     """A builder of one device's program. It adds only the instructions that a result needs."""
@@ -25,6 +31,30 @@ class Graph(Builder):
         super().__init__(Module(name, [], Computation("main", [], nothing), count))
         self.sizes, self._uses_replicas = mesh.sizes, uses_replicas
         self._reducers: dict[tuple[str, str], Computation] = {}
+        self.quantised: dict[tuple[Instruction, str], tuple[Instruction, Instruction]] = {}
+        """For an array and an fp8 type, the narrowed array and its scale."""
+        self.phase, self.scopes = "", list[str]()
+        """Where in the step, and where in the model, new instructions are said to be."""
+
+    def make(
+        self,
+        opcode: str,
+        shape: Shape,
+        operands: Iterable[Instruction] = (),
+        **attributes: str | int | Iterable[int],
+    ) -> Instruction:
+        made = super().make(opcode, shape, operands, **attributes)
+        if opcode not in _UNNAMED:
+            last = "dot_general" if opcode == "dot" else opcode.replace("-", "_")
+            path = "/".join(filter(None, ("jit(step)", self.phase, *self.scopes, last)))
+            made.attributes["metadata"] = f'{{op_name="{path}"}}'
+        return made
+
+    @contextmanager
+    def during(self, phase: str) -> Iterator[None]:
+        before, self.phase = self.phase, phase
+        yield
+        self.phase = before
 
     def op(
         self, opcode: str, *operands: Instruction, **attributes: str | int | Sequence[int]
@@ -73,7 +103,13 @@ class Graph(Builder):
         return made
 
     def einsum(
-        self, x: Instruction, left: str, y: Instruction, right: str, result: str
+        self,
+        x: Instruction,
+        left: str,
+        y: Instruction,
+        right: str,
+        result: str,
+        element_type: str | None = None,
     ) -> Instruction:
         def natural(a: str, b: str) -> str:
             free = [each for each in a + b if (each in a) != (each in b)]
@@ -89,9 +125,10 @@ class Graph(Builder):
             for role, chosen in (("batch", batch), ("contracting", summed))
             if chosen
         }
-        return self.transpose(
-            self.op("dot", x, y, **dims), [natural(left, right).index(a) for a in result]
-        )
+        product = self.op("dot", x, y, **dims)
+        if element_type:
+            product.shape = Shape(element_type, product.shape.dims)
+        return self.transpose(product, [natural(left, right).index(a) for a in result])
 
     def row(self, stack: Instruction, index: Instruction) -> Instruction:
         dims = stack.shape.dims[1:]

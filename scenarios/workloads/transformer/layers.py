@@ -26,11 +26,14 @@ class Layer(Part):
         spec, tape = self.spec, self.tape
         w = {name: self.weight(each) for name, each in weights.items()}
         x = tape.keep("layer_input", x)
-        attended, cached = Attention(spec, tape).apply(
-            self.norm(x, w["attention_norm"]), w, cache, window
-        )
-        x = tape.add(x, attended)
-        return tape.add(x, FeedForward(spec, tape).apply(self.norm(x, w["mlp_norm"]), w)), cached
+        with tape.scope("attention"):
+            attended, cached = Attention(spec, tape).apply(
+                self.norm(x, w["attention_norm"]), w, cache, window
+            )
+            x = tape.add(x, attended)
+        with tape.scope("mlp"):
+            x = tape.add(x, FeedForward(spec, tape).apply(self.norm(x, w["mlp_norm"]), w))
+        return x, cached
 
 
 def run_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Output:

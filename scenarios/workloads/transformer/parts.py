@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
 from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE, fp8_einsum
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 
@@ -46,6 +47,12 @@ class Part:
         starts = [offset if axis == "d" else graph.constant(0, "s32") for axis in shard.axes]
         placed = graph.op("dynamic-update-slice", graph.number(0, whole), shard.value, *starts)
         return graph.collective("all-reduce", placed, self.spec.weight_axes)
+
+    def project(self, x: Tensor, weight: Tensor, axes: str) -> Tensor:
+        """Multiply by one of a layer's matrices, in `compute_dtype`."""
+        if self.spec.compute_dtype == FORWARD_TYPE:
+            return fp8_einsum(self.tape, x, weight, axes)
+        return self.tape.einsum(x, weight, axes)
 
     def fan_out(self, x: Tensor) -> Tensor:
         """Give every device along `tp` all the tokens, for a matmul that is split over them."""

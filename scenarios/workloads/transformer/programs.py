@@ -12,7 +12,7 @@ from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.stacks import LAYER
 from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
 from hlosim.scenarios.workloads.transformer.decoding import Decoder
-from hlosim.scenarios.workloads.transformer.graph import Graph, Values
+from hlosim.scenarios.workloads.transformer.graph import BACKWARD, FORWARD, OPTIMISER, Graph, Values
 from hlosim.scenarios.workloads.transformer.layers import (
     run_layers,
     run_leading_layers,
@@ -52,6 +52,11 @@ def generate(spec: Transformer) -> Module:
         module.notes.append(
             "Tokens are dealt out over `cp` so that attention is balanced. With one run of a "
             "sequence on each device, the last would have up to twice as much."
+        )
+    if spec.compute_dtype == "f8e4m3fn":
+        module.notes.append(
+            "The layers' matrices are multiplied in fp8, with a scale for each tensor that is "
+            "found anew each time. Attention, the router, the logits and collectives stay in bf16."
         )
     if spec.experts > 1:
         module.notes.append("Tokens are taken to spread evenly over the experts.")
@@ -123,6 +128,7 @@ class _Program:
 
     def train(self) -> Module:
         spec, graph, turns = self.spec, self.graph, self.spec.accumulation or 1
+        graph.phase = FORWARD
         weights = [each.value for each in self.weights.values()]
         updates = [
             Update(spec, graph, w.value, spec.replica_axes(w.axes, not name.startswith(LAYER)))
@@ -138,8 +144,12 @@ class _Program:
         def accumulate(turn: Instruction, state: Values) -> tuple[Values, Values]:
             sums, fixed = state[: len(weights) + 1], state[len(weights) + 1 :]
             more = self._gradients(fixed[2:], graph.row(fixed[0], turn), graph.row(fixed[1], turn))
-            more = [more[0], *(graph.convert(each, spec.optimizer_dtype) for each in more[1:])]
-            return [*(graph.op("add", *pair) for pair in zip(sums, more, strict=True)), *fixed], []
+            with graph.during(BACKWARD):
+                sums = [
+                    graph.op("add", total, graph.convert(each, total.shape.element_type))
+                    for total, each in zip(sums, more, strict=True)
+                ]
+            return [*sums, *fixed], []
 
         if turns > 1:
             shapes = [Shape(spec.optimizer_dtype, each.shape.dims) for each in weights]
@@ -151,10 +161,11 @@ class _Program:
             loss, *gradients = self._gradients(
                 weights, *(graph.reshape(x, shape.dims[1:]) for x in data)
             )
-        updated = [
-            update.apply(gradient, state)
-            for update, gradient, *state in zip(updates, gradients, *states, strict=True)
-        ]
+        with graph.during(OPTIMISER):
+            updated = [
+                update.apply(gradient, state)
+                for update, gradient, *state in zip(updates, gradients, *states, strict=True)
+            ]
         loss = graph.collective("all-reduce", loss, list(graph.sizes))
         return self._finish(
             [*weights, *chain(*states)], [*chain(*zip(*updated, strict=True)), loss]

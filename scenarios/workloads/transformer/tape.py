@@ -1,12 +1,13 @@
 """Arrays with named dimensions, and reverse-mode differentiation of what is done to them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.settings.transformer import Remat
-from hlosim.scenarios.workloads.transformer.graph import Graph
+from hlosim.scenarios.workloads.transformer.graph import BACKWARD, RECOMPUTATION, Graph
 
 Rule = Callable[[Instruction], Instruction]
 """A rule turns the gradient of a result into that of one operand."""
@@ -38,9 +39,33 @@ class Tape:
     saved: list[Instruction] = field(default_factory=list)
     steps: list[Callable[[], None]] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._outer_phase = self.graph.phase
+        if self.recalled:  # all that is written from here to `backward` was computed before
+            self.graph.phase = RECOMPUTATION
+
     def backward(self) -> None:
+        self.graph.phase = BACKWARD
         for step in reversed(self.steps):
             step()
+        self.graph.phase = self._outer_phase
+
+    @contextmanager
+    def scope(self, name: str) -> Iterator[None]:
+        """Put a name in the `op_name` of what is written, and of its gradients."""
+        scopes = self.graph.scopes
+
+        def enter() -> None:
+            scopes.append(name)
+
+        def leave() -> None:
+            scopes.pop()
+
+        enter()
+        self.steps.append(leave)
+        yield
+        self.steps.append(enter)
+        leave()
 
     def send(self, tensor: Tensor, gradient: Instruction) -> None:
         tensor.gradient = (

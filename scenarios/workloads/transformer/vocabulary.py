@@ -14,6 +14,10 @@ class Vocabulary(Part):
         return self.tape.constants().add(tokens, Tensor(first, ""))
 
     def embed(self, tokens: Tensor, shard: Tensor) -> Tensor:
+        with self.tape.scope("embedding"):
+            return self._looked_up(tokens, shard)
+
+    def _looked_up(self, tokens: Tensor, shard: Tensor) -> Tensor:
         tape, graph, table = self.tape, self.tape.graph, self.weight(shard, is_outer=True)
         ids = self._own_ids(tokens, table.sizes["v"])
         found = tape.take(table, ids)
@@ -33,13 +37,15 @@ class Vocabulary(Part):
 
     def logits(self, x: Tensor, weights: Tensors) -> Tensor:
         """Give the logits for inference, from tokens that every device along `tp` has."""
-        return self.tape.einsum(*self._head(x, weights), "bsv")
+        with self.tape.scope("logits"):
+            return self.tape.einsum(*self._head(x, weights), "bsv")
 
     def loss(self, x: Tensor, weights: Tensors, targets: Tensor) -> Tensor:
         """Compute this device's share of the mean cross-entropy, from the last layer's output."""
-        x, head = self._head(x, weights)
         loss = self._chunked_loss if self.spec.loss_chunks > 1 else self._cross_entropy
-        return loss(self.fan_out(x), head, targets)
+        with self.tape.scope("loss"):
+            x, head = self._head(x, weights)
+            return loss(self.fan_out(x), head, targets)
 
     def _chunked_loss(self, x: Tensor, head: Tensor, targets: Tensor) -> Tensor:
         """Loop over runs of tokens. Their logits are not kept, but made again on the way back."""

@@ -1,13 +1,18 @@
 """Sequence parallelism, a sharded optimiser, a chunked loss, fp8, and the refusals."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from scenarios.workloads.test_transformer import EXACT, LLAMA, Step, simulated, spec_of
 
 import hlosim
+import xla
+from hlosim.hlo.attributes import metadata
 from hlosim.scenarios.workloads.transformer.programs import generate
 
 SMALL = EXACT | {"sequence": 4}
+FP8 = {"compute_dtype": "f8e4m3fn"}
 EXPERTS = {"experts": 2, "experts_per_token": 2}
 
 
@@ -126,10 +131,59 @@ def test_the_bound_that_plans_prune_by_is_below_the_peak(changes):
     assert 0.4 * peak < spec_of(LLAMA, **changes).least_bytes() <= peak
 
 
+@pytest.mark.parametrize("changes", [{}, {"mesh": {"fsdp": 2, "tp": 2}, "sequence_parallel": True}])
+def test_fp8_gives_the_gradients_of_f32_to_within_its_rounding(changes):
+    """`f8e5m2` rounds by up to an eighth, and a lost scale would be wrong by hundreds of times."""
+    (expected,) = Step(spec_of(SMALL, layers=1)).run()[1]
+    step = Step(spec_of(SMALL, layers=1, **FP8, **changes))
+    for name, gradient in step.run()[1][0].items():
+        wanted = step.shard(name, expected, step.places[0])
+        assert np.linalg.norm(gradient - wanted) < 0.3 * np.linalg.norm(wanted), name
+
+
+@pytest.mark.parametrize("preset", ["h100", "7x"])
+def test_fp8_matmuls_run_at_the_fp8_rate(preset, tmp_path):
+    module = generate(spec_of(LLAMA, batch=4, layers=2, vocab=8, **FP8))
+    (tmp_path / "no.yaml").write_text(f"extends: {preset}\nchip: {{matmul: {{fp8: null}}}}")
+    fast, slow = (hlosim.simulate(module, each) for each in (preset, tmp_path / "no.yaml"))
+    peak = {"h100": 989e12, "7x": 1155e12}[preset]
+    assert 0.4 < (slow.step_seconds - fast.step_seconds) / (fast.flops / peak) < 0.9
+
+
+def test_weights_stored_in_fp8_are_multiplied_as_they_are():
+    module = generate(spec_of(LLAMA, task="decode", **FP8))
+    dots = [x for x in module.instructions() if x.opcode == "dot"]
+    narrow = [x for x in dots if x.operands[0].shape.element_type == "f8e4m3fn"]
+    assert len(narrow) == 7
+    assert all(sorted(y.opcode for y in x.operands) == ["convert", "reshape"] for x in narrow)
+
+
+@xla.needed
+def test_xla_reads_them_all_together():
+    keys = dict.fromkeys(("sequence_parallel", "shard_optimizer", "master_weights"), True)
+    spec = spec_of(SMALL, mesh={"dp": 2, "tp": 2}, loss_chunks=2, **keys, **FP8)
+    assert "f8e5m2" in xla.reprinted(str(generate(spec)))
+
+
+@pytest.mark.parametrize("loop", ["scan", "unrolled"])
+def test_op_names_tell_the_passes_and_the_parts_apart(loop):
+    module = generate(spec_of(LLAMA, layers=1, loop=loop, accumulation=2))
+    names = {
+        opcode: Counter(metadata(x)["op_name"] for x in module.instructions() if x.opcode == opcode)
+        for opcode in ("dot", "sqrt")
+    }
+    again = "transpose(jvp())/checkpoint/rematted_computation"
+    counts = {"jvp()/attention": 4, "jvp()/mlp": 3, "jvp()/loss": 1}
+    counts |= {f"{again}/attention": 4, f"{again}/mlp": 2}  # no gradient needs the last product
+    counts |= {f"transpose(jvp())/{x}": n for x, n in (("attention", 8), ("mlp", 6), ("loss", 2))}
+    assert names["dot"] == {f"jit(step)/{path}/dot_general": n for path, n in counts.items()}
+    assert list(names["sqrt"]) == ["jit(step)/optimizer/sqrt"]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"mesh": {"tp": 3}}, r"\(8\) must be a multiple of tp \(3\).* are 2 and 4\."),
+        ({"mesh": {"tp": 3}}, r"heads \(32\) must be a multiple of tp \(3\).* are 2 and 4\."),
         ({"mesh": {"pp": 5}}, r"layers \(32\) must be a multiple of pp \(5\).* are 4 and 8\."),
         ({"mesh": {"dp": 32}}, r"batch \(16\) must be a multiple of dp.* is 16\."),
         ({"accumulation": 3}, r"\(16\) must be a multiple of accumulation \(3\).* are 2 and 4\."),

@@ -1,0 +1,63 @@
+"""Matmuls in fp8. Each operand is scaled so that its largest element is the type's largest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hlosim.hlo.ir import Instruction
+from hlosim.scenarios.workloads.transformer.graph import Graph
+from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
+
+FORWARD_TYPE, GRADIENT_TYPE = "f8e4m3fn", "f8e5m2"
+_LARGEST = {FORWARD_TYPE: 448.0, GRADIENT_TYPE: 57344.0}
+_LEAST_SCALE = 1e-30
+"""The scale of an array of zeros, which must not be divided by zero."""
+
+
+class _Scaled(NamedTuple):
+    """An array in fp8, which stands for itself times an f32 scalar."""
+
+    value: Instruction
+    scale: Instruction
+    axes: str
+
+
+def fp8_einsum(tape: Tape, x: Tensor, y: Tensor, axes: str) -> Tensor:
+    """Multiply in fp8 in both passes. The result and the gradients have the type of `x`."""
+    graph = tape.graph
+    left, right = (_quantised(graph, each, FORWARD_TYPE) for each in (x, y))
+
+    def product(a: _Scaled, b: _Scaled, result: str) -> Instruction:
+        value = graph.einsum(a.value, a.axes, b.value, b.axes, result, x.dtype)
+        scale = graph.convert(graph.op("multiply", a.scale, b.scale), x.dtype)
+        return graph.op("multiply", value, _spread(graph, scale, value))
+
+    def narrow(gradient: Instruction) -> _Scaled:
+        return _quantised(graph, Tensor(gradient, axes), GRADIENT_TYPE)
+
+    return tape.record(
+        product(left, right, axes),
+        axes,
+        (x, lambda g: product(narrow(g), right, x.axes)),
+        (y, lambda g: product(left, narrow(g), y.axes)),
+    )
+
+
+def _quantised(graph: Graph, x: Tensor, element_type: str) -> _Scaled:
+    """Scale an array and narrow it, once for all the matmuls that read it."""
+    value = x.value
+    if value.opcode == "convert" and value.operands[0].shape.element_type == element_type:
+        return _Scaled(value.operands[0], graph.constant(1, "f32"), x.axes)  # it is stored in fp8
+    if (value, element_type) not in graph.quantised:
+        top = graph.reduce(graph.op("abs", value), range(value.shape.rank), "maximum")
+        top = graph.convert(top, "f32")
+        scale = graph.op("divide", top, graph.number(_LARGEST[element_type], top))
+        scale = graph.op("maximum", scale, graph.constant(np.asarray(_LEAST_SCALE), "f32"))
+        wide = graph.convert(value, "f32")
+        narrow = graph.convert(graph.op("divide", wide, _spread(graph, scale, wide)), element_type)
+        graph.quantised[value, element_type] = narrow, scale
+    return _Scaled(*graph.quantised[value, element_type], x.axes)
+
+
+def _spread(graph: Graph, scalar: Instruction, like: Instruction) -> Instruction:
+    return graph.make("broadcast", like.shape, [scalar], dimensions=[])
