@@ -1,7 +1,7 @@
 """Ring attention: keys and values go round the `cp` devices, each of which holds one block."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.workloads.transformer.attention_kernels import UNSEEN, Flash, Unfused
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
 from hlosim.scenarios.workloads.transformer.positions import Positions
+from hlosim.scenarios.workloads.transformer.slices import joined, sliced
 
 
 @dataclass(frozen=True)
@@ -27,41 +28,49 @@ class Ring:
         graph, q, v = self.graph, inputs[0], inputs[2]
         b, s, n, g, _ = q.shape.dims
 
+        def attended(index: Instruction, state: Values) -> Values:
+            return self._merged(state[3:], self.kernel.forward(state[:3], self._keys_at(index)))
+
         def turn(index: Instruction, state: Values) -> tuple[Values, Values]:
-            block = self.kernel.forward(state[:3], self._keys_at(index))
-            return [state[0], *self._passed_on(state[1:3]), *self._merged(state[3:], block)], []
+            return [state[0], *self._passed_on(state[1:3]), *attended(index, state)], []
 
         nothing = [
             graph.fill(0, Shape("f32", (b, s, n, g, v.shape.dims[-1]))),
             graph.fill(np.asarray(UNSEEN), Shape("f32", (b, n, g, s))),
         ]
-        context, sums = self._go_round("ring", [*inputs, *nothing], turn)[3:]
+        state = graph.loop("ring", self._hops, [*inputs, *nothing], turn)[0]
+        context, sums = attended(graph.constant(self._hops, "s32"), state)
         return [graph.convert(context, q.shape.element_type), sums]
 
     def backward(self, inputs: Values, results: Values, gradient: Instruction) -> Values:
-        """Give the inputs' gradients. Those of a block follow it round, and then go home."""
+        """Give the inputs' gradients. Those of a block follow it a turn behind, and end at home."""
         graph = self.graph
 
+        def totals(index: Instruction, state: Values, arrived: Values) -> Values:
+            more = self.kernel.backward(state[:3], state[6:8], state[8], self._keys_at(index))
+            return [graph.op("add", *pair) for pair in zip([state[3], *arrived], more, strict=True)]
+
         def turn(index: Instruction, state: Values) -> tuple[Values, Values]:
-            given, totals, fixed = state[:3], state[3:6], state[6:]
-            more = self.kernel.backward(given, fixed[:2], fixed[2], self._keys_at(index))
-            arrived = [totals[0], *self._passed_on(totals[1:])]
-            totals = [graph.op("add", *pair) for pair in zip(arrived, more, strict=True)]
-            return [given[0], *self._passed_on(given[1:]), *totals, *fixed], []
+            k, v, *arrived = self._passed_on([*state[1:3], *state[4:6]])
+            return [state[0], k, v, *totals(index, state, arrived), *state[6:]], []
 
-        zeros = [graph.number(0, each) for each in inputs]
-        state = self._go_round("ring_backward", [*inputs, *zeros, *results, gradient], turn)
-        return [state[3], *self._passed_on(state[4:6])]
+        start = [*inputs, *(graph.number(0, each) for each in inputs), *results, gradient]
+        state = graph.loop("ring_backward", self._hops, start, turn)[0]
+        to_q, *others = totals(
+            graph.constant(self._hops, "s32"), state, self._passed_on(state[4:6])
+        )
+        return [to_q, *self._passed_on(others)]
 
-    def _go_round(
-        self, name: str, state: Values, turn: Callable[[Instruction, Values], tuple[Values, Values]]
-    ) -> Values:
-        last = self.graph.sizes["cp"] - 1
-        state = self.graph.loop(name, last, state, turn)[0]
-        return turn(self.graph.constant(last, "s32"), state)[0]
+    @property
+    def _hops(self) -> int:
+        return self.graph.sizes["cp"] - 1
 
     def _passed_on(self, values: Values) -> Values:
-        return [self.graph.pass_round(each, "cp") for each in values]
+        """Send arrays on as one, since XLA overlaps one collective at a time on GPUs."""
+        graph = self.graph
+        parcel = graph.pass_round(joined(graph, values), "cp")
+        edges = accumulate((each.shape.dims[-1] for each in values), initial=0)
+        return [sliced(graph, parcel, *ends) for ends in pairwise(edges)]
 
     def _keys_at(self, turn: Instruction) -> Positions:
         """Give the positions of the block that has come `turn` devices."""

@@ -253,6 +253,14 @@ def test_llama3_70b_fits_256_v6e_chips_at_128k_tokens(context):
     assert hlosim.simulate(generate(spec), "v6e:16x16").peak_memory_bytes < 30e9
 
 
+@pytest.mark.parametrize("hardware", ["h100:1x8", "v5p:2x2x2"])
+def test_a_ring_hides_its_transfers_behind_long_attention(hardware):
+    spec = spec_of(LLAMA | RING, sequence=131072, mesh={"cp": 8}, task="prefill")
+    result = hlosim.simulate(generate(spec), hardware)
+    ring = result.collectives["collective-permute"]
+    assert ring.exposed_seconds < 0.1 * ring.seconds
+
+
 @pytest.mark.parametrize("layout", [{}, {"mesh": {"cp": 8}}, RING | {"mesh": {"cp": 8}}])
 @pytest.mark.parametrize(
     ("model", "products"),
