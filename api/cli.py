@@ -165,12 +165,12 @@ def plan(
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
     from hlosim.reports import files
     from hlosim.reports.summaries.plans import summarise_plan
-    from hlosim.scenarios.studies.planner import run_plan
+    from hlosim.scenarios.studies.planning.planner import run_plan
 
     scenario = _scenario(source, options)
     folder = _out_folder(out, files.POINTS_FILES, scenario)
     with batch_of_points(options, out) as batch:
-        found = run_plan(scenario, batch)
+        found = run_plan(scenario, batch, tell)
         written = files.write_plan(found, folder) if folder else []
     conclude(
         found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out

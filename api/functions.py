@@ -25,7 +25,7 @@ from hlosim.scenarios.settings.sources import (
     load_scenario,
     module_scenario,
 )
-from hlosim.scenarios.studies.planner import run_plan
+from hlosim.scenarios.studies.planning.planner import run_plan
 from hlosim.scenarios.studies.sweeps import run_sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.tuning.tuner import run_tuning

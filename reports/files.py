@@ -18,7 +18,7 @@ from hlosim.reports.summaries.validation import summarise_validation
 from hlosim.scenarios.compilers.profiles import pgle_profile
 from hlosim.scenarios.running.journal import JOURNAL_NAME
 from hlosim.scenarios.studies.differences import Difference
-from hlosim.scenarios.studies.plans import Plan
+from hlosim.scenarios.studies.planning.plans import Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.validation import Validation

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import pandas as pd
 
 from hlosim.reports.text import printable, value_text
-from hlosim.scenarios.studies.plans import ANSWERS, Plan
+from hlosim.scenarios.studies.planning.plans import ANSWERS, Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.schedules.flags import flag_text
@@ -67,6 +67,9 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
     for answer in ANSWERS:
         frame[answer] = frame.index.isin([getattr(plan, answer)])
     frame["best_of_cluster"] = frame.index.isin(plan.best_of_each_cluster)
+    frame["listed_under"] = plan.listed_under
+    frame.attrs["scenarios"] = plan.scenarios
+    frame.attrs["ruled_out"] = list(map(asdict, plan.ruled_out))
     frame.attrs |= {"days": plan.settings.days, "work": plan.work}
     frame.attrs["sensitivities"] = list(map(asdict, plan.sensitivities))
     return frame

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, render
 from hlosim.reports.text import printable
 from hlosim.scenarios.settings.transformer import mesh_text
-from hlosim.scenarios.studies.plans import DAY_SECONDS
+from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
 from hlosim.sim.analysis.memory import Kind
 
 PLOT_FILES = [
@@ -173,11 +173,11 @@ def _cluster_labels(rows: pd.DataFrame) -> list[str]:
 def _meshes(frame: pd.DataFrame) -> Figure:
     rows = _fitting(frame)
     shapes = [
-        {axis: size for axis, size in mesh.items() if axis not in ("dp", "fsdp")}
+        {axis: size for axis, size in mesh.items() if axis in ("pp", "ep", "tp")}
         for mesh in rows["mesh"]
     ]
     labels = [
-        mesh_text(each).replace(" ", "\n") if max(each.values()) > 1 else "dp and\nfsdp only"
+        mesh_text(each).replace(" ", "\n") if max(each.values()) > 1 else "none of\nthese"
         for each in shapes
     ]
     rows = rows.assign(cluster=_cluster_labels(rows), shape=labels)
@@ -185,7 +185,7 @@ def _meshes(frame: pd.DataFrame) -> Figure:
     size = (min(max(8, 2.5 + 0.6 * grid.shape[1]), 30), min(2.2 + 0.3 * len(grid), 30))
     figure, axes = _canvas(
         "The best MFU of each mesh",
-        "The other devices go to dp and fsdp. Blank: nothing fits",
+        "The other devices go to dp, fsdp and cp. Blank: no point that fits",
         "",
         size,
     )

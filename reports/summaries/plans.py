@@ -1,6 +1,10 @@
 """What a capacity plan says: its answers, and the fastest point of each cluster."""
 
+import io
+from collections import Counter
 from typing import Any
+
+from ruamel.yaml import YAML
 
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import (
@@ -16,15 +20,29 @@ from hlosim.reports.summaries.summary import (
 )
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.settings.transformer import mesh_text
-from hlosim.scenarios.studies.plans import DAY_SECONDS, Plan
+from hlosim.scenarios.studies.planning.plans import DAY_SECONDS, NEAR_EQUAL, Plan, RuledOut
 
-_OWN_KEYS = ("hardware", "chips", "mesh", "remat", "accumulation")
+_CHOICES = {
+    "accumulation": "accumulation {}",
+    "pipeline": "{}",
+    "virtual_stages": "{} virtual stages",
+    "microbatches": "{} microbatches",
+    "context": "{} context",
+    "sequence_parallel": "sequence parallel",
+    "shard_optimizer": "sharded optimiser",
+    "loss_chunks": "loss in {} chunks",
+}
+"""How each choice of the search reads. One that is off, or is 1, goes without saying."""
+_OWN_KEYS = ("hardware", "chips", "mesh", "remat", *_CHOICES)
 
 
 def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     answers = [plan.recommended, plan.fewest_chips, plan.cheapest]
     shown = sorted({*plan.best_of_each_cluster, *(n for n in answers if n is not None)})
-    counts = f"Points simulated: {len(plan.points):,}; pruned as too large: {plan.pruned:,}."
+    counts = (
+        f"Points simulated: {plan.effort.simulated:,}; pruned as too large or too slow: "
+        f"{plan.effort.pruned:,}."
+    )
     tables = [
         _table(
             plan,
@@ -35,26 +53,78 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
         )
     ]
     if every_point:
-        tables.append(
-            _table(plan, list(range(len(plan.points))), "Every point that was simulated.")
-        )
-    verdict = [*_verdict(plan), *plan.sweep.notes, *failure_lines(plan.sweep.failures)]
+        caption = f"Every point. Those within {NEAR_EQUAL:.0%} on one cluster are listed once."
+        tables.append(_table(plan, sorted(set(plan.listed_under)), caption))
+    verdict = [
+        *_verdict(plan),
+        *map(_why_ruled_out, plan.ruled_out),
+        *plan.sweep.notes,
+        *failure_lines(plan.sweep.failures),
+    ]
     named = [n for n in (*answers, plan.nearest) if n is not None]
     assumptions = shared_assumptions([plan.points[n] for n in dict.fromkeys(named)], "answers")
-    if plan.settings.tokens:
+    if (goodput := plan.settings.goodput) < 1:
+        assumptions.append(f"Steps take {100 * goodput:g}% of the time, as `plan.goodput` says.")
+    elif plan.settings.tokens:
         assumptions.append(
-            "Time to train is steps alone: no start-up, checkpoints, input stalls or failures."
+            "Time to train is steps alone: no start-up, checkpoints, input stalls or failures. "
+            "Allow for those with `plan.goodput`."
+        )
+    if plan.effort.passed_over:
+        assumptions.append(
+            f"At least {plan.effort.passed_over:,} points that no bound rules out were passed "
+            "over, as they were forecast to be slower or not to fit. `plan.thorough: true` "
+            "simulates them."
         )
     compilers = "; ".join(dict.fromkeys(finished_by(point.result) for point in plan.points))
     title = f"{plan.sweep.name} ({compilers})" if compilers else plan.sweep.name
-    return Summary(title, verdict, tables, assumptions)
+    return Summary(title, verdict, tables, assumptions, _scenarios_to_rerun(plan))
+
+
+def _scenarios_to_rerun(plan: Plan) -> dict[str, str]:
+    chosen = {plan.cheapest: "cheapest", plan.recommended: "fastest"}
+    return {
+        f"The {name} point as a scenario, for hlosim run": _yaml_text(plan.scenarios[number])
+        for number, name in chosen.items()
+        if number is not None
+    }
+
+
+def _yaml_text(content: dict[str, Any]) -> str:
+    writer = YAML()
+    writer.default_flow_style = None
+    writer.dump(content, text := io.StringIO())
+    return text.getvalue().rstrip()
+
+
+def _why_ruled_out(cluster: RuledOut) -> str:
+    needs = f"{'at least ' if cluster.is_bound else ''}{bytes_text(cluster.needed_bytes)}"
+    nearest = _configuration(cluster.settings)
+    tried = "; ".join(
+        f"{key} {', '.join(map(_choice_text, values))}" for key, values in cluster.tried.items()
+    )
+    return (
+        f"Ruled out: {cluster.chips:,} {cluster.hardware}. "
+        f"{f'The smallest point ({nearest})' if nearest else 'It'} needs {needs} of "
+        f"{bytes_text(cluster.memory_capacity_bytes)}: {amounts(cluster.bytes_by_kind)}."
+        f"{f' Tried: {tried}.' if tried else ''}"
+    )
+
+
+def _choice_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return " and ".join(f"{verb} {value_text(names)}" for verb, names in value.items())
+    return value_text(value)
 
 
 def _configuration(settings: dict[str, Any]) -> str:
     parts = [mesh_text(settings["mesh"])] if "mesh" in settings else []
-    parts += [f"remat {value_text(settings['remat'])}"] if "remat" in settings else []
-    if (turns := settings.get("accumulation", 1)) > 1:
-        parts.append(f"accumulation {turns}")
+    parts += [f"remat {_choice_text(settings['remat'])}"] if "remat" in settings else []
+    parts += [
+        text.format(value)
+        for key, text in _CHOICES.items()
+        if (value := settings.get(key)) and (value is True or value != 1)
+    ]
     swept = [key for key in settings if key not in _OWN_KEYS]
     return ", ".join(
         [*parts, *(f"{short_key(key, swept)}={value_text(settings[key])}" for key in swept)]
@@ -80,6 +150,8 @@ def _answer(plan: Plan, question: str, number: int) -> str:
         facts.append("over the budget")
     if result.fit == "tight":
         facts.append("memory is tight")
+    if host_bytes := result.memory.peak_bytes_by_space.get("host"):
+        facts.append(f"needing {bytes_text(host_bytes)} of host memory for each device")
     return f"{question}: {_described(plan, number)}: {', '.join(facts)}."
 
 
@@ -100,7 +172,18 @@ def _verdict(plan: Plan) -> list[str]:
         *_cheapest(plan),
         f"Known errors allow times and costs from {low:+.0%} to {high:+.0%}. Published runs are "
         "mostly slower than predicted.",
+        *_too_close(plan, "fastest", "slower", plan.close_to("recommended")),
+        *_too_close(plan, "cheapest", "dearer", plan.close_to("cheapest")),
     ]
+
+
+def _too_close(plan: Plan, answer: str, worse: str, gaps: dict[int, float]) -> list[str]:
+    """Name the closest rival of an answer, and the closest on each other hardware."""
+    rivals: dict[str, int] = {}
+    for number in gaps:
+        rivals.setdefault(plan.points[number].settings["hardware"], number)
+    named = "; ".join(f"{_described(plan, n)}, {gaps[n]:.0%} {worse}" for n in rivals.values())
+    return [f"Closer to the {answer} than the known error: {named}."] if named else []
 
 
 def _cheapest(plan: Plan) -> list[str]:
@@ -151,13 +234,14 @@ def _table(plan: Plan, numbers: list[int], caption: str) -> Table:
         "Fit",
         "",
     ]
-    rows, fastest = [], plan.recommended
+    rows, fastest, alike = [], plan.recommended, Counter(plan.listed_under)
     for number in numbers:
         point, economics = plan.points[number], plan.economics[number]
+        others = f" (+{alike[number] - 1} near-equal)" if alike[number] > 1 else ""
         rows.append(
             [
                 point.settings["hardware"],
-                _configuration(point.settings),
+                _configuration(point.settings) + others,
                 f"{economics.chips:,}",
                 seconds_text(point.result.step_seconds),
                 f"{economics.tokens_per_second:,.0f}" if economics.tokens_per_second else "",

@@ -62,6 +62,10 @@ class Journal:
         self._own.update(keys)
         return {n: self.results[key] for n, key in enumerate(keys) if key in self.results}
 
+    @property
+    def claimed(self) -> list[str]:
+        return list(self._own)
+
     def notes(self, keys: list[str]) -> list[str]:
         """Say how many of these points are resumed, and how many have to be run again."""
         notes = []

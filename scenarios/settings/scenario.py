@@ -72,6 +72,10 @@ class PlanSettings(Section):
     tokens: _Tokens | None = None
     tokens_per_step: _Tokens | None = None
     days: Annotated[_Amount, Field(le=10**6)] | None = None
+    goodput: Annotated[_Amount, Field(ge=1e-6, le=1)] = 1
+    """The share of the time that is spent in steps."""
+    thorough: bool = False
+    """Whether to simulate every point that the bounds allow, however many there are."""
     price_per_chip_hour: dict[str, Annotated[_Amount, Field(le=10**9)]] = {}  # noqa: RUF012
 
     @model_validator(mode="after")

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
 
 _TENSOR_WAYS = (1, 2, 4, 8)
-_STAGES = (1, 4)
+_MOST_STAGES = 16
+_FEWEST_CONTEXT_TOKENS = 512
 
 
 def usual_mesh(spec: Transformer, devices: int) -> Mesh:
@@ -29,43 +30,45 @@ def meshes(
 
     Weights are sharded over all that is left, over each of the `neighbourhoods`, or not at all.
     """
+    sizes = {**_sensible_sizes(spec, devices), **given}
     found = []
-    for pp, ep, tp in itertools.product(
-        given.get("pp", _STAGES if spec.task == "train" else (1,)),
-        given.get("ep", sorted({1, math.gcd(spec.experts, devices)})),
-        given.get("tp", _TENSOR_WAYS),
-    ):
-        rest, remainder = divmod(devices, pp * ep * tp)
+    for pp, ep, tp, cp in itertools.product(*(sizes[axis] for axis in ("pp", "ep", "tp", "cp"))):
+        rest, remainder = divmod(devices, pp * ep * tp * cp)
         if remainder:
             continue
         widths = {
-            math.gcd(rest, spec.d_model, max(n // (ep * tp), 1))
+            math.gcd(rest, spec.d_model, max(n // (ep * tp * cp), 1))
             for n in (1, *neighbourhoods, devices)
         }
         widths = {rest // dp for dp in given["dp"] if rest % dp == 0} if "dp" in given else widths
         for fsdp in given.get("fsdp", sorted(widths)):
             if rest % fsdp == 0 and rest // fsdp in given.get("dp", [rest // fsdp]):
-                found.append(Mesh(pp=pp, dp=rest // fsdp, fsdp=fsdp, ep=ep, tp=tp))
+                found.append(Mesh(pp=pp, dp=rest // fsdp, fsdp=fsdp, ep=ep, cp=cp, tp=tp))
     if not found:
         raise SettingError("the sizes given for its axes do not multiply to that. List others.")
-    suitable = [mesh for mesh in found if _divides(spec.model_copy(update={"mesh": mesh}))]
+    suitable = [mesh for mesh in found if divides(spec.model_copy(update={"mesh": mesh}))]
     if not suitable:
         spec.model_copy(update={"mesh": found[0]}).check_mesh()  # to say why
     return suitable
 
 
-def accumulations(spec: Transformer) -> Iterator[Transformer]:
-    """Yield the same step in ever more turns, each of which holds fewer activations."""
-    sequences = spec.batch // spec.grid.data_shards if spec.task == "train" else 1
-    small = [n for n in range(1, math.isqrt(sequences) + 1) if sequences % n == 0]
-    for turns in sorted({*small, *(sequences // n for n in small)}):
-        if turns >= (spec.accumulation or 1) and _divides(
-            each := spec.model_copy(update={"accumulation": turns})
-        ):
-            yield each
+def _sensible_sizes(spec: Transformer, devices: int) -> dict[str, Sequence[int]]:
+    most_stages = _MOST_STAGES if spec.task == "train" else 1
+    most_parts = 1 if spec.task == "decode" else max(spec.sequence // _FEWEST_CONTEXT_TOKENS, 1)
+    return {
+        "pp": [n for n in divisors(devices) if n <= most_stages],
+        "ep": divisors(math.gcd(spec.experts, devices)),
+        "tp": _TENSOR_WAYS,
+        "cp": [n for n in divisors(devices) if n <= most_parts],
+    }
 
 
-def _divides(spec: Transformer) -> bool:
+def divisors(number: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
+    return sorted({*small, *(number // n for n in small)})
+
+
+def divides(spec: Transformer) -> bool:
     try:
         spec.check_mesh()
     except SettingError:

@@ -1,13 +1,16 @@
 """What a capacity plan found, and its answers."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Any, Literal
 
 from hlosim.scenarios.settings.scenario import PlanSettings
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 
 DAY_SECONDS = 86_400
 DEFAULT_TOKENS = 1e9
+NEAR_EQUAL = 0.01
+"""The share of their time within which points on one cluster are listed once."""
 ANSWERS = ("recommended", "fewest_chips", "cheapest", "fewest_chip_hours", "nearest")
 
 
@@ -36,6 +39,37 @@ class Sensitivity:
 
 
 @dataclass(frozen=True)
+class Effort:
+    """What a search did with the points that it considered."""
+
+    simulated: int
+    pruned: int
+    """The number that a bound on memory or on time ruled out."""
+    passed_over: int
+    """The number that the bounds allow, and that were forecast to be slower or not to fit."""
+
+
+@dataclass(frozen=True)
+class RuledOut:
+    """A cluster on which nothing fits, with the point that came nearest."""
+
+    hardware: str
+    chips: int
+    settings: dict[str, Any]
+    needed_bytes: int
+    memory_capacity_bytes: int
+    is_bound: bool
+    """Whether the bytes are a lower bound, as no point was worth simulating."""
+    bytes_by_kind: dict[str, int]
+    tried: dict[str, list[Any]]
+    """The values that were considered for each axis and setting."""
+
+    @property
+    def fullness(self) -> float:
+        return self.needed_bytes / self.memory_capacity_bytes
+
+
+@dataclass(frozen=True)
 class Plan:
     """The points of a capacity plan, with their costs. Its answers are numbers of points."""
 
@@ -43,8 +77,11 @@ class Plan:
     sweep: Sweep
     economics: list[Economics]
     """There is one entry for each of the sweep's points, in their order."""
-    pruned: int
-    sensitivities: list[Sensitivity]
+    scenarios: list[dict[str, Any]]
+    """Each point as the content of a scenario file."""
+    effort: Effort
+    ruled_out: list[RuledOut]
+    sensitivities: list[Sensitivity] = field(default_factory=list)
 
     @property
     def points(self) -> list[Point]:
@@ -106,6 +143,41 @@ class Plan:
         ]
         return fullness.index(min(fullness)) if self.recommended is None else None
 
+    @cached_property
+    def listed_under(self) -> list[int]:
+        """For each point, the number of the fastest that is near-equal to it, often its own."""
+        leaders: dict[tuple[str, int, str], int] = {}
+        found = list(range(len(self.points)))
+        seconds = [each.work_seconds for each in self.economics]
+        peaks = [each.result.peak_memory_bytes for each in self.points]
+        for number in sorted(found, key=lambda n: (seconds[n], peaks[n])):
+            point = self.points[number]
+            group = (point.settings["hardware"], point.settings["chips"], point.result.fit)
+            if seconds[number] > seconds[leaders.setdefault(group, number)] * (1 + NEAR_EQUAL):
+                leaders[group] = number
+            found[number] = leaders[group]
+        return found
+
+    def close_to(self, answer: Literal["recommended", "cheapest"]) -> dict[int, float]:
+        """Find the points that trail an answer by less than its known error, the closest first.
+
+        Each comes with the share by which it is slower or dearer. Near-equal points count once.
+        """
+        if (chosen := getattr(self, answer)) is None:
+            return {}
+        result, by_cost = self.points[chosen].result, answer == "cheapest"
+        error = result.step_seconds / result.step_seconds_range[0] - 1
+        figures = [each.cost if by_cost else each.work_seconds for each in self.economics]
+        gaps = {
+            number: figure / figures[chosen] - 1
+            for number, figure in enumerate(figures)
+            if figure
+            and self.listed_under[number] == number != self.listed_under[chosen]
+            and self.points[number].result.fit == result.fit
+            and (self.is_in_time(number) or not by_cost)
+        }
+        return {n: gaps[n] for n in sorted(gaps, key=gaps.__getitem__) if gaps[n] < error}
+
     def is_in_time(self, number: int) -> bool:
         days, seconds = self.settings.days, self.economics[number].train_seconds
         return days is None or (seconds is not None and seconds <= days * DAY_SECONDS)
@@ -113,11 +185,18 @@ class Plan:
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim plan --json` prints."""
         content = self.sweep.to_dict()
-        for point, economics in zip(content["points"], self.economics, strict=True):
-            point |= asdict(economics)
+        for number, point in enumerate(content["points"]):
+            point |= asdict(self.economics[number]) | {"listed_under": self.listed_under[number]}
         return content | {
             **{answer: getattr(self, answer) for answer in ANSWERS},
+            "scenario": None if self.recommended is None else self.scenarios[self.recommended],
+            "within_error": {
+                "recommended": list(self.close_to("recommended")),
+                "cheapest": list(self.close_to("cheapest")),
+            },
+            "ruled_out": list(map(asdict, self.ruled_out)),
             "work": self.work,
-            "pruned": self.pruned,
+            "goodput": self.settings.goodput,
+            **asdict(self.effort),
             "sensitivities": list(map(asdict, self.sensitivities)),
         }

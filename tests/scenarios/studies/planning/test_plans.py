@@ -6,9 +6,6 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.scenarios.running.runs import run_scenario
-from hlosim.scenarios.settings.sources import load_scenario
-from hlosim.scenarios.studies.candidates import candidates
 from support import SAMPLES
 
 MODEL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024, sequence: 2048"
@@ -32,6 +29,7 @@ def test_the_figures_and_answers_follow_from_the_step_times(cli):
         cli,
         "--out",
         "out",
+        model=f"{MODEL}, batch: 64, sequence_parallel: false",
         plan=f"{SEARCH}, tokens: 1e12, price_per_chip_hour: {{H100: 100, v5e: 1}}",
     )
     points, tokens = found["points"], 64 * 2048
@@ -119,14 +117,6 @@ def test_when_nothing_fits_it_names_the_nearest(cli):
     assert Path("out/memory.png").exists()
 
 
-def test_what_is_pruned_could_not_have_fitted(cli):
-    loaded = load_scenario(scenario("hardware: h100, chips: 8", f"{MODEL}, batch: 32"))
-    for each in candidates(loaded, loaded.settings.plan, [])[::3]:
-        assert each.spec.least_bytes() <= run_scenario(each.scenario).peak_memory_bytes, (
-            each.settings
-        )
-
-
 def test_a_plan_crosses_its_sweep_and_ranks_by_throughput(cli):
     found = planned(
         cli,
@@ -146,6 +136,7 @@ def test_a_dump_is_planned_across_hardware(cli):
     assert [p["chips"] for p in json.loads(Path("out/result.json").read_text())["points"]] == [4, 4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["plan-70b", "plan-moe"])
 def test_the_bundled_plans_find_a_fit(cli, name):
     narrow = [
@@ -167,7 +158,7 @@ def test_the_bundled_plans_find_a_fit(cli, name):
         ({"plan": "hardware: 'v5e:4x4', chips: 8"}, "has a size"),
         ({"more": "sweep: {transformer.remat: [none]}"}, "both `plan.remat`"),
         ({"more": "sweep: {hardware: [a100]}"}, "both `plan.hardware`"),
-        ({"plan": "hardware: h100, chips: 16, mesh: {tp: 16}"}, "kv_heads (8) must be"),
+        ({"plan": "hardware: h100, chips: 16, mesh: {tp: 16}"}, "heads (8) must be"),
         ({"plan": "chips: 8"}, "names no hardware"),
         ({"plan": "hardware: h100, chips: 7"}, "No mesh of 7 devices"),
         ({"plan": f"{SEARCH}, days: 3"}, "`days` needs `tokens`"),

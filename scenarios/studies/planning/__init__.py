@@ -1,0 +1,1 @@
+"""Capacity plans: which chips, how many, and how to lay a model over them."""

@@ -1,0 +1,180 @@
+"""The clusters that a capacity plan considers, and a configuration on one of them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from hlosim.hlo.errors import SettingError, suggest
+from hlosim.scenarios.settings.options import full_key
+from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
+from hlosim.scenarios.settings.sources import MAX_POINTS
+from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.studies.planning.forecasts import Forecast, forecast, working_bytes
+from hlosim.sim.hardware.files import with_changes
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.network.sizing import device_count
+
+_KEY = "workload.transformer"
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One hardware at one size, with one value of each swept setting."""
+
+    settings: dict[str, Any]
+    scenario: Scenario
+    hardware: Hardware
+    spec: Transformer | None = None
+    written_hardware: Any = None
+    """The hardware as the plan lists it: a name, a file or a mapping."""
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """The transformer's keys that the user set, which the search leaves alone."""
+        given = self.scenario.settings.workload.transformer or {}
+        return {key: value for key, value in given.items() if value is not None}
+
+    @property
+    def runs_as_generated(self) -> bool:
+        """Whether a step does all the generated work at the chip's rates, as bounds assume."""
+        workload = self.scenario.settings.workload
+        return not (
+            self.scenario.passes or workload.costs or workload.trip_counts or workload.profile
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One configuration that a plan may simulate."""
+
+    site: Site
+    choices: dict[str, Any]
+    """What the search chose, as the keys of a transformer in a file."""
+    spec: Transformer | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.site.settings | self.choices
+
+    @cached_property
+    def scenario(self) -> Scenario:
+        chosen = {key: value for key, value in self.choices.items() if value is not None}
+        scenario = self.site.scenario
+        return scenario.with_settings({f"{_KEY}.{key}": value for key, value in chosen.items()})
+
+    @cached_property
+    def least_bytes(self) -> int:
+        return self.spec.least_bytes() if self.spec else 0
+
+    @cached_property
+    def working_bytes(self) -> float:
+        return working_bytes(self.spec, self.site.hardware) if self.spec else 0
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return forecast(self.spec, self.site.hardware) if self.spec else Forecast()
+
+    @property
+    def least_seconds(self) -> float:
+        return self.forecast.least_seconds if self.site.runs_as_generated else 0
+
+
+def sites(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list[Site]:
+    if automatic := [key for key, axis in scenario.sweep.items() if axis == "auto"]:
+        raise SettingError(f"in a plan, `{automatic[0]}` cannot be `auto`. List its values.")
+    if plan.chips and scenario.settings.workload.hlo:
+        raise SettingError(
+            "a dump is fixed to one mesh. Drop `plan.chips`, or use a `transformer` or `jax` "
+            "workload."
+        )
+    _check_stated_once(scenario, plan)
+    axes: list[Sequence[Any]] = [
+        plan.hardware or [None],
+        plan.chips or [None],
+        *scenario.sweep.values(),
+    ]
+    check_count(math.prod(map(len, axes)))
+    clusters = [
+        _sized(
+            scenario,
+            ({"hardware": name} if name else {}) | dict(zip(scenario.sweep, values, strict=True)),
+            chips,
+        )
+        for name, chips, *values in itertools.product(*axes)
+    ]
+    found = list(_named_apart(clusters, notes))
+    names = {
+        name.lower()
+        for each in found
+        for name in (each.hardware.name, each.hardware.preset)
+        if name
+    }
+    notes += [
+        f"The price of `{name}` is not used, as no point has that hardware. "
+        f"{suggest(name, sorted(names))}"
+        for name in plan.price_per_chip_hour
+        if name.lower() not in names
+    ]
+    return found
+
+
+def _check_stated_once(scenario: Scenario, plan: PlanSettings) -> None:
+    for key in scenario.sweep:
+        name = full_key(key).removeprefix(f"{_KEY}.")
+        if name in (
+            "hardware",
+            "remat",
+            "mesh",
+            *(f"mesh.{axis}" for axis in plan.mesh),
+        ) and getattr(plan, name := name.partition(".")[0]):
+            raise SettingError(
+                f"both `plan.{name}` and the sweep of `{key}` choose it. Remove one."
+            )
+
+
+def check_count(count: int) -> None:
+    if count > MAX_POINTS:
+        raise SettingError(f"the plan has over {MAX_POINTS:,} points. List fewer values.")
+
+
+def _sized(scenario: Scenario, swept: dict[str, Any], chips: int | None) -> Site:
+    scenario = scenario.with_settings(swept)
+    if (hardware := scenario.hardware) is None:
+        raise SettingError("the plan names no hardware. Add `plan: {hardware: [h100, v5p]}`.")
+    written = swept.get("hardware")
+    name = written if hardware.size and isinstance(written, str) else hardware.name
+    if chips and written and hardware.size:
+        raise SettingError(f"`{name}` has a size, and so does `plan.chips`. Remove one.")
+    if chips:
+        hardware = with_changes(hardware, {"size": chips, "slices": None})
+    elif devices := device_count(hardware):
+        chips = devices // hardware.chip.devices
+    settings = {"hardware": name, "chips": chips} | {
+        k: v for k, v in swept.items() if k != "hardware"
+    }
+    # From here on the search chooses, and its settings must be those that run.
+    scenario = replace(scenario, hardware=hardware, given_settings={})
+    return Site(settings, scenario, hardware, scenario.transformer, written)
+
+
+def _named_apart(clusters: list[Site], notes: list[str]) -> Iterator[Site]:
+    """Give different hardware different names, since tables and plots group points by name."""
+    namesakes: dict[str, list[Any]] = {}
+    for each in clusters:
+        known = namesakes.setdefault(each.settings["hardware"], [])
+        if each.written_hardware not in known:
+            known.append(each.written_hardware)
+    for each in clusters:
+        name, written = each.settings["hardware"], each.written_hardware
+        if len(namesakes[name]) > 1 and isinstance(written, str):
+            name = written
+        elif len(namesakes[name]) > 1:
+            notes.append(
+                f"Several clusters are named {name}, so they are numbered in the order listed. "
+                "Give each a `name` of its own."
+            )
+            name = f"{name} #{namesakes[name].index(written) + 1}"
+        yield replace(each, settings=each.settings | {"hardware": name})

@@ -1,0 +1,268 @@
+"""What a transformer's step should cost, from its sizes alone.
+
+`least_seconds` is a bound that no simulation goes below. The rest are rough: they order the search.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.scenarios.settings.transformer import Mesh, Transformer
+from hlosim.sim.costs.matmul_times import matmul_seconds, peak_rate
+from hlosim.sim.costs.matmuls import Matmul
+from hlosim.sim.hardware.schema import Hardware
+
+_SURE_RECOMPUTATION = 0.9
+"""The share of the forecast recomputation that the bound counts. A compiler may drop some."""
+_OVERLAP_COST = {"gpu": 0.9, "tpu": 0.4}
+_GATHERED_LAYERS = {"gpu": 4, "tpu": 1.5}
+"""How many layers' worth of whole weights and gradients are live at once."""
+_BACKWARD_ATTENTION = 2.5
+_RESIDUAL_PASSES, _MLP_PASSES, _LOGIT_PASSES = 12, 5, 3
+"""How often kernels other than matmuls read or write each of these in a forward pass."""
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The seconds of a step's parts."""
+
+    least_seconds: float = 0
+    compute: float = 0
+    """Kernels, with a pipeline's bubble."""
+    blocking: float = 0
+    """Transfers that the next kernel waits for."""
+    background: float = 0
+    """Transfers that can run beside kernels."""
+    overlap_cost: float = 0
+    """The share of a background transfer's time that still adds to the step."""
+
+    @property
+    def overlapped(self) -> float:
+        return max(self.compute, self.background) + self.blocking
+
+    @property
+    def serial(self) -> float:
+        return self.compute + self.blocking + self.background
+
+    @property
+    def likely(self) -> float:
+        return self.overlapped + self.overlap_cost * (self.serial - self.overlapped)
+
+
+@dataclass(frozen=True)
+class _Model:
+    """A model's totals over all its layers. Products are those of one token's forward pass."""
+
+    weight_products: float
+    attention_products: float
+    head_products: float
+    expert_weights: float
+    other_weights: float
+
+
+def _model(spec: Transformer) -> _Model:
+    layout = ("mesh", "remat", "accumulation", "microbatches", "virtual_stages")
+    return _totals(spec.model_copy(update=dict.fromkeys(layout) | {"loss_chunks": 1}))
+
+
+@lru_cache(maxsize=64)
+def _totals(spec: Transformer) -> _Model:
+    def products(sequence: int) -> float:
+        step = spec.model_copy(update={"task": "train", "sequence": sequence})
+        return step.model_flops / step.tokens_per_step / 6
+
+    head, short = spec.vocab * spec.d_model, products(1)
+    idle = spec.parameters - short - (0 if spec.tied_embeddings else head)
+    experts = max(idle, 0) / (1 - spec.experts_per_token / spec.experts or math.inf)
+    return _Model(
+        short - head, products(spec.sequence) - short, head, experts, spec.parameters - experts
+    )
+
+
+def forecast(spec: Transformer, hardware: Hardware) -> Forecast:
+    if spec.task != "train":
+        # With no backward pass there is little to choose, so all is left to the simulation.
+        return Forecast()
+    laps = spec.pipeline_microbatches * spec.pipeline_laps
+    stretch = (laps + spec.grid.pp - 1) / laps
+    least, compute = _kernel_seconds(spec, hardware)
+    blocking, background = _layer_transfer_seconds(spec, hardware)
+    sums = _gradient_sum_seconds(spec, hardware)
+    is_summed_last = spec.grid.pp > 1 or (spec.accumulation or 1) > 1
+    return Forecast(
+        least,
+        compute * stretch,
+        blocking * stretch + (sums if is_summed_last else 0),
+        background * stretch + (0 if is_summed_last else sums),
+        _OVERLAP_COST[hardware.chip.kind],
+    )
+
+
+def working_bytes(spec: Transformer, hardware: Hardware) -> float:
+    """Guess what the peak adds to `least_bytes`: one layer's tensors, weights and gradients."""
+    mesh, size = spec.grid, _element_bytes(spec)
+    tokens = _tokens_at_once(spec) if spec.task != "decode" else spec.local_batch
+    model = _model(spec)
+    mlp = spec.d_ffn * spec.experts_per_token / mesh.tp
+    routed = 2 * spec.experts_per_token * spec.d_model if spec.experts > 1 else 0
+    layer = tokens * size * (3 * mlp + routed + 5 * spec.d_model / spec.sequence_shards)
+    weights = (model.other_weights + model.expert_weights / mesh.ep) / mesh.tp
+    layers = _GATHERED_LAYERS[hardware.chip.kind]
+    gathered = size * layers * (weights / spec.layers + model.head_products / mesh.tp / 4)
+    gradients = size * weights / (mesh.pp * spec.weight_shards) if spec.task == "train" else 0
+    return layer + gathered + gradients
+
+
+def logit_bytes(spec: Transformer) -> float:
+    """Give the size of a turn's logits on one device, when they are made whole."""
+    tokens = spec.local_batch * spec.local_sequence / spec.grid.pp
+    return tokens * spec.vocab / spec.grid.tp * _element_bytes(spec)
+
+
+def _element_bytes(spec: Transformer) -> float:
+    return ELEMENT_BITS[spec.activation_dtype] / 8
+
+
+def _tokens_at_once(spec: Transformer) -> float:
+    return spec.local_batch / spec.pipeline_microbatches * spec.local_sequence
+
+
+def _saved(spec: Transformer) -> set[str]:
+    return {*spec.policy.keep, *spec.policy.offload}
+
+
+def _recomputed_share(spec: Transformer, model: _Model) -> float:
+    """Give the share of a layer's products with weights that the backward pass makes again."""
+    queries, keys = (spec.d_model * spec.width * heads for heads in (spec.heads, spec.kv))
+    mlp = max(model.weight_products / spec.layers - 2 * (queries + keys), 0)
+    products = {"query": queries, "key": keys, "value": keys, "attention_out": queries}
+    saved = _saved(spec)
+    again: float = sum(count for name, count in products.items() if name not in saved)
+    again += 0 if "mlp_in" in saved else mlp * (2 / 3 if spec.gated else 1 / 2)
+    return again / (mlp + 2 * (queries + keys))
+
+
+def _kernel_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float]:
+    """Give the least and the likely time of one device's kernels."""
+    chip, mesh, model = hardware.chip, spec.grid, _model(spec)
+    tokens, saved = spec.tokens_per_step / mesh.devices, _saved(spec)
+    again, attends_again = _recomputed_share(spec, model), "context" not in saved
+    peak = peak_rate(Matmul(spec.compute_dtype, 0), chip)
+    burst = chip.matmul_efficiency
+    sustained = chip.sustained_matmul_efficiency or burst
+
+    def weight_flops(recomputed: float) -> float:
+        return 2 * tokens * ((3 + recomputed) * model.weight_products + 3 * model.head_products)
+
+    def at_best(flops: float) -> float:
+        early = min(flops / peak, chip.burst * burst)
+        return early / max(burst, sustained) + (flops / peak - early) / sustained
+
+    passes = 1 + _BACKWARD_ATTENTION + attends_again
+    attention = 2 * tokens * model.attention_products * passes
+    fused = Matmul(spec.activation_dtype, attention, depth=spec.width, is_attention=True)
+    # The share that is recomputed is known only for plain attention.
+    least = at_best(weight_flops(0 if spec.latent else _SURE_RECOMPUTATION * again))
+    if spec.attention == "flash":
+        least += (
+            attention
+            / peak_rate(fused, chip)
+            / (chip.attention_efficiency or max(burst, sustained))
+        )
+
+    rows = _tokens_at_once(spec) * spec.experts_per_token * mesh.ep / spec.experts
+    typical = Matmul(
+        spec.compute_dtype,
+        peak * burst,
+        _tokens_at_once(spec) * spec.d_model / mesh.tp,
+        min(rows, spec.d_model),
+    )
+    flops = weight_flops(again) + (2 * tokens * model.head_products if spec.loss_chunks > 1 else 0)
+    residual = _RESIDUAL_PASSES * spec.d_model * mesh.tp / spec.sequence_shards
+    layer = residual + _MLP_PASSES * spec.d_ffn * spec.experts_per_token
+    elements = tokens * ((3 + again) * spec.layers * layer + 3 * _LOGIT_PASSES * spec.vocab)
+    weights = (model.other_weights + model.expert_weights / mesh.ep) / (mesh.tp * mesh.pp)
+    gradients = (spec.accumulation or 1) * spec.pipeline_microbatches
+    updates = 7 / (mesh.dp if spec.shard_optimizer else 1) + 4 * gradients
+    moved = elements * _element_bytes(spec) + 4 * updates * weights / spec.weight_shards
+    likely = (
+        at_best(flops) * matmul_seconds(typical, chip)
+        + matmul_seconds(fused, chip)
+        + moved / (chip.memory_bandwidth * chip.memory_efficiency)
+    )
+    return least, likely
+
+
+def _layer_transfer_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float]:
+    """Give the time of the layers' blocking transfers, and of their background ones."""
+    mesh, model, size, saved = spec.grid, _model(spec), _element_bytes(spec), _saved(spec)
+    depth, tokens = spec.layers / mesh.pp, _tokens_at_once(spec)
+    runs = (spec.accumulation or 1) * spec.pipeline_microbatches * depth
+    residual = tokens * spec.d_model * size
+
+    def gather(axis: str, size_bytes: float) -> float:
+        return _gather_seconds(hardware, mesh, axis, size_bytes)
+
+    blocking = (8 if "attention_out" in saved else 10) * gather("tp", residual)
+    blocking += 6 * _exchange_seconds(hardware, mesh, residual * spec.experts_per_token)
+    keys = 2 * tokens * mesh.cp * max(spec.kv / mesh.tp, 1) * spec.width * size
+    blocking += 3 * gather("cp", keys)
+    weights = (model.other_weights + model.expert_weights / mesh.ep) / (mesh.tp * spec.layers)
+    background = 3 * gather("fsdp", weights * size * mesh.fsdp / spec.weight_shards)
+    background += 3 * gather("cp", weights * size) if "cp" in spec.weight_axes else 0
+    if mesh.pp > 1:
+        handed_on = 2 * spec.pipeline_laps * residual / spec.sequence_shards
+        is_near = mesh.devices <= hardware.interconnect.max_chips * hardware.chip.devices
+        links = hardware.interconnect if is_near else hardware.network
+        blocking += handed_on / depth / links.bytes_per_second
+    offloaded = sum(
+        residual / (spec.sequence_shards if name == "layer_input" else mesh.tp)
+        for name in spec.policy.offload
+    )
+    background += 2 * offloaded / hardware.chip.host_bandwidth
+    return runs * blocking, runs * background
+
+
+def _gradient_sum_seconds(spec: Transformer, hardware: Hardware) -> float:
+    mesh, model = spec.grid, _model(spec)
+    size = ELEMENT_BITS[spec.optimizer_dtype] / 8 / (mesh.pp * spec.weight_shards * mesh.tp)
+    shared = size * model.other_weights
+    own = shared + size * model.expert_weights / mesh.ep
+    sums = {"dp": own, "cp": 0 if "cp" in spec.weight_axes else own, "ep": shared}
+    return 2 * sum(_gather_seconds(hardware, mesh, axis, each) for axis, each in sums.items())
+
+
+def _members(hardware: Hardware, mesh: Mesh, axis: str) -> tuple[int, int]:
+    """Count the devices along an axis, and those of them in one slice or NVLink domain."""
+    sizes = mesh.sizes
+    stride = math.prod(list(sizes.values())[list(sizes).index(axis) + 1 :])
+    domain = hardware.interconnect.max_chips * hardware.chip.devices
+    return sizes[axis], min(sizes[axis], max(domain // stride, 1))
+
+
+def _near_bytes_per_second(hardware: Hardware, members: int) -> float:
+    links = hardware.interconnect
+    rings = min(links.axes, max(math.log(members, 16), 0.75))
+    return links.bytes_per_second * (2 * rings if links.topology == "torus" else 1)
+
+
+def _gather_seconds(hardware: Hardware, mesh: Mesh, axis: str, size_bytes: float) -> float:
+    if getattr(mesh, axis) == 1:
+        return 0
+    members, near = _members(hardware, mesh, axis)
+    inside = (1 - 1 / near) / _near_bytes_per_second(hardware, near)
+    outside = (1 - near / members) / near / hardware.network.bytes_per_second
+    links = hardware.interconnect
+    return links.launch + members * links.hop_latency / 2 + size_bytes * max(inside, outside)
+
+
+def _exchange_seconds(hardware: Hardware, mesh: Mesh, size_bytes: float) -> float:
+    if mesh.ep == 1:
+        return 0
+    members, near = _members(hardware, mesh, "ep")
+    links = hardware.interconnect
+    hops = max(near ** (1 / links.axes) / 2, 1) if links.topology == "torus" else 1
+    inside = (1 - 1 / near) * hops / _near_bytes_per_second(hardware, near)
+    outside = (1 - near / members) / hardware.network.bytes_per_second
+    return links.launch + size_bytes * max(inside, outside)

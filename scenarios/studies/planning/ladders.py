@@ -1,0 +1,170 @@
+"""The ways to run a transformer on one mesh, each with its cures for memory in order of cost."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import Any
+
+from hlosim.hlo.validation import validated
+from hlosim.scenarios.settings.transformer import Mesh, Remat, Transformer
+from hlosim.scenarios.studies.planning.candidates import Candidate, Site
+from hlosim.scenarios.studies.planning.forecasts import logit_bytes
+from hlosim.scenarios.workloads.transformer.meshes import divides, divisors
+
+_ATTENTION = ["query", "key", "value", "context"]
+_KEEPING: list[Any] = [
+    "full",
+    {"keep": ["context"]},
+    {"keep": [*_ATTENTION, "attention_out"]},
+    "none",
+]
+_OFFLOADING: list[Any] = [{"offload": ["layer_input"]}, {"offload": ["layer_input", *_ATTENTION]}]
+_LONG_CONTEXT_TOKENS = 8192
+"""A split of the context that leaves each device this many tokens is no last resort."""
+_AMPLE_MICROBATCH_TOKENS = 8192
+"""Matmuls gain nothing from more rows than this, while the bubble grows."""
+_MOST_VIRTUAL_STAGES = 5
+_LOGITS_SHARE = 0.02
+"""The share of HBM to which a chunked loss brings the logits down."""
+
+
+class Kind(Enum):
+    """When the search turns to a way of running."""
+
+    USUAL = auto()
+    VARIANT = auto()
+    """It is seldom better than its usual twin: GPipe, say, or `tp` with no sequence parallelism."""
+    LAST_RESORT = auto()
+    """It offloads, or splits a short context, so it is tried only where nothing else fits."""
+
+
+class Ladder:
+    """One way to run, with ever more accumulation, and at each with a whole and a chunked loss.
+
+    Each rung is costlier than the last, so none is made until the search climbs to it.
+    """
+
+    def __init__(self, rungs: Iterator[Candidate]) -> None:
+        self._rest = rungs
+        self.reached: list[Candidate] = []
+
+    def __iter__(self) -> Iterator[Candidate]:
+        yield from self.reached
+        for rung in self._rest:
+            self.reached.append(rung)
+            yield rung
+
+
+def ladders(
+    site: Site, spec: Transformer, mesh: Mesh, policies: Sequence[Any], kinds: set[Kind]
+) -> Iterator[Ladder]:
+    """Yield the ladders whose traits are of exactly these kinds, apart from the usual."""
+    spec = spec.model_copy(update={"mesh": mesh})
+    is_short = mesh.cp > 1 and spec.sequence < mesh.cp * _LONG_CONTEXT_TOKENS
+    traits = [
+        {Kind.LAST_RESORT if is_short else Kind.USUAL: [{"mesh": mesh.sizes}]},
+        _switch(site, spec, "sequence_parallel", mesh.tp > 1 and spec.task != "decode"),
+        _contexts(site, mesh),
+    ]
+    if spec.task == "train":
+        traits += [
+            _policies(site, policies),
+            _schedules(site, spec),
+            _switch(site, spec, "shard_optimizer", mesh.dp * mesh.ep > 1),
+        ]
+    for picked in itertools.product(*traits):
+        if {*picked, Kind.USUAL} != {*kinds, Kind.USUAL}:
+            continue
+        for parts in itertools.product(*(t[kind] for t, kind in zip(traits, picked, strict=True))):
+            choices = {key: value for part in parts for key, value in part.items()}
+            for sequences in _microbatch_sizes(site, spec):
+                yield Ladder(_rungs(site, spec, choices, sequences))
+
+
+_Trait = dict[Kind, list[dict[str, Any]]]
+"""The settings that one aspect of a layout may have."""
+
+
+def _switch(site: Site, spec: Transformer, key: str, applies: bool) -> _Trait:
+    if key in site.written:
+        return {Kind.USUAL: [{}]}
+    if applies and divides(spec.model_copy(update={key: True})):
+        return {Kind.USUAL: [{key: True}], Kind.VARIANT: [{key: False}]}
+    return {Kind.USUAL: [{key: False}]}
+
+
+def _contexts(site: Site, mesh: Mesh) -> _Trait:
+    if "context" in site.written:
+        return {Kind.USUAL: [{}]}
+    if mesh.cp == 1:
+        return {Kind.USUAL: [{"context": None}]}
+    return {Kind.USUAL: [{"context": "all-gather"}], Kind.VARIANT: [{"context": "ring"}]}
+
+
+def _policies(site: Site, listed: Sequence[Any]) -> _Trait:
+    if given := listed or ([site.written["remat"]] if "remat" in site.written else []):
+        return {Kind.USUAL: [{"remat": each} for each in given]}
+    return {
+        Kind.USUAL: [{"remat": each} for each in _KEEPING],
+        Kind.LAST_RESORT: [{"remat": each} for each in _OFFLOADING],
+    }
+
+
+def _schedules(site: Site, spec: Transformer) -> _Trait:
+    def schedule(name: str | None, stages: int | None = None) -> dict[str, Any]:
+        chosen = {"pipeline": name, "virtual_stages": stages}
+        return {key: value for key, value in chosen.items() if key not in site.written}
+
+    if spec.grid.pp == 1:
+        return {Kind.USUAL: [schedule(None)]}
+    if "virtual_stages" in site.written:
+        return {Kind.USUAL: [schedule("interleaved")]}
+    laps = [n for n in divisors(spec.layers // spec.grid.pp) if 1 < n <= _MOST_VIRTUAL_STAGES]
+    interleaved = [schedule("interleaved", n) for n in sorted({*laps[:1], *laps[-1:]})]
+    if "pipeline" in site.written:
+        is_interleaved = spec.pipeline == "interleaved" and interleaved
+        return {Kind.USUAL: interleaved if is_interleaved else [schedule(None)]}
+    return {Kind.USUAL: [schedule("1f1b"), *interleaved], Kind.VARIANT: [schedule("gpipe")]}
+
+
+def _microbatch_sizes(site: Site, spec: Transformer) -> list[int]:
+    """List the numbers of sequences that a microbatch may have."""
+    if spec.grid.pp == 1 or "microbatches" in site.written:
+        return [1]
+    most = max(_AMPLE_MICROBATCH_TOKENS * spec.grid.cp // spec.sequence, 1)
+    return [n for n in divisors(spec.local_batch // spec.grid.pp) if n <= most]
+
+
+def _rungs(
+    site: Site, spec: Transformer, choices: dict[str, Any], sequences: int
+) -> Iterator[Candidate]:
+    typed = {key: value for key, value in choices.items() if value is not None}
+    typed |= {"mesh": spec.mesh}
+    if spec.task != "train":
+        if divides(spec := spec.model_copy(update=typed)):
+            yield Candidate(site, choices, spec)
+        return
+    spec = spec.model_copy(update=typed | {"remat": validated(Remat, choices["remat"])})
+    own_batch = spec.batch // spec.grid.data_shards
+    for turns in [spec.accumulation] if spec.accumulation else divisors(own_batch):
+        split: dict[str, Any] = {"accumulation": turns}
+        if "microbatches" not in site.written:
+            count, remainder = divmod(own_batch // turns, sequences)
+            if remainder:
+                continue
+            split["microbatches"] = count if spec.grid.pp > 1 else None
+        if not divides(whole := spec.model_copy(update=split)):
+            continue
+        if "loss_chunks" in site.written:
+            yield Candidate(site, choices | split, whole)
+            continue
+        yield Candidate(site, choices | split | {"loss_chunks": 1}, whole)
+        if (chunks := _loss_chunks(whole, site.hardware.chip.memory)) > 1:
+            chunked = whole.model_copy(update={"loss_chunks": chunks})
+            yield Candidate(site, choices | split | {"loss_chunks": chunks}, chunked)
+
+
+def _loss_chunks(spec: Transformer, memory_bytes: int) -> int:
+    wanted = logit_bytes(spec) / (_LOGITS_SHARE * memory_bytes)
+    counts = divisors(spec.local_sequence // spec.sequence_shards)
+    return next((count for count in counts if count >= wanted), counts[-1])

@@ -1,0 +1,184 @@
+"""Makes a capacity plan: searches each cluster, and works out what its points cost."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.jobs import Failure
+from hlosim.scenarios.running.runs import run_each, task_of
+from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
+from hlosim.scenarios.settings.writing import scenario_content
+from hlosim.scenarios.studies.planning.candidates import Candidate, check_count, sites
+from hlosim.scenarios.studies.planning.families import Family, families
+from hlosim.scenarios.studies.planning.plans import DEFAULT_TOKENS, Economics, Plan, Sensitivity
+from hlosim.scenarios.studies.planning.search import Search
+from hlosim.scenarios.studies.planning.shortfalls import ruled_out
+from hlosim.scenarios.studies.sweeps import Point, collect, pareto_front
+from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.sim.hardware.files import with_changes
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.result import Result
+
+_BANDWIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
+
+
+def run_plan(
+    scenario: Scenario, batch: Batch, tell: Callable[[str], None] = lambda _: None
+) -> Plan:
+    """Search as the scenario's `plan:` says. `tell` is given any warning of a long wait."""
+    if (settings := scenario.settings.plan) is None:
+        raise SettingError(
+            f"`{scenario.name}` has no `plan:`. Write a scenario with one, such as "
+            "`plan: {hardware: [h100, v5p], chips: [64, 128]}`, or try `hlosim plan plan-70b`."
+        )
+    workloads, notes = Workloads(), list[str]()
+    everything = _all_families(scenario, settings, notes)
+
+    def simulate(candidates: list[Candidate]) -> list[Outcome]:
+        scenarios = [each.scenario for each in candidates]
+        if not scenario.transformer:
+            return run_each(scenarios, workloads, batch, [])
+        return batch.attempt([task_of(each, workloads) for each in scenarios], [])
+
+    search = Search(everything, simulate, settings.thorough)
+    if any(each.site.scenario.settings.compiler == "xla" for each in everything):
+        tell(_compiles_text(*search.expected_simulations()))
+    search.run()
+    attempts = [each for family in everything for each in family.kept()]
+    if all(isinstance(outcome, Failure) for _, outcome in attempts):
+        raise HlosimError(next(each.message for _, each in attempts if isinstance(each, Failure)))
+    shortfalls = ruled_out(everything)
+    if small := [each for each in shortfalls if each.is_bound]:
+        names = (f"{x.chips} {x.hardware} (at least {x.fullness:.0%} of HBM)" for x in small)
+        notes.append(f"Too small for any mesh: {', '.join(names)}.")
+    if batch.journal:
+        notes += batch.journal.notes(batch.journal.claimed)
+    if not scenario.transformer:
+        notes.append("MFU counts every FLOP that the module runs, recomputation included.")
+    sweep = collect(
+        scenario.name,
+        [each.settings for each, _ in attempts],
+        [each.scenario for each, _ in attempts],
+        [outcome for _, outcome in attempts],
+        notes,
+    )
+    done = [each for each, outcome in attempts if isinstance(outcome, Result)]
+    economics = [
+        _economics(each, p.result, settings) for each, p in zip(done, sweep.points, strict=True)
+    ]
+    plan = Plan(
+        settings,
+        replace(sweep, points=_with_front(sweep.points, economics)),
+        economics,
+        [scenario_content(each.scenario) for each in done],
+        search.effort(),
+        shortfalls,
+    )
+    return replace(plan, sensitivities=_sensitivities(plan, done, workloads, batch))
+
+
+def _all_families(scenario: Scenario, settings: PlanSettings, notes: list[str]) -> list[Family]:
+    found: list[Family] = []
+    for site in sites(scenario, settings, notes):
+        found += families(site, settings, notes)
+        check_count(len(found))
+    if not found:
+        raise SettingError(f"the plan has no point to try. {notes[-1]}")
+    return found
+
+
+def _compiles_text(fewest: int, most: int | None) -> str:
+    count = f"at least {fewest:,}" if most is None else f"about {fewest:,} to {most:,}"
+    return (
+        f"With the real compiler this plan takes {count} compiles, less those in the cache. "
+        "For fewer, plan with the estimate, and run the scenario that it prints with "
+        "--compiler xla."
+    )
+
+
+def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Economics:
+    hardware, spec, step = candidate.site.hardware, candidate.spec, result.step_seconds
+    if not step:
+        raise SettingError(f"{result.module} takes no time, so there is nothing to plan.")
+    chips = candidate.settings["chips"] or math.ceil(result.devices / hardware.chip.devices)
+    tokens = spec.tokens_per_step if spec else plan.tokens_per_step
+    steps = (plan.tokens or DEFAULT_TOKENS) / tokens if tokens else 1
+    work_seconds = steps * step / plan.goodput
+    chip_hours = chips * work_seconds / 3600
+    prices = {name.lower(): price for name, price in plan.price_per_chip_hour.items()}
+    price = prices.get(hardware.name.lower(), prices.get(hardware.preset or ""))
+    flops = spec.model_flops if spec else result.flops * result.devices
+    return Economics(
+        chips,
+        tokens / step if tokens else None,
+        flops / (step * chips * hardware.chip.devices * hardware.chip.matmul.bf16),
+        work_seconds if plan.tokens else None,
+        work_seconds,
+        chip_hours,
+        None if price is None else price * chip_hours,
+    )
+
+
+def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
+    """Mark the Pareto front of time and cost. Unpriced points compete apart, by chip-hours."""
+    front: dict[int, bool] = {}
+    for is_priced in (True, False):
+        objectives = {
+            n: (
+                each.work_seconds,
+                each.cost or each.chip_hours,
+            )
+            for n, each in enumerate(economics)
+            if (each.cost is not None) == is_priced and points[n].result.fit != "does not fit"
+        }
+        front |= dict(zip(objectives, pareto_front(list(objectives.values())), strict=True))
+    return [
+        replace(
+            point,
+            settings=point.settings | {"chips": economics[n].chips},
+            pareto=front.get(n, False),
+        )
+        for n, point in enumerate(points)
+    ]
+
+
+def _sensitivities(
+    plan: Plan, done: list[Candidate], workloads: Workloads, batch: Batch
+) -> list[Sensitivity]:
+    """Vary the links' bandwidth for the fastest point on each kind of hardware."""
+    fastest = (
+        plan.fastest_of(hardware=name)
+        for name in dict.fromkeys(c.settings["hardware"] for c in done)
+    )
+    lines = [(n, links) for n in fastest if n is not None for links in ("interconnect", "network")]
+    tasks = {}
+    for number, links in lines:
+        shared, job = task_of(done[number].scenario, workloads)
+        hardware = job.hardware or done[number].site.hardware
+        if links == "network" and _is_one_domain(hardware, plan.economics[number].chips):
+            continue
+        for factor in _BANDWIDTH_FACTORS:
+            if factor != 1:
+                bandwidth = getattr(hardware, links).bandwidth * factor
+                changed = with_changes(hardware, {links: {"bandwidth": bandwidth}})
+                tasks[number, links, factor] = (shared, replace(job, hardware=changed))
+    outcomes = dict(zip(tasks, batch.attempt(list(tasks.values()), []), strict=True))
+    found = []
+    for number, links in lines:
+        own = plan.points[number].result
+        row = {
+            factor: each.step_seconds
+            for factor in _BANDWIDTH_FACTORS
+            if isinstance(each := outcomes.get((number, links, factor), own), Result)
+        }
+        found.append(Sensitivity(number, links, list(row), list(row.values())))
+    return found
+
+
+def _is_one_domain(hardware: Hardware, chips: int) -> bool:
+    """Say whether the chips are surely in one slice, so that none uses the network."""
+    is_slice = hardware.chip.kind == "tpu" and (hardware.slices or 1) == 1
+    return is_slice and chips <= hardware.interconnect.max_chips

@@ -1,0 +1,63 @@
+"""Why nothing fits on a cluster: what fills its memory, and what was tried."""
+
+from typing import Any
+
+from hlosim.scenarios.studies.planning.candidates import Candidate
+from hlosim.scenarios.studies.planning.families import Family
+from hlosim.scenarios.studies.planning.plans import RuledOut
+from hlosim.scenarios.studies.planning.search import smallest
+
+
+def ruled_out(families: list[Family]) -> list[RuledOut]:
+    clusters: dict[tuple[str, int], list[Family]] = {}
+    for each in families:
+        settings = each.site.settings
+        clusters.setdefault((settings["hardware"], settings["chips"]), []).append(each)
+    return [found for each in clusters.values() if (found := _shortfall(each))]
+
+
+def _shortfall(families: list[Family]) -> RuledOut | None:
+    results = [each for family in families for each in family.results]
+    if any(result.fit != "does not fit" for _, result in results):
+        return None
+    hardware = families[0].site.hardware
+    if results:
+        nearest, result = min(results, key=lambda each: each[1].peak_memory_bytes)
+        needed, parts = result.peak_memory_bytes, dict(result.memory.peak_bytes_by_kind)
+        chips = nearest.settings["chips"] or -(-result.devices // hardware.chip.devices)
+    else:
+        rungs = [rung for each in families if (rung := smallest(each))]
+        if not rungs or any(each.outcomes for each in families):
+            return None  # it failed for another reason than memory
+        nearest = min(rungs, key=lambda each: each.least_bytes)
+        needed, parts, chips = nearest.least_bytes, _parts(nearest), nearest.settings["chips"]
+    tried = _tried([each for family in families for each in family.considered])
+    name, capacity = nearest.settings["hardware"], hardware.chip.memory
+    return RuledOut(name, chips, nearest.settings, needed, capacity, not results, parts, tried)
+
+
+def _parts(candidate: Candidate) -> dict[str, int]:
+    """Split the bound on memory into what grows with the tokens and what does not."""
+    if (spec := candidate.spec) is None:
+        return {}
+    state = min(spec.model_copy(update={"sequence": 1}).least_bytes(), candidate.least_bytes)
+    names = (
+        ("weights and optimiser state", "saved tensors and logits")
+        if spec.task == "train"
+        else ("weights", "cache")
+    )
+    return dict(zip(names, (state, candidate.least_bytes - state), strict=True))
+
+
+def _tried(candidates: list[Candidate]) -> dict[str, list[Any]]:
+    values: dict[str, dict[str, Any]] = {}
+    for each in candidates:
+        for key, value in (each.choices.get("mesh", {}) | each.choices).items():
+            if key != "mesh" and value is not None:
+                values.setdefault(key, {})[repr(value)] = value
+    listed = {key: list(each.values()) for key, each in values.items()}
+    return {
+        key: sorted(each) if isinstance(each[0], int) else each
+        for key, each in listed.items()
+        if each not in ([0], [1]) or each[0] is True
+    }

@@ -1,0 +1,101 @@
+"""What a plan tells its user to do."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hlosim.reports.summaries.plans import summarise_plan
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.workers import Workers
+from hlosim.scenarios.settings.sources import load_scenario
+from hlosim.scenarios.studies.planning import planner
+from support import SAMPLES
+
+TINY = "layers: 2, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024, sequence: 1024, batch: 4"
+WORKLOAD = f"workload: {{transformer: {{{TINY}, remat: full}}}}"
+
+
+@pytest.fixture(autouse=True)
+def no_sensitivities(monkeypatch):
+    monkeypatch.setattr(planner, "_sensitivities", lambda *_: [])
+
+
+def planned(plan, workload=WORKLOAD, **more):
+    Path("s.yaml").write_text(f"{workload}\nplan: {{{plan}}}")
+    return planner.run_plan(load_scenario("s.yaml"), Batch(Workers(1)), **more)
+
+
+@pytest.mark.parametrize(
+    ("workload", "plan"),
+    [
+        (f"{WORKLOAD}\npasses: [dce]", "hardware: h100, chips: 2, mesh: {tp: 2}"),
+        (WORKLOAD, "hardware: [{extends: v5e, chip: {memory_bandwidth: 99 GB/s}}], chips: 1"),
+        (WORKLOAD, "hardware: 'v5e:2,slices=2', mesh: {fsdp: 4}"),
+        ("workload: {hlo: m.hlo}\nbudget: {step_time: 1 s}", "hardware: v5e"),
+    ],
+)
+def test_the_printed_scenario_reruns_to_the_same_figure_from_another_folder(cli, workload, plan):
+    Path("m.hlo").write_text((SAMPLES / "two-gathers.hlo").read_text())
+    found = planned(plan, workload)
+    (text,) = summarise_plan(found).commands.values()
+    Path("elsewhere").mkdir()
+    Path("elsewhere/chosen.yaml").write_text(text)
+    again = json.loads(cli("run", "elsewhere/chosen.yaml", "--json").out)
+    chosen = found.to_dict()["points"][found.recommended]
+    for key in ("step_seconds", "peak_memory_bytes", "hardware"):
+        assert again[key] == chosen[key]
+
+
+def test_goodput_scales_time_and_cost_but_not_the_step():
+    plan = "hardware: v5e, chips: 1, tokens: 1e9, price_per_chip_hour: {v5e: 2}"
+    (whole,), (half,) = (
+        planned(plan + more).to_dict()["points"] for more in ("", ", goodput: 0.5")
+    )
+    for key in ("train_seconds", "work_seconds", "chip_hours", "cost"):
+        assert half[key] == pytest.approx(2 * whole[key])
+    for key in ("step_seconds", "mfu", "tokens_per_second"):
+        assert half[key] == whole[key]
+
+
+@pytest.mark.parametrize("goodput", [0, 90])
+def test_goodput_is_a_share(cli, goodput):
+    outcome = cli("plan", "plan-70b", f"--set=plan.goodput={goodput}")
+    assert (outcome.status, "goodput" in outcome.err) == (2, True)
+
+
+def test_near_equal_points_are_listed_once_and_close_ones_are_named():
+    found = planned(
+        "hardware: v5e, chips: 1",
+        f"{WORKLOAD}\nsweep: {{hardware.chip.matmul_efficiency: [0.8, 0.799, 0.7, 0.1]}}",
+    )
+    assert found.listed_under == [0, 0, 2, 3]
+    assert found.to_dict()["within_error"]["recommended"] == [2]
+    summary = summarise_plan(found, every_point=True)
+    assert ["+1 near-equal" in row[1] for row in summary.tables[1].rows] == [True, False, False]
+    (line,) = (each for each in summary.verdict if "than the known error" in each)
+    assert "matmul_efficiency=0.7)" in line
+
+
+def test_a_cluster_that_is_ruled_out_says_what_fills_it_and_what_was_tried():
+    found = planned(
+        "hardware: [v5e, b200], chips: 1",
+        "workload: {transformer: {model: llama2-7b, sequence: 128, batch: 1}}",
+    )
+    (cluster,) = found.ruled_out
+    # Weights and Adam's two moments, in f32.
+    assert cluster.bytes_by_kind["weights and optimiser state"] == pytest.approx(12 * 6.74e9, 0.01)
+    assert {"offload": ["layer_input"]} in cluster.tried["remat"]
+    (line,) = (each for each in summarise_plan(found).verdict if each.startswith("Ruled out"))
+    assert "1 v5e" in line and "optimiser state 75." in line and "offload layer_input" in line
+
+
+def test_the_number_of_compiles_is_told_before_the_first():
+    class ToldError(Exception):
+        pass
+
+    def stop(message):
+        raise ToldError(message)
+
+    with pytest.raises(ToldError, match="about 3 to 40 compiles"):
+        planned("hardware: h100, chips: 4, mesh: {pp: 1}", f"{WORKLOAD}\ncompiler: xla", tell=stop)

@@ -1,0 +1,192 @@
+"""The search of a plan, against running every point."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.runs import run_scenario
+from hlosim.scenarios.running.workers import Workers
+from hlosim.scenarios.settings.sources import configure, load_scenario
+from hlosim.scenarios.studies.planning import planner, search
+from hlosim.scenarios.studies.planning.candidates import sites
+from hlosim.scenarios.studies.planning.families import families
+from hlosim.scenarios.studies.planning.ladders import Kind
+from hlosim.scenarios.workloads.transformer.meshes import divides
+
+SMALL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024"
+
+
+@pytest.fixture(autouse=True)
+def no_sensitivities(monkeypatch):
+    monkeypatch.setattr(planner, "_sensitivities", lambda *_: [])
+
+
+def loaded(model, plan):
+    Path("s.yaml").write_text(f"workload: {{transformer: {{{model}}}}}\nplan: {{{plan}}}")
+    return load_scenario("s.yaml")
+
+
+def planned(scenario):
+    return planner.run_plan(scenario, Batch(Workers(1)))
+
+
+def families_of(scenario):
+    plan = scenario.settings.plan
+    return [each for site in sites(scenario, plan, []) for each in families(site, plan, [])]
+
+
+def points_of(scenario):
+    kinds = ([], [Kind.VARIANT], [Kind.LAST_RESORT])
+    ladders = [x for each in families_of(scenario) for some in kinds for x in each.ladders(*some)]
+    return [rung for ladder in ladders for rung in ladder]
+
+
+def v5e_with(memory):
+    return f"{{extends: v5e, chip: {{memory: {memory}}}}}"
+
+
+def exhaustive(scenario, **axes):
+    """Run the whole product of the axes, and give the least time that fits by `pp` and `tp`."""
+    (site,) = sites(scenario, scenario.settings.plan, [])
+    best = {}
+    for values in itertools.product(*axes.values()):
+        changes = {f"transformer.{key}": value for key, value in zip(axes, values, strict=True)}
+        point = site.scenario.with_settings(changes)
+        if divides(point.transformer) and (result := run_scenario(point)).fit == "fits":
+            key = (point.transformer.grid.pp, point.transformer.grid.tp)
+            best[key] = min(result.step_seconds, best.get(key, result.step_seconds))
+    return best
+
+
+def best_of_each(plan):
+    best = {}
+    for point in sorted(plan.points, key=lambda each: -each.result.step_seconds):
+        if point.result.fit == "fits":
+            mesh = point.settings["mesh"]
+            best[mesh["pp"], mesh["tp"]] = point.result.step_seconds
+    return best
+
+
+def test_the_best_of_each_family_is_that_of_an_exhaustive_search():
+    scenario = loaded(
+        f"{SMALL}, sequence: 2048, batch: 8, sequence_parallel: false, shard_optimizer: false",
+        f"hardware: [{v5e_with('1.5 GiB')}], chips: 2, mesh: {{pp: 1}}, remat: [full, none]",
+    )
+    expected = exhaustive(
+        scenario,
+        mesh=[{"dp": 2}, {"fsdp": 2}, {"tp": 2}],
+        remat=["full", "none"],
+        accumulation=[1, 2, 4, 8],
+    )
+    plan = planned(scenario)
+    assert len(expected) == 2 and best_of_each(plan) == expected
+    assert plan.effort.pruned and plan.effort.simulated < 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hardware", ["{extends: h100, chip: {memory: 6 GiB}}", v5e_with("6 GiB")])
+def test_every_way_of_searching_finds_the_best_of_a_wider_space(hardware, monkeypatch):
+    model = "layers: 4, d_model: 2048, d_ffn: 8192, heads: 16, sequence: 4096, batch: 8"
+    scenario = loaded(
+        f"{model}, shard_optimizer: false, sequence_parallel: true, loss_chunks: 4, pipeline: 1f1b",
+        f"hardware: [{hardware}], chips: 4, mesh: {{pp: [1, 2], tp: [1, 2], cp: 1}}, "
+        "remat: [full, none]",
+    )
+    meshes = [
+        {"pp": pp, "tp": tp, axis: 4 // (pp * tp)}
+        for pp, tp, axis in itertools.product((1, 2), (1, 2), ("dp", "fsdp"))
+    ]
+    expected = exhaustive(scenario, mesh=meshes, remat=["full", "none"], accumulation=[1, 2, 4, 8])
+    thorough = planned(scenario.with_settings({"plan.thorough": True}))
+    found = best_of_each(thorough)
+    assert thorough.effort.passed_over == 0
+    assert all(found[key] <= seconds for key, seconds in expected.items())
+    monkeypatch.setattr(search, "SMALL_PLAN_SIMULATIONS", 0)  # as if the plan were large
+    hasty = planned(scenario)
+    assert min(best_of_each(hasty).values()) <= 1.01 * min(expected.values())
+    assert hasty.effort.simulated < thorough.effort.simulated
+
+
+@pytest.mark.parametrize(
+    ("model", "hardware", "count"),
+    [
+        (f"{SMALL}, sequence: 8192, batch: 16", "h100", 4),
+        (f"{SMALL}, experts: 8, experts_per_token: 2, sequence: 2048, batch: 16", "v6e", 3),
+        *(
+            pytest.param(
+                f"model: {name}, layers: 8, sequence: 16384, batch: 16",
+                hardware,
+                16,
+                marks=pytest.mark.slow,
+            )
+            for name in ("llama3-8b", "mixtral-8x7b", "deepseek-v3", "gemma3-27b")
+            for hardware in ("h100", "v6e")
+        ),
+    ],
+)
+def test_no_simulation_goes_below_the_bounds(model, hardware, count):
+    points = points_of(loaded(model, f"hardware: {hardware}, chips: 4"))
+    for point in points[:: len(points) // count]:
+        result = run_scenario(point.scenario)
+        assert point.scenario.transformer.model_dump() == point.spec.model_dump()
+        assert point.least_bytes <= result.peak_memory_bytes, point.choices
+        assert 0 < point.least_seconds <= result.step_seconds, point.choices
+
+
+def test_time_has_no_bound_once_a_pass_may_remove_work():
+    scenario = loaded(f"{SMALL}, sequence: 128, batch: 1", "hardware: h100, chips: 1")
+    flattened = configure(scenario, {"passes": ["flatten-control-flow"]})
+    assert {each.least_seconds for each in points_of(flattened)} == {0}
+
+
+def test_the_search_covers_every_key_unless_the_user_set_it():
+    model = f"{SMALL}, experts: 128, sequence: 1024, batch: 256, vocab: 262144".replace(
+        "vocab: 1024, ", ""
+    )
+    meshes = [
+        x for each in families_of(loaded(model, "hardware: h100, chips: 128")) for x in each.meshes
+    ]
+    assert {mesh.ep for mesh in meshes} == {1, 2, 4, 8, 16, 32, 64, 128}
+    assert {mesh.pp for mesh in meshes} == {1, 2, 4}
+    assert {mesh.cp for mesh in meshes} == {1, 2}
+
+    plan = "hardware: h100, chips: 8, mesh: {pp: 2, ep: 1, tp: 2, dp: 2}"
+    specs = [each.spec for each in points_of(loaded(model, plan))]
+    assert {each.pipeline for each in specs} == {"gpipe", "1f1b", "interleaved"}
+    assert {each.local_batch // each.microbatches for each in specs} == {1, 2, 4, 8}
+    for key in ("sequence_parallel", "shard_optimizer", "loss_chunks", "accumulation"):
+        assert len({getattr(each, key) for each in specs}) > 1
+    assert any(each.policy.offload for each in specs)
+
+    fixed = "pipeline: gpipe, microbatches: 4, loss_chunks: 2, shard_optimizer: false"
+    specs = [each.spec for each in points_of(loaded(f"{model}, {fixed}", plan))]
+    assert {(x.pipeline, x.microbatches, x.loss_chunks, x.shard_optimizer) for x in specs} == {
+        ("gpipe", 4, 2, False)
+    }
+
+
+@pytest.mark.parametrize(("memory", "offloads"), [("16 GiB", False), ("2 GiB", True)])
+def test_it_offloads_only_where_nothing_else_fits(memory, offloads):
+    model = "layers: 128, d_model: 256, d_ffn: 256, heads: 2, vocab: 256, sequence: 32768, batch: 1"
+    plan = planned(loaded(model, f"hardware: [{v5e_with(memory)}], chips: 1"))
+    assert plan.points[plan.recommended].result.fit == "fits"
+    assert {"offload" in each.settings["remat"] for each in plan.points} == {offloads}
+
+
+@pytest.mark.parametrize(("sequence", "batch"), [(32768, 128), (131072, 32)])
+def test_llama_3_70b_fits_256_v6e_chips_at_long_context(sequence, batch, monkeypatch):
+    monkeypatch.setattr(search, "SMALL_PLAN_SIMULATIONS", 0)
+    model = f"model: llama3-70b, sequence: {sequence}, batch: {batch}"
+    plan = planned(loaded(model, "hardware: v6e, chips: 256, mesh: {pp: 1, tp: 1}"))
+    assert plan.points[plan.recommended].result.fit == "fits"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["plan-deepseek", "plan-long-context"])
+def test_the_large_bundled_plans_fit_on_each_hardware(name):
+    scenario = load_scenario(name)
+    plan = planned(scenario)
+    fitting = {each.settings["hardware"] for each in plan.points if each.result.fit == "fits"}
+    assert fitting == set(scenario.settings.plan.hardware)
