@@ -1,5 +1,6 @@
 """One layer, and the stack of them that a device runs."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -115,6 +116,12 @@ def stack_notes(spec: Transformer) -> list[str]:
             f"Stages must run the same kinds of layer, so the pipeline's {piped} layers are padded "
             f"to {piped + stack.filler_layers}, which is {stack.depth} a stage. Filler takes time "
             "and memory, but is not in the parameters or the model's FLOPs."
+        )
+    fullest = math.ceil(spec.layers / (spec.grid.pp * spec.pipeline_laps)) * spec.pipeline_laps
+    if stack.depth > fullest:
+        notes.append(
+            f"Stages with programs of their own would have at most {fullest} layers, not "
+            f"{stack.depth}, so such a job is faster and smaller than this one."
         )
     return notes
 

@@ -1,0 +1,212 @@
+"""Shared experts, routing, and stacks whose layers are of several kinds."""
+
+import re
+
+import numpy as np
+import pytest
+
+import hlosim
+import xla
+from hlosim.scenarios.settings.models import MODELS
+from hlosim.scenarios.settings.transformer import Mesh, Transformer
+from hlosim.scenarios.workloads.transformer.programs import generate
+
+TINY = {"d_model": 4, "d_ffn": 6, "heads": 2, "vocab": 6, "sequence": 4, "batch": 4}
+TINY |= {"attention": "unfused", "compute_dtype": "f32"}
+# Every token visits every expert, since even queues depend on how the batch is split.
+EXPERTS = {"experts": 2, "experts_per_token": 2, "d_expert": 4, "shared_experts": 1}
+DENSE_FIRST = TINY | EXPERTS | {"layers": 4, "expert_layers": {"start": 1}}
+ALTERNATING = TINY | EXPERTS | {"layers": 5, "expert_layers": {"start": 1, "step": 2}}
+WINDOWS = TINY | {"layers": 5, "window": 2, "full_attention_layers": {"start": 1, "step": 2}}
+
+
+def spec_of(sizes, **changes):
+    return Transformer.model_validate(sizes | changes)
+
+
+def named(name, **changes):
+    return spec_of(MODELS[name] | {"sequence": 16384, "batch": 256}, **changes)
+
+
+class Step:
+    """Runs a module on the weights of each of the model's layers, with zeros for filler."""
+
+    def __init__(self, spec):
+        self.spec, self.module, random = spec, generate(spec), np.random.default_rng(0)
+        shapes = {(None, name): w for name, w in spec.outer_weights(Mesh()).items()}
+        for n, kind in enumerate(spec.layer_kinds):
+            shapes |= {(n, name): w for name, w in spec.layer_weights(Mesh(), kind).items()}
+        self.weights = {key: random.normal(0.1, 0.4, w.dims) for key, w in shapes.items()}
+        self.data = random.integers(0, spec.vocab, (2, spec.batch, spec.sequence))
+        sizes = spec.grid.sizes
+        self.places = [dict(zip(sizes, at, strict=True)) for at in np.ndindex(*sizes.values())]
+
+    def shards(self, weights, place):
+        """List one device's part of every weight, in the order of the module's parameters."""
+        spec, stack = self.spec, self.spec.stack
+
+        def cut(array, axes):
+            cuts = dict.fromkeys("nfv", "tp") | {"e": "ep", "d": "fsdp" if axes != "d" else None}
+            for d, axis in enumerate(map(cuts.get, axes)):
+                array = np.split(array, spec.grid.sizes[axis], d)[place[axis]] if axis else array
+            return array
+
+        own = [cut(weights[None, name], w.axes) for name, w in spec.outer_weights(Mesh()).items()]
+        for prefix, kind, rows in stack.groups:
+            numbers = range(spec.layers) if "leading" in prefix else stack.stages[place["pp"]]
+            for name, w in spec.layer_weights(Mesh(), kind).items():
+                layers = [
+                    np.zeros(w.dims) if numbers[row] is None else weights[numbers[row], name]
+                    for row in rows
+                ]
+                parts = np.stack([cut(each, w.axes) for each in layers])
+                own.append(parts if spec.loop == "scan" else parts[0])
+        return own
+
+    def train(self, weights=None):
+        """The loss, and each device's gradients, which Adam's first moment holds a tenth of."""
+        grid, arguments = self.spec.grid, []
+        for number, place in enumerate(self.places):
+            own = self.shards(weights or self.weights, place)
+            rows = np.split(self.data, grid.devices // grid.tp, 1)[number // grid.tp]
+            data = rows.reshape(2, *self.module.entry.parameters[-1].shape.dims)
+            arguments.append([*own, *map(np.zeros_like, own * 2), *data])
+        results = hlosim.evaluate(self.module, arguments)
+        return float(results[0][-1]), [
+            [10 * x for x in r[len(own) : 2 * len(own)]] for r in results
+        ]
+
+
+def written_out(model):
+    """The loss and the gradients of one device that runs one layer after another."""
+    step = Step(spec_of(model, loop="unrolled"))
+    loss, (gradients,) = step.train()
+    return loss, dict(zip(step.weights, gradients, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("model", "changes"),
+    [
+        (ALTERNATING, {"remat": "none"}),
+        (WINDOWS, {"remat": {"offload": ["layer_input"]}}),
+        (DENSE_FIRST, {"mesh": {"ep": 2, "tp": 2}, "sequence_parallel": True}),
+        (DENSE_FIRST, {"mesh": {"pp": 2, "fsdp": 2}}),
+        (DENSE_FIRST, {"mesh": {"pp": 2}, "pipeline": "1f1b", "remat": "none"}),
+        (ALTERNATING, {"mesh": {"pp": 2}, "pipeline": "1f1b"}),
+        (TINY | {"layers": 3}, {"mesh": {"pp": 2}, "pad_layers": True}),
+    ],
+)
+def test_every_arrangement_gives_the_gradients_of_one_device(model, changes):
+    expected_loss, expected = written_out(model)
+    step = Step(spec_of(model, **changes))
+    loss, gradients = step.train()
+    assert loss == pytest.approx(expected_loss, 1e-5)
+    for place, own in zip(step.places, gradients, strict=True):
+        for got, wanted in zip(own, step.shards(expected, place), strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-5)
+    assert step.spec.least_bytes() <= hlosim.simulate(step.module).peak_memory_bytes
+
+
+def test_the_gradients_of_routing_are_the_slopes_of_the_loss():
+    """Each token skips an expert, and the queues have a spare place."""
+    model = TINY | EXPERTS | {"layers": 1, "experts": 3, "batch": 1}
+    step, gradients = Step(spec_of(model)), written_out(model)[1]
+    for name in ("mlp_norm", "router", "up", "down", "shared_up"):
+        slope = np.linalg.norm(gradients[0, name])
+        nudge = 1e-2 * gradients[0, name] / slope
+        up, down = (
+            step.train(step.weights | {(0, name): step.weights[0, name] + sign * nudge})[0]
+            for sign in (1, -1)
+        )
+        assert (up - down) / 2e-2 == pytest.approx(slope, rel=0.02), name
+
+
+def test_decoding_with_caches_of_two_lengths_gives_the_logits_of_prefill():
+    step = Step(spec_of(WINDOWS, task="prefill"))
+    weights, tokens = step.shards(step.weights, step.places[0]), step.data[0]
+    ((*caches, logits),) = hlosim.evaluate(step.module, [[*weights, tokens]])
+    decode = generate(spec_of(WINDOWS, task="decode"))
+    lengths = [each.shape.dims[2] for each in decode.entry.parameters[-len(caches) :]]
+    assert lengths == [2, 2, 4, 4, 2, 2]
+    caches = [
+        np.concatenate([x[:, :, -length:-1], 0 * x[:, :, -1:]], 2)
+        for x, length in zip(caches, lengths, strict=True)
+    ]
+    (results,) = hlosim.evaluate(decode, [[*weights, tokens[:, -1:], *caches]])
+    np.testing.assert_allclose(results[-1], logits, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "loops"),
+    [
+        ("deepseek-v3", {}, [(1, 3), (1, 58)]),
+        ("llama4-maverick", {}, [(4, 12)]),
+        ("llama4-maverick", {"sequence": 8192}, [(2, 24)]),
+        ("gemma3-27b", {}, [(6, 10), (1, 2)]),
+        ("qwen3-235b-a22b", {}, [(1, 94)]),
+    ],
+)
+def test_a_stack_is_scanned_by_its_period(name, changes, loops):
+    blocks = named(name, **changes).stack.blocks
+    assert [(len(block), len(block[0].places)) for block in blocks] == loops
+
+
+@pytest.mark.parametrize("name", ["deepseek-v3", "gemma3-27b", "llama4-maverick", "gpt-oss-120b"])
+@pytest.mark.parametrize("pipeline", ["gpipe", "interleaved"])
+def test_every_layer_has_one_place_of_its_kind_in_order(name, pipeline):
+    for stages in range(2, 17):
+        spec = named(name, mesh={"pp": stages}, pipeline=pipeline)
+        stack, laps = spec.stack, spec.pipeline_laps
+        order = np.array(stack.stages).reshape(stages, laps, -1).swapaxes(0, 1).flat
+        assert [n for n in order if n is not None] == [*range(stack.leading_layers, spec.layers)]
+        for _, kind, rows in (group for block in stack.blocks for group in block):
+            held = {stage[row] for stage in stack.stages for row in rows} - {None}
+            assert {spec.layer_kinds[n] for n in held} == {kind}
+
+
+def test_the_result_says_how_deepseek_is_pipelined():
+    notes = " ".join(generate(named("deepseek-v3", mesh={"pp": 16, "ep": 8})).notes)
+    assert "before layer 3 run ahead of the pipeline" in notes
+    assert "58 layers are padded to 64, which is 4 a stage" in notes
+    assert "programs of their own" not in notes
+
+
+def test_the_result_says_when_filler_costs_more_than_uneven_stages():
+    notes = " ".join(generate(named("gemma3-27b", mesh={"pp": 8})).notes)
+    assert "at most 8 layers, not 12" in notes
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("qwen3-235b-a22b", {"mesh": {"pp": 8}}, "layers (94) must be a multiple of pp (8)"),
+        ("deepseek-v3", {"mesh": {"pp": 64}}, "layers (61) must be a multiple of pp (64)"),
+        ("llama4-scout", {"mesh": {"pp": 8}, "pad_layers": False}, "layers of different kinds"),
+        ("deepseek-v3", {"mesh": {"tp": 4}, "d_expert": 6}, "d_expert (6) must be a multiple"),
+    ],
+)
+def test_refusals(name, changes, message):
+    with pytest.raises(hlosim.HlosimError, match=re.escape(message)):
+        generate(named(name, **changes))
+
+
+@pytest.mark.parametrize(
+    ("name", "active"), [("deepseek-v3", 37.55e9), ("llama4-maverick", 17.18e9)]
+)
+def test_the_model_s_flops_count_only_the_experts_that_a_token_visits(name, active):
+    spec = named(name, sequence=1)
+    multiplied = active - spec.vocab * spec.d_model  # the embedding is looked up
+    assert spec.model_flops == pytest.approx(6 * multiplied * spec.batch, rel=1e-3)
+
+
+def test_routing_makes_no_array_of_tokens_by_copies_by_experts():
+    text = str(generate(named("deepseek-v3", sequence=1000, batch=1)))
+    assert "[1000,8,256]" not in text
+    scatters = [line for line in text.splitlines() if " scatter(" in line]
+    assert sorted("unique_indices=true" in line for line in scatters) == [False, True]  # embedding
+
+
+@xla.needed
+def test_xla_reads_it():
+    spec = spec_of(ALTERNATING, mesh={"pp": 2, "ep": 2})
+    assert "unique_indices=true" in xla.reprinted(str(generate(spec)))
