@@ -12,7 +12,9 @@ from itertools import cycle
 from pathlib import Path
 from textwrap import shorten
 
+import fitting_runs
 import matmul_tables
+import megatron_steps
 import numpy as np
 import runtime
 import training_steps
@@ -30,6 +32,8 @@ HEADINGS = {
     timed: "Whole programs against their own timed runs",
     generated: "Published training steps",
     training_steps: "Other training steps",
+    megatron_steps: "Megatron's steps",
+    fitting_runs: "Whether runs that ran are said to fit",
     recompiled: "The estimate against the real compilers",
     kernels: "GPU kernels",
     matmul_tables: "Matmuls, attention and experts",

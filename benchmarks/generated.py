@@ -21,6 +21,11 @@ _SIZES = {"d": "d_model", "ffn": "d_ffn", "kv": "kv_heads", "seq": "sequence"}
 _MODELS = {name: MODELS[name] for name in MODELS if re.match("llama[23]|gpt3", name)} | {
     "llama2-70b": MODELS["llama3-70b"] | {"vocab": 32000}
 }
+_OTHER_MODELS = {
+    "Mistral-7B": MODELS["llama3-8b"] | {"vocab": 32000},
+    "Mixtral-8x7B": MODELS["mixtral-8x7b"],
+    "Llama4-Maverick-17B-128E": MODELS["llama4-maverick"],
+}
 _TENSORS = {
     "decoder_layer_input": "layer_input",
     "out_proj": "attention_out",
@@ -35,6 +40,7 @@ _QKV = ["query", "key", "value"]
 POLICIES = {  # MaxText's, by what they save
     "qkv_proj_offloaded": {"offload": _QKV},
     "save_dot_with_context_except_mlp": {"keep": [*_QKV, "context", "attention_out"]},
+    "minimal": {"keep": [*_QKV, "attention_out", "mlp_in"]},
     "minimal_flash": {"keep": [*_QKV, "context", "attention_out", "mlp_in"]},
 }
 
@@ -80,42 +86,68 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     )
     held_out = [(result.step_seconds, seconds) for result, seconds in on_tpus[1::2]]
     yield Comparison(f"{title}, v6e, the held-out half", held_out, {"median": 8, "worst": 20})
+    for label, more in (("fp8", fp8_runs(folder)), ("other models", other_runs(folder))):
+        yield Comparison.of_steps(f"{title}, {label}", [(x.predicted, x.seconds) for x in more], {})
 
 
 @cache
 def published_runs(folder: Path) -> list[Run]:
-    return list(_published_runs(folder))
+    """Describe the bf16 rows of Llama and GPT-3 175B."""
+    return list(_dense_runs(folder, "bf16"))
 
 
-def _published_runs(folder: Path) -> Iterator[Run]:
-    """Yield the bf16 Llama and GPT-3 175B rows that state a step time and a sharding."""
+@cache
+def fp8_runs(folder: Path) -> list[Run]:
+    return list(_dense_runs(folder, "fp8"))
+
+
+@cache
+def other_runs(folder: Path) -> list[Run]:
+    return [
+        described(row, _OTHER_MODELS[row["model"]] | {"model": row["model"].lower()})
+        for row in _timed_rows(folder, "bf16")
+        if row["model"] in _OTHER_MODELS
+    ]
+
+
+def _dense_runs(folder: Path, precision: str) -> Iterator[Run]:
+    for row in _timed_rows(folder, precision):
+        name = re.sub(r"\.1", "", row["model"].lower().replace("gpt-3 ", "gpt3-"))
+        if name in _MODELS:
+            yield described(row, _MODELS[name] | {"model": name})
+
+
+def _timed_rows(folder: Path, precision: str) -> list[dict[Any, Any]]:
+    """List the rows that state a step time and a sharding."""
     rows = data.table(folder, "end_to_end").dropna(
         subset=["step_seconds", "parallelism", "tokens_per_step"]
     )
-    for row in data.records(rows[rows["precision"].str.contains("bf16")]):
-        name = re.sub(r"\.1", "", row["model"].lower().replace("gpt-3 ", "gpt3-"))
-        if name in _MODELS:
-            preset, slices = row["device"].split()[-1].partition("-")[0].lower(), row["slices"]
-            size = (
-                f"{row['chips'] // int(slices)},slices={int(slices)}"
-                if slices > 1
-                else row["chips"]
-            )
-            yield Run(_spec(name, row), f"{preset}:{size}", row["step_seconds"])
+    return list(data.records(rows[rows["precision"].str.contains(precision)]))
 
 
-def _spec(name: str, row: dict[Any, Any]) -> Transformer:
-    copies = int((re.findall(r"(?:dcn_)?data=(\d+)", row["parallelism"]) or [1])[0])
+def described(row: dict[Any, Any], model: dict[str, Any]) -> Run:
+    """Describe a row of `end_to_end.csv`, given its model's sizes."""
+    preset, slices = row["device"].split()[-1].partition("-")[0].lower(), row["slices"]
+    size = f"{row['chips'] // int(slices)},slices={int(slices)}" if slices > 1 else row["chips"]
+    return Run(_spec(row, model), f"{preset}:{size}", row["step_seconds"])
+
+
+def _spec(row: dict[Any, Any], model: dict[str, Any]) -> Transformer:
+    dp, tp = (
+        int((re.findall(rf"{axis}=(\d+)", str(row["parallelism"])) or [1])[0])
+        for axis in ("data", "tensor")
+    )
     sequence = int(row["sequence_length"]) if row["sequence_length"] > 0 else 2048
     offloaded = [_TENSORS[word] for word in str(row["config"]).split() if word in _TENSORS]
     return Transformer.model_validate(
-        _MODELS[name]
+        model
         | {
-            "model": name,
             "sequence": sequence,
             "batch": int(row["tokens_per_step"]) // sequence,
-            "mesh": {"dp": copies, "fsdp": row["chips"] // copies},
+            "mesh": {"dp": dp, "fsdp": row["chips"] // (dp * tp), "tp": tp},
+            "sequence_parallel": tp > 1,  # MaxText splits the same tensors, though by their width
             "remat": POLICIES.get(row["remat"], {"offload": offloaded}),
+            "compute_dtype": "f8e4m3fn" if "fp8" in row["precision"] else "bf16",
             "weights_dtype": "bf16" if "_bfloat16" in str(row["config"]) else "f32",
             "loop": "unrolled" if "not scanned" in str(row["config"]) else "scan",
         }
