@@ -76,6 +76,19 @@ def test_a_sharded_optimiser_makes_the_same_update(changes):
             np.testing.assert_allclose(*pair, rtol=0, atol=2e-6)  # a step moves a weight by 4e-5
 
 
+def test_master_weights_keep_an_update_that_is_too_small_for_bf16():
+    step = Step(spec_of(SMALL, compute_dtype="bf16", master_weights=True, accumulation=2))
+    parameters, count = step.module.entry.parameters, len(step.weights)
+    weights = [step.weights[each.name] for each in parameters[:count]]
+    data = step.data.reshape(2, *parameters[-1].shape.dims)
+    arguments = [*weights, *map(np.zeros_like, weights * 2), *weights, *data]
+    (results,) = hlosim.evaluate(step.module, [arguments])
+    for old, new, master in zip(weights, results, results[3 * count :], strict=False):
+        # Adam's first step is the rate, times 0.1 g over the root of 0.05 g squared.
+        assert np.median(abs(master - old)) == pytest.approx(1e-4 * 0.1 / 0.05**0.5, 0.05)
+        np.testing.assert_array_equal(new, master.astype(new.dtype))
+
+
 @pytest.mark.parametrize(
     ("changes", "bytes_a_parameter"),
     [
