@@ -65,19 +65,18 @@ class Family:
     def best_seconds(self) -> float:
         return best[1].step_seconds if (best := self.best) else math.inf
 
-    def expected_bytes(self, candidate: Candidate) -> float:
-        """Forecast a peak, corrected by how far off it was for the most similar point simulated."""
+    def working_bytes(self, candidate: Candidate) -> float:
+        """Forecast what a peak adds to its bound, corrected by the most similar point simulated."""
 
-        def likeness(other: Candidate) -> tuple[bool, ...]:
+        def likeness(other: Candidate) -> list[bool]:
             keys = ("mesh", "pipeline", "remat", "loss_chunks")
-            return tuple(other.choices.get(key) == candidate.choices.get(key) for key in keys)
+            return [other.choices.get(key) == candidate.choices.get(key) for key in keys]
 
-        expected = candidate.least_bytes + candidate.working_bytes
         if not (results := self.results) or not candidate.spec:
-            return expected
+            return candidate.working_bytes
         known, result = max(reversed(results), key=lambda each: likeness(each[0]))
-        error = result.peak_memory_bytes / (known.least_bytes + known.working_bytes)
-        return max(expected * error, candidate.least_bytes)
+        excess = max(result.peak_memory_bytes - known.least_bytes, 0)
+        return candidate.working_bytes * excess / known.working_bytes
 
     def kept(self) -> list[Attempt]:
         """Pick the best attempt at each `dp` and policy. The others differ only in their cures."""

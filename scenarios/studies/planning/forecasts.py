@@ -16,8 +16,10 @@ from hlosim.sim.hardware.schema import Hardware
 _SURE_RECOMPUTATION = 0.9
 """The share of the forecast recomputation that the bound counts. A compiler may drop some."""
 _OVERLAP_COST = {"gpu": 0.9, "tpu": 0.4}
-_GATHERED_LAYERS = {"gpu": 4, "tpu": 1.5}
+_GATHERED_LAYERS = {"gpu": 3.5, "tpu": 1}
 """How many layers' worth of whole weights and gradients are live at once."""
+_WHOLE_RESIDUALS = {"gpu": 7, "tpu": 1}
+"""How many tensors of the model's width are live, besides those that `tp` can share out."""
 _BACKWARD_ATTENTION = 2.5
 _RESIDUAL_PASSES, _MLP_PASSES, _LOGIT_PASSES = 12, 5, 3
 """How often kernels other than matmuls read or write each of these in a forward pass."""
@@ -106,11 +108,13 @@ def working_bytes(spec: Transformer, hardware: Hardware) -> float:
     model = _model(spec)
     mlp = spec.d_ffn * spec.experts_per_token / mesh.tp
     routed = 2 * spec.experts_per_token * spec.d_model if spec.experts > 1 else 0
-    layer = tokens * size * (3 * mlp + routed + 5 * spec.d_model / spec.sequence_shards)
+    residuals = _WHOLE_RESIDUALS[hardware.chip.kind] + 3 / spec.sequence_shards
+    layer = tokens * size * (3 * mlp + routed + residuals * spec.d_model)
     weights = (model.other_weights + model.expert_weights / mesh.ep) / mesh.tp
     layers = _GATHERED_LAYERS[hardware.chip.kind]
     gathered = size * layers * (weights / spec.layers + model.head_products / mesh.tp / 4)
-    gradients = size * weights / (mesh.pp * spec.weight_shards) if spec.task == "train" else 0
+    gradient_bytes = ELEMENT_BITS[spec.optimizer_dtype] / 8 if spec.task == "train" else 0
+    gradients = gradient_bytes * weights / (mesh.pp * spec.weight_shards)
     return layer + gathered + gradients
 
 

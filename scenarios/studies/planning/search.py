@@ -21,9 +21,9 @@ SMALL_PLAN_SIMULATIONS = 40
 _ROUND_SIMULATIONS = 4
 _NEAREST_TRIED = 4
 _MOST_MISSES = 4
-"""How often a family overflows before only its smallest point is left to try."""
-_LONG_SHOT = 1.1
-"""How far over HBM the forecast of a family's smallest point may be for it to be tried."""
+"""How often a family overflows before it is left to the last step."""
+_CAUTION = 0.1
+"""The share that each overflow adds to its family's forecasts of working memory."""
 _HOPEFUL = 0.6
 """The share of the forecast working memory that a point is charged when it is worth a gamble."""
 
@@ -79,23 +79,31 @@ class Search:
             required = [each for each in families if each.is_required]
             found = _next_fits(required)
             if not found and not _leader(families):
-                found = _next_fits(families)
+                found = sorted(_next_fits(families), key=_likely_seconds)[
+                    : self._patience(families)
+                ]
             picks += found
         return picks
+
+    @staticmethod
+    def _patience(families: list[Family]) -> int:
+        """Count how many more misses a cluster is allowed at the depths that are not required."""
+        return max(_MOST_MISSES - sum(len(x.outcomes) for x in families if not x.is_required), 0)
 
     def _challengers(self) -> list[Pick]:
         picks: list[Pick] = []
         for families in self._by_site.values():
             if not (leader := _leader(families)):
                 continue
+            usable = leader[1].usable_memory_bytes
             hopeful = [
                 (family, rung)
                 for family in families
                 if family.best or len(family.outcomes) < _MOST_MISSES
-                for rung in _expected_to_fit(family, family.ladders(), _HOPEFUL)
+                for rung in _expected_within(usable, family, family.ladders(), _HOPEFUL)
                 if _may_beat(rung, leader[1].step_seconds, [leader, *family.results])
             ]
-            picks += sorted(hopeful, key=lambda pick: pick[1].forecast.likely)[:1]
+            picks += sorted(hopeful, key=_likely_seconds)[:1]
         return picks
 
     def _unproven(self) -> list[Pick]:
@@ -138,6 +146,10 @@ def smallest(family: Family) -> Candidate | None:
     )
 
 
+def _likely_seconds(pick: Pick) -> float:
+    return pick[1].forecast.likely
+
+
 def _leader(families: list[Family]) -> Fitted | None:
     return min(families, key=lambda each: each.best_seconds).best
 
@@ -147,15 +159,17 @@ def _next_fits(families: list[Family]) -> list[Pick]:
 
 
 def _next_fit(family: Family) -> Candidate | None:
-    """Choose the cheapest point that should fit, or failing that the smallest."""
-    if len(family.outcomes) < _MOST_MISSES:
-        for kinds, share in itertools.product(((), (Kind.LAST_RESORT,)), (1, _HOPEFUL)):
-            if rungs := list(_expected_to_fit(family, family.ladders(*kinds), share)):
-                return min(rungs, key=lambda rung: rung.forecast.likely)
-    rung, capacity = smallest(family), family.site.hardware.chip.memory
-    if not rung or rung in family.outcomes or rung.least_bytes > capacity:
+    """Choose the cheapest point that should fit, or failing that, one that could be tight."""
+    chip, misses = family.site.hardware.chip, len(family.outcomes)
+    if misses >= _MOST_MISSES:
         return None
-    return rung if family.expected_bytes(rung) <= _LONG_SHOT * capacity else None
+    shares = [1 + _CAUTION * misses] if misses else [1, _HOPEFUL]
+    is_tight = any(result.fit == "tight" for _, result in family.results)
+    limits = [chip.usable_bytes] if is_tight else [chip.usable_bytes, chip.memory]
+    for limit, kinds, share in itertools.product(limits, ((), (Kind.LAST_RESORT,)), shares):
+        if rungs := list(_expected_within(limit, family, family.ladders(*kinds), share)):
+            return min(rungs, key=lambda rung: rung.forecast.likely)
+    return None
 
 
 def _untried(family: Family, ladder: Ladder) -> Iterator[Candidate]:
@@ -167,13 +181,14 @@ def _untried(family: Family, ladder: Ladder) -> Iterator[Candidate]:
             return
 
 
-def _expected_to_fit(family: Family, ladders: list[Ladder], share: float) -> Iterator[Candidate]:
-    """Yield each ladder's lowest rung that fits with this share of its forecast working memory."""
-    usable = family.site.hardware.chip.usable_bytes
+def _expected_within(
+    limit_bytes: int, family: Family, ladders: list[Ladder], share: float
+) -> Iterator[Candidate]:
+    """Yield each ladder's lowest rung that is within a limit, given a share of its working bytes."""
     for ladder in ladders:
         for rung in _untried(family, ladder):
-            room = usable - rung.least_bytes
-            if room >= 0 and share * (family.expected_bytes(rung) - rung.least_bytes) <= room:
+            room = limit_bytes - rung.least_bytes
+            if room >= 0 and share * family.working_bytes(rung) <= room:
                 yield rung
                 break
 
@@ -206,7 +221,8 @@ def _allowed(family: Family, with_variants: bool) -> Iterator[Candidate]:
 
 def _remoteness(family: Family, rung: Candidate) -> float:
     """Rank a point by its forecast time, made worse by any overflow that is forecast."""
-    fullness = family.expected_bytes(rung) / family.site.hardware.chip.usable_bytes
+    expected = rung.least_bytes + family.working_bytes(rung)
+    fullness = expected / family.site.hardware.chip.usable_bytes
     return rung.forecast.likely * max(fullness, 1) ** 2
 
 
