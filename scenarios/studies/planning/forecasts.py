@@ -63,9 +63,11 @@ class _Model:
     other_weights: float
 
 
+@lru_cache(maxsize=1)
 def _model(spec: Transformer) -> _Model:
     layout = ("mesh", "remat", "accumulation", "microbatches", "virtual_stages")
-    return _totals(spec.model_copy(update=dict.fromkeys(layout) | {"loss_chunks": 1}))
+    plain = {"loss_chunks": 1, "pipeline": "gpipe"}
+    return _totals(spec.model_copy(update=dict.fromkeys(layout) | plain))
 
 
 @lru_cache(maxsize=64)
@@ -87,7 +89,9 @@ def forecast(spec: Transformer, hardware: Hardware) -> Forecast:
         # With no backward pass there is little to choose, so all is left to the simulation.
         return Forecast()
     laps = spec.pipeline_microbatches * spec.pipeline_laps
-    stretch = (laps + spec.grid.pp - 1) / laps
+    stages = spec.grid.pp * spec.pipeline_laps
+    padding = math.ceil(spec.layers / stages) * stages / spec.layers
+    stretch = padding * (laps + spec.grid.pp - 1) / laps
     least, compute = _kernel_seconds(spec, hardware)
     blocking, background = _layer_transfer_seconds(spec, hardware)
     sums = _gradient_sum_seconds(spec, hardware)

@@ -1,8 +1,10 @@
 """The ways to run a transformer on one mesh, each with its cures for memory in order of cost."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 from hlosim.hlo.validation import validated
@@ -54,6 +56,20 @@ class Ladder:
             self.reached.append(rung)
             yield rung
 
+    @cached_property
+    def least_bytes(self) -> float:
+        """A bound on the memory of every rung: the first one's, with the fewest tokens a turn."""
+        if (first := next(iter(self), None)) is None:
+            return math.inf
+        if (spec := first.spec) is None or spec.task != "train":
+            return first.least_bytes
+        fewest = {
+            "batch": spec.grid.data_shards * spec.grid.pp * (spec.accumulation or 1),
+            "microbatches": None,
+            "loss_chunks": spec.local_sequence,
+        }
+        return spec.model_copy(update=fewest).least_bytes()
+
 
 def ladders(
     site: Site, spec: Transformer, mesh: Mesh, policies: Sequence[Any], kinds: set[Kind]
@@ -61,6 +77,8 @@ def ladders(
     """Yield the ladders whose traits are of exactly these kinds, apart from the usual."""
     spec = spec.model_copy(update={"mesh": mesh})
     is_short = mesh.cp > 1 and spec.sequence < mesh.cp * _LONG_CONTEXT_TOKENS
+    if is_short and Kind.LAST_RESORT not in kinds:
+        return
     traits = [
         {Kind.LAST_RESORT if is_short else Kind.USUAL: [{"mesh": mesh.sizes}]},
         _switch(site, spec, "sequence_parallel", mesh.tp > 1 and spec.task != "decode"),
@@ -72,12 +90,13 @@ def ladders(
             _schedules(site, spec),
             _switch(site, spec, "shard_optimizer", mesh.dp * mesh.ep > 1),
         ]
+    sizes = _microbatch_sizes(site, spec)
     for picked in itertools.product(*traits):
         if {*picked, Kind.USUAL} != {*kinds, Kind.USUAL}:
             continue
         for parts in itertools.product(*(t[kind] for t, kind in zip(traits, picked, strict=True))):
             choices = {key: value for part in parts for key, value in part.items()}
-            for sequences in _microbatch_sizes(site, spec):
+            for sequences in sizes:
                 yield Ladder(_rungs(site, spec, choices, sequences))
 
 
@@ -119,7 +138,11 @@ def _schedules(site: Site, spec: Transformer) -> _Trait:
         return {Kind.USUAL: [schedule(None)]}
     if "virtual_stages" in site.written:
         return {Kind.USUAL: [schedule("interleaved")]}
-    laps = [n for n in divisors(spec.layers // spec.grid.pp) if 1 < n <= _MOST_VIRTUAL_STAGES]
+    laps = [
+        count
+        for count in range(2, _MOST_VIRTUAL_STAGES + 1)
+        if divides(spec.model_copy(update={"pipeline": "interleaved", "virtual_stages": count}))
+    ]
     interleaved = [schedule("interleaved", n) for n in sorted({*laps[:1], *laps[-1:]})]
     if "pipeline" in site.written:
         is_interleaved = spec.pipeline == "interleaved" and interleaved
@@ -145,16 +168,17 @@ def _rungs(
             yield Candidate(site, choices, spec)
         return
     spec = spec.model_copy(update=typed | {"remat": validated(Remat, choices["remat"])})
+    if not divides(spec):
+        return
     own_batch = spec.batch // spec.grid.data_shards
     for turns in [spec.accumulation] if spec.accumulation else divisors(own_batch):
         split: dict[str, Any] = {"accumulation": turns}
-        if "microbatches" not in site.written:
-            count, remainder = divmod(own_batch // turns, sequences)
-            if remainder:
-                continue
-            split["microbatches"] = count if spec.grid.pp > 1 else None
-        if not divides(whole := spec.model_copy(update=split)):
+        count, remainder = divmod(own_batch // turns, sequences)
+        if spec.grid.pp > 1 and (remainder or count % (spec.microbatches or spec.grid.pp)):
             continue
+        if "microbatches" not in site.written:
+            split["microbatches"] = count if spec.grid.pp > 1 else None
+        whole = spec.model_copy(update=split)
         if "loss_chunks" in site.written:
             yield Candidate(site, choices | split, whole)
             continue

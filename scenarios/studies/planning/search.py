@@ -7,7 +7,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from hlosim.scenarios.running.workers import Outcome
@@ -60,13 +60,15 @@ class Search:
         return first, max(2 * first, SMALL_PLAN_SIMULATIONS)
 
     def effort(self) -> Effort:
-        passed_over = sum(len(list(_allowed(each, False))) for each in self.families)
-        pruned = sum(
-            rung not in family.outcomes and _is_pruned(family, rung, seconds)
-            for family in self.families
-            for seconds in [family.best_seconds]
-            for rung in family.considered
-        )
+        pruned = passed_over = 0
+        for family in self.families:
+            seconds = family.best_seconds
+            for ladder in family.ladders():
+                verdicts = [
+                    _is_pruned(family, x, seconds) for x in _untried(family, ladder.reached)
+                ]
+                pruned += sum(verdicts)
+                passed_over += verdicts.count(False)
         return Effort(self._simulated, pruned, passed_over)
 
     @property
@@ -95,14 +97,7 @@ class Search:
         for families in self._by_site.values():
             if not (leader := _leader(families)):
                 continue
-            usable = leader[1].usable_memory_bytes
-            hopeful = [
-                (family, rung)
-                for family in families
-                if family.best or len(family.outcomes) < _MOST_MISSES
-                for rung in _expected_within(usable, family, family.ladders(), _HOPEFUL)
-                if _may_beat(rung, leader[1].step_seconds, [leader, *family.results])
-            ]
+            hopeful = [(each, rung) for each in families if (rung := _challenger(each, leader))]
             picks += sorted(hopeful, key=_likely_seconds)[:1]
         return picks
 
@@ -119,7 +114,7 @@ class Search:
                 scale = leader[0].forecast.likely if leader else 0
                 chances = [
                     (_remoteness(family, rung) / (scale or 1), (family, rung))
-                    for rung in _allowed(family, True)
+                    for rung in _allowed(family)
                 ]
                 ranked += sorted(chances, key=lambda each: each[0])[:2]
         ranked.sort(key=lambda each: each[0])
@@ -138,12 +133,8 @@ class Search:
 def smallest(family: Family) -> Candidate | None:
     """Find the point of a family that is forecast to need the least memory."""
     ladders = [*family.ladders(), *family.ladders(Kind.LAST_RESORT)]
-    capacity = family.site.hardware.chip.memory
-    return min(
-        (rung for ladder in ladders for rung in ladder),
-        key=lambda rung: (rung.least_bytes > capacity, rung.least_bytes + rung.working_bytes),
-        default=None,
-    )
+    leanest: Iterable[Candidate] = min(ladders, key=lambda each: each.least_bytes, default=[])
+    return min(leanest, key=lambda rung: rung.least_bytes + rung.working_bytes, default=None)
 
 
 def _likely_seconds(pick: Pick) -> float:
@@ -167,12 +158,27 @@ def _next_fit(family: Family) -> Candidate | None:
     is_tight = any(result.fit == "tight" for _, result in family.results)
     limits = [chip.usable_bytes] if is_tight else [chip.usable_bytes, chip.memory]
     for limit, kinds, share in itertools.product(limits, ((), (Kind.LAST_RESORT,)), shares):
-        if rungs := list(_expected_within(limit, family, family.ladders(*kinds), share)):
-            return min(rungs, key=lambda rung: rung.forecast.likely)
+        if rung := _cheapest_within(limit, family, family.ladders(*kinds), share):
+            return rung
     return None
 
 
-def _untried(family: Family, ladder: Ladder) -> Iterator[Candidate]:
+def _challenger(family: Family, leader: Fitted) -> Candidate | None:
+    """Choose the cheapest point that might fit and might beat the cluster's fastest."""
+    misses = sum(result.fit != "fits" for _, result in family.results)
+    if misses >= _MOST_MISSES:
+        return None
+    known = [leader, *family.results]
+    return _cheapest_within(
+        leader[1].usable_memory_bytes,
+        family,
+        family.ladders(),
+        1 + _CAUTION * misses if misses else _HOPEFUL,
+        lambda rung: _may_beat(rung, leader[1].step_seconds, known),
+    )
+
+
+def _untried(family: Family, ladder: Iterable[Candidate]) -> Iterator[Candidate]:
     """Climb a ladder as far as a rung that fits, above which the cures are not needed."""
     for rung in ladder:
         if (outcome := family.outcomes.get(rung)) is None:
@@ -181,32 +187,44 @@ def _untried(family: Family, ladder: Ladder) -> Iterator[Candidate]:
             return
 
 
-def _expected_within(
-    limit_bytes: int, family: Family, ladders: list[Ladder], share: float
-) -> Iterator[Candidate]:
-    """Yield each ladder's lowest rung that is within a limit, given a share of its working bytes."""
-    for ladder in ladders:
+def _cheapest_within(
+    limit_bytes: int,
+    family: Family,
+    ladders: list[Ladder],
+    share: float,
+    is_fast_enough: Callable[[Candidate], bool] = lambda _: True,
+) -> Candidate | None:
+    """Find the likeliest point that is within a limit, given a share of its working bytes."""
+    starts = [(rung, each) for each in ladders if (rung := next(iter(each), None))]
+    found, seconds = None, math.inf
+    for _, ladder in sorted(starts, key=lambda each: each[0].forecast.likely):
         for rung in _untried(family, ladder):
+            is_too_slow = rung.forecast.likely >= seconds or not is_fast_enough(rung)
+            if is_too_slow or ladder.least_bytes > limit_bytes:
+                break
             room = limit_bytes - rung.least_bytes
             if room >= 0 and share * family.working_bytes(rung) <= room:
-                yield rung
+                found, seconds = rung, rung.forecast.likely
                 break
+    return found
 
 
 def _is_pruned(family: Family, rung: Candidate, best_seconds: float) -> bool:
     chip = family.site.hardware.chip
     if best_seconds == math.inf:
         return rung.least_bytes > chip.memory
-    return rung.least_bytes > chip.usable_bytes or rung.least_seconds > best_seconds
+    return rung.least_seconds > best_seconds or rung.least_bytes > chip.usable_bytes
 
 
-def _allowed(family: Family, with_variants: bool) -> Iterator[Candidate]:
+def _allowed(family: Family) -> Iterator[Candidate]:
     """Yield the lowest rung of each ladder that the bounds leave a chance to be the best."""
-    usual = [*family.ladders(), *(family.ladders(Kind.VARIANT) if with_variants else [])]
+    usual = [*family.ladders(), *family.ladders(Kind.VARIANT)]
     seconds = family.best_seconds
 
     def lowest(ladders: list[Ladder]) -> Iterator[Candidate]:
         for ladder in ladders:
+            if ladder.least_bytes > family.site.hardware.chip.memory:
+                continue
             rungs = (x for x in _untried(family, ladder) if not _is_pruned(family, x, seconds))
             if rung := next(rungs, None):
                 yield rung
@@ -215,8 +233,7 @@ def _allowed(family: Family, with_variants: bool) -> Iterator[Candidate]:
     fitting = {each for each, result in family.results if result.fit == "fits"}
     if not any(rung in fitting for ladder in usual for rung in ladder.reached):
         yield from lowest(family.ladders(Kind.LAST_RESORT))
-        if with_variants:
-            yield from lowest(family.ladders(Kind.LAST_RESORT, Kind.VARIANT))
+        yield from lowest(family.ladders(Kind.LAST_RESORT, Kind.VARIANT))
 
 
 def _remoteness(family: Family, rung: Candidate) -> float:
