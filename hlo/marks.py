@@ -8,6 +8,10 @@ from hlosim.hlo.ir import Instruction, Module
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
 _COSTED_WHOLE = "hlosim_costed_whole"
+_BUBBLE_SHARE = "hlosim_bubble_share"
+
+PIPELINE_TICK = "pipeline_tick"
+"""This is in the `op_name` of all that a generated pipeline's stages also do on filler."""
 
 
 def replaced_steps(module: Module) -> frozenset[str]:
@@ -26,6 +30,16 @@ def is_generated(module: Module) -> bool:
 
 def mark_generated(module: Module) -> None:
     _write(module, _GENERATED, "true")
+
+
+def bubble_share(module: Module) -> float:
+    """Return the share of a generated pipeline's ticks in which a stage has only filler."""
+    found = re.fullmatch(r"(\d{1,18}) of ([1-9]\d{0,17})", _read(module, _BUBBLE_SHARE))
+    return min(int(found[1]) / int(found[2]), 1) if found else 0
+
+
+def mark_bubble(module: Module, filler_ticks: int, ticks: int) -> None:
+    _write(module, _BUBBLE_SHARE, f"{filler_ticks} of {ticks}")
 
 
 def is_costed_whole(caller: Instruction) -> bool:

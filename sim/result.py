@@ -69,6 +69,8 @@ class Result:
     assumptions: list[str]
     idle_seconds: float = 0
     """The part of `compute_seconds` in which nothing runs: launch gaps and waits for the host."""
+    bubble_seconds: float = 0
+    """The part of `compute_seconds` in which a generated pipeline's stage has only filler."""
     step_seconds_percentiles: dict[str, float] | None = None
     straggler: Straggler | None = None
     exposed: list[ExposedCollective] = field(default_factory=list)

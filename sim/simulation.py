@@ -18,6 +18,7 @@ from hlosim.schedules.schedulers.base import ScheduleName
 from hlosim.schedules.scheduling import assumed_flags, make_scheduler
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
+from hlosim.sim.analysis.bubble import bubble_seconds
 from hlosim.sim.analysis.data_dependence import data_assumptions, data_dependences
 from hlosim.sim.analysis.exposure import exposed_collectives, exposed_seconds_by_cause
 from hlosim.sim.analysis.memory import memory_of
@@ -101,6 +102,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         compute_seconds=compute,
         overlap_slowdown_seconds=slowest.slowdown / PICOSECONDS,
         idle_seconds=slowest.idle / PICOSECONDS,
+        bubble_seconds=bubble_seconds(slowest, scheduled),
         exposed_communication_seconds=exposed,
         peak_memory_bytes=peak,
         peak_memory_bytes_range=memory_range(peak, liveness.argument_bytes, is_estimate),

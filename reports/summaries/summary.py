@@ -51,6 +51,7 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
     outside = f" Outside HBM: {amounts(elsewhere)}." if elsewhere else ""
     verdict = [
         *([memory, time] if result.fit == "does not fit" else [time, memory]),
+        *_bubble(result),
         *_idleness(result),
         *_unevenness(result),
         *_why_exposed(result),
@@ -68,6 +69,13 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
     devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
     title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
     return Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
+
+
+def _bubble(result: Result) -> list[str]:
+    if not result.bubble_seconds:
+        return []
+    bubble, share = seconds_text(result.bubble_seconds), result.bubble_seconds / result.step_seconds
+    return [f"The pipeline's bubble is {bubble} of that compute ({share:.0%} of the step)."]
 
 
 def _idleness(result: Result) -> list[str]:

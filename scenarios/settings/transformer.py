@@ -207,6 +207,13 @@ class Transformer(Architecture):
         return (self.virtual_stages or 2) if is_interleaved else 1
 
     @property
+    def pipeline_slots(self) -> int:
+        """The most passes through a virtual stage whose activations a device holds at once."""
+        stages, laps = self.grid.pp, self.pipeline_laps
+        ticks = self.pipeline_microbatches * laps + stages - 1
+        return ticks if self.pipeline == "gpipe" else min((laps + 1) * stages - 1, ticks)
+
+    @property
     def tokens_per_step(self) -> int:
         return self.batch * (1 if self.task == "decode" else self.sequence)
 
@@ -356,7 +363,10 @@ class Transformer(Architecture):
             ("expert_in", "expert_out"), visits * widths["layer_input"] // layers
         )
         kept = {"layer_input", *self.policy.keep} - {*self.policy.offload}
-        logits = rows // layers * self.vocab // (mesh.tp * self.loss_chunks)
+        logits = rows // layers * self.vocab // (mesh.tp * mesh.pp * self.loss_chunks)
+        if mesh.pp > 1 and self.pipeline != "gpipe":
+            logits //= self.pipeline_microbatches
+        rows = rows * self.pipeline_slots // (self.pipeline_microbatches * self.pipeline_laps)
         return weights + logits + rows * sum(widths.get(name, 0) for name in kept)
 
     def check_mesh(self) -> None:
@@ -399,6 +409,11 @@ class Transformer(Architecture):
 
     def _check_stages(self) -> None:
         stages, laps = self.grid.pp, self.pipeline_laps
+        if laps > 1 and self.loop == "unrolled":
+            raise SettingError(
+                "an interleaved pipeline picks each tick's layers from their stack, so it needs "
+                "`loop: scan`."
+            )
         if not self.pads_layers or stages * laps > self.layers:
             check_divides("pp", stages, {"layers": self.layers})
             check_divides("virtual_stages", laps, {"the layers of a stage": self.layers // stages})

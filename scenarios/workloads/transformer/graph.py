@@ -189,6 +189,20 @@ class Graph(Builder):
         results = self.elements(made)[1:]
         return results[: len(state)], results[len(state) :]
 
+    def conditional(
+        self, name: str, holds: Instruction, given: Values, *branches: Callable[[Values], Values]
+    ) -> Values:
+        """Write a choice between two branches. They may use nothing but what they are `given`."""
+        whole, callees = self.tuple_of(given), {}
+        for key, branch in zip(("true_computation", "false_computation"), branches, strict=True):
+            inside = self.parameter("given", whole.shape, 0)
+            root = self.tuple_of(branch(self.elements(inside)))
+            callees[key] = (self.computation(f"{name}_branch", [inside], root),)
+        made = self.make("conditional", root.shape, [holds, whole, whole])
+        made.name = self.names.fresh(name)
+        made.callees = {**callees}
+        return self.elements(made)
+
     def place(self, axis: str) -> Instruction:
         """Compute this device's position along a mesh axis."""
         device = self.convert(
@@ -227,11 +241,18 @@ class Graph(Builder):
             made.callees = self.reducer(reducer, x.shape.element_type)
         return made
 
-    def shift(self, x: Instruction, step: int) -> Instruction:
-        """Send a value to the next pipeline stage, or with a step of -1 to the one before."""
+    def shift(self, x: Instruction, step: int, wraps: bool = False) -> Instruction:
+        """Send a value to the next pipeline stage, or with a step of -1 to the one before.
+
+        If it `wraps`, the first stage follows the last.
+        """
         devices = math.prod(self.sizes.values())
         distance = step * devices // self.sizes["pp"]
-        pairs = [(d, d + distance) for d in range(devices) if 0 <= d + distance < devices]
+        pairs = [
+            (d, (d + distance) % devices)
+            for d in range(devices)
+            if wraps or 0 <= d + distance < devices
+        ]
         return self._between_devices(
             self.make("collective-permute", x.shape, [x], source_target_pairs=list_text(pairs))
         )

@@ -1,6 +1,7 @@
 """Layers spread over pipeline stages."""
 
-from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.marks import PIPELINE_TICK, mark_bubble
 from hlosim.scenarios.settings.stacks import LAYER
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.layers import run_layers
@@ -8,7 +9,26 @@ from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 
-def run_pipeline(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
+def describe_pipeline(spec: Transformer, module: Module) -> None:
+    """Record the size of the bubble, and say what the schedule assumes."""
+    stages, laps, count = spec.grid.pp, spec.pipeline_laps, spec.pipeline_microbatches
+    if stages == 1:
+        return
+    mark_bubble(module, stages - 1, count * laps + stages - 1)
+    module.notes.append(
+        "Stages compute on filler during the pipeline's bubble, so `bubble_seconds` is a part of "
+        "compute, and FLOPs include it. All stages hold the vocabulary and share its work."
+    )
+    if spec.pipeline != "gpipe" and laps == 1 and count > stages:
+        module.notes.append(
+            f"Stages run 1F1B in step, so each holds {spec.pipeline_slots} microbatches of "
+            f"activations. Stages with programs of their own, as in Megatron, hold {stages}."
+        )
+    if spec.pipeline != "interleaved" and (spec.virtual_stages or 1) > 1:
+        module.notes.append("`virtual_stages` has no effect without `pipeline: interleaved`.")
+
+
+def run_gpipe(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
     """Run GPipe, in which at each tick every stage works on a microbatch and hands it on.
 
     Outside it the stages share out the batch, so that none has the vocabulary to itself.
@@ -32,17 +52,16 @@ def run_pipeline(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> 
     def tick(
         inner: Tape, _: Instruction, carried: Tensor, given: Tensors
     ) -> tuple[Tensor, list[Tensor]]:
-        y, _cache = run_layers(
-            spec, inner, inner.add(carried, inner.mask(given["input"], is_stage(0))), given
-        )
+        x = inner.add(carried, inner.mask(given["input"], is_stage(0)))
+        y, _cache = run_layers(spec, inner, x, given)
         sent = inner.record(graph.shift(y.value, 1), y.axes, (y, lambda g: graph.shift(g, -1)))
         return sent, [inner.mask(y, is_stage(stages - 1))]
 
     inputs = extended(tape.reshape(whole, "Tbsd", (count, rows // count, *rest)), 0, stages - 1)
     layers = {name: each for name, each in weights.items() if name.startswith(LAYER)}
     nothing = Tensor(graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes)
-    _, (outputs,) = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers).run(
-        tape, nothing
-    )
+    with tape.scope(PIPELINE_TICK):
+        ticks = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers)
+        _, (outputs,) = ticks.run(tape, nothing)
     outputs = tape.reshape(extended(outputs, 1 - stages, 0), x.axes, (rows, *rest))
     return tape.communicate(outputs, "reduce-scatter", "all-gather", ["pp"], "b")

@@ -11,6 +11,7 @@ from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.stacks import LAYER
 from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
+from hlosim.scenarios.workloads.transformer.alternation import alternate
 from hlosim.scenarios.workloads.transformer.decoding import Decoder
 from hlosim.scenarios.workloads.transformer.graph import BACKWARD, FORWARD, OPTIMISER, Graph, Values
 from hlosim.scenarios.workloads.transformer.layers import (
@@ -19,7 +20,7 @@ from hlosim.scenarios.workloads.transformer.layers import (
     stack_notes,
 )
 from hlosim.scenarios.workloads.transformer.optimiser import Update, state_names
-from hlosim.scenarios.workloads.transformer.pipelines import run_pipeline
+from hlosim.scenarios.workloads.transformer.pipelines import describe_pipeline, run_gpipe
 from hlosim.scenarios.workloads.transformer.slices import sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
@@ -68,11 +69,7 @@ def generate(spec: Transformer) -> Module:
             "Every expert is run, although so few tokens would leave some idle: a real step can "
             "be much faster."
         )
-    if spec.grid.pp > 1:
-        module.notes.append(
-            "Stages compute on filler during the pipeline's bubble, so it counts as compute and "
-            "FLOPs."
-        )
+    describe_pipeline(spec, module)
     return module
 
 
@@ -116,13 +113,16 @@ class _Program:
         ends = Vocabulary(self.spec, tape := Tape(self.graph, self.spec.policy))
         x = ends.embed(Tensor(tokens, "bs"), weights["embedding"])
         x = run_leading_layers(self.spec, tape, x, weights)
-        x = (
-            run_pipeline(self.spec, tape, x, weights)
-            if self.spec.grid.pp > 1
-            else run_layers(self.spec, tape, x, weights)[0]
-        )
-        loss = ends.loss(x, weights, Tensor(targets, "bs"))
-        tape.send(loss, self.graph.number(1, loss.value))
+        if self.spec.grid.pp > 1 and self.spec.pipeline != "gpipe":
+            loss = Tensor(alternate(self.spec, tape, x, weights, targets), "")
+        else:
+            x = (
+                run_gpipe(self.spec, tape, x, weights)
+                if self.spec.grid.pp > 1
+                else run_layers(self.spec, tape, x, weights)[0]
+            )
+            loss = ends.loss(x, weights, Tensor(targets, "bs"))
+            tape.send(loss, self.graph.number(1, loss.value))
         tape.backward()
         return [loss.value, *map(tape.gradient_of, weights.values())]
 

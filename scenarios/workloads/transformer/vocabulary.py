@@ -31,7 +31,7 @@ class Vocabulary(Part):
         """Give the two factors of the logits."""
         scale, head = (
             self.weight(w, is_outer=True)
-            for w in (weights["final_norm"], weights.get("head", weights["embedding"]))
+            for w in (weights["final_norm"], weights.get("head") or weights["embedding"])
         )
         return self.norm(x, scale), head
 

@@ -1,0 +1,36 @@
+"""Finds the time in which a generated pipeline's stages compute on filler."""
+
+from hlosim.hlo import attributes
+from hlosim.hlo.async_forms import wrapped_instructions
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.marks import PIPELINE_TICK, bubble_share
+from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.lowering.steps import PICOSECONDS
+
+
+def bubble_seconds(timeline: Timeline, scheduled: Module) -> float:
+    """Take filler's share of the time of the ticks' kernels, since filler costs what work does."""
+    if not (share := bubble_share(scheduled)):
+        return 0
+    in_tick = {each.name: _in_tick(each) for each in scheduled.computations}
+    ticks = sum(
+        runs.picoseconds
+        for (stream, ref), runs in timeline.runs.items()
+        if stream in ("compute", "copy waits") and in_tick[ref.computation][ref.position]
+    )
+    return share * ticks / PICOSECONDS
+
+
+def _in_tick(computation: Computation) -> list[bool]:
+    """Say which instructions are in a tick. One with no name, such as a copy, follows the last."""
+    found, is_inside = [], False
+    for each in computation.instructions:
+        if name := _op_name(each):
+            is_inside = f"/{PIPELINE_TICK}/" in name
+        found.append(is_inside)
+    return found
+
+
+def _op_name(instruction: Instruction) -> str:
+    parts = (instruction, *reversed(list(wrapped_instructions(instruction))))
+    return next(filter(None, (attributes.metadata(each).get("op_name") for each in parts)), "")
