@@ -40,11 +40,9 @@ class Layer(Part):
 def run_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Output:
     """Apply the layers that `weights` holds: those of a stage, or of one virtual stage.
 
-    A virtual stage has an equal part of the rows of every stacked weight. When layers are unrolled
-    it has an equal part of `spec.stack.blocks`, and the weights of the others are left out.
+    A virtual stage has an equal part of the rows of every stacked weight.
     """
-    blocks = [block for block in spec.stack.blocks if of_layer(weights, block[0].prefix)]
-    return _run_blocks(spec, tape, x, weights, blocks)
+    return _run_blocks(spec, tape, x, weights, spec.stack.blocks)
 
 
 def run_leading_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:

@@ -93,6 +93,9 @@ def written_out(model):
         (DENSE_FIRST, {"mesh": {"pp": 2, "fsdp": 2}}),
         (DENSE_FIRST, {"mesh": {"pp": 2}, "pipeline": "1f1b", "remat": "none"}),
         (ALTERNATING, {"mesh": {"pp": 2}, "pipeline": "1f1b"}),
+        (DENSE_FIRST, {"mesh": {"pp": 2}, "pipeline": "interleaved"}),
+        (WINDOWS, {"mesh": {"pp": 2}, "pipeline": "interleaved"}),
+        (WINDOWS, {"mesh": {"pp": 2}, "loop": "unrolled"}),
         (TINY | {"layers": 3}, {"mesh": {"pp": 2}, "pad_layers": True}),
     ],
 )
