@@ -18,7 +18,7 @@ from hlosim.scenarios.settings.stacks import LAYER
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.graph import BACKWARD, Graph, Values
 from hlosim.scenarios.workloads.transformer.layers import run_layers
-from hlosim.scenarios.workloads.transformer.repetition import Tensors
+from hlosim.scenarios.workloads.transformer.repetition import Rows, Tensors, summed_with
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
 
@@ -129,9 +129,7 @@ class _Pipeline:
         tape = Tape(self.graph, self.spec.policy, iter(recalled) if recalled else None)
         with tape.scope(PIPELINE_TICK):
             lap, x = self._lap(item), Tensor(state["x"], "bsd")
-            own = {
-                n: Tensor(self._of_lap(state[n], lap), self.weights[n].axes) for n in self.layers
-            }
+            own = {name: self._of_lap(state, name, lap) for name in self.layers}
             y = run_layers(self.spec, tape, x, own)[0]
         return tape, x, own, y
 
@@ -174,8 +172,7 @@ class _Pipeline:
             state["gradient"] = tape.gradient_of(x)
             with tape.constants().scope(PIPELINE_TICK):
                 for name, each in weights.items():
-                    total, more = state[f"sum.{name}"], tape.gradient_of(each)
-                    state[f"sum.{name}"] = self._added_to_lap(total, self._lap(item), more)
+                    state[f"sum.{name}"] = summed_with(tape, each, state[f"sum.{name}"])
         return slot
 
     def _entering(self, state: Arrays, tick: Instruction, arrived: Instruction) -> Instruction:
@@ -236,24 +233,21 @@ class _Pipeline:
         whole = self.graph.collective("all-gather", part, ["pp"], 1)
         return self._padded(whole, 1, self.length - self.stages * self.share)
 
-    def _of_lap(self, stack: Instruction, lap: Instruction) -> Instruction:
-        """Take the rows of a stacked weight that one virtual stage has."""
-        if self.laps == 1:
-            return stack
-        rows, *dims = stack.shape.dims
-        sizes = (rows // self.laps, *dims)
-        starts = self._starts(stack, lap)
-        return self.graph.op("dynamic-slice", stack, *starts, dynamic_slice_sizes=sizes)
-
-    def _added_to_lap(self, stack: Instruction, lap: Instruction, more: Instruction) -> Instruction:
-        total = self.graph.op("add", self._of_lap(stack, lap), more)
-        if self.laps == 1:
-            return total
-        return self.graph.op("dynamic-update-slice", stack, total, *self._starts(stack, lap))
-
-    def _starts(self, stack: Instruction, lap: Instruction) -> Values:
-        rows, *dims = stack.shape.dims
-        return [self._math("multiply", lap, rows // self.laps), *(self._int(0) for _ in dims)]
+    def _of_lap(self, state: Arrays, name: str, lap: Instruction) -> Tensor:
+        """Give what one virtual stage has of a layer's weight."""
+        whole, axes = state[name], self.weights[name].axes
+        if self.spec.loop == "unrolled":
+            return Tensor(whole, axes)
+        count, *dims = whole.shape.dims
+        first = self._math("multiply", lap, count // self.laps)
+        starts, sizes = [first, *(self._int(0) for _ in dims)], (count // self.laps, *dims)
+        return Rows(
+            self.graph.op("dynamic-slice", whole, *starts, dynamic_slice_sizes=sizes),
+            axes,
+            whole=whole,
+            first=first if self.laps > 1 else None,
+            total=state.get(f"sum.{name}"),
+        )
 
     def _backward_item(self, tick: Instruction) -> Instruction:
         """Give the number of this stage's item in a backward tick, below 0 until it has one."""

@@ -1,10 +1,10 @@
 """Repeats a function over layers or pipeline ticks, recomputing it in the backward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.workloads.transformer.graph import Values
+from hlosim.scenarios.workloads.transformer.graph import Graph, Values
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 Tensors = dict[str, Tensor]
@@ -14,6 +14,28 @@ Step = Callable[[Tape, Instruction, Tensor, Tensors], tuple[Tensor, list[Tensor]
 
 def _rebound(tensors: Tensors, values: Iterator[Instruction], drop: int = 0) -> Tensors:
     return {name: Tensor(next(values), each.axes[drop:]) for name, each in tensors.items()}
+
+
+@dataclass(eq=False, kw_only=True)
+class Rows(Tensor):
+    """A run of the rows of a stacked weight whose gradient is summed over many passes.
+
+    A `Scan` reads them in the whole stack, and adds each row's gradient to `total` in place. So
+    neither the rows nor their gradients are ever stacked apart.
+    """
+
+    whole: Instruction
+    first: Instruction | None = None
+    """The number of the first row, or None if the run is the whole stack."""
+    total: Instruction | None
+    """The sum of the whole stack's gradients so far, or None in a forward pass."""
+
+
+def summed_with(tape: Tape, weight: Tensor, total: Instruction) -> Instruction:
+    """Give the sum of a weight's earlier gradients and that of the tape's backward pass."""
+    if isinstance(weight, Rows) and weight.total:
+        return weight.total
+    return tape.graph.op("add", total, tape.gradient_of(weight))
 
 
 @dataclass
@@ -27,16 +49,12 @@ class Scan:
     shared: Tensors
 
     def run(self, tape: Tape, first: Tensor) -> tuple[Tensor, list[Tensor]]:
-        graph, given, row_axes = (
-            tape.graph,
-            [*self.stacked.values(), *self.shared.values()],
-            list[str](),
-        )
+        graph, given, row_axes = tape.graph, self._given(), list[str]()
 
         def forward(index: Instruction, state: Values) -> tuple[Values, Values]:
             inner = Tape(graph, tape.policy)
             carried, rows = self.step(
-                inner, index, Tensor(state[0], first.axes), self._inputs(inner, index, state[1:])
+                inner, index, Tensor(state[0], first.axes), self._inputs(graph, index, state[1:])
             )
             row_axes[:] = [row.axes for row in rows]
             return [carried.value, *state[1:]], [
@@ -44,54 +62,82 @@ class Scan:
                 *inner.saved * tape.is_training,
             ]
 
-        state, stacks = graph.loop(
-            self.name, self.count, [first.value, *(each.value for each in given)], forward
-        )
+        state, stacks = graph.loop(self.name, self.count, [first.value, *given], forward)
         last = Tensor(state[0], first.axes)
         outputs = [Tensor(stack, f"T{axes}") for stack, axes in zip(stacks, row_axes, strict=False)]
         saved = [tape.save(stack) for stack in stacks[len(outputs) :]]
+        summed = {name: each for name, each in self.stacked.items() if isinstance(each, Rows)}
+        stacked = {name: each for name, each in self.stacked.items() if name not in summed}
 
         def backward(index: Instruction, state: Values) -> tuple[Values, Values]:
-            sums, fixed = state[1 : 1 + len(self.shared)], state[1 + len(self.shared) :]
+            values = iter(state[1:])
+            sums, totals = ({n: next(values) for n in names} for names in (self.shared, summed))
+            fixed = list(values)
             rows = [graph.row(stack, index) for stack in fixed[len(given) :]]
             inner = Tape(graph, tape.policy, iter(rows[len(outputs) :]))
-            x, inputs = (
-                Tensor(state[0], first.axes),
-                self._inputs(inner, index, fixed),
-            )  # x is recalled
+            x = Tensor(state[0], first.axes)  # its value is recalled
+            inputs = self._inputs(graph, index, fixed)
+            for name, total in sums.items():
+                if (each := inputs[name]).axes.startswith("L"):
+                    inputs[name] = Rows(each.value, each.axes, whole=each.value, total=total)
             carried, results = self.step(inner, index, x, inputs)
             for tensor, gradient in zip([carried, *results], [state[0], *rows], strict=False):
                 inner.send(tensor, gradient)
             inner.backward()
-            sums = [
-                graph.op("add", s, inner.gradient_of(inputs[n]))
-                for s, n in zip(sums, self.shared, strict=True)
-            ]
-            return [inner.gradient_of(x), *sums, *fixed], [
-                inner.gradient_of(inputs[n]) for n in self.stacked
-            ]
+            more = {
+                name: inner.gradient_of(each)
+                for name, each in inputs.items()
+                if name in self.stacked
+            }
+            at = self._row_number(graph, index, fixed)
+            return [
+                inner.gradient_of(x),
+                *(summed_with(inner, inputs[name], each) for name, each in sums.items()),
+                *(
+                    graph.with_row(each, at, graph.op("add", graph.row(each, at), more[name]))
+                    for name, each in totals.items()
+                ),
+                *fixed,
+            ], [more[name] for name in stacked]
 
         def differentiate() -> None:
             sums = [graph.number(0, each.value) for each in self.shared.values()]
-            fixed = [*(each.value for each in given), *map(tape.gradient_of, outputs), *saved]
-            start = [tape.gradient_of(last), *sums, *fixed]
+            totals = [each.total or graph.number(0, each.whole) for each in summed.values()]
+            fixed = [*given, *map(tape.gradient_of, outputs), *saved]
+            start = [tape.gradient_of(last), *sums, *totals, *fixed]
             state, stacks = graph.loop(
                 f"{self.name}_backward", self.count, start, backward, reverse=True
             )
-            for tensor, gradient in zip(
-                [*self.stacked.values(), first, *self.shared.values()],
-                [*stacks, *state],
-                strict=False,
-            ):
-                tape.send(tensor, gradient)
+            gradients = iter([*stacks, *state])
+            for tensor in (*stacked.values(), first, *self.shared.values()):
+                tape.send(tensor, next(gradients))
+            for each in summed.values():
+                each.total = next(gradients)
 
         tape.steps.append(differentiate)
         return last, outputs
 
-    def _inputs(self, tape: Tape, index: Instruction, values: Sequence[Instruction]) -> Tensors:
-        rows = (tape.graph.row(stack, index) for stack in values)
+    @property
+    def _first_row(self) -> Instruction | None:
+        """Where the stacked tensors begin, which is the same for all."""
+        return next((x.first for x in self.stacked.values() if isinstance(x, Rows)), None)
+
+    def _given(self) -> Values:
+        """List what the loop reads: the stacks, what is shared, and any first row's number."""
+        tensors = [*self.stacked.values(), *self.shared.values()]
+        values = [each.whole if isinstance(each, Rows) else each.value for each in tensors]
+        return [*values, self._first_row] if self._first_row else values
+
+    def _row_number(self, graph: Graph, index: Instruction, given: Values) -> Instruction:
+        if not self._first_row:
+            return index
+        return graph.op("add", index, given[len(self.stacked) + len(self.shared)])
+
+    def _inputs(self, graph: Graph, index: Instruction, given: Values) -> Tensors:
+        at = self._row_number(graph, index, given)
+        rows = (graph.row(stack, at) for stack in given)
         return _rebound(self.stacked, rows, 1) | _rebound(
-            self.shared, iter(values[len(self.stacked) :])
+            self.shared, iter(given[len(self.stacked) :])
         )
 
 
