@@ -82,6 +82,10 @@ class Graph(Builder):
         is_same = x.shape.element_type == element_type
         return x if is_same else self.make("convert", Shape(element_type, x.shape.dims), [x])
 
+    def added(self, total: Instruction, more: Instruction) -> Instruction:
+        """Add to a running sum, which may be of a wider type."""
+        return self.op("add", total, self.convert(more, total.shape.element_type))
+
     def reducer(self, opcode: str, element_type: str) -> dict[str, tuple[Computation, ...]]:
         if (opcode, element_type) not in self._reducers:
             pair = [self.parameter(name, Shape(element_type), n) for n, name in enumerate("ab")]

@@ -145,10 +145,7 @@ class _Program:
             sums, fixed = state[: len(weights) + 1], state[len(weights) + 1 :]
             more = self._gradients(fixed[2:], graph.row(fixed[0], turn), graph.row(fixed[1], turn))
             with graph.during(BACKWARD):
-                sums = [
-                    graph.op("add", total, graph.convert(each, total.shape.element_type))
-                    for total, each in zip(sums, more, strict=True)
-                ]
+                sums = [graph.added(*pair) for pair in zip(sums, more, strict=True)]
             return [*sums, *fixed], []
 
         if turns > 1:

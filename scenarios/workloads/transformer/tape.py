@@ -69,7 +69,7 @@ class Tape:
 
     def send(self, tensor: Tensor, gradient: Instruction) -> None:
         tensor.gradient = (
-            self.graph.op("add", tensor.gradient, gradient) if tensor.gradient else gradient
+            self.graph.added(tensor.gradient, gradient) if tensor.gradient else gradient
         )
 
     def gradient_of(self, tensor: Tensor) -> Instruction:
