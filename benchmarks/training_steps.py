@@ -84,5 +84,9 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     yield _compared("llm-foundry FSDP steps, fitted", foundry[::2], {"median": 10})
     yield _compared("llm-foundry FSDP steps, held out", foundry[1::2], {"median": 10})
     yield _compared("MaxText Llama 3 8B steps, 8 x MI300X", list(_maxtext_mi300x(folder)), {})
-    yield _compared("Hespas Llama steps, 4 GPUs", [x for x in hespas if x.hardware != "v3-8"], {})
-    yield _compared("Hespas Llama steps, TPU v3", [x for x in hespas if x.hardware == "v3-8"], {})
+    yield _compared(
+        "Hespas Llama steps, 4 GPUs", [x for x in hespas if x.hardware != "v3-8"], {"median": 10}
+    )
+    yield _compared(
+        "Hespas Llama steps, TPU v3", [x for x in hespas if x.hardware == "v3-8"], {"median": 10}
+    )

@@ -106,7 +106,10 @@ class _Pipeline:
             self._backward(state, tick, graph.number(0, state["gradient"]))
 
         state = self._loop("pipeline_warm_up", self.warm_up, state, fill)
-        state |= {f"sum.{name}": graph.number(0, w.value) for name, w in self.weights.items()}
+        state |= {
+            f"sum.{name}": graph.zeros(w.value, self.spec.optimizer_dtype)
+            for name, w in self.weights.items()
+        }
         state |= {
             "targets": targets,
             "loss": graph.constant(0, "f32"),
@@ -205,9 +208,7 @@ class _Pipeline:
             tape.backward()
             more = [loss.value, *map(tape.gradient_of, weights.values())]
             with graph.during(BACKWARD):
-                sums = [
-                    graph.op("add", *each) for each in zip(rest[len(names) :], more, strict=True)
-                ]
+                sums = [graph.added(*each) for each in zip(rest[len(names) :], more, strict=True)]
                 return [self._gathered(tape.gradient_of(x)), *sums]
 
         def not_due(given: Values) -> Values:

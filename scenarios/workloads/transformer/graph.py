@@ -78,6 +78,9 @@ class Graph(Builder):
     def number(self, value: float, like: Instruction) -> Instruction:
         return self.fill(np.asarray(value), like.shape)
 
+    def zeros(self, like: Instruction, element_type: str | None = None) -> Instruction:
+        return self.fill(0, Shape(element_type or like.shape.element_type, like.shape.dims))
+
     def convert(self, x: Instruction, element_type: str) -> Instruction:
         is_same = x.shape.element_type == element_type
         return x if is_same else self.make("convert", Shape(element_type, x.shape.dims), [x])

@@ -61,7 +61,9 @@ def run_gpipe(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Ten
     layers = {name: each for name, each in weights.items() if name.startswith(LAYER)}
     nothing = Tensor(graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes)
     with tape.scope(PIPELINE_TICK):
-        ticks = Scan("ticks", count + stages - 1, tick, {"input": inputs}, layers)
+        ticks = Scan(
+            "ticks", count + stages - 1, tick, {"input": inputs}, layers, spec.optimizer_dtype
+        )
         _, (outputs,) = ticks.run(tape, nothing)
     outputs = tape.reshape(extended(outputs, 1 - stages, 0), x.axes, (rows, *rest))
     return tape.communicate(outputs, "reduce-scatter", "all-gather", ["pp"], "b")

@@ -149,8 +149,10 @@ class _Program:
             return [*sums, *fixed], []
 
         if turns > 1:
-            shapes = [Shape(spec.optimizer_dtype, each.shape.dims) for each in weights]
-            zeros = [graph.fill(0, each) for each in (Shape("f32"), *shapes)]
+            zeros = [
+                graph.constant(0, "f32"),
+                *(graph.zeros(x, spec.optimizer_dtype) for x in weights),
+            ]
             loss, *gradients = graph.loop(
                 "accumulation", turns, [*zeros, *data, *weights], accumulate
             )[0][: len(zeros)]

@@ -35,7 +35,7 @@ def summed_with(tape: Tape, weight: Tensor, total: Instruction) -> Instruction:
     """Give the sum of a weight's earlier gradients and that of the tape's backward pass."""
     if isinstance(weight, Rows) and weight.total:
         return weight.total
-    return tape.graph.op("add", total, tape.gradient_of(weight))
+    return tape.graph.added(total, tape.gradient_of(weight))
 
 
 @dataclass
@@ -47,6 +47,8 @@ class Scan:
     step: Step
     stacked: Tensors
     shared: Tensors
+    sum_dtype: str | None = None
+    """The type in which the gradients of `shared` are summed, if it is not their own."""
 
     def run(self, tape: Tape, first: Tensor) -> tuple[Tensor, list[Tensor]]:
         graph, given, row_axes = tape.graph, self._given(), list[str]()
@@ -94,14 +96,14 @@ class Scan:
                 inner.gradient_of(x),
                 *(summed_with(inner, inputs[name], each) for name, each in sums.items()),
                 *(
-                    graph.with_row(each, at, graph.op("add", graph.row(each, at), more[name]))
+                    graph.with_row(each, at, graph.added(graph.row(each, at), more[name]))
                     for name, each in totals.items()
                 ),
                 *fixed,
             ], [more[name] for name in stacked]
 
         def differentiate() -> None:
-            sums = [graph.number(0, each.value) for each in self.shared.values()]
+            sums = [graph.zeros(each.value, self.sum_dtype) for each in self.shared.values()]
             totals = [each.total or graph.number(0, each.whole) for each in summed.values()]
             fixed = [*given, *map(tape.gradient_of, outputs), *saved]
             start = [tape.gradient_of(last), *sums, *totals, *fixed]

@@ -90,6 +90,24 @@ def test_master_weights_keep_an_update_that_is_too_small_for_bf16():
 
 
 @pytest.mark.parametrize(
+    "changes",
+    [
+        {"pipeline": "gpipe"},
+        {"pipeline": "gpipe", "loop": "unrolled"},
+        {"pipeline": "1f1b", "loop": "unrolled", "tied_embeddings": True},
+        {"pipeline": "interleaved", "layers": 4, "accumulation": 2},
+    ],
+)
+def test_with_master_weights_a_pipeline_sums_its_gradients_in_f32(changes):
+    module = generate(spec_of(SMALL, mesh={"pp": 2}, master_weights=True, **FP8, **changes))
+    ending = (SMALL["d_ffn"], SMALL["d_model"])  # only the MLP's last matrix has it
+    sums = [x for x in module.instructions() if x.opcode == "add" and x.shape.dims[-2:] == ending]
+    backward = [x for x in sums if "transpose" in metadata(x)["op_name"]]
+    assert {each.shape.element_type for each in backward} == {"f32"}
+    assert hlosim.simulate(module).step_seconds > 0
+
+
+@pytest.mark.parametrize(
     ("changes", "bytes_a_parameter"),
     [
         ({}, 12),
