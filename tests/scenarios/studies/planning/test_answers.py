@@ -17,7 +17,8 @@ WORKLOAD = f"workload: {{transformer: {{{TINY}, remat: full}}}}"
 
 
 @pytest.fixture(autouse=True)
-def no_sensitivities(monkeypatch):
+def in_an_empty_folder_with_no_sensitivities(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(planner, "_sensitivities", lambda *_: [])
 
 
