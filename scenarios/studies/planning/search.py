@@ -169,10 +169,11 @@ def _challenger(family: Family, leader: Fitted) -> Candidate | None:
     if misses >= _MOST_MISSES:
         return None
     known = [leader, *family.results]
+    is_pressed = family.best and not _has_fit(family, family.ladders())
     return _cheapest_within(
         leader[1].usable_memory_bytes,
         family,
-        family.ladders(),
+        [*family.ladders(), *(family.ladders(Kind.LAST_RESORT) if is_pressed else [])],
         1 + _CAUTION * misses if misses else _HOPEFUL,
         lambda rung: _may_beat(rung, leader[1].step_seconds, known),
     )
@@ -230,10 +231,14 @@ def _allowed(family: Family) -> Iterator[Candidate]:
                 yield rung
 
     yield from lowest(usual)
-    fitting = {each for each, result in family.results if result.fit == "fits"}
-    if not any(rung in fitting for ladder in usual for rung in ladder.reached):
+    if not _has_fit(family, usual):
         yield from lowest(family.ladders(Kind.LAST_RESORT))
         yield from lowest(family.ladders(Kind.LAST_RESORT, Kind.VARIANT))
+
+
+def _has_fit(family: Family, ladders: list[Ladder]) -> bool:
+    fitting = {each for each, result in family.results if result.fit == "fits"}
+    return any(rung in fitting for ladder in ladders for rung in ladder.reached)
 
 
 def _remoteness(family: Family, rung: Candidate) -> float:

@@ -15,11 +15,7 @@ from support import SAMPLES
 TINY = "layers: 2, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024, sequence: 1024, batch: 4"
 WORKLOAD = f"workload: {{transformer: {{{TINY}, remat: full}}}}"
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder_with_no_sensitivities(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(planner, "_sensitivities", lambda *_: [])
+pytestmark = pytest.mark.usefixtures("no_sensitivities")
 
 
 def planned(plan, workload=WORKLOAD, **more):

@@ -69,7 +69,7 @@ def test_the_figures_and_answers_follow_from_the_step_times(cli):
     }
 
 
-def test_a_deadline_rules_out_the_slow(cli):
+def test_a_deadline_rules_out_the_slow(cli, no_sensitivities):
     plan = "hardware: [v5e, h100], chips: 1, remat: full, tokens: 1e12, price_per_chip_hour: {v5e: 1, h100: 100}"
     frame = hlosim.plan(scenario(plan), jobs=1)
     assert frame[frame.cheapest].hardware.item() == "v5e"
@@ -79,7 +79,7 @@ def test_a_deadline_rules_out_the_slow(cli):
     assert out.splitlines()[0].endswith("(compiler: estimate)")
 
 
-def test_accumulation_that_makes_it_worse_is_dropped(cli):
+def test_accumulation_that_makes_it_worse_is_dropped(cli, no_sensitivities):
     plan, model = (
         "hardware: h100, chips: 8, mesh: {dp: 8}, remat: full",
         "model: llama3-8b, sequence: 128, batch: 16",
@@ -90,14 +90,14 @@ def test_accumulation_that_makes_it_worse_is_dropped(cli):
     assert chosen["peak_memory_bytes"] <= plain["peak_memory_bytes"]
 
 
-def test_shapes_stay_apart_and_small_clusters_are_named(cli):
+def test_shapes_stay_apart_and_small_clusters_are_named(cli, no_sensitivities):
     plan = "hardware: ['v5e:4x4', 'v5e:2x4,slices=2', 'v5e:1'], mesh: {tp: 1, pp: 1, dp: 1}, remat: full"
     found = planned(cli, plan=plan, model="model: llama3-8b, sequence: 128, batch: 16")
     assert [p["settings"]["hardware"] for p in found["points"]] == ["v5e:4x4", "v5e:2x4,slices=2"]
     assert "1 v5e:1 (at least" in found["notes"][0]
 
 
-def test_accumulation_rises_until_it_fits(cli):
+def test_accumulation_rises_until_it_fits(cli, no_sensitivities):
     plan, model = "hardware: v5e, chips: 1, remat: none", f"{MODEL}, batch: 256"
     (point,) = planned(cli, plan=plan, model=model)["points"]
     assert point["fit"] == "fits" and point["settings"]["accumulation"] > 1
@@ -117,7 +117,7 @@ def test_when_nothing_fits_it_names_the_nearest(cli):
     assert Path("out/memory.png").exists()
 
 
-def test_a_plan_crosses_its_sweep_and_ranks_by_throughput(cli):
+def test_a_plan_crosses_its_sweep_and_ranks_by_throughput(cli, no_sensitivities):
     found = planned(
         cli,
         plan="hardware: h100, chips: 8, mesh: {tp: 1, pp: 1, dp: 1}, remat: full",

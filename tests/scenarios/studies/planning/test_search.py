@@ -17,11 +17,7 @@ from hlosim.scenarios.workloads.transformer.meshes import divides
 
 SMALL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024"
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder_with_no_sensitivities(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(planner, "_sensitivities", lambda *_: [])
+pytestmark = pytest.mark.usefixtures("no_sensitivities")
 
 
 def loaded(model, plan):
