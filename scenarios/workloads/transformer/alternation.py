@@ -19,7 +19,7 @@ from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.graph import BACKWARD, Graph, Values
 from hlosim.scenarios.workloads.transformer.layers import run_layers
 from hlosim.scenarios.workloads.transformer.repetition import Rows, Tensors, summed_with
-from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
+from hlosim.scenarios.workloads.transformer.tape import Rule, Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
 
 Arrays = dict[str, Instruction]
@@ -180,16 +180,37 @@ class _Pipeline:
 
     def _entering(self, state: Arrays, tick: Instruction, arrived: Instruction) -> Instruction:
         """Give the input of a forward tick: what arrived, or on the first stage a microbatch."""
-        fresh = self._gathered(self.graph.row(state["inputs"], self._microbatch(tick)))
+        part = self.graph.row(state["inputs"], self._microbatch(tick))
+        fresh = self._in_first_lap("pipeline_input", tick, part, self._gathered, arrived.shape)
         starts = self.graph.op("and", self._is_stage(0), self._is(self._lap(tick), "EQ", 0))
         return self._select(starts, fresh, arrived)
 
     def _collect(self, state: Arrays, tick: Instruction) -> None:
         """Store the first stage's result of a backward tick. The last lap overwrites the others."""
         item = self._math("maximum", self._math("subtract", tick, self.stages - 1), 0)
-        state["input_gradients"] = self.graph.with_row(
-            state["input_gradients"], self._microbatch(item), self._shared(state["gradient"], 0)
+        stack = state["input_gradients"]
+        part = self._in_first_lap(
+            "pipeline_input_gradient",
+            self._math("add", tick, 1),  # a lap after `item`
+            state["gradient"],
+            lambda gradient: self._shared(gradient, 0),
+            stack.shape.with_dims(stack.shape.dims[1:]),
         )
+        state["input_gradients"] = self.graph.with_row(stack, self._microbatch(item), part)
+
+    def _in_first_lap(
+        self, name: str, item: Instruction, x: Instruction, transfer: Rule, shape: Shape
+    ) -> Instruction:
+        """Make a transfer that only an item's first lap needs. Other laps get zeros."""
+        if self.laps == 1:
+            return transfer(x)
+        return self.graph.conditional(
+            name,
+            self._is(self._lap(item), "EQ", 0),
+            [x],
+            lambda given: [transfer(given[0])],
+            lambda _: [self.graph.fill(0, shape)],
+        )[0]
 
     def _loss_if_due(self, state: Arrays, tick: Instruction, y: Instruction) -> Instruction:
         """Add the loss of a microbatch that has run its last lap, and give the gradient of `y`."""

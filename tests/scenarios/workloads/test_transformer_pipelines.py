@@ -89,6 +89,7 @@ def test_1f1b_needs_under_60_percent_of_gpipes_memory(hardware):
     assert interleaved.step_seconds < one_f.step_seconds
     for spec, result in zip(specs, results, strict=True):
         assert spec.least_bytes() <= result.peak_memory_bytes
+        assert not any("--branch" in each for each in result.assumptions)
 
 
 def small(**changes):
