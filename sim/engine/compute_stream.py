@@ -1,6 +1,7 @@
 """A device's compute stream, whose kernels are slower while its transfers are under way."""
 
 from collections.abc import Generator, Sequence
+from typing import NamedTuple
 
 import simpy
 
@@ -13,26 +14,28 @@ from hlosim.sim.lowering.steps import Compute
 _MOST_HBM_SHARE = 0.5
 
 
+class _Losses(NamedTuple):
+    """The shares of their speed that kernels lose to transfers, by what bounds the kernel."""
+
+    memory: float
+    arithmetic: float
+
+
 class ComputeStream:
     def __init__(self, clock: Clock, timer: Timer, interconnect: Interconnect) -> None:
         self._clock, self._timer = clock, timer
-        self._compute_share = interconnect.compute_share
-        self._memory_share = interconnect.memory_share
+        self._interconnect = interconnect
         self._last_end = 0
         self._change: simpy.Event | None = None
-        self._hbm_share: float | None = None
-        """The share of HBM's bandwidth that transfers take, or None while there are none."""
+        self._losses: _Losses | None = None
+        """It is None while no transfer is under way."""
         self._left, self._stretch, self._since = 0, 1.0, 0
 
     def contend_with(self, transfers: Sequence[Request]) -> None:
         """From now on, share the chip with these transfers."""
-        share = (
-            min(sum(each.step.hbm_share for each in transfers), _MOST_HBM_SHARE)
-            if transfers
-            else None
-        )
-        if share != self._hbm_share:
-            self._hbm_share = share
+        losses = self._losses_to(transfers) if transfers else None
+        if losses != self._losses:
+            self._losses = losses
             self._wake(self._change)
 
     def work_left(self) -> int:
@@ -49,7 +52,7 @@ class ComputeStream:
         while self._left > 0:
             self._since, self._stretch = self._clock.now, self._slowdown(step)
             duration = round(self._left * self._stretch)
-            if self._hbm_share is None:  # only the device itself could start a transfer
+            if self._losses is None:  # only the device itself could start a transfer
                 yield self._clock.timeout(duration)
                 break
             self._change = change = self._clock.event()
@@ -60,12 +63,20 @@ class ComputeStream:
         return alone
 
     def _slowdown(self, step: Compute) -> float:
-        if self._hbm_share is None or not step.picoseconds:
+        if self._losses is None or not step.picoseconds:
             return 1
-        memory_share = max(self._hbm_share, self._memory_share)
-        extra = step.memory_bound * memory_share / (1 - memory_share)
-        extra += step.arithmetic_bound * self._compute_share / (1 - self._compute_share)
+        memory, arithmetic = self._losses
+        extra = step.memory_bound * memory / (1 - memory)
+        extra += step.arithmetic_bound * arithmetic / (1 - arithmetic)
         return 1 + extra / step.picoseconds
+
+    def _losses_to(self, transfers: Sequence[Request]) -> _Losses:
+        hbm_share = min(sum(each.step.hbm_share for each in transfers), _MOST_HBM_SHARE)
+        intensity = min(sum(each.step.intensity for each in transfers), 1)
+        return _Losses(
+            memory=max(hbm_share, intensity * self._interconnect.memory_share),
+            arithmetic=intensity * self._interconnect.compute_share,
+        )
 
     @staticmethod
     def _wake(change: simpy.Event | None) -> None:

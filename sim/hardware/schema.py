@@ -188,9 +188,9 @@ class Interconnect(Links):
     channels: Count = 4
     """How many collectives one device can have under way."""
     compute_share: Annotated[float, Field(ge=0, le=1 - _LEAST_FRACTION)] = 0
-    """The share of a device's arithmetic that a collective takes while it is under way."""
+    """The share of a device's arithmetic that a collective at the links' full rate takes."""
     memory_share: Annotated[float, Field(ge=0, le=1 - _LEAST_FRACTION)] = 0
-    """The least share of its speed that a memory-bound kernel loses to a collective."""
+    """The least share of its speed that a memory-bound kernel loses to such a collective."""
     kernel_drag: Share = 0
     """The time that a collective loses for each second in which a kernel runs beside it."""
 

@@ -120,6 +120,8 @@ class Communicate:
     is_synchronous: bool = False
     kernel_drag: float = 0
     """The time that it loses for each second in which a kernel runs beside it."""
+    intensity: float = 1
+    """Its rate as a share of the interconnect's, and so of the cores that a collective can take."""
 
     @property
     def name(self) -> str:

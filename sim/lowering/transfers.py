@@ -134,12 +134,19 @@ class Transfers:
     ) -> Communicate:
         plan, seconds = self._costs.plan(outer, traffic, size_bytes)
         # What arrives is written, and what leaves is read. An all-reduce does both twice.
-        moved = size_bytes * (4 if traffic.kind == "all-reduce" else 2)
+        rate = size_bytes * (2 if traffic.kind == "all-reduce" else 1) / seconds if seconds else 0
         hardware = self._costs.cluster.hardware
-        share = moved / seconds / hardware.chip.memory_bandwidth if seconds else 0
-        is_given = self._costs.given_seconds(outer) is not None
-        drag = 0 if is_given else hardware.interconnect.kernel_drag
-        return Communicate(key, outer, traffic.kind, plan, size_bytes, share, kernel_drag=drag)
+        links, is_given = hardware.interconnect, self._costs.given_seconds(outer) is not None
+        return Communicate(
+            key,
+            outer,
+            traffic.kind,
+            plan,
+            size_bytes,
+            hbm_share=2 * rate / hardware.chip.memory_bandwidth,
+            kernel_drag=0 if is_given else links.kernel_drag,
+            intensity=min(rate / (links.bandwidth * links.efficiency), 1),
+        )
 
     def _key_for_start(self, start: Instruction) -> Hashable:
         """Return the key that pairs it with its done.
