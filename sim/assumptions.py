@@ -19,6 +19,8 @@ from hlosim.sim.network.torus import Torus
 from hlosim.sim.result import CollectiveTotals
 
 _JAX_POOL_FRACTION = 0.75
+_SHORT_STEP_SECONDS = 0.01
+"""The dispatch of one call has been timed at up to a tenth of this."""
 
 
 def default_hardware(module: Module, assumptions: list[str]) -> Hardware:
@@ -41,6 +43,16 @@ def memory_pool_assumptions(peak_bytes: int, chip: Chip) -> list[str]:
         f"The peak is over the {_JAX_POOL_FRACTION:.0%} of a GPU's memory that JAX takes by "
         f"default. Raise XLA_PYTHON_CLIENT_MEM_FRACTION to {percent / 100:.2f}, which allows for "
         "the allocator's headroom."
+    ]
+
+
+def dispatch_assumptions(step_seconds: float, chip: Chip) -> list[str]:
+    """Say that dispatch is left out, if the step is short enough for that to show."""
+    if chip.dispatch or not 0 < step_seconds < _SHORT_STEP_SECONDS:
+        return []
+    return [
+        "This is the device's time, without dispatch. A call that is timed on the host can take up "
+        "to about 1 ms more. Override with chip.dispatch."
     ]
 
 

@@ -117,6 +117,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
             *scheduled.notes,
             *assumptions,
             *assume.memory_pool_assumptions(peak, chip),
+            *assume.dispatch_assumptions(slowest.end / PICOSECONDS, chip),
             *assume.unforced(hardware, collectives),
             *execution.guesses,
             *data_assumptions(dependences, slowest),

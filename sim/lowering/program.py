@@ -62,6 +62,8 @@ class _Lowering:
         """The branches that the counters of enclosing loops pick, in the iterations at hand."""
         self._open_trials = 0
         self._tested_on_host: set[Instruction] = set()
+        self._counted_on_host: set[Instruction] = set()
+        """The loops whose bodies a GPU's runtime launches so many times, with no test."""
 
     def computation(self, computation: Computation, scope: Scope, path: Path) -> Program:
         program = Program()
@@ -106,12 +108,20 @@ class _Lowering:
         """Lower a call, or one iteration of a loop."""
         program = Program()
         for number, callee in enumerate(callees(caller)):
-            part = self.computation(callee, scope, (*path, (caller, number)))
+            part = self._callee(caller, callee, scope, (*path, (caller, number)))
             program.steps += part.steps
             program.guesses |= part.guesses
         if caller in self._tested_on_host:
             program.steps = after_round_trip(caller, program.steps, self.chip)
         return Program(_merge_compute(program.steps), program.guesses)
+
+    def _callee(
+        self, caller: Instruction, callee: Computation, scope: Scope, path: Path
+    ) -> Program:
+        """Lower it, unless it is a condition that does not run. One that was timed did run."""
+        program = self.computation(callee, scope, path)
+        is_skipped = caller in self._counted_on_host and callee is caller.callee("condition")
+        return Program() if is_skipped and not holds_given_times(program.steps) else program
 
     def _control_flow(self, instruction: Instruction, scope: Scope, path: Path) -> Program:
         if (seconds := self.costs.given_seconds(instruction)) is not None:
@@ -135,11 +145,13 @@ class _Lowering:
             self.facts[
                 f"The trip count of `{name}` was forced by flattening. The real one is {real}."
             ] = None
-        if self.chip.host_round_trip and not is_counted_by_xla(loop, scope):
+        if self.chip.kind == "gpu" and is_counted_by_xla(loop, scope):
+            self._counted_on_host.add(loop)
+        elif self.chip.host_round_trip and not is_counted_by_xla(loop, scope):
             self._tested_on_host.add(loop)
         program = self._iterations(loop, scope, path, counts)
         inside = scope.any_iteration(loop)
-        last_test = self.computation(loop.callee("condition"), inside, (*path, (loop, -1)))
+        last_test = self._callee(loop, loop.callee("condition"), inside, (*path, (loop, -1)))
         if loop in self._tested_on_host and not holds_given_times(program.steps):
             last_test.steps = after_round_trip(loop, last_test.steps, self.chip)
         return Program(program.steps + last_test.steps, guesses | program.guesses)

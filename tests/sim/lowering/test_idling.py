@@ -37,6 +37,15 @@ def test_a_gap_lies_between_kernels_and_dispatch_before_them(run):
     assert (result.compute_seconds, result.idle_seconds) == approx((8e-3, 4e-3))
 
 
+def test_a_short_step_says_that_it_has_no_dispatch(run):
+    def says_so(chip):
+        return "without dispatch" in " ".join(run(straight(PRODUCTS), chip).assumptions)
+
+    assert says_so("")
+    assert not says_so("dispatch: 1 ms")
+    assert not says_so("launch: 1 s")
+
+
 def test_given_times_get_nothing_added(run):
     result = run(straight(PRODUCTS), GAP, costs={"dot": "5 ms"})
     assert (result.step_seconds, result.idle_seconds) == (10e-3, 0)
@@ -47,8 +56,8 @@ def test_given_times_get_nothing_added(run):
 def test_every_iteration_has_its_gaps(run, body, shortcuts):
     module = looped(body, X, 50, header=SCHEDULED, replicas=2)
     result = run(module, f"{GAP}, {ROUND_TRIP}", folding=shortcuts, fast_forward=shortcuts)
-    # An iteration has its test, two products and its counter. One more test ends the loop.
-    assert result.idle_seconds == approx((50 * 4 + 1) * 1e-3)
+    # An iteration has two products and its counter. A counted loop runs no test.
+    assert result.idle_seconds == approx(50 * 3e-3)
 
 
 def test_the_host_reads_a_condition_that_depends_on_data(run):
@@ -116,3 +125,16 @@ def test_a_kernel_drags_on_a_transfer_only_while_it_runs(run):
 def test_drag_is_the_same_in_skipped_iterations(run):
     module = looped(OVERLAPPED, X, 100, header=SCHEDULED, replicas=2)
     assert run(module, links="kernel_drag: 0.25").step_seconds == approx(100 * 4.5e-3, rel=1e-4)
+
+
+@pytest.mark.parametrize(("hardware", "least", "most"), [("1x2", 0.35, 0.47), ("2x1", 0.02, 0.07)])
+def test_a_transfer_that_the_network_holds_back_takes_few_cores(hardware, least, most):
+    big, square = "f32[50000000]", "bf16[32768,32768]"
+    body = f"""x = {big} parameter(0)
+      w = {square} parameter(1)
+      t = ({big}, {big}) collective-permute-start(x), source_target_pairs={{{{0,1}},{{1,0}}}}
+      y = {square} dot(w, w), {DOT}
+      d = {big} collective-permute-done(t)"""
+    result = hlosim.simulate(module_of(body, "", SCHEDULED), f"h100:{hardware}")
+    lost = result.overlap_slowdown_seconds / result.collectives["collective-permute"].seconds
+    assert least < lost < most  # a NIC has a ninth of NVLink's bandwidth
