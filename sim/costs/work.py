@@ -110,7 +110,10 @@ def work_of(instruction: Instruction) -> Work | None:
         written = _written(instruction)
     # A start may leave its operands for an update to bind.
     inputs = instruction.operands or (body.parameters if body else [])
-    accesses = [*written, *((x.shape, f) for x, f in zip(inputs, read, strict=False))]
+    reads = list(zip(inputs, read, strict=False))
+    if not work.matmuls:  # a matmul goes through its two sides in different orders
+        reads = _once_each(reads)
+    accesses = [*written, *((each.shape, fraction) for each, fraction in reads)]
     for shape, fraction in accesses:
         for leaf in shape.leaves.values():
             work.moved_bytes[leaf.memory_space] += round(leaf.padded_bytes * fraction)
@@ -169,6 +172,14 @@ def _stays_on_host(accesses: "Accesses") -> bool:
 
 Accesses = list[tuple[Shape, float]]
 """Arrays, each with the fraction of it that is touched."""
+
+
+def _once_each(reads: list[tuple[Instruction, float]]) -> list[tuple[Instruction, float]]:
+    """Merge the reads of an array that is passed twice, as in `x * x`."""
+    totals: dict[Instruction, float] = defaultdict(float)
+    for each, fraction in reads:
+        totals[each] += fraction
+    return [(each, min(total, 1)) for each, total in totals.items()]
 
 
 def _fraction(part: Shape, whole: Shape) -> float:

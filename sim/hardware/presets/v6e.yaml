@@ -5,11 +5,12 @@ description: TPU v6e (Trillium)
 chip:
   clock: 1.75 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
   matmul: {bf16: 920 TFLOP/s, int8: 1840 TOP/s, int4: 3680 TOP/s}  # [jax]
-  sustained_matmul_efficiency: 0.633  # [fit] by benchmarks/runtime.py
+  sustained_matmul_efficiency: 0.621  # [fit] by benchmarks/runtime.py
   burst: 1 s  # [estimate] there are timings only of single kernels and of steps of over 3 s
   vector: 7.2 TFLOP/s  # [estimate]
   memory: 31.25 GiB  # [libtpu] of 32 GiB
   memory_bandwidth: 1640 GB/s  # [jax]
+  memory_efficiency: 0.82  # [fit] to a timed copy and a traced addition, which agree
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 7.2 TB/s  # [estimate]
   host_bandwidth: 28.4 GB/s  # [fit] by benchmarks/runtime.py; the [book] has a peak of 32

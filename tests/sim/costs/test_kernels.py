@@ -154,6 +154,11 @@ def test_a_transfer_takes_cores_while_it_runs(run):
     assert (result.step_seconds, result.overlap_slowdown_seconds) == pytest.approx((2.2e-3, 0.2e-3))
 
 
+def test_an_array_that_is_passed_twice_is_read_once(run):
+    result = run("x = f32[1000000] parameter(0)\n y = multiply(x, x)", "memory_bandwidth: 1 GB/s")
+    assert result.step_seconds == pytest.approx(8e-3)
+
+
 def test_a_transfer_takes_hbm_bandwidth_while_it_runs(run):
     result = run(OVERLAPPED % "negate(f32[2500000] parameter(1))", "memory_bandwidth: 10 GB/s")
     assert result.step_seconds == pytest.approx((20e6 + 2e6) / 10e9)
@@ -247,3 +252,9 @@ def test_a_change_to_the_chip_scales_the_compiler_s_cycles(tmp_path):
 
 def test_a_forced_algorithm_that_cannot_be_had_is_listed(run):
     assert "`tree` does not apply" in " ".join(run(MYSTERY, more="algorithm: tree").assumptions)
+
+
+def test_a_v6e_streams_as_fast_as_it_was_traced_to():
+    big = "f32[5,1024,1024,256]"
+    module = module_of(f"x = {big} parameter(0)\n y = {big} add(x, x)", "", "is_scheduled=true")
+    assert hlosim.simulate(module, "v6e:1").step_seconds == pytest.approx(8.0e-3, rel=0.1)
