@@ -179,7 +179,7 @@ def main() -> None:
     if ranges_held(everything):
         print(coverage_text(everything))
     if arguments.write:
-        page = TABLE.sub(lambda _: tables, PAGE.read_text())
+        page = TABLE.sub(lambda _: tables, PAGE.read_text(), count=1)  # an empty one matches twice
         page = COVERAGE.sub(lambda _: coverage_text(everything), page)
         PAGE.write_text(RUNS.sub(lambda _: runs_table(arguments.data), page))
         plot(everything, PAGE.with_suffix(".png"))
