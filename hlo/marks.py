@@ -8,6 +8,7 @@ from hlosim.hlo.ir import Instruction, Module
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
 _COSTED_WHOLE = "hlosim_costed_whole"
+_MODEL_FLOPS = "hlosim_model_flops"
 _BUBBLE_SHARE = "hlosim_bubble_share"
 
 PIPELINE_TICK = "pipeline_tick"
@@ -30,6 +31,16 @@ def is_generated(module: Module) -> bool:
 
 def mark_generated(module: Module) -> None:
     _write(module, _GENERATED, "true")
+
+
+def model_flops(module: Module) -> float | None:
+    """Return the FLOPs that a generated step needs on all devices, without recomputation."""
+    written = _read(module, _MODEL_FLOPS)
+    return float(written) if re.fullmatch(r"\d{1,40}", written) else None
+
+
+def mark_model_flops(module: Module, flops: float) -> None:
+    _write(module, _MODEL_FLOPS, str(round(flops)))
 
 
 def bubble_share(module: Module) -> float:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from hlosim.schedules.flags import FlagValue
+from hlosim.sim.analysis.breakdown import Breakdown, CostlyInstruction, Peaks
 from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.analysis.exposure import ExposedCollective
 from hlosim.sim.analysis.link_use import LinkUse
@@ -85,6 +86,15 @@ class Result:
     """The compiler flags that were given or assumed."""
     unmodelled_flags: list[str] = field(default_factory=list)
     """The given flags that had no say in this result."""
+    mfu: float | None = None
+    """The share of the peak bf16 rate that `model_flops`, or else all FLOPs, make up."""
+    model_flops: float | None = None
+    """What a generated transformer's step needs on all devices, without recomputation."""
+    breakdown: Breakdown | None = None
+    """Like `mfu` and `peaks`, this is None only in a result that the first release stored."""
+    costliest: list[CostlyInstruction] = field(default_factory=list)
+    """The kernels that took longest, in that order."""
+    peaks: Peaks | None = None
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """There is one timeline for each class of devices, the slowest first."""
     links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
@@ -106,6 +116,9 @@ class Result:
             "exposed": list(map(asdict, self.exposed)),
             "exposed_seconds_by_cause": dict(self.exposed_seconds_by_cause),
             "critical_path": self.critical_path and asdict(self.critical_path),
+            "breakdown": self.breakdown and asdict(self.breakdown),
+            "costliest": list(map(asdict, self.costliest)),
+            "peaks": self.peaks and asdict(self.peaks),
             "assumptions": list(self.assumptions),
             "flags": dict(self.flags),
             "unmodelled_flags": list(self.unmodelled_flags),

@@ -10,6 +10,7 @@ from hlosim.hlo.editing.side_calls import with_side_calls_in_line
 from hlosim.hlo.errors import located
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.marks import model_flops
 from hlosim.hlo.stage import require_partitioned
 from hlosim.hlo.verifier import verify
 from hlosim.schedules.flags import Flags, FlagValue
@@ -18,12 +19,14 @@ from hlosim.schedules.schedulers.base import ScheduleName
 from hlosim.schedules.scheduling import assumed_flags, make_scheduler
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
+from hlosim.sim.analysis.breakdown import Peaks, compute_breakdown
 from hlosim.sim.analysis.bubble import bubble_seconds
 from hlosim.sim.analysis.data_dependence import data_assumptions, data_dependences
 from hlosim.sim.analysis.exposure import exposed_collectives, exposed_seconds_by_cause
 from hlosim.sim.analysis.memory import memory_of
 from hlosim.sim.analysis.memory_curve import with_memory
 from hlosim.sim.analysis.uncertainty import memory_range, step_range
+from hlosim.sim.analysis.utilisation import mfu
 from hlosim.sim.costs.model import CostModel, traffic_of
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.costs.sustained import at_rate_for
@@ -87,6 +90,8 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
     compute, exposed = slowest.compute / PICOSECONDS, slowest.exposed / PICOSECONDS
     dependences = data_dependences(slowest, scheduled, costs)
     data_seconds = sum(each.total_extra_seconds for each in dependences)
+    breakdown, costliest = compute_breakdown(slowest, scheduled, costs)
+    step, needed_flops = slowest.end / PICOSECONDS, model_flops(module)
     return Result(
         module=module.name,
         hardware=cluster_label(cluster),
@@ -95,7 +100,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         flags=flags.assumed | flags.given,
         unmodelled_flags=[] if options.compiler == "xla" else flags.unmodelled,
         devices=grid.devices,
-        step_seconds=slowest.end / PICOSECONDS,
+        step_seconds=step,
         step_seconds_range=step_range(
             compute, exposed, hardware, cluster.wiring.domains > 1, is_estimate, data_seconds
         ),
@@ -111,6 +116,11 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         usable_memory_bytes=chip.usable_bytes,
         fit=fit_of(peak, chip),
         flops=slowest.flops,
+        mfu=mfu(needed_flops or slowest.flops * grid.devices, step, grid.devices, chip),
+        model_flops=needed_flops,
+        breakdown=breakdown,
+        costliest=costliest,
+        peaks=Peaks(chip.matmul.bf16, chip.memory_bandwidth),
         collectives=collectives,
         memory=memory_of(liveness, execution.timelines),
         assumptions=[

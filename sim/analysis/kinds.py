@@ -43,9 +43,12 @@ _CONVOLUTIONS = (
 _SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
 
 
-def kind_of(instruction: Instruction) -> Kind:
-    """Return the kind of an instruction. For a fusion, that is the kind of its heaviest part."""
-    work = work_of(instruction) or Work()
+def kind_of(instruction: Instruction, work: Work | None = None) -> Kind:
+    """Return the kind of an instruction. For a fusion, that is the kind of its heaviest part.
+
+    A caller that has its work already can save the counting by giving it.
+    """
+    work = work or work_of(instruction) or Work()
     parts = [instruction, *wrapped_instructions(instruction)]
     opcodes, roles = set(map(stem_of, parts)), set(map(role_of, parts))
     if any(each.is_attention for each in work.matmuls):

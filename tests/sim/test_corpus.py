@@ -50,6 +50,9 @@ def test_every_module_runs_and_its_times_add_up(path):
     assert result.step_seconds == pytest.approx(
         result.compute_seconds + result.exposed_communication_seconds
     )
+    for split in result.to_dict()["breakdown"].values():
+        assert sum(split.values()) == pytest.approx(result.compute_seconds, rel=1e-12)
+        assert len(split) <= 51
     assert result.peak_memory_bytes >= result.argument_bytes > 0
     assert sum(result.memory.peak_bytes_by_kind.values()) == pytest.approx(
         result.peak_memory_bytes, 0.001

@@ -110,11 +110,10 @@ def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Econ
     chip_hours = chips * work_seconds / 3600
     prices = {name.lower(): price for name, price in plan.price_per_chip_hour.items()}
     price = prices.get(hardware.name.lower(), prices.get(hardware.preset or ""))
-    flops = spec.model_flops if spec else result.flops * result.devices
     return Economics(
         chips,
         tokens / step if tokens else None,
-        flops / (step * chips * hardware.chip.devices * hardware.chip.matmul.bf16),
+        result.mfu or 0,
         work_seconds if plan.tokens else None,
         work_seconds,
         chip_hours,

@@ -6,7 +6,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import mark_generated
+from hlosim.hlo.marks import mark_generated, mark_model_flops
 from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.stacks import LAYER
@@ -42,6 +42,7 @@ def generate(spec: Transformer) -> Module:
         spec.task
     ]()
     mark_generated(module)
+    mark_model_flops(module, spec.model_flops)
     mesh = mesh_text(spec.grid.sizes)
     module.notes.append(
         f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on "
