@@ -11,7 +11,9 @@ PASS_LIST = [*(set(PASSES) - {"unroll"}), "unroll:factor=2", "all-gather-cse:thr
 
 
 def gathered(module):
-    totals = hlosim.simulate(module).collectives.get("all-gather")
+    """Without the compiler's own CSE, which merges other gathers once a loop is unrolled."""
+    schedule = "dumped" if module.is_scheduled else "memory"
+    totals = hlosim.simulate(module, schedule=schedule).collectives.get("all-gather")
     return totals and (totals.count, totals.bytes)
 
 
