@@ -53,6 +53,13 @@ def mark_bubble(module: Module, filler_ticks: int, ticks: int) -> None:
     _write(module, _BUBBLE_SHARE, f"{filler_ticks} of {ticks}")
 
 
+def carry_step_facts(module: Module, finished: Module) -> None:
+    """Give what the real compiler made of a module the facts about its step, which it drops."""
+    for key in (_GENERATED, _MODEL_FLOPS, _BUBBLE_SHARE):
+        if value := _read(module, key):
+            _write(finished, key, value)
+
+
 def is_costed_whole(caller: Instruction) -> bool:
     """Say whether the user gave one time for all of this loop or call, so no pass may open it."""
     return _COSTED_WHOLE in attributes.frontend_attributes(caller)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from hlosim.hlo.errors import SettingError, located
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
+from hlosim.hlo.marks import carry_step_facts
 from hlosim.hlo.text.files import load_module
 from hlosim.hlo.verifier import verify
 from hlosim.scenarios.compilers import cache, process
@@ -67,6 +68,7 @@ def finish(
         finished = load_module(entry.scheduled)
         finished.name, finished.source = module.name, module.source
         finished.notes = list(dict.fromkeys([*notes, *caveats(module)]))
+        carry_step_facts(module, finished)
         # The header may leave out counts that are known by now.
         finished.attributes.setdefault("replica_count", str(grid.replicas))
         finished.attributes.setdefault("num_partitions", str(grid.partitions))

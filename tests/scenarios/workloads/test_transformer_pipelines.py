@@ -141,3 +141,14 @@ def test_virtual_stages_that_have_no_effect_are_noted():
 @xla.needed
 def test_xla_reads_it():
     assert "conditional(" in xla.reprinted(str(small(mesh={"pp": 2, "tp": 2}, **INTERLEAVED)))
+
+
+@pytest.mark.slow
+@xla.needed
+def test_the_bubble_survives_the_real_compiler():
+    sizes = {"layers": 4, "d_model": 256, "d_ffn": 256, "vocab": 256, "heads": 8, "batch": 4}
+    step = {"sequence": 128, "attention": "unfused", "remat": "none", "mesh": {"pp": 2}}
+    module = generate(named("llama3-8b", **sizes, **step, **INTERLEAVED))
+    estimate, real = (hlosim.simulate(module, "h100", compiler=x) for x in ("estimate", "xla"))
+    shares = [x.bubble_seconds / (x.compute_seconds - x.idle_seconds) for x in (estimate, real)]
+    assert shares[1] == pytest.approx(shares[0], 0.2)
