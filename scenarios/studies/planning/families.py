@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
@@ -46,6 +47,11 @@ class Family:
                 yield from ladders(self.site, self.site.spec, mesh, self.policies, kinds)
         elif not kinds:
             yield Ladder(iter([Candidate(self.site, {})]))
+
+    @cached_property
+    def likeness(self) -> set[tuple[bool, int, int]]:
+        """A key that is equal for families that differ only in the depth of their pipelines."""
+        return {(mesh.pp > 1, mesh.ep, mesh.tp) for mesh in self.meshes}
 
     @property
     def considered(self) -> list[Candidate]:

@@ -80,7 +80,8 @@ class Search:
         for families in self._by_site.values():
             required = [each for each in families if each.is_required]
             found = _next_fits(required)
-            if not found and not _leader(families):
+            results = (result for each in families for _, result in each.results)
+            if not found and all(result.fit == "does not fit" for result in results):
                 found = sorted(_next_fits(families), key=_likely_seconds)[
                     : self._patience(families)
                 ]
@@ -97,7 +98,9 @@ class Search:
         for families in self._by_site.values():
             if not (leader := _leader(families)):
                 continue
-            hopeful = [(each, rung) for each in families if (rung := _challenger(each, leader))]
+            hopeful = [
+                (each, rung) for each in families if (rung := _challenger(each, leader, families))
+            ]
             picks += sorted(hopeful, key=_likely_seconds)[:1]
         return picks
 
@@ -163,12 +166,13 @@ def _next_fit(family: Family) -> Candidate | None:
     return None
 
 
-def _challenger(family: Family, leader: Fitted) -> Candidate | None:
+def _challenger(family: Family, leader: Fitted, neighbours: list[Family]) -> Candidate | None:
     """Choose the cheapest point that might fit and might beat the cluster's fastest."""
     misses = sum(result.fit != "fits" for _, result in family.results)
     if misses >= _MOST_MISSES:
         return None
-    known = [leader, *family.results]
+    alike = (each for each in neighbours if each.likeness == family.likeness)
+    known = [leader, *(result for each in alike for result in each.results)]
     is_pressed = family.best and not _has_fit(family, family.ladders())
     return _cheapest_within(
         leader[1].usable_memory_bytes,
