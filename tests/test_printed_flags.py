@@ -29,7 +29,7 @@ def printed_flags():
     sources = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
     return {
         start + each + end: value or 1
-        for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *sources)
+        for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *sources)
         for start, listed, end, value in FLAG.findall(path.read_text())
         for each in listed.split(",")
     }

@@ -1,6 +1,6 @@
 """What XLA's GPU compiler does to a partitioned module before it schedules it.
 
-docs/gpu-estimate.md lists the steps, and what is left out.
+docs/reference/gpu-estimate.md lists the steps, and what is left out.
 """
 
 from hlosim.hlo.editing.builder import Builder

@@ -11,7 +11,7 @@ import hlosim
 from hlosim.hlo.passes import PASSES
 from support import ROOT, SAMPLES
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(language):
@@ -62,7 +62,7 @@ def test_links(page):
 
 
 def test_every_pass_and_option_is_described():
-    text = (ROOT / "docs" / "passes.md").read_text()
+    text = (ROOT / "docs" / "reference" / "passes.md").read_text()
     for name, each in PASSES.items():
         section = text.split(f"## `{name}`")[1].split("\n## ")[0]
         assert [option for option in each.model_fields if f"`{option}`" not in section] == []

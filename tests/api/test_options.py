@@ -102,7 +102,7 @@ def test_each_way_refuses_in_the_same_words(ways, name):
 
 
 def test_the_manual_lists_every_option():
-    manual = (Path(__file__).parents[2] / "docs" / "usage.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "usage.md").read_text()
     assert [name for name in OPTIONS if f"| `{name}` |" not in manual] == []
 
 

@@ -83,7 +83,7 @@ def test_the_schemas_accept_our_files_and_refuse_typos(cli):
     texts = [path.read_text() for folder in (BUNDLED, PRESETS) for path in folder.glob("*.yaml")]
     texts += [
         block
-        for page in ROOT.glob("docs/*.md")
+        for page in ROOT.glob("docs/**/*.md")
         for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)
     ]
     checkers = {
