@@ -96,6 +96,9 @@ def run(
     wants_advice: Annotated[
         bool, flag("--advise", None, "Also try and rank flags and edits, compiled if possible.")
     ] = False,
+    in_full: Annotated[
+        bool, flag("--full", None, "Print every table and assumption, not one screen.")
+    ] = False,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -120,7 +123,8 @@ def run(
     report = RunReport(result, over_budget(result, scenario.settings.budget), advice)
     # The files come first, in case a pipe closes.
     written = files.write_run(report, module, folder) if folder else []
-    show(report.to_dict() if as_json else report.summary())
+    summarise = report.full_summary if in_full else report.summary
+    show(report.to_dict() if as_json else summarise())
     if scenario.sweep:
         tell("The scenario's sweep was not run. For that, use hlosim sweep.")
     if scenario.settings.plan:

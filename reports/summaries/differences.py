@@ -53,7 +53,7 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         else f"{'Before' if text in old.assumptions else 'After'}: {text}"
         for text in dict.fromkeys(old.assumptions + new.assumptions)
     ]
-    title = f"From {found.names[0]} to {found.names[1]}"
+    title = f"From A ({found.names[0]}) to B ({found.names[1]})"
     if old.hardware == new.hardware:
         title += f", on {new.hardware}"
     compilers = dict.fromkeys(map(finished_by, (old, new)))

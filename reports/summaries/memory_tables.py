@@ -3,10 +3,63 @@
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import Table
 from hlosim.sim.analysis.memory import Memory
+from hlosim.sim.analysis.padding import PaddedArrays
+from hlosim.sim.result import Result
+
+_NOTABLE_PADDING_SHARE = 0.05
+_LEAST_PADDING_BYTES = 2**20
 
 
 def memory_tables(memory: Memory) -> list[Table]:
-    return [each for each in (_idle_gathers(memory), _peak_buffers(memory)) if each.rows]
+    tables = _idle_gathers(memory), _padding(memory), _peak_buffers(memory)
+    return [each for each in tables if each.rows]
+
+
+def few_buffers(memory: Memory) -> Table:
+    rows = [
+        [each.name, each.shape, bytes_text(each.bytes), each.source] for each in memory.peak_buffers
+    ]
+    return Table(["Largest at the peak", "Shape", "Bytes", "Source"], rows, range(2, 3))
+
+
+def padding_lines(result: Result) -> list[str]:
+    """Name the worst padding and its cure, if padding is a notable part of the peak."""
+    memory = result.memory
+    least = max(_NOTABLE_PADDING_SHARE * result.peak_memory_bytes, _LEAST_PADDING_BYTES)
+    if not memory.padded or memory.padding_bytes < least:
+        return []
+    worst = memory.padded[0]
+    return [
+        f"Tile padding wastes {bytes_text(memory.padding_bytes)} of the peak, most in "
+        f"`{worst.name}`, {worst.shape}, whose {_stretch(worst)}. {_cure(worst)}."
+    ]
+
+
+def _stretch(padded: PaddedArrays) -> str:
+    return f"dimension {padded.dimension} grows from {padded.size:,} to {padded.padded_size:,}"
+
+
+def _cure(padded: PaddedArrays) -> str:
+    return f"Make that a multiple of {padded.tile_size}, or merge it with another by a reshape"
+
+
+def _padding(memory: Memory) -> Table:
+    rows = [
+        [
+            each.name,
+            each.shape,
+            f"{each.count:,}",
+            bytes_text(each.padding_bytes),
+            _stretch(each),
+            _cure(each),
+            each.source,
+        ]
+        for each in memory.padded
+        if each.padding_bytes >= _LEAST_PADDING_BYTES
+    ]
+    headers = ["Padded at the peak", "Shape", "Count", "Wasted", "Why", "Cure", "Source"]
+    caption = "A TPU stores whole tiles of an array's two innermost dimensions."
+    return Table(headers, rows, range(2, 4), caption=caption)
 
 
 def _idle_gathers(memory: Memory) -> Table:

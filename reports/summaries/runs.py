@@ -1,12 +1,27 @@
-"""A run with what was asked about it: its budget, and advice."""
+"""What `hlosim run` says: one screen of it, or all, with its budget and any advice."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.reports.summaries.advice import with_advice
-from hlosim.reports.summaries.summary import Summary, summarise_run
+from hlosim.reports.summaries.communication import (
+    communication_tables,
+    critical_path_lines,
+    few_exposed,
+    why_exposed,
+)
+from hlosim.reports.summaries.compute import compute_lines, compute_tables, few_costliest
+from hlosim.reports.summaries.memory_tables import few_buffers, memory_tables, padding_lines
+from hlosim.reports.summaries.one_screen import on_one_screen
+from hlosim.reports.summaries.summary import Summary, Table, amounts, finished_by, memory_verdict
 from hlosim.scenarios.studies.advice import Advice
 from hlosim.sim.result import Result
+
+_NOTABLE_SHARE = 0.05
+_MOSTLY_EXPOSED_SHARE = 0.25
+"""From this share of the step on, the one table on the screen is of collectives."""
 
 
 @dataclass(frozen=True)
@@ -18,11 +33,98 @@ class RunReport:
     advice: Advice | None = None
 
     def summary(self, in_full: bool = False) -> Summary:
-        summary = with_advice(summarise_run(self.result, in_full), self.advice)
-        return replace(summary, verdict=[*self.over_budget, *summary.verdict])
+        return with_advice(summarise_run(self.result, in_full, self.over_budget), self.advice)
+
+    def full_summary(self) -> Summary:
+        """Give what `--full` prints: the page's tables, less a column too wide for a terminal."""
+        summary = self.summary(in_full=True)
+        tables = [*summary.tables, *memory_tables(self.result.memory)]
+        return replace(summary, tables=[_without(each, "op_name") for each in tables])
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim run --json` prints."""
         content = self.result.to_dict()
         content |= {"over_budget": self.over_budget} if self.over_budget else {}
         return content | ({"advice": self.advice.to_dict()} if self.advice else {})
+
+
+def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str] = ()) -> Summary:
+    """Summarise a run on one screen, or `in_full` for the page, which lists buffers itself."""
+    exposed = result.exposed_communication_seconds
+    share = exposed / result.step_seconds if result.step_seconds else 0
+    step, allowed = result.step_seconds, " to ".join(map(seconds_text, result.step_seconds_range))
+    time = (
+        f"A step takes {seconds_text(step)}: {seconds_text(result.compute_seconds)} of compute and "
+        f"{seconds_text(exposed)} ({share:.0%}) of exposed communication. "
+        f"Known errors allow {allowed}."
+    )
+    memory, fits = f"Peak memory is {memory_verdict(result)}.", result.fit == "fits"
+    verdict = [
+        *warnings,
+        *([memory, time] if result.fit == "does not fit" else [time, memory]),
+        *(_at_the_peak(result) if in_full or not fits else []),
+        *padding_lines(result),
+        *compute_lines(result),
+        *_bubble(result),
+        *(_idleness(result) if in_full else []),
+        *_unevenness(result),
+        *(why_exposed(result, in_full) if in_full or share > _NOTABLE_SHARE else []),
+        *(critical_path_lines(result) if in_full else []),
+    ]
+    if in_full:
+        tables = [*compute_tables(result), *communication_tables(result)]
+    elif not fits:
+        tables = [few_buffers(result.memory)]
+    else:
+        tables = [few_exposed(result) if share >= _MOSTLY_EXPOSED_SHARE else few_costliest(result)]
+    devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
+    title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
+    summary = Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
+    return summary if in_full else on_one_screen(summary)
+
+
+def _without(table: Table, header: str) -> Table:
+    """Drop a column that lies after the numeric ones."""
+    kept = [number for number, each in enumerate(table.headers) if each != header]
+    headers, *rows = ([row[number] for number in kept] for row in (table.headers, *table.rows))
+    return replace(table, headers=headers, rows=rows)
+
+
+def _at_the_peak(result: Result) -> list[str]:
+    memory = result.memory
+    elsewhere = {k: v for k, v in memory.peak_bytes_by_space.items() if v and k != "hbm"}
+    line = f"At the peak: {amounts(memory.peak_bytes_by_kind)}."
+    if memory.idle_gather_bytes:
+        line += (
+            f" Gathered weights that sit idle there take {bytes_text(memory.idle_gather_bytes)}."
+        )
+    return [f"{line} Outside HBM: {amounts(elsewhere)}." if elsewhere else line]
+
+
+def _bubble(result: Result) -> list[str]:
+    if not result.bubble_seconds:
+        return []
+    bubble, share = seconds_text(result.bubble_seconds), result.bubble_seconds / result.step_seconds
+    return [f"The pipeline's bubble is {bubble} of the compute ({share:.0%} of the step)."]
+
+
+def _idleness(result: Result) -> list[str]:
+    if result.idle_seconds <= _NOTABLE_SHARE * result.step_seconds:
+        return []
+    idle = seconds_text(result.idle_seconds)
+    return [f"Nothing runs in {idle} of the compute: launch gaps and waits for the host."]
+
+
+def _unevenness(result: Result) -> list[str]:
+    lines = []
+    if percentiles := result.step_seconds_percentiles:
+        listed = (f"{name} {seconds_text(seconds)}" for name, seconds in percentiles.items())
+        lines.append(f"With jitter: {', '.join(listed)}.")
+    if worst := result.straggler:
+        state = f"at {worst.speed:.0%} of its speed" if worst.speed else "which is dead"
+        lines.append(
+            f"The straggler is {worst.name}, {state}: it costs {seconds_text(worst.cost_seconds)}."
+        )
+        if worst.all_faults_cost_seconds != worst.cost_seconds:
+            lines.append(f"All faults together cost {seconds_text(worst.all_faults_cost_seconds)}.")
+    return lines

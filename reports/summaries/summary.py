@@ -4,14 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from hlosim.hlo.units import bytes_text, flops_text, seconds_text
+from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.sweeps import Point, Sweep
-from hlosim.sim.analysis.critical_path import CriticalPath
-from hlosim.sim.engine.causes import Cause
 from hlosim.sim.result import Result
-
-_NOTABLE_IDLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,165 +32,8 @@ class Summary:
     assumptions: list[str] = field(default_factory=list)
     commands: dict[str, str] = field(default_factory=dict)
     """Lines to paste into a shell, by their headings. They come last, and are never wrapped."""
-
-
-def summarise_run(result: Result, in_full: bool = False) -> Summary:
-    """Summarise a run on one screen, or `in_full` for the page, which lists buffers itself."""
-    exposed = result.exposed_communication_seconds
-    elsewhere = {k: v for k, v in result.memory.peak_bytes_by_space.items() if v and k != "hbm"}
-    share = exposed / result.step_seconds if result.step_seconds else 0
-    time = (
-        f"A step takes {seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} "
-        f"of compute and {seconds_text(exposed)} ({share:.0%}) of exposed communication."
-    )
-    memory = f"Peak memory is {memory_verdict(result)}."
-    outside = f" Outside HBM: {amounts(elsewhere)}." if elsewhere else ""
-    verdict = [
-        *([memory, time] if result.fit == "does not fit" else [time, memory]),
-        *_bubble(result),
-        *_idleness(result),
-        *_unevenness(result),
-        *_why_exposed(result),
-        f"At the peak: {amounts(result.memory.peak_bytes_by_kind)}.{outside}",
-        *([] if in_full else _idle_gathers(result)),
-        f"Known errors allow {' to '.join(map(seconds_text, result.step_seconds_range))}. "
-        f"Each device does {flops_text(result.flops)}.",
-    ]
-    tables = [
-        _all_exposed(result) if in_full else _most_exposed(result),
-        _kinds_table(result, in_full),
-        *([_path_table(result.critical_path)] if in_full and result.critical_path else []),
-        *([] if in_full else [_largest_buffers(result)]),
-    ]
-    devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
-    title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
-    return Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
-
-
-def _bubble(result: Result) -> list[str]:
-    if not result.bubble_seconds:
-        return []
-    bubble, share = seconds_text(result.bubble_seconds), result.bubble_seconds / result.step_seconds
-    return [f"The pipeline's bubble is {bubble} of that compute ({share:.0%} of the step)."]
-
-
-def _idleness(result: Result) -> list[str]:
-    if result.idle_seconds <= _NOTABLE_IDLE_SHARE * result.step_seconds:
-        return []
-    idle = seconds_text(result.idle_seconds)
-    return [f"Nothing runs in {idle} of that compute: launch gaps and waits for the host."]
-
-
-def _idle_gathers(result: Result) -> list[str]:
-    idle = result.memory.idle_gather_bytes
-    return [f"Gathered weights that sit idle there take {bytes_text(idle)}."] if idle else []
-
-
-def _why_exposed(result: Result) -> list[str]:
-    if not result.exposed_seconds_by_cause or not (path := result.critical_path):
-        return []
-    first, *others = path.devices
-    where = and_more(f"device {first}", len(others))
-    return [
-        f"Why it is exposed: {_causes_text(result.exposed_seconds_by_cause)}.",
-        f"The critical path is {seconds_text(path.compute_seconds)} of compute and "
-        f"{seconds_text(path.transfer_seconds)} of transfers, on {where}.",
-    ]
-
-
-def _causes_text(seconds: dict[Cause, float]) -> str:
-    ranked = sorted(seconds, key=lambda cause: -seconds[cause])
-    return ", ".join(f"{cause} {seconds_text(seconds[cause])}" for cause in ranked)
-
-
-def _clipped(text: str, width: int) -> str:
-    """Shorten a text in its middle, since names and paths differ most at their ends."""
-    head = width // 3
-    return text if len(text) <= width else f"{text[:head]}...{text[head + 3 - width :]}"
-
-
-def _most_exposed(result: Result) -> Table:
-    rows = [
-        [
-            _clipped(each.name, 28),
-            f"{each.count:,}",
-            seconds_text(each.exposed_seconds),
-            each.cause,
-            _clipped(each.source, 24),
-        ]
-        for each in result.exposed[:5]
-    ]
-    return Table(["Most exposed", "Count", "Exposed", "Cause", "Source"], rows, range(1, 3))
-
-
-def _all_exposed(result: Result) -> Table:
-    rows = [
-        [
-            each.name,
-            each.kind,
-            f"{each.count:,}",
-            bytes_text(each.bytes),
-            seconds_text(each.seconds),
-            seconds_text(each.exposed_seconds),
-            _causes_text(each.seconds_by_cause) if len(each.seconds_by_cause) > 1 else each.cause,
-            each.op_name,
-            each.source,
-        ]
-        for each in result.exposed
-    ]
-    headers = ["Most exposed", "Kind", "Count", "Bytes", "Time", "Exposed", "Cause"]
-    caption = "Sums over all the times that each ran on the slowest device."
-    return Table([*headers, "op_name", "Source"], rows, range(2, 6), caption=caption)
-
-
-def _kinds_table(result: Result, in_full: bool) -> Table:
-    rows = [
-        [
-            kind,
-            f"{totals.count:,}",
-            bytes_text(totals.bytes),
-            seconds_text(totals.seconds),
-            seconds_text(totals.exposed_seconds),
-            ", ".join(totals.algorithms) if in_full else _few(totals.algorithms, 36),
-        ]
-        for kind, totals in sorted(result.collectives.items(), key=lambda i: -i[1].exposed_seconds)
-    ]
-    headers = ["Collective", "Count", "Bytes", "Time", "Exposed", "Algorithm"]
-    return Table(headers, rows, range(1, 5))
-
-
-def _few(names: list[str], width: int) -> str:
-    listed = ", ".join(names)
-    return listed if len(listed) <= width else f"{names[0]} and {len(names) - 1} more"
-
-
-def _path_table(path: CriticalPath) -> Table:
-    rows = [
-        [leg.name, leg.kind, str(leg.device), f"{leg.count:,}", seconds_text(leg.seconds)]
-        for leg in path.legs
-    ]
-    caption = (
-        "Each begins when the one before ends. In order of first appearance, with repeats summed; "
-        "a run of kernels goes by the name of its longest."
-    )
-    if path.other_seconds:
-        caption += f" Shorter ones, not listed, take {seconds_text(path.other_seconds)}."
-    headers = ["Critical path", "Kind", "Device", "Count", "Time"]
-    return Table(headers, rows, range(2, 5), caption=caption)
-
-
-def _largest_buffers(result: Result) -> Table:
-    rows = [
-        [
-            _clipped(each.name, 24),
-            _clipped(each.shape, 26),
-            each.kind,
-            bytes_text(each.bytes),
-            _clipped(each.source, 22),
-        ]
-        for each in result.memory.peak_buffers[:3]
-    ]
-    return Table(["Largest at the peak", "Shape", "Kind", "Bytes", "Source"], rows, range(3, 4))
+    footer: str = ""
+    """A last line for the terminal, which says where the rest is."""
 
 
 def summarise_sweep(sweep: Sweep) -> Summary:
@@ -236,21 +75,6 @@ def shared_assumptions(points: list[Point], noun: str) -> list[str]:
         text if count >= len(points) else f"{text} ({count} of {len(points)} {noun})"
         for text, count in counts.items()
     ]
-
-
-def _unevenness(result: Result) -> list[str]:
-    lines = []
-    if percentiles := result.step_seconds_percentiles:
-        listed = (f"{name} {seconds_text(seconds)}" for name, seconds in percentiles.items())
-        lines.append(f"With jitter: {', '.join(listed)}.")
-    if worst := result.straggler:
-        state = f"at {worst.speed:.0%} of its speed" if worst.speed else "which is dead"
-        lines.append(
-            f"The straggler is {worst.name}, {state}: it costs {seconds_text(worst.cost_seconds)}."
-        )
-        if worst.all_faults_cost_seconds != worst.cost_seconds:
-            lines.append(f"All faults together cost {seconds_text(worst.all_faults_cost_seconds)}.")
-    return lines
 
 
 def amounts(sizes: dict[str, int]) -> str:

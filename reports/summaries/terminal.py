@@ -30,6 +30,8 @@ def print_summary(summary: Summary, to_error: bool = False) -> None:
     for heading, command in summary.commands.items():
         console.print(_text(f"\n{heading}", "bold"))
         console.print(_text(command), soft_wrap=True)
+    if summary.footer:
+        console.print(_text(summary.footer, "dim"))
 
 
 def _text(text: str, style: str = "") -> Text:

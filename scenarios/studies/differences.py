@@ -14,6 +14,7 @@ from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.scenario import Scenario
+from hlosim.scenarios.studies.labels import labels_of
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.scenarios.workloads.programs import module_of
 from hlosim.sim.assumptions import choose_grid, default_hardware
@@ -112,7 +113,7 @@ def compare(before: Scenario, after: Scenario) -> Difference:
             "and hlosim's estimate of it. Compare dumps of one stage."
         )
     changes.sort(key=lambda change: -change.moved_bytes)
-    return Difference((before.name, after.name), old, new, changes, notes)
+    return Difference(labels_of(before, after), old, new, changes, notes)
 
 
 def _examine(scenario: Scenario) -> tuple[Result, Census, bool]:

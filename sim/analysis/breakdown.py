@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import PIPELINE_TICK, is_generated
+from hlosim.hlo.marks import PIPELINE_TICK, model_flops
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
 from hlosim.sim.analysis.kinds import kind_of
 from hlosim.sim.analysis.phases import Phases
@@ -111,7 +111,7 @@ class _Sources:
     """Names where instructions came from, and reads each distinct metadata only once."""
 
     def __init__(self, module: Module) -> None:
-        self._read = _model_part if is_generated(module) else SourceLines(module).of
+        self._read = _model_part if model_flops(module) else SourceLines(module).of
         self._known: dict[str, str] = {}
 
     def of(self, instruction: Instruction) -> str:

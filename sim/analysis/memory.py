@@ -12,6 +12,7 @@ from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.hlo.shapes import HOST_SPACE, VMEM_SPACE
 from hlosim.schedules.memory.buffers import Buffer
 from hlosim.schedules.memory.liveness import Liveness
+from hlosim.sim.analysis.padding import PaddedArrays, padded_arrays
 from hlosim.sim.analysis.schedule_times import Times, slowest_recorded, times_of
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.lowering.steps import PICOSECONDS
@@ -64,6 +65,10 @@ class Memory:
     """The largest of the gathers that are idle at the peak."""
     idle_gather_bytes: int = 0
     """The bytes of all idle gathers, listed or not."""
+    padded: list[PaddedArrays] = field(default_factory=list)
+    """The shapes that waste most on tile padding at the peak."""
+    padding_bytes: int = 0
+    """The tile padding of all buffers at the peak."""
 
 
 class _Stop(NamedTuple):
@@ -107,6 +112,8 @@ def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
         _peak_seconds(stops),
         idle[:MOST_BUFFERS],
         sum(each.bytes for each in idle),
+        padded_arrays(live, lines),
+        sum(max(each.size_bytes - each.shape.data_bytes, 0) for each in live),
     )
 
 

@@ -14,7 +14,7 @@ from scenarios.workloads.test_transformer_stacks import (
 
 import hlosim
 import xla
-from hlosim.reports.summaries.summary import summarise_run
+from hlosim.reports.summaries.runs import summarise_run
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.result import Result
 from support import round_hardware

@@ -6,7 +6,7 @@ import pytest
 
 import hlosim
 from hlosim.reports.summaries.memory_tables import memory_tables
-from hlosim.reports.summaries.summary import summarise_run
+from hlosim.reports.summaries.runs import summarise_run
 from hlosim.reports.summaries.terminal import print_summary
 from hlosim.sim.result import Result
 from support import corpus, counting_loop, looped, module_of, round_hardware
@@ -147,11 +147,11 @@ def test_explanations_survive_storage():
 
 @pytest.mark.parametrize("path", corpus("gpu/llama_70b_fsdp8_tp8.hlo.gz"))
 def test_the_summary_of_a_real_dump_fits_one_screen(path, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setenv("COLUMNS", "80")
     result = hlosim.simulate(hlosim.load(path), schedule="memory")  # so that every table is full
     print_summary(summarise_run(result))
     lines = capsys.readouterr().out.splitlines()
-    assert (len(lines) <= 40, max(map(len, lines)) <= 100) == (True, True)
-    exposed, _, path_table = summarise_run(result, in_full=True).tables
+    assert (len(lines) < 24, max(map(len, lines)) <= 80) == (True, True)
+    exposed, _, path_table = summarise_run(result, in_full=True).tables[-3:]
     buffers = memory_tables(result.memory)[-1]
     assert [len(table.rows) for table in (exposed, path_table, buffers)] == [20, 40, 30]
