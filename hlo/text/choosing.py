@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from hlosim.hlo.opcodes import COLLECTIVES, family
 
@@ -21,7 +22,11 @@ def importance(text: str) -> tuple[int, int, int]:
     then length. It reads the text, since parsing every module of a dump would take long.
     """
     devices = max(map(int, _DEVICE_COUNT.findall(text.lstrip().partition("\n")[0])), default=1)
-    counts = Counter(_OPCODE.findall(text))
+    return importance_of_opcodes(_OPCODE.findall(text), devices, len(text))
+
+
+def importance_of_opcodes(opcodes: Iterable[str], devices: int, size: int) -> tuple[int, int, int]:
+    counts = Counter(each.removesuffix("-start") for each in opcodes)
     heavy = sum(counts[opcode] for opcode in _HEAVY)
     arithmetic = sum(count for opcode, count in counts.items() if opcode not in _NO_ARITHMETIC)
-    return devices * heavy, devices * arithmetic, len(text)
+    return devices * heavy, devices * arithmetic, size

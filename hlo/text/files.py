@@ -1,9 +1,13 @@
-"""Finds and decodes the text of a module: a file, gzip or not, a dump directory, or `-`."""
+"""Finds and reads a module in any format: a file, packed or not, a directory, or `-`.
+
+What only a binary format needs is imported when one is met, so that text loads quickly.
+"""
 
 import codecs
 import gzip
 import heapq
 import io
+import lzma
 import os
 import sys
 import zlib
@@ -14,22 +18,17 @@ from typing import IO
 
 from hlosim.hlo.errors import ParseError, SettingError, located, suggest
 from hlosim.hlo.ir import Module
+from hlosim.hlo.text import directories
 from hlosim.hlo.text import other_formats as other
-from hlosim.hlo.text.choosing import importance
+from hlosim.hlo.text.choosing import importance, importance_of_opcodes
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP, text_complaint
 from hlosim.hlo.text.parser import parse_module
-from hlosim.hlo.text.surroundings import module_texts
+from hlosim.hlo.text.surroundings import module_texts, stablehlo_in
 
 MAX_TEXT_BYTES = 1 << 30
+MAX_XZ_BYTES = 1 << 28
+"""xz packs 7,000 bytes into one and unpacks slowly, so it is stopped sooner."""
 _CHUNK_BYTES = 1 << 24
-
-# Of the files that XLA dumps for one program, the ones that can be simulated, best first.
-_DUMP_PATTERNS = (
-    "*after_optimizations.txt",
-    "*after_spmd[-_]partition*.txt",
-    "*after_tpu-spmd-partition*.txt",
-    "*before_optimizations.txt",
-)
 _FILES_COMPARED = 32
 
 
@@ -39,12 +38,9 @@ def load_module(source: str | os.PathLike[str]) -> Module:
     path = as_path(source)
     if not path.is_dir():
         return parse_bytes(read_bytes(path), str(path))
-    chosen, rivals = _choose_in_dump(path)
+    chosen, note = _choose_in(path)
     module = load_module(chosen)
-    module.notes.append(
-        f"Chose {chosen.name}, which does the most work of {rivals} such module(s) in the "
-        "directory. Name a file to choose another."
-    )
+    module.notes.append(note)
     return module
 
 
@@ -71,6 +67,8 @@ def parse_text(text: str, source: str = "") -> Module:
     try:
         module = parse_module("\n" * lines_above + chosen, source)
     except ParseError as error:
+        if stablehlo := stablehlo_in("\n" * lines_above + chosen):
+            return _read_stablehlo(stablehlo.encode(errors="replace"), source)
         if complaint := text_complaint(chosen):
             raise ParseError(f"{source or 'the text'} {complaint}") from None
         if "parameter(" not in text and "HloModule" not in text:
@@ -108,8 +106,8 @@ def _read_all(stream: IO[bytes] | gzip.GzipFile, source: str) -> bytes:
 def _check_size(size: int, source: str) -> None:
     if size > MAX_TEXT_BYTES:
         raise ParseError(
-            f"{source} is over the limit of {MAX_TEXT_BYTES / 2**30:g} GiB of text. Give one "
-            "module alone, dumped without --xla_dump_large_constants."
+            f"{source} is over the limit of {MAX_TEXT_BYTES / 2**30:g} GiB. Give one "
+            "module alone, dumped without --xla_dump_large_constants, or a trace of fewer steps."
         )
 
 
@@ -134,12 +132,28 @@ def decode_text(data: bytes, source: str) -> str:
 
 
 def unzipped(data: bytes, source: str) -> bytes:
+    """Unpack gzip or xz data, and leave any other as it is."""
+    if data.startswith(b"\xfd7zXZ"):
+        return _without_xz(data, source)
     if not data.startswith(b"\x1f\x8b"):
         return data
     try:
         return _read_all(gzip.GzipFile(fileobj=io.BytesIO(data)), source)
     except (OSError, EOFError, zlib.error):
         raise ParseError(f"{source}: the gzip data is damaged or cut off. Copy it again.") from None
+
+
+def _without_xz(data: bytes, source: str) -> bytes:
+    try:
+        unpacked = lzma.LZMAFile(io.BytesIO(data)).read(MAX_XZ_BYTES + 1)
+    except (EOFError, lzma.LZMAError):
+        raise ParseError(f"{source}: the xz data is damaged or cut off. Copy it again.") from None
+    if len(unpacked) > MAX_XZ_BYTES:
+        raise ParseError(
+            f"{source} unpacks to over the limit of {MAX_XZ_BYTES >> 20} MiB for xz. If it is "
+            "really that large, unpack it first."
+        )
+    return unpacked
 
 
 @dataclass(frozen=True)
@@ -159,16 +173,46 @@ def _refusal(complaint: str) -> Callable[[bytes, str], Module]:
     return refuse
 
 
-def _read_hlo_text(data: bytes, source: str) -> Module:
+def _read_text(data: bytes, source: str) -> Module:
     return parse_text(decode_text(data, source), source)
 
 
+def _read_stablehlo(data: bytes, source: str) -> Module:
+    from hlosim.hlo.text.translation import translate
+
+    return translate("stablehlo", data, source)
+
+
+def _read_proto(data: bytes, source: str) -> Module:
+    from hlosim.hlo.text.translation import translate
+
+    return translate("proto", _module_proto(data, source)[0], source)
+
+
+def _read_xplane(data: bytes, source: str) -> Module:
+    from hlosim.hlo.text.xplanes import main_module
+
+    proto, notes = main_module(data, source)
+    module = _read_proto(proto, source)
+    module.notes += notes
+    return module
+
+
+def _module_proto(data: bytes, source: str) -> tuple[bytes, list[str]]:
+    """Return the bare `HloModuleProto` and its opcodes. A damaged one never reaches jaxlib."""
+    from hlosim.hlo.text.protos import bare_module, opcodes_of
+
+    proto = bare_module(data, source) if other.is_wrapped_module(data) else data
+    return proto, opcodes_of(proto, source)
+
+
 FORMATS = {
-    "StableHLO bytecode": Format(other.is_stablehlo_bytecode, _refusal(other.IS_STABLEHLO)),
+    "StableHLO bytecode": Format(other.is_stablehlo_bytecode, _read_stablehlo),
     "archive": Format(other.is_archive, _refusal(other.IS_ARCHIVE)),
-    "binary proto": Format(other.is_binary_proto, _refusal(other.IS_BINARY_PROTO)),
+    "xplane": Format(other.is_xplane, _read_xplane),
+    "HLO proto": Format(other.is_binary_proto, _read_proto),
     "other binary": Format(other.is_binary, _refusal(other.IS_BINARY)),
-    "HLO text": Format(lambda data, source: True, _read_hlo_text),
+    "HLO or StableHLO text": Format(lambda data, source: True, _read_text),
 }
 """The formats of a module's file. The first that recognises a file reads it."""
 
@@ -179,17 +223,26 @@ def parse_bytes(data: bytes, source: str) -> Module:
     return form.read(data, source)
 
 
-def _choose_in_dump(directory: Path) -> tuple[Path, int]:
-    """Return the file of the program that matters, and how many files its stage has."""
-    for pattern in _DUMP_PATTERNS:
-        if files := sorted([*directory.glob(pattern), *directory.glob(f"{pattern}.gz")]):
-            largest = heapq.nlargest(_FILES_COMPARED, files, key=lambda each: each.stat().st_size)
-            return max(largest, key=_importance_of) if len(files) > 1 else files[0], len(files)
-    raise SettingError(
-        f"{directory} holds no file named like {_DUMP_PATTERNS[0]}. Name the module's own file. "
-        f"{HOW_TO_DUMP}"
-    )
+def _choose_in(directory: Path) -> tuple[Path, str]:
+    """Return the file of the program that matters, and a note that says why."""
+    if files := directories.dumped_modules(directory):
+        largest = heapq.nlargest(_FILES_COMPARED, files, key=lambda each: each.stat().st_size)
+        chosen = max(largest, key=_importance_of) if len(files) > 1 else files[0]
+        reason = f"which does the most work of {len(files)} such module(s)"
+    elif files := directories.profiles(directory):
+        chosen, reason = files[-1], f"the latest of {len(files)} profile(s)"
+    else:
+        raise SettingError(
+            f"{directory} holds no file named like *after_optimizations.txt or *.xplane.pb. Name "
+            f"the module's own file. {HOW_TO_DUMP}"
+        )
+    name = chosen.relative_to(directory)
+    return chosen, f"Chose {name}, {reason} in the directory. Name a file to choose another."
 
 
 def _importance_of(path: Path) -> tuple[int, int, int]:
-    return importance(decode_text(unzipped(read_bytes(path), str(path)), str(path)))
+    data = unzipped(read_bytes(path), str(path))
+    if other.is_binary_proto(data, path.name):
+        proto, opcodes = _module_proto(data, str(path))
+        return importance_of_opcodes(opcodes, 1, len(proto))
+    return importance(decode_text(data, str(path)))

@@ -13,7 +13,9 @@ from hlosim.hlo.scanner import NAME, SPACE
 # The name must end the line or lead to attributes, since XLA also logs "HloModule dump enabled".
 _HEADER = re.compile(r"HloModule[ \t]+[^\s,]+[ \t\r]*(?:,\s*\w+\s*=|$)", re.MULTILINE)
 _SPACE = re.compile(SPACE)
-_QUOTE = re.compile(r"""\s*(?:Out\s*\[\d+\]:\s*)?(?=\(?b?['"]\s*HloModule\b.*\\n)""")
+_QUOTE = re.compile(
+    r"""\s*(?:Out\s*\[\d+\]:\s*)?(?=\(?b?['"]\s*(?:HloModule|module|#loc\d*)\b.*\\n)"""
+)
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _FENCED = re.compile(r"^[ \t]*(```|~~~).*\n([\s\S]*?)^[ \t]*\1", re.MULTILINE)
 _END_MARK = re.compile(r"```|~~~|</pre>|</code>|^Graph Hash:|^## END_GRAPH", re.MULTILINE)
@@ -22,6 +24,9 @@ _BODY = re.compile(rf"\{{\s*(?:ROOT\s+)?%?{NAME}\s*=\s*(?:\(|\w+\[|[\w\-]+\()")
 _AFTER_HEADER = re.compile(rf"\s*(?:ENTRY\s|FileNames\s*$|%?{NAME} (?:\(.*->.*)?\{{\s*$)")
 # How Abseil, TensorFlow and Python's logging start a line.
 _LOG_LINE = re.compile(r"[IWEF]\d{4} \d\d:|\d{4}-\d\d-\d\d[ T]\d\d:|(?:DEBUG|INFO|WARNING|ERROR):")
+_MLIR_START = re.compile(
+    r'^[ \t]*(?:#loc\d* = |module (?:@|attributes|\{)|func\.func |"builtin\.module")', re.MULTILINE
+)
 _MOST_PREFIX_WORDS = 16
 _SAMPLED_LINES = 40
 
@@ -44,6 +49,15 @@ def module_texts(text: str) -> list[tuple[int, str]]:
         found.append((above, module[: _end_of_entry(module)]))
         above += text.count("\n", start, end)
     return found
+
+
+def stablehlo_in(text: str) -> str | None:
+    """Return the StableHLO in a text that has no HLO, without what is above it or after a fence."""
+    start = _MLIR_START.search(text)
+    if not start or _HEADER.search(text):
+        return None
+    above = "\n" * text.count("\n", 0, start.start())
+    return above + _END_MARK.split(text[start.start() :], maxsplit=1)[0]
 
 
 def _unquoted(text: str, start: int) -> str:

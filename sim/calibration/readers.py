@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
 from hlosim.hlo.text.files import decode_text, load_module, read_bytes, unzipped
-from hlosim.hlo.text.other_formats import is_binary_proto
+from hlosim.hlo.text.other_formats import is_binary_proto, is_xplane
 from hlosim.sim.calibration.nccl_logs import is_nccl_output, read_nccl
 from hlosim.sim.calibration.samples import (
     Timings,
@@ -38,14 +39,15 @@ def read_timings(
         for path, text in texts.items()
         if text is not None and not _JSON_START.match(text)
     }
-    traces = [path for path in texts if path not in others]
     modules = [path for path, text in others.items() if re.search("HloModule|ENTRY", text)]
-    if len(modules) != len(traces):
-        raise SettingError("give each module with its trace: hlosim calibrate MODULE TRACE.")
+    protos = [path for path, text in texts.items() if text is None and _is_hlo_proto(path)]
+    traces = [path for path in texts if path not in others and path not in protos]
+    paired = _with_modules(traces, [path for path in texts if path in modules + protos])
     timings = Timings()
-    for path, text in others.items():
-        if path in modules:
-            found = read_trace(load_module(path), traces[modules.index(path)], hardware)
+    for path in [*others, *(each for each in paired if each not in others)]:
+        text = others.get(path, "")
+        if path in paired:
+            found = read_trace(*paired[path], hardware)
         elif is_nccl_output(text):
             found = read_nccl(text, path, collective, device_count(hardware))
         else:
@@ -59,6 +61,21 @@ def read_timings(
         timings.notes += found.notes
         timings.gpu_models |= found.gpu_models
     return timings
+
+
+def _is_hlo_proto(path: Path) -> bool:
+    return not path.is_dir() and not is_xplane(unzipped(read_bytes(path), str(path)), path.name)
+
+
+def _with_modules(traces: list[Path], modules: list[Path]) -> dict[Path, tuple[Module, Path]]:
+    """Pair modules and traces in order. Where no module is given, an xplane brings its own."""
+    if len(modules) == len(traces):
+        pairs = zip(modules, traces, strict=True)
+        return {path: (load_module(path), trace) for path, trace in pairs}
+    if modules or not all(each.is_dir() or _text(each) is None for each in traces):
+        raise SettingError("give each module with its trace: hlosim calibrate MODULE TRACE.")
+    loaded = ((load_module(trace), trace) for trace in traces)
+    return {Path(module.source): (module, trace) for module, trace in loaded}
 
 
 def _gpus_per_node(hardware: Hardware) -> int | None:

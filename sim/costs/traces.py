@@ -12,9 +12,10 @@ from typing import Any
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.text.files import decode_text, read_bytes, unzipped
 from hlosim.hlo.text.other_formats import is_binary_proto
+from hlosim.hlo.text.protos import decode_xplane
+from hlosim.hlo.text.xplanes import MODULE_LINE, xplane_records
 from hlosim.hlo.units import DURATION
 from hlosim.sim.costs.events import Event, tagged_event
-from hlosim.sim.costs.xplanes import xplane_events
 
 HOW_TO_TRACE = (
     "Trace the very program that the module is the after_optimizations dump of, with "
@@ -24,7 +25,6 @@ HOW_TO_TRACE = (
 OPS_LINE = "XLA Ops"
 _KERNEL_LINES = ("Stream", OPS_LINE)
 """How the lines that hold kernels are named, best first. The profiler derives others from them."""
-_MODULE_LINE = "XLA Modules"
 _ACCELERATOR = re.compile(r"/device:(?!CPU)|\b[GT]PU\b")
 
 
@@ -38,7 +38,7 @@ def kernel_events(path: Path) -> Iterator[Event]:
     # Only on a CPU does the host run the kernels itself.
     for process in [each for each in by_process if _ACCELERATOR.search(each)] or by_process:
         events = by_process[process]
-        programs = [each for each in events if each.line.startswith(_MODULE_LINE)]
+        programs = [each for each in events if each.line.startswith(MODULE_LINE)]
         lines = ([e for e in events if e.line.startswith(name)] for name in _KERNEL_LINES)
         for event in next(filter(None, lines), None) or _without_copies(events):
             yield _with_module(event, programs)
@@ -70,7 +70,7 @@ def _events(path: Path) -> list[Event]:
         path = max(files, key=str, default=path)
     data = unzipped(read_bytes(path), str(path))
     if is_binary_proto(data, path.name):
-        return list(xplane_events(data, path))
+        return [tagged_event(*each) for each in xplane_records(decode_xplane(data, str(path)))]
     try:
         return list(_json_events(json.loads(decode_text(data, str(path)))))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):

@@ -59,7 +59,6 @@ def test_the_old_gather_is_an_indexed_array():
         ("cut_off.hlo", 4, "line 9: the file ends inside the computation"),
         ("unknown_operand.hlo", 4, "line 8: `hh`.*Did you mean `h`"),
         ("wrong_gather_shape.hlo", 4, "`second` gathers 2 shards of 1,024.*4096"),
-        ("stablehlo.mlir", 4, r"is StableHLO.*compile\(\).as_text\(\)"),
         ("deadlock.hlo", 2, "device 0 waits in `lonely` for device 1, which has finished"),
     ],
 )
@@ -216,7 +215,7 @@ def zipped(text):
 
 
 WRONG_FILES = {
-    "proto": (b"\n\x8f\x02\n\x05jit_f\x12\x04main\x1a\x80", "binary proto.*after_optimizations"),
+    "proto": (b"\n\x8f\x02\n\x05jit_f\x12\x04main\x1a\x80", "damaged or cut off"),
     "text proto": (b'hlo_module {\n  name: "jit_f"\n}\n', "text proto.*after_optimizations"),
     "bytecode": (b"ML\xefR\x0dStableHLO_v1\0", "StableHLO.*as_text"),
     "archive": (zipped(TEXT), "archive. Unpack"),

@@ -102,7 +102,7 @@ def test_the_comma_before_device_ids_does_not_end_the_groups():
         ("e {\n x = f32[] parameter(0)\n y = f32[] call(x), to_apply=f\n}", "line 3.*`f`"),
         pytest.param(f"x = f32[4]{{{'9' * 5000}}} parameter(0)", "line 1.*not a shape", id="huge"),
         ("", "empty"),
-        ("module @m { func.func @main() {} }", "StableHLO.*as_text"),
+        ("module @m { func.func @main() {", "StableHLO.*as_text"),
     ],
 )
 def test_bad_text_is_refused_with_its_line(text, message):

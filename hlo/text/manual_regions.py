@@ -1,0 +1,176 @@
+"""Turns a program that is all `shard_map` or `pmap` into the program of one device.
+
+    x = f32[64] parameter(0)                          x = f32[16] parameter(0)
+    part = f32[16] custom-call(x), "GlobalToLocal"    y = f32[16] call(x)
+    y = f32[16] call(part)
+    z = f32[64] custom-call(y), "LocalToGlobal"
+
+That is all that the partitioner would do, unless there is work outside the regions, a mesh axis
+that is not manual, or an array that must change its sharding. Such a module is left as it is.
+"""
+
+import math
+import re
+
+from hlosim.hlo import attributes, custom_calls
+from hlosim.hlo.devices import count_devices, sharded_devices
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.shapes import HOST_SPACE, tuple_of
+
+_TO_LOCAL = ("xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape")
+_TO_GLOBAL = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")
+_ANNOTATIONS = ("xla.sdy.FuncResultSharding", "Sharding")
+_SHARDY_SHARDING = re.compile(r"<@[^>]*>")
+_GSPMD_SHARDING = re.compile(r"\{[^{}]*\}")
+_MESH = re.compile(r"#sdy\.mesh<\[([^\]]*)\]")
+_AXIS = re.compile(r'"([^"\\]+)\\?"=(\d{1,7})')
+
+
+class _NeedsPartitionerError(Exception):
+    """The module has something that only the real partitioner can work out."""
+
+
+def per_device(module: Module) -> Module:
+    """Return one device's program if no partitioner is needed for it, or else `module`."""
+    if module.is_scheduled or not _awaits_partitioning(module):
+        return module
+    meshes = _MESH.findall(module.attributes.get("frontend_attributes", ""))
+    sizes = [{name: int(size) for name, size in _AXIS.findall(mesh)} for mesh in meshes]
+    if sizes:  # a proto has no other count
+        devices = max(math.prod(each.values()) for each in sizes)
+        module.attributes.setdefault("num_partitions", str(devices))
+    if f"S({HOST_SPACE})" in module.attributes.get("entry_computation_layout", ""):
+        return module  # only that line, which has global shapes, says what is on the host
+    local, grid = module.clone(), count_devices(module).grid
+    split_axes = {name for mesh in sizes for name, size in mesh.items() if size > 1}
+    try:
+        _Unwrapping(split_axes, is_shardy=bool(meshes)).apply(local)
+    except _NeedsPartitionerError:
+        return module
+    if _awaits_partitioning(local):
+        return module
+    for key in ("entry_computation_layout", "frontend_attributes"):
+        local.attributes.pop(key, None)
+    local.attributes["num_partitions"] = str(grid.partitions)
+    local.notes.append(
+        "The whole program is inside `shard_map` or `pmap`, so it is read as one device's. Its "
+        "arguments are taken to arrive sharded as those ask."
+    )
+    return local
+
+
+def _awaits_partitioning(module: Module) -> bool:
+    return any(custom_calls.describe(each).awaits_partitioning for each in module.instructions())
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise _NeedsPartitionerError
+
+
+class _Unwrapping:
+    """A walk over the entry computation that follows each global array to its local one."""
+
+    def __init__(self, split_axes: set[str], is_shardy: bool) -> None:
+        self._split_axes, self._is_shardy = split_axes, is_shardy
+        self._arrays: dict[Instruction, list[Instruction]] = {}
+        """The local arrays that each instruction with a global shape stands for."""
+        self._shardings: dict[Instruction, str] = {}
+        self._replaced: dict[Instruction, Instruction] = {}
+        self._split: set[Instruction] = set()
+
+    def apply(self, module: Module) -> None:
+        entry = module.entry
+        kept = [each for each in entry.instructions if self._visit(each)]
+        _require(entry.root in self._arrays)
+        _require(all(each in self._split or sharded_devices(each) < 2 for each in entry.parameters))
+        results = self._arrays[entry.root]
+        if entry.root.opcode == "parameter" or not entry.root.shape.is_tuple:
+            entry.root = results[0]
+        else:
+            shape = tuple_of(each.shape for each in results)
+            entry.root = Instruction(entry.root.name, shape, "tuple", results)
+            kept.append(entry.root)
+        entry.instructions = kept
+        for each in kept:
+            each.attributes.pop("frontend_attributes", None)
+        for each in module.instructions():
+            each.attributes.pop("sharding", None)
+
+    def _visit(self, each: Instruction) -> bool:
+        """Follow one instruction, and say whether it stays."""
+        target = attributes.custom_call_target(each)
+        each.operands = [self._replaced.get(operand, operand) for operand in each.operands]
+        is_global = any(operand in self._arrays for operand in each.operands)
+        if each.opcode in ("parameter", "constant"):
+            _require(not each.shape.is_tuple)
+            self._hold(each, [each])
+            return True
+        if target in _TO_LOCAL:
+            return self._enter_region(each)
+        if target in _TO_GLOBAL:
+            _require(not is_global and each.operands)
+            self._require_all_axes_manual(each)
+            self._hold(each, each.operands, "xla.sdy.out_shardings")
+            return False
+        if not is_global:
+            if target in _ANNOTATIONS:
+                self._replaced[each] = each.operands[0]
+                return False
+            _require(each.opcode in ("call", "get-tuple-element"))
+            # A region's body takes local arrays. A call that takes none is on every device's own.
+            _require(each.operands or "manual_computation" in each.called[0].name)
+            return True
+        arrays = self._arrays_in(each)
+        if each.opcode == "get-tuple-element":
+            arrays = [arrays[attributes.integer(each, "index")]]
+        elif each.opcode == "reshape":  # which only carries a result's sharding
+            _require(each.shape.dims == each.operands[0].shape.dims)
+        else:
+            _require(each.opcode == "tuple" or target in _ANNOTATIONS)
+        self._hold(each, arrays)
+        return False
+
+    def _enter_region(self, each: Instruction) -> bool:
+        self._require_all_axes_manual(each)
+        arrays, shapes = self._arrays_in(each), list(each.shape.leaves.values())
+        _require(len(arrays) == len(shapes))
+        if self._is_shardy:
+            self._agree(each, arrays, "xla.sdy.in_shardings")
+        for array, shape in zip(arrays, shapes, strict=True):
+            if array.opcode == "parameter" and array not in self._split:
+                array.shape = shape
+                self._split.add(array)
+            _require(array.shape.dims == shape.dims)
+        # It stays, at no cost, so that what reads it is known to read local arrays.
+        each.opcode = "tuple" if each.shape.is_tuple else "reshape"
+        each.operands, each.attributes = arrays, {}
+        return True
+
+    def _require_all_axes_manual(self, boundary: Instruction) -> None:
+        if self._is_shardy:
+            manual = attributes.frontend_attributes(boundary).get("xla.sdy.manual_axes", "")
+            _require(self._split_axes <= set(re.findall(r'"([^"\\]+)\\?"', manual)))
+        elif attributes.custom_call_target(boundary) in _TO_LOCAL:
+            _require(boundary.attributes.get("sharding") == "{manual}")
+
+    def _arrays_in(self, each: Instruction) -> list[Instruction]:
+        _require(all(operand in self._arrays for operand in each.operands))
+        return [array for operand in each.operands for array in self._arrays[operand]]
+
+    def _hold(
+        self, each: Instruction, arrays: list[Instruction], key: str = "xla.sdy.sharding"
+    ) -> None:
+        _require(len(arrays) == len(each.shape.leaves))
+        self._arrays[each] = list(arrays)
+        self._agree(each, arrays, key)
+
+    def _agree(self, each: Instruction, arrays: list[Instruction], key: str) -> None:
+        """Require that what `each` says of the arrays' shardings is what was said before."""
+        if self._is_shardy:
+            stated = _SHARDY_SHARDING.findall(attributes.frontend_attributes(each).get(key, ""))
+        else:
+            stated = _GSPMD_SHARDING.findall(each.attributes.get("sharding", ""))
+        _require(len(stated) in (0, len(arrays)))
+        for array, sharding in zip(arrays, stated, strict=False):
+            _require(self._shardings.setdefault(array, sharding) == sharding)
