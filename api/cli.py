@@ -35,7 +35,8 @@ Source = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
-        help="A scenario file, a bundled scenario, an HLO file, a dump directory, or - for stdin.",
+        help="A scenario file, a bundled scenario, a module (HLO, StableHLO, a proto or an "
+        "xplane.pb), a dump or profile directory, or - for stdin.",
     ),
 ]
 Out = Annotated[Path | None, flag("--out", "DIR", "Write report.html and the other files here.")]
@@ -292,7 +293,7 @@ def transform(
 @with_flags("source", "devices", "simulation", without=("profile",))
 def validate(
     source: Annotated[
-        str, typer.Argument(metavar="MODULE", help="The after_optimizations dump that was run.")
+        str, typer.Argument(metavar="MODULE", help="The after_optimizations dump, or the profile.")
     ],
     profile: Annotated[
         Path,

@@ -42,7 +42,7 @@ PassLike = str | Mapping[str, Any]
 
 
 def load(path: PathLike, replicas: int | None = None, partitions: int | None = None) -> Module:
-    """Read a module from an HLO file, gzip or not, or from a dump directory.
+    """Read a module from HLO, StableHLO, an HLO proto, an xplane.pb, or a directory of them.
 
     `replicas` and `partitions` override the header. `str(module)` is HLO text.
     """

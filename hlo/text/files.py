@@ -145,7 +145,8 @@ def unzipped(data: bytes, source: str) -> bytes:
 
 def _without_xz(data: bytes, source: str) -> bytes:
     try:
-        unpacked = lzma.LZMAFile(io.BytesIO(data)).read(MAX_XZ_BYTES + 1)
+        with lzma.LZMAFile(io.BytesIO(data)) as stream:
+            unpacked = stream.read(MAX_XZ_BYTES + 1)
     except (EOFError, lzma.LZMAError):
         raise ParseError(f"{source}: the xz data is damaged or cut off. Copy it again.") from None
     if len(unpacked) > MAX_XZ_BYTES:
@@ -186,13 +187,13 @@ def _read_stablehlo(data: bytes, source: str) -> Module:
 def _read_proto(data: bytes, source: str) -> Module:
     from hlosim.hlo.text.translation import translate
 
-    return translate("proto", _module_proto(data, source)[0], source)
+    return translate("proto", _module_proto(data, source or "the input")[0], source)
 
 
 def _read_xplane(data: bytes, source: str) -> Module:
     from hlosim.hlo.text.xplanes import main_module
 
-    proto, notes = main_module(data, source)
+    proto, notes = main_module(data, source or "the input")
     module = _read_proto(proto, source)
     module.notes += notes
     return module
