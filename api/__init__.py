@@ -3,33 +3,67 @@
 Only the names in `__all__` are public.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.errors import HlosimError
+from hlosim.sim.answers import Answer
 
 if TYPE_CHECKING:
     from hlosim.functions import (
+        advise,
+        calibrate,
+        capture,
         collective_seconds,
+        diff,
         evaluate,
         indexed_array,
+        inspect,
         load,
         parse,
         plan,
+        report,
+        run,
         simulate,
         sweep,
         transform,
         tune,
         validate,
     )
+    from hlosim.hlo.ir import Module
+    from hlosim.reports.capture import Captured
+    from hlosim.reports.runs import Run
+    from hlosim.scenarios.studies.differences import Difference
+    from hlosim.scenarios.studies.inspection import Inspection
+    from hlosim.scenarios.studies.tuning.answer import Tuning
+    from hlosim.scenarios.studies.validation import Validation
+    from hlosim.sim.calibration import Calibrated
+    from hlosim.sim.result import Result
 
 __all__ = [
+    "Calibrated",
+    "Captured",
+    "Difference",
     "HlosimError",
+    "Inspection",
+    "Module",
+    "Result",
+    "Run",
+    "Tuning",
+    "Validation",
+    "advise",
+    "calibrate",
+    "capture",
     "collective_seconds",
+    "diff",
     "evaluate",
     "indexed_array",
+    "inspect",
     "load",
     "parse",
     "plan",
+    "report",
+    "run",
     "simulate",
     "sweep",
     "transform",
@@ -37,15 +71,34 @@ __all__ = [
     "validate",
 ]
 
+_MODULE_OF_TYPE = {
+    "Calibrated": "sim.calibration",
+    "Captured": "reports.capture",
+    "Difference": "scenarios.studies.differences",
+    "Inspection": "scenarios.studies.inspection",
+    "Module": "hlo.ir",
+    "Result": "sim.result",
+    "Run": "reports.runs",
+    "Tuning": "scenarios.studies.tuning.answer",
+    "Validation": "scenarios.studies.validation",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """The functions load on first use, so that `hlosim --help` does not wait for NumPy."""
+    """The public names load on first use, so that `hlosim --help` does not wait for NumPy."""
     if name not in __all__:
         raise AttributeError(f"module 'hlosim' has no attribute {name!r}")
-    import hlosim.functions
-
-    return getattr(hlosim.functions, name)
+    return getattr(import_module(f"hlosim.{_MODULE_OF_TYPE.get(name, 'functions')}"), name)
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def _notebook_html(answer: Answer) -> str:
+    from hlosim.reports.notebook import notebook_html
+
+    return notebook_html(answer)
+
+
+Answer.render_html = _notebook_html

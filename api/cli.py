@@ -2,8 +2,8 @@
 
 import atexit
 import gc
-import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,14 +21,14 @@ from hlosim.console import (
     tell_compiles,
     tell_written,
 )
-from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.hlo.errors import HlosimError
 from hlosim.options import flag, read_mapping, with_flags
 from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
 from hlosim.standard_output import checked_standard_output
 
 if TYPE_CHECKING:
-    from hlosim.reports.folders import OutFolder
-    from hlosim.scenarios.settings.scenario import Scenario
+    from hlosim.questions import Question
+    from hlosim.sim.answers import Answer
 
 Options = dict[str, Any]
 Source = Annotated[
@@ -52,24 +52,27 @@ app = typer.Typer(
 )
 
 
-def _scenario(source: str, options: Options) -> "Scenario":
-    from hlosim.scenarios.settings.sources import configure, load_scenario
+def _question(source: str, options: Options) -> "Question":
+    from hlosim.questions import Question
 
-    return configure(load_scenario(source), options)
+    return Question.of(source, options)
 
 
-def _out_folder(
-    out: Path | None, names: tuple[str, ...], *scenarios: "Scenario"
-) -> "OutFolder | None":
-    """Check that the files `names` can go in `out` without harm to the scenarios' inputs."""
+def _check_out(out: Path | None, names: Iterable[str], inputs: list[Path]) -> None:
+    """Refuse, before the work, an `out` in which the files cannot go without harm to the inputs."""
     from hlosim.reports.folders import OutFolder
-    from hlosim.scenarios.settings.sources import input_files
 
+    if out:
+        OutFolder(out, inputs).check(names)
+
+
+def _write(answer: "Answer", out: Path | None) -> list[str]:
+    """Write an answer's files, if they are wanted. They come first, in case a pipe closes."""
     if out is None:
-        return None
-    folder = OutFolder(out, [path for each in scenarios for path in input_files(each)])
-    folder.check(names)
-    return folder
+        return []
+    from hlosim.reports.answers import write_answer
+
+    return [file.name for file in write_answer(answer, out)]
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -104,34 +107,24 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Simulate one step."""
-    from hlosim.reports import files
-    from hlosim.reports.summaries.runs import RunReport
-    from hlosim.scenarios.running.runs import over_budget, task_of
-    from hlosim.scenarios.studies.advice import run_and_advise
-    from hlosim.scenarios.workloads.loading import Workloads
-    from hlosim.scenarios.workloads.programs import module_of
+    from hlosim.reports.folders import RUN_FILES
 
-    scenario = _scenario(source, options)
-    folder = _out_folder(out, files.RUN_FILES, scenario)
-    shared, job = task_of(scenario, Workloads())
-    module = module_of(shared.program)
+    question = _question(source, options)
+    _check_out(out, RUN_FILES, question.inputs)
     if wants_advice:
         with batch_of_points({}, None) as batch:
-            module, result, advice = run_and_advise(module, job, batch)
+            found = question.run(batch)
     else:
-        module, job = job.after_compiler(module)
-        result, advice = job.run(module), None
-    report = RunReport(result, over_budget(result, scenario.settings.budget), advice)
-    # The files come first, in case a pipe closes.
-    written = files.write_run(report, module, folder) if folder else []
-    summarise = report.full_summary if in_full else report.summary
-    show(report.to_dict() if as_json else summarise())
-    if scenario.sweep:
+        found = question.run()
+    written = _write(found, out)
+    summarise = found.report.full_summary if in_full else found.report.summary
+    show(found.to_dict() if as_json else summarise())
+    if question.scenario.sweep:
         tell("The scenario's sweep was not run. For that, use hlosim sweep.")
-    if scenario.settings.plan:
+    if question.scenario.settings.plan:
         tell("The scenario's plan was not run. For that, use hlosim plan.")
     tell_written(written, out)
-    fail_if(report.over_budget)
+    fail_if(found.over_budget)
 
 
 @app.command()
@@ -143,18 +136,15 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
-    from hlosim.reports import files
-    from hlosim.reports.summaries import summary
-    from hlosim.scenarios.studies.sweeps import run_sweep
+    from hlosim.reports.folders import POINTS_FILES
+    from hlosim.reports.summaries.summary import summarise_sweep
 
-    scenario = _scenario(source, options)
-    folder = _out_folder(out, files.POINTS_FILES, scenario)
+    question = _question(source, options)
+    _check_out(out, POINTS_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        found = run_sweep(scenario, batch)
-        written = files.write_sweep(found, folder) if folder else []
-    conclude(
-        found, found.to_dict() if as_json else summary.summarise_sweep(found), batch, written, out
-    )
+        found = question.sweep(batch)
+        written = _write(found, out)
+    conclude(found, found.to_dict() if as_json else summarise_sweep(found), batch, written, out)
 
 
 @app.command()
@@ -168,15 +158,14 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
-    from hlosim.reports import files
+    from hlosim.reports.folders import POINTS_FILES
     from hlosim.reports.summaries.plans import summarise_plan
-    from hlosim.scenarios.studies.planning.planner import run_plan
 
-    scenario = _scenario(source, options)
-    folder = _out_folder(out, files.POINTS_FILES, scenario)
+    question = _question(source, options)
+    _check_out(out, POINTS_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        found = run_plan(scenario, batch, tell)
-        written = files.write_plan(found, folder) if folder else []
+        found = question.plan(batch, tell)
+        written = _write(found, out)
     conclude(
         found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out
     )
@@ -191,15 +180,14 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search the real compiler's flags for the fastest step that fits, and print them."""
-    from hlosim.reports import files
+    from hlosim.reports.folders import POINTS_FILES
     from hlosim.reports.summaries.tuning import summarise_tuning
-    from hlosim.scenarios.studies.tuning.tuner import run_tuning
 
-    scenario = _scenario(source, options)
-    folder = _out_folder(out, files.POINTS_FILES, scenario)
+    question = _question(source, options)
+    _check_out(out, POINTS_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        found = run_tuning(scenario, batch, options["compiles"], out, announce=tell_compiles)
-        written = files.write_tuning(found, folder) if folder else []
+        found = question.tune(batch, out, tell_compiles)
+        written = _write(found, out)
     conclude(found, found.to_dict() if as_json else summarise_tuning(found), batch, written, out)
 
 
@@ -219,17 +207,16 @@ def capture(
     as_json: Json = False,
 ) -> None:
     """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
-    from hlosim.reports.capture import capture_dict, summarise_capture, write_capture
-    from hlosim.scenarios.compilers.delivery import typed_flags
+    from hlosim import questions
+    from hlosim.reports.capture import summarise_capture, write_capture
     from hlosim.scenarios.compilers.records import MANIFEST
-    from hlosim.scenarios.workloads.capture import capture as compiled
-    from hlosim.sim.hardware.files import load_hardware
 
-    _out_folder(out, (MANIFEST,))
-    given, typed = read_mapping("--arg", arguments), typed_flags(read_mapping("--flag", flags))
-    found = compiled(target, load_hardware(hardware), given, Path(), typed)
+    _check_out(out, [MANIFEST], [])
+    found = questions.capture(
+        target, hardware, read_mapping("--arg", arguments), read_mapping("--flag", flags)
+    )
     found = write_capture(found, out) if out else found
-    show(capture_dict(found) if as_json else summarise_capture(found, target, hardware))
+    show(found.to_dict() if as_json else summarise_capture(found))
 
 
 @app.command()
@@ -242,16 +229,14 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Say what changed from A to B: time, memory and collectives. --pass is for B alone."""
-    from hlosim.reports import files
+    from hlosim.questions import sides_of_diff
+    from hlosim.reports.folders import REPORT_FILES
     from hlosim.reports.summaries.differences import summarise_difference
-    from hlosim.scenarios.studies.differences import compare
 
-    if before == after == "-":
-        raise SettingError("standard input can be read only once. Put A or B in a file.")
-    scenarios = _scenario(before, options | {"passes": None}), _scenario(after, options)
-    folder = _out_folder(out, files.REPORT_FILES, *scenarios)
-    found = compare(*scenarios)
-    written = files.write_difference(found, folder) if folder else []
+    first, second = sides_of_diff(before, after, options)
+    _check_out(out, REPORT_FILES, [*first.inputs, *second.inputs])
+    found = first.diff(second)
+    written = _write(found, out)
     show(found.to_dict() if as_json else summarise_difference(found))
     tell_written(written, out)
 
@@ -265,10 +250,8 @@ def inspect(
 ) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     from hlosim.reports.summaries.inspection import summarise_inspection
-    from hlosim.scenarios.studies.inspection import inspect_module
-    from hlosim.scenarios.workloads.loading import Workloads
 
-    found = inspect_module(Workloads().module(_scenario(source, options)))
+    found = _question(source, options).inspect()
     show(found.to_dict() if as_json else summarise_inspection(found))
 
 
@@ -280,10 +263,9 @@ def transform(
 ) -> None:
     """Run passes on a module, and print it as HLO."""
     from hlosim.hlo.passes import run_passes
-    from hlosim.scenarios.workloads.loading import Workloads
 
-    scenario = _scenario(source, options)
-    module = run_passes(Workloads().module(scenario), scenario.passes)
+    question = _question(source, options)
+    module = run_passes(question.loaded(), question.scenario.passes)
     show_text(str(module))
     for note in module.notes:
         tell(note)
@@ -304,15 +286,13 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Compare the prediction with a profile of a real run, and say what would close the gap."""
-    from hlosim.reports import files
+    from hlosim.reports.folders import REPORT_FILES
     from hlosim.reports.summaries.validation import summarise_validation
-    from hlosim.scenarios.studies.validation import run_validation
 
-    scenario = _scenario(source, options)
-    with_profile = scenario.with_settings({"workload.profile": str(profile.absolute())})
-    folder = _out_folder(out, files.REPORT_FILES, with_profile)
-    found = run_validation(scenario, profile, options)
-    written = files.write_validation(found, folder) if folder else []
+    question = _question(source, options)
+    _check_out(out, REPORT_FILES, [*question.inputs, profile])
+    found = question.validate(profile)
+    written = _write(found, out)
     show(found.to_dict() if as_json else summarise_validation(found))
     tell_written(written, out)
 
@@ -341,31 +321,26 @@ def calibrate(
     as_json: Json = False,
 ) -> None:
     """Fit hardware figures to your own timings, and write them as a hardware file."""
-    from hlosim.reports.folders import OutFolder
-    from hlosim.reports.summaries import calibration
+    from hlosim import questions
+    from hlosim.reports.folders import hardware_file
+    from hlosim.reports.summaries.calibration import hardware_text, summarise_calibration
     from hlosim.reports.summaries.terminal import print_summary
     from hlosim.reports.text import printable
-    from hlosim.scenarios.settings.sources import hardware_files
-    from hlosim.sim.calibration import calibrate as fit
 
     paths = [*timings, *filter(None, [profile])]
-    inputs = [*paths, *hardware_files(hardware or "")]
-    if out and (not out.suffix or os.path.isdir(out)):  # noqa: PTH112 (a long name must not raise)
-        out /= "hardware.yaml"
     if out:
-        OutFolder(out.parent, inputs).check([out.name])
-    fitted = fit(paths, hardware, collective)
-    text = calibration.hardware_text(fitted, out or Path("-"))
-    if out:
-        OutFolder(out.parent, inputs).write({out.name: text.encode()})
+        out = hardware_file(out)
+        _check_out(out.parent, [out.name], questions.calibration_inputs(paths, hardware))
+    fitted = questions.calibrate(paths, hardware, collective)
+    _write(fitted, out)
     if as_json:
         show(fitted.to_dict())
     else:
-        print_summary(calibration.summarise_calibration(fitted), to_error=not out)
+        print_summary(summarise_calibration(fitted), to_error=not out)
         if out:
             print(printable(f"Wrote {out}. Use it with --hardware {out}"))
         else:
-            show_text(text)
+            show_text(hardware_text(fitted, Path("-")))
 
 
 @app.command()

@@ -1,43 +1,37 @@
-"""The public functions."""
+"""The public functions. Each imports what only it needs when it is called."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from hlosim.hlo.analysis.indexed_arrays import node_text
-from hlosim.hlo.analysis.table_lookups import describe
+from hlosim import questions
+from hlosim.frames import answer_in, tied
 from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
-from hlosim.hlo.evaluator import interpreter
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.text.files import as_path, load_module, parse_bytes, parse_text
 from hlosim.keywords import with_keywords
-from hlosim.scenarios.running.batches import Batch
-from hlosim.scenarios.running.journal import Journal
-from hlosim.scenarios.running.runs import run_scenario
-from hlosim.scenarios.running.workers import Workers
-from hlosim.scenarios.settings.options import MANY_RUNS, TUNING
-from hlosim.scenarios.settings.scenario import Scenario, read_passes
-from hlosim.scenarios.settings.sources import (
-    configure,
-    listed_passes,
-    load_scenario,
-    module_scenario,
-)
-from hlosim.scenarios.studies.planning.planner import run_plan
-from hlosim.scenarios.studies.sweeps import run_sweep
-from hlosim.scenarios.studies.tuning.answer import Tuning
-from hlosim.scenarios.studies.tuning.tuner import run_tuning
-from hlosim.scenarios.studies.validation import Validation, run_validation
+from hlosim.questions import PathLike, Question, Source
+from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
+from hlosim.scenarios.settings.scenario import read_passes
+from hlosim.scenarios.settings.sources import listed_passes
 from hlosim.sim.hardware.files import load_hardware
-from hlosim.sim.network import standalone
-from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
-PathLike = str | os.PathLike[str]
+    from hlosim.reports.capture import Captured
+    from hlosim.reports.runs import Run
+    from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.studies.differences import Difference
+    from hlosim.scenarios.studies.inspection import Inspection
+    from hlosim.scenarios.studies.tuning.answer import Tuning
+    from hlosim.scenarios.studies.validation import Validation
+    from hlosim.sim.answers import Answer
+    from hlosim.sim.calibration import Calibrated
+
 PassLike = str | Mapping[str, Any]
 
 
@@ -68,70 +62,136 @@ def transform(module: Module, passes: Iterable[PassLike]) -> Module:
 @with_keywords("devices", "passes", "simulation")
 def simulate(
     module: Module, hardware: PathLike | None = None, schedule: str = "auto", **options: Any
-) -> Result:
+) -> "Run":
     """Simulate one step on hardware such as `"h100:2x8"`, `"v5e"` or a YAML file.
 
     `trip_counts`, `branches` and `costs` are mappings, by instruction name. A cost is a time, such
     as `"1.5 ms"`, or `{"flops": ...}`. `folding` and `fast_forward` change no result.
     """
     options |= {"hardware": hardware, "schedule": schedule}
-    return run_scenario(_scenario(_checked(module), options), module)
+    return Question.of(_checked(module), options).run()
+
+
+@with_keywords(*ONE_RUN)
+def run(source: Source, hardware: PathLike | None = None, **options: Any) -> "Run":
+    """Simulate one step of a path, a bundled scenario, a module, or a scenario as a mapping.
+
+    Exceeding the scenario's budget raises nothing: the answer's `over_budget` says so.
+    """
+    return Question.of(source, options | {"hardware": hardware}).run()
+
+
+@with_keywords(*ONE_RUN)
+def advise(source: Source, hardware: PathLike | None = None, **options: Any) -> "Run":
+    """Run, and also try and rank flags and edits. They are the answer's `suggestions`."""
+    return Question.of(source, options | {"hardware": hardware}).run(_batch({}, None))
+
+
+@with_keywords(*ONE_RUN)
+def diff(
+    before: Source, after: Source, hardware: PathLike | None = None, **options: Any
+) -> "Difference":
+    """Say what changed in time, memory and collectives. `passes` are for `after` alone."""
+    first, second = questions.sides_of_diff(before, after, options | {"hardware": hardware})
+    return first.diff(second)
+
+
+@with_keywords("source", "devices")
+def inspect(source: Source, **options: Any) -> "Inspection":
+    """Describe a module: its stage, collectives, loops, and which gathers could merge."""
+    return Question.of(source, options).inspect()
 
 
 @with_keywords(*MANY_RUNS)
-def sweep(
-    source: PathLike | Module, *, resume: PathLike | None = None, **options: Any
-) -> "pd.DataFrame":
-    """Sweep a scenario file, a bundled scenario, an HLO file or a module: a row for each point.
+def sweep(source: Source, *, resume: PathLike | None = None, **options: Any) -> "pd.DataFrame":
+    """Simulate each combination of settings: a row for each point.
 
     `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario.
     Finished points are kept in the folder `resume`, and not run again.
     """
     from hlosim.reports.exports.frames import sweep_frame  # pandas is slow to import
 
-    module = source if isinstance(source, Module) else None
-    return sweep_frame(run_sweep(_scenario(source, options), _batch(options, resume), module))
+    found = Question.of(source, options).sweep(_batch(options, resume))
+    return tied(sweep_frame(found), found)
 
 
 @with_keywords(*MANY_RUNS)
-def plan(source: PathLike, *, resume: PathLike | None = None, **options: Any) -> "pd.DataFrame":
+def plan(source: Source, *, resume: PathLike | None = None, **options: Any) -> "pd.DataFrame":
     """Search as a scenario's `plan:` says: a row for each point. The options are those of `sweep`.
 
     The columns `recommended`, `fewest_chips` and `cheapest` mark the answers.
     """
     from hlosim.reports.exports.frames import plan_frame
 
-    return plan_frame(run_plan(_scenario(source, options), _batch(options, resume)))
+    found = Question.of(source, options).plan(_batch(options, resume))
+    return tied(plan_frame(found), found)
 
 
 @with_keywords(*TUNING)
-def tune(source: PathLike | Module, *, resume: PathLike | None = None, **options: Any) -> Tuning:
+def tune(source: Source, *, resume: PathLike | None = None, **options: Any) -> "Tuning":
     """Search the real compiler's flags for the fastest step that fits.
 
     The answer has `points`, `recommended`, `environment` and `to_dict()`. The folder `resume` keeps
     finished points, and a profile that `environment` names, which otherwise goes in the cache.
     """
-    return run_tuning(
-        _scenario(source, options),
-        _batch(options, resume),
-        options.get("compiles"),
-        as_path(resume) if resume else None,
-        source if isinstance(source, Module) else None,
-    )
+    folder = as_path(resume) if resume else None
+    return Question.of(source, options).tune(_batch(options, resume), folder)
 
 
 @with_keywords("source", "devices", "simulation")
 def validate(
-    source: PathLike | Module, profile: PathLike, hardware: PathLike | None = None, **options: Any
-) -> Validation:
+    source: Source, profile: PathLike, hardware: PathLike | None = None, **options: Any
+) -> "Validation":
     """Compare the prediction for a finished module with a profile of it, which it does not use.
 
     The answer has `predicted_step_seconds`, `measured_step_seconds`, `instructions`, `by_kind`,
     `commands` and `to_dict()`.
     """
-    options |= {"hardware": hardware}
-    module = source if isinstance(source, Module) else None
-    return run_validation(_scenario(source, options), as_path(profile), options, module)
+    return Question.of(source, options | {"hardware": hardware}).validate(as_path(profile))
+
+
+def capture(
+    target: PathLike | Callable[..., Any],
+    hardware: PathLike,
+    arguments: Mapping[str, Any] | None = None,
+    flags: Mapping[str, Any] | None = None,
+) -> "Captured":
+    """Compile a JAX program with the real TPU or GPU compiler, and no accelerator.
+
+    `target` is `"file.py:function"`, or such a function itself. Either way, another process imports
+    the file and calls `function(devices, **arguments)`. The answer's `scheduled` is a source.
+    """
+    from hlosim.scenarios.workloads.capture.targets import target_of
+
+    name = target_of(target) if callable(target) else str(as_path(target))
+    return questions.capture(name, str(hardware), arguments or {}, flags or {})
+
+
+def calibrate(
+    timings: PathLike | Module | Iterable[PathLike | Module],
+    hardware: PathLike | None = None,
+    *,
+    profile: PathLike | None = None,
+    collective: str | None = None,
+) -> "Calibrated":
+    """Fit hardware figures to nccl-tests output, a CSV of timings, or a module and its profile.
+
+    `report` writes the answer as a hardware file.
+    """
+    given = timings if isinstance(timings, Iterable) and not isinstance(timings, str) else [timings]
+    with TemporaryDirectory() as scratch:
+        paths = [
+            _saved(each, Path(scratch, f"{n}.hlo")) if isinstance(each, Module) else as_path(each)
+            for n, each in enumerate([*given, *filter(None, [profile])])
+        ]
+        return questions.calibrate(paths, str(hardware) if hardware else None, collective)
+
+
+def report(answer: "Answer | pd.DataFrame", folder: PathLike) -> list[Path]:
+    """Write what `--out` does for an answer, or a sweep's or a plan's frame, and list the files."""
+    from hlosim.reports.answers import write_answer
+
+    return write_answer(answer_in(answer), as_path(folder))
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
@@ -139,11 +199,16 @@ def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
 
     A device's number is `replica * partitions + partition`. A tuple is a Python tuple.
     """
+    from hlosim.hlo.evaluator import interpreter
+
     return interpreter.evaluate(_checked(module), arguments)
 
 
 def indexed_array(module: Module, print_constants: bool = False) -> str:
     """Write the root as an expression of look-ups, like `(scalar-indexed %table %ids 0->[0])`."""
+    from hlosim.hlo.analysis.indexed_arrays import node_text
+    from hlosim.hlo.analysis.table_lookups import describe
+
     entry = _checked(module).entry
     return node_text(describe(entry)[entry.root], print_constants)
 
@@ -159,15 +224,21 @@ def collective_seconds(
     `size_bytes` is the larger of one device's input and output. `groups` lists devices, or for a
     permute (source, target) pairs; None is one group of all devices, or a ring of them.
     """
+    from hlosim.sim.network import standalone
+
     return standalone.collective_seconds(load_hardware(str(hardware)), kind, size_bytes, groups)
 
 
-def _scenario(source: PathLike | Module, options: Mapping[str, Any]) -> Scenario:
-    scenario = module_scenario(source.name) if isinstance(source, Module) else load_scenario(source)
-    return configure(scenario, options)
+def _saved(module: Module, file: Path) -> Path:
+    file.write_bytes(str(module).encode(errors="replace"))
+    return file
 
 
-def _batch(options: Mapping[str, Any], resume: PathLike | None) -> Batch:
+def _batch(options: Mapping[str, Any], resume: PathLike | None) -> "Batch":
+    from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.running.journal import Journal
+    from hlosim.scenarios.running.workers import Workers
+
     workers = Workers(options.get("jobs"), options.get("dask"))
     return Batch(workers, Journal(as_path(resume)) if resume else None)
 

@@ -1,7 +1,7 @@
 """What `hlosim capture` says and writes."""
 
 import json
-from dataclasses import asdict
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,34 +10,47 @@ from hlosim.reports.folders import OutFolder
 from hlosim.reports.summaries.summary import Summary
 from hlosim.scenarios.compilers.records import BEFORE_CSE, CAPTURE_FORMAT, MANIFEST
 from hlosim.scenarios.workloads.capture import Capture
+from hlosim.sim.answers import Answer
 
 
-def capture_dict(found: Capture) -> dict[str, Any]:
-    return {"format": CAPTURE_FORMAT, **asdict(found)}
+@dataclass(frozen=True, repr=False)
+class Captured(Capture, Answer):
+    """A capture, with the function and the hardware as the user named them."""
+
+    target: str
+    hardware: str
+
+    def __repr__(self) -> str:
+        return f"<Captured {Path(self.target).name} for {self.hardware}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the object that `hlosim capture --json` prints."""
+        content = {each.name: getattr(self, each.name) for each in fields(Capture)}
+        return {"format": CAPTURE_FORMAT, **json.loads(json.dumps(content, default=str))}
 
 
-def write_capture(found: Capture, folder: Path) -> Capture:
+def write_capture(found: Captured, folder: Path) -> Captured:
     """Copy a capture out of the cache, and give the copy."""
-    copies = {
+    copies: dict[str, Any] = {
         key: folder / path.name
         for key in ("scheduled", "before_cse")
         if (path := getattr(found, key))
     }
-    copy = Capture(**asdict(found) | copies)
+    copy = replace(found, **copies)
     files = {path.name: getattr(found, key).read_bytes() for key, path in copies.items()}
-    files[MANIFEST] = json.dumps(capture_dict(copy), default=str).encode()
+    files[MANIFEST] = json.dumps(copy.to_dict()).encode()
     out = OutFolder(folder, inputs=[found.scheduled])
     earlier = [BEFORE_CSE] if out.earlier_record(MANIFEST).get("before_cse") else []
     out.write(files, stale=out.written_with(MANIFEST, earlier))
     return copy
 
 
-def summarise_capture(found: Capture, target: str, hardware: str) -> Summary:
+def summarise_capture(found: Captured) -> Summary:
     lines = [f"The scheduled module: {found.scheduled}"]
     if found.before_cse:
         lines.append(f"The module before CSE: {found.before_cse}")
     if peak := found.xla_memory.get("peak_memory_in_bytes"):
         lines.append(f"XLA's peak memory is {bytes_text(peak)}.")
-    lines.append(f"Next: hlosim run {found.scheduled} --hardware {hardware}")
+    lines.append(f"Next: hlosim run {found.scheduled} --hardware {found.hardware}")
     origin = " (from the cache)" if found.was_cached else ""
-    return Summary(f"{target} for {hardware}{origin}", lines, [], found.notes)
+    return Summary(f"{found.target} for {found.hardware}{origin}", lines, [], found.notes)

@@ -9,6 +9,7 @@ from hlosim.reports.exports.trace import trace_events
 from hlosim.reports.folders import OutFolder
 from hlosim.reports.html.page import page, run_page
 from hlosim.reports.summaries.differences import summarise_difference
+from hlosim.reports.summaries.inspection import summarise_inspection
 from hlosim.reports.summaries.memory_tables import memory_tables
 from hlosim.reports.summaries.plans import summarise_plan
 from hlosim.reports.summaries.runs import RunReport
@@ -16,102 +17,102 @@ from hlosim.reports.summaries.summary import summarise_sweep
 from hlosim.reports.summaries.tuning import summarise_tuning
 from hlosim.reports.summaries.validation import summarise_validation
 from hlosim.scenarios.compilers.profiles import pgle_profile
-from hlosim.scenarios.running.journal import JOURNAL_NAME
 from hlosim.scenarios.studies.differences import Difference
+from hlosim.scenarios.studies.inspection import Inspection
 from hlosim.scenarios.studies.planning.plans import Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.validation import Validation
 
-REPORT_FILES = ("report.html", "result.json")
-RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt")
-POINTS_FILES = (*REPORT_FILES, "points.csv", JOURNAL_NAME)
-"""What each kind of command may write, plots aside, to be checked before it starts."""
+PAGE = "report.html"
 
 
-def write_run(run: RunReport, module: Module, folder: OutFolder) -> list[str]:
+def page_of_run(run: RunReport) -> bytes:
     result, summary = run.result, run.summary(in_full=True)
     summary = replace(summary, tables=[*summary.tables, *memory_tables(result.memory)])
+    return run_page(summary, result)
+
+
+def write_run(run: RunReport, module: Module | None, folder: OutFolder) -> list[str]:
+    """Write a run's files. Without its `module`, no profile for the compiler is among them."""
+    result = run.result
     files = {
-        "report.html": run_page(summary, result),
+        PAGE: page_of_run(run),
         "result.json": _json(run.to_dict()),
         "trace.json": json.dumps(trace_events(result)).encode(),
     }
-    if result.schedule == "dumped":  # only then are the names and kernels the compiler's
+    if module and result.schedule == "dumped":  # only then are the kernels the compiler's
         files["profile.pbtxt"] = pgle_profile(result, module).encode(errors="replace")
-    return _write_report(folder, files)
+    return write_report(folder, files)
+
+
+def page_of_difference(found: Difference) -> bytes:
+    return run_page(summarise_difference(found, in_full=True), found.after)
 
 
 def write_difference(found: Difference, folder: OutFolder) -> list[str]:
-    report = run_page(summarise_difference(found, in_full=True), found.after)
-    return _write_report(folder, {"report.html": report, "result.json": _json(found.to_dict())})
+    report = page_of_difference(found)
+    return write_report(folder, {PAGE: report, "result.json": _json(found.to_dict())})
 
 
-def write_sweep(sweep: Sweep, folder: OutFolder) -> list[str]:
+def sweep_files(sweep: Sweep) -> dict[str, bytes]:
     # pandas and matplotlib take a second to import, which a single run need not pay.
     from hlosim.reports.exports.frames import frame_csv, sweep_frame
     from hlosim.reports.plots.drawing import render
     from hlosim.reports.plots.trade_off import trade_off_figure
 
     plots = render("trade-off", lambda: trade_off_figure(sweep))
-    return _write_report(
-        folder,
-        {
-            "report.html": page(summarise_sweep(sweep), plots),
-            "result.json": _json(sweep.to_dict()),
-            "points.csv": frame_csv(sweep_frame(sweep)).encode(),
-            **plots,
-        },
-    )
+    return {
+        PAGE: page(summarise_sweep(sweep), plots),
+        "result.json": _json(sweep.to_dict()),
+        "points.csv": frame_csv(sweep_frame(sweep)).encode(),
+        **plots,
+    }
 
 
-def write_plan(plan: Plan, folder: OutFolder) -> list[str]:
+def plan_files(plan: Plan) -> dict[str, bytes]:
     from hlosim.reports.exports.frames import frame_csv, plan_frame
     from hlosim.reports.plots.plans import render_plan
 
     plots = render_plan(frame := plan_frame(plan))
-    return _write_report(
-        folder,
-        {
-            "report.html": page(summarise_plan(plan, every_point=True), plots),
-            "result.json": _json(plan.to_dict()),
-            "points.csv": frame_csv(frame).encode(),
-            **plots,
-        },
-    )
+    return {
+        PAGE: page(summarise_plan(plan, every_point=True), plots),
+        "result.json": _json(plan.to_dict()),
+        "points.csv": frame_csv(frame).encode(),
+        **plots,
+    }
 
 
-def write_tuning(tuning: Tuning, folder: OutFolder) -> list[str]:
+def tuning_files(tuning: Tuning) -> dict[str, bytes]:
     from hlosim.reports.exports.frames import frame_csv, tuning_frame
     from hlosim.reports.plots.tuning import render_tuning
 
     plots = render_tuning(tuning)
-    return _write_report(
-        folder,
-        {
-            "report.html": page(summarise_tuning(tuning), plots),
-            "result.json": _json(tuning.to_dict()),
-            "points.csv": frame_csv(tuning_frame(tuning)).encode(),
-            **plots,
-        },
-    )
+    return {
+        PAGE: page(summarise_tuning(tuning), plots),
+        "result.json": _json(tuning.to_dict()),
+        "points.csv": frame_csv(tuning_frame(tuning)).encode(),
+        **plots,
+    }
 
 
-def write_validation(found: Validation, folder: OutFolder) -> list[str]:
+def validation_files(found: Validation) -> dict[str, bytes]:
     from hlosim.reports.plots.validation import render_validation
 
     plots = render_validation(found)
     report = page(summarise_validation(found, in_full=True), plots)
-    return _write_report(
-        folder, {"report.html": report, "result.json": _json(found.to_dict()), **plots}
-    )
+    return {PAGE: report, "result.json": _json(found.to_dict()), **plots}
+
+
+def inspection_files(found: Inspection) -> dict[str, bytes]:
+    return {PAGE: page(summarise_inspection(found)), "result.json": _json(found.to_dict())}
 
 
 def _json(content: dict[str, Any]) -> bytes:
     return json.dumps(content, indent=2, default=str).encode() + b"\n"
 
 
-def _write_report(folder: OutFolder, files: dict[str, bytes]) -> list[str]:
+def write_report(folder: OutFolder, files: dict[str, bytes]) -> list[str]:
     return folder.write(files, stale=folder.written_with("result.json", _earlier_files(folder)))
 
 

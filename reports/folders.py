@@ -8,6 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.running.journal import JOURNAL_NAME
+
+REPORT_FILES = ("report.html", "result.json")
+RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt")
+POINTS_FILES = (*REPORT_FILES, "points.csv", JOURNAL_NAME)
+"""What each kind of command may write, plots aside, to be checked before it starts."""
 
 # The files of one answer are written within moments. One that is later has been edited.
 _WRITTEN_TOGETHER_SECONDS = 2
@@ -89,6 +95,12 @@ class OutFolder:
 
     def _refusal(self, error: OSError) -> SettingError:
         return SettingError(f"cannot write to {self.path}: {error.strerror}. Choose another --out.")
+
+
+def hardware_file(out: Path) -> Path:
+    """Name the file that a calibration goes in: `out`, or one inside it if it is a folder."""
+    is_folder = not out.suffix or os.path.isdir(out)  # noqa: PTH112 (a long name must not raise)
+    return out / "hardware.yaml" if is_folder else out
 
 
 def _nearest_existing(path: Path) -> Path:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.analysis.breakdown import Breakdown, CostlyInstruction, Peaks
 from hlosim.sim.analysis.critical_path import CriticalPath
@@ -14,6 +15,7 @@ from hlosim.sim.analysis.exposure import ExposedCollective
 from hlosim.sim.analysis.link_use import LinkUse
 from hlosim.sim.analysis.memory import Memory
 from hlosim.sim.analysis.stragglers import Straggler
+from hlosim.sim.answers import Answer
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.hardware.schema import Chip
@@ -43,8 +45,8 @@ class CollectiveTotals:
     algorithms: list[str]
 
 
-@dataclass(frozen=True)
-class Result:
+@dataclass(frozen=True, repr=False)
+class Result(Answer):
     """What the simulation of one step found. Times and FLOPs are the slowest device's."""
 
     module: str
@@ -99,6 +101,12 @@ class Result:
     """There is one timeline for each class of devices, the slowest first."""
     links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
     """The links of up to 64 chips around the busiest link, the busiest first."""
+
+    def __repr__(self) -> str:
+        return (
+            f"<{type(self).__name__} of {self.module!r} on {self.hardware}: "
+            f"{seconds_text(self.step_seconds)}, {bytes_text(self.peak_memory_bytes)}, {self.fit}>"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `hlosim run --json` prints."""

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hlosim.hlo.errors import HlosimError
-from hlosim.hlo.ir import Module
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.scenarios.compilers.delivery import LocalInputs
 from hlosim.scenarios.compilers.installed import compiler_version
@@ -14,7 +13,7 @@ from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.scenario import Budget, Scenario
 from hlosim.scenarios.workloads.loading import Workloads, flags_of, is_finished_capture
-from hlosim.scenarios.workloads.programs import SharedProgram, module_of
+from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.costs.profiles import read_profile
 from hlosim.sim.result import Result
@@ -58,12 +57,6 @@ def run_each(
                 raise
     outcomes |= zip(tasks, batch.run(list(tasks.values()), notes), strict=True)
     return [outcomes[number] for number in range(len(scenarios))]
-
-
-def run_scenario(scenario: Scenario, module: Module | None = None) -> Result:
-    """Simulate a scenario once. `module`, if given, stands for the workload's file."""
-    shared, job = task_of(scenario, Workloads(module))
-    return job.run(module_of(shared.program))
 
 
 def over_budget(result: Result, budget: Budget) -> list[str]:

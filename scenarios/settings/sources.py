@@ -1,9 +1,10 @@
-"""Reads a SOURCE: a scenario file, the name of a bundled one, or a module to make one of."""
+"""Reads a SOURCE: a scenario as a file, a bundled name or a mapping, or a module to make one of."""
 
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import islice
 from os import PathLike
@@ -45,6 +46,20 @@ def load_scenario(source: str | PathLike[str]) -> Scenario:
             f"{suggest(path.name, bundled_names())}"
         )
     return module_scenario(str(source))
+
+
+def mapping_scenario(given: Mapping[str, Any]) -> Scenario:
+    """Read a mapping with the keys of a scenario file. Its paths start at the working folder."""
+    try:
+        content = _as_in_a_file(given)
+    except RecursionError:
+        raise SettingError("the scenario nests too deep. Check if it contains itself.") from None
+    if str(version := content.get("format", 1)) not in map(str, range(1, SCENARIO_FORMAT + 1)):
+        raise SettingError(
+            f"this hlosim reads scenarios of format {SCENARIO_FORMAT} and older, not `{version}`. "
+            "Correct the number, or upgrade hlosim."
+        )
+    return _scenario_of(content, "scenario", Path(), _locating_key)
 
 
 def module_scenario(hlo: str) -> Scenario:
@@ -195,38 +210,65 @@ def _with_axis(scenario: Scenario, key: str, given: Any) -> Scenario:
 
 def _read_scenario(path: Path) -> Scenario:
     document = read_document(path, SCENARIO_FORMAT)
-    content = plain(document.content)
-    with document.locating():
+    return _scenario_of(plain(document.content), path.stem, path.parent, document.locating)
+
+
+def _as_in_a_file(value: Any) -> Any:
+    """Give a Python value the types that YAML would give it."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_in_a_file(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_in_a_file, value))
+    return os.fspath(value) if isinstance(value, PathLike) else value
+
+
+@contextmanager
+def _locating_key(*prefix: str | int) -> Iterator[None]:
+    """Name the key of a mapping that an error is about, as a line does for a file."""
+    try:
+        yield
+    except SettingError as error:
+        keys = (*prefix, *(error.path if isinstance(error, OptionError) else ()))
+        raise SettingError(f"scenario{''.join(f'[{key!r}]' for key in keys)}: {error}") from None
+
+
+def _scenario_of(
+    content: dict[str, Any],
+    default_name: str,
+    folder: Path,
+    locating: Callable[..., AbstractContextManager[None]],
+) -> Scenario:
+    with locating():
         known = [*_OWN_SYNTAX, *Settings.model_fields]
         if stray := next((key for key in content if key not in known), None):
             if full_key(stray).startswith("workload."):
                 raise OptionError(f"`{stray}` belongs under `workload`. Move it there.", (stray,))
             raise OptionError(f"`{stray}` is not a known key. {suggest(stray, known)}", (stray,))
         settings = validated(Settings, {k: v for k, v in content.items() if k not in _OWN_SYNTAX})
-    name, description = str(content.get("name", path.stem)), str(content.get("description", ""))
-    scenario = Scenario(name, settings, path.parent, description.strip())
-    with document.locating("workload", "hlo"):
-        if settings.workload.hlo and not (module := path.parent / settings.workload.hlo).exists():
+    name, description = str(content.get("name", default_name)), str(content.get("description", ""))
+    scenario = Scenario(name, settings, folder, description.strip())
+    with locating("workload", "hlo"):
+        if settings.workload.hlo and not (module := folder / settings.workload.hlo).exists():
             raise missing_file(module)
-    with document.locating("workload", "transformer"):
+    with locating("workload", "transformer"):
         _ = scenario.transformer
     for number, hardware in enumerate(settings.plan.hardware if settings.plan else ()):
-        with document.locating("plan", "hardware", number):
+        with locating("plan", "hardware", number):
             scenario.with_settings({"hardware": hardware})
     for key in ("hardware", "passes"):
         if content.get(key) is not None:
-            with document.locating(key):
+            with locating(key):
                 scenario = scenario.with_settings({key: content[key]})
     axes = content.get("sweep") or {}
-    with document.locating("sweep"):
+    with locating("sweep"):
         if not isinstance(axes, dict):
             raise OptionError("`sweep` takes `setting: [values]` pairs.")
     for key in _hardware_first(axes):
-        with document.locating("sweep", key):
+        with locating("sweep", key):
             scenario = _with_axis(scenario, key, axes[key])
     for number, finished in enumerate(settings.finished):
-        with document.locating("finished", number):
-            if not (module := path.parent / finished.hlo).exists():
+        with locating("finished", number):
+            if not (module := folder / finished.hlo).exists():
                 raise missing_file(module)
             if set(finished.at) != set(axes):
                 raise OptionError(f"`at` needs a value for each swept setting: {', '.join(axes)}.")

@@ -12,11 +12,13 @@ from hlosim.hlo.async_forms import chain_end, is_forced_synchronous, is_start
 from hlosim.hlo.collectives import Collective, collectives_in
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.studies.labels import labels_of
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.scenarios.workloads.programs import module_of
+from hlosim.sim.answers import Answer
 from hlosim.sim.assumptions import choose_grid, default_hardware
 from hlosim.sim.costs.model import traffic_of
 from hlosim.sim.hardware.schema import Hardware
@@ -62,8 +64,8 @@ class Change:
         return max(each.bytes * each.count for each in (self.before, self.after) if each)
 
 
-@dataclass(frozen=True)
-class Difference:
+@dataclass(frozen=True, repr=False)
+class Difference(Answer):
     """The results of two programs, and the changes from the first to the second."""
 
     names: tuple[str, str]
@@ -71,6 +73,13 @@ class Difference:
     after: Result
     changes: list[Change]
     notes: list[str]
+
+    def __repr__(self) -> str:
+        before, after = (
+            f"{seconds_text(each.step_seconds)} and {bytes_text(each.peak_memory_bytes)}"
+            for each in (self.before, self.after)
+        )
+        return f"<Difference from {before} to {after}>"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim diff --json` prints."""
@@ -95,9 +104,12 @@ class Difference:
 Census = dict[Traffic, dict[int, Alike]]
 
 
-def compare(before: Scenario, after: Scenario) -> Difference:
+def compare(
+    before: Scenario, after: Scenario, given: tuple[Module | None, Module | None] = (None, None)
+) -> Difference:
+    """Simulate and compare two scenarios. A module in `given` stands for its side's file."""
     (old, old_census, was_scheduled), (new, new_census, is_scheduled) = map(
-        _examine, (before, after)
+        _examine, (before, after), given
     )
     changes = [
         change
@@ -116,8 +128,8 @@ def compare(before: Scenario, after: Scenario) -> Difference:
     return Difference(labels_of(before, after), old, new, changes, notes)
 
 
-def _examine(scenario: Scenario) -> tuple[Result, Census, bool]:
-    shared, job = task_of(scenario, Workloads())
+def _examine(scenario: Scenario, given: Module | None) -> tuple[Result, Census, bool]:
+    shared, job = task_of(scenario, Workloads(given))
     module, job = job.after_passes(module_of(shared.program))
     result = job.run(module)
     hardware = job.hardware or default_hardware(module, [])

@@ -21,11 +21,12 @@ from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.stage import stage_of
 from hlosim.hlo.verifier import verify
+from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT
 
 
-@dataclass
-class Inspection:
+@dataclass(repr=False)
+class Inspection(Answer):
     """The facts about a module that need no simulation."""
 
     module: str
@@ -49,6 +50,9 @@ class Inspection:
     indexed_array: str | None = None
     """The root, written as an expression of look-ups."""
     table_lookups: dict[str, str] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<Inspection of {self.module!r}: {self.stage}, {self.instructions:,} instructions>"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim inspect --json` prints."""

@@ -23,6 +23,7 @@ from hlosim.scenarios.studies.default_sweeps import default_sweep
 from hlosim.scenarios.studies.extrapolation import extrapolation_notes
 from hlosim.scenarios.studies.finished_points import FinishedPoint, finished_points
 from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT, Result
 
 MAX_AUTO_VALUES = 32
@@ -61,8 +62,8 @@ class Point:
         return self.tokens_per_step / self.result.step_seconds if self.tokens_per_step else None
 
 
-@dataclass(frozen=True)
-class Sweep:
+@dataclass(frozen=True, repr=False)
+class Sweep(Answer):
     """The points of a sweep, and the choice among them."""
 
     name: str
@@ -129,6 +130,9 @@ class Sweep:
                     numbers, key=lambda n: (rank(n), self.points[n].result.peak_memory_bytes)
                 )
         return None
+
+    def __repr__(self) -> str:
+        return f"<Sweep of {self.name!r}: {len(self.points):,} points>"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim sweep --json` prints."""

@@ -19,6 +19,7 @@ from hlosim.scenarios.settings.options import OPTIONS
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.scenarios.workloads.programs import module_of
+from hlosim.sim.answers import Answer
 from hlosim.sim.calibration.comparison import (
     CLOSE,
     Compared,
@@ -42,8 +43,8 @@ class Times:
     measured_seconds: float
 
 
-@dataclass(frozen=True)
-class Validation:
+@dataclass(frozen=True, repr=False)
+class Validation(Answer):
     """A prediction beside the measurement of the same module."""
 
     result: Result
@@ -73,6 +74,12 @@ class Validation:
     def error(self) -> float:
         """The prediction's relative error, which is negative if it is too fast."""
         return self.predicted_step_seconds / self.measured_step_seconds - 1
+
+    def __repr__(self) -> str:
+        return (
+            f"<Validation of {self.result.module!r}: {seconds_text(self.predicted_step_seconds)} "
+            f"predicted, {seconds_text(self.measured_step_seconds)} measured>"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `hlosim validate --json` prints."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.units import bytes_text
+from hlosim.sim.answers import Answer
 from hlosim.sim.calibration import fitting, readers
 from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedKernel
@@ -35,8 +36,8 @@ class Errors:
     is_far_from_base: bool
 
 
-@dataclass(frozen=True)
-class Calibrated:
+@dataclass(frozen=True, repr=False)
+class Calibrated(Answer):
     """The figures that a fit changed, and how well they explain the timings."""
 
     base: str
@@ -46,6 +47,9 @@ class Calibrated:
     errors: dict[str, Errors]
     """The errors for `compute`, `interconnect` and `network`, as far as they were timed."""
     assumptions: list[str]
+
+    def __repr__(self) -> str:
+        return f"<Calibrated from {self.base}: {len(self.figures)} figure(s) fitted>"
 
     def to_dict(self) -> dict[str, Any]:
         return {

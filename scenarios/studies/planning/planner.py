@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.hlo.ir import Module
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import run_each, task_of
@@ -26,15 +27,21 @@ _BANDWIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
 
 
 def run_plan(
-    scenario: Scenario, batch: Batch, tell: Callable[[str], None] = lambda _: None
+    scenario: Scenario,
+    batch: Batch,
+    tell: Callable[[str], None] = lambda _: None,
+    module: Module | None = None,
 ) -> Plan:
-    """Search as the scenario's `plan:` says. `tell` is given any warning of a long wait."""
+    """Search as the scenario's `plan:` says. `tell` is given any warning of a long wait.
+
+    `module`, if given, stands for the workload's file.
+    """
     if (settings := scenario.settings.plan) is None:
         raise SettingError(
             f"`{scenario.name}` has no `plan:`. Write a scenario with one, such as "
             "`plan: {hardware: [h100, v5p], chips: [64, 128]}`, or try `hlosim plan plan-70b`."
         )
-    workloads, notes = Workloads(), list[str]()
+    workloads, notes = Workloads(module), list[str]()
     everything = _all_families(scenario, settings, notes)
 
     def simulate(candidates: list[Candidate]) -> list[Outcome]:

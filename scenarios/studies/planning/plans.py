@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from hlosim.scenarios.settings.scenario import PlanSettings
 from hlosim.scenarios.studies.sweeps import Point, Sweep
+from hlosim.sim.answers import Answer
 
 DAY_SECONDS = 86_400
 DEFAULT_TOKENS = 1e9
@@ -69,8 +70,8 @@ class RuledOut:
         return self.needed_bytes / self.memory_capacity_bytes
 
 
-@dataclass(frozen=True)
-class Plan:
+@dataclass(frozen=True, repr=False)
+class Plan(Answer):
     """The points of a capacity plan, with their costs. Its answers are numbers of points."""
 
     settings: PlanSettings
@@ -181,6 +182,9 @@ class Plan:
     def is_in_time(self, number: int) -> bool:
         days, seconds = self.settings.days, self.economics[number].train_seconds
         return days is None or (seconds is not None and seconds <= days * DAY_SECONDS)
+
+    def __repr__(self) -> str:
+        return f"<Plan of {self.sweep.name!r}: {len(self.points):,} points>"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim plan --json` prints."""

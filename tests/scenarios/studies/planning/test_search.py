@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from hlosim.questions import Question
 from hlosim.scenarios.running.batches import Batch
-from hlosim.scenarios.running.runs import run_scenario
 from hlosim.scenarios.running.workers import Workers
 from hlosim.scenarios.settings.sources import configure, load_scenario
 from hlosim.scenarios.studies.planning import planner, search
@@ -51,7 +51,7 @@ def exhaustive(scenario, **axes):
     for values in itertools.product(*axes.values()):
         changes = {f"transformer.{key}": value for key, value in zip(axes, values, strict=True)}
         point = site.scenario.with_settings(changes)
-        if divides(point.transformer) and (result := run_scenario(point)).fit == "fits":
+        if divides(point.transformer) and (result := Question(point, {}).run()).fit == "fits":
             key = (point.transformer.grid.pp, point.transformer.grid.tp)
             best[key] = min(result.step_seconds, best.get(key, result.step_seconds))
     return best
@@ -126,7 +126,7 @@ def test_every_way_of_searching_finds_the_best_of_a_wider_space(hardware, monkey
 def test_no_simulation_goes_below_the_bounds(model, hardware, count):
     points = points_of(loaded(model, f"hardware: {hardware}, chips: 4"))
     for point in points[:: len(points) // count]:
-        result = run_scenario(point.scenario)
+        result = Question(point.scenario, {}).run()
         assert point.scenario.transformer.model_dump() == point.spec.model_dump()
         assert point.least_bytes <= result.peak_memory_bytes, point.choices
         assert 0 < point.least_seconds <= result.step_seconds, point.choices

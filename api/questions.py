@@ -1,0 +1,151 @@
+"""The work behind both the commands and the public functions.
+
+Each piece imports its own study when it is called, so that no question waits for another's code.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hlosim.hlo.errors import SettingError
+from hlosim.hlo.ir import Module
+from hlosim.scenarios.settings import sources
+from hlosim.scenarios.settings.scenario import Scenario
+
+if TYPE_CHECKING:
+    from hlosim.reports.capture import Captured
+    from hlosim.reports.runs import Run
+    from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.studies.differences import Difference
+    from hlosim.scenarios.studies.inspection import Inspection
+    from hlosim.scenarios.studies.planning.plans import Plan
+    from hlosim.scenarios.studies.sweeps import Sweep
+    from hlosim.scenarios.studies.tuning.answer import Tuning
+    from hlosim.scenarios.studies.validation import Validation
+    from hlosim.sim.calibration import Calibrated
+
+PathLike = str | os.PathLike[str]
+Source = PathLike | Module | Mapping[str, Any]
+Options = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Question:
+    """A source, with the caller's options applied to it."""
+
+    scenario: Scenario
+    options: Options
+    module: Module | None = None
+    """The module that stands for the scenario's file, if the source was one."""
+
+    @classmethod
+    def of(cls, source: Source, options: Options) -> "Question":
+        if isinstance(source, Module):
+            scenario = sources.module_scenario(source.name)
+        elif isinstance(source, Mapping):
+            scenario = sources.mapping_scenario(source)
+        elif isinstance(source, str | os.PathLike):
+            scenario = sources.load_scenario(source)
+        else:
+            raise SettingError(
+                "expected the path of a file, a bundled name, a module or a mapping, "
+                f"not a {type(source).__name__}."
+            )
+        module = source if isinstance(source, Module) else None
+        return cls(sources.configure(scenario, options), options, module)
+
+    @property
+    def inputs(self) -> list[Path]:
+        files = sources.input_files(self.scenario)
+        return [*files, Path(self.module.source)] if self.module and self.module.source else files
+
+    def loaded(self) -> Module:
+        from hlosim.scenarios.workloads.loading import Workloads
+
+        return Workloads(self.module).module(self.scenario)
+
+    def run(self, advice_batch: "Batch | None" = None) -> "Run":
+        """Simulate one step. Given a batch to try changes in, also find advice."""
+        from hlosim.reports.runs import Run
+        from hlosim.scenarios.running.runs import over_budget, task_of
+        from hlosim.scenarios.workloads.loading import Workloads
+        from hlosim.scenarios.workloads.programs import module_of
+
+        shared, job = task_of(self.scenario, Workloads(self.module))
+        module = module_of(shared.program)
+        if advice_batch:
+            from hlosim.scenarios.studies.advice import run_and_advise
+
+            module, result, advice = run_and_advise(module, job, advice_batch)
+        else:
+            module, job = job.after_compiler(module)
+            result, advice = job.run(module), None
+        exceeded = over_budget(result, self.scenario.settings.budget)
+        return Run.of(result, module, exceeded, advice).read_from(self.inputs)
+
+    def sweep(self, batch: "Batch") -> "Sweep":
+        from hlosim.scenarios.studies.sweeps import run_sweep
+
+        return run_sweep(self.scenario, batch, self.module).read_from(self.inputs)
+
+    def plan(self, batch: "Batch", tell: Callable[[str], None] = lambda _: None) -> "Plan":
+        from hlosim.scenarios.studies.planning.planner import run_plan
+
+        return run_plan(self.scenario, batch, tell, self.module).read_from(self.inputs)
+
+    def tune(
+        self, batch: "Batch", folder: Path | None, announce: Callable[..., None] = lambda *_: None
+    ) -> "Tuning":
+        from hlosim.scenarios.studies.tuning.tuner import run_tuning
+
+        compiles = self.options.get("compiles")
+        found = run_tuning(self.scenario, batch, compiles, folder, self.module, announce)
+        return found.read_from(self.inputs)
+
+    def diff(self, after: "Question") -> "Difference":
+        from hlosim.scenarios.studies.differences import compare
+
+        found = compare(self.scenario, after.scenario, (self.module, after.module))
+        return found.read_from([*self.inputs, *after.inputs])
+
+    def inspect(self) -> "Inspection":
+        from hlosim.scenarios.studies.inspection import inspect_module
+
+        return inspect_module(self.loaded()).read_from(self.inputs)
+
+    def validate(self, profile: Path) -> "Validation":
+        from hlosim.scenarios.studies.validation import run_validation
+
+        found = run_validation(self.scenario, profile, self.options, self.module)
+        return found.read_from([*self.inputs, profile])
+
+
+def sides_of_diff(before: Source, after: Source, options: Options) -> tuple[Question, Question]:
+    """Give both sides the options, but for the passes, which are the second side's alone."""
+    if before == after == "-":
+        raise SettingError("standard input can be read only once. Put A or B in a file.")
+    return Question.of(before, {**options, "passes": None}), Question.of(after, options)
+
+
+def capture(target: str, hardware: str, arguments: Options, flags: Options) -> "Captured":
+    from hlosim.reports.capture import Captured
+    from hlosim.scenarios.compilers.delivery import typed_flags
+    from hlosim.scenarios.workloads import capture as capturing
+    from hlosim.sim.hardware.files import load_hardware
+
+    typed = typed_flags(flags)
+    found = capturing.capture(target, load_hardware(hardware), arguments, Path(), typed)
+    return Captured(**vars(found), target=target, hardware=hardware)
+
+
+def calibration_inputs(paths: Sequence[Path], hardware: str | None) -> list[Path]:
+    return [*paths, *sources.hardware_files(hardware or "")]
+
+
+def calibrate(paths: Sequence[Path], hardware: str | None, collective: str | None) -> "Calibrated":
+    from hlosim.sim import calibration
+
+    inputs = calibration_inputs(paths, hardware)
+    return calibration.calibrate(paths, hardware, collective).read_from(inputs)

@@ -1,0 +1,29 @@
+"""An answer in a notebook: its findings as text, and the rest of its page in a frame."""
+
+from html import escape
+
+from hlosim.reports.answers import summary_and_page
+from hlosim.reports.text import printable
+from hlosim.sim.answers import Answer
+
+# A notebook would otherwise typeset whatever stands between two dollar signs in a name.
+_NO_MATHEMATICS = "tex2jax_ignore mathjax_ignore"
+_WITHOUT_FINDINGS = "<style>h1, .verdict { display: none }</style>"
+_FRAME_STYLE = "width: 100%; height: 34rem; border: 1px solid #ddd; resize: vertical"
+
+
+def notebook_html(answer: Answer) -> str:
+    """Render an answer for a notebook's cell.
+
+    The frame keeps the page's styles and script apart from the notebook's. The findings stand
+    outside it, so that they also show in viewers that drop frames.
+    """
+    summary, page = summary_and_page(answer)
+    title, *findings = (escape(printable(line)) for line in (summary.title, *summary.verdict))
+    # Only these two characters mean anything inside a quoted attribute.
+    document = (page.decode() + _WITHOUT_FINDINGS).replace("&", "&amp;").replace('"', "&quot;")
+    return (
+        f'<div class="{_NO_MATHEMATICS}"><p><b>{title}</b></p><p>{"<br>".join(findings)}</p>'
+        f'<iframe title="Charts and tables" sandbox="allow-scripts" style="{_FRAME_STYLE}" '
+        f'srcdoc="{document}"></iframe></div>'
+    )

@@ -1,0 +1,209 @@
+"""Each function does what its command does, and its answer can be shown and reported."""
+
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import hlosim
+from hlosim.scenarios.workloads import capture
+from hlosim.scenarios.workloads.capture.targets import target_of
+from support import FAULTS, SAMPLES
+
+MODULE, PLAN = SAMPLES / "two-gathers.hlo", SAMPLES / "plan-format-1.yaml"
+SCHEDULED, TRACE = FAULTS / "scan_scheduled.hlo", FAULTS / "scan.trace.json"
+TIMINGS = "collective,size_bytes,seconds,gpus\nall-reduce,1e6,3e-5,8\nall-reduce,1e9,5e-3,8\n"
+HOSTILE = '"></iframe><img id=made src=x onerror=alert(1)>&lt;'
+ANSWERS = {
+    "run": (lambda: hlosim.run(MODULE, "v5e"), ["run", MODULE, "--hardware=v5e"]),
+    "simulate": (lambda: hlosim.simulate(hlosim.load(SCHEDULED)), ["run", SCHEDULED]),
+    "advise": (
+        lambda: hlosim.advise(MODULE, compiler="estimate"),
+        ["run", MODULE, "--advise", "--compiler=estimate"],
+    ),
+    "diff": (
+        lambda: hlosim.diff(MODULE, MODULE, passes=["all-gather-cse"]),
+        ["diff", MODULE, MODULE, "--pass=all-gather-cse"],
+    ),
+    "validate": (lambda: hlosim.validate(SCHEDULED, TRACE), ["validate", SCHEDULED, TRACE]),
+    "calibrate": (lambda: hlosim.calibrate("timings.csv"), ["calibrate", "timings.csv"]),
+    "inspect": (lambda: hlosim.inspect(MODULE), ["inspect", MODULE]),
+    "sweep": (lambda: hlosim.sweep(MODULE, jobs=1), ["sweep", MODULE, "--jobs=1"]),
+    "plan": (lambda: hlosim.plan(PLAN, jobs=1), ["plan", PLAN, "--jobs=1"]),
+}
+FRAMES = ("sweep", "plan")
+
+
+class Parsed(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+    @property
+    def frame(self):
+        return next(attributes for tag, attributes in self.tags if tag == "iframe")
+
+
+@pytest.fixture(autouse=True)
+def _timings(cli):
+    Path("timings.csv").write_text(TIMINGS)
+
+
+@pytest.fixture
+def step_function(cli):
+    Path("step.py").write_text("def make(devices, d):\n    return d\n")
+    spec = spec_from_file_location("step", "step.py")
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module.make
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+@pytest.mark.parametrize("name", [name for name in ANSWERS if name not in FRAMES])
+def test_an_answer_is_the_commands_json_and_has_a_short_repr(cli, name):
+    function, command = ANSWERS[name]
+    answer = function()
+    assert answer.to_dict() == json.loads(cli(*command, "--json").out)
+    assert len(repr(answer)) < 120
+    assert Parsed(answer._repr_html_()).frame["srcdoc"].startswith("<!doctype html>")
+
+
+@pytest.mark.parametrize("name", [name for name in ANSWERS if name != "inspect"])
+def test_report_writes_what_out_does(cli, name):
+    function, command = ANSWERS[name]
+    assert cli(*command, "--out", "theirs").status == 0
+    written = hlosim.report(function(), "ours")
+    assert contents("ours") == contents("theirs")
+    assert sorted(written) == sorted(Path("ours").iterdir())
+
+
+def test_every_kind_of_source_gives_the_same_run():
+    mapping = {"workload": {"hlo": MODULE}, "hardware": "v5e", "passes": ("all-gather-cse",)}
+    expected = hlosim.run(MODULE, "v5e", passes=["all-gather-cse"])
+    assert hlosim.run(mapping) == expected
+    assert hlosim.run(hlosim.load(MODULE), "v5e", passes=["all-gather-cse"]) == expected
+    assert hlosim.run(MODULE, "v5e") != expected
+    assert hlosim.diff(hlosim.load(MODULE), mapping, "v5e").after == expected
+    assert pickle.loads(pickle.dumps(expected)) == expected
+
+
+def test_a_plan_takes_a_module_or_a_mapping():
+    search = {"hardware": ["h100", "v5e"]}
+    of_mapping = hlosim.plan({"workload": {"hlo": MODULE}, "plan": search}, jobs=1)
+    of_module = hlosim.plan(hlosim.load(MODULE), settings={"plan": search}, jobs=1)
+    assert list(of_module.step_seconds) == list(of_mapping.step_seconds)
+    assert len(of_module) == 2
+
+
+def test_a_budget_is_reported_and_not_raised():
+    run = hlosim.run({"workload": {"hlo": MODULE}, "budget": {"peak_memory": "1 kB"}})
+    assert "over the budget" in run.over_budget[0]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ({"workload": {"hlo": MODULE}, "hardwar": "v5e"}, r"scenario\['hardwar'\].*hardware"),
+        ({"workload": {"hlo": MODULE}, "format": 2}, "upgrade"),
+        ({}, "workload"),
+        (3, "a module or a mapping, not a int"),
+    ],
+)
+def test_a_bad_source_is_named(source, message):
+    with pytest.raises(hlosim.HlosimError, match=message):
+        hlosim.run(source)
+
+
+def test_a_frame_stays_plain_and_only_the_whole_one_is_reported():
+    frame = hlosim.sweep(MODULE, jobs=1)
+    assert type(frame) is pd.DataFrame
+    assert json.dumps(frame.attrs)  # as `to_parquet` does
+    shown = Parsed(frame._repr_html_())
+    assert "<img" in shown.frame["srcdoc"]
+    assert "step_seconds" in shown.text
+    with pytest.raises(hlosim.HlosimError, match="the frame itself"):
+        hlosim.report(frame.head(1), "out")
+
+
+def test_report_never_replaces_an_input():
+    shutil.copy(TRACE, "trace.json")
+    run = hlosim.simulate(hlosim.load(SCHEDULED), profile="trace.json")
+    with pytest.raises(hlosim.HlosimError, match="is an input"):
+        hlosim.report(run, ".")
+    assert Path("trace.json").read_bytes() == TRACE.read_bytes()
+
+
+def test_a_users_text_stays_text_in_a_notebook():
+    module = hlosim.load(MODULE)
+    module.name = HOSTILE
+    cell = Parsed(hlosim.simulate(module)._repr_html_())
+    assert {tag for tag, _ in cell.tags} == {"div", "p", "b", "br", "iframe"}
+    assert cell.frame["sandbox"] == "allow-scripts"
+    page = Parsed(cell.frame["srcdoc"])
+    assert HOSTILE in cell.text
+    assert HOSTILE in page.text
+    assert all(attributes.get("id") != "made" for _, attributes in page.tags)
+
+
+def test_the_results_inside_an_answer_show_themselves():
+    assert "A step takes" in hlosim.diff(MODULE, MODULE).before._repr_html_()
+
+
+def test_calibrate_takes_a_module():
+    of_module = hlosim.calibrate(hlosim.load(SCHEDULED), "h100", profile=TRACE)
+    assert of_module.figures == hlosim.calibrate([SCHEDULED, TRACE], "h100").figures
+
+
+def test_capture_of_a_function_is_the_commands_capture_of_its_file(cli, monkeypatch, step_function):
+    asked = []
+
+    def compiled(target, hardware, arguments, folder, flags):
+        asked.append((Path(target).absolute(), hardware, arguments, flags))
+        return capture.Capture(SCHEDULED, None, ((0, 0),), {}, False, [])
+
+    monkeypatch.setattr(capture, "capture", compiled)
+    found = hlosim.capture(step_function, "h100:1", {"d": 8})
+    command = ["capture", "step.py:make", "--hardware=h100:1", "--arg=d=8"]
+    assert found.to_dict() == json.loads(cli(*command, "--json").out)
+    assert asked[0] == asked[1]
+    assert sorted(hlosim.report(found, "out")) == sorted(Path("out").iterdir())
+    assert "h100:1" in found._repr_html_()
+
+
+def test_a_function_that_its_file_would_not_give_is_refused(step_function):
+    with pytest.raises(hlosim.HlosimError, match="top level"):
+        target_of(lambda devices: None)
+    exec("def typed(devices): pass", cell := {})
+    with pytest.raises(hlosim.HlosimError, match="writefile"):
+        target_of(cell["typed"])
+    Path("step.py").write_text("def make(devices, d):\n    return 2 * d\n")
+    with pytest.raises(hlosim.HlosimError, match="has changed"):
+        target_of(step_function)
+
+
+@pytest.mark.parametrize(
+    "call", ["hlosim.run(sys.argv[2])", "hlosim.cli.app(standalone_mode=False)"]
+)
+def test_a_plain_run_loads_no_other_commands_code(call):
+    code = f"import sys, hlosim.cli; {call}; print(*sys.modules)"
+    printed = subprocess.check_output([sys.executable, "-c", code, "run", MODULE], text=True)
+    loaded = printed.splitlines()[-1].split()
+    assert "hlosim.sim.simulation" in loaded
+    others = ("pandas", "matplotlib", "jinja2", "differences", "planning", "tuning", "reports.html")
+    assert [name for name in loaded if any(each in name for each in others)] == []
