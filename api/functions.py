@@ -181,7 +181,9 @@ def calibrate(
     given = timings if isinstance(timings, Iterable) and not isinstance(timings, str) else [timings]
     with TemporaryDirectory() as scratch:
         paths = [
-            _saved(each, Path(scratch, f"{n}.hlo")) if isinstance(each, Module) else as_path(each)
+            _saved(each, Path(scratch, f"module-{n}.hlo"))
+            if isinstance(each, Module)
+            else as_path(each)
             for n, each in enumerate([*given, *filter(None, [profile])])
         ]
         return questions.calibrate(paths, str(hardware) if hardware else None, collective)

@@ -35,6 +35,9 @@ class Errors:
     """The errors on every other timing, after a fit to the rest."""
     is_far_from_base: bool
 
+    def to_dict(self) -> dict[str, Any]:
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+
 
 @dataclass(frozen=True, repr=False)
 class Calibrated(Answer):
@@ -56,7 +59,7 @@ class Calibrated(Answer):
             "format": RESULT_FORMAT,
             "extends": self.base,
             "figures": self.figures,
-            "errors": {kind: asdict(each) for kind, each in self.errors.items()},
+            "errors": {kind: each.to_dict() for kind, each in self.errors.items()},
             "assumptions": self.assumptions,
         }
 

@@ -20,6 +20,19 @@ from support import FAULTS, SAMPLES
 MODULE, PLAN = SAMPLES / "two-gathers.hlo", SAMPLES / "plan-format-1.yaml"
 SCHEDULED, TRACE = FAULTS / "scan_scheduled.hlo", FAULTS / "scan.trace.json"
 TIMINGS = "collective,size_bytes,seconds,gpus\nall-reduce,1e6,3e-5,8\nall-reduce,1e9,5e-3,8\n"
+DOT = """HloModule dot, is_scheduled=true
+ENTRY e {
+  x = f32[4096,4096] parameter(0)
+  ROOT y = f32[4096,4096] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+}"""
+KERNEL = {
+    "ph": "X",
+    "pid": 0,
+    "name": "gemm",
+    "ts": 0,
+    "dur": 900,
+    "args": {"hlo_op": "y", "hlo_module": "dot"},
+}
 HOSTILE = '"></iframe><img id=made src=x onerror=alert(1)>&lt;'
 ANSWERS = {
     "run": (lambda: hlosim.run(MODULE, "v5e"), ["run", MODULE, "--hardware=v5e"]),
@@ -32,7 +45,10 @@ ANSWERS = {
         lambda: hlosim.diff(MODULE, MODULE, passes=["all-gather-cse"]),
         ["diff", MODULE, MODULE, "--pass=all-gather-cse"],
     ),
-    "validate": (lambda: hlosim.validate(SCHEDULED, TRACE), ["validate", SCHEDULED, TRACE]),
+    "validate": (
+        lambda: hlosim.validate("dot.hlo", "dot.json"),
+        ["validate", "dot.hlo", "dot.json"],
+    ),
     "calibrate": (lambda: hlosim.calibrate("timings.csv"), ["calibrate", "timings.csv"]),
     "inspect": (lambda: hlosim.inspect(MODULE), ["inspect", MODULE]),
     "sweep": (lambda: hlosim.sweep(MODULE, jobs=1), ["sweep", MODULE, "--jobs=1"]),
@@ -59,7 +75,9 @@ class Parsed(HTMLParser):
 
 
 @pytest.fixture(autouse=True)
-def _timings(cli):
+def _measurements(cli):
+    Path("dot.hlo").write_text(DOT)
+    Path("dot.json").write_text(json.dumps({"traceEvents": [KERNEL]}))
     Path("timings.csv").write_text(TIMINGS)
 
 
@@ -98,7 +116,7 @@ def test_every_kind_of_source_gives_the_same_run():
     expected = hlosim.run(MODULE, "v5e", passes=["all-gather-cse"])
     assert hlosim.run(mapping) == expected
     assert hlosim.run(hlosim.load(MODULE), "v5e", passes=["all-gather-cse"]) == expected
-    assert hlosim.run(MODULE, "v5e") != expected
+    assert hlosim.run(MODULE, "h100") != expected
     assert hlosim.diff(hlosim.load(MODULE), mapping, "v5e").after == expected
     assert pickle.loads(pickle.dumps(expected)) == expected
 
@@ -166,8 +184,8 @@ def test_the_results_inside_an_answer_show_themselves():
 
 
 def test_calibrate_takes_a_module():
-    of_module = hlosim.calibrate(hlosim.load(SCHEDULED), "h100", profile=TRACE)
-    assert of_module.figures == hlosim.calibrate([SCHEDULED, TRACE], "h100").figures
+    of_module = hlosim.calibrate(hlosim.parse(DOT), "h100", profile="dot.json")
+    assert of_module.figures == hlosim.calibrate(["dot.hlo", "dot.json"], "h100").figures
 
 
 def test_capture_of_a_function_is_the_commands_capture_of_its_file(cli, monkeypatch, step_function):
