@@ -49,6 +49,8 @@ def per_device(module: Module) -> Module:
         return module
     if _awaits_partitioning(local):
         return module
+    for each in local.computations:  # by this prefix, the real compiler would look for the region
+        each.name = each.name.removeprefix("xla.sdy.")
     for key in ("entry_computation_layout", "frontend_attributes"):
         local.attributes.pop(key, None)
     local.attributes["num_partitions"] = str(grid.partitions)

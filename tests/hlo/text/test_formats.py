@@ -12,6 +12,8 @@ import hlosim
 import xla
 from hlosim.hlo.stage import Stage, stage_of
 from hlosim.hlo.text import files, translation
+from hlosim.scenarios.compilers.installed import compiler_version
+from hlosim.sim.hardware.files import load_hardware
 from support import DATA, FAULTS
 
 FLOPS = 2 * (2 * 256 * 512 * 1024)
@@ -81,6 +83,16 @@ def test_a_profile_directory_is_both_module_and_times_and_says_what_it_chose(for
 
 
 @xla.needed
+def test_calibration_takes_a_profiles_own_module_once(forms, cli):
+    profile, xplane = forms / "profile", next(forms.rglob("*.xplane.pb"))
+    written = []
+    for number, given in enumerate([(forms / "text", xplane), (profile,), (xplane, profile)]):
+        outcome = cli("calibrate", *given, "--hardware", "h100", "--out", f"{number}.yaml")
+        written.append(re.findall(r"\d+ compute timings.*", outcome.out))
+    assert written[0] and written == [written[0]] * 3
+
+
+@xla.needed
 def test_a_dump_of_protos_gives_the_module_with_the_most_work(forms, tmp_path):
     padded = xla.jax.jit(lambda x: x + np.arange(5000)).lower(np.zeros(5000)).compiler_ir("hlo")
     (tmp_path / "a.before_optimizations.hlo.pb").write_bytes(
@@ -139,6 +151,17 @@ def test_what_needs_the_partitioner_leads_to_the_real_compiler(name):
     assert stage_of(module) is Stage.NOT_PARTITIONED
     with pytest.raises(hlosim.HlosimError, match="--compiler xla"):
         hlosim.simulate(module, "h100:1x4")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["automatic", "shard_map", "work outside"])
+def test_the_real_compiler_finishes_sharded_stablehlo(name):
+    if not compiler_version(load_hardware("h100")):
+        pytest.skip("needs the `gpu` extra")
+    module = hlosim.parse(sharded_programs()[name].lower(*arguments()).as_text())
+    result = hlosim.simulate(module, "h100:1x4", compiler="xla")
+    assert (result.compiler, result.devices) == ("xla", 4)
+    assert result.exposed_communication_seconds > 0
 
 
 @xla.needed
