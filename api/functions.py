@@ -1,5 +1,6 @@
 """The public functions. Each imports what only it needs when it is called."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -151,20 +152,29 @@ def validate(
 
 
 def capture(
-    target: PathLike | Callable[..., Any],
-    hardware: PathLike,
+    target: Source | Callable[..., Any],
+    hardware: PathLike | None = None,
     arguments: Mapping[str, Any] | None = None,
     flags: Mapping[str, Any] | None = None,
+    *,
+    allow_code: bool = False,
 ) -> "Captured":
     """Compile a JAX program with the real TPU or GPU compiler, and no accelerator.
 
     `target` is `"file.py:function"`, or such a function itself. Either way, another process imports
     the file and calls `function(devices, **arguments)`. The answer's `scheduled` is a source.
+    A scenario with a `jax` workload is a target too, given `allow_code`.
     """
     from hlosim.scenarios.workloads.capture.targets import target_of
 
-    name = target_of(target) if callable(target) else str(as_path(target))
-    return questions.capture(name, str(hardware), arguments or {}, flags or {})
+    source = target_of(target) if callable(target) else target
+    if isinstance(source, str | os.PathLike) and ".py:" in os.fspath(source):
+        if hardware is None:
+            raise SettingError("a capture needs hardware to compile for, such as v5e:8.")
+        return questions.capture(os.fspath(source), str(hardware), arguments or {}, flags or {})
+    settings = {f"workload.arguments.{name}": value for name, value in (arguments or {}).items()}
+    options = {"hardware": hardware, "flags": flags, "settings": settings, "allow_code": allow_code}
+    return Question.of(source, options).capture()
 
 
 def calibrate(

@@ -115,6 +115,20 @@ class Question:
 
         return inspect_module(self.loaded()).read_from(self.inputs)
 
+    def capture(self) -> "Captured":
+        from hlosim.reports.capture import Captured
+        from hlosim.scenarios.compilers.topologies import topology_of
+        from hlosim.scenarios.workloads.loading import Workloads
+
+        target, hardware = self.scenario.settings.workload.jax, self.scenario.hardware
+        if not target or not hardware:
+            raise SettingError(
+                "to capture, give a function such as train.py:make_step, or a scenario with a "
+                "`jax` workload, and hardware with a size, such as v5e:8."
+            )
+        found = Workloads().captured(self.scenario)
+        return Captured(**vars(found), target=target, hardware=topology_of(hardware).label)
+
     def validate(self, profile: Path) -> "Validation":
         from hlosim.scenarios.studies.validation import run_validation
 

@@ -1,10 +1,8 @@
 """From a JAX function to a diff, with no accelerator: what does recomputation cost, and save?
 
-Run it as `python jax_to_diff.py [FOLDER]`, or paste it into a notebook and end a cell with `found`.
+Run it as `python jax_to_diff.py`, or paste it into a notebook and end a cell with `found`.
 It needs JAX for the CPU, and makes no array: the model is only traced.
 """
-
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +39,4 @@ stored = training_step(layer)
 recomputed = training_step(jax.checkpoint(layer, prevent_cse=False))
 found = hlosim.diff(stored, recomputed, hardware="h100:1")
 print(found)
-
-if __name__ == "__main__" and "ipykernel" not in sys.modules and sys.argv[1:]:
-    print("Open", hlosim.report(found, sys.argv[1])[0])
+print("Open", hlosim.report(found, "out")[0])

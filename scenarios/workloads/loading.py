@@ -53,13 +53,13 @@ class Workloads:
         hardware = scenario.hardware
         if not scenario.settings.workload.jax or not hardware or hardware.placement:
             return hardware
-        return hardware.model_copy(update={"placement": self._captured(scenario).placement})
+        return hardware.model_copy(update={"placement": self.captured(scenario).placement})
 
     def _file(self, scenario: Scenario) -> tuple[str, list[str]]:
         workload = scenario.settings.workload
         if workload.hlo:
             return "-" if workload.hlo == "-" else str(scenario.folder / workload.hlo), []
-        found = self._captured(scenario)
+        found = self.captured(scenario)
         path = found.scheduled if is_finished_capture(scenario) else found.before_cse
         if path is None:
             raise SettingError(
@@ -68,7 +68,7 @@ class Workloads:
             )
         return str(path), found.notes
 
-    def _captured(self, scenario: Scenario) -> Capture:
+    def captured(self, scenario: Scenario) -> Capture:
         workload, hardware = scenario.settings.workload, scenario.hardware
         if not scenario.allows_code:
             raise SettingError(

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import hlosim
-from hlosim.scenarios.workloads import capture
+from hlosim.scenarios.workloads import capture, loading
 from hlosim.scenarios.workloads.capture.targets import target_of
 from support import FAULTS, SAMPLES
 
@@ -202,6 +202,23 @@ def test_capture_of_a_function_is_the_commands_capture_of_its_file(cli, monkeypa
     assert asked[0] == asked[1]
     assert sorted(hlosim.report(found, "out")) == sorted(Path("out").iterdir())
     assert "h100:1" in found._repr_html_()
+
+
+def test_capture_takes_a_scenario_only_with_leave(monkeypatch):
+    asked = []
+
+    def compiled(target, hardware, arguments, folder, flags):
+        asked.append((target, arguments))
+        return capture.Capture(SCHEDULED, None, None, {}, False, [])
+
+    monkeypatch.setattr(loading, "capture", compiled)
+    scenario = {"workload": {"jax": "step.py:make", "arguments": {"d": 8}}, "hardware": "h100:1x8"}
+    with pytest.raises(hlosim.HlosimError, match="allow_code"):
+        hlosim.capture(scenario)
+    assert hlosim.capture(scenario, arguments={"n": 2}, allow_code=True).scheduled == SCHEDULED
+    assert asked == [("step.py:make", {"d": 8, "n": 2})]
+    with pytest.raises(hlosim.HlosimError, match="a `jax` workload"):
+        hlosim.capture(MODULE, "h100:1x8")
 
 
 def test_a_function_that_its_file_would_not_give_is_refused(step_function):

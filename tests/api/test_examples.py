@@ -13,9 +13,9 @@ from support import ROOT
 
 @pytest.mark.skipif(not find_spec("jax"), reason="needs jaxlib, which `make xla` installs")
 def test_a_jax_function_becomes_a_diff(tmp_path):
-    script = [sys.executable, ROOT / "examples" / "jax_to_diff.py", tmp_path]
-    subprocess.run(script, check=True, env=os.environ | {"JAX_PLATFORMS": "cpu"})
-    found = json.loads((tmp_path / "result.json").read_text())
+    script = [sys.executable, ROOT / "examples" / "jax_to_diff.py"]
+    subprocess.run(script, check=True, cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"})
+    found = json.loads((tmp_path / "out" / "result.json").read_text())
     before, after = found["before"], found["after"]
     # A layer has two matmuls and four for their gradients. Recomputation repeats the first.
     one_in_each_layer = 16 * 2 * 32768 * 2048 * 8192
