@@ -20,10 +20,11 @@ def notebook_html(answer: Answer) -> str:
     """
     summary, page = summary_and_page(answer)
     title, *findings = (escape(printable(line)) for line in (summary.title, *summary.verdict))
+    document = page.decode().replace("</head>", f"{_WITHOUT_FINDINGS}</head>", 1)
     # Only these two characters mean anything inside a quoted attribute.
-    document = (page.decode() + _WITHOUT_FINDINGS).replace("&", "&amp;").replace('"', "&quot;")
+    quoted = document.replace("&", "&amp;").replace('"', "&quot;")
     return (
         f'<div class="{_NO_MATHEMATICS}"><p><b>{title}</b></p><p>{"<br>".join(findings)}</p>'
         f'<iframe title="Charts and tables" sandbox="allow-scripts" style="{_FRAME_STYLE}" '
-        f'srcdoc="{document}"></iframe></div>'
+        f'srcdoc="{quoted}"></iframe></div>'
     )

@@ -81,6 +81,14 @@ def printed_flags(found):
     return dict(word[2:].split("=") for word in shlex.split(text))
 
 
+def test_the_function_reports_what_the_command_prints(cli, compiler):
+    found = tuned()
+    names = {file.name for file in hlosim.report(found, "out")}
+    assert {"report.html", "points.csv"} <= names
+    assert found.to_dict() == json.loads(command(cli, "--json").out)
+    assert "<img" in found._repr_html_()
+
+
 def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
     found = json.loads(command(cli, "--flag", "xla_mine=3", "--json", "--out", "my out").out)
     points, best = found["points"], found["points"][found["recommended"]]
