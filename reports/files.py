@@ -7,7 +7,7 @@ from typing import Any
 from hlosim.hlo.ir import Module
 from hlosim.reports.exports.trace import trace_events
 from hlosim.reports.folders import OutFolder
-from hlosim.reports.html.page import page, run_page
+from hlosim.reports.html.page import difference_page, page, run_page
 from hlosim.reports.summaries.differences import summarise_difference
 from hlosim.reports.summaries.inspection import summarise_inspection
 from hlosim.reports.summaries.memory_tables import memory_tables
@@ -47,7 +47,7 @@ def write_run(run: RunReport, module: Module | None, folder: OutFolder) -> list[
 
 
 def page_of_difference(found: Difference) -> bytes:
-    return run_page(summarise_difference(found, in_full=True), found.after)
+    return difference_page(summarise_difference(found, in_full=True), found)
 
 
 def write_difference(found: Difference, folder: OutFolder) -> list[str]:

@@ -59,7 +59,7 @@ def execute(scheduled: Module, costs: CostModel, folding: bool, fast_forward: bo
         step_on=lambda hardware: step.runs_on(hardware)[0].end,
         plans_on=lambda hardware: plans_of(step.program_on(hardware).steps),
     )
-    timelines = timelines_of(median.recorders, step.refs)
+    timelines = timelines_of(median.recorders, step.refs, scheduled)
     return Execution(
         timelines,
         [*guesses, *left_out],

@@ -1,5 +1,6 @@
 """A run as a trace that Perfetto and chrome://tracing open."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from hlosim.reports.html.run_charts import slowest_curve
@@ -8,6 +9,7 @@ from hlosim.sim.engine.timeline import Span, Timeline
 from hlosim.sim.result import Result
 
 _PICOSECONDS_PER_MICROSECOND = 1e6
+_PICOSECONDS_PER_NANOSECOND = 1000
 _MOST_LEVELS = 10_000
 
 
@@ -21,20 +23,50 @@ def trace_events(result: Result) -> dict[str, Any]:
             else memory_curve(timeline, _MOST_LEVELS),
             process,
         )
+        opened: set[int] = set()
         for thread, (track, spans) in enumerate(_tracks(timeline.spans).items()):
             events.append(_name("thread_name", process, thread, track))
             events += [
-                {
-                    "ph": "X",
-                    "pid": process,
-                    "tid": thread,
-                    "name": span.name,
-                    "ts": span.start / _PICOSECONDS_PER_MICROSECOND,
-                    "dur": (span.end - span.start) / _PICOSECONDS_PER_MICROSECOND,
-                }
+                _slice(each, timeline) | {"pid": process, "tid": thread}
                 for span in spans
+                for each in _with_first_iteration(span, opened)
             ]
     return {"traceEvents": events, "displayTimeUnit": "ms"}
+
+
+def _with_first_iteration(span: Span, opened: set[int]) -> Iterator[Span]:
+    """Yield a span and, the first time that it is a loop that only computes, what nests in it."""
+    yield span
+    if span.stream != "compute" or not (period := span.period) or id(period) in opened:
+        return
+    opened.add(id(period))
+    length, nominal = span.end - span.start, period.end * span.repeats
+    for each in period.spans:
+        start, end = (span.start + time * length // nominal for time in (each.start, each.end))
+        yield from _with_first_iteration(each._replace(start=start, end=end), opened)
+    rest = span.start + length // span.repeats
+    yield Span("repeats", span.instruction, rest, span.end, span.repeats - 1, period)
+
+
+def _slice(span: Span, timeline: Timeline) -> dict[str, Any]:
+    # Perfetto rounds a start and a duration apart, which would make neighbours overlap.
+    start, end = (
+        min(time + -time % _PICOSECONDS_PER_NANOSECOND, timeline.end)
+        for time in (span.start, span.end)
+    )
+    args = timeline.label_of(span.instruction)._asdict() | {
+        "instruction": span.instruction.name,
+        "cause": span.cause,
+        "iterations": span.period and span.period.iterations * span.repeats,
+    }
+    return {
+        "ph": "X",
+        "name": span.name,
+        "cat": span.stream,
+        "ts": start / _PICOSECONDS_PER_MICROSECOND,
+        "dur": (end - start) / _PICOSECONDS_PER_MICROSECOND,
+        "args": {key: value for key, value in args.items() if value not in (None, "")},
+    }
 
 
 def _memory_counter(levels: list[Level], process: int) -> list[dict[str, Any]]:

@@ -8,9 +8,11 @@ from typing import Any
 
 from hlosim.hlo.units import DURATION, SIZE
 from hlosim.reports.html.link_chart import links_chart
-from hlosim.reports.html.run_charts import memory_chart, streams_chart
+from hlosim.reports.html.run_charts import memory_chart
+from hlosim.reports.html.timeline_chart import timeline_chart
 from hlosim.reports.summaries.summary import Summary
 from hlosim.reports.text import printable
+from hlosim.scenarios.studies.differences import Difference
 from hlosim.sim.result import Result
 
 _TEMPLATES = Path(__file__).parent / "templates"
@@ -34,12 +36,23 @@ def page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
 
 
 def run_page(summary: Summary, result: Result) -> bytes:
-    return _rendered(
-        summary,
-        streams=streams_chart(result),
-        curve=memory_chart(result),
-        topology=links_chart(result.links, result.devices),
-    )
+    return _rendered(summary, **_charts({"": result}))
+
+
+def difference_page(summary: Summary, found: Difference) -> bytes:
+    first, second = found.names
+    return _rendered(summary, **_charts({f"A: {first}": found.before, f"B: {second}": found.after}))
+
+
+def _charts(results: dict[str, Result]) -> dict[str, Any]:
+    """Chart results on shared scales, each under its name."""
+    curves = {name: memory_chart(each, list(results.values())) for name, each in results.items()}
+    links = {name: links_chart(each.links, each.devices) for name, each in results.items()}
+    return {
+        "timeline": timeline_chart(results),
+        "curves": {name: chart for name, chart in curves.items() if chart},
+        "topologies": {name: chart for name, chart in links.items() if chart},
+    }
 
 
 def _sort_value(cell: str) -> float | None:
@@ -60,7 +73,8 @@ def _rendered(summary: Summary, **figures: Any) -> bytes:
         finalize=_shown,
     )
     environment.filters["sort_value"] = _sort_value
-    script = (_TEMPLATES / "sort.js").read_text(encoding="utf-8")
+    scripts = ["sort.js", "timeline.js"] if figures.get("timeline") else ["sort.js"]
+    script = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in scripts)
     # The page's policy lets this script run, and no other.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     template = environment.get_template("report.html.j2")

@@ -20,8 +20,6 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         + (f" (was: {old.fit}; now: {new.fit})." if old.fit != new.fit else f" ({new.fit})."),
         *found.notes,
     ]
-    if in_full:
-        verdict.append("The charts are of the second.")
     if not found.changes:
         verdict.append("The collectives are the same.")
     figures: list[tuple[str, float, float, Callable[[float], str]]] = [

@@ -51,7 +51,7 @@ def times_of(computation: Computation, timeline: Timeline) -> Times | None:
             callers.setdefault(callee.name, []).append(number)
     began: int | None = None
     reached, ends, seen = 0, dict[int, int](), set[tuple[Stream, InstructionRef]]()
-    for stream, ref, start, end, _ in timeline.spans:
+    for stream, ref, start, end, *_ in timeline.spans:
         if stream not in ("compute", "waiting"):
             continue
         if ref.computation != computation.name:
@@ -96,7 +96,7 @@ def _arrivals(
     computation: Computation, edges: Sequence[int], timeline: Timeline
 ) -> dict[Instruction, int]:
     arrivals: dict[Instruction, int] = {}
-    for stream, ref, start, end, _ in timeline.spans:
+    for stream, ref, start, end, *_ in timeline.spans:
         is_own = stream == "communication" and ref.computation == computation.name
         if is_own and start >= edges[ref.position]:
             arrivals.setdefault(computation.instructions[ref.position], end)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from hlosim.sim.engine.chains import Holder, mark, skip
 from hlosim.sim.engine.core import Device, Engine, Frame, StartedCopy
 from hlosim.sim.engine.meetings import Meeting, Request
-from hlosim.sim.engine.tally import Tally
+from hlosim.sim.engine.recorder import Checkpoint
 from hlosim.sim.lowering.steps import Repeat, Step, all_steps
 
 _FEWEST_ITERATIONS = 4
@@ -41,7 +41,7 @@ class _Sighting:
 
     iteration: int
     time: int
-    tallies: list[Tally]
+    checkpoints: list[Checkpoint]
     moment: object
 
 
@@ -75,8 +75,10 @@ class _Island:
         if earlier := sightings.pop(state, None):
             stride, period = lead.iteration - earlier.iteration, time - earlier.time
             times = min(loop.count - loop.iteration - 1 for loop in loops) // stride
-            for device, loop, tally in zip(running, loops, earlier.tallies, strict=True):
-                device.recorder.repeated(lead.loop.instruction, tally, times, period)
+            for device, loop, since in zip(running, loops, earlier.checkpoints, strict=True):
+                device.recorder.repeated(
+                    lead.loop.instruction, since, times, period, stride, loop.count
+                )
                 _age_requests(device, began, times * period)
                 loop.iteration += times * stride
             skip(holders, earlier.moment, times)
@@ -84,8 +86,8 @@ class _Island:
             return
         if len(sightings) == _LONGEST_PERIOD:
             del sightings[next(iter(sightings))]
-        tallies = [device.recorder.tally.copy() for device in running]
-        sightings[state] = _Sighting(lead.iteration, time, tallies, mark(holders))
+        checkpoints = [device.recorder.checkpoint() for device in running]
+        sightings[state] = _Sighting(lead.iteration, time, checkpoints, mark(holders))
 
 
 def _place(frames: list[Frame], lead: Frame) -> Hashable:

@@ -1,21 +1,30 @@
 """Writes down what a class of devices does: its sums, its spans and the chain that led to it."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from hlosim.hlo.ir import Instruction
-from hlosim.sim.engine.causes import IdleLinks, split_wait
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.sim.engine.causes import Cause, IdleLinks, split_wait
 from hlosim.sim.engine.chains import Activity, Chain
 from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.folding import Folding
+from hlosim.sim.engine.labels import Labels
 from hlosim.sim.engine.meetings import Meeting, Request
 from hlosim.sim.engine.tally import Refs, Tally
-from hlosim.sim.engine.timeline import Span, Stream, Timeline
-from hlosim.sim.lowering.steps import Compute, Copy
+from hlosim.sim.engine.timeline import Period, Span, Stream, Timeline
+from hlosim.sim.lowering.steps import Compute, Copy, Kernel
 from hlosim.sim.network.traffic import Floats
 
 MAX_SPANS = 150_000
 """The most spans of all devices together, so that a trace opens. Sums go on past it."""
 _TRACED_CLASSES = 8
+
+
+class Checkpoint(NamedTuple):
+    """All that had been recorded at some moment."""
+
+    tally: Tally
+    span_count: int
 
 
 class Recorder:
@@ -27,6 +36,7 @@ class Recorder:
         """It has its spans and its end at once, and its totals after `timelines_of`."""
         self.tally = Tally()
         self.chain: Chain = None
+        self._periods: dict[Kernel, Period] = {}
 
     def computed(self, step: Compute, began: int, alone: int) -> None:
         """Record kernels that would have taken `alone` picoseconds had no transfer slowed them."""
@@ -38,7 +48,8 @@ class Recorder:
         self.chain = Activity(self.chain, self.timeline.first_device, step, now - began)
         if not self.timeline.is_truncated:
             for kernel, start, end in step.spread_over(began, now):
-                self._span("compute", kernel.instruction, start, end, kernel.repeats)
+                period = self._period_of(kernel) if kernel.iteration else None
+                self._span("compute", kernel.instruction, start, end, kernel.repeats, period)
 
     def copied(self, step: Copy, start: int) -> None:
         self.tally.counts[step] += 1
@@ -74,27 +85,67 @@ class Recorder:
         if (now := self._clock.now) == began:
             return
         self.chain = request.chain
-        for cause, picoseconds in split_wait(request, began, now, self._idle_links):
+        parts = split_wait(request, began, now, self._idle_links)
+        for cause, picoseconds in parts:
             self.tally.exposed[request.step, cause] += picoseconds
-        self._span("waiting", request.step.instruction, began, now)
+        cause, _ = max(parts, key=lambda part: part[1])
+        self._span("waiting", request.step.instruction, began, now, cause=cause)
 
-    def repeated(self, loop: Instruction, earlier: Tally, times: int, period: int) -> None:
-        """Record that the `period` since an earlier tally happens `times` more, off the clock."""
-        now = self._clock.now
-        self.tally.repeat(earlier, times)
-        self._span("repeats", loop, now, now + times * period, times)
-        self.timeline.skipped += times * period
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.tally.copy(), len(self.timeline.spans))
+
+    def repeated(
+        self,
+        loop: Instruction,
+        earlier: Checkpoint,
+        times: int,
+        period: int,
+        stride: int,
+        count: int,
+    ) -> None:
+        """Record that the `period` since a checkpoint happens `times` more, off the clock.
+
+        It holds `stride` of the loop's `count` iterations.
+        """
+        now, timeline = self._clock.now, self.timeline
+        self.tally.repeat(earlier.tally, times)
+        end = now + timeline.skipped
+        last = Period(timeline.spans[earlier.span_count :], end - period, end, stride, count)
+        self._span("repeats", loop, now, now + times * period, times, last)
+        timeline.skipped += times * period
 
     def finished(self) -> None:
         self.timeline.end = self._clock.now + self.timeline.skipped
 
     def _span(
-        self, stream: Stream, instruction: Instruction, start: int, end: int, repeats: int = 1
+        self,
+        stream: Stream,
+        instruction: Instruction,
+        start: int,
+        end: int,
+        repeats: int = 1,
+        period: Period | None = None,
+        cause: Cause | None = None,
     ) -> None:
         timeline = self.timeline
         if end > start and len(timeline.spans) < timeline.max_spans:
             ref, skipped = self._refs[instruction], timeline.skipped
-            timeline.spans.append(Span(stream, ref, start + skipped, end + skipped, repeats))
+            timeline.spans.append(
+                Span(stream, ref, start + skipped, end + skipped, repeats, period, cause)
+            )
+
+    def _period_of(self, loop: Kernel) -> Period | None:
+        """Lay out one iteration of a loop that only computes. Any other kernel has none."""
+        if (body := loop.iteration) and loop not in self._periods:
+            spans = [
+                Span(
+                    "compute", self._refs[k.instruction], start, end, k.repeats, self._period_of(k)
+                )
+                for k, start, end in body.spread_over(0, body.picoseconds)
+                if end > start
+            ]
+            self._periods[loop] = Period(spans, 0, body.picoseconds, 1, loop.repeats)
+        return self._periods.get(loop)
 
 
 def recorders_for(clock: Clock, folding: Folding, speeds: Floats, refs: Refs) -> list[Recorder]:
@@ -112,9 +163,11 @@ def slowest_first(recorders: Sequence[Recorder]) -> list[Recorder]:
     return sorted(recorders, key=lambda r: (-r.timeline.end, -sum(r.tally.compute.values())))
 
 
-def timelines_of(ranked: Sequence[Recorder], refs: Refs) -> list[Timeline]:
+def timelines_of(ranked: Sequence[Recorder], refs: Refs, module: Module) -> list[Timeline]:
     """Complete the timelines of finished recorders, of which the first is the slowest."""
+    labels = Labels(module)
     for each in ranked:
+        each.timeline.labels = labels
         each.tally.add_to(each.timeline, refs)
     ranked[0].timeline.runs = ranked[0].tally.runs(refs)
     return [each.timeline for each in ranked]

@@ -8,8 +8,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from pydantic import InstanceOf
+
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.sim.engine.causes import Cause
+from hlosim.sim.engine.labels import Label, Labels
 
 COPY_WAIT = "wait for a copy"
 
@@ -56,6 +59,10 @@ class Span(NamedTuple):
     On `compute` these are the iterations of a loop that only computes. On `repeats` they were
     fast-forwarded, and each is like the period that ends where this span starts.
     """
+    period: "Period | None" = None
+    """What each of those periods holds."""
+    cause: Cause | None = None
+    """For a wait, this is the cause that explains most of it."""
 
     @property
     def name(self) -> str:
@@ -68,6 +75,19 @@ class Span(NamedTuple):
     def track(self) -> Stream:
         """The stream on which it is drawn. A wait for the device's own copy counts as compute."""
         return "compute" if self.stream == "copy waits" else self.stream
+
+
+@dataclass(frozen=True)
+class Period:
+    """The stretch of a loop that repeats. A transfer in it may have begun before its start."""
+
+    spans: list[Span]
+    start: int
+    end: int
+    iterations: int
+    """How many iterations it holds, which is 1 unless they take turns."""
+    loop_iterations: int
+    """How many iterations the whole loop has."""
 
 
 class Runs(NamedTuple):
@@ -118,6 +138,11 @@ class Timeline:
     The entries of `compute`, `idle` and `copy waits` add up to `compute` exactly. A loop that only
     computes has its kernels there, and its own total under `repeats`.
     """
+    labels: InstanceOf[Labels] | None = field(default=None, repr=False, compare=False)
+
+    def label_of(self, ref: InstructionRef) -> Label:
+        assert self.labels, "a finished timeline has labels"
+        return self.labels.at(ref.computation, ref.position)
 
     @property
     def exposed(self) -> int:

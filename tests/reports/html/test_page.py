@@ -9,11 +9,12 @@ import pytest
 import hlosim
 from hlosim.reports.files import write_run
 from hlosim.reports.folders import OutFolder
-from hlosim.reports.html.page import page
+from hlosim.reports.html.page import difference_page, page, run_page
 from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.scenarios.studies.advice import Advice, Suggestion
-from support import SAMPLES
+from hlosim.scenarios.studies.differences import Difference
+from support import SAMPLES, looped, round_hardware
 
 CHROMIUM = shutil.which(os.environ.get("HLOSIM_CHROMIUM", "chromium")) or shutil.which(
     "chromium-browser"
@@ -43,12 +44,133 @@ def opened(browser):
         tab.on("pageerror", problems.append)
         tab.on("request", lambda request: request.url != address and problems.append(request.url))
         tab.goto(address)
+        if tab.locator("#timeline").count():
+            tab.wait_for_selector("#timeline rect")
         assert tab.evaluate("document.documentElement.scrollWidth") <= 400
         return tab
 
     yield open_
     tab.close()
     assert problems == []
+
+
+def tip_of(tab, bar):
+    bar.hover()
+    return tab.inner_text("#tip").splitlines()
+
+
+def scanned(count, communicates=True):
+    """On round hardware, each iteration has two products of 2 ms, and may swap 4 MB."""
+    x, dot = "f32[1000,1000]", "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+    place = f'metadata={{op_name="{HOSTILE}" source_file="{HOSTILE}.py" source_line=7}}'
+    body = f"a = {x} dot(x, x), {dot}, {place}\n y = {x} dot(a, a), {dot}"
+    if communicates:
+        body += f"\n b = {x} collective-permute(x), source_target_pairs={{{{0,1}},{{1,0}}}}"
+    module = looped(body, x, count, header="is_scheduled=true", replicas=2)
+    return hlosim.simulate(module, round_hardware("switch"))
+
+
+@pytest.fixture
+def charted(opened, tmp_path):
+    def chart(result):
+        (tmp_path / "p.html").write_bytes(run_page(Summary("t", ["v"], []), result))
+        return opened(tmp_path / "p.html")
+
+    return chart
+
+
+@pytest.mark.parametrize("communicates", [False, True], ids=["only computes", "fast-forwarded"])
+@pytest.mark.parametrize("count", [12, 1_000_000])
+def test_a_loop_shows_one_iteration_with_its_count(charted, count, communicates):
+    tab = charted(scanned(count, communicates))
+    iteration = tab.locator(".zoomable").nth(1)
+    assert iteration.locator("h3").inner_text().startswith(f"One iteration of {count:,} in loop")
+    products = iteration.locator("rect.compute.whole")
+    assert products.count() == 2
+    assert tip_of(tab, products.first) == [
+        "a",
+        "Time: 2.00 ms",
+        "dot f32[1000,1000]",
+        "Size: 3.81 MiB",
+        f"Source: {HOSTILE}.py:7",
+        f"op_name: {HOSTILE}",
+    ]
+    assert tab.locator("img, #made").count() == 0
+
+
+@pytest.mark.parametrize("communicates", [False, True], ids=["only computes", "fast-forwarded"])
+def test_the_whole_step_draws_every_iteration(charted, communicates):
+    step = charted(scanned(8, communicates)).locator(".zoomable").first
+    assert step.locator("rect.compute.whole").count() == 2 * 8
+    assert step.locator("rect.waiting").count() == (8 if communicates else 0)
+
+
+def test_a_wait_gives_its_cause_and_size(charted):
+    tab = charted(scanned(2))
+    tip = tip_of(tab, tab.locator("rect.waiting").first)
+    assert {"b", "Size: 3.81 MiB", "Cause: synchronous"} <= set(tip)
+
+
+def test_zooming_and_panning(charted):
+    from playwright.sync_api import expect
+
+    tab = charted(scanned(8))
+    step = tab.locator(".zoomable").first
+    loop = step.locator("rect.loops")  # it starts in the first half, and is cut off at the edges
+
+    def product_width():
+        return step.locator("rect.compute").evaluate_all(
+            "bars => Math.max(...bars.map(bar => bar.width.baseVal.value))"
+        )
+
+    whole = product_width()
+    step.get_by_label("Zoom in").click()
+    assert product_width() == pytest.approx(2 * whole, rel=1e-3)
+    tab.keyboard.press("0")
+    assert product_width() == whole
+
+    plot = step.locator("svg").first.bounding_box()
+    left, middle = plot["x"] + 1, plot["y"] + 5
+    before = float(start := loop.get_attribute("x"))
+    tab.mouse.move(left, middle)
+    tab.keyboard.down("Control")
+    tab.mouse.wheel(0, -100)
+    tab.keyboard.up("Control")
+    expect(loop).not_to_have_attribute("x", start)  # a wheel's event arrives later
+    assert float(loop.get_attribute("x")) == pytest.approx(2 * before, abs=2)
+
+    tab.mouse.move(left + 100, middle)
+    tab.mouse.down()
+    tab.mouse.move(left + 80, middle)
+    tab.mouse.up()
+    assert float(loop.get_attribute("x")) == pytest.approx(2 * before - 20, abs=2)
+
+    step.locator("rect.compute.whole").first.dblclick()
+    assert product_width() > 0.8 * plot["width"]
+
+
+def test_a_diff_charts_both_by_name_on_one_scale(opened, tmp_path):
+    found = Difference(("old" + HOSTILE, "new"), scanned(8), scanned(4), [], [])
+    (tmp_path / "p.html").write_bytes(difference_page(Summary("t", ["v"], []), found))
+    tab = opened(tmp_path / "p.html")
+    assert tab.locator("#memory h3").all_text_contents() == [f"A: old{HOSTILE}", "B: new"]
+    step = tab.locator(".zoomable").first
+    first, second = step.locator("h3").all_text_contents()
+    assert first.startswith(f"A: old{HOSTILE}.")
+    assert second.startswith("B: new.")
+    for _ in range(2):  # before zooming, and after
+        a, b = (each.locator("rect.compute").first for each in step.locator(".chart").all())
+        assert a.bounding_box()["width"] == pytest.approx(b.bounding_box()["width"], rel=0.01)
+        step.get_by_label("Zoom in").click()
+
+
+def test_a_long_source_is_shown_whole(opened, tmp_path):
+    row = ["jit(step)/" + "transpose(jvp(layer))/" * 12, "/a/long/path" * 12 + "/model.py:40"]
+    table = Table(["op_name", "Source"], [row])
+    (tmp_path / "p.html").write_bytes(page(Summary("t", ["v"], [table])))
+    tab = opened(tmp_path / "p.html")
+    assert tab.locator("td").all_text_contents() == row
+    assert tab.locator(".table").evaluate("table => table.scrollWidth <= table.clientWidth")
 
 
 @pytest.mark.parametrize(
@@ -116,7 +238,10 @@ def test_names_stay_text(opened, tmp_path):
     assert tab.locator("script").count() == 1
     assert tab.title().startswith(HOSTILE)
     assert {HOSTILE, "1. \\x1b[2J"} <= set(tab.locator("td").all_text_contents())
-    assert all(HOSTILE in tip for tip in tab.locator("rect.waiting title").all_text_contents())
+    assert tip_of(tab, tab.locator("rect.waiting").first)[0].endswith(HOSTILE)
+    tab.locator("rect.waiting").first.dblclick()
+    assert any(HOSTILE[:12] in each for each in tab.locator("#timeline text").all_text_contents())
+    assert tab.locator("img, #made").count() == 0
     assert HOSTILE in tab.inner_text("#memory")
 
 

@@ -1,0 +1,66 @@
+"""What a chart or a trace says about an instruction, besides its name and its times."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from hlosim.hlo import attributes
+from hlosim.hlo.analysis.source_lines import SourceLines
+from hlosim.hlo.collectives import collectives_in
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.opcodes import CONTROL_FLOW
+
+_LONGEST_SHAPE = 120
+
+
+class Label(NamedTuple):
+    """The description of one instruction."""
+
+    kind: str
+    shape: str
+    bytes: int
+    """The size of its result, or for a collective the larger of its input and its output."""
+    source: str
+    op_name: str
+
+
+class Labels:
+    """The labels of a scheduled module. They are made when first asked for, or when pickled."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+
+    def at(self, computation: str, position: int) -> Label:
+        return self._by_computation[computation][position]
+
+    @cached_property
+    def _by_computation(self) -> dict[str, list[Label]]:
+        lines, found, pending = SourceLines(self._module), {}, [self._module.entry]
+        while pending:
+            if (computation := pending.pop()).name not in found:
+                order = computation.instructions
+                found[computation.name] = [_label(each, lines) for each in order]
+                pending += [c for each in order if _is_followed(each) for c in each.called]
+        return found
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_by_computation": self._by_computation}  # and not the graph
+
+
+def _is_followed(caller: Instruction) -> bool:
+    return caller.opcode in CONTROL_FLOW or caller.opcode == "async-start"
+
+
+def _label(instruction: Instruction, lines: SourceLines) -> Label:
+    kind, shape, origin = instruction.opcode, instruction.shape, instruction
+    if collectives := collectives_in(instruction):
+        kind, shape = collectives[0].kind, collectives[0].output
+        size = sum(each.size_bytes for each in collectives)
+        # A wrapper may have no metadata, or that of other work that is fused with the collective.
+        origin = next(filter(attributes.metadata, (c.instruction for c in collectives)), origin)
+    else:
+        if kind == "copy-start":  # its own shape holds the source too
+            shape = instruction.operands[0].shape
+        size = shape.data_bytes
+    if len(text := shape.text_without_layout) > _LONGEST_SHAPE:
+        text = f"{len(shape.leaves):,} arrays"
+    return Label(kind, text, size, lines.of(origin), attributes.metadata(origin).get("op_name", ""))
