@@ -94,6 +94,7 @@ def _reason(status: int, log: str) -> str:
     if not said:
         return f"it crashed ({signal.strsignal(-status) if status < 0 else f'status {status}'})"
     words = re.sub(r'(?:loc\()?"?-"?:(\d+):\d+\)?', r"line \1", " ".join(said[1].split()))
+    words = re.sub(r"(?:line |<unknown>:)0: ", "", words)  # bytecode has no lines
     return "".join(filter(str.isprintable, words[:300])).rstrip(".")
 
 
