@@ -120,7 +120,7 @@ def test_recomputation_is_no_part_of_a_generated_model_s_mfu():
     assert result.mfu == pytest.approx(spec.model_flops / result.step_seconds / peak)
     assert result.model_flops < result.flops
     assert set(result.breakdown.by_phase) == {"forward", "recomputation", "backward", "optimiser"}
-    assert {"attention", "mlp", "logits"} <= set(result.breakdown.by_source)
+    assert {"attention", "mlp", "loss"} <= set(result.breakdown.by_source)
 
 
 def test_a_real_dump_s_backward_pass_takes_about_twice_its_forward_pass():
