@@ -7,7 +7,7 @@ from typing import Any
 from hlosim.hlo.ir import Module
 from hlosim.reports.exports.trace import trace_events
 from hlosim.reports.folders import OutFolder
-from hlosim.reports.html.page import difference_page, page, run_page
+from hlosim.reports.html.page import difference_page, page, roofline_files, run_page
 from hlosim.reports.summaries.differences import summarise_difference
 from hlosim.reports.summaries.inspection import summarise_inspection
 from hlosim.reports.summaries.memory_tables import memory_tables
@@ -40,6 +40,7 @@ def write_run(run: RunReport, module: Module | None, folder: OutFolder) -> list[
         PAGE: page_of_run(run),
         "result.json": _json(run.to_dict()),
         "trace.json": json.dumps(trace_events(result)).encode(),
+        **roofline_files(result),
     }
     if module and result.schedule == "dumped":  # only then are the kernels the compiler's
         files["profile.pbtxt"] = pgle_profile(result, module).encode(errors="replace")
@@ -132,6 +133,7 @@ def _earlier_files(folder: OutFolder) -> list[str]:
     if "points" in earlier:
         return ["points.csv", "trade-off.png", "trade-off.svg"]
     if "step_seconds" in earlier:
-        is_dumped = earlier.get("schedule") == "dumped"
-        return ["trace.json", "profile.pbtxt"] if is_dumped else ["trace.json"]
+        profile = ["profile.pbtxt"] if earlier.get("schedule") == "dumped" else []
+        plot = ["roofline.svg"] if earlier.get("costliest") else []
+        return ["trace.json", *profile, *plot]
     return []

@@ -11,7 +11,7 @@ from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.running.journal import JOURNAL_NAME
 
 REPORT_FILES = ("report.html", "result.json")
-RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt")
+RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt", "roofline.svg")
 POINTS_FILES = (*REPORT_FILES, "points.csv", JOURNAL_NAME)
 """What each kind of command may write, plots aside, to be checked before it starts."""
 

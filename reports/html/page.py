@@ -4,16 +4,20 @@ import base64
 import hashlib
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.units import DURATION, SIZE
 from hlosim.reports.html.link_chart import links_chart
+from hlosim.reports.html.roofline_chart import roofline_of
 from hlosim.reports.html.run_charts import memory_chart
 from hlosim.reports.html.timeline_chart import timeline_chart
 from hlosim.reports.summaries.summary import Summary
 from hlosim.reports.text import printable
 from hlosim.scenarios.studies.differences import Difference
 from hlosim.sim.result import Result
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 _TEMPLATES = Path(__file__).parent / "templates"
 _QUANTITY = re.compile(r"([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?) ?([^\s(,]*)")
@@ -36,7 +40,7 @@ def page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
 
 
 def run_page(summary: Summary, result: Result) -> bytes:
-    return _rendered(summary, **_charts({"": result}))
+    return _rendered(summary, roofline=roofline_of(result), **_charts({"": result}))
 
 
 def difference_page(summary: Summary, found: Difference) -> bytes:
@@ -55,6 +59,14 @@ def _charts(results: dict[str, Result]) -> dict[str, Any]:
     }
 
 
+def roofline_files(result: Result) -> dict[str, bytes]:
+    """Render the page's roofline plot as a file of its own, if the run has one."""
+    if not (roofline := roofline_of(result)):
+        return {}
+    template = _environment().get_template("roofline.svg.j2")
+    return {"roofline.svg": template.render(roofline=roofline).encode()}
+
+
 def _sort_value(cell: str) -> float | None:
     """Read the quantity with which a cell starts, in its base unit, or None if it has none."""
     if (found := _QUANTITY.match(cell)) and found[2] in _SCALES:
@@ -63,15 +75,7 @@ def _sort_value(cell: str) -> float | None:
 
 
 def _rendered(summary: Summary, **figures: Any) -> bytes:
-    import jinja2  # slow to import, and only --out needs it
-
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_shown,
-    )
+    environment = _environment()
     environment.filters["sort_value"] = _sort_value
     scripts = ["sort.js", "timeline.js"] if figures.get("timeline") else ["sort.js"]
     script = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in scripts)
@@ -79,6 +83,18 @@ def _rendered(summary: Summary, **figures: Any) -> bytes:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     template = environment.get_template("report.html.j2")
     return template.render(summary=summary, script=script, digest=digest, **figures).encode()
+
+
+def _environment() -> "Environment":
+    import jinja2  # slow to import, and only --out needs it
+
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
 
 
 def _shown(value: object) -> object:

@@ -25,7 +25,7 @@ def test_a_report_removes_what_is_left_of_the_one_before(cli):
     kept = {"unfinished.jsonl", "cost.png", "report.html", "result.json"}
     cli("sweep", MODULE, "--out", "out")
     cli("run", FAULTS / "scan_scheduled.hlo", "--out", "out")
-    assert names() == kept | {"trace.json", "profile.pbtxt"}
+    assert names() == kept | {"trace.json", "profile.pbtxt", "roofline.svg"}
     cli("diff", MODULE, MODULE, "--out", "out")
     assert names() == kept
 

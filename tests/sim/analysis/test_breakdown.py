@@ -27,7 +27,11 @@ def dot(name, operand, metadata="metadata={}"):
 
 
 def run(body, before="", **options):
-    module = module_of(f"x = {SQUARE} parameter(0)\n w = {SQUARE} parameter(1)\n{body}", before, "is_scheduled=true")
+    module = module_of(
+        f"x = {SQUARE} parameter(0)\n w = {SQUARE} parameter(1)\n{body}",
+        before,
+        "is_scheduled=true",
+    )
     return hlosim.simulate(module, ROUND, **options)
 
 

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 import hlosim
-from hlosim.reports.plots.roofline import roofline_of
+from hlosim.reports.html.roofline_chart import roofline_of
 from support import module_of, round_hardware, text_of
 
 BODY = """
