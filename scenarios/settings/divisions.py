@@ -16,6 +16,7 @@ def check_divides(
     ways: int,
     sizes: Mapping[str, int],
     suits: Callable[[int], bool] = lambda ways: True,
+    other_cure: str = "",
 ) -> None:
     """Refuse an axis that does not divide each of `sizes`. Only values that suit are suggested."""
     for name, size in sizes.items():
@@ -23,8 +24,16 @@ def check_divides(
             options = list(filter(suits, divisors(math.gcd(*sizes.values()))))
             raise SettingError(
                 f"{name} ({size}) must be a multiple of {axis} ({ways}). "
-                f"{nearest_text(axis, ways, options)}"
+                f"{nearest_text(axis, ways, options)} {other_cure}".rstrip()
             )
+
+
+def check_at_most(axis: str, ways: int, most: int, limit: str) -> None:
+    """Refuse an axis above `most`. `limit` says in words where that number comes from."""
+    if ways > most:
+        raise SettingError(
+            f"{axis} ({ways}) cannot be above {limit}. {nearest_text(axis, ways, [most])}"
+        )
 
 
 def nearest_text(axis: str, ways: int, options: list[int]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import model_validator
@@ -20,7 +20,7 @@ from hlosim.scenarios.settings.attention import (
     kept_widths,
     latent_ranks,
 )
-from hlosim.scenarios.settings.divisions import check_divides
+from hlosim.scenarios.settings.divisions import check_at_most, check_divides
 from hlosim.scenarios.settings.stacks import LEADING, Stack, stack_of
 from hlosim.scenarios.settings.values import DeviceCount
 from hlosim.sim.hardware.schema import Section
@@ -266,31 +266,44 @@ class Transformer(Architecture):
         )
         return tables | {"final_norm": Weight("d", (self.d_model,))}
 
+    def _layer_parameters(self, counts: Callable[[str], bool]) -> int:
+        """Add up, over all layers, the elements of the weights whose axes pass a test."""
+        return sum(
+            layers * math.prod(w.dims)
+            for kind, layers in Counter(self.layer_kinds).items()
+            for w in self.layer_weights(Mesh(), kind).values()
+            if counts(w.axes)
+        )
+
     @property
     def parameters(self) -> int:
-        layers = sum(
-            count * math.prod(w.dims)
-            for kind, count in Counter(self.layer_kinds).items()
-            for w in self.layer_weights(Mesh(), kind).values()
+        outer = sum(math.prod(w.dims) for w in self.outer_weights(Mesh()).values())
+        return outer + self._layer_parameters(lambda _: True)
+
+    @property
+    def expert_parameters(self) -> int:
+        """The parameters of the routed experts, which `ep` shares out."""
+        return self._layer_parameters(lambda axes: "e" in axes)
+
+    @property
+    def weight_products(self) -> float:
+        """The multiply-adds of one token with the layers' matrices, in a forward pass."""
+        dense = self._layer_parameters(lambda axes: len(axes) > 1 and "e" not in axes)
+        return dense + self.expert_parameters * self.experts_per_token / self.experts
+
+    @property
+    def attention_products(self) -> float:
+        """The multiply-adds of an average token's scores and context, in a forward pass."""
+        return sum(
+            attention_products(self, self.sequence, kind.window, self.task == "decode")
+            for kind in self.layer_kinds
         )
-        return layers + sum(math.prod(w.dims) for w in self.outer_weights(Mesh()).values())
 
     @property
     def model_flops(self) -> float:
         """A step's FLOPs as MFU counts them: no recomputation, and the causal half of attention."""
-        visited = self.experts_per_token / self.experts
-        weights = sum(
-            count * math.prod(w.dims) * (visited if "e" in w.axes else 1)
-            for kind, count in Counter(self.layer_kinds).items()
-            for w in self.layer_weights(Mesh(), kind).values()
-            if len(w.axes) > 1
-        )
-        attention = sum(
-            attention_products(self, self.sequence, kind.window, self.task == "decode")
-            for kind in self.layer_kinds
-        )
         head = self.vocab * self.d_model / (self.sequence if self.task == "prefill" else 1)
-        products = weights + attention + head
+        products = self.weight_products + self.attention_products + head
         return (6 if self.task == "train" else 2) * products * self.tokens_per_step
 
     def replica_axes(self, axes: str, is_outer: bool) -> list[str]:
@@ -370,6 +383,7 @@ class Transformer(Architecture):
         return weights + logits + rows * sum(widths.get(name, 0) for name in kept)
 
     def check_mesh(self) -> None:
+        """Refuse a layout that does not divide the model or the batch, or suit the task."""
         mesh, turns = self.grid, self.accumulation or 1
         if self.task != "train" and (mesh.pp > 1 or turns > 1):
             raise SettingError(
@@ -414,9 +428,15 @@ class Transformer(Architecture):
                 "an interleaved pipeline picks each tick's layers from their stack, so it needs "
                 "`loop: scan`."
             )
-        if not self.pads_layers or stages * laps > self.layers:
-            check_divides("pp", stages, {"layers": self.layers})
-            check_divides("virtual_stages", laps, {"the layers of a stage": self.layers // stages})
+        if not self.pads_layers:
+            cure = "Or even out the stages with `pad_layers: true`."
+            cure = cure if stages * laps <= self.layers else ""
+            check_divides("pp", stages, {"layers": self.layers}, other_cure=cure)
+            of_stage = {"the layers of a stage": self.layers // stages}
+            check_divides("virtual_stages", laps, of_stage, other_cure=cure)
+        check_at_most("pp", stages, self.layers, f"layers ({self.layers})")
+        limit = f"layers ({self.layers}) over pp ({stages})"
+        check_at_most("virtual_stages", laps, self.layers // stages, limit)
         if self.pad_layers is False and self.stack.filler_layers:
             raise SettingError(
                 f"with pp ({stages}) the stages have layers of different kinds. Remove "

@@ -183,7 +183,13 @@ def test_the_result_says_when_filler_costs_more_than_uneven_stages():
     ("name", "changes", "message"),
     [
         ("qwen3-235b-a22b", {"mesh": {"pp": 8}}, "layers (94) must be a multiple of pp (8)"),
-        ("deepseek-v3", {"mesh": {"pp": 64}}, "layers (61) must be a multiple of pp (64)"),
+        ("deepseek-v3", {"mesh": {"pp": 64}}, "pp (64) cannot be above layers (61)"),
+        ("llama3-405b", {"mesh": {"pp": 8}}, "7 and 9. Or even out the stages with `pad_layers"),
+        (
+            "deepseek-v3",
+            {"mesh": {"pp": 16}, "pipeline": "interleaved", "virtual_stages": 4},
+            "over pp (16). The nearest value of virtual_stages that works is 3.",
+        ),
         ("llama4-scout", {"mesh": {"pp": 8}, "pad_layers": False}, "layers of different kinds"),
         ("deepseek-v3", {"mesh": {"tp": 4}, "d_expert": 6}, "d_expert (6) must be a multiple"),
     ],
