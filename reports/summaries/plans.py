@@ -26,6 +26,7 @@ _CHOICES = {
     "accumulation": "accumulation {}",
     "pipeline": "{}",
     "virtual_stages": "{} virtual stages",
+    "pad_layers": "padded layers",
     "microbatches": "{} microbatches",
     "context": "{} context",
     "sequence_parallel": "sequence parallel",

@@ -12,7 +12,7 @@ from hlosim.scenarios.settings.scenario import PlanSettings
 from hlosim.scenarios.settings.transformer import Mesh
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
 from hlosim.scenarios.studies.planning.ladders import Kind, Ladder, ladders
-from hlosim.scenarios.workloads.transformer.meshes import meshes
+from hlosim.scenarios.studies.planning.meshes import meshes
 from hlosim.sim.network.sizing import device_count
 from hlosim.sim.result import Result
 
@@ -74,13 +74,13 @@ class Family:
     def working_bytes(self, candidate: Candidate) -> float:
         """Forecast what a peak adds to its bound, corrected by the most similar point simulated."""
 
-        def likeness(other: Candidate) -> list[bool]:
+        def resemblance(other: Candidate) -> list[bool]:
             keys = ("mesh", "pipeline", "remat", "loss_chunks")
             return [other.choices.get(key) == candidate.choices.get(key) for key in keys]
 
         if not (results := self.results) or not candidate.spec:
             return candidate.working_bytes
-        known, result = max(reversed(results), key=lambda each: likeness(each[0]))
+        known, result = max(reversed(results), key=lambda each: resemblance(each[0]))
         excess = max(result.peak_memory_bytes - known.least_bytes, 0)
         return candidate.working_bytes * excess / known.working_bytes
 
@@ -90,11 +90,12 @@ class Family:
         for attempt in self.outcomes.items():
             choices = attempt[0].choices
             key = repr((choices.get("mesh", {}).get("dp"), choices.get("remat")))
-            best[key] = min(best.get(key, attempt), attempt, key=_shortfall)
+            best[key] = min(best.get(key, attempt), attempt, key=_rank)
         return list(best.values())
 
 
-def _shortfall(attempt: Attempt) -> tuple[int, float]:
+def _rank(attempt: Attempt) -> tuple[int, float]:
+    """Order attempts by their fit, then by time, or by memory if they do not fit."""
     if not isinstance(result := attempt[1], Result):
         return 3, 0
     if result.fit == "does not fit":

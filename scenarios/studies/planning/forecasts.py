@@ -61,10 +61,17 @@ class _Model:
     head_products: float
     expert_weights: float
     other_weights: float
+    mlp_width: float
+    """The width of the MLPs that a token passes through in an average layer."""
+
+    def own_weights(self, mesh: Mesh) -> float:
+        """Count the weights that a device uses, in all layers and once they are gathered."""
+        return (self.other_weights + self.expert_weights / mesh.ep) / mesh.tp
 
 
 @lru_cache(maxsize=1)
 def _model(spec: Transformer) -> _Model:
+    """Give the totals, which are worked out once for the many layouts of a model."""
     layout = ("mesh", "remat", "accumulation", "microbatches", "virtual_stages")
     plain = {"loss_chunks": 1, "pipeline": "gpipe"}
     return _totals(spec.model_copy(update=dict.fromkeys(layout) | plain))
@@ -72,15 +79,14 @@ def _model(spec: Transformer) -> _Model:
 
 @lru_cache(maxsize=64)
 def _totals(spec: Transformer) -> _Model:
-    def products(sequence: int) -> float:
-        step = spec.model_copy(update={"task": "train", "sequence": sequence})
-        return step.model_flops / step.tokens_per_step / 6
-
-    head, short = spec.vocab * spec.d_model, products(1)
-    idle = spec.parameters - short - (0 if spec.tied_embeddings else head)
-    experts = max(idle, 0) / (1 - spec.experts_per_token / spec.experts or math.inf)
+    experts = spec.expert_parameters
     return _Model(
-        short - head, products(spec.sequence) - short, head, experts, spec.parameters - experts
+        spec.weight_products,
+        spec.attention_products,
+        spec.vocab * spec.d_model,
+        experts,
+        spec.parameters - experts,
+        sum(map(spec.active_width, spec.layer_kinds)) / spec.layers,
     )
 
 
@@ -88,10 +94,9 @@ def forecast(spec: Transformer, hardware: Hardware) -> Forecast:
     if spec.task != "train":
         # With no backward pass there is little to choose, so all is left to the simulation.
         return Forecast()
-    laps = spec.pipeline_microbatches * spec.pipeline_laps
-    stages = spec.grid.pp * spec.pipeline_laps
-    padding = math.ceil(spec.layers / stages) * stages / spec.layers
-    stretch = padding * (laps + spec.grid.pp - 1) / laps
+    ticks = spec.pipeline_microbatches * spec.pipeline_laps
+    padding = 1 + spec.stack.filler_layers / spec.layers if spec.grid.pp > 1 else 1
+    stretch = padding * (ticks + spec.grid.pp - 1) / ticks
     least, compute = _kernel_seconds(spec, hardware)
     blocking, background = _layer_transfer_seconds(spec, hardware)
     sums = _gradient_sum_seconds(spec, hardware)
@@ -110,11 +115,11 @@ def working_bytes(spec: Transformer, hardware: Hardware) -> float:
     mesh, size = spec.grid, _element_bytes(spec)
     tokens = _tokens_at_once(spec) if spec.task != "decode" else spec.local_batch
     model = _model(spec)
-    mlp = spec.d_ffn * spec.experts_per_token / mesh.tp
+    mlp = model.mlp_width / mesh.tp
     routed = 2 * spec.experts_per_token * spec.d_model if spec.experts > 1 else 0
     residuals = _WHOLE_RESIDUALS[hardware.chip.kind] + 3 / spec.sequence_shards
     layer = tokens * size * (3 * mlp + routed + residuals * spec.d_model)
-    weights = (model.other_weights + model.expert_weights / mesh.ep) / mesh.tp
+    weights = model.own_weights(mesh)
     layers = _GATHERED_LAYERS[hardware.chip.kind]
     gathered = size * layers * (weights / spec.layers + model.head_products / mesh.tp / 4)
     gradient_bytes = ELEMENT_BITS[spec.optimizer_dtype] / 8 if spec.task == "train" else 0
@@ -188,9 +193,9 @@ def _kernel_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float
     )
     flops = weight_flops(again) + (2 * tokens * model.head_products if spec.loss_chunks > 1 else 0)
     residual = _RESIDUAL_PASSES * spec.d_model * mesh.tp / spec.sequence_shards
-    layer = residual + _MLP_PASSES * spec.d_ffn * spec.experts_per_token
+    layer = residual + _MLP_PASSES * model.mlp_width
     elements = tokens * ((3 + again) * spec.layers * layer + 3 * _LOGIT_PASSES * spec.vocab)
-    weights = (model.other_weights + model.expert_weights / mesh.ep) / (mesh.tp * mesh.pp)
+    weights = model.own_weights(mesh) / mesh.pp
     gradients = (spec.accumulation or 1) * spec.pipeline_microbatches
     updates = 7 / (mesh.dp if spec.shard_optimizer else 1) + 4 * gradients
     moved = elements * _element_bytes(spec) + 4 * updates * weights / spec.weight_shards
@@ -216,7 +221,7 @@ def _layer_transfer_seconds(spec: Transformer, hardware: Hardware) -> tuple[floa
     blocking += 6 * _exchange_seconds(hardware, mesh, residual * spec.experts_per_token)
     keys = 2 * tokens * mesh.cp * max(spec.kv / mesh.tp, 1) * spec.width * size
     blocking += 3 * gather("cp", keys)
-    weights = (model.other_weights + model.expert_weights / mesh.ep) / (mesh.tp * spec.layers)
+    weights = model.own_weights(mesh) / spec.layers
     background = 3 * gather("fsdp", weights * size * mesh.fsdp / spec.weight_shards)
     background += 3 * gather("cp", weights * size) if "cp" in spec.weight_axes else 0
     if mesh.pp > 1:

@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import Any
 
 from hlosim.hlo.validation import validated
+from hlosim.scenarios.settings.divisions import divisors
 from hlosim.scenarios.settings.transformer import Mesh, Remat, Transformer
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
 from hlosim.scenarios.studies.planning.forecasts import logit_bytes
-from hlosim.scenarios.workloads.transformer.meshes import divides, divisors
+from hlosim.scenarios.studies.planning.meshes import divides, on_mesh
 
 _ATTENTION = ["query", "key", "value", "context"]
 _KEEPING: list[Any] = [
@@ -75,7 +76,7 @@ def ladders(
     site: Site, spec: Transformer, mesh: Mesh, policies: Sequence[Any], kinds: set[Kind]
 ) -> Iterator[Ladder]:
     """Yield the ladders whose traits are of exactly these kinds, apart from the usual."""
-    spec = spec.model_copy(update={"mesh": mesh})
+    spec = on_mesh(spec, mesh)
     is_short = mesh.cp > 1 and spec.sequence < mesh.cp * _LONG_CONTEXT_TOKENS
     if is_short and Kind.LAST_RESORT not in kinds:
         return
@@ -87,6 +88,7 @@ def ladders(
     if spec.task == "train":
         traits += [
             _policies(site, policies),
+            _padding(site, spec),
             _schedules(site, spec),
             _switch(site, spec, "shard_optimizer", mesh.dp * mesh.ep > 1),
         ]
@@ -127,6 +129,10 @@ def _policies(site: Site, listed: Sequence[Any]) -> _Trait:
         Kind.USUAL: [{"remat": each} for each in _KEEPING],
         Kind.LAST_RESORT: [{"remat": each} for each in _OFFLOADING],
     }
+
+
+def _padding(site: Site, spec: Transformer) -> _Trait:
+    return {Kind.USUAL: [{} if "pad_layers" in site.written else {"pad_layers": spec.pad_layers}]}
 
 
 def _schedules(site: Site, spec: Transformer) -> _Trait:

@@ -1,15 +1,8 @@
-"""The ways to lay a transformer over some devices."""
+"""The mesh that a transformer gets when its scenario names none."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
 
-from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
-
-_TENSOR_WAYS = (1, 2, 4, 8)
-_MOST_STAGES = 16
-_FEWEST_CONTEXT_TOKENS = 512
 
 
 def usual_mesh(spec: Transformer, devices: int) -> Mesh:
@@ -18,59 +11,3 @@ def usual_mesh(spec: Transformer, devices: int) -> Mesh:
         return Mesh(dp=devices // tp, tp=tp)
     fsdp = math.gcd(devices, spec.d_model)
     return Mesh(dp=devices // fsdp, fsdp=fsdp)
-
-
-def meshes(
-    spec: Transformer,
-    devices: int,
-    neighbourhoods: Sequence[int],
-    given: Mapping[str, Sequence[int]],
-) -> list[Mesh]:
-    """List the meshes that divide the model. `given` has the sizes to try for some axes.
-
-    Weights are sharded over all that is left, over each of the `neighbourhoods`, or not at all.
-    """
-    sizes = {**_sensible_sizes(spec, devices), **given}
-    found = []
-    for pp, ep, tp, cp in itertools.product(*(sizes[axis] for axis in ("pp", "ep", "tp", "cp"))):
-        rest, remainder = divmod(devices, pp * ep * tp * cp)
-        if remainder:
-            continue
-        widths = {
-            math.gcd(rest, spec.d_model, max(n // (ep * tp * cp), 1))
-            for n in (1, *neighbourhoods, devices)
-        }
-        widths = {rest // dp for dp in given["dp"] if rest % dp == 0} if "dp" in given else widths
-        for fsdp in given.get("fsdp", sorted(widths)):
-            if rest % fsdp == 0 and rest // fsdp in given.get("dp", [rest // fsdp]):
-                found.append(Mesh(pp=pp, dp=rest // fsdp, fsdp=fsdp, ep=ep, cp=cp, tp=tp))
-    if not found:
-        raise SettingError("the sizes given for its axes do not multiply to that. List others.")
-    suitable = [mesh for mesh in found if divides(spec.model_copy(update={"mesh": mesh}))]
-    if not suitable:
-        spec.model_copy(update={"mesh": found[0]}).check_mesh()  # to say why
-    return suitable
-
-
-def _sensible_sizes(spec: Transformer, devices: int) -> dict[str, Sequence[int]]:
-    most_stages = _MOST_STAGES if spec.task == "train" else 1
-    most_parts = 1 if spec.task == "decode" else max(spec.sequence // _FEWEST_CONTEXT_TOKENS, 1)
-    return {
-        "pp": [n for n in divisors(devices) if n <= most_stages],
-        "ep": divisors(math.gcd(spec.experts, devices)),
-        "tp": _TENSOR_WAYS,
-        "cp": [n for n in divisors(devices) if n <= most_parts],
-    }
-
-
-def divisors(number: int) -> list[int]:
-    small = [n for n in range(1, math.isqrt(number) + 1) if number % n == 0]
-    return sorted({*small, *(number // n for n in small)})
-
-
-def divides(spec: Transformer) -> bool:
-    try:
-        spec.check_mesh()
-    except SettingError:
-        return False
-    return True

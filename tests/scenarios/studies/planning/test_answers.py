@@ -1,10 +1,12 @@
 """What a plan tells its user to do."""
 
+import csv
 import json
 from pathlib import Path
 
 import pytest
 
+from hlosim.reports.exports.frames import frame_csv, plan_frame
 from hlosim.reports.summaries.plans import summarise_plan
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.workers import Workers
@@ -42,6 +44,21 @@ def test_the_printed_scenario_reruns_to_the_same_figure_from_another_folder(cli,
     chosen = found.to_dict()["points"][found.recommended]
     for key in ("step_seconds", "peak_memory_bytes", "hardware"):
         assert again[key] == chosen[key]
+
+
+def test_a_padded_pipeline_reports_its_bubble_and_reruns_to_the_same_figure(cli):
+    step = "remat: full, pipeline: 1f1b, microbatches: 4, loss_chunks: 1"
+    workload = f"workload: {{transformer: {{{TINY.replace('layers: 2', 'layers: 11')}, {step}}}}}"
+    found = planned("hardware: v5e, chips: 2, mesh: {pp: 2}", workload)
+    point, summary = found.to_dict()["points"][found.recommended], summarise_plan(found)
+    assert "padded layers" in summary.verdict[0]
+    # One tick in five is the bubble, and the vocabulary and the update are outside the ticks.
+    assert 0.15 < point["bubble_seconds"] / point["compute_seconds"] < 0.2
+    rows = list(csv.DictReader(frame_csv(plan_frame(found)).splitlines()))
+    assert float(rows[found.recommended]["bubble_seconds"]) == point["bubble_seconds"]
+    Path("chosen.yaml").write_text(*summary.commands.values())
+    again = json.loads(cli("run", "chosen.yaml", "--json").out)
+    assert all(again[key] == point[key] for key in ("step_seconds", "bubble_seconds"))
 
 
 def test_goodput_scales_time_and_cost_but_not_the_step():

@@ -13,7 +13,7 @@ from hlosim.scenarios.studies.planning import planner, search
 from hlosim.scenarios.studies.planning.candidates import sites
 from hlosim.scenarios.studies.planning.families import families
 from hlosim.scenarios.studies.planning.ladders import Kind
-from hlosim.scenarios.workloads.transformer.meshes import divides
+from hlosim.scenarios.studies.planning.meshes import divides
 
 SMALL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024"
 
@@ -130,6 +130,40 @@ def test_no_simulation_goes_below_the_bounds(model, hardware, count):
         assert point.scenario.transformer.model_dump() == point.spec.model_dump()
         assert point.least_bytes <= result.peak_memory_bytes, point.choices
         assert 0 < point.least_seconds <= result.step_seconds, point.choices
+
+
+@pytest.mark.parametrize(
+    ("model", "padded"),
+    [
+        ("qwen3-235b-a22b", {1: None, 2: None, 4: True, 8: True, 16: True}),
+        ("llama3-405b", {1: None, 2: None, 4: True, 8: True, 16: True}),
+        ("llama3-405b, pad_layers: false", {1: None, 2: None}),
+        ("llama3-405b, layers: 6", {1: None, 2: None}),  # four stages would be a quarter filler
+    ],
+)
+def test_a_little_filler_lets_a_plan_try_depths_that_do_not_divide_the_layers(model, padded):
+    scenario = loaded(
+        f"model: {model}, sequence: 512, batch: 16, remat: full",
+        "hardware: h100, chips: 16, mesh: {ep: 1, tp: 1, dp: 1}",
+    )
+    firsts = [next(iter(family.ladders()[0])) for family in families_of(scenario)]
+    assert {x.spec.grid.pp: x.choices.get("pad_layers") for x in firsts} == padded
+    assert all(x.scenario.transformer.model_dump() == x.spec.model_dump() for x in firsts)
+
+
+def test_the_forecast_follows_the_layers_that_a_model_has():
+    def first(model, pp=1):
+        plan = f"hardware: h100, chips: 8, mesh: {{pp: {pp}, ep: 1, tp: 1, dp: 1}}"
+        step = "sequence: 4096, batch: 8, remat: full, pipeline: 1f1b"
+        (family,) = families_of(loaded(f"model: {model}, {step}", plan))
+        return next(iter(family.ladders()[0]))
+
+    # No layer has the dense MLP, so its width counts for nothing.
+    wide, narrow = (first(f"qwen3-235b-a22b, d_expert: 1536, d_ffn: {n}") for n in (65536, 8))
+    assert (wide.forecast, wide.working_bytes) == (narrow.forecast, narrow.working_bytes)
+    # Whole periods take 12 places a stage, where layers of one kind take 8.
+    periodic, plain = (first(f"gemma3-27b, window: {n}", pp=8) for n in (4095, 4096))
+    assert periodic.forecast.compute / plain.forecast.compute == pytest.approx(12 / 8, 0.01)
 
 
 def test_time_has_no_bound_once_a_pass_may_remove_work():
