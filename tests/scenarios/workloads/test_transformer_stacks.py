@@ -49,6 +49,8 @@ class Step:
             cuts = dict.fromkeys("nfv", "tp") | {"e": "ep", "d": "fsdp" if axes != "d" else None}
             for d, axis in enumerate(map(cuts.get, axes)):
                 array = np.split(array, spec.grid.sizes[axis], d)[place[axis]] if axis else array
+                if axis == "fsdp" and "cp" in spec.weight_axes:
+                    array = np.split(array, spec.grid.cp, d)[place["cp"]]
             return array
 
         own = [cut(weights[None, name], w.axes) for name, w in spec.outer_weights(Mesh()).items()]
@@ -68,7 +70,9 @@ class Step:
         grid, arguments = self.spec.grid, []
         for number, place in enumerate(self.places):
             own = self.shards(weights or self.weights, place)
-            rows = np.split(self.data, grid.devices // grid.tp, 1)[number // grid.tp]
+            peers = grid.cp * grid.tp
+            rows = np.split(self.data, grid.devices // peers, 1)[number // peers]
+            rows = rows[..., place["cp"] :: grid.cp]
             data = rows.reshape(2, *self.module.entry.parameters[-1].shape.dims)
             arguments.append([*own, *map(np.zeros_like, own * 2), *data])
         results = hlosim.evaluate(self.module, arguments)
@@ -97,6 +101,12 @@ def written_out(model):
         (WINDOWS, {"mesh": {"pp": 2}, "pipeline": "interleaved"}),
         (WINDOWS, {"mesh": {"pp": 2}, "loop": "unrolled"}),
         (TINY | {"layers": 3}, {"mesh": {"pp": 2}, "pad_layers": True}),
+        (WINDOWS, {"mesh": {"pp": 2, "cp": 2}, "pipeline": "1f1b", "context": "ring"}),
+        (
+            DENSE_FIRST | {"latent": {"q_rank": 2, "kv_rank": 4, "rope_dim": 2, "value_dim": 3}},
+            {"mesh": {"pp": 2, "cp": 2, "tp": 2}, "pipeline": "interleaved"}
+            | {"sequence_parallel": True, "loss_chunks": 2},
+        ),
     ],
 )
 def test_every_arrangement_gives_the_gradients_of_one_device(model, changes):
