@@ -29,13 +29,13 @@ from hlosim.sim.result import Result
 
 
 def summary_and_page(answer: Answer) -> tuple[Summary, bytes]:
-    """Give an answer's summary as the terminal has it, and its whole page."""
+    """Give the summary with which an answer's page opens, and that page."""
     match answer:
         case Result():
             run = answer.report if isinstance(answer, Run) else RunReport(answer, [])
-            return run.summary(), files.page_of_run(run)
+            return run.summary(in_full=True), files.page_of_run(run)
         case Difference():
-            return summarise_difference(answer), files.page_of_difference(answer)
+            return summarise_difference(answer, in_full=True), files.page_of_difference(answer)
         case Tuning():
             return summarise_tuning(answer), files.tuning_files(answer)[files.PAGE]
         case Sweep():
@@ -43,7 +43,9 @@ def summary_and_page(answer: Answer) -> tuple[Summary, bytes]:
         case Plan():
             return summarise_plan(answer), files.plan_files(answer)[files.PAGE]
         case Validation():
-            return summarise_validation(answer), files.validation_files(answer)[files.PAGE]
+            return summarise_validation(answer, in_full=True), files.validation_files(answer)[
+                files.PAGE
+            ]
         case Inspection():
             summary = summarise_inspection(answer)
         case Calibrated():
