@@ -78,11 +78,11 @@ def _views(prefix: str, result: Result, packer: "_Packer") -> Iterator[View]:
     yield view(title, Period(timeline.spans, 0, timeline.end, 1, 1), timeline.end, False)
     for span, period in _main_loops(timeline):
         length = (span.end - span.start) // span.repeats
-        what = "One iteration" if period.iterations == 1 else f"{period.iterations} iterations"
-        title = f"{what} of {period.loop_iterations:,} in {span.instruction.name}, {_time(length)}"
+        shown = "One" if period.iterations == 1 else period.iterations
+        title = f"{shown} of the {period.loop_iterations:,} iterations of {span.instruction.name}"
         if source := timeline.label_of(span.instruction).source:
             title += f" ({source})"
-        yield view(title, period, length, True)
+        yield view(f"{title}: {_time(length)}", period, length, True)
 
 
 def _main_loops(timeline: Timeline) -> list[tuple[Span, Period]]:

@@ -84,7 +84,7 @@ def charted(opened, tmp_path):
 def test_a_loop_shows_one_iteration_with_its_count(charted, count, communicates):
     tab = charted(scanned(count, communicates))
     iteration = tab.locator(".zoomable").nth(1)
-    assert iteration.locator("h3").inner_text().startswith(f"One iteration of {count:,} in loop")
+    assert iteration.locator("h3").inner_text().startswith(f"One of the {count:,} iterations")
     products = iteration.locator("rect.compute.whole")
     assert products.count() == 2
     assert tip_of(tab, products.first) == [
