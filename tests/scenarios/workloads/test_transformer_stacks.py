@@ -101,11 +101,16 @@ def written_out(model):
         (WINDOWS, {"mesh": {"pp": 2}, "pipeline": "interleaved"}),
         (WINDOWS, {"mesh": {"pp": 2}, "loop": "unrolled"}),
         (TINY | {"layers": 3}, {"mesh": {"pp": 2}, "pad_layers": True}),
-        (WINDOWS, {"mesh": {"pp": 2, "cp": 2}, "pipeline": "1f1b", "context": "ring"}),
-        (
+        pytest.param(
+            WINDOWS,
+            {"mesh": {"pp": 2, "cp": 2}, "pipeline": "1f1b", "context": "ring"},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
             DENSE_FIRST | {"latent": {"q_rank": 2, "kv_rank": 4, "rope_dim": 2, "value_dim": 3}},
             {"mesh": {"pp": 2, "cp": 2, "tp": 2}, "pipeline": "interleaved"}
             | {"sequence_parallel": True, "loss_chunks": 2},
+            marks=pytest.mark.slow,
         ),
     ],
 )
