@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 class Run(Result):
     """A result, with the module that was simulated, the budgets that it exceeds and any advice."""
 
-    program: Module
+    program: Module | None
+    """It names the kernels of `profile.pbtxt`. A pickled run leaves it behind, to stay small."""
     over_budget: list[str] = field(default_factory=list)
     advice: "Advice | None" = None
 
@@ -39,6 +40,9 @@ class Run(Result):
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim run --json` prints."""
         return self.report.to_dict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"program": None}
 
     def __eq__(self, other: object) -> bool:
         """A run equals any result with the same figures, such as one that was stored."""
