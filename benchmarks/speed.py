@@ -1,6 +1,6 @@
 """The table in docs/performance.md.
 
-usage: speed.py DATA_FOLDER [--write]
+usage: speed.py DATA_FOLDER [--only TEXT]... [--write]
 
 Each figure is the best of three. Absolute targets are for a machine on which XLA's parser reads the
 unrolled 8B module in 0.15 s, so with jaxlib installed the times are also scaled to that machine.
@@ -18,6 +18,7 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import hlosim
@@ -26,18 +27,29 @@ PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
 REFERENCE_PARSE_SECONDS = 0.15
 UNROLLED = "public/llama31_8b_bf16_1x8_unrolled.hlo.gz"
+LLAMA_405B = "corpus/gpu/llama_405b_dp4_fsdp32_tp8.hlo.gz"
+LARGEST = "v5p:32x64x64"
 ADD = "add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }\n"
 PLAN = """
 workload: {transformer: {model: llama3-70b, sequence: 8192, batch: 4096}}
 plan: {hardware: [h100, v5p], chips: [256, 512, 1024, 4096], tokens: 2e12}
 """
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
+TEN_LINES = f"""HloModule ten_lines, replica_count=8
+{ADD}ENTRY main {{
+  x = f32[4096,4096] parameter(0)
+  w = f32[4096,4096] parameter(1)
+  d = f32[4096,4096] dot(x, w), {DOT}
+  ROOT y = f32[4096,4096] all-reduce(d), to_apply=add
+}}"""
 
 
 @dataclass(frozen=True)
 class Figure:
+    """A row of the table. It is measured only if it is asked for."""
+
     title: str
-    value: float
+    measure: Callable[[], float]
     unit: str
     target: float
     is_scaled: bool = True
@@ -52,24 +64,30 @@ def best_seconds(work: Callable[[], object]) -> float:
     return min(once() for _ in range(3))
 
 
-def command(*arguments: object) -> Callable[[], object]:
+def command_seconds(*arguments: object) -> float:
+    """Time a whole process, with its bytecode cached, as it is in an installed copy."""
     line = [sys.executable, "-m", "hlosim", *map(str, arguments)]
-    return lambda: subprocess.run(line, check=True, capture_output=True)
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        run = partial(subprocess.run, line, check=True, capture_output=True, env=environment)
+        run()
+        return best_seconds(run)
 
 
 def astra_sim_workload(devices: int, pairs: int = 200, is_scheduled: bool = True) -> str:
     """Write a module in which matmuls alternate with 64 MiB all-gathers or all-reduces."""
     groups = f"use_global_device_ids=true, replica_groups=[1,{devices}]<=[{devices}]"
-    lines, rows = (
-        ["x0 = f32[16384,1024] parameter(0)", "w = f32[1024,1024] parameter(1)"],
-        16384 // devices,
-    )
+    height = max(16384, devices)  # each device has at least a row to gather
+    width, rows = 2**24 // height, height // devices
+    whole = f"f32[{height},{width}]"
+    lines = [f"x0 = {whole} parameter(0)", f"w = f32[{width},{width}] parameter(1)"]
     for n in range(1, pairs + 1):
-        lines.append(f"d{n} = f32[16384,1024] dot(x{n - 1}, w), {DOT}")
+        lines.append(f"d{n} = {whole} dot(x{n - 1}, w), {DOT}")
         if n % 2:
-            lines.append(f"s{n} = f32[{rows},1024] slice(d{n}), slice={{[0:{rows}], [0:1024]}}")
+            bounds = f"[0:{rows}], [0:{width}]"
+            lines.append(f"s{n} = f32[{rows},{width}] slice(d{n}), slice={{{bounds}}}")
         call = f"all-gather(s{n}), dimensions={{0}}" if n % 2 else f"all-reduce(d{n}), to_apply=add"
-        lines.append(f"x{n} = f32[16384,1024] {call}, channel_id={n}, {groups}")
+        lines.append(f"x{n} = {whole} {call}, channel_id={n}, {groups}")
     scheduled = ", is_scheduled=true" if is_scheduled else ""
     header = f"HloModule chain, num_partitions={devices}{scheduled}"
     return "\n".join([header, ADD, "ENTRY main {", *lines, "}"])
@@ -126,80 +144,98 @@ def xla_parse_seconds(text: str) -> float | None:
     return best_seconds(lambda: _hlo.hlo_module_from_text(text))
 
 
+def simulation_seconds(text: str, hardware: str) -> float:
+    return best_seconds(simulation(text, hardware))
+
+
+def growth(measure: Callable[[Callable[[], object]], float], is_scheduled: bool) -> float:
+    """Give what ten times the instructions cost, as a multiple."""
+    few, many = (simulation(astra_sim_workload(16, n, is_scheduled), "v5e") for n in (1000, 10000))
+    return measure(many) / measure(few)
+
+
+def plan_seconds(file: Path) -> float:
+    began = time.perf_counter()
+    hlosim.plan(file, jobs=2)
+    return time.perf_counter() - began
+
+
 def figures(data: Path, scratch: Path, text: str, xla_seconds: float | None) -> Iterator[Figure]:
-    small, large = astra_sim_workload(1024), astra_sim_workload(16384)
-    (slow := scratch / "slow.yaml").write_text("extends: v5p\nslow_chips: {517: 0.8}")
-    (file := scratch / "large.hlo").write_text(large)
-    yield Figure(
-        "ASTRA-sim's workload, 1,024 devices", best_seconds(simulation(small, "v5p")), "s", 0.25
-    )
-    yield Figure(
-        "The same, 16,384 devices", best_seconds(simulation(large, "v5p:16x32x32")), "s", 1
-    )
-    yield Figure(
-        "The same, memory of the process",
-        process_mebibytes("run", file, "--hardware", "v5p:16x32x32"),
-        "MiB",
-        300,
-    )
-    yield Figure(
-        "The same, 1,024 devices and one slow chip",
-        best_seconds(simulation(small, str(slow))),
-        "s",
-        5,
-    )
-    llama = data / "corpus/gpu/llama_405b_dp4_fsdp32_tp8.hlo.gz"
-    yield Figure(
-        "`hlosim run`, Llama 405B on 1,024 GPUs", best_seconds(command("run", llama)), "s", 2
-    )
+    def saved(name: str, content: str) -> Path:
+        (scratch / name).write_text(content)
+        return scratch / name
+
+    for title, arguments, target in (
+        ("`hlosim --help`", ["--help"], 0.3),
+        (
+            "`hlosim run`, a ten-line module",
+            ["run", saved("ten.hlo", TEN_LINES), "--hardware", "v5e"],
+            0.35,
+        ),
+        ("`hlosim run`, Llama 405B on 1,024 GPUs", ["run", data / LLAMA_405B], 1),
+        ("`hlosim run`, the unrolled 8B", ["run", data / UNROLLED], 3),
+    ):
+        yield Figure(title, partial(command_seconds, *arguments), "s", target)
     if xla_seconds:
         yield Figure(
             "Parsing the unrolled 8B, over XLA's time",
-            best_seconds(lambda: hlosim.parse(text)) / xla_seconds,
+            lambda: best_seconds(lambda: hlosim.parse(text)) / xla_seconds,
             "x",
-            4,
+            1.7,
         )
+    slow = saved("slow.yaml", "extends: v5p\nslow_chips: {517: 0.8}")
+    for devices, remark, hardware, target in (
+        (1024, "", "v5p", 0.07),
+        (1024, " and one slow chip", str(slow), 5),
+        (16384, "", "v5p:16x32x32", 0.25),
+        (131072, "", LARGEST, 1),
+    ):
+        measure = partial(simulation_seconds, astra_sim_workload(devices), hardware)
+        yield Figure(f"ASTRA-sim's workload, {devices:,} devices{remark}", measure, "s", target)
+    largest = saved("largest.hlo", astra_sim_workload(131072))
     yield Figure(
-        "`hlosim run`, the unrolled 8B", best_seconds(command("run", data / UNROLLED)), "s", 8
+        "ASTRA-sim's workload, 131,072 devices: memory of the process",
+        partial(process_mebibytes, "run", largest, "--hardware", LARGEST),
+        "MiB",
+        300,
     )
-    for title, is_scheduled in (("scheduled", True), ("estimated", False)):
-        few, many = (
-            simulation(astra_sim_workload(16, n, is_scheduled), "v5e") for n in (1000, 10000)
-        )
-        yield Figure(
-            f"Ten times the instructions, {title}: time",
-            best_seconds(many) / best_seconds(few),
-            "x",
-            13,
-        )
-        yield Figure(
-            f"Ten times the instructions, {title}: memory",
-            traced_bytes(many) / traced_bytes(few),
-            "x",
-            13,
-        )
-    short, long = (best_seconds(simulation(loop(n), "v5e")) for n in (100, 10**6))
-    yield Figure("A million iterations, over a hundred", long / short, "x", 1.2)
-    (scratch / "plan.yaml").write_text(PLAN)
-    began, points = time.perf_counter(), len(hlosim.plan(scratch / "plan.yaml", jobs=2))
-    title = f"A plan of {points} points, up to 4,096 chips, on two cores, run once"
-    yield Figure(title, time.perf_counter() - began, "s", 60, is_scaled=False)
-    yield Figure("`hlosim --help`", best_seconds(command("--help")), "s", 0.3)
+    for kind, is_scheduled, target in (("scheduled", True, 13), ("estimated", False, 12)):
+        title = f"Ten times the instructions, {kind}"
+        yield Figure(f"{title}: time", partial(growth, best_seconds, is_scheduled), "x", target)
+        yield Figure(f"{title}: memory", partial(growth, traced_bytes, is_scheduled), "x", 13)
+    yield Figure(
+        "A million iterations, over a hundred",
+        lambda: simulation_seconds(loop(10**6), "v5e") / simulation_seconds(loop(100), "v5e"),
+        "x",
+        1.2,
+    )
+    yield Figure(
+        "A plan up to 4,096 chips, on two cores, run once",
+        partial(plan_seconds, saved("plan.yaml", PLAN)),
+        "s",
+        20,
+        is_scaled=False,
+    )
 
 
 def row(figure: Figure, scale: float) -> str:
+    """Measure a figure, and write its row."""
+    value = figure.measure()
     is_scaled = figure.is_scaled and figure.unit == "s"
-    scaled = figure.value * scale if is_scaled else figure.value
-    cells = [f"{value:.3g} {figure.unit}" for value in (figure.value, scaled, figure.target)]
-    cells[1] *= is_scaled
+    scaled = value * scale if is_scaled else value
+    here, there, target = (f"{each:.3g} {figure.unit}" for each in (value, scaled, figure.target))
     verdict = "met" if scaled <= figure.target else "**missed**"
-    return f"| {figure.title} | {' | '.join(cells)} | {verdict} |\n"
+    return f"| {figure.title} | {here} | {there if is_scaled else ''} | {target} | {verdict} |\n"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--write", action="store_true", help="bring the page up to date")
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument(
+        "--only", action="append", metavar="TEXT", help="rows with this in the title"
+    )
+    extent.add_argument("--write", action="store_true", help="bring the page up to date")
     arguments = parser.parse_args()
     if not (arguments.data / UNROLLED).is_file():
         parser.error(f"{arguments.data} has no {UNROLLED}.")
@@ -214,13 +250,18 @@ def main() -> None:
     )
     table += "| Work | Here | Scaled | Target | |\n| --- | --: | --: | --: | --- |\n"
     print(table, end="")
+    scale = REFERENCE_PARSE_SECONDS / xla_seconds if xla_seconds else 1
     with tempfile.TemporaryDirectory() as scratch:
-        for figure in figures(arguments.data, Path(scratch), text, xla_seconds):
-            table += (
-                line := row(
-                    figure, REFERENCE_PARSE_SECONDS / (xla_seconds or REFERENCE_PARSE_SECONDS)
-                )
-            )
+        wanted = [
+            figure
+            for figure in figures(arguments.data, Path(scratch), text, xla_seconds)
+            if any(part.lower() in figure.title.lower() for part in arguments.only or [""])
+        ]
+        if not wanted:
+            parser.error("no row has such a title. See docs/performance.md.")
+        for figure in wanted:
+            line = row(figure, scale)
+            table += line
             print(line, end="", flush=True)
     if arguments.write:
         PAGE.write_text(TABLE.sub(lambda _: table, PAGE.read_text()))
