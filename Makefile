@@ -13,12 +13,12 @@ demo: $(VENV)/.has-hlosim
 	$(BIN)/hlosim sweep threshold-gpu --out out/threshold-gpu
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not slow"
 
 # Installs the real GPU compiler, which takes about 6 GB. The tests of the real TPU compiler skip
 # unless you have installed the extra `tpu` yourself.
 test-slow: $(VENV)/.has-test xla $(VENV)/.has-gpu
-	$(BIN)/python -m pytest -m slow
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m slow
 
 # Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
 xla: $(VENV)/.has-jax

@@ -19,7 +19,7 @@ class Spread(NamedTuple):
 
 
 # A real run has many ways to be slower than its model, and few to be faster.
-COMPUTE_SPREAD = Spread(0.10, 0.35)
+COMPUTE_SPREAD = Spread(0.10, 0.30)
 COLLECTIVE_SPREAD = Spread(0.20, 0.50)
 MEMORY_ERROR = 0.06
 ESTIMATE_TIME_ERROR = 0.10
