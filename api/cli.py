@@ -137,7 +137,7 @@ def sweep(
 ) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
     from hlosim.reports.folders import POINTS_FILES
-    from hlosim.reports.summaries.summary import summarise_sweep
+    from hlosim.reports.summaries.sweeps import summarise_sweep
 
     question = _question(source, options)
     _check_out(out, POINTS_FILES, question.inputs)

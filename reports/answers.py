@@ -13,7 +13,8 @@ from hlosim.reports.summaries.differences import summarise_difference
 from hlosim.reports.summaries.inspection import summarise_inspection
 from hlosim.reports.summaries.plans import summarise_plan
 from hlosim.reports.summaries.runs import RunReport
-from hlosim.reports.summaries.summary import Summary, summarise_sweep
+from hlosim.reports.summaries.summary import Summary
+from hlosim.reports.summaries.sweeps import summarise_sweep
 from hlosim.reports.summaries.tuning import summarise_tuning
 from hlosim.reports.summaries.validation import summarise_validation
 from hlosim.scenarios.compilers.records import MANIFEST

@@ -13,7 +13,7 @@ from hlosim.reports.summaries.inspection import summarise_inspection
 from hlosim.reports.summaries.memory_tables import memory_tables
 from hlosim.reports.summaries.plans import summarise_plan
 from hlosim.reports.summaries.runs import RunReport
-from hlosim.reports.summaries.summary import summarise_sweep
+from hlosim.reports.summaries.sweeps import summarise_sweep
 from hlosim.reports.summaries.tuning import summarise_tuning
 from hlosim.reports.summaries.validation import summarise_validation
 from hlosim.scenarios.compilers.profiles import pgle_profile

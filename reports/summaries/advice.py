@@ -15,9 +15,7 @@ _REASONS: dict[Reason, str] = {
 }
 
 
-def with_advice(summary: Summary, advice: Advice | None) -> Summary:
-    if advice is None:
-        return summary
+def with_advice(summary: Summary, advice: Advice) -> Summary:
     numbered = list(enumerate(advice.suggestions, 1))
     lines = [line for number, each in numbered for line in _steps(number, each)]
     for reason, heading in _REASONS.items():

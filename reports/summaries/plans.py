@@ -7,17 +7,8 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from hlosim.hlo.units import bytes_text, seconds_text
-from hlosim.reports.summaries.summary import (
-    Summary,
-    Table,
-    amounts,
-    failure_lines,
-    finished_by,
-    fit_text,
-    marks,
-    memory_verdict,
-    shared_assumptions,
-)
+from hlosim.reports.summaries.summary import Summary, Table, amounts, finished_by, memory_verdict
+from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks, shared_assumptions
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.settings.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS, NEAR_EQUAL, Plan, RuledOut

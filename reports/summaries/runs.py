@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.units import bytes_text, seconds_text
-from hlosim.reports.summaries.advice import with_advice
 from hlosim.reports.summaries.communication import (
     communication_tables,
     critical_path_lines,
@@ -16,8 +15,10 @@ from hlosim.reports.summaries.compute import compute_lines, compute_tables, few_
 from hlosim.reports.summaries.memory_tables import few_buffers, memory_tables, padding_lines
 from hlosim.reports.summaries.one_screen import on_one_screen
 from hlosim.reports.summaries.summary import Summary, Table, amounts, finished_by, memory_verdict
-from hlosim.scenarios.studies.advice import Advice
 from hlosim.sim.result import Result
+
+if TYPE_CHECKING:
+    from hlosim.scenarios.studies.advice import Advice
 
 _NOTABLE_SHARE = 0.05
 _MOSTLY_EXPOSED_SHARE = 0.25
@@ -30,10 +31,15 @@ class RunReport:
 
     result: Result
     over_budget: list[str]
-    advice: Advice | None = None
+    advice: "Advice | None" = None
 
     def summary(self, in_full: bool = False) -> Summary:
-        return with_advice(summarise_run(self.result, in_full, self.over_budget), self.advice)
+        summary = summarise_run(self.result, in_full, self.over_budget)
+        if self.advice is None:
+            return summary
+        from hlosim.reports.summaries.advice import with_advice
+
+        return with_advice(summary, self.advice)
 
     def full_summary(self) -> Summary:
         """Give what `--full` prints: the page's tables, less a column too wide for a terminal."""

@@ -1,15 +1,8 @@
 """What a search for flags found, ending with the line to paste."""
 
 from hlosim.hlo.units import bytes_text, seconds_text
-from hlosim.reports.summaries.summary import (
-    Summary,
-    Table,
-    and_more,
-    finished_by,
-    fit_text,
-    marks,
-    memory_verdict,
-)
+from hlosim.reports.summaries.summary import Summary, Table, and_more, finished_by, memory_verdict
+from hlosim.reports.summaries.sweeps import fit_text, marks
 from hlosim.scenarios.compilers.spelling import shell_line
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.sim.result import Result

@@ -16,8 +16,6 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
 from hlosim.scenarios.compilers.delivery import LocalInputs
-from hlosim.scenarios.compilers.finishing import finish
-from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.programs import SharedProgram, transformed
 from hlosim.sim.hardware.files import load_hardware
@@ -56,6 +54,8 @@ class Job:
         module, job = self.after_passes(module)
         if job.options.compiler != "xla" or (job.compiled_by and module.is_scheduled):
             return module, job
+        from hlosim.scenarios.compilers.finishing import finish
+
         done = finish(module, job.hardware, job.options, job._local())
         return done.module, Job((), done.hardware, done.options, compiled_by=done.version)
 
@@ -90,6 +90,8 @@ class Job:
         if (local := self._local()) != LocalInputs():
             recipe.append(repr(local))
         if self.options.compiler == "xla":
+            from hlosim.scenarios.compilers.installed import compiler_version
+
             recipe.append(compiler_version(self.hardware or load_hardware("h100")))
         return hashlib.sha256(
             json.dumps(recipe, default=written, sort_keys=True).encode()

@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from hlosim.hlo.errors import HlosimError
 from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.scenarios.compilers.delivery import LocalInputs
-from hlosim.scenarios.compilers.installed import compiler_version
-from hlosim.scenarios.compilers.topologies import topology_of
-from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job
-from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.scenario import Budget, Scenario
 from hlosim.scenarios.workloads.loading import Workloads, flags_of, is_finished_capture
 from hlosim.scenarios.workloads.programs import SharedProgram
@@ -18,6 +15,10 @@ from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.costs.profiles import read_profile
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
+
+if TYPE_CHECKING:
+    from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.running.workers import Outcome
 
 
 def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Job]:
@@ -36,6 +37,9 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Jo
     )
     shared, hardware = workloads.shared_program(scenario), workloads.hardware(scenario)
     if hardware and is_finished_capture(scenario):
+        from hlosim.scenarios.compilers.installed import compiler_version
+        from hlosim.scenarios.compilers.topologies import topology_of
+
         inherited = LocalInputs.read({}).flags(topology_of(hardware).platform)
         options = replace(options, flags=inherited | dict(options.flags))
         version = compiler_version(hardware)
@@ -44,10 +48,10 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Jo
 
 
 def run_each(
-    scenarios: Sequence[Scenario], workloads: Workloads, batch: Batch, notes: list[str]
-) -> list[Outcome]:
+    scenarios: Sequence[Scenario], workloads: Workloads, batch: "Batch", notes: list[str]
+) -> list["Outcome"]:
     """Simulate each scenario. A `jax` workload that does not compile fails only its own points."""
-    tasks, outcomes = {}, dict[int, Outcome]()
+    tasks, outcomes = {}, dict[int, "Outcome"]()
     for number, scenario in enumerate(scenarios):
         try:
             tasks[number] = task_of(scenario, workloads)

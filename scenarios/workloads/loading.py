@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
@@ -10,12 +11,14 @@ from hlosim.hlo.text.files import load_module
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.settings.values import FILE_FLAGS
-from hlosim.scenarios.workloads.capture import Capture, capture
 from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
+
+if TYPE_CHECKING:
+    from hlosim.scenarios.workloads.capture import Capture
 
 
 class Workloads:
@@ -68,7 +71,9 @@ class Workloads:
             )
         return str(path), found.notes
 
-    def captured(self, scenario: Scenario) -> Capture:
+    def captured(self, scenario: Scenario) -> "Capture":
+        from hlosim.scenarios.workloads.capture import capture
+
         workload, hardware = scenario.settings.workload, scenario.hardware
         if not scenario.allows_code:
             raise SettingError(

@@ -9,7 +9,6 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
 from hlosim.scenarios.settings.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.programs import generate
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,4 +42,8 @@ def transformed(module: Module | Transformer, passes: tuple[Pass, ...]) -> Modul
     """Give the module after passes. Points that begin with the same passes share that work."""
     if passes:
         return run_passes(transformed(module, passes[:-1]), passes[-1:])
-    return module if isinstance(module, Module) else generate(module)
+    if isinstance(module, Module):
+        return module
+    from hlosim.scenarios.workloads.transformer.programs import generate
+
+    return generate(module)

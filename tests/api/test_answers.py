@@ -3,8 +3,6 @@
 import json
 import pickle
 import shutil
-import subprocess
-import sys
 from html.parser import HTMLParser
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -13,7 +11,7 @@ import pandas as pd
 import pytest
 
 import hlosim
-from hlosim.scenarios.workloads import capture, loading
+from hlosim.scenarios.workloads import capture
 from hlosim.scenarios.workloads.capture.targets import target_of
 from support import FAULTS, SAMPLES
 
@@ -211,7 +209,7 @@ def test_capture_takes_a_scenario_only_with_leave(monkeypatch):
         asked.append((target, arguments))
         return capture.Capture(SCHEDULED, None, None, {}, False, [])
 
-    monkeypatch.setattr(loading, "capture", compiled)
+    monkeypatch.setattr(capture, "capture", compiled)
     scenario = {"workload": {"jax": "step.py:make", "arguments": {"d": 8}}, "hardware": "h100:1x8"}
     with pytest.raises(hlosim.HlosimError, match="allow_code"):
         hlosim.capture(scenario)
@@ -230,15 +228,3 @@ def test_a_function_that_its_file_would_not_give_is_refused(step_function):
     Path("step.py").write_text("def make(devices, d):\n    return 2 * d\n")
     with pytest.raises(hlosim.HlosimError, match="has changed"):
         target_of(step_function)
-
-
-@pytest.mark.parametrize(
-    "call", ["hlosim.run(sys.argv[2])", "hlosim.cli.app(standalone_mode=False)"]
-)
-def test_a_plain_run_loads_no_other_commands_code(call):
-    code = f"import sys, hlosim.cli; {call}; print(*sys.modules)"
-    printed = subprocess.check_output([sys.executable, "-c", code, "run", MODULE], text=True)
-    loaded = printed.splitlines()[-1].split()
-    assert "hlosim.sim.simulation" in loaded
-    others = ("pandas", "matplotlib", "jinja2", "differences", "planning", "tuning", "reports.html")
-    assert [name for name in loaded if any(each in name for each in others)] == []

@@ -8,8 +8,8 @@ import pytest
 
 import hlosim
 from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.compilers.installed import compiler_version
-from hlosim.scenarios.running import jobs
 from hlosim.scenarios.studies import advice
 from hlosim.scenarios.studies.recipes import Effect, recipes_for
 from hlosim.scenarios.studies.trials import judged
@@ -53,7 +53,7 @@ def compiles(monkeypatch):
         raise SettingError("it knows no such custom-call.")
 
     monkeypatch.setattr(advice, "compiler_version", lambda _: "jax 0.10.2")
-    monkeypatch.setattr(jobs, "finish", finish)
+    monkeypatch.setattr(finishing, "finish", finish)
     return asked
 
 

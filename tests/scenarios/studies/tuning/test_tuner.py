@@ -10,10 +10,11 @@ import pytest
 
 import hlosim
 from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.compilers.finishing import Finished
 from hlosim.scenarios.compilers.flags import OVERLAP_LIMIT, PROFILE
 from hlosim.scenarios.compilers.installed import compiler_version
-from hlosim.scenarios.running import jobs, workers
+from hlosim.scenarios.running import workers
 from hlosim.scenarios.studies.tuning.checks import objection
 from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.sim.costs.overrides import GivenCost, Overrides
@@ -64,7 +65,7 @@ class Compiler:
 def compiler(monkeypatch, tmp_path):
     monkeypatch.setenv("HLOSIM_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("XLA_FLAGS", raising=False)
-    monkeypatch.setattr(jobs, "finish", stand_in := Compiler())
+    monkeypatch.setattr(finishing, "finish", stand_in := Compiler())
     return stand_in
 
 

@@ -1,0 +1,164 @@
+"""What `hlosim sweep` says, and the words for points that plans and tuning share."""
+
+from collections import Counter
+from typing import Any
+
+from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.reports.summaries.summary import Summary, Table, and_more, finished_by, memory_verdict
+from hlosim.reports.text import short_key, value_text
+from hlosim.scenarios.studies.sweeps import Point, Sweep
+
+
+def summarise_sweep(sweep: Sweep) -> Summary:
+    keys, recommended = sweep.keys, sweep.recommended if sweep.compares_like_with_like else None
+    headers = [short_key(key, keys) for key in keys]
+    if sweep.ranks_by_tokens:
+        headers.append("Tokens/s")
+    headers += ["Step", "Comm.", "Exposed", "Gathers", "Peak memory", "Fit", ""]
+    rows = [
+        _point_row(point, n == recommended, sweep.ranks_by_tokens)
+        for n, point in enumerate(sweep.points)
+    ]
+    caption = (
+        "* on the Pareto front; > recommended. Comm. is the time in transfers, hidden or not; "
+        "Exposed is the time spent waiting for them."
+    )
+    table = Table(headers, rows, range(len(headers) - 2), recommended, caption)
+    hardware = {point.result.hardware for point in sweep.points}
+    compilers = dict.fromkeys(finished_by(point.result) for point in sweep.points)
+    facts = [*(hardware if len(hardware) == 1 else ()), *compilers]
+    title = f"{sweep.name} ({'; '.join(facts)})"
+    return Summary(
+        title,
+        [
+            *_sweep_verdict(sweep),
+            *_finished_verdict(sweep),
+            *_budget_verdict(sweep),
+            *sweep.notes,
+            *failure_lines(sweep.failures),
+        ],
+        [table, _finished_table(sweep)] if sweep.finished else [table],
+        shared_assumptions(sweep.points, "points"),
+    )
+
+
+def shared_assumptions(points: list[Point], noun: str) -> list[str]:
+    counts = Counter(text for point in points for text in point.result.assumptions)
+    return [
+        text if count >= len(points) else f"{text} ({count} of {len(points)} {noun})"
+        for text, count in counts.items()
+    ]
+
+
+def settings_text(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={value_text(value)}" for key, value in settings.items())
+
+
+def _sweep_verdict(sweep: Sweep) -> list[str]:
+    if not sweep.compares_like_with_like:
+        return ["These points are different programs, so none is recommended."]
+    if sweep.recommended is None:
+        nearest = min(
+            sweep.points, key=lambda p: p.result.peak_memory_bytes / p.result.memory_capacity_bytes
+        )
+        return [
+            f"No point fits. The nearest is {settings_text(nearest.settings)}.",
+            f"Its peak memory is {memory_verdict(nearest.result)}.",
+        ]
+    best = sweep.points[sweep.recommended]
+    start = next(n for n in range(len(sweep.points)) if not sweep.is_superseded(n))
+    first = sweep.points[start]
+    verdict = [
+        f"Recommended: {settings_text(best.settings)}",
+        f"A step takes {seconds_text(best.result.step_seconds)}. "
+        f"Peak memory is {memory_verdict(best.result)}.",
+    ]
+    if best is not first and first.result.step_seconds and first.result.peak_memory_bytes:
+        time = best.result.step_seconds / first.result.step_seconds - 1
+        memory = best.result.peak_memory_bytes / first.result.peak_memory_bytes - 1
+        speed = f"{time:+.1%} step time"
+        if sweep.ranks_by_tokens:
+            gain = sweep.work_seconds(start) / sweep.work_seconds(sweep.recommended) - 1
+            speed = f"{gain:+.1%} tokens per second"
+        against = "the real compiler's first point" if start else "the first point"
+        verdict.append(f"Against {against}: {speed}, {memory:+.1%} peak memory.")
+    return verdict
+
+
+def _finished_verdict(sweep: Sweep) -> list[str]:
+    if len(sweep.finished) < 2:
+        return []
+    first, last = sweep.finished[0].result, sweep.finished[-1].result
+    return [
+        "The real compiler, from its first point to its last: "
+        f"{last.step_seconds / first.step_seconds - 1:+.1%} step time, "
+        f"{last.peak_memory_bytes / first.peak_memory_bytes - 1:+.1%} peak memory."
+    ]
+
+
+def _finished_table(sweep: Sweep) -> Table:
+    keys = list(sweep.finished[0].settings)
+    headers = [*(short_key(key, keys) for key in keys), "Step", "Exposed", "Peak memory"]
+    rows = [
+        [
+            *(value_text(each.settings[key]) for key in keys),
+            seconds_text(each.result.step_seconds),
+            seconds_text(each.result.exposed_communication_seconds),
+            bytes_text(each.result.peak_memory_bytes),
+        ]
+        for each in sweep.finished
+    ]
+    caption = "Modules that the real compiler finished. Their times are still simulated."
+    return Table(headers, rows, range(len(headers)), caption=caption)
+
+
+def failure_lines(failures: list[tuple[dict[str, Any], str]]) -> list[str]:
+    by_message: dict[str, list[dict[str, Any]]] = {}
+    for settings, message in failures:
+        by_message.setdefault(message, []).append(settings)
+    return [
+        f"Failed: {and_more(settings_text(first), len(more))}: {message}"
+        for message, (first, *more) in by_message.items()
+    ]
+
+
+def _budget_verdict(sweep: Sweep) -> list[str]:
+    if sweep.recommended is None or not sweep.points[sweep.recommended].over_budget:
+        return []
+    verdict = sweep.points[sweep.recommended].over_budget
+    number = sweep.best(
+        sweep.work_seconds, lambda n: not (sweep.points[n].over_budget or sweep.is_superseded(n))
+    )
+    if number is not None:
+        best = sweep.points[number]
+        time = seconds_text(best.result.step_seconds)
+        return [
+            *verdict,
+            f"The fastest within the budget, at {time}: {settings_text(best.settings)}",
+        ]
+    return verdict
+
+
+def _point_row(point: Point, is_recommended: bool, shows_tokens: bool) -> list[str]:
+    result = point.result
+    gathers = result.collectives.get("all-gather")
+    return [
+        *map(value_text, point.settings.values()),
+        *([f"{point.tokens_per_second:,.0f}"] if shows_tokens else []),
+        seconds_text(result.step_seconds),
+        seconds_text(sum(totals.seconds for totals in result.collectives.values())),
+        seconds_text(result.exposed_communication_seconds),
+        f"{gathers.count if gathers else 0:,}",
+        bytes_text(result.peak_memory_bytes),
+        fit_text(point),
+        marks(point, is_recommended),
+    ]
+
+
+def fit_text(point: Point) -> str:
+    return f"{point.result.fit}, over budget" if point.over_budget else point.result.fit
+
+
+def marks(point: Point, is_recommended: bool) -> str:
+    """Mark a point with `*` if it is on the Pareto front, and with `>` if it is recommended."""
+    return ("*" if point.pareto else "") + (">" if is_recommended else "")

@@ -1,0 +1,63 @@
+"""What a plain run may load. Imports are most of the time that a small module takes."""
+
+import subprocess
+import sys
+from importlib.metadata import packages_distributions
+
+import pytest
+
+MODULE = """HloModule m, replica_count=8
+add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }
+ENTRY main { x = f32[512] parameter(0)\n ROOT y = f32[512] all-reduce(x), to_apply=add }"""
+
+LIBRARIES = {
+    *("numpy", "simpy", "ruamel", "_ruamel_yaml", "rich", "typer", "shellingham", "annotated_doc"),
+    *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
+}
+SLOW_STANDARD_MODULES = {"asyncio", "concurrent", "multiprocessing", "ssl"}
+OUTER_MODULES = {
+    "reports": {"folders", "runs", "summaries", "text"},
+    "reports.summaries": {
+        *("communication", "compute", "memory_tables", "one_screen", "runs", "summary", "terminal")
+    },
+    "scenarios": {"compilers", "running", "settings", "workloads"},
+    "scenarios.compilers": {"delivery", "records", "spelling"},
+    "scenarios.running": {"jobs", "journal", "runs"},
+    "scenarios.workloads": {"loading", "programs", "transformer"},
+    "scenarios.workloads.transformer": {"meshes"},
+}
+"""By package, what may be loaded of the layers above the simulator."""
+
+
+@pytest.fixture(
+    scope="module",
+    params=["hlosim.run(sys.argv[2], 'v5e')", "hlosim.cli.app(standalone_mode=False)"],
+)
+def loaded(request, tmp_path_factory):
+    file = tmp_path_factory.mktemp("plain") / "module.hlo"
+    file.write_text(MODULE)
+    code = (
+        "import sys; before = set(sys.modules); import hlosim.cli; "
+        f"{request.param}; print(*set(sys.modules) - before)"
+    )
+    line = [sys.executable, "-c", code, "run", file, "--hardware", "v5e"]
+    names = set(subprocess.check_output(line, text=True).splitlines()[-1].split())
+    assert "hlosim.sim.simulation" in names
+    return names
+
+
+def test_a_plain_run_loads_only_the_libraries_that_it_calls(loaded):
+    packages = {name.partition(".")[0] for name in loaded}
+    # What is installed by no distribution is Python's own, or made by an extension as it loads.
+    installed = packages & packages_distributions().keys()
+    assert installed - LIBRARIES - {"hlosim"} == set()
+    assert packages & SLOW_STANDARD_MODULES == set()
+
+
+def test_a_plain_run_loads_no_other_commands_code(loaded):
+    for package, allowed in OUTER_MODULES.items():
+        prefix = f"hlosim.{package}."
+        inside = {
+            name.removeprefix(prefix).split(".")[0] for name in loaded if name.startswith(prefix)
+        }
+        assert inside - allowed == set(), package
