@@ -64,10 +64,20 @@ def _with_module(event: Event, programs: list[Event]) -> Event:
     return event._replace(module=program.name.partition("(")[0], program=program.name, run=run)
 
 
+def _latest_in(directory: Path) -> Path:
+    """Pick from the last folder by name, since the profiler names each for its time.
+
+    Within that folder a JSON trace comes first, since it can be read without `protobuf`.
+    """
+    traces, xplanes = [*directory.rglob("*trace.json*")], [*directory.rglob("*.xplane.pb*")]
+    if not traces and not xplanes:
+        raise SettingError(f"{directory} holds no *trace.json.gz or *.xplane.pb. {HOW_TO_TRACE}")
+    return max(traces + xplanes, key=lambda each: (each.parent, each in traces, each.name))
+
+
 def _events(path: Path) -> list[Event]:
     if path.is_dir():
-        files = [*path.rglob("*trace.json*")] or [*path.rglob("*.xplane.pb*")]
-        path = max(files, key=str, default=path)
+        path = _latest_in(path)
     data = unzipped(read_bytes(path), str(path))
     if is_binary_proto(data, path.name):
         return [tagged_event(*each) for each in xplane_records(decode_xplane(data, str(path)))]

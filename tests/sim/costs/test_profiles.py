@@ -1,6 +1,7 @@
 """Each kernel of a profile counts once, whichever file and line hold it."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import hlosim
 import xla
 from hlosim.sim.costs.profiles import read_profile
+from hlosim.sim.costs.traces import kernel_events
 from support import FAULTS, SHARED, needs_data
 
 SMOOTH = hlosim.load(FAULTS / "smooth.hlo")
@@ -21,6 +23,22 @@ def test_launches_and_derived_lines_are_not_kernels(name, microseconds):
     seconds = read_profile(FAULTS / f"{name}.trace.json", SMOOTH)
     assert list(seconds) == ["square_root", "flip_sign", "squash"]
     assert [each * 1e6 for each in seconds.values()] == pytest.approx(microseconds)
+
+
+def test_a_directory_gives_its_latest_profile_in_either_form(tmp_path):
+    pytest.importorskip("google.protobuf")
+    trace, xplane = FAULTS / "host_launches.trace.json", FAULTS / "worker-a.xplane.pb"
+
+    def record(day, file):
+        folder = tmp_path / "plugins" / "profile" / f"2026_01_0{day}"
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+
+    with pytest.raises(hlosim.HlosimError, match=r"holds no \*trace\.json"):
+        list(kernel_events(tmp_path))
+    for day, file in [(1, trace), (2, xplane), (2, trace), (3, xplane)]:
+        record(day, file)
+        assert list(kernel_events(tmp_path)) == list(kernel_events(file))
 
 
 def test_a_tpu_s_untagged_events_belong_to_the_module_that_was_running(tmp_path):
