@@ -80,7 +80,7 @@ def memory_chart(result: Result, beside: Sequence[Result]) -> Curve | None:
             100 * (each.end - each.start) / end,
             _level_tip(each),
             each.bytes / top,
-            "ceiling" if each.is_ceiling else "over" if each.bytes > capacity else "memory",
+            _level_style(each, capacity),
         )
         for each in levels
     ]
@@ -110,6 +110,11 @@ def memory_chart(result: Result, beside: Sequence[Result]) -> Curve | None:
         None if when is None else 100 * picoseconds(when) / end,
         caption,
     )
+
+
+def _level_style(level: Level, capacity_bytes: float) -> str:
+    colour = "over" if level.bytes > capacity_bytes else "memory"
+    return f"{colour} ceiling" if level.is_ceiling else colour
 
 
 def _level_tip(level: Level) -> str:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,12 @@ def charted(opened, tmp_path):
         return opened(tmp_path / "p.html")
 
     return chart
+
+
+@pytest.mark.parametrize(("capacity", "fill"), [(1, "rgb(213, 94, 0)"), (1e9, "rgb(86, 180, 233)")])
+def test_skipped_iterations_are_orange_only_above_the_limit(charted, capacity, fill):
+    tab = charted(replace(scanned(50), memory_capacity_bytes=capacity))
+    assert tab.eval_on_selector("#memory .ceiling", "bar => getComputedStyle(bar).fill") == fill
 
 
 @pytest.mark.parametrize("communicates", [False, True], ids=["only computes", "fast-forwarded"])
