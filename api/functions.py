@@ -17,7 +17,7 @@ from hlosim.keywords import with_keywords
 from hlosim.questions import PathLike, Question, Source
 from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
 from hlosim.scenarios.settings.scenario import read_passes
-from hlosim.scenarios.settings.sources import listed_passes
+from hlosim.scenarios.settings.sources import listed_passes, scenario_file
 from hlosim.sim.hardware.files import load_hardware
 
 if TYPE_CHECKING:
@@ -178,7 +178,7 @@ def capture(
 
 
 def calibrate(
-    timings: PathLike | Module | Iterable[PathLike | Module],
+    timings: Source | Iterable[Source],
     hardware: PathLike | None = None,
     *,
     profile: PathLike | None = None,
@@ -186,14 +186,16 @@ def calibrate(
 ) -> "Calibrated":
     """Fit hardware figures to nccl-tests output, a CSV of timings, or a module and its profile.
 
-    `report` writes the answer as a hardware file.
+    A scenario stands for its module alone. `report` writes the answer as a hardware file.
     """
-    given = timings if isinstance(timings, Iterable) and not isinstance(timings, str) else [timings]
+    given: Iterable[Source] = (
+        [timings]
+        if isinstance(timings, str | Mapping) or not isinstance(timings, Iterable)
+        else timings
+    )
     with TemporaryDirectory() as scratch:
         paths = [
-            _saved(each, Path(scratch, f"module-{n}.hlo"))
-            if isinstance(each, Module)
-            else as_path(each)
+            _file_of(each, Path(scratch, f"module-{n}.hlo"), hardware)
             for n, each in enumerate([*given, *filter(None, [profile])])
         ]
         return questions.calibrate(paths, str(hardware) if hardware else None, collective)
@@ -241,9 +243,19 @@ def collective_seconds(
     return standalone.collective_seconds(load_hardware(str(hardware)), kind, size_bytes, groups)
 
 
-def _saved(module: Module, file: Path) -> Path:
-    file.write_bytes(str(module).encode(errors="replace"))
-    return file
+def _file_of(source: Source, spare: Path, hardware: PathLike | None) -> Path:
+    """Give a file's own path, or else save the source's module as `spare` and give that."""
+    if not isinstance(source, Module | Mapping) and not scenario_file(source):
+        return as_path(source)
+    question = Question.of(source, {})
+    if question.scenario.hardware and not hardware:
+        raise SettingError(
+            "a calibration takes only the module from a scenario. Also give the hardware to "
+            'start from, such as hardware="h100:1x8".'
+        )
+    module = source if isinstance(source, Module) else question.loaded()
+    spare.write_bytes(str(module).encode(errors="replace"))
+    return spare
 
 
 def _batch(options: Mapping[str, Any], resume: PathLike | None) -> "Batch":

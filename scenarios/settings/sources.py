@@ -33,13 +33,21 @@ def bundled_names() -> list[str]:
     return sorted(path.stem for path in BUNDLED.glob("*.yaml"))
 
 
-def load_scenario(source: str | PathLike[str]) -> Scenario:
+def scenario_file(source: str | PathLike[str]) -> Path | None:
+    """Give the scenario file that a path or a bundled name stands for, if it stands for one."""
     path = as_path(source)
     if path.suffix.lower() in YAML_SUFFIXES:
-        return _read_scenario(path)
+        return path
     # A folder of that name is more likely an earlier --out than a dump.
     if str(source) in bundled_names() and not path.is_file():
-        return _read_scenario(BUNDLED / f"{source}.yaml")
+        return BUNDLED / f"{source}.yaml"
+    return None
+
+
+def load_scenario(source: str | PathLike[str]) -> Scenario:
+    if file := scenario_file(source):
+        return _read_scenario(file)
+    path = as_path(source)
     if str(source) != "-" and not path.exists() and not path.suffix and len(path.parts) == 1:
         raise SettingError(
             f"`{source}` is neither a file nor a bundled scenario. "

@@ -186,6 +186,16 @@ def test_calibrate_takes_a_module():
     assert of_module.figures == hlosim.calibrate(["dot.hlo", "dot.json"], "h100").figures
 
 
+def test_calibrate_takes_the_module_of_a_scenario():
+    expected = hlosim.calibrate(["dot.hlo", "dot.json"], "h100").figures
+    Path("dot.yaml").write_text("workload: {hlo: dot.hlo}\nhardware: a100")
+    for source in ({"workload": {"hlo": "dot.hlo"}}, "dot.yaml"):
+        assert hlosim.calibrate(source, "h100", profile="dot.json").figures == expected
+    for source in ("dot.yaml", "threshold-tpu"):
+        with pytest.raises(hlosim.HlosimError, match="Also give the hardware"):
+            hlosim.calibrate(source, profile="dot.json")
+
+
 def test_capture_of_a_function_is_the_commands_capture_of_its_file(cli, monkeypatch, step_function):
     asked = []
 
