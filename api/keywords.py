@@ -8,19 +8,19 @@ from typing import ParamSpec, TypeVar
 from hlosim.scenarios.settings.options import Topic, options_of
 
 Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
+Returned = TypeVar("Returned")
 
 
 def with_keywords(
     *topics: Topic,
-) -> Callable[[Callable[Arguments, Answer]], Callable[Arguments, Answer]]:
+) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
     """Make a function's `**options` stand for the options of these topics, and for no others.
 
     They show in its signature and its help. None means that an option is not given.
     """
     options = options_of(topics)
 
-    def decorate(function: Callable[Arguments, Answer]) -> Callable[Arguments, Answer]:
+    def decorate(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
         declared = inspect.signature(function)
         own = [each for each in declared.parameters.values() if each.kind != each.VAR_KEYWORD]
         added = [
@@ -31,7 +31,7 @@ def with_keywords(
         signature = declared.replace(parameters=[*own, *added])
 
         @wraps(function)
-        def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Answer:
+        def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
             signature.bind(*arguments, **keywords)
             return function(*arguments, **keywords)
 

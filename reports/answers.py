@@ -44,9 +44,8 @@ def summary_and_page(answer: Answer) -> tuple[Summary, bytes]:
         case Plan():
             return summarise_plan(answer), files.plan_files(answer)[files.PAGE]
         case Validation():
-            return summarise_validation(answer, in_full=True), files.validation_files(answer)[
-                files.PAGE
-            ]
+            summary = summarise_validation(answer, in_full=True)
+            return summary, files.validation_files(answer)[files.PAGE]
         case Inspection():
             summary = summarise_inspection(answer)
         case Calibrated():
