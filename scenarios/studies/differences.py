@@ -117,7 +117,9 @@ def compare(
         for change in _changes(old_census.get(traffic, {}), new_census.get(traffic, {}))
     ]
     notes = []
+    names = labels_of(before, after)
     if old.hardware != new.hardware:
+        names = f"{names[0]} on {old.hardware}", f"{names[1]} on {new.hardware}"
         notes.append(f"They ran on different hardware: {old.hardware}, then {new.hardware}.")
     if was_scheduled != is_scheduled:
         notes.append(
@@ -125,7 +127,7 @@ def compare(
             "and hlosim's estimate of it. Compare dumps of one stage."
         )
     changes.sort(key=lambda change: -change.moved_bytes)
-    return Difference(labels_of(before, after), old, new, changes, notes)
+    return Difference(names, old, new, changes, notes)
 
 
 def _examine(scenario: Scenario, given: Module | None) -> tuple[Result, Census, bool]:

@@ -238,3 +238,8 @@ def test_a_function_that_its_file_would_not_give_is_refused(step_function):
     Path("step.py").write_text("def make(devices, d):\n    return 2 * d\n")
     with pytest.raises(hlosim.HlosimError, match="has changed"):
         target_of(step_function)
+
+
+def test_a_diff_of_two_clusters_names_each_side_by_its_own():
+    sides = [{"workload": {"hlo": "dot.hlo"}, "hardware": each} for each in ("h100:1x1", "v5e:1x1")]
+    assert hlosim.diff(*sides).names == ("scenario on h100:1x1", "scenario on v5e:1x1")
