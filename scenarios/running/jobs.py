@@ -105,6 +105,7 @@ class Failure:
     message: str
 
 
+@collector_paused()
 def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failure:
     """Simulate one point. It never raises, so that a point that fails costs only itself."""
     try:
@@ -119,6 +120,5 @@ def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failur
 
 @lru_cache(maxsize=2)
 def _unpacked(packed: bytes) -> Module | Transformer:
-    with collector_paused():
-        module: Module | Transformer = pickle.loads(packed)
+    module: Module | Transformer = pickle.loads(packed)
     return module

@@ -8,8 +8,8 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
@@ -29,7 +29,7 @@ class SchedulerLostError(HlosimError):
     """The Dask scheduler has gone. No point is to blame, so the whole sweep stops."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workers:
     """The place where points run: local processes, or a Dask cluster."""
 
@@ -39,17 +39,31 @@ class Workers:
     On Dask it is the most points in flight, and None is no limit.
     """
     dask: str | None = None
+    _pool: "_Pool | None" = field(default=None, init=False, repr=False, compare=False)
+    _is_kept: bool = field(default=False, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.jobs is not None and (not isinstance(self.jobs, int) or self.jobs < 1):
             raise SettingError(f"jobs cannot be {self.jobs}. Give 1 or more.")
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Let the runs in this block share one pool, as a search has many short rounds."""
+        was_kept, self._is_kept = self._is_kept, True
+        try:
+            yield
+        finally:
+            self._is_kept = was_kept
+            if not was_kept and (pool := self._pool):
+                self._pool = None
+                pool.close()
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         """Run the tasks, and yield each one's number and outcome as it finishes."""
         todo = deque(enumerate(tasks))
         jobs = self.jobs or _cores()
         began = time.monotonic()
-        while todo and not self.dask and (jobs == 1 or self.jobs is None):
+        while todo and not self.dask and not self._pool and (jobs == 1 or self.jobs is None):
             done = len(tasks) - len(todo)
             left_seconds = done and (time.monotonic() - began) / done * len(todo)
             if jobs > 1 and len(todo) > 1 and left_seconds > _WORTH_PROCESSES_SECONDS:
@@ -58,9 +72,12 @@ class Workers:
             yield number, run_point(shared.program, job)
         forget_modules()
         if todo:
-            pool = _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)
-            with closing(pool):
-                yield from _run_on(pool, todo)
+            with self.kept():
+                if not self._pool:
+                    self._pool = (
+                        _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)
+                    )
+                yield from _run_on(self._pool, todo)
 
 
 def _cores() -> int:

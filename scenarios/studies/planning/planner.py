@@ -36,6 +36,13 @@ def run_plan(
 
     `module`, if given, stands for the workload's file.
     """
+    with batch.workers.kept():
+        return _plan(scenario, batch, tell, module)
+
+
+def _plan(
+    scenario: Scenario, batch: Batch, tell: Callable[[str], None], module: Module | None
+) -> Plan:
     if (settings := scenario.settings.plan) is None:
         raise SettingError(
             f"`{scenario.name}` has no `plan:`. Write a scenario with one, such as "

@@ -46,6 +46,18 @@ def run_tuning(
     """
     most_compiles = OPTIONS["compiles"].default if most_compiles is None else most_compiles
     _check(scenario, most_compiles)
+    with batch.workers.kept():
+        return _tune(scenario, batch, most_compiles, folder, module, announce)
+
+
+def _tune(
+    scenario: Scenario,
+    batch: Batch,
+    most_compiles: int,
+    folder: Path | None,
+    module: Module | None,
+    announce: Announce,
+) -> Tuning:
     shared, job = task_of(scenario.with_settings({"compiler": "xla"}), Workloads(module))
     module, _ = job.after_passes(module_of(shared.program))
     hardware = job.hardware or default_hardware(module, [])
