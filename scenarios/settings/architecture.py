@@ -1,5 +1,6 @@
 """Which model a transformer is, as opposed to how it is run."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -55,6 +56,9 @@ class LayerSet(Section):
         return numbers if self.only is None else numbers.intersection(self.only)
 
 
+_ALL_LAYERS, _NO_LAYERS = LayerSet(), LayerSet(stop=0)
+
+
 class Latent(Section):
     """Multi-head latent attention. A query or key has `head_dim` plain and `rope_dim` rotary parts.
 
@@ -73,6 +77,18 @@ class LayerKind(NamedTuple):
     has_experts: bool
     window: int | None
     """The tokens that a query may see, or None for full attention."""
+
+
+@lru_cache(maxsize=64)
+def _layer_kinds(
+    layers: int, sparse: LayerSet, full: LayerSet, window: int | None
+) -> tuple[LayerKind, ...]:
+    """List each layer's kind. A plan asks this of one model for thousands of layouts."""
+    with_experts, without_window = sparse.among(layers), full.among(layers)
+    return tuple(
+        LayerKind(number in with_experts, None if number in without_window else window)
+        for number in range(layers)
+    )
 
 
 class Architecture(Section):
@@ -142,14 +158,11 @@ class Architecture(Section):
         return self.d_expert or self.d_ffn
 
     @property
-    def layer_kinds(self) -> list[LayerKind]:
+    def layer_kinds(self) -> tuple[LayerKind, ...]:
         """The kind of each layer, from the first to the last."""
-        sparse = (self.expert_layers or LayerSet()).among(self.layers if self.experts > 1 else 0)
-        full = (self.full_attention_layers or LayerSet(stop=0)).among(self.layers)
-        return [
-            LayerKind(number in sparse, None if number in full else self.window)
-            for number in range(self.layers)
-        ]
+        sparse = (self.expert_layers or _ALL_LAYERS) if self.experts > 1 else _NO_LAYERS
+        full = self.full_attention_layers or _NO_LAYERS
+        return _layer_kinds(self.layers, sparse, full, self.window)
 
     @property
     def mlp_widths(self) -> dict[str, int]:

@@ -227,8 +227,8 @@ class Transformer(Architecture):
         """The layers of one device. A window that takes in the whole sequence counts as none."""
         kinds = self.layer_kinds
         if self.window and self.window >= self.sequence:
-            kinds = [kind._replace(window=None) for kind in kinds]
-        return stack_of(tuple(kinds), self.grid.pp, self.pipeline_laps, self.loop == "scan")
+            kinds = tuple(kind._replace(window=None) for kind in kinds)
+        return stack_of(kinds, self.grid.pp, self.pipeline_laps, self.loop == "scan")
 
     def layer_weights(self, mesh: Mesh, kind: LayerKind | None = None) -> dict[str, Weight]:
         """Give the weights of one layer, by name. Its kind is by default that of the last.
