@@ -12,7 +12,6 @@ from hlosim.scenarios.settings.scenario import Budget, Scenario
 from hlosim.scenarios.workloads.loading import Workloads, flags_of, is_finished_capture
 from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.sim.costs.overrides import Overrides
-from hlosim.sim.costs.profiles import read_profile
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
 
@@ -23,12 +22,11 @@ if TYPE_CHECKING:
 
 def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Job]:
     settings, workload = scenario.settings, scenario.settings.workload
-    profile = workload.profile
     options = Options(
         settings.schedule,
         settings.max_prefetch,
         Overrides(workload.trip_counts, workload.branches, workload.costs),
-        read_profile(scenario.folder / profile, workloads.module(scenario)) if profile else {},
+        workloads.measured_seconds(scenario),
         settings.compiler_cycles,
         settings.folding,
         settings.fast_forward,

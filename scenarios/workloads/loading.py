@@ -14,6 +14,7 @@ from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.workloads.programs import SharedProgram, module_of
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.schedules.flags import FlagValue
+from hlosim.sim.costs.profiles import read_profile
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
 
@@ -31,6 +32,7 @@ class Workloads:
         self._given = given
         self._programs: dict[object, SharedProgram] = {}
         self._captures: dict[str, Capture] = {}
+        self._profiles: dict[tuple[Path, SharedProgram], dict[str, float]] = {}
 
     def module(self, scenario: Scenario) -> Module:
         return module_of(self.shared_program(scenario).program)
@@ -50,6 +52,15 @@ class Workloads:
             module.notes += notes
             self._programs[key] = SharedProgram(module)
         return self._programs[key]
+
+    def measured_seconds(self, scenario: Scenario) -> dict[str, float]:
+        """Give the times in a scenario's profile, which is read once for each program."""
+        if not (profile := scenario.settings.workload.profile):
+            return {}
+        path, shared = scenario.folder / profile, self.shared_program(scenario)
+        if (path, shared) not in self._profiles:
+            self._profiles[path, shared] = read_profile(path, module_of(shared.program))
+        return self._profiles[path, shared]
 
     def hardware(self, scenario: Scenario) -> Hardware | None:
         """Give a scenario's hardware, with the placement that JAX chose if it is a capture."""
