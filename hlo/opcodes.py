@@ -1,5 +1,7 @@
 """Families of opcodes that more than one part of hlosim tells apart."""
 
+from collections.abc import Callable
+
 from hlosim.hlo.async_forms import is_wrapper
 from hlosim.hlo.ir import Computation, Instruction, Module
 
@@ -79,12 +81,17 @@ def unfused_computations(module: Module) -> list[Computation]:
     return [computation for computation in module.computations if computation not in wrapped]
 
 
-def ordering_predecessors(computation: Computation) -> dict[Instruction, list[Instruction]]:
-    """Return what must run before each instruction, side effects keeping their given order."""
+def ordering_predecessors(
+    computation: Computation, is_effect: Callable[[Instruction], bool] = has_side_effect
+) -> dict[Instruction, list[Instruction]]:
+    """Return what must run before each instruction, side effects keeping their given order.
+
+    A caller that asks repeatedly can give a cached `is_effect`, which saves searching the callees.
+    """
     found: dict[Instruction, list[Instruction]] = {}
     last_effect: list[Instruction] = []
     for each in computation.instructions:
-        has_effect = has_side_effect(each)
+        has_effect = is_effect(each)
         found[each] = list(
             dict.fromkeys([*each.predecessors, *(last_effect if has_effect else ())])
         )

@@ -9,7 +9,7 @@ from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.transfers import CollectiveEnds, share_of_bytes, transfer_like
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.ir.origins import scaled
-from hlosim.hlo.opcodes import ordering_predecessors
+from hlosim.hlo.opcodes import has_side_effect, ordering_predecessors
 from hlosim.hlo.shapes import Layout, Shape
 
 Batch = list[CollectiveEnds]
@@ -21,12 +21,13 @@ def plan_batches(
     size_of: Callable[[CollectiveEnds], int],
     limit_bytes: int,
     most: int | None = None,
+    is_effect: Callable[[Instruction], bool] = has_side_effect,
 ) -> list[Batch]:
     """Return runs of neighbours, each of which ends where the next would need or overfill it."""
     by_start = {transfer.start: transfer for transfer in transfers}
     batches: list[Batch] = [[]]
     needs_batch, size = set[Instruction](), 0
-    for each, predecessors in ordering_predecessors(computation).items():
+    for each, predecessors in ordering_predecessors(computation, is_effect).items():
         depends = not needs_batch.isdisjoint(predecessors)
         if transfer := by_start.get(each):
             if depends or size + size_of(transfer) > limit_bytes or len(batches[-1]) == most:
@@ -39,12 +40,17 @@ def plan_batches(
     return batches
 
 
-def combine(builder: Builder, computation: Computation, batches: list[Batch]) -> None:
+def combine(
+    builder: Builder,
+    computation: Computation,
+    batches: list[Batch],
+    is_effect: Callable[[Instruction], bool] = has_side_effect,
+) -> None:
     """Make one collective of each batch, and move as little else as that allows."""
     position = {each: place for place, each in enumerate(computation.instructions)}
     effects = {
         each: [p for p in earlier if p not in each.predecessors]
-        for each, earlier in ordering_predecessors(computation).items()
+        for each, earlier in ordering_predecessors(computation, is_effect).items()
     }
     replacements, old_starts = {}, set()
     for batch in batches:

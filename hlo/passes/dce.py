@@ -1,6 +1,5 @@
 """Dead-code elimination, as a pass and as the clean-up after other passes."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -56,18 +55,18 @@ def removing_what_dies(module: Module) -> Iterator[set[Instruction | Computation
 def remove_dead_instructions(
     computation: Computation, spared: set[Instruction | Computation]
 ) -> bool:
-    uses = Counter([computation.root])
+    used = {computation.root}
     kept = []
     for instruction in reversed(computation.instructions):
         if (
-            uses[instruction]
+            instruction in used
             or instruction in spared
             or instruction.opcode == "parameter"
             or instruction.control_predecessors
             or has_side_effect(instruction)
             or (follows_start(instruction) and _must_finish(instruction))
         ):
-            uses.update(instruction.predecessors)
+            used.update(instruction.predecessors)
             kept.append(instruction)
     changed = len(kept) < len(computation.instructions)
     computation.instructions = kept[::-1]

@@ -1,6 +1,7 @@
 """The GPU compiler's combiners, which join neighbouring collectives up to a size of results."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import cache
 
 from hlosim.hlo import attributes
 from hlosim.hlo.collectives import reducer_opcode
@@ -9,7 +10,7 @@ from hlosim.hlo.editing.combining import combine, plan_batches
 from hlosim.hlo.editing.transfers import CollectiveEnds, find_transfers
 from hlosim.hlo.groups import Grid, comparable_groups
 from hlosim.hlo.ir import Computation, Instruction, post_order
-from hlosim.hlo.opcodes import ordering_predecessors
+from hlosim.hlo.opcodes import has_side_effect, ordering_predecessors
 from hlosim.schedules.backend.gpu_settings import Settings
 
 _MOST_COMBINED = 2048
@@ -27,7 +28,8 @@ def combine_collectives(
     limits = settings.combine_bytes
     if sum(each.opcode in limits for each in computation.instructions) < 2:
         return
-    _put_in_post_order(computation)
+    is_effect = cache(has_side_effect)
+    _put_in_post_order(computation, is_effect)
     alike: dict[Hashable, list[CollectiveEnds]] = {}
     for each in find_transfers(computation, computation.users(), limits, {}):
         if not each.is_async and _may_combine(each) and _result_bytes(each) <= limits[each.kind]:
@@ -37,14 +39,16 @@ def combine_collectives(
     classes.sort(key=lambda transfers: list(limits).index(transfers[0].kind))
     for transfers in classes[:_MOST_CLASSES]:
         limit = limits[transfers[0].kind]
-        batches = plan_batches(computation, transfers, _result_bytes, limit, _MOST_COMBINED)
+        batches = plan_batches(
+            computation, transfers, _result_bytes, limit, _MOST_COMBINED, is_effect
+        )
         if batches := [batch for batch in batches if len(batch) > 1]:
-            combine(builder, computation, batches)
-            _put_in_post_order(computation)
+            combine(builder, computation, batches, is_effect)
+            _put_in_post_order(computation, is_effect)
 
 
-def _put_in_post_order(computation: Computation) -> None:
-    predecessors = ordering_predecessors(computation)
+def _put_in_post_order(computation: Computation, is_effect: Callable[[Instruction], bool]) -> None:
+    predecessors = ordering_predecessors(computation, is_effect)
     needed = {each for earlier in predecessors.values() for each in earlier}
     ends = (each for each in computation.instructions if each not in needed)
     computation.instructions = post_order(ends, predecessors.__getitem__)
