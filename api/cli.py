@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hlosim.activity import working
 from hlosim.console import (
     BAD_INPUT,
     batch_of_points,
@@ -72,7 +73,8 @@ def _write(answer: "Answer", out: Path | None) -> list[str]:
         return []
     from hlosim.reports.answers import write_answer
 
-    return [file.name for file in write_answer(answer, out)]
+    with working("Writing the files"):
+        return [file.name for file in write_answer(answer, out)]
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -112,10 +114,11 @@ def run(
     question = _question(source, options)
     _check_out(out, RUN_FILES, question.inputs)
     if wants_advice:
-        with batch_of_points({}, None) as batch:
+        with batch_of_points({}, None) as batch, working("Trying changes", batch):
             found = question.run(batch)
     else:
-        found = question.run()
+        with working("Reading and simulating"):
+            found = question.run()
     written = _write(found, out)
     summarise = found.report.full_summary if in_full else found.report.summary
     show(found.to_dict() if as_json else summarise())
@@ -142,7 +145,8 @@ def sweep(
     question = _question(source, options)
     _check_out(out, POINTS_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        found = question.sweep(batch)
+        with working("Sweeping", batch):
+            found = question.sweep(batch)
         written = _write(found, out)
     conclude(found, found.to_dict() if as_json else summarise_sweep(found), batch, written, out)
 
@@ -164,7 +168,8 @@ def plan(
     question = _question(source, options)
     _check_out(out, POINTS_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        found = question.plan(batch, tell)
+        with working("Planning", batch):
+            found = question.plan(batch, tell)
         written = _write(found, out)
     conclude(
         found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out
@@ -186,7 +191,8 @@ def tune(
     question = _question(source, options)
     _check_out(out, POINTS_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        found = question.tune(batch, out, tell_compiles)
+        with working("Tuning", batch):
+            found = question.tune(batch, out, tell_compiles)
         written = _write(found, out)
     conclude(found, found.to_dict() if as_json else summarise_tuning(found), batch, written, out)
 
@@ -235,7 +241,8 @@ def diff(
 
     first, second = sides_of_diff(before, after, options)
     _check_out(out, REPORT_FILES, [*first.inputs, *second.inputs])
-    found = first.diff(second)
+    with working("Reading and simulating"):
+        found = first.diff(second)
     written = _write(found, out)
     show(found.to_dict() if as_json else summarise_difference(found))
     tell_written(written, out)
@@ -251,7 +258,8 @@ def inspect(
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     from hlosim.reports.summaries.inspection import summarise_inspection
 
-    found = _question(source, options).inspect()
+    with working("Reading"):
+        found = _question(source, options).inspect()
     show(found.to_dict() if as_json else summarise_inspection(found))
 
 
@@ -265,7 +273,8 @@ def transform(
     from hlosim.hlo.passes import run_passes
 
     question = _question(source, options)
-    module = run_passes(question.loaded(), question.scenario.passes)
+    with working("Reading and transforming"):
+        module = run_passes(question.loaded(), question.scenario.passes)
     show_text(str(module))
     for note in module.notes:
         tell(note)
@@ -291,7 +300,8 @@ def validate(
 
     question = _question(source, options)
     _check_out(out, REPORT_FILES, [*question.inputs, profile])
-    found = question.validate(profile)
+    with working("Reading and simulating"):
+        found = question.validate(profile)
     written = _write(found, out)
     show(found.to_dict() if as_json else summarise_validation(found))
     tell_written(written, out)
@@ -331,7 +341,8 @@ def calibrate(
     if out:
         out = hardware_file(out)
         _check_out(out.parent, [out.name], questions.calibration_inputs(paths, hardware))
-    fitted = questions.calibrate(paths, hardware, collective)
+    with working("Fitting"):
+        fitted = questions.calibrate(paths, hardware, collective)
     _write(fitted, out)
     if as_json:
         show(fitted.to_dict())

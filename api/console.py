@@ -1,13 +1,12 @@
-"""What every command does with the terminal: progress, answers, messages and exit status."""
+"""What every command does with the terminal: answers, messages and exit status."""
 
 import json
 import logging
 import sys
-import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -19,25 +18,6 @@ if TYPE_CHECKING:
 OVER_BUDGET = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
-_LOG_SECONDS = 10
-
-Item = TypeVar("Item")
-
-
-def _progress(items: Iterable[Item], total: int) -> Iterable[Item]:
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    if console.is_terminal:
-        yield from track(items, "Simulating", total=total, console=console, transient=True)
-        return
-    told_at = time.monotonic()
-    for number, item in enumerate(items, 1):
-        yield item
-        if time.monotonic() - told_at > _LOG_SECONDS:
-            told_at = time.monotonic()
-            tell(f"Simulated {number} of {total} points.")
 
 
 class _Teller(logging.Handler):
@@ -59,14 +39,14 @@ def compiler_progress() -> Iterator[None]:
 
 @contextmanager
 def batch_of_points(options: Mapping[str, Any], out: Path | None) -> Iterator["Batch"]:
-    """Give a batch that shows its progress, and that can resume from `out` if it is stopped."""
+    """Give a batch that can resume from `out` if it is stopped."""
     from hlosim.scenarios.running.batches import Batch
     from hlosim.scenarios.running.journal import Journal
     from hlosim.scenarios.running.workers import Workers
 
     workers = Workers(options.get("jobs"), options.get("dask"))
     try:
-        yield Batch(workers, Journal(out) if out else None, _progress)
+        yield Batch(workers, Journal(out) if out else None)
     except KeyboardInterrupt:
         tell(
             "Stopped. "

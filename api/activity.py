@@ -1,0 +1,83 @@
+"""Shows on standard error that a command is still at work, once it has made the user wait."""
+
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
+
+from hlosim.console import tell
+
+if TYPE_CHECKING:
+    from hlosim.scenarios.running.batches import Batch
+
+_QUIET_SECONDS = 1.0
+_REDRAW_SECONDS = 0.1
+_LOG_SECONDS = 10.0
+
+Item = TypeVar("Item")
+
+
+@dataclass
+class _Activity:
+    """A piece of work, with a count of the points that it has asked for and finished so far."""
+
+    title: str
+    done: int = 0
+    total: int = 0
+    began: float = field(default_factory=time.monotonic)
+    ended: threading.Event = field(default_factory=threading.Event)
+
+    def counting(self, items: Iterable[Item], total: int) -> Iterator[Item]:
+        self.total += total
+        for item in items:
+            self.done += 1
+            yield item
+
+    @property
+    def text(self) -> str:
+        points = f"{self.done} of {self.total} points, " if self.total else ""
+        return f"{self.title}: {points}{time.monotonic() - self.began:.0f} s"
+
+    def log(self) -> None:
+        while not self.ended.wait(_LOG_SECONDS):
+            tell(f"{self.text}.")
+
+    def draw(self) -> None:
+        if self.ended.wait(_QUIET_SECONDS):
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress
+
+        # The console keeps this stream, while messages go through the display, to land above it.
+        console = Console(file=sys.stderr)
+        with Progress(
+            BarColumn(20),
+            "{task.description}",
+            console=console,
+            transient=True,
+            redirect_stdout=False,
+        ) as bar:
+            task = bar.add_task(self.text, total=None)
+            while not self.ended.wait(_REDRAW_SECONDS):
+                bar.update(
+                    task, description=self.text, completed=self.done, total=self.total or None
+                )
+
+
+@contextmanager
+def working(title: str, batch: "Batch | None" = None) -> Iterator[None]:
+    """Show the block's time and the batch's points: as a bar on a terminal, or else as lines."""
+    activity = _Activity(title)
+    if batch:
+        batch.progress = activity.counting
+    is_terminal = sys.stderr and sys.stderr.isatty()
+    display = threading.Thread(target=activity.draw if is_terminal else activity.log, daemon=True)
+    display.start()
+    try:
+        yield
+    finally:
+        activity.ended.set()
+        display.join()
