@@ -44,6 +44,19 @@ def test_a_process_that_dies_costs_only_its_point():
     assert "worker died" in outcomes[1].message
 
 
+def test_the_rounds_of_a_search_share_a_process_that_ends_with_it():
+    class Located(Job):
+        def run(self, module):
+            raise hlosim.HlosimError(os.getpid())
+
+    tasks = [(SharedProgram(hlosim.load(SMALL)), Located((), None, Options()))]
+    with (workers := Workers(jobs=2)).kept():
+        first, second = (int(dict(workers.run(tasks))[0].message) for _ in range(2))
+    assert first == second != os.getpid()
+    with pytest.raises(ProcessLookupError):
+        os.kill(first, 0)
+
+
 def test_a_point_that_fails_costs_only_itself(cli):
     outcome = cli("sweep", SMALL, "--over", "hardware=h100,h100:1x2,v5e", "--json", "--out", "out")
     printed = json.loads(outcome.out)
@@ -145,40 +158,6 @@ def test_a_finished_sweep_removes_only_its_own_points(cli, tmp_path):
     printed = json.loads(cli("sweep", SMALL, "--hardware", "h100", "--json", "--out", out).out)
     assert "Resumed: 2 point(s)" in printed["notes"][0]
     assert [path for path in out.iterdir() if "unfinished" in path.name] == []
-
-
-@pytest.fixture
-def dask_cluster(tmp_path, request, monkeypatch):
-    for name, value in getattr(request, "param", {}).items():
-        monkeypatch.setenv(name, value)
-    pytest.importorskip("distributed", reason="needs the extra `dask`")
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    file, processes = elsewhere / "scheduler.json", []
-
-    def start(role, *options):
-        command = [
-            sys.executable,
-            "-m",
-            f"distributed.cli.dask_{role}",
-            "--host",
-            "127.0.0.1",
-            "--no-dashboard",
-        ]
-        command += ["--dashboard-address", "127.0.0.1:0", "--scheduler-file", file, *options]
-        processes.append(subprocess.Popen(command, cwd=elsewhere, stderr=subprocess.DEVNULL))
-
-    try:
-        start("scheduler", "--port", "0")
-        for _ in range(2):
-            start("worker", "--nthreads", "1", "--no-nanny", "--local-directory", elsewhere)
-        while not (file.exists() and file.read_text().endswith("}")):
-            assert processes[0].poll() is None
-            time.sleep(0.05)
-        yield json.loads(file.read_text())["address"], processes
-    finally:
-        for each in processes:
-            each.kill()
-            each.wait()
 
 
 def test_dask_finishes_a_sweep_although_a_worker_is_killed(tmp_path, dask_cluster, expected):

@@ -2,7 +2,11 @@
 
 import csv
 import json
+import os
 import shlex
+import signal
+import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +18,7 @@ from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.compilers.finishing import Finished
 from hlosim.scenarios.compilers.flags import OVERLAP_LIMIT, PROFILE
 from hlosim.scenarios.compilers.installed import compiler_version
-from hlosim.scenarios.running import workers
+from hlosim.scenarios.running import jobs, workers
 from hlosim.scenarios.studies.tuning.checks import objection
 from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.sim.costs.overrides import GivenCost, Overrides
@@ -88,6 +92,41 @@ def test_the_function_reports_what_the_command_prints(cli, compiler):
     assert {"report.html", "points.csv"} <= names
     assert found.to_dict() == json.loads(command(cli, "--json").out)
     assert "<img" in found._repr_html_()
+
+
+@pytest.fixture
+def killed(compiler, monkeypatch, tmp_path):
+    """Gives workers the stand-in, and kills the first of them to try `COMBINE`."""
+    cloudpickle = pytest.importorskip("cloudpickle")
+    mark, parent = tmp_path / "killed", os.getpid()
+
+    def run_point(module, job):
+        if os.getpid() != parent:
+            finishing.finish = compiler
+            if COMBINE in job.options.flags:
+                with suppress(FileExistsError):
+                    mark.touch(exist_ok=False)
+                    os.kill(os.getpid(), signal.SIGKILL)
+        return jobs.run_point(module, job)
+
+    monkeypatch.setattr(workers, "run_point", run_point)
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    yield
+    cloudpickle.unregister_pickle_by_value(sys.modules[__name__])
+
+
+def test_a_killed_process_costs_one_compile(killed):
+    found = tuned(jobs=2).to_dict()
+    (failure,) = found["failures"]
+    assert COMBINE in failure["settings"]["flags"] and "worker died" in failure["error"]
+    assert CSE in found["points"][found["recommended"]]["settings"]["flags"]
+
+
+def test_a_killed_dask_worker_costs_nothing(killed, dask_cluster):
+    address, (_, *processes) = dask_cluster
+    found = tuned(jobs=None, dask=address)
+    assert sorted(each.poll() or 0 for each in processes) == [-signal.SIGKILL, 0]
+    assert found.to_dict() == tuned().to_dict()
 
 
 def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
