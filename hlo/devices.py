@@ -9,7 +9,15 @@ from hlosim.hlo.async_forms import is_between_slices
 from hlosim.hlo.attributes import numbers_in
 from hlosim.hlo.collectives import Collective, as_collective, is_ordering_token
 from hlosim.hlo.errors import InvalidModuleError, SettingError
-from hlosim.hlo.groups import MAX_DEVICES, Grid, Mode, listed_groups, lists_pairs, mode_of
+from hlosim.hlo.groups import (
+    MAX_DEVICES,
+    Grid,
+    Mode,
+    listed_groups,
+    listed_ids,
+    lists_pairs,
+    mode_of,
+)
 from hlosim.hlo.ir import Instruction, Module
 
 _TILES = re.compile(r"devices=\[([\d,\s]+)\]|mesh\[([^\]]+)\]")
@@ -100,7 +108,7 @@ def _evidence(instruction: Instruction, collective: Collective | None) -> dict[M
     size = _group_size_from_shapes(collective) if collective else 0
     if not rows:
         return {mode: size} if size else {}
-    ids = max(map(max, rows)) + 1
+    ids = listed_ids(instruction)
     if mode is Mode.REPLICAS_WITH_PARTITIONS:
         return {Mode.REPLICAS: ids, Mode.PARTITIONS: size // len(rows[0])}
     return {mode: ids}

@@ -123,6 +123,11 @@ def listed_groups(collective: Instruction) -> Rows:
         ) from None
 
 
+def listed_ids(collective: Instruction) -> int:
+    """Count the ids up to the highest that its groups or pairs list."""
+    return _ids_in(_groups_text(collective)) if listed_groups(collective) else 0
+
+
 def device_groups(collective: Instruction, grid: Grid) -> Groups:
     """Return the groups as devices.
 
@@ -189,6 +194,11 @@ def _groups_text(collective: Instruction) -> str:
 @lru_cache(maxsize=512)
 def _expand_text(text: str, mode: Mode, grid: Grid) -> Groups:
     return expand(_parse_groups(text), mode, grid)
+
+
+@lru_cache(maxsize=512)
+def _ids_in(text: str) -> int:
+    return max(map(max, _parse_groups(text))) + 1
 
 
 @lru_cache(maxsize=512)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,6 +21,15 @@ FORWARD, BACKWARD, OPTIMISER = "jvp()", "transpose(jvp())", "optimizer"
 RECOMPUTATION = f"{BACKWARD}/checkpoint/rematted_computation"
 """These are the phases of a training step, as an `op_name` from JAX has them."""
 _UNNAMED = ("constant", "get-tuple-element", "tuple")
+
+
+@lru_cache(maxsize=16)
+def _shifted_pairs(devices: int, distance: int, wraps: bool) -> str:
+    return list_text(
+        (d, (d + distance) % devices)
+        for d in range(devices)
+        if wraps or 0 <= d + distance < devices
+    )
 
 
 class Graph(Builder):
@@ -254,14 +264,9 @@ class Graph(Builder):
         If it `wraps`, the first stage follows the last.
         """
         devices = math.prod(self.sizes.values())
-        distance = step * devices // self.sizes["pp"]
-        pairs = [
-            (d, (d + distance) % devices)
-            for d in range(devices)
-            if wraps or 0 <= d + distance < devices
-        ]
+        pairs = _shifted_pairs(devices, step * devices // self.sizes["pp"], wraps)
         return self._between_devices(
-            self.make("collective-permute", x.shape, [x], source_target_pairs=list_text(pairs))
+            self.make("collective-permute", x.shape, [x], source_target_pairs=pairs)
         )
 
     def pass_round(self, x: Instruction, axis: str) -> Instruction:
