@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hlosim.hlo.groups import Ids
-from hlosim.sim.engine.refinement import Hashes, refine, scrambled
+from hlosim.sim.engine.refinement import Edges, refine, scrambled
 from hlosim.sim.lowering.steps import (
     PICOSECONDS,
     Choose,
@@ -24,7 +24,7 @@ from hlosim.sim.lowering.steps import (
     picoseconds,
     plans_of,
 )
-from hlosim.sim.network.traffic import PERMUTE, Floats, Phase, TransferPlan
+from hlosim.sim.network.traffic import PERMUTE, Floats, Phase, TransferPlan, sums_by_key
 
 _LOAD_RESOLUTION = 2.0**40  # loads that differ only by rounding get one label
 
@@ -82,19 +82,34 @@ class Folding:
         """Sort the classes of devices into sets that share no group and no link with each other."""
         if len(self.memberships) == 1:
             return [[0]]
-        from scipy.cluster.hierarchy import DisjointSet  # slow to import, and seldom needed
-
-        islands = DisjointSet(range(len(self.memberships)))
+        islands = _DisjointSets(len(self.memberships))
         members: dict[GroupClass, int] = {}
         for number, by_plan in enumerate(self.memberships):
             for membership in chain.from_iterable(by_plan.values()):
                 islands.merge(number, members.setdefault(membership.groups, number))
-        if islands.n_subsets > 1:
+        if len(islands.sets()) > 1:
             users: dict[int, int] = {}
             for groups, number in members.items():
                 for link in chain.from_iterable(flow.links.tolist() for flow in groups.flows):
                     islands.merge(number, users.setdefault(link, number))
-        return sorted(map(sorted, islands.subsets()))
+        return islands.sets()
+
+
+class _DisjointSets:
+    """Sets of numbers that can be merged. SciPy's take longer to import than most runs take."""
+
+    def __init__(self, count: int) -> None:
+        self._set_of = [[number] for number in range(count)]
+
+    def merge(self, one: int, other: int) -> None:
+        if self._set_of[one] is not self._set_of[other]:
+            smaller, larger = sorted((self._set_of[one], self._set_of[other]), key=len)
+            larger += smaller
+            for number in smaller:
+                self._set_of[number] = larger
+
+    def sets(self) -> list[list[int]]:
+        return sorted(sorted(each) for number, each in enumerate(self._set_of) if each[0] == number)
 
 
 def fold(
@@ -111,12 +126,14 @@ def fold(
                 np.broadcast_to(step.counts if isinstance(step, Repeat) else step.choices, devices),
             )
     colours = graph.refine() if enabled else np.arange(len(graph.colours))
+    first_group = graph.first_group
+    del graph  # its edges take as much memory as all the rest
 
     class_of_device, first_devices = _classes(colours[:devices])
     class_of_link, first_links = _classes(colours[devices : devices + len(link_bytes_per_second)])
     memberships: list[dict[TransferPlan, list[Membership]]] = [{} for _ in first_devices]
     group_classes: list[GroupClass] = []
-    for plan, first in graph.first_group.items():
+    for plan, first in first_group.items():
         rows = plan.traffic.groups.rows
         class_of_group, first_groups = _classes(colours[first : first + len(rows)])
         flows = [_flow_shapes(p, class_of_group, first_groups, class_of_link) for p in plan.phases]
@@ -156,7 +173,7 @@ class _Graph:
         self.first_group = dict(zip(plans, np.cumsum(sizes)[1:].tolist(), strict=False))
         self.colours = scrambled(np.repeat(np.arange(len(sizes)), sizes))
         self.mark(devices, link_bytes_per_second.view(np.uint64))
-        self._edges: list[tuple[Ids, Ids, Hashes]] = []
+        self._edges: list[Edges] = []
         for plan, first in self.first_group.items():
             for label, group in enumerate(_group_of_device(plan, devices).values()):
                 (members,) = np.nonzero(group >= 0)
@@ -165,6 +182,8 @@ class _Graph:
                 self.mark(first, phase.latency_seconds.view(np.uint64))
                 self.mark(first, phase.copy_seconds_per_byte.view(np.uint64))
                 loads = phase.loads
+                if number and loads is plan.phases[number - 1].loads:
+                    continue  # the same edges again would tell nothing apart
                 labels = np.rint(loads.bytes * _LOAD_RESOLUTION).astype(np.int64)
                 self._join(
                     first + loads.group, devices + loads.link, labels * len(plan.phases) + number
@@ -176,19 +195,21 @@ class _Graph:
         part[:] = scrambled(part + scrambled(values))
 
     def _join(self, these: Ids, those: Ids, labels: Ids) -> None:
-        self._edges += [(these, those, scrambled(labels)), (those, these, scrambled(labels))]
+        hashes = scrambled(labels)
+        self._edges += [Edges(these, those, hashes), Edges(those, these, hashes)]
 
     def refine(self) -> Ids:
         """Return each node's class in the coarsest equitable partition."""
-        if not self._edges:
-            return self.colours.view(np.int64)
-        return refine(self.colours, *map(np.concatenate, zip(*self._edges, strict=True)))
+        return refine(self.colours, self._edges)
 
 
 def _classes(colours: Ids) -> tuple[Ids, Ids]:
     """Number the classes as they first occur. Return each node's class, and each class's first."""
-    _, firsts, inverse = np.unique(colours, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[inverse], np.sort(firsts)
+    count, colours = len(colours), colours - colours.min(initial=colours.max(initial=0))
+    first_of_colour = np.full(colours.max(initial=0) + 1, count)
+    np.minimum.at(first_of_colour, colours, np.arange(count))
+    firsts = np.sort(first_of_colour[first_of_colour < count])
+    return np.searchsorted(firsts, first_of_colour)[colours], firsts
 
 
 def _group_of_device(plan: TransferPlan, devices: int) -> dict[str | None, Ids]:
@@ -210,9 +231,9 @@ def _flow_shapes(
     peaks = np.zeros(len(first_groups))
     np.maximum.at(peaks, class_of_group[loads.group], loads.bytes)
     keys = class_of_group[loads.group] * len(links_in_class) + class_of_link[loads.link]
-    keys, inverse = np.unique(keys, return_inverse=True)
+    keys, sums = sums_by_key(keys, loads.bytes)
     groups, links = np.divmod(keys, len(links_in_class))
-    weights = np.bincount(inverse, loads.bytes, len(keys)) / links_in_class[links] / peaks[groups]
+    weights = sums / links_in_class[links] / peaks[groups]
     ends = np.searchsorted(groups, np.arange(len(first_groups) + 1))
     return [
         FlowShape(

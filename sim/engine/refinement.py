@@ -6,8 +6,10 @@ So each edge is looked at O(log n) times, even in a chain that needs a round for
 """
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,81 +22,111 @@ _MOST_SCANS = 16
 
 def scrambled(values: ArrayLike) -> Hashes:
     """Hash integers with the output function of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    mixed = np.asarray(values).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+    mixed = np.array(values).astype(np.uint64, copy=False)
+    mixed += np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return np.asarray(mixed ^ (mixed >> np.uint64(31)))
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
 
 
-def refine(colours: Hashes, sources: Ids, targets: Ids, labels: Hashes) -> Ids:
+class Edges(NamedTuple):
+    """A batch of labelled edges. A graph is left in batches, since joining them takes memory."""
+
+    sources: Ids
+    targets: Ids
+    labels: Hashes
+    """They are hashes, so that adding a class's number to one gives no other."""
+
+    def at(self, chosen: Ids) -> "Edges":
+        return Edges(self.sources[chosen], self.targets[chosen], self.labels[chosen])
+
+
+def refine(colours: Hashes, edges: Sequence[Edges]) -> Ids:
     """Return each node's class, given its first colour and the edges in both directions.
 
     Neighbourhoods are compared by 64-bit hashes, which collide about once in 10^19 comparisons.
     """
-    nodes, graph = len(colours), _Edges(sources, len(colours))
-    partition, moved = _Partition(nodes), np.arange(nodes)
+    nodes, graph = len(colours), _Graph(edges, len(colours))
+    partition = _Partition(moved := np.arange(nodes))
     partition.split(moved, colours)
-    class_hashes, seen = scrambled(moved), np.zeros(nodes, np.uint64)
-    edges: Ids | slice = slice(None)
-    while len(reached := targets[edges]):
-        classes = class_hashes[partition.class_of[sources[edges]]]
-        np.add.at(seen, reached, scrambled(classes + labels[edges]))
-        touched = np.flatnonzero(seen) if 64 * len(reached) > nodes else np.unique(reached)
-        moved = partition.split(touched, seen[touched] + class_hashes[partition.class_of[touched]])
+    class_of, seen = partition.class_of.view(np.uint64), np.zeros(nodes, np.uint64)
+    while len(moved):
+        reached = [moved[:0]]
+        for sources, targets, labels in graph.leaving(moved):
+            np.add.at(seen, targets, scrambled(class_of[sources] + labels))
+            reached.append(targets)
+        is_sparse = 64 * sum(map(len, reached)) <= nodes
+        touched = np.unique(np.concatenate(reached)) if is_sparse else np.flatnonzero(seen)
+        seen[touched] += scrambled(class_of[touched])
+        moved = partition.split(touched, seen[touched])
         seen[touched] = 0
-        edges = graph.leaving(moved)
     return partition.class_of
 
 
-class _Edges:
+class _Graph:
     """Finds the edges that leave some nodes.
 
     Most clusters need only a few rounds, for which a scan of all edges is quicker than an index.
     """
 
-    def __init__(self, sources: Ids, nodes: int) -> None:
-        self._sources, self._nodes, self._scans_left = sources, nodes, _MOST_SCANS
+    def __init__(self, batches: Sequence[Edges], nodes: int) -> None:
+        self._batches, self._nodes, self._scans_left = batches, nodes, _MOST_SCANS
 
-    def leaving(self, nodes: Ids) -> Ids:
-        if self._scans_left:
+    def leaving(self, nodes: Ids) -> Iterator[Edges]:
+        if len(nodes) == self._nodes:
+            yield from self._batches
+        elif self._scans_left:
             self._scans_left -= 1
             is_chosen = np.zeros(self._nodes, bool)
             is_chosen[nodes] = True
-            return np.flatnonzero(is_chosen[self._sources])
-        by_source, degrees, ends = self._index
-        counts = degrees[nodes]
-        offsets = np.repeat(ends[nodes] - np.cumsum(counts), counts)
-        return np.asarray(by_source[np.arange(len(offsets)) + offsets])
+            for batch in self._batches:
+                if len(chosen := np.flatnonzero(is_chosen[batch.sources])):
+                    yield batch.at(chosen)
+        else:
+            by_source, degrees, ends = self._index
+            counts = degrees[nodes]
+            offsets = np.repeat(ends[nodes] - np.cumsum(counts), counts)
+            yield by_source.at(np.arange(len(offsets)) + offsets)
 
     @cached_property
-    def _index(self) -> tuple[Ids, Ids, Ids]:
+    def _index(self) -> tuple[Edges, Ids, Ids]:
         """Sort the edges by source, and count each node's edges and find where they end."""
-        degrees = np.bincount(self._sources, minlength=self._nodes)
-        return np.argsort(self._sources, kind="stable"), degrees, np.cumsum(degrees)
+        edges = Edges(*map(np.concatenate, zip(*self._batches, strict=True)))
+        degrees = np.bincount(edges.sources, minlength=self._nodes)
+        return edges.at(np.argsort(edges.sources, kind="stable")), degrees, np.cumsum(degrees)
+
+
+def _parts(nodes: Ids, keys: Hashes) -> list[Ids]:
+    """Sort nodes into parts with equal keys."""
+    order = np.argsort(keys, kind="stable")  # quick, as most keys are equal
+    keys = keys[order]
+    cuts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(nodes)]
+    nodes = nodes[order]
+    return [nodes[start:end] for start, end in pairwise(cuts)]
 
 
 class _Partition:
     """Classes of nodes that can be split. At first there is one."""
 
-    def __init__(self, nodes: int) -> None:
-        self.class_of = np.zeros(nodes, np.int64)
-        self._sizes = np.zeros(nodes, np.int64)
-        self._sizes[0] = nodes
-        self._members = [np.arange(nodes)]
+    def __init__(self, nodes: Ids) -> None:
+        self.class_of = np.zeros(len(nodes), np.int64)
+        self._sizes = np.zeros(len(nodes), np.int64)
+        self._sizes[0] = len(nodes)
+        self._members = [nodes]
         """Each class's nodes, along with some that have since left it."""
 
     def split(self, nodes: Ids, keys: Hashes) -> Ids:
         """Part these nodes by their keys from the rest, and return all that changed class."""
         can_split = self._sizes[self.class_of[nodes]] > 1
-        nodes, keys = nodes[can_split], keys[can_split]
+        if not can_split.all():
+            nodes, keys = nodes[can_split], keys[can_split]
         if not len(nodes):
             return nodes
-        order = np.argsort(keys, kind="stable")  # quick, as most keys are equal
-        nodes, keys = nodes[order], keys[order]
-        cuts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(nodes)]
         parts_by_class: dict[int, list[Ids]] = defaultdict(list)
-        for start, end in pairwise(cuts):
-            parts_by_class[int(self.class_of[nodes[start]])].append(nodes[start:end])
+        for part in _parts(nodes, keys):
+            parts_by_class[int(self.class_of[part[0]])].append(part)
         moved = [nodes[:0]]
         for number, parts in parts_by_class.items():
             for part in self._all_but_largest(number, parts):

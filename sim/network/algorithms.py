@@ -10,17 +10,17 @@ from typing import Literal
 
 import numpy as np
 
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.groups import Groups, Ids
 from hlosim.sim.network.switch import Switch
 from hlosim.sim.network.torus import Torus
-from hlosim.sim.network.traffic import PERMUTE, Floats, Loads, Round, Sends, Traffic
+from hlosim.sim.network.traffic import PERMUTE, Floats, Loads, Round, Sends, Traffic, sums_by_key
 from hlosim.sim.network.wiring import IN, OUT, Wiring
 
 Style = Literal["steps", "in-switch", "all-to-all", "pairs"]
 """The style of a route, which decides the protocols that can carry it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RouteStage:
     """A part of a route whose loads are on the links at once. Hops are given for each group."""
 
@@ -42,14 +42,23 @@ class Route:
     """The most peers that one chip has to reach through its NIC, beyond the first."""
 
 
-def routes(traffic: Traffic, wiring: Wiring, placement: Ids) -> list[Route]:
-    group, device = traffic.groups.members
-    if traffic.kind in (PERMUTE, "collective-broadcast"):
-        return [_chain(traffic, wiring, group, placement[device])]
-    spread = _Spread(wiring, group, placement[device])
-    if traffic.kind.endswith("all-to-all"):
-        return [spread.all_to_all()]
-    return list(spread.gathers(traffic.kind))
+class Router:
+    """Routes collectives for one placement. Those among the same devices share their stages."""
+
+    def __init__(self, wiring: Wiring, placement: Ids) -> None:
+        self._wiring, self._placement = wiring, placement
+        self._spreads: dict[Groups, _Spread] = {}
+
+    def routes(self, traffic: Traffic) -> list[Route]:
+        group, device = traffic.groups.members
+        if traffic.kind in (PERMUTE, "collective-broadcast"):
+            return [_chain(traffic, self._wiring, group, self._placement[device])]
+        if traffic.groups not in self._spreads:
+            self._spreads[traffic.groups] = _Spread(self._wiring, group, self._placement[device])
+        spread = self._spreads[traffic.groups]
+        if traffic.kind.endswith("all-to-all"):
+            return [spread.all_to_all()]
+        return list(spread.gathers(traffic.kind))
 
 
 def _chain(traffic: Traffic, wiring: Wiring, group: Ids, chip: Ids) -> Route:
@@ -98,7 +107,8 @@ class _Spread:
     def __init__(self, wiring: Wiring, group: Ids, chip: Ids) -> None:
         self.wiring = wiring
         self.devices = np.bincount(group)
-        group, chip = np.divmod(np.unique(group * wiring.chips + chip), wiring.chips)
+        places, _ = sums_by_key(group * wiring.chips + chip, np.ones(len(chip)))
+        group, chip = np.divmod(places, wiring.chips)
         self.chips = np.bincount(group)
         _, firsts, sizes = np.unique(
             group * wiring.domains + wiring.domain(chip), return_index=True, return_counts=True
@@ -120,11 +130,12 @@ class _Spread:
                 leaves_unit[chosen],
                 (ahead[chosen].astype(float), behind[chosen].astype(float)),
             )
-            for size in np.unique(sizes)
+            for size in sorted(set(sizes.tolist()))
             for chosen in [sizes == size]
         ]
         self.own_share = np.where(self.devices > 1, 1 / self.devices, 0)
         self.crosses = self.domains > 1
+        self._turns: dict[tuple[str, bool, bool], list[RouteStage]] = {}
 
     def all_to_all(self) -> Route:
         sharers, loads, hops = self.devices / self.chips, [], np.zeros_like(self.chips)
@@ -148,7 +159,7 @@ class _Spread:
             for name in shared or names[:1] or ["ring"]
         }
         for name, rounds in levels.items():
-            stages = self._two_levels(rounds, kind, self.domains - 1)
+            stages = self._two_levels(name, rounds, kind, self.domains - 1)
             label = "hierarchical" if self.crosses.any() and names else name
             yield Route(label, "steps", stages, self.own_share)
         if isinstance(fabric, Torus):
@@ -162,7 +173,7 @@ class _Spread:
             yield Route(
                 "tree",
                 "steps",
-                self._two_levels(levels["ring"], kind, depth, share),
+                self._two_levels("tree", levels["ring"], kind, depth, share),
                 self.own_share,
             )
         if kind == "all-reduce" and isinstance(fabric, Switch) and names and share is not None:
@@ -171,31 +182,43 @@ class _Spread:
             )
 
     def _two_levels(
-        self, rounds: list[list[Round]], kind: str, network_hops: Ids, foreign: Floats | None = None
+        self,
+        name: str,
+        rounds: list[list[Round]],
+        kind: str,
+        network_hops: Ids,
+        foreign: Floats | None = None,
     ) -> list[RouteStage]:
         """Build the stages of a collective that runs within domains and between them at once.
 
         A gather needs each foreign shard only once in a domain.
         """
-        stages = []
+        stages, is_symmetric = [], all(each.is_symmetric for inner in rounds for each in inner)
         for half in ("reduce-scatter", "all-gather") if kind == "all-reduce" else (kind,):
-            turns = []
-            for number in range(max(1, *map(len, rounds))):
-                loads, hops = [], np.zeros_like(self.chips)
-                for part, inner in zip(self.parts, rounds, strict=True):
-                    for each in inner[number : number + 1]:
-                        each = (
-                            replace(each, sends=each.sends.reversed())
-                            if half != "all-gather"
-                            else each
-                        )
-                        loads.append(self._routed(part, each, np.ones(len(part.group)), hops))
-                    outside = 1 - part.size / self.chips[part.group]
-                    size = outside if foreign is None else (outside > 0) * foreign[part.group]
-                    loads += self._nics(part, size / part.size * (number == 0), part.borders_unit)
-                turns.append(self._stage(loads, hops, network_hops * (number == 0)))
-            stages += turns if half == "all-gather" else turns[::-1]
+            is_reversed = half != "all-gather" and not is_symmetric
+            if (key := (name, is_reversed, foreign is None)) not in self._turns:
+                self._turns[key] = list(self._in_turn(rounds, is_reversed, network_hops, foreign))
+            stages += self._turns[key] if half == "all-gather" else self._turns[key][::-1]
         return stages
+
+    def _in_turn(
+        self,
+        rounds: list[list[Round]],
+        is_reversed: bool,
+        network_hops: Ids,
+        foreign: Floats | None,
+    ) -> Iterator[RouteStage]:
+        """Make a stage of each round within the domains. The first also crosses between them."""
+        for number in range(max(1, *map(len, rounds))):
+            loads, hops = [], np.zeros_like(self.chips)
+            for part, inner in zip(self.parts, rounds, strict=True):
+                for each in inner[number : number + 1]:
+                    each = replace(each, sends=each.sends.reversed()) if is_reversed else each
+                    loads.append(self._routed(part, each, np.ones(len(part.group)), hops))
+                outside = 1 - part.size / self.chips[part.group]
+                size = outside if foreign is None else (outside > 0) * foreign[part.group]
+                loads += self._nics(part, size / part.size * (number == 0), part.borders_unit)
+            yield self._stage(loads, hops, network_hops * (number == 0))
 
     def _flat_ring(self, rounds: list[list[Round]], kind: str) -> list[RouteStage]:
         """Build one ring through every member, each of which passes on all but its own shard."""

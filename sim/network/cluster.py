@@ -8,7 +8,7 @@ import numpy as np
 
 from hlosim.hlo.groups import Ids
 from hlosim.sim.hardware.schema import Hardware
-from hlosim.sim.network.algorithms import Route, RouteStage, routes
+from hlosim.sim.network.algorithms import Route, Router, RouteStage
 from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.protocols import Price, prices
 from hlosim.sim.network.traffic import Fabric, Floats, Loads, Phase, Traffic, TransferPlan
@@ -49,6 +49,7 @@ class Cluster:
     _routes: dict[Traffic, list[_Measured]] = field(default_factory=dict)
     _options: dict[Traffic, list[_Option]] = field(default_factory=dict)
     _plans: dict[_Option, TransferPlan] = field(default_factory=dict)
+    _held: dict[tuple[RouteStage, float, float], Loads] = field(default_factory=dict)
 
     @property
     def fabric(self) -> Fabric:
@@ -57,6 +58,10 @@ class Cluster:
     @property
     def chips(self) -> int:
         return self.domains * self.fabric.chips
+
+    @cached_property
+    def _router(self) -> Router:
+        return Router(self.wiring, self.placement)
 
     @cached_property
     def _faults(self) -> Faults:
@@ -72,7 +77,7 @@ class Cluster:
 
     def with_speeds_of(self, hardware: Hardware) -> "Cluster":
         """Copy the cluster with other latencies and bandwidths, and the same wiring and routes."""
-        return replace(self, hardware=hardware, _options={}, _plans={})
+        return replace(self, hardware=hardware, _options={}, _plans={}, _held={})
 
     def with_links_of(self, hardware: Hardware) -> "Cluster":
         """Return the cluster with the bad links of other hardware, and the same placement."""
@@ -103,9 +108,7 @@ class Cluster:
 
     def _allowed(self, traffic: Traffic) -> list[_Option]:
         if traffic not in self._routes:
-            self._routes[traffic] = list(
-                map(self._measured, routes(traffic, self.wiring, self.placement))
-            )
+            self._routes[traffic] = list(map(self._measured, self._router.routes(traffic)))
         hardware = self.hardware
         options = [
             self._option(each, price)
@@ -144,19 +147,23 @@ class Cluster:
         return self.hardware.interconnect.copy_bandwidth or math.inf
 
     def _phase(self, route: Route, stage: RouteStage, price: Price, is_first: bool) -> Phase:
-        inner, network, loads = price.inner, price.network, stage.loads
+        inner, network = price.inner, price.network
         latency = stage.hops * inner.hop_seconds + stage.network_hops * network.hop_seconds
         if is_first:
             is_remote = np.sum([each.network_hops for each in route.stages], axis=0) > 0
             moves = is_remote | (stage.hops > 0) | (route.copied > 0)
             remote = network.launch_seconds + route.messages * self.hardware.network.message_time
             latency = latency + inner.launch_seconds * moves + remote * is_remote
-        is_inner = loads.link < self.wiring.first_nic_link
-        held = loads.bytes / np.where(
-            is_inner, inner.relative_bandwidth, network.relative_bandwidth
-        )
         copying = route.copied * is_first / self._copy_rate
-        return Phase(latency.astype(float), copying, Loads(loads.group, loads.link, held))
+        loads = self._held_loads(stage, inner.relative_bandwidth, network.relative_bandwidth)
+        return Phase(latency.astype(float), copying, loads)
+
+    def _held_loads(self, stage: RouteStage, inner: float, network: float) -> Loads:
+        """Scale up a stage's loads for a protocol that gets these shares of the bandwidths."""
+        if (key := (stage, inner, network)) not in self._held:
+            shares = np.where(stage.loads.link < self.wiring.first_nic_link, inner, network)
+            self._held[key] = replace(stage.loads, bytes=stage.loads.bytes / shares)
+        return self._held[key]
 
 
 @lru_cache(maxsize=4096)

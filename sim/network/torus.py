@@ -1,6 +1,7 @@
 """A TPU slice: a grid of chips, with a link each way between neighbours. Some axes wrap around."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -27,39 +28,38 @@ class Torus:
     def route(self, sends: Sends) -> Loads:
         """Put sends on links. One that turns a corner is split over both orders of the axes."""
         axes = range(len(self.shape))
-        moves = (
+        moves = [
             self._coordinate(sends.source, a) != self._coordinate(sends.target, a) for a in axes
-        )
-        turns = np.asarray(sum(moves)) > 1
-        if not turns.any():
-            return Loads(*map(np.concatenate, zip(*self._path(sends, axes), strict=True)))
-        halved = replace(sends, bytes=sends.bytes / (1 + turns))
-        parts = [*self._path(halved, axes), *self._path(halved.where(turns), axes[::-1])]
+        ]
+        turns = np.asarray(np.sum(moves, axis=0, dtype=np.int8) > 1)
+        if turns.any():
+            halved = replace(sends, bytes=sends.bytes / (1 + turns))
+            parts = [*self._path(halved, axes), *self._path(halved.where(turns), axes[::-1])]
+        else:
+            parts = [part for a in axes for part in self._along(sends.where(moves[a]), a)]
         return Loads(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _path(self, sends: Sends, axes: range) -> list[tuple[Ids, Ids, Floats]]:
-        """Route along each axis in turn, the shorter way round, or half each way on a tie."""
-        parts = []
-        here = sends.source
+    def _path(self, sends: Sends, axes: range) -> Iterator[tuple[Ids, Ids, Floats]]:
+        """Route along each axis in turn."""
         for axis in axes:
-            length = self.shape[axis]
-            start, end = self._coordinate(here, axis), self._coordinate(sends.target, axis)
-            stride = self._stride(axis)
-            forward, backward = self._distances(start, end, axis)
-            for direction, (distance, other) in enumerate(
-                ((forward, backward), (backward, forward))
-            ):
-                steps = np.where(distance <= other, distance, 0)
-                send = np.repeat(np.arange(len(steps)), steps)
+            yield from self._along(sends, axis)
+            moved = self._coordinate(sends.target, axis) - self._coordinate(sends.source, axis)
+            sends = replace(sends, source=sends.source + moved * self._stride(axis))
+
+    def _along(self, sends: Sends, axis: int) -> Iterator[tuple[Ids, Ids, Floats]]:
+        """Route along one axis, the shorter way round, or half each way on a tie."""
+        start, end = self._coordinate(sends.source, axis), self._coordinate(sends.target, axis)
+        forward, backward = self._distances(start, end, axis)
+        size = np.where(forward == backward, sends.bytes / 2, sends.bytes)
+        for direction, (distance, other) in enumerate(((forward, backward), (backward, forward))):
+            steps = np.where(distance <= other, distance, 0)
+            send = np.repeat(np.arange(len(steps)), steps)
+            chip = sends.source[send]
+            if steps.max(initial=0) > 1:  # most sends are between neighbours
                 travelled = np.arange(len(send)) - np.repeat(np.cumsum(steps) - steps, steps)
-                at = (start[send] + (-travelled if direction else travelled)) % length
-                chip = here[send] + (at - start[send]) * stride
-                size = np.where(distance == other, sends.bytes / 2, sends.bytes)[send]
-                parts.append(
-                    (sends.group[send], chip * self.links_per_chip + 2 * axis + direction, size)
-                )
-            here = here + (end - start) * stride
-        return parts
+                at = (start[send] + (-travelled if direction else travelled)) % self.shape[axis]
+                chip += (at - start[send]) * self._stride(axis)
+            yield sends.group[send], chip * self.links_per_chip + 2 * axis + direction, size[send]
 
     def hops(self, sources: Ids, targets: Ids) -> Ids:
         along = (
@@ -85,7 +85,7 @@ class Torus:
                 return Round(_both_ways_along(line.chips, received), self._reach(line))
             one_way = np.full(len(members), (line.chips.shape[-1] - 1) * line.gap)
             hops = self._reach(line) if self.is_bidirectional else one_way
-            return Round(self._round_ring(line.chips, received), hops)
+            return Round(self._round_ring(line.chips, received), hops, self.is_bidirectional)
 
         in_turn, held = [], 1 / size
         for line in lines:
@@ -99,7 +99,11 @@ class Torus:
             along(line, (1 - 1 / size) * w / sum(widths))
             for line, w in zip(lines, widths, strict=True)
         ]
-        at_once = Round(Sends.join(p.sends for p in parts), np.sum([p.hops for p in parts], axis=0))
+        at_once = Round(
+            Sends.join(p.sends for p in parts),
+            np.sum([p.hops for p in parts], axis=0),
+            all(p.is_symmetric for p in parts),
+        )
         return {"multi-axis": [at_once], "axis-by-axis": in_turn}
 
     def all_to_all(self, members: Ids) -> Round:
@@ -122,22 +126,24 @@ class Torus:
         return math.prod(self.shape[axis + 1 :])
 
     def _coordinate(self, chips: Ids, axis: int) -> Ids:
-        return chips // self._stride(axis) % self.shape[axis]
+        rows, length = chips // self._stride(axis), self.shape[axis]
+        return rows - rows // length * length  # NumPy's `%` takes several times as long
 
     def _distances(self, start: Ids, end: Ids, axis: int) -> tuple[Ids, Ids]:
         """Count the hops forwards and backwards. A way off the end counts as too long to take."""
         length = self.shape[axis]
-        if self.wraps[axis]:
-            return (end - start) % length, (start - end) % length
-        return np.where(end >= start, end - start, length), np.where(
-            start >= end, start - end, length
-        )
+        # Indexed by how far ahead the target is, so the second half is for targets behind.
+        hops = np.arange(2 * length)
+        hops = hops % length if self.wraps[axis] else np.minimum(hops, length)
+        return hops[end - start], hops[start - end]
 
     def _lines(self, members: Ids) -> list["_Lines"] | None:
         """Find the groups' rows along each axis, or None unless all are grids of one size."""
         ordered = np.sort(members, axis=1)
         axes = range(len(self.shape))
-        extents = [len(np.unique(self._coordinate(ordered[0], axis))) for axis in axes]
+        extents = [
+            np.count_nonzero(np.bincount(self._coordinate(ordered[0], axis))) for axis in axes
+        ]
         if math.prod(extents) != members.shape[1]:
             return None
         grid = ordered.reshape(len(members), *extents)

@@ -14,6 +14,17 @@ Floats = NDArray[np.float64]
 PERMUTE = "collective-permute"
 
 
+def sums_by_key(keys: Ids, amounts: Floats) -> tuple[Ids, Floats]:
+    """Add up the amounts of each key. Return the keys whose sums are positive, and those sums."""
+    if keys.max(initial=0) < 8 * len(keys):  # dense enough to need no sorting
+        sums = np.bincount(keys, amounts).astype(float, copy=False)
+        found = np.flatnonzero(sums > 0)
+        return found, sums[found]
+    found, inverse = np.unique(keys, return_inverse=True)
+    sums = np.bincount(inverse, amounts, len(found)).astype(float)
+    return found[sums > 0], sums[sums > 0]
+
+
 @dataclass(frozen=True)
 class Traffic:
     """A kind of collective among given devices, of any size. A permute's groups are its pairs."""
@@ -65,9 +76,9 @@ class Loads:
         """Add up loads, so that there is one entry for each group and link."""
         columns = zip(*((p.group, p.link, p.bytes) for p in parts), strict=True)
         group, link, size = map(np.concatenate, columns)
-        keys, inverse = np.unique((group * link_count + link)[size > 0], return_inverse=True)
-        totals = np.bincount(inverse, size[size > 0], len(keys)).astype(float)
-        return cls(keys // link_count, keys % link_count, totals)
+        keys, totals = sums_by_key(group * link_count + link, size)
+        group = keys // link_count
+        return cls(group, keys - group * link_count, totals)
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,8 @@ class Round:
     sends: Sends
     hops: Ids
     """For each group, the links that the last byte has to cross."""
+    is_symmetric: bool = False
+    """Whether it is known to be the same with every send reversed."""
 
 
 class Fabric(Protocol):

@@ -3,14 +3,14 @@ import pytest
 
 import hlosim
 from hlosim.sim.engine import refinement
-from hlosim.sim.engine.refinement import refine, scrambled
+from hlosim.sim.engine.refinement import Edges, refine, scrambled
 from support import FAULTS
 
 
 def refined(colours, edges):
     these, those, labels = np.array(edges).T
-    both = np.r_[these, those], np.r_[those, these], scrambled(np.r_[labels, labels])
-    return numbered(refine(scrambled(colours), *both).tolist())
+    both = [Edges(these, those, scrambled(labels)), Edges(those, these, scrambled(labels))]
+    return numbered(refine(scrambled(colours), both).tolist())
 
 
 def numbered(colours):
