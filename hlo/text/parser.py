@@ -26,7 +26,7 @@ from hlosim.hlo.text.old_syntax import (
     modern_groups,
     modern_literal,
 )
-from hlosim.hlo.text.shape_syntax import ARRAY_SHAPE, take_shape
+from hlosim.hlo.text.shape_syntax import ARRAY_SHAPE, parse_shape, take_shape
 
 _MAX_INFERRED_ARRAYS = 100_000
 _CALLEES = frozenset(
@@ -44,15 +44,18 @@ _ARROW = re.compile(rf"{SPACE}->")
 _DEFINITION = re.compile(rf"{SPACE}(ROOT\s+)?%?({NAME}){SPACE}=")
 _OPCODE = re.compile(rf"{SPACE}([a-z][\w\-]*){SPACE}(?=\()")
 _PLAIN_OPERANDS = re.compile(r"\(([^()\[#]*)\)")
+_USUAL_OPERATION = re.compile(rf" (?>({ARRAY_SHAPE})) (?!constant)([a-z][\w\-]*)\(([\w.\-%, ]+)\)")
+_PARAMETER_NUMBER = re.compile(r"[0-9]{1,9}")
 _REFERENCE = re.compile(rf"{SPACE}%?({NAME})((?:#\d+)*)")
 _KEY = re.compile(rf"{SPACE},{SPACE}({NAME})\s*=\s*")
-# The two values that hold spaces, or a comma, outside any bracket.
+# The two values that hold spaces, or a comma, outside any bracket. They are slow to compile, so
+# that waits until one is met.
 _SPACED_VALUES = {
-    "replica_groups": re.compile(
+    "replica_groups": (
         rf"mesh\s*{BRACKETED}(?:\s*,\s*device_ids\s*=\s*{BRACKETED})?\s*{BRACKETED}"
         r"|\[[\d,\s]*\]\s*<=\s*\[[\d,\s]*\](?:\s*T\s*\([\d,\s]*\))?"
     ),
-    "literal": re.compile(rf"{ARRAY_SHAPE}\s+(?:{BRACKETED}|[^\s,}}]+)"),
+    "literal": rf"{ARRAY_SHAPE}\s+(?:{BRACKETED}|[^\s,}}]+)",
 }
 
 
@@ -75,6 +78,10 @@ class _Body:
     root: Instruction | None = None
     declares_operands: bool = False
     """Whether an operand with a shape and a new name is a parameter, as in a lone instruction."""
+
+    def listed(self, names: str) -> list[Instruction]:
+        """Look up names that commas separate. An unknown one is a KeyError."""
+        return [self.by_name[name.strip().removeprefix("%")] for name in names.split(",")]
 
     def add_unnamed(self, instruction: Instruction) -> Instruction:
         self.instructions.append(instruction)
@@ -186,16 +193,42 @@ class _Parser:
             raise scanner.error(f"`{name}` is already defined on line {body.by_name[name].line}.")
         if head[1] and body.root:
             raise scanner.error(f"`{body.root.name}` is already the ROOT. Mark only one.")
-        shape = take_shape(scanner)
-        instruction = self.operation(body, name, shape, line)
-        self.attributes(body, instruction)
-        if shape is None:
-            instruction.shape = self.inferred_shape(instruction)
+        if instruction := self.usual_operation(body, name, line):
+            self.attributes(body, instruction)
+        else:
+            shape = take_shape(scanner)
+            instruction = self.operation(body, name, shape, line)
+            self.attributes(body, instruction)
+            instruction.shape = shape or self.inferred_shape(instruction)
         body.instructions.append(instruction)
         body.by_name[name] = instruction
         if head[1]:
             body.root = instruction
         return True
+
+    def usual_operation(self, body: _Body, name: str, line: int) -> Instruction | None:
+        """Read a shape, an opcode and its brackets in one match, as most lines of a dump allow.
+
+        For anything else, faults included, it gives None and leaves the cursor where it was.
+        """
+        scanner = self.scanner
+        found = _USUAL_OPERATION.match(scanner.text, scanner.position)
+        if not found:
+            return None
+        shape, opcode, inside = found.groups()
+        opcode = RENAMED_OPCODES.get(opcode, opcode)
+        try:
+            instruction = Instruction(name, parse_shape(shape), opcode, line=line)
+            if opcode != "parameter":
+                instruction.operands = body.listed(inside)
+            elif _PARAMETER_NUMBER.fullmatch(inside):
+                instruction.payload = inside
+            else:
+                return None
+        except (ParseError, KeyError):
+            return None
+        scanner.position = found.end()
+        return instruction
 
     def operation(self, body: _Body, name: str, shape: Shape | None, line: int) -> Instruction:
         """Read the opcode and its brackets. An omitted shape is for the caller to infer."""
@@ -207,7 +240,7 @@ class _Parser:
             instruction.payload = modern_literal(scanner.bracketed()[1:-1].strip())
         elif opcode == "parameter":
             instruction.payload = without_comments(scanner.bracketed()[1:-1]).strip()
-            if not re.fullmatch(r"[0-9]{1,9}", instruction.payload):
+            if not _PARAMETER_NUMBER.fullmatch(instruction.payload):
                 raise scanner.error("a parameter needs its number, such as `parameter(0)`.")
         else:
             instruction.operands = self.operands(body)
@@ -217,9 +250,8 @@ class _Parser:
         scanner = self.scanner
         start = scanner.position
         if plain := scanner.take(_PLAIN_OPERANDS):
-            names = without_comments(plain[1]).split(",")
             try:
-                return [body.by_name[name.strip().removeprefix("%")] for name in names]
+                return body.listed(without_comments(plain[1]))
             except KeyError:
                 scanner.position = start
         scanner.expect_symbol("(")
@@ -274,7 +306,7 @@ class _Parser:
             elif key == "control-predecessors":
                 names = re.findall(NAME, without_comments(scanner.value()))
                 instruction.control_predecessors = tuple(self.defined(body, n) for n in names)
-            elif key in _SPACED_VALUES and (value := scanner.take(_SPACED_VALUES[key])):
+            elif key in _SPACED_VALUES and (value := scanner.take(re.compile(_SPACED_VALUES[key]))):
                 instruction.attributes[key] = value[0]
             elif key == "replica_group_ids":
                 instruction.attributes["replica_groups"] = modern_groups(scanner.value())

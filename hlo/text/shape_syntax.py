@@ -10,7 +10,7 @@ from hlosim.hlo.errors import ParseError, suggest
 from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING, SPACE, Scanner, without_comments
 from hlosim.hlo.shapes import ELEMENT_BITS, UNBOUNDED, Layout, Shape, tuple_of
 
-_LAYOUT = r"\{[\d,\s]*(?::(?:[^{}]|\{[^{}]*\})*)?\}"
+_LAYOUT = r"\{[\d,\s]*(?::(?:[^{}]++|\{[^{}]*\})*)?\}"
 ARRAY_SHAPE = rf"[a-z]\w*\[[^\[\]]*\](?:[ \t]*{_LAYOUT})?"
 
 _ARRAY = re.compile(rf"{SPACE}({ARRAY_SHAPE})")
