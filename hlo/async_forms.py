@@ -20,6 +20,7 @@ from hlosim.hlo.shapes import Shape, ShapeIndex
 ChainEnd = Literal["start", "done"]
 
 _MESSAGES = ("send", "recv")
+_CONTROL_FLOW = ("call", "conditional", "while")
 _CHAIN_ENDS: dict[Role, ChainEnd] = {Role.CHAIN_START: "start", Role.CHAIN_DONE: "done"}
 _WRAPPERS = frozenset(
     (
@@ -124,16 +125,15 @@ def is_wrapper(instruction: Instruction) -> bool:
 
 
 def wrapped_instructions(instruction: Instruction) -> Iterator[Instruction]:
-    """Yield everything inside a wrapper, however deep, and nothing for other instructions."""
-    if is_wrapper(instruction):
-        yield from _instructions_below(instruction)
+    """Give everything inside a wrapper, however deep, and nothing for other instructions."""
+    return _instructions_below(instruction) if is_wrapper(instruction) else iter(())
 
 
 def _instructions_below(caller: Instruction) -> Iterator[Instruction]:
     for callee in caller.called:
         for inner in callee.instructions:
             yield inner
-            if is_wrapper(inner) or inner.opcode in ("call", "conditional", "while"):
+            if inner.callees and (inner.opcode in _WRAPPERS or inner.opcode in _CONTROL_FLOW):
                 yield from _instructions_below(inner)
 
 

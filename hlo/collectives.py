@@ -97,5 +97,5 @@ def reducer_opcode(reducer: Computation) -> str | None:
 
 
 def unused_channel_id(module: Module) -> int:
-    used = (attributes.integer(each, "channel_id", 0) for each in module.instructions())
-    return max(used, default=0) + 1
+    numbered = (each for each in module.instructions() if "channel_id" in each.attributes)
+    return max([0, *(attributes.integer(each, "channel_id") for each in numbered)]) + 1

@@ -136,7 +136,7 @@ class Computation:
         if not replacements:
             return
         for each in self.instructions:
-            each.operands = [final(operand) for operand in each.operands]
+            each.operands = [final(x) if x in replacements else x for x in each.operands]
             if each.control_predecessors:
                 earlier = dict.fromkeys(map(final, each.control_predecessors))
                 each.control_predecessors = tuple(e for e in earlier if e is not each)

@@ -99,8 +99,9 @@ class Names:
     def of(cls, module: Module) -> Names:
         """Names that live on only as an origin stay taken, so a setting finds no stranger."""
         taken = {computation.name for computation in module.computations}
-        for instruction in module.instructions():
-            taken.update((instruction.name, instruction.loaded_name))
+        instructions = list(module.instructions())
+        taken.update([each.name for each in instructions])
+        taken.update([each.inherited[0].name for each in instructions if each.inherited])
         return cls(taken)
 
     def fresh(self, stem: str) -> str:
