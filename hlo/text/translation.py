@@ -82,6 +82,12 @@ def _run_jaxlib(form: Form, data: bytes, name: str) -> str:
             f"does on some protos of an older XLA. Set {MEMORY_VARIABLE} to more, or give HLO "
             f"text. {HOW_TO_DUMP}"
         )
+    if done.returncode == -signal.SIGSEGV:  # as it does where it does not check an allocation
+        raise ParseError(
+            f"{subject} that jaxlib cannot read: it crashed. Either the file is damaged, or jaxlib "
+            f"went over its limit of {gib:g} GiB of memory. Set {MEMORY_VARIABLE} to more, or give "
+            f"HLO text. {HOW_TO_DUMP}"
+        )
     raise ParseError(
         f"{subject} that jaxlib cannot read: {_reason(done.returncode, log)}. It is damaged or cut "
         f"off, or from a version of JAX far from the one installed. {HOW_TO_DUMP}"

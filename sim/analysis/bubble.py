@@ -11,7 +11,7 @@ from hlosim.sim.lowering.steps import PICOSECONDS
 def bubble_seconds(timeline: Timeline, scheduled: Module) -> float:
     """Take filler's share of the time of the ticks' kernels, since filler costs what work does."""
     if not (share := bubble_share(scheduled)):
-        return 0
+        return 0.0
     in_tick = {each.name: _in_tick(each) for each in scheduled.computations}
     ticks = sum(
         runs.picoseconds
