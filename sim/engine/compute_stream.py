@@ -71,11 +71,14 @@ class ComputeStream:
         return 1 + extra / step.picoseconds
 
     def _losses_to(self, transfers: Sequence[Request]) -> _Losses:
-        hbm_share = min(sum(each.step.hbm_share for each in transfers), _MOST_HBM_SHARE)
-        intensity = min(sum(each.step.intensity for each in transfers), 1)
+        hbm_share = intensity = 0.0
+        for each in transfers:
+            hbm_share += each.step.hbm_share
+            intensity += each.step.intensity
+        hbm_share, intensity = min(hbm_share, _MOST_HBM_SHARE), min(intensity, 1)
         return _Losses(
-            memory=max(hbm_share, intensity * self._interconnect.memory_share),
-            arithmetic=intensity * self._interconnect.compute_share,
+            max(hbm_share, intensity * self._interconnect.memory_share),
+            intensity * self._interconnect.compute_share,
         )
 
     @staticmethod

@@ -76,8 +76,9 @@ class Device:
                         self.recorder.computed(step, began, alone)
                     case Communicate():
                         self.started[step.key].append(self.channels.start(step))
-                    case Await(key) if self.started.get(key):
-                        yield from self._wait(self.started[key].popleft())
+                    case Await():
+                        if started := self.started.get(step.key):
+                            yield from self._wait(started.popleft())
                     case Copy():
                         self.started[step.key].append(self._copy(step))
                     case Repeat():
@@ -100,11 +101,13 @@ class Device:
             if awaited.end > began:
                 yield self.clock.timeout(awaited.end - began)
                 self.recorder.waited_for_copy(awaited.step, began)
-        elif not awaited.finished.triggered:
+            return
+        if not awaited.finished.triggered:
             self.waits_for = awaited
             yield awaited.finished
             self.waits_for = None
             self.recorder.waited(awaited, began)
+        awaited.meetings.clear()  # they refer back to it, which would keep both in memory
 
 
 class Engine:
