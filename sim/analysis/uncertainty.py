@@ -1,6 +1,6 @@
 """The range around a result, from the errors in docs/accuracy.md.
 
-The figures for time are the least, in round numbers, whose range holds nine in ten timed steps.
+The figures for time are round numbers whose range holds a little over nine in ten timed steps.
 `benchmarks/accuracy.py --check` fails if it holds fewer, or if a figure for the estimate or for
 memory is below the 90th percentile of its rows.
 """
