@@ -19,16 +19,16 @@ from support import ROOT, SAMPLES
 pytestmark = pytest.mark.slow
 
 LAYERS = ("hlo", "schedules", "sim", "scenarios", "reports", "api")
-# Braces list alternatives. A value counts if it is no placeholder.
+# Braces list alternatives. A value counts if it is no placeholder, and may be empty.
 FLAG = re.compile(
-    r"--(?:flag[ =])?(xla_\w+)(?:\{(\w+(?:,\w+)+)\}(\w*))?(?:=(true|false|\d+\b|[A-Z]+_\w+))?"
+    r"--(?:flag[ =])?(xla_\w+)(?:\{(\w+(?:,\w+)+)\}(\w*))?(=(?:true|false|\d+\b|[A-Z]+_\w+|(?=`|'')))?"
 )
 
 
 def printed_flags():
     sources = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
     return {
-        start + each + end: value or 1
+        start + each + end: value[1:] if value else 1
         for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *sources)
         for start, listed, end, value in FLAG.findall(path.read_text())
         for each in listed.split(",")
