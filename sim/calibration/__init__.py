@@ -72,7 +72,7 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
             f"{suggest(collective, timed_kinds())}"
         )
     texts = readers.read_texts(paths)
-    assumptions = []
+    is_guessed = base is None
     if base is None:
         named = (
             n
@@ -83,13 +83,13 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
             )
         )
         base = next(named, "h100")
-        assumptions.append(
-            f"No hardware was named, so the fit starts from {base}. Override with --hardware."
-        )
     hardware = load_hardware(base)
     timings = readers.read_timings(texts, collective and kind_named(collective), hardware)
     samples = timings.samples
-    assumptions += [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
+    assumptions = [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
+    if is_guessed:
+        guess = f"No hardware was named, so the fit starts from {base} ({hardware.description})."
+        assumptions.insert(0, f"{guess} Override with --hardware.")
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
     transfers = Predictor(hardware, [each for each in samples if not isinstance(each, TimedKernel)])

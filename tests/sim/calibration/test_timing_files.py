@@ -200,3 +200,9 @@ def test_a_list_of_ranks_that_lost_its_end_is_noticed():
     marked = cut.replace(" 0: #\n 0: #   ", " 0: # (8 more ranks omitted)\n 0: #   ")
     found = log(marked, devices=16)
     assert ({each.size for each in found.samples}, found.notes) == ({None}, [])
+
+
+def test_the_gpu_that_a_log_names_picks_the_preset(cli):
+    fitted = json.loads(cli("calibrate", FAULTS / "smaller_memory.log", "--json").out)
+    assert fitted["extends"] == "a100-40gb"
+    assert "40 GB" in fitted["assumptions"][0]
