@@ -88,7 +88,7 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     samples = timings.samples
     assumptions = [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
     if is_guessed:
-        guess = f"No hardware was named, so the fit starts from {base} ({hardware.description})."
+        guess = f"No hardware was named, so the fit starts from {base}. That is: {hardware.description}."
         assumptions.insert(0, f"{guess} Override with --hardware.")
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
