@@ -88,8 +88,8 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     samples = timings.samples
     assumptions = [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
     if is_guessed:
-        guess = f"No hardware was named, so the fit starts from {base}. That is: {hardware.description}."
-        assumptions.insert(0, f"{guess} Override with --hardware.")
+        guess = f"No hardware was named, so the fit starts from {base}."
+        assumptions.insert(0, f"{guess} That is: {hardware.description}. Override with --hardware.")
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
     transfers = Predictor(hardware, [each for each in samples if not isinstance(each, TimedKernel)])
