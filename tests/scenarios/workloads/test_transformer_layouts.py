@@ -4,12 +4,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from scenarios.workloads.test_transformer import EXACT, LLAMA, Step, simulated, spec_of
 
 import hlosim
 import xla
 from hlosim.hlo.attributes import metadata
 from hlosim.scenarios.workloads.transformer.programs import generate
+from transformers_of_one_kind import EXACT, LLAMA, Step, simulated, spec_of
 
 SMALL = EXACT | {"sequence": 4}
 FP8 = {"compute_dtype": "f8e4m3fn"}

@@ -2,7 +2,14 @@
 
 import numpy as np
 import pytest
-from scenarios.workloads.test_transformer_stacks import (
+
+import hlosim
+import xla
+from hlosim.reports.summaries.runs import summarise_run
+from hlosim.scenarios.workloads.transformer.programs import generate
+from hlosim.sim.result import Result
+from support import round_hardware
+from transformers_of_many_kinds import (
     ALTERNATING,
     DENSE_FIRST,
     TINY,
@@ -11,13 +18,6 @@ from scenarios.workloads.test_transformer_stacks import (
     spec_of,
     written_out,
 )
-
-import hlosim
-import xla
-from hlosim.reports.summaries.runs import summarise_run
-from hlosim.scenarios.workloads.transformer.programs import generate
-from hlosim.sim.result import Result
-from support import round_hardware
 
 SCHEDULES = ["gpipe", "1f1b", "interleaved"]
 ONE_F, INTERLEAVED = {"pipeline": "1f1b"}, {"pipeline": "interleaved"}
