@@ -27,9 +27,7 @@ from hlosim.scenarios.studies.trials import ESTIMATE_MARGINS, Gain
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.simulation import Options
-
-SIGN_SLACK = 0.10
-"""A change in memory that is within this of the real one may have either sign."""
+from recompiled import memory_changes_agree
 
 
 def cases(corpus: Path, names: list[str]) -> Iterator[tuple[str, Module, Hardware]]:
@@ -81,9 +79,7 @@ def check_advice(module: Module, hardware: Hardware, is_verified: bool) -> Itera
             each.seconds_saved / baseline.step_seconds,
             -each.bytes_added / baseline.peak_memory_bytes,
         )
-        holds = said.time * real.time > 0 and (
-            said.memory * real.memory > 0 or abs(said.memory - real.memory) <= SIGN_SLACK
-        )
+        holds = said.time * real.time > 0 and memory_changes_agree(said.memory, real.memory)
         print(line(each.title, said, real), "" if holds else " WRONG SIGN", flush=True)
         yield holds
 

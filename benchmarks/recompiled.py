@@ -38,8 +38,11 @@ class WhatIf:
 
     @property
     def is_memory_right(self) -> bool:
-        estimated, real = self.memory
-        return estimated * real > 0 or abs(estimated - real) <= SIGN_SLACK
+        return memory_changes_agree(*self.memory)
+
+
+def memory_changes_agree(estimated: float, real: float) -> bool:
+    return estimated * real > 0 or abs(estimated - real) <= SIGN_SLACK
 
 
 def cases(data: Path, names: Sequence[str] = ()) -> Iterator[list[Point]]:

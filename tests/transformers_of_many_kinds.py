@@ -1,6 +1,7 @@
 """Small transformers whose layers differ, and a training step of one under the evaluator."""
 
 import numpy as np
+import pytest
 
 import hlosim
 from hlosim.scenarios.settings.models import MODELS
@@ -81,3 +82,15 @@ def written_out(model):
     step = Step(spec_of(model, loop="unrolled"))
     loss, (gradients,) = step.train()
     return loss, dict(zip(step.weights, gradients, strict=True))
+
+
+def assert_gradients_of_one_device(model, changes):
+    """Train the model in this arrangement, check it, and return the step."""
+    expected_loss, expected = written_out(model)
+    step = Step(spec_of(model, **changes))
+    loss, gradients = step.train()
+    assert loss == pytest.approx(expected_loss, 1e-5)
+    for place, own in zip(step.places, gradients, strict=True):
+        for got, wanted in zip(own, step.shards(expected, place), strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-5)
+    return step

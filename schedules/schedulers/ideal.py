@@ -28,10 +28,6 @@ class LeastMemory(Scheduler):
         if is_estimate := not module.is_scheduled:
             plain.prepare(module, target)
             module.attributes["is_scheduled"] = "true"
-        self.order(module, target, is_estimate)
-        return module
-
-    def order(self, module: Module, target: Target, is_estimate: bool) -> None:
         minimise_memory(Liveness(module))
         names = Names.of(module)
         for computation in sequenced_computations(module):
@@ -42,6 +38,7 @@ class LeastMemory(Scheduler):
         insert_copies(module)
         if is_estimate and target.vmem_bytes:
             place_in_vmem(Liveness(module), target.vmem_bytes)
+        return module
 
     def _overlap(self, module: Module, target: Target) -> None:
         """Leave each done straight after its start."""

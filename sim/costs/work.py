@@ -297,7 +297,7 @@ def _arithmetic(instruction: Instruction) -> Work:
             wasted_bytes=wasted_bytes(instruction),
             scatters=(instruction,) if opcode == "scatter" else (),
         )
-    if opcode in _FREE | _ONLY_MOVING or _crosses_to_host(instruction):
+    if opcode in _FREE or opcode in _ONLY_MOVING or _crosses_to_host(instruction):
         slots = _SLOTS_PER_SHUFFLE * _slots(shape) if _shuffles(instruction) else 0
         return Work(vector_slots=slots, wasted_bytes=wasted_bytes(instruction))
     return Work(unknown=(attributes.custom_call_target(instruction) or opcode,))

@@ -1,6 +1,5 @@
 """The three schedules of a pipeline: their gradients, their bubbles and their memory."""
 
-import numpy as np
 import pytest
 
 import hlosim
@@ -13,10 +12,8 @@ from transformers_of_many_kinds import (
     ALTERNATING,
     DENSE_FIRST,
     TINY,
-    Step,
+    assert_gradients_of_one_device,
     named,
-    spec_of,
-    written_out,
 )
 
 SCHEDULES = ["gpipe", "1f1b", "interleaved"]
@@ -52,13 +49,7 @@ LLAMA = {"sequence": 4096, "batch": 32, "remat": "none", "mesh": {"pp": 8}, "mic
     ],
 )
 def test_every_schedule_gives_the_gradients_of_one_device(model, changes):
-    expected_loss, expected = written_out(model)
-    step = Step(spec_of(model, **changes))
-    loss, gradients = step.train()
-    assert loss == pytest.approx(expected_loss, 1e-5)
-    for place, own in zip(step.places, gradients, strict=True):
-        for got, wanted in zip(own, step.shards(expected, place), strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-5)
+    assert_gradients_of_one_device(model, changes)
 
 
 @pytest.mark.parametrize(

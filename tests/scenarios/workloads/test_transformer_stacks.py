@@ -15,6 +15,7 @@ from transformers_of_many_kinds import (
     TINY,
     WINDOWS,
     Step,
+    assert_gradients_of_one_device,
     named,
     spec_of,
     written_out,
@@ -50,13 +51,7 @@ from transformers_of_many_kinds import (
     ],
 )
 def test_every_arrangement_gives_the_gradients_of_one_device(model, changes):
-    expected_loss, expected = written_out(model)
-    step = Step(spec_of(model, **changes))
-    loss, gradients = step.train()
-    assert loss == pytest.approx(expected_loss, 1e-5)
-    for place, own in zip(step.places, gradients, strict=True):
-        for got, wanted in zip(own, step.shards(expected, place), strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-5)
+    step = assert_gradients_of_one_device(model, changes)
     assert step.spec.least_bytes() <= hlosim.simulate(step.module).peak_memory_bytes
 
 
