@@ -1,0 +1,69 @@
+"""A lower bound on a device's memory, from a transformer's sizes alone. Plans prune by it."""
+
+import math
+
+from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.scenarios.settings.attention import cached_heads, cached_tokens, kept_widths
+from hlosim.scenarios.settings.layout import Layout
+from hlosim.scenarios.settings.stacks import LEADING
+from hlosim.scenarios.settings.weights import Weight, layer_weights, outer_weights
+
+
+def least_bytes(spec: Layout) -> int:
+    """Add up the weights and Adam's state, and the saved tensors and logits or the cache."""
+    mesh = spec.grid
+    state = _state_bytes(spec, outer_weights(spec, mesh), is_outer=True) + sum(
+        len(places) * _state_bytes(spec, layer_weights(spec, mesh, kind), LEADING in prefix)
+        for prefix, kind, places in spec.stack.groups
+    )
+    if spec.task != "train":
+        return int(state) + _cache_bytes(spec)
+    return int(state) + _saved_bytes(spec) + _logits_bytes(spec)
+
+
+def _state_bytes(spec: Layout, weights: dict[str, Weight], is_outer: bool) -> float:
+    """Count what a device holds all through a step for these weights, Adam's state included."""
+    stored, wide = (ELEMENT_BITS[x] / 8 for x in (spec.stored_dtype, spec.optimizer_dtype))
+    state = wide * (2 if spec.optimizer_dtype == spec.stored_dtype else 3)
+    sums = wide if (spec.accumulation or 1) > 1 else 0
+    total = 0.0
+    for each in weights.values():
+        shards = spec.optimizer_shards(spec.replica_axes(each.axes, is_outer))
+        training = sums + state / shards if spec.task == "train" else 0
+        total += math.prod(each.dims) * (stored + training)
+    return total / spec.weight_shards
+
+
+def _cache_bytes(spec: Layout) -> int:
+    """Count the bytes of one device's cache, in prefill and decode."""
+    tokens = sum(cached_tokens(spec.sequence, kind.window) for kind in spec.layer_kinds)
+    width = sum(map(math.prod, cached_heads(spec, spec.grid.tp)))
+    bits = spec.local_batch * tokens * width * ELEMENT_BITS[spec.activation_dtype]
+    return bits // 8 // spec.grid.cp
+
+
+def _saved_bytes(spec: Layout) -> int:
+    """Count what the layers have saved on the device when they hold the most."""
+    mesh, layers = spec.grid, spec.stack.depth
+    kinds = [each.kind for block in spec.stack.blocks for each in block for _ in each.places]
+    mlp = sum(map(spec.active_width, kinds)) // (layers * mesh.tp) * (1 + spec.gated)
+    visits = sum(kind.has_experts for kind in kinds) * spec.experts_per_token
+    between = spec.d_model // spec.sequence_shards
+    widths = kept_widths(spec, mesh.tp) | {"mlp_in": mlp}
+    widths |= dict.fromkeys(("layer_input", "attention_out"), between)
+    widths |= dict.fromkeys(("expert_in", "expert_out"), visits * between // layers)
+    kept = {"layer_input", *spec.policy.keep} - {*spec.policy.offload}
+    passes = spec.pipeline_microbatches * spec.pipeline_laps
+    column = layers * _column_bytes(spec) * spec.pipeline_slots // passes
+    return column * sum(widths.get(name, 0) for name in kept)
+
+
+def _logits_bytes(spec: Layout) -> int:
+    mesh = spec.grid
+    whole = _column_bytes(spec) * spec.vocab // (mesh.tp * mesh.pp * spec.loss_chunks)
+    return whole if spec.pipeline == "gpipe" else whole // spec.pipeline_microbatches
+
+
+def _column_bytes(spec: Layout) -> int:
+    """Count the bytes of an activation with one element for each of a device's tokens."""
+    return spec.local_batch * spec.local_sequence * ELEMENT_BITS[spec.activation_dtype] // 8
