@@ -7,8 +7,18 @@ import hlosim
 import xla
 from hlosim.scenarios.settings.models import MODELS, model_sizes
 from hlosim.scenarios.workloads.transformer.programs import generate
+from small_transformers import (
+    EXACT,
+    GROUPED,
+    LLAMA,
+    Step,
+    assert_gradients_of_one_device,
+    simulated,
+    slopes,
+    spec_of,
+    written_out,
+)
 from support import opcodes
-from transformers_of_one_kind import EXACT, LLAMA, TINY, Step, simulated, spec_of
 
 
 @pytest.mark.parametrize(
@@ -53,17 +63,9 @@ def test_a_hugging_face_config(tmp_path):
 )
 def test_the_gradients_are_the_slopes_of_the_loss(changes):
     """Every token visits every expert: the loss has no slope where a nudge changes the routing."""
-    step = Step(spec_of(EXACT, **changes))
-    (gradients,) = step.run()[1]
-    for name, gradient in gradients.items():
-        nudge = 1e-3 * gradient / np.linalg.norm(gradient)
-        up, down = (
-            step.run(step.weights | {name: step.weights[name] + sign * nudge})[0]
-            for sign in (1, -1)
-        )
-        assert (up - down) / 2e-3 == pytest.approx(np.linalg.norm(gradient), rel=0.02, abs=5e-4), (
-            name
-        )
+    names = {name for _, name in written_out(EXACT | changes)[1]}
+    for name, length, slope in slopes(EXACT | changes, sorted(names), 1e-3):
+        assert slope == pytest.approx(length, rel=0.02, abs=5e-4), name
 
 
 @pytest.mark.parametrize(
@@ -88,26 +90,14 @@ def test_the_gradients_are_the_slopes_of_the_loss(changes):
 )
 def test_every_way_to_run_it_gives_the_gradients_of_one_device(changes):
     model = {key: changes[key] for key in ("experts", "experts_per_token") if key in changes}
-    expected_loss, (expected,) = Step(spec_of(EXACT, **model)).run()
-    step = Step(spec_of(EXACT, **changes))
-    loss, gradients = step.run()
-    assert loss == pytest.approx(expected_loss, 1e-5)
-    for place, own in zip(step.places, gradients, strict=True):
-        for name, gradient in own.items():
-            np.testing.assert_allclose(
-                gradient, step.shard(name, expected, place), rtol=1e-3, atol=1e-5, err_msg=name
-            )
+    step = assert_gradients_of_one_device(EXACT | model, changes)
     assert hlosim.simulate(step.module).step_seconds > 0
 
 
 @pytest.mark.parametrize("loop", ["scan", "unrolled"])
 def test_decoding_the_last_token_gives_the_logits_of_prefill(loop):
     step = Step(spec_of(EXACT, task="prefill", loop=loop))
-    weights = [
-        step.shard(each.name, step.weights, step.places[0])
-        for each in step.module.entry.parameters[:-1]
-    ]
-    ((*caches, logits),) = hlosim.evaluate(step.module, [[*weights, step.data[0]]])
+    weights, ((*caches, logits),) = step.shards(step.weights, step.places[0]), step.run()
     caches = [
         np.concatenate([x[..., :-1, :, :], 0 * x[..., -1:, :, :]], -3).reshape(-1, *x.shape[-4:])
         for x in caches
@@ -130,7 +120,7 @@ def test_decoding_the_last_token_gives_the_logits_of_prefill(loop):
 )
 @xla.needed
 def test_xla_reads_it(changes):
-    assert "all-" in xla.reprinted(str(generate(spec_of(TINY, **changes))))
+    assert "all-" in xla.reprinted(str(generate(spec_of(GROUPED, **changes))))
 
 
 def test_saving_more_costs_memory_and_saves_time():
@@ -173,7 +163,7 @@ def test_decode_reads_its_weights_and_its_cache_once():
 
 
 def test_passes_work_on_it_as_on_a_dump():
-    module = generate(spec_of(TINY, mesh={"fsdp": 2}, gathers="dus", loop="unrolled"))
+    module = generate(spec_of(GROUPED, mesh={"fsdp": 2}, gathers="dus", loop="unrolled"))
     gathers = hlosim.transform(module, ["dus-to-all-gather"])
     merged = hlosim.transform(
         gathers, ["all-gather-cse:through_barriers=true,distance_threshold=10000"]

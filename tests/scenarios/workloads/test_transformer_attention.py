@@ -7,16 +7,16 @@ from hlosim.hlo.errors import SettingError
 from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.settings.attention import attention_weights
 from hlosim.scenarios.settings.models import MODELS
-from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.attention import Attention
 from hlosim.scenarios.workloads.transformer.graph import Graph
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 from hlosim.sim.costs.library_calls import library_matmul
+from small_transformers import UNFUSED_F32, Step, assert_gradients_of_one_device, slopes, spec_of
 
 TINY = {"layers": 2, "d_model": 12, "d_ffn": 8, "heads": 4, "kv_heads": 2, "head_dim": 4}
 TINY |= {"vocab": 8, "sequence": 12, "batch": 4}
-EXACT = TINY | {"attention": "unfused", "compute_dtype": "f32"}
+EXACT = TINY | UNFUSED_F32
 LATENT = {"kv_heads": 4, "latent": {"q_rank": 4, "kv_rank": 8, "rope_dim": 4, "value_dim": 3}}
 ONE_QUERY_MATRIX = LATENT | {"latent": LATENT["latent"] | {"q_rank": None}}
 SLIDING, CHUNKED = {"window": 5}, {"window": 5, "window_kind": "chunked"}
@@ -24,10 +24,6 @@ RING = {"context": "ring"}
 LLAMA = MODELS["llama3-8b"] | {"layers": 2, "sequence": 32768, "batch": 1}
 DEEPSEEK = LLAMA | {"heads": 128, "kv_heads": 128, "head_dim": 128, "d_model": 7168}
 DEEPSEEK |= {"latent": MODELS["deepseek-v3"]["latent"]}
-
-
-def spec_of(sizes, **changes):
-    return Transformer.model_validate(sizes | changes)
 
 
 def by_definition(spec, x, w):
@@ -84,71 +80,11 @@ def test_attention_is_what_its_definition_says(model):
     np.testing.assert_allclose(found[0], by_definition(spec, arrays["x"][0], arrays), 1e-3, 1e-4)
 
 
-class Devices:
-    """Runs a generated module on shares of the same weights and tokens as one device would have."""
-
-    def __init__(self, spec):
-        self.spec, self.module, random = spec, generate(spec), np.random.default_rng(0)
-        alone = spec.model_copy(update={"mesh": None})
-        self.axes = {name: w.axes for name, w in alone.outer_weights(alone.grid).items()}
-        self.axes |= {
-            f"layer.{n}": f"L{w.axes}" for n, w in alone.layer_weights(alone.grid).items()
-        }
-        self.weights = {
-            each.name: random.normal(0.1, 0.4, each.shape.dims)
-            for each in generate(alone).entry.parameters[: len(self.axes)]
-        }
-        self.tokens = random.integers(0, spec.vocab, (2, spec.batch, spec.sequence))
-        sizes = spec.grid.sizes
-        self.places = [dict(zip(sizes, at, strict=True)) for at in np.ndindex(*sizes.values())]
-
-    def share(self, array, dimension, axes, place):
-        for axis in axes:
-            array = np.split(array, self.spec.grid.sizes[axis], dimension)[place[axis]]
-        return array
-
-    def shard(self, name, array, place):
-        axes, copies = self.axes[name], self.spec.grid.tp // self.spec.kv
-        if copies > 1 and "g" in axes:
-            dims = list(array.shape)
-            dims[axes.index("n")] *= copies
-            dims[axes.index("g")] //= copies
-            array = array.reshape(dims)
-        elif copies > 1 and "n" in axes:
-            array = array.repeat(copies, axes.index("n"))
-        cuts = {"L": ["pp"], "e": ["ep"], "n": ["tp"], "f": ["tp"], "v": ["tp"]}
-        cuts["d"] = self.spec.weight_axes if len(axes.lstrip("L")) > 1 else []
-        for dimension, axis in enumerate(axes):
-            array = self.share(array, dimension, cuts.get(axis, []), place)
-        return array
-
-    def run(self, weights=None):
-        arguments, is_training = [], self.spec.task == "train"
-        for place in self.places:
-            own = [self.shard(*each, place) for each in (weights or self.weights).items()]
-            rest = [each.shape.dims for each in self.module.entry.parameters[len(own) :]]
-            tokens = self.share(self.tokens, 1, ["pp", "dp", "fsdp", "ep"], place)
-            tokens = tokens[: 1 + is_training, :, place["cp"] :: self.spec.grid.cp]
-            state = map(np.zeros, rest[: -len(tokens)])
-            arguments.append([*own, *state, *(each.reshape(rest[-1]) for each in tokens)])
-        return hlosim.evaluate(self.module, arguments)
-
-    def gradients(self, result):
-        """Adam's first moment holds a tenth of each."""
-        return {n: 10 * x for n, x in zip(self.weights, result[len(self.weights) :], strict=False)}
-
-
 @pytest.mark.parametrize("model", [CHUNKED, LATENT])
 def test_the_gradients_are_the_slopes_of_the_loss(model):
-    step = Devices(spec_of(EXACT, layers=1, **model))
-    gradients = step.gradients(step.run()[0])
-    for name in (f"layer.{each}" for each in attention_weights(step.spec, 1)):
-        size = np.linalg.norm(gradients[name])
-        up, down = (
-            step.run(step.weights | {name: step.weights[name] + nudge * gradients[name] / size})
-            for nudge in (1e-2, -1e-2)
-        )
-        assert (up[0][-1] - down[0][-1]) / 2e-2 == pytest.approx(size, rel=0.02), name
+    sizes = EXACT | model | {"layers": 1}
+    for name, length, slope in slopes(sizes, attention_weights(spec_of(sizes), 1), 1e-2):
+        assert slope == pytest.approx(length, rel=0.02), name
 
 
 @pytest.mark.parametrize(
@@ -170,29 +106,22 @@ def test_the_gradients_are_the_slopes_of_the_loss(model):
     ],
 )
 def test_every_layout_gives_the_gradients_of_one_device(model, layout):
-    alone, step = Devices(spec_of(EXACT | model)), Devices(spec_of(EXACT | model | layout))
-    (expected,) = alone.run()
-    for place, result in zip(step.places, step.run(), strict=True):
-        assert result[-1] == pytest.approx(expected[-1], 1e-5)
-        for name, gradient in step.gradients(result).items():
-            own = step.shard(name, alone.gradients(expected)[name], place)
-            np.testing.assert_allclose(gradient, own, rtol=1e-3, atol=1e-5, err_msg=name)
+    assert_gradients_of_one_device(EXACT | model, layout)
 
 
 def test_a_sharded_optimiser_leaves_weights_whole_along_cp():
-    step = Devices(spec_of(EXACT, mesh={"cp": 2}, shard_optimizer=True))
-    (expected,), results, count = Devices(spec_of(EXACT)).run(), step.run(), len(step.weights)
-    for number, whole in enumerate(step.weights.values()):
-        assert results[0][number].shape == whole.shape
-        moment = np.concatenate([each[count + number] for each in results])
-        np.testing.assert_allclose(moment, expected[count + number].ravel(), 1e-3, 1e-6)
+    step = assert_gradients_of_one_device(EXACT, {"mesh": {"cp": 2}, "shard_optimizer": True})
+    whole = generate(spec_of(EXACT)).entry.parameters[:-2]
+    count, own = len(whole) // 3, step.module.entry.parameters
+    assert [each.shape for each in own[:count]] == [each.shape for each in whole[:count]]
+    assert 2 * own[count].shape.element_count == whole[count].shape.element_count
 
 
 @pytest.mark.parametrize("context", ["all-gather", "ring"])
 def test_prefill_over_cp_gives_the_logits_and_the_cache_of_one_device(context):
     model = EXACT | {"task": "prefill", "window": 6}
-    ((keys, _, logits),) = Devices(spec_of(model)).run()
-    for place, found in enumerate(Devices(spec_of(model, mesh={"cp": 3}, context=context)).run()):
+    ((keys, _, logits),) = Step(spec_of(model)).run()
+    for place, found in enumerate(Step(spec_of(model, mesh={"cp": 3}, context=context)).run()):
         np.testing.assert_allclose(found[-1], logits, 1e-3, 1e-5)
         np.testing.assert_allclose(found[0], keys[:, :, place::3], 1e-3, 1e-5)
 
@@ -208,13 +137,13 @@ def test_prefill_over_cp_gives_the_logits_and_the_cache_of_one_device(context):
 )
 def test_decoding_the_last_token_gives_the_logits_of_prefill(changes, elements):
     """`elements` is the size of one device's cache, for one layer and sequence."""
-    step = Devices(spec_of(EXACT | changes, task="prefill"))
+    step = Step(spec_of(EXACT | changes, task="prefill"))
     arguments, filled = [], step.run()
     for place, (*caches, _) in zip(step.places, filled, strict=True):
         assert sum(each[0, 0].size for each in caches) == elements
         earlier = [np.concatenate([x[:, :, :-1], 0 * x[:, :, -1:]], 2) for x in caches]
-        weights = [step.shard(*each, place) for each in step.weights.items()]
-        arguments.append([*weights, step.tokens[0][:, -1:], *earlier])
+        weights = step.shards(step.weights, place)
+        arguments.append([*weights, step.data[0][:, -1:], *earlier])
     decoded = hlosim.evaluate(generate(spec_of(EXACT | changes, task="decode")), arguments)
     for found, expected in zip(decoded, filled, strict=True):
         np.testing.assert_allclose(found[-1], expected[-1], 1e-3, 1e-5)

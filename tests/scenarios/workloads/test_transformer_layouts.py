@@ -9,23 +9,19 @@ import hlosim
 import xla
 from hlosim.hlo.attributes import metadata
 from hlosim.scenarios.workloads.transformer.programs import generate
-from transformers_of_one_kind import EXACT, LLAMA, Step, simulated, spec_of
+from small_transformers import (
+    EXACT,
+    LLAMA,
+    Step,
+    assert_gradients_of_one_device,
+    simulated,
+    spec_of,
+    written_out,
+)
 
 SMALL = EXACT | {"sequence": 4}
 FP8 = {"compute_dtype": "f8e4m3fn"}
 EXPERTS = {"experts": 2, "experts_per_token": 2}
-
-
-def assert_gradients_of_one_device(changes, tolerance=1e-3):
-    model = {key: changes[key] for key in (*EXPERTS, "tied_embeddings") if key in changes}
-    expected_loss, (expected,) = Step(spec_of(SMALL, **model)).run()
-    step = Step(spec_of(SMALL, **changes))
-    loss, gradients = step.run()
-    assert loss == pytest.approx(expected_loss, 1e-5)
-    for place, own in zip(step.places, gradients, strict=True):
-        for name, gradient in own.items():
-            wanted = step.shard(name, expected, place)
-            np.testing.assert_allclose(gradient, wanted, tolerance, 1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize(
@@ -38,27 +34,19 @@ def assert_gradients_of_one_device(changes, tolerance=1e-3):
     ],
 )
 def test_it_gives_the_gradients_of_one_device(changes):
-    assert_gradients_of_one_device(changes)
+    model = {key: changes[key] for key in (*EXPERTS, "tied_embeddings") if key in changes}
+    assert_gradients_of_one_device(SMALL | model, changes)
 
 
 def two_updates(spec):
     """Give each device's weights after two steps, so that the second reads the first's state."""
     step = Step(spec)
-    parameters, shards = step.module.entry.parameters, spec.grid.devices // spec.grid.tp
-    names = [x.name for x in parameters[:-2] if x.name.split(".")[0] not in ("m", "v")]
-    states = [
-        [step.shard(name, step.weights, place) for name in names]
-        + [np.zeros(x.shape.dims) for x in parameters[len(names) : -2]]
-        for place in step.places
+    arguments = [
+        [*result[:-1], *step.tokens(place)]
+        for result, place in zip(step.run(), step.places, strict=True)
     ]
-    data = np.split(step.data, shards, 1)
-    for _ in range(2):
-        arguments = [
-            [*state, *data[n // spec.grid.tp].reshape(2, *parameters[-1].shape.dims)]
-            for n, state in enumerate(states)
-        ]
-        states = [each[:-1] for each in hlosim.evaluate(step.module, arguments)]
-    return [state[: len(names)] for state in states]
+    count = len(step.shards(step.weights, step.places[0]))
+    return [result[:count] for result in hlosim.evaluate(step.module, arguments)]
 
 
 @pytest.mark.parametrize(
@@ -78,12 +66,8 @@ def test_a_sharded_optimiser_makes_the_same_update(changes):
 
 def test_master_weights_keep_an_update_that_is_too_small_for_bf16():
     step = Step(spec_of(SMALL, compute_dtype="bf16", master_weights=True, accumulation=2))
-    parameters, count = step.module.entry.parameters, len(step.weights)
-    weights = [step.weights[each.name] for each in parameters[:count]]
-    data = step.data.reshape(2, *parameters[-1].shape.dims)
-    arguments = [*weights, *map(np.zeros_like, weights * 2), *weights, *data]
-    (results,) = hlosim.evaluate(step.module, [arguments])
-    for old, new, master in zip(weights, results, results[3 * count :], strict=False):
+    weights, (results,) = step.shards(step.weights, step.places[0]), step.run()
+    for old, new, master in zip(weights, results, results[3 * len(weights) :], strict=False):
         # Adam's first step is the rate, times 0.1 g over the root of 0.05 g squared.
         assert np.median(abs(master - old)) == pytest.approx(1e-4 * 0.1 / 0.05**0.5, 0.05)
         np.testing.assert_array_equal(new, master.astype(new.dtype))
@@ -138,13 +122,8 @@ def test_sequence_parallelism_splits_the_saved_inputs():
 
 def test_prefill_with_sequence_parallelism_gives_the_logits_of_one_device():
     def logits(**changes):
-        step = Step(spec_of(SMALL, task="prefill", **changes))
-        names = [each.name for each in step.module.entry.parameters[:-1]]
-        arguments = [
-            [*(step.shard(name, step.weights, place) for name in names), step.data[0]]
-            for place in step.places
-        ]
-        return np.concatenate([each[-1] for each in hlosim.evaluate(step.module, arguments)], -1)
+        results = Step(spec_of(SMALL, task="prefill", **changes)).run()
+        return np.concatenate([each[-1] for each in results], -1)
 
     np.testing.assert_allclose(logits(mesh={"tp": 2}, sequence_parallel=True), logits(), 1e-4, 1e-5)
 
@@ -165,11 +144,10 @@ def test_the_bound_that_plans_prune_by_is_below_the_peak(changes):
 @pytest.mark.parametrize("changes", [{}, {"mesh": {"fsdp": 2, "tp": 2}, "sequence_parallel": True}])
 def test_fp8_gives_the_gradients_of_f32_to_within_its_rounding(changes):
     """`f8e5m2` rounds by up to an eighth, and a lost scale would be wrong by hundreds of times."""
-    (expected,) = Step(spec_of(SMALL, layers=1)).run()[1]
     step = Step(spec_of(SMALL, layers=1, **FP8, **changes))
-    for name, gradient in step.run()[1][0].items():
-        wanted = step.shard(name, expected, step.places[0])
-        assert np.linalg.norm(gradient - wanted) < 0.3 * np.linalg.norm(wanted), name
+    expected = step.shards(written_out(SMALL | {"layers": 1})[1], step.places[0])
+    for gradient, wanted in zip(step.train()[1][0], expected, strict=True):
+        assert np.linalg.norm(gradient - wanted) < 0.3 * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize("preset", ["h100", "7x"])

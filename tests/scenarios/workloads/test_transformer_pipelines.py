@@ -7,14 +7,14 @@ import xla
 from hlosim.reports.summaries.runs import summarise_run
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.result import Result
-from support import round_hardware
-from transformers_of_many_kinds import (
+from small_transformers import (
     ALTERNATING,
     DENSE_FIRST,
     TINY,
     assert_gradients_of_one_device,
     named,
 )
+from support import round_hardware
 
 SCHEDULES = ["gpipe", "1f1b", "interleaved"]
 ONE_F, INTERLEAVED = {"pipeline": "1f1b"}, {"pipeline": "interleaved"}

@@ -8,7 +8,7 @@ import pytest
 import hlosim
 import xla
 from hlosim.scenarios.workloads.transformer.programs import generate
-from transformers_of_many_kinds import (
+from small_transformers import (
     ALTERNATING,
     DENSE_FIRST,
     EXPERTS,
@@ -17,11 +17,9 @@ from transformers_of_many_kinds import (
     Step,
     assert_gradients_of_one_device,
     named,
+    slopes,
     spec_of,
-    written_out,
 )
-
-# Every token visits every expert, since even queues depend on how the batch is split.
 
 
 @pytest.mark.parametrize(
@@ -58,21 +56,15 @@ def test_every_arrangement_gives_the_gradients_of_one_device(model, changes):
 def test_the_gradients_of_routing_are_the_slopes_of_the_loss():
     """Each token skips an expert, and the queues have a spare place."""
     model = TINY | EXPERTS | {"layers": 1, "experts": 3, "batch": 1}
-    step, gradients = Step(spec_of(model)), written_out(model)[1]
-    for name in ("mlp_norm", "router", "up", "down", "shared_up"):
-        slope = np.linalg.norm(gradients[0, name])
-        nudge = 1e-2 * gradients[0, name] / slope
-        up, down = (
-            step.train(step.weights | {(0, name): step.weights[0, name] + sign * nudge})[0]
-            for sign in (1, -1)
-        )
-        assert (up - down) / 2e-2 == pytest.approx(slope, rel=0.02), name
+    names = ("mlp_norm", "router", "up", "down", "shared_up")
+    for name, length, slope in slopes(model, names, 1e-2):
+        assert slope == pytest.approx(length, rel=0.02), name
 
 
 def test_decoding_with_caches_of_two_lengths_gives_the_logits_of_prefill():
     step = Step(spec_of(WINDOWS, task="prefill"))
     weights, tokens = step.shards(step.weights, step.places[0]), step.data[0]
-    ((*caches, logits),) = hlosim.evaluate(step.module, [[*weights, tokens]])
+    ((*caches, logits),) = step.run()
     decode = generate(spec_of(WINDOWS, task="decode"))
     lengths = [each.shape.dims[2] for each in decode.entry.parameters[-len(caches) :]]
     assert lengths == [2, 2, 4, 4, 2, 2]
