@@ -7,6 +7,7 @@ from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.groups import Grid, Mode, mode_of
 from hlosim.hlo.ir import Module
+from hlosim.hlo.units import bytes_text
 from hlosim.schedules.flags import Flags, flags_text
 from hlosim.schedules.schedulers.base import Scheduler
 from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
@@ -43,6 +44,16 @@ def memory_pool_assumptions(peak_bytes: int, chip: Chip) -> list[str]:
         f"The peak is over the {_JAX_POOL_FRACTION:.0%} of a GPU's memory that JAX takes by "
         f"default. Raise XLA_PYTHON_CLIENT_MEM_FRACTION to {percent / 100:.2f}, which allows for "
         "the allocator's headroom."
+    ]
+
+
+def host_memory_assumptions(host_bytes: int) -> list[str]:
+    """Say how much host memory is needed, since no hardware says how much there is."""
+    if not host_bytes:
+        return []
+    return [
+        f"Offloading needs {bytes_text(host_bytes)} of host memory for each device, and the hosts "
+        "are taken to have it. Whether the step fits is judged by HBM alone."
     ]
 
 

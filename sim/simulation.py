@@ -91,6 +91,7 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
     dependences = data_dependences(slowest, scheduled, costs)
     data_seconds = sum(each.total_extra_seconds for each in dependences)
     breakdown, costliest = compute_breakdown(slowest, scheduled, costs)
+    memory = memory_of(liveness, execution.timelines)
     step, needed_flops = slowest.end / PICOSECONDS, model_flops(module)
     return Result(
         module=module.name,
@@ -122,11 +123,12 @@ def simulate(module: Module, hardware: Hardware | None, options: Options) -> Res
         costliest=costliest,
         peaks=Peaks(chip.matmul.bf16, chip.memory_bandwidth),
         collectives=collectives,
-        memory=memory_of(liveness, execution.timelines),
+        memory=memory,
         assumptions=[
             *scheduled.notes,
             *assumptions,
             *assume.memory_pool_assumptions(peak, chip),
+            *assume.host_memory_assumptions(memory.peak_bytes_by_space["host"]),
             *assume.dispatch_assumptions(slowest.end / PICOSECONDS, chip),
             *assume.unforced(hardware, collectives),
             *execution.guesses,

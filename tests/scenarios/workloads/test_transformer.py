@@ -5,6 +5,7 @@ import pytest
 
 import hlosim
 import xla
+from hlosim.hlo.units import bytes_text
 from hlosim.scenarios.settings.models import MODELS, model_sizes
 from hlosim.scenarios.workloads.transformer.programs import generate
 from small_transformers import (
@@ -129,6 +130,9 @@ def test_saving_more_costs_memory_and_saves_time():
     )
     inputs = 32 * 2 * 4096 * 4096 * 2
     assert offloaded.memory.peak_bytes_by_space["host"] == pytest.approx(inputs, 0.05)
+    needs = f"needs {bytes_text(offloaded.memory.peak_bytes_by_space['host'])} of host memory"
+    assert needs in " ".join(offloaded.assumptions)
+    assert "host memory" not in " ".join(full.assumptions)
     assert offloaded.peak_memory_bytes < full.peak_memory_bytes < none.peak_memory_bytes
     assert none.flops == pytest.approx(spec_of(LLAMA).model_flops / 8, 0.03)
     assert none.step_seconds < 0.9 * full.step_seconds
