@@ -103,7 +103,7 @@ class Attention(Part):
         unfused = Unfused(spec, tape, window)
         kernel = Flash(graph, window) if spec.attention == "flash" else unfused
         if spec.context == "ring" and spec.grid.cp > 1:
-            ring = Ring(graph, kernel)
+            ring = Ring(graph, kernel, kernel is unfused and self._has_scores_at_hand())
             return self._as_one_step([q, k, v], ring.forward, ring.backward)
         k, v = map(self._gathered, (k, v))
         if spec.attention == "flash":
@@ -112,21 +112,29 @@ class Attention(Part):
         masked = unfused.masked(scores, Positions.own(graph), Positions())
         return tape.keep("context", unfused.average(masked, v))
 
+    def _has_scores_at_hand(self) -> bool:
+        """Say whether the backward pass can have scores for nothing: saved, or with the context."""
+        saved = {*self.tape.policy.keep, *self.tape.policy.offload}
+        if "scores" in saved:
+            return self.spec.task == "train"
+        return "context" not in saved and self.tape.recalled is not None
+
     def _as_one_step(
         self,
         inputs: list[Tensor],
         forward: Callable[[Values], Values],
         backward: Callable[[Values, Values, Instruction], Values],
     ) -> Tensor:
-        """Record attention that keeps no scores: its backward pass needs its context and sums."""
+        """Record attention whose backward pass needs its context and sums, and takes any scores."""
         tape, given = self.tape, [each.value for each in inputs]
-        context, sums = (
-            tape.keep("context", Tensor(x, axes))
-            for x, axes in zip(forward(given), ("bsngk", "bngs"), strict=True)
-        )
+        first, second, *rest = forward(given)
+        context = tape.keep("context", Tensor(first, "bsngk"))
+        sums = tape.keep("context", Tensor(second, "bngs"))
+        scores = [tape.keep("scores", Tensor(each, "")).value for each in rest]
 
         def differentiate() -> None:
-            gradients = backward(given, [context.value, sums.value], tape.gradient_of(context))
+            results = [context.value, sums.value, *scores]
+            gradients = backward(given, results, tape.gradient_of(context))
             for tensor, gradient in zip(inputs, gradients, strict=True):
                 tape.send(tensor, gradient)
 

@@ -93,23 +93,30 @@ class Unfused(Part):
         return self._weighed(self.tape.unary("exponential", self.log_softmax(masked, "t", [])), v)
 
     def forward(self, inputs: Values, keys: Positions = _WHOLE) -> Values:
-        """Give the context and the sums, from queries, keys and values."""
+        """Give the context, the sums and the scores, from queries, keys and values."""
         graph, (q, k, v) = self.tape.graph, _named(inputs)
         own = Unfused(self.spec, tape := self.tape.constants(), self.window)
-        masked = own.masked(own.scores(q, k), Positions.own(graph), keys)
+        scores = own.scores(q, k)
+        masked = own.masked(scores, Positions.own(graph), keys)
         top = Tensor(graph.reduce(masked.value, [masked.axes.index("t")], "maximum"), "bnsg")
         shifted = tape.unary("exponential", tape.add(masked, tape.scale(top, -1)))
         sums = tape.add(top, tape.unary("log", tape.total(shifted, "t")))
         weights = tape.unary("exponential", tape.add(masked, tape.scale(sums, -1)))
-        return [own._weighed(weights, v).value, graph.transpose(sums.value, [0, 1, 3, 2])]
+        context = own._weighed(weights, v)
+        return [context.value, graph.transpose(sums.value, [0, 1, 3, 2]), scores.value]
 
     def backward(
         self, inputs: Values, results: Values, gradient: Instruction, keys: Positions = _WHOLE
     ) -> Values:
-        """Give the inputs' gradients. `results` may cover more keys than are among the inputs."""
-        graph, (q, k, v), (context, sums) = self.tape.graph, _named(inputs), results
+        """Give the inputs' gradients. `results` may cover more keys than are among the inputs.
+
+        If the scores are not among the results, they are made again.
+        """
+        graph, (q, k, v), (context, sums, *given) = self.tape.graph, _named(inputs), results
         own = Unfused(self.spec, tape := self.tape.constants(), self.window)
-        masked = own.masked(own.scores(q, k), Positions.own(graph), keys)
+        scores = own.scores(q, k)
+        scores.value = given[0] if given else scores.value
+        masked = own.masked(scores, Positions.own(graph), keys)
         divisor = Tensor(graph.op("negate", graph.transpose(sums, [0, 1, 3, 2])), "bnsg")
         weights = tape.unary("exponential", tape.add(masked, divisor))
         tape.send(own._weighed(weights, v), gradient)

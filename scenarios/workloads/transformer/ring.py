@@ -22,42 +22,53 @@ class Ring:
 
     graph: Graph
     kernel: Flash | Unfused
+    gives_scores: bool = False
+    """Whether an unfused kernel's scores are handed to the backward pass, or made again there."""
 
     def forward(self, inputs: Values) -> Values:
-        """Give the context and the sums over all blocks, from queries, keys and values."""
+        """Give the context and the sums over all blocks, from queries, keys and values.
+
+        Any scores follow: a stack of those of the loop's turns, and then those of the last turn.
+        """
         graph, q, v = self.graph, inputs[0], inputs[2]
         b, s, n, g, _ = q.shape.dims
 
-        def attended(index: Instruction, state: Values) -> Values:
-            return self._merged(state[3:], self.kernel.forward(state[:3], self._keys_at(index)))
+        def attended(index: Instruction, state: Values) -> tuple[Values, Values]:
+            block = self.kernel.forward(state[:3], self._keys_at(index))
+            return self._merged(state[3:], block[:2]), block[2:] if self.gives_scores else []
 
         def turn(index: Instruction, state: Values) -> tuple[Values, Values]:
-            return [state[0], *self._passed_on(state[1:3]), *attended(index, state)], []
+            passed = self._passed_on(state[1:3])
+            merged, scores = attended(index, state)
+            return [state[0], *passed, *merged], scores
 
         nothing = [
             graph.fill(0, Shape("f32", (b, s, n, g, v.shape.dims[-1]))),
             graph.fill(np.asarray(UNSEEN), Shape("f32", (b, n, g, s))),
         ]
-        state = graph.loop("ring", self._hops, [*inputs, *nothing], turn)[0]
-        context, sums = attended(graph.constant(self._hops, "s32"), state)
-        return [graph.convert(context, q.shape.element_type), sums]
+        state, stacked = graph.loop("ring", self._hops, [*inputs, *nothing], turn)
+        (context, sums), last = attended(graph.constant(self._hops, "s32"), state)
+        return [graph.convert(context, q.shape.element_type), sums, *stacked, *last]
 
     def backward(self, inputs: Values, results: Values, gradient: Instruction) -> Values:
         """Give the inputs' gradients. Those of a block follow it a turn behind, and end at home."""
-        graph = self.graph
+        graph, stacked, last = self.graph, results[2:3], results[3:]
 
-        def totals(index: Instruction, state: Values, arrived: Values) -> Values:
-            more = self.kernel.backward(state[:3], state[6:8], state[8], self._keys_at(index))
+        def totals(index: Instruction, state: Values, arrived: Values, scores: Values) -> Values:
+            known = [*state[6:8], *scores]
+            more = self.kernel.backward(state[:3], known, state[8], self._keys_at(index))
             return [graph.op("add", *pair) for pair in zip([state[3], *arrived], more, strict=True)]
 
         def turn(index: Instruction, state: Values) -> tuple[Values, Values]:
             k, v, *arrived = self._passed_on([*state[1:3], *state[4:6]])
-            return [state[0], k, v, *totals(index, state, arrived), *state[6:]], []
+            scores = [graph.row(stack, index) for stack in state[9:]]
+            return [state[0], k, v, *totals(index, state, arrived, scores), *state[6:]], []
 
-        start = [*inputs, *(graph.number(0, each) for each in inputs), *results, gradient]
+        zeros = [graph.number(0, each) for each in inputs]
+        start = [*inputs, *zeros, *results[:2], gradient, *stacked]
         state = graph.loop("ring_backward", self._hops, start, turn)[0]
         to_q, *others = totals(
-            graph.constant(self._hops, "s32"), state, self._passed_on(state[4:6])
+            graph.constant(self._hops, "s32"), state, self._passed_on(state[4:6]), last
         )
         return [to_q, *self._passed_on(others)]
 

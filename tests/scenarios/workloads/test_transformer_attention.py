@@ -93,6 +93,7 @@ def test_the_gradients_are_the_slopes_of_the_loss(model):
         ({}, {"mesh": {"fsdp": 2, "cp": 2}, "gathers": "dus", "devices": "replicas"}),
         ({}, RING | {"mesh": {"cp": 3, "tp": 2}, "sequence_parallel": True}),
         ({}, RING | {"mesh": {"pp": 2, "cp": 2}, "remat": "none"}),
+        ({}, RING | {"mesh": {"cp": 3}, "remat": {"offload": ["scores"]}, "loop": "unrolled"}),
         ({}, {"mesh": {"dp": 2, "tp": 4}}),
         (
             {"kv_heads": 1},
@@ -166,11 +167,27 @@ def test_cp_8_does_an_eighth_of_flash_attention(context):
     assert attention_flops(8, context=context) == pytest.approx(whole / 8, 1e-3)
 
 
-def test_cp_8_does_an_eighth_of_unfused_attention():
-    """A ring saves no scores, so it adds a seventh matmul to the six."""
-    eighth = attention_flops(1, attention="unfused") / 8
-    assert attention_flops(8, attention="unfused") == pytest.approx(eighth, 0.01)
-    assert eighth < attention_flops(8, attention="unfused", context="ring") < eighth * 7 / 6
+@pytest.mark.parametrize(("remat", "matmuls"), [("none", 6), (["context"], 7), ("full", 8)])
+@pytest.mark.parametrize("context", ["all-gather", "ring"])
+def test_cp_8_does_an_eighth_of_unfused_attention(context, remat, matmuls):
+    """Two layers have 32 heads, and forward matmuls that are not saved run again.
+
+    The softmax adds up to 4% to the matmuls, and a ring's takes fewer steps.
+    """
+    layout = {"attention": "unfused", "context": context, "remat": remat}
+    found, eighth = attention_flops(8, **layout), attention_flops(1, **layout) / 8
+    assert 2 * 32 * matmuls * 2 * 32768**2 * 128 / 8 < found < 1.01 * eighth
+    assert found == pytest.approx(eighth, 0.02 if context == "ring" else 0.01)
+
+
+def test_a_ring_that_keeps_the_context_holds_the_scores_of_one_block():
+    sizes = LLAMA | RING | {"mesh": {"cp": 8}, "attention": "unfused", "remat": ["context"]}
+    largest = max(
+        x.shape.element_count
+        for x in generate(spec_of(sizes, vocab=8)).instructions()
+        if not x.shape.elements
+    )
+    assert largest == 32 * 4096 * 4096
 
 
 @pytest.mark.parametrize("context", ["all-gather", "ring"])
