@@ -119,8 +119,10 @@ class Layout(Architecture):
     def pipeline_slots(self) -> int:
         """The most passes through a virtual stage whose activations a device holds at once."""
         stages, laps = self.grid.pp, self.pipeline_laps
-        ticks = self.pipeline_microbatches * laps + stages - 1
-        return ticks if self.pipeline == "gpipe" else min((laps + 1) * stages - 1, ticks)
+        passes = self.pipeline_microbatches * laps
+        if self.pipeline == "gpipe" or stages == 1:
+            return passes + stages - 1
+        return min((laps + 1) * stages - 1, passes + 1)  # the last is for filler
 
     @property
     def tokens_per_step(self) -> int:

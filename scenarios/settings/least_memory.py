@@ -18,7 +18,7 @@ def least_bytes(spec: Layout) -> int:
     )
     if spec.task != "train":
         return int(state) + _cache_bytes(spec)
-    return int(state) + _saved_bytes(spec) + _logits_bytes(spec)
+    return int(state) + saved_bytes(spec) + _logits_bytes(spec)
 
 
 def _state_bytes(spec: Layout, weights: dict[str, Weight], is_outer: bool) -> float:
@@ -42,7 +42,7 @@ def _cache_bytes(spec: Layout) -> int:
     return bits // 8 // spec.grid.cp
 
 
-def _saved_bytes(spec: Layout) -> int:
+def saved_bytes(spec: Layout) -> int:
     """Count what the layers have saved on the device when they hold the most."""
     mesh, layers = spec.grid, spec.stack.depth
     kinds = [each.kind for block in spec.stack.blocks for each in block for _ in each.places]

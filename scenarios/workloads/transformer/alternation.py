@@ -5,6 +5,10 @@ followed by a backward one, and backward ticks drain it. A stage that has no wor
 on filler, whose gradient is zero. With `virtual_stages`, microbatches go round the stages in groups
 of `pp`, once for each virtual stage. Such a round is a lap.
 
+A forward tick has `pp` microbatches at work, and the next backward tick `pp`, of which only the
+last stage's is the same. The first stage has begun them all, so in step it cannot hold fewer than
+2 `pp` - 1 without a larger bubble.
+
 Outside the layers, each stage has a part of every sequence, so all of them share the logits.
 """
 
@@ -90,7 +94,7 @@ class _Pipeline:
             state[f"saved.{number}"] = graph.fill(0, each.shape.with_dims(dims))
 
         def fill(tick: Instruction, state: Arrays) -> None:
-            self._forward(state, tick, slot=tick)
+            self._forward(state, tick, self._new_slot(tick))
 
         def take_turns(tick: Instruction, state: Arrays) -> None:
             ahead = self._math("add", tick, self.warm_up)
@@ -99,7 +103,8 @@ class _Pipeline:
             state["slots"] = graph.with_row(state["slots"], place, state["slot"])
             freed = self._backward(state, tick, self._loss_if_due(state, tick, y))
             is_filler = self._is(self._backward_item(tick), "LT", 0)
-            state["slot"] = self._select(is_filler, self._math("add", ahead, 1), freed)
+            new = self._new_slot(self._math("add", ahead, 1))
+            state["slot"] = self._select(is_filler, new, freed)
 
         def drain(turn: Instruction, state: Arrays) -> None:
             tick = self._math("add", turn, self.ticks - self.warm_up)
@@ -110,14 +115,15 @@ class _Pipeline:
             f"sum.{name}": graph.zeros(w.value, self.spec.optimizer_dtype)
             for name, w in self.weights.items()
         }
+        first_ticks = graph.make("iota", Shape("s32", (2 * self.warm_up + 1,)), iota_dimension=0)
         state |= {
             "targets": targets,
             "loss": graph.constant(0, "f32"),
             "gradient": graph.number(0, nothing),
             "input_gradients": graph.number(0, inputs),
             # The slot that the next forward tick fills, and those of the latest ticks.
-            "slot": self._int(self.warm_up),
-            "slots": graph.make("iota", Shape("s32", (2 * self.warm_up + 1,)), iota_dimension=0),
+            "slot": self._new_slot(self._int(self.warm_up)),
+            "slots": self._new_slot(first_ticks),
         }
         state = self._loop("pipeline_steady", self.ticks - self.warm_up, state, take_turns)
         with graph.during(BACKWARD):
@@ -177,6 +183,17 @@ class _Pipeline:
                 for name, each in weights.items():
                     state[f"sum.{name}"] = summed_with(tape, each, state[f"sum.{name}"])
         return slot
+
+    def _new_slot(self, tick: Instruction) -> Instruction:
+        """Give a forward tick's slot while none has been freed, which is its item's number.
+
+        Filler before the first item uses that item's slot, and filler after the last shares one.
+        """
+        graph, stage = self.graph, self.graph.place("pp")
+        if tick.shape.rank:
+            stage = graph.make("broadcast", tick.shape, [stage], dimensions=[])
+        item = graph.op("maximum", graph.op("subtract", tick, stage), graph.number(0, tick))
+        return graph.op("minimum", item, graph.number(self.spec.pipeline_slots - 1, tick))
 
     def _entering(self, state: Arrays, tick: Instruction, arrived: Instruction) -> Instruction:
         """Give the input of a forward tick: what arrived, or on the first stage a microbatch."""

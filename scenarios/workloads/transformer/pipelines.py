@@ -2,6 +2,8 @@
 
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.marks import PIPELINE_TICK, mark_bubble
+from hlosim.hlo.units import bytes_text
+from hlosim.scenarios.settings.least_memory import saved_bytes
 from hlosim.scenarios.settings.stacks import LAYER
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.layers import run_layers
@@ -19,13 +21,20 @@ def describe_pipeline(spec: Transformer, module: Module) -> None:
         "Stages compute on filler during the pipeline's bubble, so `bubble_seconds` is a part of "
         "compute, and FLOPs include it. All stages hold the vocabulary and share its work."
     )
-    if spec.pipeline != "gpipe" and laps == 1 and count > stages:
-        module.notes.append(
-            f"Stages run 1F1B in step, so each holds {spec.pipeline_slots} microbatches of "
-            f"activations. Stages with programs of their own, as in Megatron, hold {stages}."
-        )
+    if spec.pipeline != "gpipe" and laps == 1:
+        module.notes.append(_held_in_step(spec))
     if spec.pipeline != "interleaved" and (spec.virtual_stages or 1) > 1:
         module.notes.append("`virtual_stages` has no effect without `pipeline: interleaved`.")
+
+
+def _held_in_step(spec: Transformer) -> str:
+    stages, slots = spec.grid.pp, spec.pipeline_slots
+    excess = saved_bytes(spec) // slots * (slots - stages)
+    saving = f", which is at least {bytes_text(excess)} less on a device" if excess else ""
+    return (
+        f"Stages run 1F1B in step, so each holds {slots} microbatches of activations. Stages with "
+        f"programs of their own, as in Megatron, hold at most {stages}{saving}."
+    )
 
 
 def run_gpipe(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:

@@ -27,6 +27,9 @@ LLAMA = {"sequence": 4096, "batch": 32, "remat": "none", "mesh": {"pp": 8}, "mic
     [
         # Slots are used again, and 3 does not divide the sequence.
         (TINY | {"layers": 3, "batch": 9}, ONE_F | {"mesh": {"pp": 3}, "remat": "none"}),
+        # There are so few microbatches that filler has one slot to share.
+        (FOUR, ONE_F | {"mesh": {"pp": 4}}),
+        (TINY | {"layers": 6, "batch": 3}, INTERLEAVED | {"mesh": {"pp": 3}}),
         (TINY | {"layers": 6, "batch": 6}, INTERLEAVED | {"mesh": {"pp": 3}}),
         (TINY | {"layers": 6}, INTERLEAVED | {"mesh": {"pp": 2}, "virtual_stages": 3}),
         (
@@ -81,6 +84,16 @@ def test_1f1b_needs_under_60_percent_of_gpipes_memory(hardware):
     for spec, result in zip(specs, results, strict=True):
         assert spec.least_bytes() <= result.peak_memory_bytes
         assert not any("--branch" in each for each in result.assumptions)
+
+
+@pytest.mark.parametrize(("microbatches", "held", "mebibytes"), [(8, 9, 128), (32, 15, 896)])
+def test_the_result_says_how_much_less_stages_out_of_step_would_hold(microbatches, held, mebibytes):
+    """A microbatch leaves the inputs of four layers, each 4096 x 4096 in bf16: 128 MiB."""
+    step = {"remat": "full", "batch": microbatches, "microbatches": microbatches}
+    module = generate(named("llama3-8b", **LLAMA | ONE_F | step))
+    assert any(x.shape.dims == (held, 4, 1, 4096, 4096) for x in module.entry.instructions)
+    assert f"each holds {held} microbatches" in " ".join(module.notes)
+    assert f"at most 8, which is at least {mebibytes}.0 MiB less" in " ".join(module.notes)
 
 
 def small(**changes):
