@@ -1,6 +1,7 @@
 """Small generated transformers, and a step of one under the evaluator."""
 
 import math
+import re
 from functools import cache
 
 import numpy as np
@@ -138,10 +139,17 @@ def _written_out(spec):
     return loss, dict(zip(step.weights, gradients, strict=True))
 
 
+def without_rounding(module):
+    """Give the same program with f32 in place of each narrower type. Its scales stay."""
+    return hlosim.parse(re.sub(r"\b(bf16|f16|f8e4m3fn|f8e5m2)\[", "f32[", str(module)))
+
+
 def assert_gradients_of_one_device(model, layout):
     """Train the model in this layout, check it, and return the step."""
     expected_loss, expected = written_out(model)
     step = Step(spec_of(model, **layout))
+    if step.spec.compute_dtype != "f32":
+        step.module = without_rounding(step.module)
     loss, gradients = step.train()
     assert loss == pytest.approx(expected_loss, 1e-5)
     for place, own in zip(step.places, gradients, strict=True):

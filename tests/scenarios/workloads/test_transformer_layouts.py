@@ -189,6 +189,14 @@ def test_op_names_tell_the_passes_and_the_parts_apart(loop):
     assert list(names["sqrt"]) == ["jit(step)/optimizer/sqrt"]
 
 
+@pytest.mark.parametrize(("changes", "routers"), [({}, 0), (EXPERTS, 1)])
+def test_with_no_remat_the_only_matmul_that_is_done_again_is_the_router_s(changes, routers):
+    module = generate(spec_of(LLAMA, remat="none", **changes))
+    dots = [x for x in module.instructions() if x.opcode == "dot"]
+    again = [x.shape.dims[-1] for x in dots if "rematted" in metadata(x)["op_name"]]
+    assert again == [EXPERTS["experts"]] * routers
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
