@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from hlosim.sim.engine.fast_forward import fewest_followed, skip_repeats
 from hlosim.sim.engine.folding import Folding, fold
 from hlosim.sim.engine.pace import Pace
 from hlosim.sim.engine.recorder import Recorder, recorders_for, slowest_first, timelines_of
+from hlosim.sim.engine.refolding import share_stretches
 from hlosim.sim.engine.timeline import Timeline, instruction_refs
 from hlosim.sim.hardware.schema import BadLink, Hardware
 from hlosim.sim.lowering.program import Program, lower
@@ -113,22 +115,35 @@ class _StepSimulator:
         else:
             _check_length(steps, self._fast_forwards)
         links = self._costs.cluster.with_links_of(hardware).link_bytes_per_second
-        folding = fold(steps, speeds, links, self._folds and not jitter)
-        runs = [self._run(steps, hardware, folding, pace) for pace in paces]
+        folds = self._folds and not jitter
+        folding = fold(steps, speeds, links, folds)
+        runs = []
+        for pace in paces:
+            build = partial(self._engine, hardware, pace)
+            engine = build(steps, folding)
+            if folds:
+                share_stretches(engine, steps, lambda part: fold(part, speeds, links), build)
+            runs.append(_run(engine, steps))
         return sorted(runs, key=lambda each: each.end)
 
-    def _run(self, steps: list[Step], hardware: Hardware, folding: Folding, pace: Pace) -> _Run:
+    def _engine(
+        self, hardware: Hardware, pace: Pace, steps: Sequence[Step], folding: Folding
+    ) -> Engine:
         clock = Clock()
         recorders = recorders_for(clock, folding, pace.speeds, self.refs)
         engine = Engine(clock, folding, hardware.interconnect, pace, recorders)
         if self._fast_forwards and not hardware.jitter:
             skip_repeats(engine, steps)
-        engine.run(steps)
-        raise_if_stuck(engine)
-        slowest, *others = slowest_first(recorders)
-        for each in others:
-            each.chain = None  # chains are long, and only the slowest's is read
-        return _Run([slowest, *others], folding, crossed_channels(engine))
+        return engine
+
+
+def _run(engine: Engine, steps: Sequence[Step]) -> _Run:
+    engine.run(steps)
+    raise_if_stuck(engine)
+    slowest, *others = slowest_first([each.recorder for each in engine.devices])
+    for each in others:
+        each.chain = None  # chains are long, and only the slowest's is read
+    return _Run([slowest, *others], engine.folding, crossed_channels(engine))
 
 
 def _percentiles(runs: Sequence[_Run]) -> dict[str, float]:

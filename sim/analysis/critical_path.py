@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from hlosim.hlo.ir import Instruction
-from hlosim.sim.engine.chains import Activity, Chain, Skip
+from hlosim.sim.engine.chains import Activity, Chain, Shared, Skip
 from hlosim.sim.engine.timeline import COPY_WAIT
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate, Compute
 
@@ -60,6 +60,8 @@ class _Walk:
                 continue
             if isinstance(chain, Activity):
                 self._add((chain.device, *subjects(chain.step)), 1, chain.picoseconds)
+            elif isinstance(chain, Shared):
+                self._add_shared(chain)
             elif chain.moment is moment:
                 self.holder = chain.holder
                 break
@@ -68,6 +70,11 @@ class _Walk:
     def _add(self, key: _Key, count: int, picoseconds: int) -> None:
         self.counts[key] += count
         self.picoseconds[key] = self.picoseconds.pop(key, 0) + picoseconds
+
+    def _add_shared(self, shared: Shared) -> None:
+        stretch = _Walk(shared.stretch)
+        for key, picoseconds in stretch.picoseconds.items():
+            self._add((shared.device, *key[1:]), stretch.counts[key], picoseconds)
 
     def _through_skipped(self, skipped: Skip) -> Chain:
         """Add the fast-forwarded periods, and return the chain that comes before them.

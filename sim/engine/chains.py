@@ -40,7 +40,16 @@ class Skip:
     holder: int
 
 
-Chain = Activity | Mark | Skip | None
+@dataclass(eq=False, slots=True)
+class Shared:
+    """A stretch that was run once for all devices, as one of them took it over."""
+
+    before: "Chain"
+    device: int
+    stretch: "Chain"
+
+
+Chain = Activity | Mark | Skip | Shared | None
 
 
 class Holder(Protocol):

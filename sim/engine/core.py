@@ -8,8 +8,10 @@ affects the simulation. Times are whole picoseconds.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, get_args
+
+import simpy
 
 from hlosim.sim.costs.directions import Direction
 from hlosim.sim.engine.channels import Channels
@@ -20,7 +22,7 @@ from hlosim.sim.engine.meetings import Meetings, Request
 from hlosim.sim.engine.pace import Pace
 from hlosim.sim.engine.recorder import Recorder
 from hlosim.sim.hardware.schema import Interconnect
-from hlosim.sim.lowering.steps import Await, Choose, Communicate, Compute, Copy, Repeat, Step
+from hlosim.sim.lowering.steps import Await, Choose, Compute, Copy, Repeat, Step
 
 
 @dataclass(slots=True)
@@ -32,6 +34,7 @@ class Frame:
     loop: Repeat | None = None
     iteration: int = 0
     position: int = 0
+    """The number of the step that comes next."""
 
 
 class StartedCopy(NamedTuple):
@@ -49,45 +52,56 @@ class Device:
         self.frames: list[Frame] = []
         self.started: dict[Hashable, deque[Request | StartedCopy]] = defaultdict(deque)
         """What it has started and not yet awaited, the oldest first."""
+        self.unawaited = 0
         self.waits_for: Request | None = None
         self.step_began = 0
         self.copies_end = dict.fromkeys(get_args(Direction), 0)
         self.before_iteration: Callable[[Frame], None] | None = None
         """A hook that may move a loop's frame on to a later iteration."""
+        self.after_kernels: Callable[[Device], simpy.Event | None] | None = None
+        """A hook that may have the device wait for an event, which moves its frames on."""
 
-    def run(self, steps: Sequence[Step]) -> Process:
-        """Run the steps, and then wait for whatever they started and never awaited."""
-        yield from self._run(Frame(steps))
+    def run(self, frames: list[Frame]) -> Process:
+        """Run on from these frames, and then wait for whatever was started and never awaited."""
+        yield from self._run(frames)
         leftovers = [Await(key) for key, started in self.started.items() for _ in started]
-        yield from self._run(Frame(leftovers))
+        yield from self._run([Frame(leftovers)])
         self.recorder.finished()
 
-    def _run(self, frame: Frame) -> Process:
-        self.frames.append(frame)
-        while frame.iteration < frame.count:
-            if self.before_iteration and frame.steps:
-                frame.position, self.step_began = 0, self.clock.now
+    def _run(self, frames: list[Frame]) -> Process:
+        self.frames = frames
+        while frames:
+            frame = frames[-1]
+            if frame.position == len(frame.steps):
+                frame.iteration, frame.position = frame.iteration + 1, 0
+                if frame.iteration == frame.count:
+                    frames.pop()
+                continue
+            if self.before_iteration and not frame.position:
+                self.step_began = self.clock.now
                 self.before_iteration(frame)
-            for frame.position, step in enumerate(frame.steps):  # noqa: B020
-                match step:
-                    case Compute():
-                        began = self.step_began = self.clock.now
-                        alone = yield from self.stream.run(step)
-                        self.recorder.computed(step, began, alone)
-                    case Communicate():
-                        self.started[step.key].append(self.channels.start(step))
-                    case Await():
-                        if started := self.started.get(step.key):
-                            yield from self._wait(started.popleft())
-                    case Copy():
-                        self.started[step.key].append(self._copy(step))
-                    case Repeat():
-                        count = step.count_on(self.channels.device)
-                        yield from self._run(Frame(step.steps, count, step))
-                    case Choose():
-                        yield from self._run(Frame(step.branch_on(self.channels.device)))
-            frame.iteration += 1
-        self.frames.pop()
+            step = frame.steps[frame.position]
+            frame.position += 1
+            if isinstance(step, Compute):
+                began = self.step_began = self.clock.now
+                alone = yield from self.stream.run(step)
+                self.recorder.computed(step, began, alone)
+                if self.after_kernels and (gate := self.after_kernels(self)):
+                    yield gate
+            elif isinstance(step, Await):
+                if started := self.started.get(step.key):
+                    self.unawaited -= 1
+                    yield from self._wait(started.popleft())
+            elif isinstance(step, Repeat):
+                if (count := step.count_on(self.channels.device)) > 0:
+                    frames.append(Frame(step.steps, count, step))
+            elif isinstance(step, Choose):
+                frames.append(Frame(step.branch_on(self.channels.device)))
+            else:
+                self.unawaited += 1
+                self.started[step.key].append(
+                    self._copy(step) if isinstance(step, Copy) else self.channels.start(step)
+                )
 
     def _copy(self, step: Copy) -> StartedCopy:
         began = max(self.copies_end[step.direction], self.clock.now)
@@ -132,6 +146,10 @@ class Engine:
 
     def run(self, steps: Sequence[Step]) -> None:
         """Run until nothing more can happen. A device that still waits for something is stuck."""
+        self.resume([Frame(steps)])
+
+    def resume(self, frames: Sequence[Frame]) -> None:
+        """Run as `run` does, from a place in the middle of a program."""
         for device in self.devices:
-            self.clock.process(device.run(steps))
+            self.clock.process(device.run([replace(each) for each in frames]))
         self.clock.run()

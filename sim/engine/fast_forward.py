@@ -62,7 +62,7 @@ class _Island:
         if not lead.loop or lead.count < _FEWEST_ITERATIONS:
             return
         now = self._devices[0].clock.now
-        if lead.iteration == 0:
+        if lead.iteration == 0 or lead.loop not in self._histories:  # or it was resumed
             self._histories[lead.loop] = _History(now)
         running = [device for device in self._devices if device.frames]
         loops = [f for device in running for f in device.frames if f.steps is lead.steps]
@@ -70,7 +70,7 @@ class _Island:
             return
         began, sightings = self._histories[lead.loop].began, self._histories[lead.loop].sightings
         state = tuple((_place(each.frames, lead), _state(each, now, began)) for each in running)
-        time = now + running[0].recorder.timeline.skipped
+        time = now + running[0].recorder.off_clock
         holders = [holder for device in self._devices for holder in _chain_holders(device)]
         if earlier := sightings.pop(state, None):
             stride, period = lead.iteration - earlier.iteration, time - earlier.time

@@ -8,7 +8,8 @@ in the same amounts, so by induction over time they all do the same thing at the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from itertools import chain, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,8 +76,13 @@ class Folding:
     link_bytes_per_second: Floats
     """The bandwidth of each class of links."""
     class_of_link: Ids
-    group_classes: list[GroupClass]
-    """The classes of groups of all plans, in the order of their numbers."""
+    groups_of: dict[TransferPlan, list[GroupClass]]
+    """The classes of each plan's groups."""
+
+    @cached_property
+    def group_classes(self) -> list[GroupClass]:
+        """The classes of groups of all plans, in the order of their numbers."""
+        return list(chain.from_iterable(self.groups_of.values()))
 
     def islands(self) -> list[list[int]]:
         """Sort the classes of devices into sets that share no group and no link with each other."""
@@ -132,20 +138,18 @@ def fold(
     class_of_device, first_devices = _classes(colours[:devices])
     class_of_link, first_links = _classes(colours[devices : devices + len(link_bytes_per_second)])
     memberships: list[dict[TransferPlan, list[Membership]]] = [{} for _ in first_devices]
-    group_classes: list[GroupClass] = []
+    groups_of: dict[TransferPlan, list[GroupClass]] = {}
+    numbers = count()
     for plan, first in first_group.items():
         rows = plan.traffic.groups.rows
         class_of_group, first_groups = _classes(colours[first : first + len(rows)])
         flows = [_flow_shapes(p, class_of_group, first_groups, class_of_link) for p in plan.phases]
         sides = {side: of[first_devices] for side, of in _group_of_device(plan, devices).items()}
         joined = np.concatenate([class_of_group[of[of >= 0]] for of in sides.values()])
-        classes = [
-            GroupClass(
-                len(group_classes) + number, [phase[number] for phase in flows], int(arrivals)
-            )
+        groups_of[plan] = classes = [
+            GroupClass(next(numbers), [phase[number] for phase in flows], int(arrivals))
             for number, arrivals in enumerate(np.bincount(joined))
         ]
-        group_classes += classes
         for number, membership in enumerate(memberships):
             membership[plan] = [
                 Membership(side, classes[class_of_group[of[number]]], rows[of[number]])
@@ -159,7 +163,7 @@ def fold(
         memberships,
         link_bytes_per_second[first_links],
         class_of_link,
-        group_classes,
+        groups_of,
     )
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.sim.engine.causes import Cause, IdleLinks, split_wait
-from hlosim.sim.engine.chains import Activity, Chain
+from hlosim.sim.engine.chains import Activity, Chain, Shared
 from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.folding import Folding
 from hlosim.sim.engine.labels import Labels
@@ -36,6 +36,8 @@ class Recorder:
         """It has its spans and its end at once, and its totals after `timelines_of`."""
         self.tally = Tally()
         self.chain: Chain = None
+        self.off_clock = 0
+        """The time that the clock leaves out, in fast-forwarded iterations and shared stretches."""
         self._periods: dict[Kernel, Period] = {}
 
     def computed(self, step: Compute, began: int, alone: int) -> None:
@@ -109,13 +111,24 @@ class Recorder:
         """
         now, timeline = self._clock.now, self.timeline
         self.tally.repeat(earlier.tally, times)
-        end = now + timeline.skipped
+        end = now + self.off_clock
         last = Period(timeline.spans[earlier.span_count :], end - period, end, stride, count)
         self._span("repeats", loop, now, now + times * period, times, last)
         timeline.skipped += times * period
+        self.off_clock += times * period
+
+    def took_over(self, stretch: "Recorder") -> None:
+        """Record that all that a finished recorder holds happens now, off the clock."""
+        timeline, start = self.timeline, self._clock.now + self.off_clock
+        self.tally.add(stretch.tally)
+        self.chain = Shared(self.chain, timeline.first_device, stretch.chain)
+        room = timeline.max_spans - len(timeline.spans)
+        timeline.spans += [span.later_by(start) for span in stretch.timeline.spans[:room]]
+        timeline.skipped += stretch.timeline.skipped
+        self.off_clock += stretch.timeline.end
 
     def finished(self) -> None:
-        self.timeline.end = self._clock.now + self.timeline.skipped
+        self.timeline.end = self._clock.now + self.off_clock
 
     def _span(
         self,
@@ -129,9 +142,9 @@ class Recorder:
     ) -> None:
         timeline = self.timeline
         if end > start and len(timeline.spans) < timeline.max_spans:
-            ref, skipped = self._refs[instruction], timeline.skipped
+            ref, offset = self._refs[instruction], self.off_clock
             timeline.spans.append(
-                Span(stream, ref, start + skipped, end + skipped, repeats, period, cause)
+                Span(stream, ref, start + offset, end + offset, repeats, period, cause)
             )
 
     def _period_of(self, loop: Kernel) -> Period | None:

@@ -43,6 +43,13 @@ class Tally:
                 if growth := amount - before.get(key, 0):
                     sums[key] += times * growth
 
+    def add(self, other: "Tally") -> None:
+        """Add another's sums, but for `carried`, whose numbers hold for one folding only."""
+        for sums, more in zip(vars(self).values(), vars(other).values(), strict=True):
+            if sums is not self.carried:
+                for key, amount in more.items():
+                    sums[key] += amount
+
     def add_to(self, timeline: Timeline, refs: Refs) -> None:
         """Fill in a timeline's totals."""
         timeline.compute = sum(self.compute.values())

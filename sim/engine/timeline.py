@@ -5,7 +5,7 @@ its whole graph along whenever a result is pickled.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from pydantic import InstanceOf
@@ -75,6 +75,15 @@ class Span(NamedTuple):
     def track(self) -> Stream:
         """The stream on which it is drawn. A wait for the device's own copy counts as compute."""
         return "compute" if self.stream == "copy waits" else self.stream
+
+    def later_by(self, delay: int) -> "Span":
+        period = self.period
+        if period and self.stream == "repeats":  # any other counts from 0
+            spans = [each.later_by(delay) for each in period.spans]
+            period = replace(
+                period, spans=spans, start=period.start + delay, end=period.end + delay
+            )
+        return self._replace(start=self.start + delay, end=self.end + delay, period=period)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,18 @@
 """Folding and fast-forward change nothing, on random programs and random, uneven clusters."""
 
+import itertools
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hlosim.sim import execution
+from hlosim.sim.engine.core import Engine
 from hlosim.sim.hardware.files import hardware_from_mapping
 from hlosim.sim.simulation import Options, simulate
 from programs import listed
@@ -22,13 +26,16 @@ X = "f32[512,512]"
 DOT = "dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 
 
-def transfer(random, devices, name):
+def transfer(random, devices, name, is_regular=False):
     """The shape of a start, and the lines of the start and of its done, given the start's name."""
     width = random.choice([2, 4, devices])
     ids = np.arange(devices)
-    ids = random.choice(
-        [ids, ids.reshape(width, -1).T.ravel(), np.array(random.sample(range(devices), devices))]
-    )
+    orders = [
+        ids,
+        ids.reshape(width, -1).T.ravel(),
+        np.array(random.sample(range(devices), devices)),
+    ]
+    ids = random.choice(orders[:2] if is_regular else orders)
     groups = f"channel_id=1, replica_groups={listed(ids.reshape(-1, width))}"
     kind = random.choice(["all-reduce", "all-gather", "all-to-all", "collective-permute"])
     result = f"f32[{512 * width},512]" if kind == "all-gather" else X
@@ -36,6 +43,8 @@ def transfer(random, devices, name):
     pairs = np.stack([ids, np.roll(ids, random.choice([1, 2]))], 1)[
         : random.choice([devices, devices - 1])
     ]
+    if is_regular:
+        pairs = np.stack([ids, ids ^ width // 2], 1)
     options = {
         "all-reduce": f"{groups}, use_global_device_ids=true, to_apply=sum",
         "all-gather": f"{groups}, use_global_device_ids=true, dimensions={{0}}",
@@ -49,18 +58,18 @@ def transfer(random, devices, name):
     )
 
 
-def stretch(random, devices, prefix):
+def stretch(random, devices, prefix, is_regular=False):
     """Kernels, branches by stage, and transfers that overlap with both."""
     lines, pending = [], []
     for n in range(random.randint(1, 6)):
         name, choice = f"{prefix}{n}", random.random()
         if choice < 0.4:
-            _, start, done = transfer(random, devices, name)
+            _, start, done = transfer(random, devices, name, is_regular)
             lines.append(start)
             pending.append(done % name)
         elif choice < 0.55 and pending:
             lines.append(pending.pop(random.randrange(len(pending))))
-        elif choice < 0.65:
+        elif choice < 0.65 and not is_regular:
             stage = f"s32[] convert(divide(partition-id(), u32[] constant({devices // 2})))"
             lines.append(
                 f"{name} = conditional({stage}, x, x), branch_computations={{light, heavy}}"
@@ -68,6 +77,12 @@ def stretch(random, devices, prefix):
         else:
             lines.append(f"{name} = {random.choice([DOT, 'negate(x)'])}")
     return "\n".join(lines + pending)
+
+
+def cluster(random, devices):
+    name, _, size = random.choice(CLUSTERS[devices]).partition(":")
+    size, _, slices = size.partition(",slices=")
+    return {"extends": name, "size": size, "slices": slices or None}
 
 
 @st.composite
@@ -87,9 +102,8 @@ def cases(draw):
     body = f"""x = {X} parameter(0)\n {stretch(random, devices, "c")}\n {start}
       loop = while(tuple(s32[] constant(0), x, carried)), condition=test, body=body
       last = get-tuple-element(loop), index=2\n {done % "last"}"""
-    name, _, size = random.choice(CLUSTERS[devices]).partition(":")
-    size, _, slices = size.partition(",slices=")
-    hardware = {"extends": name, "size": size, "slices": slices or None}
+    hardware = cluster(random, devices)
+    name = hardware["extends"]
     if random.random() < 0.4:
         hardware["slow_chips"] = {random.randrange(devices): random.choice([0.3, 0.9])}
     if random.random() < 0.4:
@@ -109,6 +123,59 @@ def cases(draw):
     )
 
 
+def resharding(random, devices, name):
+    """An irregular permute, which may overlap with other work."""
+    pairs = list(enumerate(random.sample(range(devices), devices)))[random.choice([0, 0, 3]) :]
+    beside = stretch(random, devices, f"{name}beside", True) if random.random() < 0.3 else ""
+    return f"""{name}start = ({X}, {X}) collective-permute-start(x), channel_id=1, source_target_pairs={listed(np.array(pairs))}
+      {beside}\n {name}done = {X} collective-permute-done({name}start)"""
+
+
+@st.composite
+def resharded_cases(draw):
+    """Regular stretches and loops, nested too, with irregular permutes between them and inside."""
+    random = draw(st.randoms(use_true_random=True))
+    devices, computations, numbers = random.choice(list(CLUSTERS)), [], itertools.count()
+    everyone = f"channel_id=1, replica_groups=[1,{devices}]<=[{devices}], use_global_device_ids=true, to_apply=sum"
+
+    def parts(depth, is_regular):
+        lines = []
+        for _ in range(random.randint(1, 3)):
+            name, choice = f"p{next(numbers)}_", random.random()
+            if choice < 0.3 and not is_regular:
+                lines.append(resharding(random, devices, name))
+            elif choice < 0.65 and depth < 2:
+                lines.append(loop(name, parts(depth + 1, is_regular or random.random() < 0.5)))
+            else:
+                lines.append(stretch(random, devices, name, is_regular=True))
+            if random.random() < 0.4:  # brings all devices level
+                lines.append(f"{name}all = {X} all-reduce(x), {everyone}\n {name}then = negate(x)")
+        return "\n".join(lines)
+
+    def loop(name, body):
+        shape, start, done = transfer(random, devices, f"{name}carried", is_regular=True)
+        if random.random() < 0.7:  # nothing is in flight across iterations
+            shape, start, done = X, f"{name}carried = negate(x)", f"{name}copy = copy(%s)"
+        state = f"(s32[], {X}, {shape})"
+        top = f"s = {state} parameter(0)\n i = get-tuple-element(s), index=0"
+        computations.append(f"""{name}test {{ {top}
+          c = compare(i, s32[] constant({random.randint(0, 5)})), direction=LT }}
+        {name}body {{ {top}\n x = get-tuple-element(s), index=1\n earlier = get-tuple-element(s), index=2
+          {body}\n {done % "earlier"}\n {start}
+          t = tuple(add(i, s32[] constant(1)), x, {name}carried) }}""")
+        return f"""{start}
+          {name} = while(tuple(s32[] constant(0), x, {name}carried)), condition={name}test, body={name}body
+          {name}last = get-tuple-element({name}), index=2\n {done % f"{name}last"}"""
+
+    lines = [resharding(random, devices, "first"), parts(0, False), parts(0, False)]
+    body = "\n".join([f"x = {X} parameter(0)", *lines])
+    module = module_of(body, "\n".join(computations), "is_scheduled=true", partitions=devices)
+    hardware = cluster(random, devices)
+    if random.random() < 0.15:
+        hardware["slow_chips"] = {random.randrange(devices): 0.9}
+    return module, hardware_from_mapping(hardware, Path())
+
+
 def figures(result):
     """Of every device, since a wrong class need not be the slowest."""
     each = sorted((t.end, t.compute, t.exposed) for t in result.timelines for _ in range(t.devices))
@@ -123,36 +190,68 @@ def explanations(result):
     return waits, sorted(link.utilisation for link in result.links)[-1:]
 
 
+def compared_with_plain(case):
+    """Check each shortcut against following everything, and return the result with all of them."""
+    plain = Options(folding=False, fast_forward=False)
+    reference = simulate(*case, plain)
+    times, counts = figures(reference)
+    waits, busiest = explanations(reference)
+    for shortcuts in (
+        {"folding": True},
+        {"fast_forward": True},
+        {"folding": True, "fast_forward": True},
+    ):
+        result = simulate(*case, replace(plain, **shortcuts))
+        assert figures(result)[0] == pytest.approx(times, rel=1e-9, abs=100)  # picoseconds
+        assert figures(result)[1] == counts
+        found, link = explanations(result)
+        assert [found[key] for key in waits | found] == pytest.approx(
+            [waits[key] for key in waits | found], rel=1e-9, abs=2000
+        )
+        assert link == pytest.approx(busiest)
+        path = result.critical_path
+        assert path.compute_seconds + path.transfer_seconds == pytest.approx(
+            reference.step_seconds, rel=1e-9, abs=1e-10
+        )
+    return result
+
+
 def test_results_are_equal_with_and_without_each_shortcut():
     seen = Counter()
 
     @settings(max_examples=60)
     @given(cases())
     def check(case):
-        plain = Options(folding=False, fast_forward=False)
-        reference = simulate(*case, plain)
-        times, counts = figures(reference)
-        waits, busiest = explanations(reference)
-        for shortcuts in (
-            {"folding": True},
-            {"fast_forward": True},
-            {"folding": True, "fast_forward": True},
-        ):
-            result = simulate(*case, replace(plain, **shortcuts))
-            assert figures(result)[0] == pytest.approx(times, rel=1e-9, abs=100)  # picoseconds
-            assert figures(result)[1] == counts
-            found, link = explanations(result)
-            assert [found[key] for key in waits | found] == pytest.approx(
-                [waits[key] for key in waits | found], rel=1e-9, abs=2000
-            )
-            assert link == pytest.approx(busiest)
-            path = result.critical_path
-            assert path.compute_seconds + path.transfer_seconds == pytest.approx(
-                reference.step_seconds, rel=1e-9, abs=1e-10
-            )
+        result = compared_with_plain(case)
         is_uneven = result.straggler is not None
         seen["folded", is_uneven] += len(result.timelines) < result.devices
         seen["skipped", is_uneven] += result.timelines[0].skipped > 0
 
     check()
     assert (len(seen), min(seen.values()) >= 2) == (4, True), seen
+
+
+def test_stretches_that_are_run_once_for_all_classes_change_nothing():
+    seen = Counter()
+
+    @settings(max_examples=20)
+    @given(resharded_cases())
+    def check(case):
+        compared_with_plain(case)
+        every_iteration = Options(fast_forward=False)
+        with mock.patch.object(Engine, "resume", autospec=True, side_effect=Engine.resume) as runs:
+            shared = simulate(*case, every_iteration)
+        with mock.patch.object(execution, "share_stretches"):
+            apart = simulate(*case, every_iteration)
+        for one, other in zip(shared.timelines, apart.timelines, strict=True):
+            assert (one.first_device, one.runs) == (other.first_device, other.runs)
+            assert sorted(one.spans, key=repr) == sorted(other.spans, key=repr)
+        assert [each.utilisation for each in shared.links] == pytest.approx(
+            [each.utilisation for each in apart.links]
+        )
+        starts = [call.args[1] for call in runs.call_args_list if call.args[1][0].position]
+        seen.update(shared=bool(starts), again=len(starts) > 2, never=not starts)
+        seen.update(from_inside_a_loop=any(len(frames) > 1 for frames in starts))
+
+    check()
+    assert min(seen.values()) >= 2, seen
