@@ -7,7 +7,6 @@
   finishes it. Each of them repeats the collective, and it is one transfer.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Literal
@@ -124,17 +123,19 @@ def is_wrapper(instruction: Instruction) -> bool:
     return bool(instruction.callees) and instruction.opcode in _WRAPPERS
 
 
-def wrapped_instructions(instruction: Instruction) -> Iterator[Instruction]:
-    """Give everything inside a wrapper, however deep, and nothing for other instructions."""
-    return _instructions_below(instruction) if is_wrapper(instruction) else iter(())
+def wrapped_instructions(instruction: Instruction) -> list[Instruction]:
+    """List everything inside a wrapper, however deep, and nothing for other instructions."""
+    return _instructions_below(instruction) if is_wrapper(instruction) else []
 
 
-def _instructions_below(caller: Instruction) -> Iterator[Instruction]:
+def _instructions_below(caller: Instruction) -> list[Instruction]:
+    found = []
     for callee in caller.called:
         for inner in callee.instructions:
-            yield inner
+            found.append(inner)
             if inner.callees and (inner.opcode in _WRAPPERS or inner.opcode in _CONTROL_FLOW):
-                yield from _instructions_below(inner)
+                found += _instructions_below(inner)
+    return found
 
 
 def chain_end(instruction: Instruction) -> ChainEnd | None:

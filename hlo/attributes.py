@@ -37,7 +37,7 @@ def integer(instruction: Instruction, key: str, default: int | None = None) -> i
     if default is not None and key not in instruction.attributes:
         return default
     text = required(instruction, key)
-    if not re.fullmatch(r"-?\d+", text):
+    if not text.removeprefix("-").isdecimal():
         raise _malformed(instruction, key, "a whole number")
     return int(text)
 
@@ -67,6 +67,10 @@ def frontend_attributes(instruction: Instruction) -> dict[str, str]:
 
 def metadata(instruction: Instruction) -> dict[str, str]:
     return _fields(instruction.attributes.get("metadata", ""))
+
+
+def op_name(instruction: Instruction) -> str:
+    return _op_name(instruction.attributes.get("metadata", ""))
 
 
 def set_frontend_attribute(instruction: Instruction, key: str, value: str) -> None:
@@ -225,6 +229,11 @@ def _aliases(text: str) -> Aliases:
 
 def _fields(text: str) -> dict[str, str]:
     return {key: unquote(value) for key, value in _KEY_VALUE.findall(text[1:-1])}
+
+
+@lru_cache(maxsize=4096)
+def _op_name(metadata: str) -> str:
+    return _fields(metadata).get("op_name", "")
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,6 @@
 """One view of a collective, whichever of its synchronous and asynchronous forms is written."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from hlosim.hlo import attributes
@@ -40,19 +40,23 @@ def as_collective(instruction: Instruction) -> Collective | None:
 
 def collectives_of(module: Module) -> Iterator[Collective]:
     """Yield each collective once, as it is written, inside fusions too."""
-    return filter(None, map(as_collective, module.instructions()))
+    return _collectives_among(module.instructions())
+
+
+def _collectives_among(instructions: Iterable[Instruction]) -> Iterator[Collective]:
+    return filter(None, map(as_collective, [x for x in instructions if x.opcode in _OPENING]))
 
 
 def wrapped_collectives(instruction: Instruction) -> list[Collective]:
     """Return the collectives inside a fusion or an asynchronous call."""
     if not instruction.callees:
         return []
-    inner = list(wrapped_instructions(instruction))
+    inner = wrapped_instructions(instruction)
     return [
         replace(collective, kind="reduce-scatter")
         if _is_only_sliced(collective, inner)
         else collective
-        for collective in filter(None, map(as_collective, inner))
+        for collective in _collectives_among(inner)
     ]
 
 

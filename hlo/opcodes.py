@@ -1,6 +1,7 @@
 """Families of opcodes that more than one part of hlosim tells apart."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
+from itertools import pairwise
 
 from hlosim.hlo.async_forms import is_wrapper
 from hlosim.hlo.ir import Computation, Instruction, Module
@@ -45,16 +46,18 @@ _SIDE_EFFECTS = family("infeed outfeed recv recv-done rng rng-get-and-update-sta
 
 
 def has_side_effect(instruction: Instruction) -> bool:
-    return (
-        instruction.opcode in _SIDE_EFFECTS
-        or instruction.attributes.get("custom_call_has_side_effect") == "true"
-        or (
-            bool(instruction.callees)
-            and any(
-                has_side_effect(i) for callee in instruction.called for i in callee.instructions
-            )
-        )
-    )
+    return bool(with_side_effects([instruction]))
+
+
+def with_side_effects(instructions: Iterable[Instruction]) -> list[Instruction]:
+    """List those that have a side effect, themselves or in a callee."""
+    return [
+        each
+        for each in instructions
+        if each.opcode in _SIDE_EFFECTS
+        or each.attributes.get("custom_call_has_side_effect") == "true"
+        or (each.callees and any(with_side_effects(callee.instructions) for callee in each.called))
+    ]
 
 
 def sequenced_computations(module: Module) -> list[Computation]:
@@ -81,19 +84,18 @@ def unfused_computations(module: Module) -> list[Computation]:
     return [computation for computation in module.computations if computation not in wrapped]
 
 
-def ordering_predecessors(
-    computation: Computation, is_effect: Callable[[Instruction], bool] = has_side_effect
-) -> dict[Instruction, list[Instruction]]:
-    """Return what must run before each instruction, side effects keeping their given order.
+def previous_effects(computation: Computation) -> dict[Instruction, Instruction]:
+    """Map each side effect but the first to the one before it, which it may not pass."""
+    effects = with_side_effects(computation.instructions)
+    return {later: earlier for earlier, later in pairwise(effects)}
 
-    A caller that asks repeatedly can give a cached `is_effect`, which saves searching the callees.
-    """
-    found: dict[Instruction, list[Instruction]] = {}
-    last_effect: list[Instruction] = []
-    for each in computation.instructions:
-        has_effect = is_effect(each)
-        found[each] = list(
-            dict.fromkeys([*each.predecessors, *(last_effect if has_effect else ())])
-        )
-        last_effect = [each] if has_effect else last_effect
+
+def ordering_predecessors(computation: Computation) -> dict[Instruction, list[Instruction]]:
+    """Return what must run before each instruction, side effects keeping their given order."""
+    found = {x: [*x.operands, *x.control_predecessors] for x in computation.instructions}
+    for later, earlier in previous_effects(computation).items():
+        found[later].append(earlier)
+    for earlier_ones in found.values():
+        if len(earlier_ones) > 1 and len(set(earlier_ones)) < len(earlier_ones):
+            earlier_ones[:] = dict.fromkeys(earlier_ones)
     return found

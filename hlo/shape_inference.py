@@ -10,7 +10,7 @@ from hlosim.hlo import attributes
 from hlosim.hlo.attributes import integer, integers
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.opcodes import BINARY, UNARY, family
-from hlosim.hlo.shapes import TOKEN, Shape, tuple_of
+from hlosim.hlo.shapes import TOKEN, Shape, array_of, tuple_of
 
 _PARTS_OF_COMPLEX = {"c64": "f32", "c128": "f64"}
 _COMPLEX_OF_PARTS = {part: whole for whole, part in _PARTS_OF_COMPLEX.items()}
@@ -26,7 +26,7 @@ def infer_shape(instruction: Instruction) -> Shape | None:
     if rule is None:
         return None
     try:
-        return rule(instruction, *(operand.shape for operand in instruction.operands))
+        return rule(instruction, *[operand.shape for operand in instruction.operands])
     except (IndexError, KeyError, TypeError, ValueError):
         # The rules index by attributes and unpack operands, so any misfit ends up here.
         operands = ", ".join(operand.shape.text_without_layout for operand in instruction.operands)
@@ -64,7 +64,7 @@ def _wider_type(lhs: Shape, rhs: Shape) -> str:
 def _binary(instruction: Instruction, lhs: Shape, rhs: Shape) -> Shape:
     _require(lhs.has_dims_of(rhs))
     if instruction.opcode == "compare":
-        return Shape("pred", lhs.dims)
+        return array_of("pred", lhs.dims)
     if instruction.opcode == "complex":
         return _retyped(lhs, _COMPLEX_OF_PARTS[lhs.element_type])
     return lhs if lhs.element_type == rhs.element_type else _retyped(lhs, _wider_type(lhs, rhs))

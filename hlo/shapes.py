@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from hlosim.hlo.errors import InvalidModuleError
 
@@ -66,7 +66,7 @@ class Shape:
     is_buffer: bool = False
     """Whether it is written `b(...)`: an array that custom-calls may change in place."""
 
-    @property
+    @cached_property
     def is_tuple(self) -> bool:
         return self.element_type == "tuple"
 
@@ -150,20 +150,21 @@ class Shape:
 
     def with_dims(self, dims: Iterable[int]) -> Shape:
         """Return an array shape of this element type with other sizes, in the default layout."""
-        return Shape(self.element_type, tuple(dims))
+        return array_of(self.element_type, tuple(dims))
 
     def in_space(self, space: int, parts: Collection[ShapeIndex] = ((),)) -> Shape:
         """Return this shape with the arrays at `parts` moved to another memory space."""
         if self.is_tuple:
+            within: dict[int, set[ShapeIndex]] = {}
+            for position, *rest in parts:
+                within.setdefault(position, set()).add(tuple(rest))
             return tuple_of(
-                element.in_space(space, {part[1:] for part in parts if part[0] == position})
+                element.in_space(space, within[position]) if position in within else element
                 for position, element in enumerate(self.elements)
             )
         if not parts or space == self.memory_space:
             return self
-        kept = self.layout.properties.replace(f"S({self.memory_space})", "") if self.layout else ""
-        properties = f"{kept}S({space})" if space else kept
-        return replace(self, layout=Layout(self.minor_to_major, properties))
+        return _in_space(self, space)
 
     def with_explicit_layout(self) -> Shape:
         """Return the same shape in a form that compares equal however its layout was spelled."""
@@ -211,8 +212,22 @@ class Shape:
 TOKEN = Shape("token")
 
 
+@lru_cache(maxsize=4096)
+def array_of(element_type: str, dims: tuple[int, ...] = ()) -> Shape:
+    """Return an array shape in the default layout. Equal ones are shared, and so sized once."""
+    return Shape(element_type, tuple(map(int, dims)))
+
+
 def tuple_of(elements: Iterable[Shape]) -> Shape:
     return Shape("tuple", elements=tuple(elements))
+
+
+@lru_cache(maxsize=4096)
+def _in_space(array: Shape, space: int) -> Shape:
+    layout = array.layout
+    kept = layout.properties.replace(f"S({array.memory_space})", "") if layout else ""
+    properties = f"{kept}S({space})" if space else kept
+    return replace(array, layout=Layout(array.minor_to_major, properties))
 
 
 def _round_up(value: int, multiple: int) -> int:

@@ -19,9 +19,9 @@ class Stage(enum.StrEnum):
 def stage_of(module: Module) -> Stage:
     if module.is_scheduled:
         return Stage.SCHEDULED
-    instructions = list(module.instructions())
     if module.entry.name.endswith("_spmd") or count_devices(module).grid.partitions == 1:
         return Stage.PARTITIONED
+    instructions = list(module.instructions())
     if any(custom_calls.describe(each).awaits_partitioning for each in instructions):
         return Stage.NOT_PARTITIONED
     # Parameters keep their shardings afterwards, so those count only where nothing communicates.

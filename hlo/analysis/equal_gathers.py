@@ -14,6 +14,8 @@ from hlosim.hlo.groups import Grid, comparable_groups
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.shapes import Shape
 
+_KINDS = ("all-gather", "all-reduce", "collective-permute")
+
 
 class GatherTraits(NamedTuple):
     kind: str
@@ -60,7 +62,8 @@ def find_candidates(
     through_barriers: bool = False,
 ) -> list[MergeCandidate]:
     """List the gathers that could merge, in the order in which CSE visits them."""
-    if sum(map(_may_be_candidate, computation.instructions)) < 2:
+    possible = set(filter(_may_be_candidate, computation.having(*_KINDS)))
+    if len(possible) < 2:
         return []
     users, scope = computation.users(), Scope(grid)
     height = heights(computation, users, height_rule)
@@ -68,7 +71,7 @@ def find_candidates(
     first_equal = first_equals(computation, through_barriers=True) if through_barriers else {}
     candidates = []
     for each in computation.instructions if is_scheduled else computation.post_order():
-        if not _may_be_candidate(each) or each in ordered:
+        if each not in possible or each in ordered:
             continue
         if identity := identity_of(each, scope):
             sources = tuple(first_equal.get(source, source) for source in identity.sources)

@@ -11,7 +11,7 @@ from hlosim.hlo.collectives import as_collective, unused_channel_id
 from hlosim.hlo.evaluator.values import Array, dtype_of, literal_text
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
 from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.hlo.shapes import Shape, tuple_of
+from hlosim.hlo.shapes import Shape, array_of, tuple_of
 
 
 class Builder:
@@ -42,7 +42,7 @@ class Builder:
 
     def constant(self, value: Array | int, element_type: str) -> Instruction:
         array = np.asarray(value).astype(dtype_of(element_type))
-        made = self.make("constant", Shape(element_type, array.shape))
+        made = self.make("constant", array_of(element_type, array.shape))
         made.payload = literal_text(array)
         return made
 

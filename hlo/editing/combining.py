@@ -1,34 +1,35 @@
 """Joins independent collectives into one, for the pass and for the estimate of the compiler."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from hlosim.hlo import attributes
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.transfers import CollectiveEnds, share_of_bytes, transfer_like
+from hlosim.hlo.editing.transfers import CollectiveEnds, transfer_like
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.ir.origins import scaled
-from hlosim.hlo.opcodes import has_side_effect, ordering_predecessors
 from hlosim.hlo.shapes import Layout, Shape
 
 Batch = list[CollectiveEnds]
+Effects = Mapping[Instruction, Instruction]
+"""A computation's `previous_effects`, which combining leaves as they are."""
 
 
 def plan_batches(
     computation: Computation,
+    effects: Effects,
     transfers: list[CollectiveEnds],
     size_of: Callable[[CollectiveEnds], int],
     limit_bytes: int,
     most: int | None = None,
-    is_effect: Callable[[Instruction], bool] = has_side_effect,
 ) -> list[Batch]:
     """Return runs of neighbours, each of which ends where the next would need or overfill it."""
     by_start = {transfer.start: transfer for transfer in transfers}
     batches: list[Batch] = [[]]
     needs_batch, size = set[Instruction](), 0
-    for each, predecessors in ordering_predecessors(computation, is_effect).items():
-        depends = not needs_batch.isdisjoint(predecessors)
+    for each in computation.instructions:
+        depends = not needs_batch.isdisjoint(each.predecessors) or effects.get(each) in needs_batch
         if transfer := by_start.get(each):
             if depends or size + size_of(transfer) > limit_bytes or len(batches[-1]) == most:
                 batches.append([])
@@ -41,17 +42,10 @@ def plan_batches(
 
 
 def combine(
-    builder: Builder,
-    computation: Computation,
-    batches: list[Batch],
-    is_effect: Callable[[Instruction], bool] = has_side_effect,
+    builder: Builder, computation: Computation, effects: Effects, batches: list[Batch]
 ) -> None:
     """Make one collective of each batch, and move as little else as that allows."""
     position = {each: place for place, each in enumerate(computation.instructions)}
-    effects = {
-        each: [p for p in earlier if p not in each.predecessors]
-        for each, earlier in ordering_predecessors(computation, is_effect).items()
-    }
     replacements, old_starts = {}, set()
     for batch in batches:
         combined, results = _combined(builder, batch)
@@ -87,10 +81,14 @@ def _combined(builder: Builder, batch: Batch) -> tuple[CollectiveEnds, list[Inst
     combined = transfer_like(builder, batch[0], operands, shapes, batch[0].is_async)
     if is_mixed:
         combined.start.attributes["dimensions"] = "{0}"
+    starts = [each.start for each in batch]
+    sizes = [sum(operand.shape.data_bytes for operand in start.operands) for start in starts]
+    total = sum(operand.shape.data_bytes for operand in operands)
+    parts = [size / total if total else 1 for size in sizes]
     combined.start.inherited = tuple(
         origin
-        for start in (each.start for each in batch)
-        for origin in scaled(start.origins, part=share_of_bytes(start.operands, operands))
+        for start, part in zip(starts, parts, strict=True)
+        for origin in scaled(start.origins, part=part)
     )
     elements = zip(builder.elements(combined.done), arrays, strict=True)
     return combined, [view(element, axis) for element, (_, _, axis) in elements]
@@ -108,26 +106,24 @@ def _swapped(shape: Shape, axis: int) -> Shape:
 
 
 def _least_moved(
-    instructions: list[Instruction],
-    position: dict[Instruction, int],
-    effects: dict[Instruction, list[Instruction]],
+    instructions: list[Instruction], position: dict[Instruction, int], effects: Effects
 ) -> list[Instruction]:
     """Restore the old order, except that whatever needs a combined result waits for it."""
-    followers: dict[Instruction, list[int]] = {each: [] for each in instructions}
-    waiting_for = []
-    ready: list[tuple[int, int]] = []
-    for number, each in enumerate(instructions):
-        earlier = {*each.predecessors, *effects.get(each, ())}
-        waiting_for.append(len(earlier))
-        for predecessor in earlier:
-            followers[predecessor].append(number)
-        if not earlier:
-            heapq.heappush(ready, (position.get(each, -1), number))
-    order = []
-    while ready:
-        order.append(instructions[heapq.heappop(ready)[1]])
-        for number in followers[order[-1]]:
-            waiting_for[number] -= 1
-            if not waiting_for[number]:
-                heapq.heappush(ready, (position.get(instructions[number], -1), number))
-    return order
+    wanted = sorted(instructions, key=lambda each: position.get(each, -1))
+    placed: dict[Instruction, None] = {}
+    followers: dict[Instruction, list[int]] = {}
+    waiting_for: dict[int, int] = {}
+    for turn, each in enumerate(wanted):
+        needed = [*each.predecessors, effects[each]] if each in effects else each.predecessors
+        ready = [turn]
+        for earlier in needed:
+            if earlier not in placed:
+                followers.setdefault(earlier, []).append(turn)
+                waiting_for[turn], ready = waiting_for.get(turn, 0) + 1, []
+        while ready:
+            placed[newest := wanted[heapq.heappop(ready)]] = None
+            for follower in followers.get(newest, ()):
+                waiting_for[follower] -= 1
+                if not waiting_for[follower]:
+                    heapq.heappush(ready, follower)
+    return list(placed)

@@ -8,10 +8,11 @@ from hlosim.hlo.opcodes import sequenced_computations
 
 
 def inline_calls(module: Module, is_wanted: Callable[[Instruction], bool] = bool) -> None:
+    if not (callers := [each for each in sequenced_computations(module) if each.having("call")]):
+        return
     names = Names.of(module)
-    for computation in sequenced_computations(module):  # callees first, so they are flat already
-        calls = (each for each in computation.instructions if each.opcode == "call")
-        inline(computation, set(filter(is_wanted, calls)), names)
+    for computation in callers:  # callees first, so they are flat already
+        inline(computation, set(filter(is_wanted, computation.having("call"))), names)
 
 
 def inline(computation: Computation, callers: set[Instruction], names: Names) -> None:
@@ -53,16 +54,14 @@ def keep_layouts(
 def forward_tuple_elements(computation: Computation) -> None:
     """Replace each element taken from a tuple with what was put in."""
     forwarded: dict[Instruction, Instruction] = {}
-    for each in computation.instructions:
-        if each.opcode == "get-tuple-element":
-            source = forwarded.get(each.operands[0], each.operands[0])
-            if source.opcode == "tuple":
-                element = source.operands[attributes.integer(each, "index")]
-                forwarded[each] = forwarded.get(element, element)
+    for each in computation.having("get-tuple-element"):
+        source = forwarded.get(each.operands[0], each.operands[0])
+        if source.opcode == "tuple":
+            element = source.operands[attributes.integer(each, "index")]
+            forwarded[each] = forwarded.get(element, element)
     computation.replace(forwarded)
 
 
 def remove_barriers(computation: Computation) -> None:
-    barriers = (each for each in computation.instructions if each.opcode == "opt-barrier")
-    computation.replace({barrier: barrier.operands[0] for barrier in barriers})
+    computation.replace({each: each.operands[0] for each in computation.having("opt-barrier")})
     forward_tuple_elements(computation)

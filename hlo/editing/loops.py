@@ -17,9 +17,7 @@ _COUNTER_ANNOTATIONS = ("known_induction_variable", "known_init_step", "dynamic_
 
 def loops_of(module: Module) -> list[tuple[Computation, Instruction]]:
     """List each loop with the computation that holds it, inner loops first."""
-    return [
-        (c, each) for c in module.computations for each in c.instructions if each.opcode == "while"
-    ]
+    return [(holder, loop) for holder in module.computations for loop in holder.having("while")]
 
 
 def unshare_loops(builder: Builder) -> None:
@@ -41,7 +39,7 @@ def unshare_loops(builder: Builder) -> None:
         taken.update([callee] if callee in involved else [])
         return callee
 
-    for each in module.instructions():
+    for each in [each for each in module.instructions() if each.callees]:
         each.callees = {key: tuple(map(own, callees)) for key, callees in each.callees.items()}
     module.restore_order()
 

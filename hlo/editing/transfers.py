@@ -146,6 +146,8 @@ def share_of_bytes(some: Iterable[Instruction], whole: Iterable[Instruction]) ->
 
 def drop_unused_operands(computation: Computation, transfers: Collection[CollectiveEnds]) -> None:
     """Shrink combined collectives to the arrays that are still taken from them."""
+    if not transfers:
+        return
     users = computation.users()
     alone: dict[Instruction, Instruction] = {}
     for transfer in transfers:

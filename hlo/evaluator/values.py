@@ -46,12 +46,18 @@ def dtype_of(element_type: str) -> np.dtype[Any]:
 
 def widened(array: Array) -> Array:
     """Return the same values in a type that NumPy computes with: f32 for bf16, s8 for s4."""
-    name = array.dtype.name
+    wider = _wider_dtype(array.dtype)
+    return array if wider is None else array.astype(wider)
+
+
+@lru_cache
+def _wider_dtype(dtype: np.dtype[Any]) -> type | None:
+    name = dtype.name
     if name.startswith(("bfloat", "float16")) or "_e" in name:
-        return array.astype(np.float32)
+        return np.float32
     if name.endswith(("int1", "int2", "int4")):
-        return array.astype(np.uint8 if name[0] == "u" else np.int8)
-    return array
+        return np.uint8 if name[0] == "u" else np.int8
+    return None
 
 
 def shaped_like(shape: Shape, leaves: Iterable[Any]) -> Value:

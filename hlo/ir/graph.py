@@ -6,7 +6,7 @@ opcodes and attributes that hlosim has never heard of survive a round trip.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeVar
@@ -55,7 +55,10 @@ class Instruction:
 
     @property
     def called(self) -> list[Computation]:
-        return [callee for callees in self.callees.values() for callee in callees]
+        found: list[Computation] = []
+        for callees in self.callees.values():
+            found += callees
+        return found
 
     @property
     def branches(self) -> tuple[Computation, ...]:
@@ -76,11 +79,12 @@ class Instruction:
             self.shape,
             self.opcode,
             list(operands),
-            dict(self.attributes),
-            dict(self.callees),
-            payload=self.payload,
-            line=self.line,
-            inherited=self.origins,
+            self.attributes.copy(),
+            self.callees.copy(),
+            (),
+            self.payload,
+            self.line,
+            self.inherited or self.origins,
         )
 
     def error(self, complaint: str) -> InvalidModuleError:
@@ -104,15 +108,25 @@ class Computation:
 
     @property
     def parameters(self) -> list[Instruction]:
-        found = (each for each in self.instructions if each.opcode == "parameter")
-        return sorted(found, key=lambda parameter: int(parameter.payload))
+        return sorted(self.having("parameter"), key=lambda parameter: int(parameter.payload))
+
+    @property
+    def called(self) -> list[Computation]:
+        """The computations that its instructions name, as often as they do."""
+        return [callee for each in self.instructions if each.callees for callee in each.called]
+
+    def having(self, *opcodes: str) -> list[Instruction]:
+        """List the instructions that have one of these opcodes, in order."""
+        return [each for each in self.instructions if each.opcode in opcodes]
 
     def users(self) -> Users:
         """List each instruction's users, once each, in text order. Edits do not update it."""
         users: Users = {instruction: [] for instruction in self.instructions}
         for instruction in self.instructions:
-            for operand in dict.fromkeys(instruction.operands):
-                users[operand].append(instruction)
+            for operand in instruction.operands:
+                known = users[operand]
+                if not known or known[-1] is not instruction:
+                    known.append(instruction)
         return users
 
     def control_ends(self) -> set[Instruction]:
@@ -135,8 +149,10 @@ class Computation:
 
         if not replacements:
             return
+        replaced = set(replacements)
         for each in self.instructions:
-            each.operands = [final(x) if x in replacements else x for x in each.operands]
+            if not replaced.isdisjoint(each.operands):
+                each.operands = [final(x) if x in replaced else x for x in each.operands]
             if each.control_predecessors:
                 earlier = dict.fromkeys(map(final, each.control_predecessors))
                 each.control_predecessors = tuple(e for e in earlier if e is not each)
@@ -145,8 +161,12 @@ class Computation:
     def replace(self, replacements: Mapping[Instruction, Instruction]) -> None:
         """Drop each key, and let its value stand for it. A new one takes its place in the order."""
         if replacements:
-            pairs = ((each, replacements.get(each, each)) for each in self.instructions)
-            self.instructions = post_order(each for pair in pairs for each in pair)
+            order = []
+            for each in self.instructions:
+                order.append(each)
+                if each in replacements:
+                    order.append(replacements[each])
+            self.instructions = post_order(order)
             self.redirect(replacements)
             self.instructions = [each for each in self.instructions if each not in replacements]
 
@@ -165,11 +185,12 @@ def copy_instructions(
 ) -> dict[Instruction, Instruction]:
     """Map each instruction to a copy, or to its value in `bound` if it has one there."""
     copies = dict(bound)
+    copy_of = copies.__getitem__
     for each in instructions:
         if each not in bound:
-            copies[each] = twin = each.copy(rename(each.name), [copies[o] for o in each.operands])
+            copies[each] = twin = each.copy(rename(each.name), map(copy_of, each.operands))
             if each.control_predecessors:
-                twin.control_predecessors = tuple(copies[p] for p in each.control_predecessors)
+                twin.control_predecessors = tuple(map(copy_of, each.control_predecessors))
     return copies
 
 
@@ -178,7 +199,7 @@ Node = TypeVar("Node", Instruction, Computation)
 
 def post_order(
     roots: Iterable[Node],
-    predecessors: Callable[[Node], Iterable[Node]] = attrgetter("predecessors"),
+    predecessors: Callable[[Node], Collection[Node]] = attrgetter("predecessors"),
 ) -> list[Node]:
     """Order the nodes depth first, each after all that it needs, operands left to right.
 
@@ -190,7 +211,10 @@ def post_order(
         if root in seen:
             continue
         seen.add(root)
-        stack = [(root, iter(predecessors(root)))]
+        if seen.issuperset(needed := predecessors(root)):  # as most are, in a list nearly in order
+            order.append(root)
+            continue
+        stack = [(root, iter(needed))]
         while stack:
             instruction, remaining = stack[-1]
             for earlier in remaining:

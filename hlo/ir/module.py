@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
 from hlosim.hlo.ir.graph import Computation, Instruction, copy_instructions, post_order
@@ -34,21 +35,17 @@ class Module:
         return self.attributes.get("is_scheduled") == "true"
 
     def instructions(self) -> Iterator[Instruction]:
-        for computation in self.computations:
-            yield from computation.instructions
+        return chain.from_iterable(each.instructions for each in self.computations)
 
     def restore_order(self) -> None:
         """After edits, pull new computations in front of their first caller."""
-        self.computations = post_order(
-            self.computations,
-            lambda caller: [c for each in caller.instructions if each.callees for c in each.called],
-        )
+        self.computations = post_order(self.computations, lambda caller: caller.called)
 
     def clone(self) -> Module:
         twins: dict[Computation, Computation] = {}
         for computation in self.computations:
             copies = copy_instructions(computation.instructions, {}, lambda name: name)
-            for each in copies.values():
+            for each in [each for each in copies.values() if each.callees]:
                 for key, callees in each.callees.items():
                     each.callees[key] = tuple(twins[callee] for callee in callees)
             twins[computation] = Computation(

@@ -34,15 +34,19 @@ class AllGatherCse(Pass):
     through_barriers: bool = False
 
     def apply(self, module: Module) -> bool:
-        changed = False
+        plans = {
+            computation: merged
+            for computation, candidates in self._candidates(module).items()
+            if (merged := plan_merges(candidates, self.distance_threshold).into)
+        }
+        if not plans:
+            return False
         with removing_what_dies(module) as spared:
-            for computation, candidates in self._candidates(module).items():
-                merged = plan_merges(candidates, self.distance_threshold).into
+            for computation, merged in plans.items():
                 spared.difference_update(merged)
                 computation.redirect(merged)
                 computation.restore_order()
-                changed |= bool(merged)
-        return changed
+        return True
 
     def turning_points(self, module: Module) -> list[int]:
         plans = map(merge_plans, self._candidates(module).values())

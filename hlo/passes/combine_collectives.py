@@ -10,12 +10,12 @@ from hlosim.hlo import attributes
 from hlosim.hlo.async_forms import is_forced_synchronous
 from hlosim.hlo.collectives import reducer_opcode
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.combining import Batch, combine, plan_batches
+from hlosim.hlo.editing.combining import Batch, Effects, combine, plan_batches
 from hlosim.hlo.editing.starts import wish_of
 from hlosim.hlo.editing.transfers import CollectiveEnds, find_transfers
 from hlosim.hlo.groups import Grid, comparable_groups
 from hlosim.hlo.ir import Computation
-from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.opcodes import previous_effects, sequenced_computations
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.passes.what_if import Refusals, WhatIf
 from hlosim.hlo.units import Bytes
@@ -40,19 +40,24 @@ class CombineCollectives(WhatIf):
                     refusals[transfer.start.name] = "it is larger than threshold_bytes"
                 else:
                     alike.setdefault(_traits(transfer, grid), []).append(transfer)
+            effects = previous_effects(computation)
             # One class after the other: two that were planned together could close a cycle.
             for transfers in alike.values():
                 if len(transfers) > 1 and (
-                    batches := self._batches(computation, transfers, refusals)
+                    batches := self._batches(computation, effects, transfers, refusals)
                 ):
-                    combine(builder, computation, batches)
+                    combine(builder, computation, effects, batches)
                     changed = True
         return changed
 
     def _batches(
-        self, computation: Computation, transfers: list[CollectiveEnds], refusals: Refusals
+        self,
+        computation: Computation,
+        effects: Effects,
+        transfers: list[CollectiveEnds],
+        refusals: Refusals,
     ) -> list[Batch]:
-        batches = plan_batches(computation, transfers, _size, self.threshold_bytes)
+        batches = plan_batches(computation, effects, transfers, _size, self.threshold_bytes)
         for batch in batches:
             if len(batch) == 1:
                 refusals[batch[0].start.name] = "its neighbours depend on it or would overfill it"

@@ -30,12 +30,24 @@ def remove_dead_code(module: Module, spare: Iterable[Instruction | Computation] 
         if computation in called or computation in spared:
             changed |= remove_dead_instructions(computation, spared)
             called.add(computation)
-            called.update(
-                c for each in computation.instructions if each.callees for c in each.called
-            )
+            called.update(computation.called)
     changed |= len(called) < len(module.computations)
     module.computations = [each for each in module.computations if each in called]
     return changed
+
+
+def remove_dead_from(module: Module, edited: Iterable[Computation]) -> None:
+    """Remove what edits to these computations made dead, in a module that had nothing dead.
+
+    It looks at no others, such as the bodies of fusions, unless one may have lost its caller.
+    """
+    lost_callee = False
+    for computation in edited:
+        called = set(computation.called)
+        if remove_dead_instructions(computation, set()):
+            lost_callee |= called != set(computation.called)
+    if lost_callee:
+        remove_dead_code(module)
 
 
 @contextmanager
@@ -46,8 +58,9 @@ def removing_what_dies(module: Module) -> Iterator[set[Instruction | Computation
     """
     unused: set[Instruction | Computation] = {*module.instructions(), *module.computations}
     unused.difference_update(computation.root for computation in module.computations)
-    for instruction in module.instructions():
-        unused.difference_update(instruction.operands, instruction.called)
+    for computation in module.computations:
+        unused.difference_update(*(each.operands for each in computation.instructions))
+        unused.difference_update(computation.called)
     yield unused
     remove_dead_code(module, unused)
 
@@ -66,7 +79,7 @@ def remove_dead_instructions(
             or has_side_effect(instruction)
             or (follows_start(instruction) and _must_finish(instruction))
         ):
-            used.update(instruction.predecessors)
+            used.update(instruction.operands, instruction.control_predecessors)
             kept.append(instruction)
     changed = len(kept) < len(computation.instructions)
     computation.instructions = kept[::-1]

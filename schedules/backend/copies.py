@@ -14,8 +14,8 @@ def drop_copies(computation: Computation, may_drop: Callable[[Instruction], bool
     root = computation.root
     results = {root, *(root.operands if root.opcode == "tuple" else ())}
     sources: dict[Instruction, Instruction] = {}
-    for each in computation.instructions:
-        if each.opcode == "copy" and not each.control_predecessors and may_drop(each):
+    for each in computation.having("copy"):
+        if not each.control_predecessors and may_drop(each):
             source = sources.get(each.operands[0], each.operands[0])
             hands_back = each in results and source.opcode == "parameter"
             if each.shape.memory_space == source.shape.memory_space and not hands_back:
@@ -45,9 +45,12 @@ def _protect_operands(
 
     order: list[Instruction] = []
     for position, instruction in enumerate(computation.instructions):
+        if not (overwritten := overwritten_operands(instruction)):
+            order.append(instruction)
+            continue
         taken: set[Buffer] = set()
         at_risk: dict[int, set[ShapeIndex]] = {}
-        for number, index in dict.fromkeys(overwritten_operands(instruction).values()):
+        for number, index in dict.fromkeys(overwritten.values()):
             if value := values.values[instruction.operands[number]].get(index):
                 if last_read[value] > position or is_read_only(value) or value in taken:
                     at_risk.setdefault(number, set()).add(index)

@@ -19,6 +19,7 @@ from hlosim.hlo.opcodes import (
     family,
     sequenced_computations,
 )
+from hlosim.hlo.passes.dce import remove_dead_instructions
 from hlosim.hlo.shapes import tuple_of
 
 _RELABELLING = family("bitcast reshape")
@@ -83,6 +84,7 @@ def fuse(
                     _split_outputs(kernel, body, names)
             if several_outputs:
                 computation.restore_order()
+            remove_dead_instructions(computation, set())
         computations.append(computation)
     module.computations = computations
 
@@ -104,12 +106,13 @@ def _is_scalar_constant(instruction: Instruction) -> bool:
 
 def _separate_fills(computation: Computation, names: Names) -> None:
     """Each use of a constant fill gets its own, so that none has to stay in memory."""
+    fills = {x for x in computation.having("broadcast") if _is_scalar_constant(x.operands[0])}
     used: set[Instruction] = set()
-    for user in computation.instructions:
+    for user in [each for each in computation.instructions if not fills.isdisjoint(each.operands)]:
         for number, fill in enumerate(user.operands):
-            if fill.opcode == "broadcast" and _is_scalar_constant(fill.operands[0]):
-                if fill in used:
-                    user.operands[number] = fill.copy(names.fresh(fill.name), fill.operands)
+            if fill in used:
+                user.operands[number] = fill.copy(names.fresh(fill.name), fill.operands)
+            elif fill in fills:
                 used.add(fill)
     computation.restore_order()
 
@@ -120,15 +123,16 @@ def _repeatable(
     """Find what can be recomputed by reading less than `slack` times its own size."""
     cost: dict[Instruction, tuple[int, int]] = {}  # bytes read, and instructions, to recompute it
     for each in computation.instructions:
-        if _is_scalar_constant(each):
-            cost[each] = (0, 0)
-        elif each.opcode in _PRODUCERS:
-            sources = [cost.get(o, (o.shape.data_bytes, 0)) for o in dict.fromkeys(each.operands)]
-            read, length = sum(s[0] for s in sources), 1 + sum(s[1] for s in sources)
-            size = each.shape.data_bytes
+        if each.opcode in _PRODUCERS:
+            read, length, size = 0, 1, each.shape.data_bytes
+            for operand in set(each.operands):
+                more_read, more_length = cost.get(operand) or (operand.shape.data_bytes, 0)
+                read, length = read + more_read, length + more_length
             is_view = each.opcode in _FOLDED_INTO_MATMULS
             if (read < slack * size or is_view) and length <= longest:
                 cost[each] = (min(read, size), length)
+        elif _is_scalar_constant(each):
+            cost[each] = (0, 0)
     return set(cost)
 
 
@@ -136,8 +140,11 @@ def _matmul_epilogues(computation: Computation, users: Users) -> set[Instruction
     """Matmuls, and the elementwise work that is all that reads their results."""
     found: set[Instruction] = set()
     for each in computation.instructions:
-        follows = any(o in found and len(users[o]) == 1 for o in each.operands)
-        if each.opcode in MATMULS or (follows and each.opcode in _STREAMING):
+        if each.opcode in MATMULS or (
+            each.opcode in _STREAMING
+            and not found.isdisjoint(each.operands)
+            and any(o in found and len(users[o]) == 1 for o in each.operands)
+        ):
             found.add(each)
     return found
 
@@ -161,7 +168,7 @@ def _plan_kernels(
         is_fusible = each.opcode in _ROOTS or _is_scalar_constant(each)
         if not is_fusible or each in pinned or not may_fuse(each):
             continue
-        consumers = dict.fromkeys(k for user in users[each] for k in places.get(user, [None]))
+        consumers = {k: None for user in users[each] for k in places.get(user, [None])}
         willing = [k for k in consumers if k and k.accepts(each, fuses_around_matmuls)]
         if several_outputs and fuses_around_matmuls and len(consumers) == 1:
             willing = willing or [k for k in consumers if k and _is_softmax(each, k)]
@@ -236,12 +243,8 @@ def _rewrite_root(kernel: _Kernel, body: Computation, operands: list[Instruction
     """Turn the root into the kernel, in place, and say whether that needs the body."""
     root = kernel.members[0]
     root.operands = operands
-    root.inherited = tuple(
-        origin
-        for each in body.instructions[::-1]
-        if each.opcode != "parameter"
-        for origin in each.origins
-    )
+    members = reversed(body.instructions[len(operands) :])
+    root.inherited = tuple([origin for each in members for origin in each.inherited])
     root.attributes = {key: value for key, value in root.attributes.items() if key == "metadata"}
     if all(member.opcode in _RELABELLING for member in kernel.members):
         root.opcode = "bitcast"  # layout assignment makes nearly every reshape free

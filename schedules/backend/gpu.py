@@ -52,7 +52,6 @@ def prepare(module: Module, target: Target) -> None:
     use_quantised_operands(module)
     remove_dead_code(module)
     fuse(module, False, target.may_fuse, several_outputs=True)
-    remove_dead_code(module)
     builder = Builder(module)
     for computation in sequenced_computations(module):
         fuse_rows(computation, builder.names)

@@ -1,16 +1,15 @@
 """The GPU compiler's combiners, which join neighbouring collectives up to a size of results."""
 
-from collections.abc import Callable, Hashable
-from functools import cache
+from collections.abc import Hashable, Sequence
 
 from hlosim.hlo import attributes
 from hlosim.hlo.collectives import reducer_opcode
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.combining import combine, plan_batches
+from hlosim.hlo.editing.combining import Effects, combine, plan_batches
 from hlosim.hlo.editing.transfers import CollectiveEnds, find_transfers
 from hlosim.hlo.groups import Grid, comparable_groups
 from hlosim.hlo.ir import Computation, Instruction, post_order
-from hlosim.hlo.opcodes import has_side_effect, ordering_predecessors
+from hlosim.hlo.opcodes import previous_effects
 from hlosim.schedules.backend.gpu_settings import Settings
 
 _MOST_COMBINED = 2048
@@ -26,10 +25,10 @@ def combine_collectives(
     pipelined: set[Instruction],
 ) -> None:
     limits = settings.combine_bytes
-    if sum(each.opcode in limits for each in computation.instructions) < 2:
+    if len(computation.having(*limits)) < 2:
         return
-    is_effect = cache(has_side_effect)
-    _put_in_post_order(computation, is_effect)
+    effects = previous_effects(computation)
+    _put_in_post_order(computation, effects)
     alike: dict[Hashable, list[CollectiveEnds]] = {}
     for each in find_transfers(computation, computation.users(), limits, {}):
         if not each.is_async and _may_combine(each) and _result_bytes(each) <= limits[each.kind]:
@@ -40,18 +39,21 @@ def combine_collectives(
     for transfers in classes[:_MOST_CLASSES]:
         limit = limits[transfers[0].kind]
         batches = plan_batches(
-            computation, transfers, _result_bytes, limit, _MOST_COMBINED, is_effect
+            computation, effects, transfers, _result_bytes, limit, _MOST_COMBINED
         )
         if batches := [batch for batch in batches if len(batch) > 1]:
-            combine(builder, computation, batches, is_effect)
-            _put_in_post_order(computation, is_effect)
+            combine(builder, computation, effects, batches)
+            _put_in_post_order(computation, effects)
 
 
-def _put_in_post_order(computation: Computation, is_effect: Callable[[Instruction], bool]) -> None:
-    predecessors = ordering_predecessors(computation, is_effect)
-    needed = {each for earlier in predecessors.values() for each in earlier}
-    ends = (each for each in computation.instructions if each not in needed)
-    computation.instructions = post_order(ends, predecessors.__getitem__)
+def _put_in_post_order(computation: Computation, effects: Effects) -> None:
+    def predecessors(each: Instruction) -> Sequence[Instruction]:
+        return [*each.predecessors, effects[each]] if each in effects else each.predecessors
+
+    needed = {earlier for each in computation.instructions for earlier in each.predecessors}
+    needed.update(effects.values())
+    ends = [each for each in computation.instructions if each not in needed]
+    computation.instructions = post_order(ends, predecessors)
 
 
 def _may_combine(transfer: CollectiveEnds) -> bool:

@@ -32,7 +32,7 @@ def merge_equal_instructions(
     merged: dict[Instruction, Instruction] = {}
     for each in computation.instructions:
         if each.opcode in _PURE and each not in ordered and not is_elided(each) and may_merge(each):
-            operands = tuple(merged.get(operand, operand) for operand in each.operands)
+            operands = tuple(map(merged.get, each.operands, each.operands))
             if (earlier := first.setdefault((operands, _recipe(each)), each)) is not each:
                 merged[each] = earlier
     computation.redirect(merged)
@@ -40,6 +40,6 @@ def merge_equal_instructions(
 
 
 def _recipe(each: Instruction) -> Hashable:
-    written = frozenset(item for item in each.attributes.items() if item[0] not in _ANNOTATIONS)
-    reducers = tuple(reducer_opcode(callee) or callee for callee in each.called)
-    return each.opcode, each.shape, each.payload, written, reducers
+    written = [item for item in each.attributes.items() if item[0] not in _ANNOTATIONS]
+    reducers = [reducer_opcode(callee) or callee for callee in each.called] if each.callees else []
+    return each.opcode, each.shape, each.payload, frozenset(written), *reducers

@@ -14,12 +14,16 @@ from hlosim.hlo.groups import Grid, comparable_groups
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.ir.origins import scaled
 
+_REDUCTIONS = ("all-reduce", "reduce-scatter")
+
 
 def reassociate_reductions(builder: Builder, computation: Computation, grid: Grid) -> None:
+    if len(computation.having(*_REDUCTIONS)) < 2:
+        return
     uses = Counter(operand for each in computation.instructions for operand in each.operands)
     uses.update([computation.root, *computation.control_ends()])
     sums: dict[Instruction, Instruction] = {}
-    for each in (each for each in computation.instructions if each.opcode == "add"):
+    for each in computation.having("add"):
         if each.control_predecessors or any(uses[operand] > 1 for operand in each.operands):
             continue
         one, other = (sums.get(operand, operand) for operand in each.operands)
@@ -32,10 +36,7 @@ def reassociate_reductions(builder: Builder, computation: Computation, grid: Gri
 
 
 def _is_sum(each: Instruction) -> bool:
-    return (
-        each.opcode in ("all-reduce", "reduce-scatter")
-        and reducer_opcode(each.callee("to_apply")) == "add"
-    )
+    return each.opcode in _REDUCTIONS and reducer_opcode(each.callee("to_apply")) == "add"
 
 
 def _traits(reduction: Instruction, grid: Grid) -> Hashable:

@@ -23,6 +23,8 @@ _SAME_DATA = family(
 
 def pipeline_host_copies(module: Module, grid: Grid) -> None:
     """Have each iteration of a loop store what the last one made, and fetch for the next one."""
+    if not _has_host_moves(module):
+        return
     moved = pipeline_collectives(Builder(module), grid, lambda each: role_of(each) in HOST_MOVES)
     for _, loop in loops_of(module) if moved else ():
         for each in moved.intersection(loop.callee("body").instructions):
@@ -30,7 +32,14 @@ def pipeline_host_copies(module: Module, grid: Grid) -> None:
                 wish_for(each, "whole-iteration")
 
 
+def _has_host_moves(module: Module) -> bool:
+    calls = (each for c in sequenced_computations(module) for each in c.having("custom-call"))
+    return any(role_of(each) in HOST_MOVES for each in calls)
+
+
 def offload(module: Module) -> None:
+    if not _has_host_moves(module):
+        return
     instructions = [each for c in sequenced_computations(module) for each in c.instructions]
     roles = {each: role_of(each) for each in instructions}
     todo: list[Part] = [(each, ()) for each in instructions if roles[each] is Role.TO_HOST]

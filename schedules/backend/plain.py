@@ -25,7 +25,6 @@ def prepare(module: Module, target: Target) -> None:
         use_quantised_operands(module)
         remove_dead_code(module)
     fuse(module, target.kind == "tpu", target.may_fuse)
-    remove_dead_code(module)
 
 
 def flatten(module: Module, target: Target) -> None:

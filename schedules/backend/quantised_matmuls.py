@@ -16,9 +16,13 @@ _MOVING = ("bitcast", "copy", "reshape", "transpose")
 
 
 def use_quantised_operands(module: Module) -> None:
+    computations = sequenced_computations(module)
+    types = {each.shape.element_type for c in computations for each in c.instructions}
+    if not any(each.startswith("f8") for each in types):
+        return
     builder = Builder(module)
-    for computation in sequenced_computations(module):
-        for dot in (each for each in computation.instructions if each.opcode == "dot"):
+    for computation in computations:
+        for dot in computation.having("dot"):
             operands = [each for each in (_quantised(x, builder) for x in dot.operands) if each]
             if len(operands) == len(dot.operands):
                 dot.operands = operands

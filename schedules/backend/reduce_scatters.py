@@ -32,12 +32,10 @@ _ELIDED_TABLE = (
 
 
 def form_reduce_scatters(module: Module, grid: Grid) -> None:
-    builder = Builder(module)
+    builder, is_edited = Builder(module), False
     for computation, scope in computation_scopes(module, grid).items():
-        users = computation.users()
-        reductions = [
-            CollectiveEnds(i, i) for i in computation.instructions if i.opcode == "all-reduce"
-        ]
+        reductions = [CollectiveEnds(each, each) for each in computation.having("all-reduce")]
+        users = computation.users() if reductions else {}
         replacements: dict[Instruction, Instruction] = {}
         for reduction in reductions:
             # The arrays of a combined all-reduce that are scattered alike stay combined.
@@ -48,10 +46,16 @@ def form_reduce_scatters(module: Module, grid: Grid) -> None:
                     alike.setdefault(key, (*split, {}))[2][window] = operand
             for dimension, devices, windows in alike.values():
                 replacements |= _scatter(builder, reduction, windows, dimension, devices, grid)
-        computation.replace(replacements)
-        remove_dead_instructions(computation, set())
-        drop_unused_operands(computation, [each for each in reductions if _is_split(each, users)])
-    remove_dead_code(module)
+        if replacements:
+            computation.replace(replacements)
+            remove_dead_instructions(computation, set())
+        combined = [
+            each for each in reductions if each.done.shape.is_tuple and _is_split(each, users)
+        ]
+        drop_unused_operands(computation, combined)
+        is_edited |= bool(replacements or combined)
+    if is_edited:
+        remove_dead_code(module)
 
 
 def _is_split(reduction: CollectiveEnds, users: Users) -> bool:

@@ -43,7 +43,6 @@ def prepare(module: Module, target: Target) -> None:
         hoist_converts(module, target.may_fuse)
     remove_dead_code(module)
     fuse(module, True, target.may_fuse, several_outputs=True)
-    remove_dead_code(module)
 
 
 def _form_reductions(module: Module, target: Target) -> None:

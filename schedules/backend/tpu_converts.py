@@ -77,7 +77,7 @@ def _narrowings(
 ) -> list[list[Instruction]]:
     """List each path from an input of the loop, through a slice and reshapes, to its convert."""
     body: Computation = loop.callee("body")
-    converts = [each for each in body.instructions if each.opcode == "convert" and may_move(each)]
+    converts = list(filter(may_move, body.having("convert")))
     if not converts or loop.operands[0].opcode != "tuple":
         return []
     users, chains = body.users(), []

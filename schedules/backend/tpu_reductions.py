@@ -22,6 +22,8 @@ def expand_wide_reduce_scatters(module: Module, grid: Grid) -> int:
     """Rewrite those in groups too large to fuse, and return how many there were."""
     builder, count = Builder(module), 0
     for computation in sequenced_computations(module):
+        if not computation.having("reduce-scatter"):
+            continue
         replacements = {}
         for each in find_transfers(computation, computation.users(), ["reduce-scatter"], {}):
             rows = device_groups(each.start, grid).rows

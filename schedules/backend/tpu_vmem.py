@@ -85,12 +85,13 @@ def _plan(
 ) -> _Plan:
     buffers, order = liveness.buffers[computation], computation.instructions
     left = np.full(len(order) + 1, room_bytes)
-    uses: Counter[Buffer] = Counter()
+    uses: dict[Buffer, int] = defaultdict(int)
     reserved: dict[Buffer, list[int]] = defaultdict(list)  # where a loop has counted it already
     pinned = set(buffers.results.values())
     for place, each in enumerate(order):
         if each.opcode not in CONTROL_FLOW:
-            uses.update(_used_whole(each, buffers))
+            for buffer in _used_whole(each, buffers):
+                uses[buffer] += 1
             continue
         left[place] -= max(plans[callee].peak_bytes for callee in each.called)
         if each.opcode != "while" or (body := each.callee("body")) not in loops:
@@ -127,7 +128,8 @@ def _plan(
         if not (is_read and buffer.shape.rank and 0 < buffer.size_bytes <= room_bytes // 2):
             continue
         after = left[first : last + 1] - buffer.size_bytes
-        after[[place - first for place in set(reserved[buffer])]] += buffer.size_bytes
+        for place in set(reserved[buffer]):
+            after[place - first] += buffer.size_bytes
         if after.min() >= 0:
             left[first : last + 1] = after
             placed.add(buffer)

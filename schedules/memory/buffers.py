@@ -61,26 +61,26 @@ def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
     Without `in_place`, an update gets a buffer of its own, which tells old values from new.
     """
     buffers = Buffers(computation)
-    values = buffers.values
-    for instruction in computation.instructions:
-        operands = [values[operand] for operand in instruction.operands]
-        fresh: list[Buffer] = []
-        if instruction.opcode == "get-tuple-element":  # the common view, kept quick
-            position = attributes.integer(instruction, "index")
-            value = {part: operands[0][position, *part] for part in instruction.shape.leaves}
-        else:
-            value, reused = {}, reused_operands(instruction)
-            for index in () if in_place else overwritten_operands(instruction):
-                reused.pop(index, None)
-            for index, leaf in instruction.shape.leaves.items():
-                source = reused.get(index)
-                buffer = source and source[0] < len(operands) and operands[source[0]].get(source[1])
-                if not buffer:
-                    fresh.append(buffer := Buffer(instruction, index, leaf, leaf.hbm_bytes))
-                value[index] = buffer
-        values[instruction], buffers.allocated[instruction] = value, fresh
-        reads = [] if instruction.opcode in VIEWS else operands
-        buffers.read[instruction] = list({b: None for each in reads for b in each.values()})
+    values, allocated, read = buffers.values, buffers.allocated, buffers.read
+    for each in computation.instructions:
+        allocated[each], read[each] = [], []
+        if each.opcode == "get-tuple-element":  # the common view, kept quick
+            whole, position = values[each.operands[0]], (attributes.integer(each, "index"),)
+            values[each] = {part: whole[position + part] for part in each.shape.leaves}
+            continue
+        operands = [values[operand] for operand in each.operands]
+        value, reused = {}, reused_operands(each)
+        for index in overwritten_operands(each) if reused and not in_place else ():
+            reused.pop(index, None)
+        for index, leaf in each.shape.leaves.items():
+            source = reused.get(index)
+            buffer = source and source[0] < len(operands) and operands[source[0]].get(source[1])
+            if not buffer:
+                allocated[each].append(buffer := Buffer(each, index, leaf, leaf.hbm_bytes))
+            value[index] = buffer
+        values[each] = value
+        if each.opcode not in VIEWS:
+            read[each] = list({b: None for operand in operands for b in operand.values()})
     return buffers
 
 
@@ -90,7 +90,7 @@ def reused_operands(instruction: Instruction) -> Aliases:
         return {}
     if rule := _REUSE.get(instruction.opcode):
         return rule(instruction)
-    if role_of(instruction) is Role.VIEW:
+    if instruction.opcode == "custom-call" and role_of(instruction) is Role.VIEW:
         return _first_operand(instruction)
     if follows_start(instruction):
         return _reused_by_async_step(instruction)
@@ -116,7 +116,7 @@ def _reused_by_async_step(step: Instruction) -> Aliases:
 
 
 def _first_operand(instruction: Instruction) -> Aliases:
-    return _same_place(instruction, (), 0, ())
+    return {leaf: (0, leaf) for leaf in instruction.shape.leaves}
 
 
 def overwritten_operands(instruction: Instruction) -> Aliases:

@@ -2,8 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from hlosim.hlo import attributes
@@ -33,7 +33,7 @@ class Footprint:
     live_bytes: list[int]
     """With what the instruction's callees need at their fullest."""
 
-    @property
+    @cached_property
     def peak_bytes(self) -> int:
         return max(self.live_bytes)
 
@@ -51,23 +51,24 @@ class Liveness:
             like.buffers if like else {each: find_buffers(each) for each in self.computations}
         )
         self._loop_bodies = {
-            instruction.callee("body")
-            for computation in self.computations
-            for instruction in computation.instructions
-            if instruction.opcode == "while"
+            loop.callee("body") for each in self.computations for loop in each.having("while")
         }
+        self.homes: dict[Computation, dict[Buffer, Buffer]] = (
+            like.homes if like else {each: self._homes(each) for each in self.computations}
+        )
+        """The results that belong in a parameter's memory: loop state and donations."""
         self.footprints: dict[Computation, Footprint] = {}
         for computation in self.computations:
             self.update(computation)
 
-    @property
+    @cached_property
     def arguments(self) -> list[Buffer]:
         entry = self.module.entry
         return [
             b for parameter in entry.parameters for b in self.buffers[entry].allocated[parameter]
         ]
 
-    @property
+    @cached_property
     def argument_bytes(self) -> int:
         return sum(map(self.size, self.arguments))
 
@@ -79,8 +80,7 @@ class Liveness:
     def size(self, buffer: Buffer) -> int:
         return buffer.shape.padded_bytes if buffer.shape.memory_space == self.space else 0
 
-    def homes(self, computation: Computation) -> dict[Buffer, Buffer]:
-        """Find the results that belong in a parameter's memory: loop state and donations."""
+    def _homes(self, computation: Computation) -> dict[Buffer, Buffer]:
         buffers = self.buffers[computation]
         parameters = [buffers.values[parameter] for parameter in computation.parameters]
         results = buffers.results
@@ -101,13 +101,14 @@ class Liveness:
         return homes
 
     def update(self, computation: Computation) -> Footprint:
-        order, lifetimes = computation.instructions, list(self._lifetimes(computation))
+        order, lifetimes = computation.instructions, self._lifetimes(computation)
         change, born = [0] * (len(order) + 2), [0] * (len(order) + 2)
         for buffer, first, last, sign in lifetimes:
-            size = sign * self.size(buffer)
-            change[first] += size
-            change[last + 1] -= size
-            born[first] += max(size, 0)
+            size = self.size(buffer)
+            change[first] += sign * size
+            change[last + 1] -= sign * size
+            if sign > 0:
+                born[first] += size
         own = list(itertools.accumulate(change[: len(order)]))
         live = list(own)
         for position, each in enumerate(order):
@@ -122,26 +123,25 @@ class Liveness:
     def fullest_callee(self, caller: Instruction) -> Computation:
         return max(caller.called, key=lambda callee: self.footprints[callee].peak_bytes)
 
-    def _lifetimes(self, computation: Computation) -> Iterator[Lifetime]:
-        buffers, order, homes = (
-            self.buffers[computation],
-            computation.instructions,
-            self.homes(computation),
-        )
-        last_read = buffers.last_reads() | dict.fromkeys(buffers.results.values(), len(order))
-        for position, instruction in enumerate(order):
-            for buffer in (
-                buffers.allocated[instruction] if instruction.opcode != "parameter" else ()
-            ):
+    def _lifetimes(self, computation: Computation) -> list[Lifetime]:
+        """List those of the buffers that take room in this space."""
+        buffers, homes = self.buffers[computation], self.homes[computation]
+        order, found = computation.instructions, []
+        last_read = buffers.last_reads()
+        last_read |= dict.fromkeys(buffers.results.values(), len(order))
+        for position, each in enumerate(order):
+            for buffer in buffers.allocated[each] if each.opcode != "parameter" else ():
                 if not self.size(buffer):
                     continue
                 if buffer not in homes:
-                    is_view = role_of(instruction) is Role.JOINED_VIEW
-                    yield Lifetime(buffer, position + is_view, last_read.get(buffer, position))
+                    is_view = each.opcode == "custom-call" and role_of(each) is Role.JOINED_VIEW
+                    last = last_read.get(buffer, position)
+                    found.append(Lifetime(buffer, position + is_view, last))
                 elif (vacated := last_read.get(homes[buffer], position)) > position:
-                    yield Lifetime(buffer, position, vacated)  # then it moves home
+                    found.append(Lifetime(buffer, position, vacated))  # then it moves home
                 elif vacated + 1 < position:
-                    yield Lifetime(homes[buffer], vacated + 1, position - 1, sign=-1)
+                    found.append(Lifetime(homes[buffer], vacated + 1, position - 1, sign=-1))
+        return found
 
 
 def _match_donors(

@@ -3,12 +3,12 @@
 import json
 
 from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import is_async, is_done, is_start, start_of, stem_of
+from hlosim.hlo.async_forms import async_parts, is_async, is_done, start_of
 from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Computation, Instruction, Module, Names
 from hlosim.hlo.opcodes import COLLECTIVES, CONTROL_FLOW, family, sequenced_computations
-from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.hlo.passes.dce import remove_dead_from
 from hlosim.schedules.backend.copies import insert_copies
 from hlosim.schedules.backend.gpu_settings import Settings
 from hlosim.schedules.memory.buffers import find_buffers
@@ -25,6 +25,7 @@ from hlosim.schedules.schedulers.xla_memory_order import order_for_memory
 from hlosim.schedules.target import Target
 
 _BEYOND_THE_ESTIMATOR = family("collective-broadcast ragged-all-to-all recv send")
+_COLLECTIVE_STARTS = frozenset(f"{kind}-start" for kind in COLLECTIVES)
 _NO_WORK = family("bitcast constant get-tuple-element parameter tuple")
 _SCHEDULERS_SHARE = 0.8
 """Of the device's memory."""
@@ -53,7 +54,7 @@ def order(module: Module, target: Target) -> None:
     for computation in computations:
         remove_barriers(computation)
         _mark_synchronous(computation)
-    remove_dead_code(module)
+    remove_dead_from(module, computations)
     for body in {loop.callee("body"): None for _, loop in loops_of(module)}:
         _copy_early_state(body, names)
     insert_copies(module)
@@ -61,10 +62,11 @@ def order(module: Module, target: Target) -> None:
 
 def _beliefs(module: Module, target: Target, settings: Settings) -> Beliefs | None:
     """Return what the latency-hiding scheduler would believe, or None if it would not run."""
+    opcodes = {each.opcode for each in module.instructions()}
     if (
         settings.allows_estimator
         and target.preset in ESTIMATED_CHIPS
-        and not any(stem_of(each) in _BEYOND_THE_ESTIMATOR for each in module.instructions())
+        and _BEYOND_THE_ESTIMATOR.isdisjoint(async_parts(opcode)[0] for opcode in opcodes)
     ):
         return SpeedOfLight(ESTIMATED_CHIPS[target.preset], target.grid.one_slice)
     return Unitless() if settings.asks_for_latency_hiding else None
@@ -80,7 +82,7 @@ def _hide_latency(
     limit = _memory_limit_bytes(liveness, target, settings)
     state_bytes, communicating = _state_bytes(liveness), _communicating(liveness.computations)
     for computation in computations:
-        uncounted = set(liveness.homes(computation))
+        uncounted = set(liveness.homes[computation])
         memory = Memory(liveness.buffers[computation], uncounted, limit, state_bytes[computation])
         hide_latency(memory, beliefs, settings.overlap_limit, communicating)
     for computation in liveness.computations:
@@ -92,7 +94,7 @@ def _hide_latency(
 def _memory_limit_bytes(liveness: Liveness, target: Target, settings: Settings) -> float:
     entry = liveness.module.entry
     outputs = set(liveness.buffers[entry].results.values())
-    outputs.difference_update(liveness.homes(entry), liveness.arguments)
+    outputs.difference_update(liveness.homes[entry], liveness.arguments)
     fixed_bytes = liveness.argument_bytes + sum(map(liveness.size, outputs))
     room_bytes = max(_SCHEDULERS_SHARE * target.memory_bytes - fixed_bytes, 0)
     return room_bytes * settings.memory_percent / 100
@@ -102,7 +104,7 @@ def _state_bytes(liveness: Liveness) -> dict[Computation, int]:
     """Return the bytes that each computation is handed, apart from the module's arguments."""
     handed = {liveness.module.entry: 0}
     for computation in reversed(liveness.computations):
-        for each in (each for each in computation.instructions if each.opcode in CONTROL_FLOW):
+        for each in computation.having(*CONTROL_FLOW):
             read = liveness.buffers[computation].read[each]
             made = sum(b.size_bytes for b in read if b.owner.opcode != "parameter")
             handed |= dict.fromkeys(each.called, handed[computation] + made)
@@ -113,21 +115,16 @@ def _communicating(computations: list[Computation]) -> set[Computation]:
     """Return those that hold the start of a collective, themselves or in a callee."""
     found: set[Computation] = set()
     for computation in computations:
-        for each in computation.instructions:
-            if _starts_collective(each) or (each.callees and not found.isdisjoint(each.called)):
-                found.add(computation)
+        if computation.having(*_COLLECTIVE_STARTS) or not found.isdisjoint(computation.called):
+            found.add(computation)
     return found
-
-
-def _starts_collective(each: Instruction) -> bool:
-    return is_start(each) and stem_of(each) in COLLECTIVES
 
 
 def _mark_synchronous(computation: Computation) -> None:
     """Mark each collective with no work between its start and its done, as the compiler does."""
     idle: set[Instruction] = set()
     for each in computation.instructions:
-        if _starts_collective(each):
+        if each.opcode in _COLLECTIVE_STARTS:
             idle.add(each)
         elif is_done(each) and (start := start_of(each)) and start in idle:
             config = attributes.backend_config(start) | {

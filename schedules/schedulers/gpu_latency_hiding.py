@@ -38,27 +38,31 @@ class Memory:
     live: set[Buffer] = field(default_factory=set)
 
     def __post_init__(self) -> None:
+        given = self.buffers.computation.parameters
+        self._known = {b for each in given for b in self.buffers.allocated[each]} | self.uncounted
+        """The buffers that are live, or that never count."""
         self._open(self.buffers.results.values())
 
     def opened_bytes(self, each: Instruction) -> int:
-        return sum(b.size_bytes for b in self.buffers.read[each] if self._is_new(b))
+        return sum([b.size_bytes for b in self.buffers.read[each] if b not in self._known])
 
     def growth_bytes(self, each: Instruction) -> int:
-        closed = sum(b.size_bytes for b in self.buffers.allocated[each] if b in self.live)
-        return self.opened_bytes(each) - closed
+        return self.opened_bytes(each) - self._closed_bytes(each)
 
     def place(self, each: Instruction) -> None:
         self._open(self.buffers.read[each])
-        self.live_bytes -= sum(b.size_bytes for b in self.buffers.allocated[each] if b in self.live)
+        if self.buffers.allocated[each]:
+            self.live_bytes -= self._closed_bytes(each)
+
+    def _closed_bytes(self, each: Instruction) -> int:
+        return sum([b.size_bytes for b in self.buffers.allocated[each] if b in self.live])
 
     def _open(self, buffers: Iterable[Buffer]) -> None:
-        for buffer in filter(self._is_new, buffers):
-            self.live.add(buffer)
-            self.live_bytes += buffer.size_bytes
-
-    def _is_new(self, buffer: Buffer) -> bool:
-        is_given = buffer.owner.opcode == "parameter" or buffer in self.uncounted
-        return not is_given and buffer not in self.live
+        for buffer in buffers:
+            if buffer not in self._known:
+                self._known.add(buffer)
+                self.live.add(buffer)
+                self.live_bytes += buffer.size_bytes
 
 
 @dataclass(eq=False, slots=True)
@@ -76,6 +80,7 @@ class _Node:
     """For a done."""
     latency: float = 0
     """For a done, since its start."""
+    follows_done: bool = False
     lane: str | None = None
     """The kind of slot that a transfer holds, or that a loop with transfers inside needs free."""
 
@@ -99,10 +104,11 @@ def _graph(
     nodes: dict[Instruction, _Node] = {}
     for position, (each, earlier) in enumerate(ordering_predecessors(computation).items()):
         predecessors = [nodes[p] for p in earlier]
-        depth = max((p.depth for p in predecessors), default=0)
+        depth = max([p.depth for p in predecessors]) if predecessors else 0
         nodes[each] = node = _Node(each, position, beliefs.cost(each), predecessors, depth)
         for predecessor in predecessors:
             predecessor.unplaced_users += 1
+            node.follows_done |= predecessor.start is not None
         if is_done(each) and (start := start_of(each)):
             node.start, node.latency = nodes[start], beliefs.latency(start)
             node.depth += node.latency
@@ -180,7 +186,8 @@ class _Scheduler:
         for rule in self._rules(is_tight) if len(candidates) > 1 else ():
             scores = list(map(rule, candidates))
             best = min(scores)
-            candidates = [n for n, score in zip(candidates, scores, strict=True) if score == best]
+            if scores.count(best) < len(scores):
+                candidates = [candidates[n] for n, score in enumerate(scores) if score == best]
             if len(candidates) == 1:
                 break
         return candidates[0]
@@ -213,15 +220,15 @@ class _Scheduler:
         elif is_tight:
             yield lambda node: memory.opened_bytes(node.instruction) > room
         yield lambda node: not node.start
-        yield lambda node: max(node.ready_at - clock, 0)
+        yield lambda node: node.ready_at - clock if node.ready_at > clock else 0
         yield self._start_score
         yield lambda node: -node.depth
         ahead = [node.ready_at for node in self._starts if node.ready_at > clock]
         if ahead := ahead + [each[0] for each in self._stalled[:1]]:
             gap = min(ahead) - clock
             yield lambda node: math.inf if node.is_start else abs(gap - node.cost)
-        yield lambda node: not any(each.start for each in node.predecessors)
-        yield lambda node: -sum(each.unplaced_users == 1 for each in node.predecessors)
+        yield lambda node: not node.follows_done
+        yield lambda node: -[each.unplaced_users for each in node.predecessors].count(1)
         if is_tight:
             yield lambda node: memory.growth_bytes(node.instruction) >= 0
         yield lambda node: -node.position

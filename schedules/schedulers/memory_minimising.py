@@ -45,7 +45,7 @@ def minimise_memory(liveness: Liveness) -> None:
     """Reorder every computation, unless the order that it has is better."""
     for computation in liveness.computations:
         given, given_peak = computation.instructions, liveness.update(computation).peak_bytes
-        reusable = set(liveness.homes(computation).values())
+        reusable = set(liveness.homes[computation].values())
         computation.instructions = _order(liveness.buffers[computation], reusable)
         if liveness.update(computation).peak_bytes > given_peak:
             computation.instructions = given

@@ -13,7 +13,7 @@ from itertools import accumulate
 from hlosim.hlo.async_forms import is_async, wrapped_instructions
 from hlosim.hlo.editing.starts import split_into_start_and_done, start_shape
 from hlosim.hlo.ir import Computation, Instruction, Names, post_order
-from hlosim.hlo.opcodes import COLLECTIVES, MAIN_WORK, VIEWS, has_side_effect
+from hlosim.hlo.opcodes import COLLECTIVES, MAIN_WORK, VIEWS, with_side_effects
 from hlosim.schedules.target import Costs
 
 
@@ -50,9 +50,10 @@ class GatherChains:
                 start = split_into_start_and_done(gather, self._names)
                 start.name = name  # traces and errors name a transfer by its start
                 ahead_of[slot_taken_at].append(start)
-        self._computation.instructions = post_order(
-            each for place, own in enumerate(order) for each in (*ahead_of[place][::-1], own)
-        )
+        wanted: list[Instruction] = []
+        for place, own in enumerate(order):
+            wanted += [*reversed(ahead_of.get(place, ())), own]
+        self._computation.instructions = post_order(wanted)
 
     def _covering(self, gather: Instruction, free: list[int], previous: int) -> int:
         """Return the place of the first matmul that the gather takes from the end of `free`."""
@@ -69,8 +70,10 @@ class GatherChains:
 
 def gather_when_needed(computation: Computation) -> None:
     """Move each synchronous gather down to the first instruction that reads it."""
-    lazy = {each for each in computation.instructions if each.opcode == "all-gather"}
-    for each in computation.instructions if lazy else ():
+    lazy = set(computation.having("all-gather"))
+    if not lazy:
+        return
+    for each in computation.instructions:
         if each.opcode in VIEWS and not lazy.isdisjoint(each.operands):
             lazy.add(each)
     computation.instructions = post_order(sorted(computation.instructions, key=lazy.__contains__))
@@ -89,14 +92,15 @@ def _floors(order: list[Instruction], gathers: list[int], carriers: set[int]) ->
     Gathers keep their order, so none is below that of the one before.
     """
     earliest: dict[Instruction, int] = {}
+    effects = set(with_side_effects(order))
     for place, each in enumerate(order):
         is_fixed = (
             place in carriers
             or (each.opcode in COLLECTIVES and each.opcode != "all-gather")
             or is_async(each)
-            or has_side_effect(each)
+            or each in effects
         )
-        needed = max((earliest[p] for p in each.predecessors), default=0)
+        needed = max([0, *map(earliest.__getitem__, each.predecessors)])
         earliest[each] = place + 1 if is_fixed else needed
     return list(accumulate((earliest[order[place]] for place in gathers), max))
 

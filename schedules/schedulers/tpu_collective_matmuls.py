@@ -16,8 +16,8 @@ def is_collective_matmul(body: Computation) -> bool:
     """Say whether it holds only permutes, at least one for each matmul, and light work."""
     opcodes = [stem_of(each) for each in body.instructions if not is_done(each)]
     return (
-        0 < sum(map(can_carry, body.instructions)) <= opcodes.count("collective-permute")
-        and (COLLECTIVES | CONTROL_FLOW).intersection(opcodes) == {"collective-permute"}
+        (COLLECTIVES | CONTROL_FLOW).intersection(opcodes) == {"collective-permute"}
+        and 0 < sum(map(can_carry, body.instructions)) <= opcodes.count("collective-permute")
         and not any(map(has_side_effect, body.instructions))
     )
 

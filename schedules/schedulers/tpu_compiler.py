@@ -4,7 +4,7 @@ from hlosim.hlo.async_forms import is_done, start_of
 from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, post_order
 from hlosim.hlo.opcodes import sequenced_computations
-from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.hlo.passes.dce import remove_dead_from
 from hlosim.schedules.backend import tpu_flags
 from hlosim.schedules.backend.copies import insert_copies
 from hlosim.schedules.backend.tpu_vmem import assign_vmem
@@ -32,9 +32,9 @@ _CAPPED = (
 def order(module: Module, target: Target) -> None:
     """Schedule a module that `backend.tpu` has prepared, in place."""
     order_for_memory(Liveness(module))
-    for computation in sequenced_computations(module):
+    for computation in (computations := sequenced_computations(module)):
         remove_barriers(computation)  # they only stop merging and fusion, which are over
-    remove_dead_code(module)
+    remove_dead_from(module, computations)
     if target.flags.value("xla_tpu_enable_latency_hiding_scheduler", True):
         _overlap(module, target)
     insert_copies(module)

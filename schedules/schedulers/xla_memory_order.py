@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from hlosim.hlo.async_forms import is_done, is_start
@@ -23,6 +23,9 @@ class _Graph:
     buffers: Buffers
     predecessors: Edges
     successors: Edges
+    defined_bytes: dict[Instruction, int]
+    starts: dict[Instruction, list[Instruction]]
+    """The starts that may move, under each instruction that they wait for."""
 
     @classmethod
     def of(cls, buffers: Buffers) -> "_Graph":
@@ -31,15 +34,19 @@ class _Graph:
         for each, earlier in predecessors.items():
             for predecessor in earlier:
                 successors[predecessor].append(each)
-        return cls(buffers, predecessors, successors)
+        defined_bytes = dict.fromkeys(predecessors, 0)
+        for each, allocated in buffers.allocated.items():
+            for buffer in allocated if each.opcode not in _GIVEN else ():
+                defined_bytes[each] += buffer.size_bytes
+        starts: Edges = {}
+        for start in [each for each in predecessors if is_start(each)]:
+            for predecessor in () if has_side_effect(start) else predecessors[start]:
+                starts.setdefault(predecessor, []).append(start)
+        return cls(buffers, predecessors, successors, defined_bytes, starts)
 
     @property
     def ends(self) -> list[Instruction]:
         return [each for each, later in self.successors.items() if not later]
-
-    def defined_bytes(self, each: Instruction) -> int:
-        allocated = () if each.opcode in _GIVEN else self.buffers.allocated[each]
-        return sum(buffer.size_bytes for buffer in allocated)
 
 
 def order_for_memory(liveness: Liveness) -> None:
@@ -60,23 +67,19 @@ def order_for_memory(liveness: Liveness) -> None:
 
 def _stretch_transfers(order: list[Instruction], graph: _Graph) -> list[Instruction]:
     """Move each start up to just after its last operand, and each done down to its first user."""
-    waiting_for = {
-        each: len(earlier)
-        for each, earlier in graph.predecessors.items()
-        if is_start(each) and earlier and not has_side_effect(each)
-    }
-    if not waiting_for:
+    if not graph.starts:
         return order
+    waiting_for = Counter(start for starts in graph.starts.values() for start in starts)
     early = []
-    for each in order:
-        placing = [] if each in waiting_for else [each]
+    for each in [each for each in order if each not in waiting_for]:
+        placing = [each]
         for placed in placing:
-            for start in (later for later in graph.successors[placed] if later in waiting_for):
+            for start in graph.starts.get(placed, ()):
                 waiting_for[start] -= 1
                 if not waiting_for[start]:
                     placing.append(start)
         early += placing
-    undelayed = (each for each in early if not is_done(each) or has_side_effect(each))
+    undelayed = [each for each in early if not is_done(each) or has_side_effect(each)]
     return post_order([*undelayed, *early], graph.predecessors.__getitem__)
 
 
@@ -93,7 +96,7 @@ def _greedy(graph: _Graph) -> list[Instruction]:
         for buffer in buffers.read[each]:
             if buffer.owner.opcode not in _GIVEN and buffer not in kept:
                 readers[buffer].add(each)
-    growth = {each: graph.defined_bytes(each) for each in predecessors}
+    growth = dict(graph.defined_bytes)
     waiting_for = {each: len(earlier) for each, earlier in predecessors.items()}
     ready: list[tuple[float, int, int, Instruction]] = []
     turns = itertools.count()
@@ -135,10 +138,10 @@ def _depth_first(graph: _Graph) -> list[Instruction]:
     behind: dict[Instruction, tuple[int, int]] = {}
     all_bytes = 0
     for each, earlier in predecessors.items():
-        size = graph.defined_bytes(each)
+        fan_out, size = max(len(successors[each]) - 1, 0), graph.defined_bytes[each]
         all_bytes += size
-        fan_out = max(len(successors[each]) - 1, 0) + sum(behind[p][0] for p in earlier)
-        size += sum(behind[p][1] for p in earlier)
+        for predecessor in earlier:
+            fan_out, size = fan_out + behind[predecessor][0], size + behind[predecessor][1]
         # A sum over paths counts shared work many times, so XLA caps both.
         capped = min(fan_out, len(predecessors)), min(size, all_bytes)
         behind[each] = (0, 0) if each.opcode in _GIVEN else capped

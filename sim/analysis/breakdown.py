@@ -122,7 +122,7 @@ class _Sources:
 
 
 def _model_part(instruction: Instruction) -> str:
-    scopes = attributes.metadata(instruction).get("op_name", "").split("/")[:-1]
+    scopes = attributes.op_name(instruction).split("/")[:-1]
     return "/".join(each for each in scopes if "(" not in each and each not in _NOT_SCOPES)
 
 
@@ -151,7 +151,7 @@ def _described(
         count * likeness.flops,
         count * likeness.hbm_bytes,
         _bound_of(costs.cost(slowest).work, costs.cluster.hardware.chip),
-        attributes.metadata(phases.part_of(slowest)).get("op_name", ""),
+        attributes.op_name(phases.part_of(slowest)),
         likeness.source,
     )
 

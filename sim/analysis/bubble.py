@@ -12,7 +12,8 @@ def bubble_seconds(timeline: Timeline, scheduled: Module) -> float:
     """Take filler's share of the time of the ticks' kernels, since filler costs what work does."""
     if not (share := bubble_share(scheduled)):
         return 0.0
-    in_tick = {each.name: _in_tick(each) for each in scheduled.computations}
+    ran = {ref.computation for _, ref in timeline.runs}
+    in_tick = {each.name: _in_tick(each) for each in scheduled.computations if each.name in ran}
     ticks = sum(
         runs.picoseconds
         for (stream, ref), runs in timeline.runs.items()
@@ -32,5 +33,7 @@ def _in_tick(computation: Computation) -> list[bool]:
 
 
 def _op_name(instruction: Instruction) -> str:
-    parts = (instruction, *reversed(list(wrapped_instructions(instruction))))
-    return next(filter(None, (attributes.metadata(each).get("op_name") for each in parts)), "")
+    if own := attributes.op_name(instruction):
+        return own
+    parts = reversed(wrapped_instructions(instruction))
+    return next(filter(None, map(attributes.op_name, parts)), "")

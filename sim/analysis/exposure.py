@@ -82,6 +82,6 @@ def _described(
         waits.total() / PICOSECONDS,
         waits.most_common(1)[0][0],
         _in_seconds(waits),
-        attributes.metadata(origin).get("op_name", ""),
+        attributes.op_name(origin),
         lines.of(origin),
     )

@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-from hlosim.hlo.async_forms import stem_of, wrapped_instructions
+from hlosim.hlo.async_forms import async_parts, stem_of, wrapped_instructions
 from hlosim.hlo.collectives import collectives_in
 from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.opcodes import ELEMENTWISE, family
+from hlosim.hlo.opcodes import COLLECTIVES, ELEMENTWISE, family
 from hlosim.hlo.shapes import HOST_SPACE
 from hlosim.sim.costs.work import Work, work_of
 
@@ -40,6 +40,7 @@ _CONVOLUTIONS = (
     Role.CONVOLUTION_INPUT_GRADIENT,
     Role.CONVOLUTION_FILTER_GRADIENT,
 )
+_MESSAGES = ("send", "recv")
 _SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
 
 
@@ -50,16 +51,17 @@ def kind_of(instruction: Instruction, work: Work | None = None) -> Kind:
     """
     work = work or work_of(instruction) or Work()
     parts = [instruction, *wrapped_instructions(instruction)]
-    opcodes, roles = set(map(stem_of, parts)), set(map(role_of, parts))
     if any(each.is_attention for each in work.matmuls):
         return "attention"
     if work.matmuls:
         return "convolution" if any(map(_is_convolution, parts)) else "matmul"
-    if collectives_in(instruction) or stem_of(instruction) in ("send", "recv"):
+    opcodes = {async_parts(opcode)[0] for opcode in {each.opcode for each in parts}}
+    may_communicate = not opcodes.isdisjoint(COLLECTIVES)
+    if (may_communicate and collectives_in(instruction)) or stem_of(instruction) in _MESSAGES:
         return "collective"
     if work.moved_bytes.get(HOST_SPACE):
         return "host copy"
-    if roles.intersection(_SORTS):
+    if "custom-call" in opcodes and any(role_of(each) in _SORTS for each in parts):
         return "sort"
     rest: Kind = "other" if opcodes & {"custom-call", "while", "conditional"} else "data movement"
     return next((kind for kind, members in _BY_OPCODE.items() if opcodes & members), rest)
@@ -67,8 +69,8 @@ def kind_of(instruction: Instruction, work: Work | None = None) -> Kind:
 
 def _is_convolution(instruction: Instruction) -> bool:
     """Say whether it slides a window, and is not a dot that the TPU compiler wrote that way."""
-    return role_of(instruction) in _CONVOLUTIONS or (
-        instruction.opcode == "convolution"
-        and "size=" in instruction.attributes.get("window", "")
-        and "dot_general" not in instruction.attributes.get("metadata", "")
-    )
+    if instruction.opcode != "convolution":
+        return role_of(instruction) in _CONVOLUTIONS
+    return "size=" in instruction.attributes.get(
+        "window", ""
+    ) and "dot_general" not in instruction.attributes.get("metadata", "")

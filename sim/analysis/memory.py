@@ -251,7 +251,7 @@ def _described(buffer: Buffer, live: _Live, timeline: Timeline, lines: SourceLin
         shape.padded_bytes,
         shape.padded_bytes - shape.data_bytes,
         _name_at(live.stop.computation, live.last),
-        attributes.metadata(owner).get("op_name", ""),
+        attributes.op_name(owner),
         lines.of(owner),
         _live_seconds(live, timeline),
     )

@@ -29,10 +29,10 @@ def telling_part(instruction: Instruction) -> Instruction:
     """
     if not instruction.callees:
         return instruction
-    named = [each for each in wrapped_instructions(instruction) if _is_named(each)]
-    if heavy := [each for each in named if each.opcode in _HEAVY]:
+    inside = wrapped_instructions(instruction)
+    if heavy := [each for each in inside if each.opcode in _HEAVY and _is_named(each)]:
         return heavy[-1]
-    return named[-1] if named and not _is_named(instruction) else instruction
+    return next(filter(_is_named, [instruction, *reversed(inside)]), instruction)
 
 
 class Phases:
@@ -63,7 +63,8 @@ class Phases:
                 if mark := _mark_of(each, part):
                     self._marks[each] = mark
                     found.append(mark)
-                found += self._marks_below(each)
+                if each.opcode in CONTROL_FLOW:
+                    found += self._marks_below(each)
             self._marks_inside[computation] = list(dict.fromkeys(found))
         return self._marks_inside[computation]
 
@@ -83,10 +84,11 @@ class Phases:
             is_update = each in after_gradients and _is_named(self._parts[each])
             if phase := served.get(each) or ("optimiser" if is_update else own.get(each)):
                 own[each] = phase
-                own.update(dict.fromkeys(each.operands, phase))
+                for operand in each.operands:
+                    own[operand] = phase
         for each in computation.instructions:
-            inputs = (self._phases[operand] for operand in each.operands)
-            self._phases[each] = own.get(each) or next(inputs, outer)
+            inherited = self._phases[each.operands[0]] if each.operands else outer
+            self._phases[each] = own.get(each) or inherited
             if each.opcode in CONTROL_FLOW:
                 for callee in each.called:
                     self._place(callee, self._phases[each])
@@ -95,10 +97,11 @@ class Phases:
         """Return each instruction's mark, or that of the first marked one which needs it."""
         served: dict[Instruction, Phase] = {}
         for each in reversed(computation.instructions):
-            first_below = next(iter(self._marks_below(each)), None)
+            first_below = below[0] if (below := self._marks_below(each)) else None
             if mark := self._marks.get(each) or first_below or served.get(each):
                 served[each] = mark
-                served.update(dict.fromkeys(each.operands, mark))
+                for operand in each.operands:
+                    served[operand] = mark
         return served
 
     def _after_gradients(self, computation: Computation) -> set[Instruction]:

@@ -1,5 +1,6 @@
 """Works out when each instruction of a computation ran, from the spans of a timeline."""
 
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -51,12 +52,13 @@ def times_of(computation: Computation, timeline: Timeline) -> Times | None:
             callers.setdefault(callee.name, []).append(number)
     began: int | None = None
     reached, ends, seen = 0, dict[int, int](), set[tuple[Stream, InstructionRef]]()
-    for stream, ref, start, end, *_ in timeline.spans:
+    for stream, ref, start, end, _, _, _ in timeline.spans:
         if stream not in ("compute", "waiting"):
             continue
         if ref.computation != computation.name:
             inside = callers.get(ref.computation, ())
-            position = next((each for each in inside if each >= reached), -1)
+            later = bisect_left(inside, reached)
+            position = inside[later] if later < len(inside) else -1
         elif (stream, ref) in seen:
             break  # the next iteration
         elif stream == "waiting":
@@ -96,8 +98,8 @@ def _arrivals(
     computation: Computation, edges: Sequence[int], timeline: Timeline
 ) -> dict[Instruction, int]:
     arrivals: dict[Instruction, int] = {}
-    for stream, ref, start, end, *_ in timeline.spans:
-        is_own = stream == "communication" and ref.computation == computation.name
-        if is_own and start >= edges[ref.position]:
-            arrivals.setdefault(computation.instructions[ref.position], end)
+    for span in [each for each in timeline.spans if each.stream == "communication"]:
+        ref = span.instruction
+        if ref.computation == computation.name and span.start >= edges[ref.position]:
+            arrivals.setdefault(computation.instructions[ref.position], span.end)
     return arrivals

@@ -122,11 +122,10 @@ def _counting(loop: Instruction, scope: Scope, counter: Counter, numbers: Ids) -
 def _sites(caller: Instruction, path: Path) -> Iterator[Site]:
     for number, callee in enumerate(callees(caller)):
         inside = (*path, (caller, number))
-        for each in callee.instructions:
+        for each in callee.having(*CONTROL_FLOW):
             if each.opcode == "conditional":
                 yield inside, each
-            if each.opcode in CONTROL_FLOW:
-                yield from _sites(each, inside)
+            yield from _sites(each, inside)
 
 
 def _selector(site: Site, depth: int, scope: Scope) -> PerDevice | None:

@@ -12,7 +12,7 @@ from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import FORCED, is_counted_by_xla, trip_counts
 from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.opcodes import CONTROL_FLOW, VIEWS
 from hlosim.sim.costs.model import CostModel, is_background_copy
 from hlosim.sim.lowering.idling import after_round_trip, dispatched, holds_given_times
 from hlosim.sim.lowering.iterations import (
@@ -28,6 +28,8 @@ from hlosim.sim.lowering.iterations import (
 from hlosim.sim.lowering.steps import Choose, Compute, Kernel, Repeat, Step, picoseconds
 from hlosim.sim.lowering.transfers import Transfers
 
+_WITHOUT_STEPS = VIEWS | {"constant", "parameter"}
+"""These take no time, unless a cost is given for them."""
 _MAX_FOLLOWED_INSTRUCTIONS = 2_000_000
 """Iterations that differ and do not repeat are written out one by one, this far."""
 _MAX_NESTED_TRIALS = 3
@@ -91,6 +93,8 @@ class _Lowering:
         ]
 
     def _fixed_steps(self, instruction: Instruction) -> list[Step]:
+        if instruction.opcode in _WITHOUT_STEPS and not self.overrides.costs:
+            return []
         if instruction not in self._fixed:
             cost, compute = self.costs.cost(instruction), list[Step]()
             if cost.work and not is_background_copy(instruction):
@@ -98,9 +102,16 @@ class _Lowering:
                 bound = (
                     (0, 0) if cost.is_given else (time, 0) if cost.is_memory_bound else (0, time)
                 )
-                kernel = Kernel(instruction, time, cost.work.flops, *bound, is_given=cost.is_given)
                 gap = 0 if cost.is_given else picoseconds(self.chip.launch_gap)
-                compute = [Compute.of([kernel.after_idling(gap) if gap else kernel])]
+                kernel = Kernel(
+                    instruction,
+                    time + gap,
+                    cost.work.flops,
+                    *bound,
+                    idle=gap,
+                    is_given=cost.is_given,
+                )
+                compute = [Compute.of([kernel])]
             self._fixed[instruction] = self.transfers.around(instruction, compute)
         return self._fixed[instruction]
 

@@ -62,14 +62,14 @@ class Compute:
 
     @classmethod
     def of(cls, kernels: Sequence[Kernel]) -> "Compute":
-        return cls(
-            kernels,
-            sum(each.picoseconds for each in kernels),
-            sum(each.flops for each in kernels),
-            sum(each.memory_bound for each in kernels),
-            sum(each.arithmetic_bound for each in kernels),
-            sum(each.idle for each in kernels),
-        )
+        time = memory_bound = arithmetic_bound = idle = 0
+        for each in kernels:
+            time += each.picoseconds
+            memory_bound += each.memory_bound
+            arithmetic_bound += each.arithmetic_bound
+            idle += each.idle
+        flops = sum([each.flops for each in kernels])
+        return cls(kernels, time, flops, memory_bound, arithmetic_bound, idle)
 
     def spread_over(self, start: int, end: int) -> Iterator[tuple[Kernel, int, int]]:
         """Yield each kernel with its start and end, all stretched alike to fill the given time."""

@@ -24,11 +24,14 @@ from hlosim.hlo.collectives import (
 from hlosim.hlo.editing.stubs import stubbed_opcode
 from hlosim.hlo.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.hlo.opcodes import COLLECTIVES, ELEMENTWISE, REARRANGING, SLICING, VIEWS
 from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
 from hlosim.sim.lowering.steps import Await, Communicate, Copy, Kernel, Step, picoseconds
 from hlosim.sim.network.traffic import PERMUTE, Traffic
+
+_LOCAL = ELEMENTWISE | REARRANGING | SLICING | VIEWS | {"constant", "parameter"}
+"""Most of a module has one of these opcodes, which have no part in any transfer."""
 
 
 class Transfers:
@@ -36,7 +39,7 @@ class Transfers:
         self._costs = costs
         self._grid = costs.grid
         self.assumptions: dict[str, None] = {}
-        instructions = list(module.instructions())
+        instructions = [each for each in module.instructions() if each.opcode not in _LOCAL]
         self._dones = {start_of(each): each for each in instructions if is_done(each)}
         self._from_slices = [i for i in instructions if i.opcode == "recv" and is_between_slices(i)]
         stubs = Counter(filter(None, map(stubbed_opcode, instructions)))
@@ -63,6 +66,8 @@ class Transfers:
 
     def around(self, instruction: Instruction, compute: list[Step]) -> list[Step]:
         """Return all the steps of an instruction, given those of its own kernel."""
+        if instruction.opcode in _LOCAL:
+            return compute
         if custom_calls.communicates(instruction):
             return self._kernel_that_sends(instruction, compute)
         if instruction.opcode in ("send", "recv"):
