@@ -153,3 +153,5 @@ class Engine:
         for device in self.devices:
             self.clock.process(device.run([replace(each) for each in frames]))
         self.clock.run()
+        for device in self.devices:
+            device.before_iteration = None  # it refers back to them, which would keep every span
