@@ -57,11 +57,15 @@ class Options:
 
 
 @collector_paused()
-def simulate(module: Module, hardware: Hardware | None, options: Options) -> Result:
+def simulate(
+    module: Module, hardware: Hardware | None, options: Options, is_trusted: bool = False
+) -> Result:
+    """Simulate one step. A trusted module is one that hlosim has just made, and is not verified."""
     with located(module.source):
         assumptions: list[str] = []
         require_partitioned(module)
-        verify(module)
+        if not is_trusted:
+            verify(module)
         module = options.overrides.applied(with_side_calls_in_line(module))
         scheduler = make_scheduler(options.schedule, module, options.max_prefetch)
         hardware = hardware or assume.default_hardware(module, assumptions)

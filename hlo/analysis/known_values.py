@@ -28,7 +28,15 @@ _MAX_ELEMENTS = 1 << 22
 _FORWARDING = ("copy", "opt-barrier", "add-dependency", "domain")
 
 
-@dataclass(eq=False)
+@dataclass(slots=True)
+class _Findings:
+    """What has been worked out in one execution of a computation, and in its calls and fusions."""
+
+    values: dict[tuple[Instruction, ShapeIndex], PerDevice | None] = field(default_factory=dict)
+    callees: dict[Instruction, _Findings] = field(default_factory=dict)
+
+
+@dataclass(eq=False, slots=True)
 class Scope:
     """One execution of a computation, and where its parameters come from."""
 
@@ -37,8 +45,7 @@ class Scope:
     arguments: Sequence[tuple[Scope, Instruction]] = ()
     changed_by: Computation | None = None
     """A loop's body, if this stands for every iteration: state that it changes is unknown."""
-    _values: dict[tuple[Instruction, ShapeIndex], PerDevice | None] = field(default_factory=dict)
-    _callees: dict[Instruction, Scope] = field(default_factory=dict)
+    _found: _Findings = field(default_factory=_Findings)
     _asked: dict[tuple[Instruction, ShapeIndex], Source] = field(default_factory=dict)
     """The parts of its parameters that were asked about, each with its source."""
 
@@ -57,7 +64,7 @@ class Scope:
         repeat each value once for each device.
         """
         scope = self.any_iteration(loop)
-        scope._values = {(callee.parameters[0], index): values for callee in loop.called}
+        scope._found.values = {(callee.parameters[0], index): values for callee in loop.called}
         return scope
 
     def next_iteration(self, loop: Instruction) -> Scope:
@@ -87,24 +94,24 @@ class Scope:
                 stack.append(needed)
             else:
                 stack.pop()
-        return goal[0]._values[goal[1:]]
+        return goal[0]._found.values[goal[1:]]
 
     def _settle(self, instruction: Instruction, index: ShapeIndex) -> Source | None:
         """Record the value, or else return an operand that has to be settled first."""
-        if (instruction, index) in self._values:
+        if (instruction, index) in self._found.values:
             return None
         operands: list[PerDevice] = []
         is_known = _is_computable(instruction)
         for operand in instruction.operands if is_known else ():
             scope, source, part = found = self.source(operand)
-            if (source, part) not in scope._values:
+            if (source, part) not in scope._found.values:
                 return found
-            if (value := scope._values[source, part]) is None:
+            if (value := scope._found.values[source, part]) is None:
                 is_known = False
                 break
             operands.append(value)
         result = _compute(instruction, index, operands, self.grid) if is_known else None
-        self._values[instruction, index] = result
+        self._found.values[instruction, index] = result
         return None
 
     def source(self, instruction: Instruction, index: ShapeIndex = ()) -> Source:
@@ -121,9 +128,7 @@ class Scope:
             elif opcode == "copy-done" and operands[0].opcode == "copy-start":
                 instruction = operands[0].operands[0]
             elif opcode in ("call", "fusion"):
-                if instruction not in scope._callees:
-                    scope._callees[instruction] = scope.calling(operands)
-                scope, instruction = scope._callees[instruction], instruction.called[0].root
+                scope, instruction = scope._inside(instruction), instruction.called[0].root
             elif opcode == "while" and is_invariant(instruction.callee("body"), index):
                 instruction = operands[0]
             elif opcode == "parameter" and scope._is_bound(instruction, index):
@@ -138,6 +143,17 @@ class Scope:
         for visited, asked in passed:
             visited._asked[asked] = scope, instruction, index
         return scope, instruction, index
+
+    def _inside(self, caller: Instruction) -> Scope:
+        """Return the scope of a call or a fusion.
+
+        Only its findings are kept. The scope refers back to this one, and such a cycle would keep
+        the whole module in memory until Python's collector had searched it.
+        """
+        if caller not in self._found.callees:
+            self._found.callees[caller] = _Findings()
+        arguments = [(self, operand) for operand in caller.operands]
+        return Scope(self.grid, arguments, _found=self._found.callees[caller])
 
     def _is_bound(self, parameter: Instruction, index: ShapeIndex) -> bool:
         if int(parameter.payload) >= len(self.arguments):

@@ -36,12 +36,12 @@ class Job:
     compiled_by: str | None = None
     """The version of the real compiler, once that has finished the module under these flags."""
 
-    def run(self, module: Module) -> Result:
+    def run(self, module: Module, is_trusted: bool = False) -> Result:
         module, job = self.after_compiler(module)
         if job.compiled_by:
             result = simulate(module, job.hardware, replace(job.options, compiler="xla"))
             return replace(result, compiler_version=job.compiled_by)
-        result = simulate(module, job.hardware, job.options)
+        result = simulate(module, job.hardware, job.options, is_trusted)
         if result.compiler == "estimate":
             result.assumptions.extend(job._local().unread_notes())
         return result
@@ -110,8 +110,9 @@ def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failur
     """Simulate one point. It never raises, so that a point that fails costs only itself."""
     try:
         program = _unpacked(module) if isinstance(module, bytes) else module
+        is_trusted = isinstance(program, Transformer) and not job.passes
         module, job = job.after_passes(transformed(program, ()), transformed)
-        return replace(job.run(module), timelines=[], links=[])
+        return replace(job.run(module, is_trusted), timelines=[], links=[])
     except HlosimError as error:
         return Failure(str(error))
     except Exception as error:

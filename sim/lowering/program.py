@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 
@@ -208,16 +207,9 @@ class _Lowering:
             self._decided = outer | decided
             kinds.append(self._callees(loop, scope.any_iteration(loop), path))
         self._decided = outer
-
-        @cache
-        def steps(part: Pattern | int) -> list[Step]:
-            if isinstance(part, int):
-                return kinds[part].steps
-            body = _merge_compute([step for each in part.parts for step in steps(each)])
-            return _repeated(loop, np.array([part.count]), body)
-
+        steps = _in_pattern(loop, found.pattern, dict(enumerate(kind.steps for kind in kinds)))
         guesses = {text: name for kind in kinds for text, name in kind.guesses.items()}
-        return Program(steps(found.pattern), guesses), kinds
+        return Program(steps, guesses), kinds
 
     def _one_by_one(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
         program, iteration = Program(), scope.calling(loop.operands)
@@ -277,6 +269,16 @@ def _too_long(loop: Instruction, most: int, guessed: Iterable[str | None]) -> st
         f"once. The step time can be far off. Override with "
         f"--trip-count {loop.loaded_name}=N or --branch."
     )
+
+
+def _in_pattern(
+    loop: Instruction, part: Pattern | int, known: dict[Pattern | int, list[Step]]
+) -> list[Step]:
+    """Write out a pattern. `known` starts with the steps of each kind of iteration."""
+    if part not in known and isinstance(part, Pattern):
+        body = [step for each in part.parts for step in _in_pattern(loop, each, known)]
+        known[part] = _repeated(loop, np.array([part.count]), _merge_compute(body))
+    return known[part]
 
 
 def _repeated(loop: Instruction, counts: Ids, steps: list[Step]) -> list[Step]:
