@@ -101,5 +101,5 @@ def reducer_opcode(reducer: Computation) -> str | None:
 
 
 def unused_channel_id(module: Module) -> int:
-    numbered = (each for each in module.instructions() if "channel_id" in each.attributes)
+    numbered = [each for each in module.instructions() if "channel_id" in each.attributes]
     return max([0, *(attributes.integer(each, "channel_id") for each in numbered)]) + 1

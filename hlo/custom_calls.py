@@ -12,7 +12,7 @@ from hlosim.hlo.ir import Instruction
 from hlosim.hlo.shapes import Shape
 
 
-class Role(enum.Enum):
+class Role(enum.StrEnum):
     """What a custom-call does, whichever library or backend spells it."""
 
     UNKNOWN = enum.auto()
@@ -129,7 +129,7 @@ def role_of(instruction: Instruction) -> Role:
 
 
 def is_free(instruction: Instruction) -> bool:
-    return role_of(instruction) in FREE_ROLES
+    return "custom_call_target" in instruction.attributes and role_of(instruction) in FREE_ROLES
 
 
 def without_workspace(instruction: Instruction) -> list[Shape]:

@@ -19,6 +19,7 @@ from hlosim.hlo.groups import (
     mode_of,
 )
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.opcodes import LOCAL
 
 _TILES = re.compile(r"devices=\[([\d,\s]+)\]|mesh\[([^\]]+)\]")
 
@@ -63,6 +64,8 @@ def count_devices(module: Module) -> DeviceCount:
     for instruction in module.instructions():
         if "sharding" in instruction.attributes and (spread := sharded_devices(instruction)):
             seen[Mode.PARTITIONS], is_sharded = max(seen[Mode.PARTITIONS], spread), True
+        if instruction.opcode in LOCAL:
+            continue
         collective = as_collective(instruction)
         if is_between_slices(instruction):
             slices = max(slices, _slice_count(instruction))

@@ -1,6 +1,5 @@
 """Families of opcodes that more than one part of hlosim tells apart."""
 
-from collections.abc import Iterable
 from itertools import pairwise
 
 from hlosim.hlo.async_forms import is_wrapper
@@ -41,23 +40,24 @@ MAIN_WORK = CONTROL_FLOW | MATMULS | {"custom-call"}
 """What is long enough to hide a transfer behind."""
 VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tuple")
 """These name their operands' data anew, and move none of it."""
+LOCAL = ELEMENTWISE | REARRANGING | SLICING | VIEWS | family("constant dot parameter")
+"""Most of a module has one of these opcodes, which have no part in any transfer."""
 
 _SIDE_EFFECTS = family("infeed outfeed recv recv-done rng rng-get-and-update-state send send-done")
 
 
 def has_side_effect(instruction: Instruction) -> bool:
-    return bool(with_side_effects([instruction]))
-
-
-def with_side_effects(instructions: Iterable[Instruction]) -> list[Instruction]:
-    """List those that have a side effect, themselves or in a callee."""
-    return [
-        each
-        for each in instructions
-        if each.opcode in _SIDE_EFFECTS
-        or each.attributes.get("custom_call_has_side_effect") == "true"
-        or (each.callees and any(with_side_effects(callee.instructions) for callee in each.called))
-    ]
+    """Say whether it has one, itself or in a callee."""
+    pending = [instruction]
+    for each in pending:
+        if each.opcode in _SIDE_EFFECTS:
+            return True
+        if each.attributes.get("custom_call_has_side_effect") == "true":
+            return True
+        if each.callees:
+            for callee in each.called:
+                pending += callee.instructions
+    return False
 
 
 def sequenced_computations(module: Module) -> list[Computation]:
@@ -86,7 +86,7 @@ def unfused_computations(module: Module) -> list[Computation]:
 
 def previous_effects(computation: Computation) -> dict[Instruction, Instruction]:
     """Map each side effect but the first to the one before it, which it may not pass."""
-    effects = with_side_effects(computation.instructions)
+    effects = filter(has_side_effect, computation.instructions)
     return {later: earlier for earlier, later in pairwise(effects)}
 
 

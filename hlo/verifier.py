@@ -40,7 +40,7 @@ MAX_GROWTH_BY_CALLS = 10
 """With its calls written out, a module may have that many instructions, or grow this much."""
 
 _ID_WORDS = {Mode.PARTITIONS: "partition", Mode.DEVICES: "device"}
-_GROUP_ATTRIBUTES = ("replica_groups", "source_target_pairs")
+_GROUP_ATTRIBUTES = frozenset({"replica_groups", "source_target_pairs"})
 _ONE_OPERAND = ("bitcast", "bitcast-convert", "broadcast", "reshape")
 
 
@@ -70,7 +70,7 @@ def verify(module: Module) -> None:
 
 def _check_is_local(instruction: Instruction) -> None:
     """Refuse a collective of an unknown opcode, which would be costed as a kernel on one device."""
-    has_groups = any(key in instruction.attributes for key in _GROUP_ATTRIBUTES)
+    has_groups = not _GROUP_ATTRIBUTES.isdisjoint(instruction.attributes)
     if has_groups and not follows_start(instruction):
         raise instruction.error(
             f"has groups of devices, but `{instruction.opcode}` is not a collective that hlosim "

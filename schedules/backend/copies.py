@@ -23,9 +23,8 @@ def drop_copies(computation: Computation, may_drop: Callable[[Instruction], bool
     computation.replace(sources)
 
 
-def insert_copies(module: Module) -> None:
+def insert_copies(module: Module, names: Names) -> None:
     """Copy whatever an in-place update would destroy while it is still needed."""
-    names = Names.of(module)
     donated = {*attributes.parameter_aliases(module).values(), *attributes.buffer_donors(module)}
     for computation in sequenced_computations(module):
         _protect_operands(computation, donated if computation is module.entry else None, names)

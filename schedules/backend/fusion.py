@@ -43,6 +43,7 @@ class _Kernel:
     members: list[Instruction] = field(default_factory=list)
     """From the root backwards."""
     has_matmul: bool = False
+    only_relabels: bool = True
     streamed: set[Instruction] = field(default_factory=set)
     """The values that it has whole, element by element, on the way to its root."""
     side_outputs: list[Instruction] = field(default_factory=list)
@@ -52,6 +53,7 @@ class _Kernel:
             self.streamed.update(instruction.operands)
         self.members.append(instruction)
         self.has_matmul |= instruction.opcode in MATMULS
+        self.only_relabels &= instruction.opcode in _RELABELLING
 
     def accepts(self, producer: Instruction, fuses_around_matmuls: bool) -> bool:
         if producer.opcode in MATMULS:
@@ -114,7 +116,8 @@ def _separate_fills(computation: Computation, names: Names) -> None:
                 user.operands[number] = fill.copy(names.fresh(fill.name), fill.operands)
             elif fill in fills:
                 used.add(fill)
-    computation.restore_order()
+    if used:
+        computation.restore_order()
 
 
 def _repeatable(
@@ -194,7 +197,7 @@ def _plan_kernels(
         for kernel in willing:
             kernel.add(each)
         places[each] = willing
-    return [k for k in kernels if len(k.members) > 1 or k.members[0].opcode in _RELABELLING]
+    return [k for k in kernels if len(k.members) > 1 or k.only_relabels]
 
 
 def _hides(producer: Instruction, kernels: list[_Kernel]) -> bool:
@@ -221,7 +224,7 @@ def _may_write(kernel: _Kernel, producer: Instruction) -> bool:
         producer in kernel.streamed
         and producer.shape.rank > 0
         and not kernel.members[0].shape.is_tuple
-        and any(member.opcode not in _RELABELLING for member in kernel.members)
+        and not kernel.only_relabels
     )
 
 
@@ -246,7 +249,7 @@ def _rewrite_root(kernel: _Kernel, body: Computation, operands: list[Instruction
     members = reversed(body.instructions[len(operands) :])
     root.inherited = tuple([origin for each in members for origin in each.inherited])
     root.attributes = {key: value for key, value in root.attributes.items() if key == "metadata"}
-    if all(member.opcode in _RELABELLING for member in kernel.members):
+    if kernel.only_relabels:
         root.opcode = "bitcast"  # layout assignment makes nearly every reshape free
         return False
     root.opcode, root.callees = "fusion", {"calls": (body,)}

@@ -91,7 +91,7 @@ def _scatter_and_pipeline(module: Module, target: Target, settings: Settings) ->
         is_formed = each.opcode == "reduce-scatter" and each.loaded_name not in written
         return ("all-reduce" if is_formed else each.opcode) in settings.pipelined
 
-    return pipeline_collectives(Builder(module), grid, is_wanted)
+    return pipeline_collectives(module, grid, is_wanted)
 
 
 def _unroll(builder: Builder, settings: Settings) -> None:

@@ -39,28 +39,25 @@ def _source(value: Instruction) -> Instruction:
 
 def _next_producer(group: list[Instruction], users: Users) -> Instruction | None:
     consumer = group[0]
-    sizes = {leaf.element_count for leaf in consumer.shape.leaves.values()}
     for producer in filter(_is_loop, map(_source, consumer.operands)):
+        if not any(_reduces_rows(x, consumer) for x in producer.callee("calls").having("reduce")):
+            continue
         results = users[producer] if producer.shape.is_tuple else [producer]
-        is_private = all(
+        if all(
             _source(result) is producer and users[result] and set(users[result]) <= set(group)
             for result in results
-        )
-        inside = producer.callee("calls").instructions
-        if is_private and any(_reduces_rows(each, sizes) for each in inside):
+        ):
             return producer
     return None
 
 
-def _reduces_rows(each: Instruction, sizes: set[int]) -> bool:
-    """Say whether it reduces the last dimension of an array that has one of these sizes."""
-    if each.opcode != "reduce":
-        return False
-    given = each.operands[0].shape
+def _reduces_rows(reduction: Instruction, consumer: Instruction) -> bool:
+    """Say whether it reduces the last dimension of an array as large as a consumer's result."""
+    given = reduction.operands[0].shape
     return (
-        attributes.integers(each, "dimensions") == (given.rank - 1,)
+        attributes.integers(reduction, "dimensions") == (given.rank - 1,)
         and given.dims[-1] <= _LONGEST_ROW
-        and given.element_count in sizes
+        and given.element_count in [leaf.element_count for leaf in consumer.shape.leaves.values()]
     )
 
 

@@ -25,7 +25,7 @@ def pipeline_host_copies(module: Module, grid: Grid) -> None:
     """Have each iteration of a loop store what the last one made, and fetch for the next one."""
     if not _has_host_moves(module):
         return
-    moved = pipeline_collectives(Builder(module), grid, lambda each: role_of(each) in HOST_MOVES)
+    moved = pipeline_collectives(module, grid, lambda each: role_of(each) in HOST_MOVES)
     for _, loop in loops_of(module) if moved else ():
         for each in moved.intersection(loop.callee("body").instructions):
             if role_of(each) in HOST_MOVES:

@@ -22,9 +22,9 @@ from hlosim.hlo.analysis.trip_counts import (
 from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import forward_tuple_elements
-from hlosim.hlo.editing.loops import add_state, set_trip_count, unshare_loops
+from hlosim.hlo.editing.loops import add_state, loops_of, set_trip_count, unshare_loops
 from hlosim.hlo.groups import Grid
-from hlosim.hlo.ir import Computation, Instruction, post_order
+from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.marks import is_costed_whole
 from hlosim.hlo.opcodes import ELEMENTWISE, REARRANGING, SLICING, family, has_side_effect
 from hlosim.hlo.passes.dce import remove_dead_instructions
@@ -35,14 +35,13 @@ _AFTER_A_REDUCTION = _FORMATTING | family("all-reduce get-tuple-element reduce r
 
 
 def pipeline_collectives(
-    builder: Builder, grid: Grid, is_wanted: Callable[[Instruction], bool]
+    module: Module, grid: Grid, is_wanted: Callable[[Instruction], bool]
 ) -> set[Instruction]:
     """Pipeline the wanted collectives of every loop that allows it, and return those that moved."""
-    module = builder.module
-    bodies = (each.callee("body") for each in module.instructions() if each.opcode == "while")
+    bodies = (loop.callee("body") for _, loop in loops_of(module))
     if not any(is_wanted(each) for body in bodies for each in body.instructions):
         return set()
-    unshare_loops(builder)
+    unshare_loops(builder := Builder(module))
     loops = [
         _Loop(builder, holder, each, counter, count)
         for holder, scope in reversed(computation_scopes(module, grid).items())

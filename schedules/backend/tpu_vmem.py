@@ -31,7 +31,7 @@ class _Plan:
     peak_bytes: int = 0
 
 
-def assign_vmem(liveness: Liveness, room_bytes: int) -> None:
+def assign_vmem(liveness: Liveness, room_bytes: int, names: Names) -> None:
     """Move buffers of a scheduled module into that much VMEM, in place."""
     callers = [i for c in liveness.computations for i in c.instructions if i.opcode in CONTROL_FLOW]
     calls = Counter(callee for caller in callers for callee in caller.called)
@@ -44,7 +44,6 @@ def assign_vmem(liveness: Liveness, room_bytes: int) -> None:
     for computation in liveness.computations:
         plans[computation] = _plan(liveness, computation, loops, plans, room_bytes)
 
-    names = Names.of(liveness.module)
     given: dict[Computation, set[ShapeIndex]] = {}
     for computation in reversed(liveness.computations):
         buffers, placed = liveness.buffers[computation], plans[computation].temporaries

@@ -19,6 +19,9 @@ from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.opcodes import VIEWS
 from hlosim.hlo.shapes import Shape, ShapeIndex
 
+_UPDATING = ("bitcast", "dynamic-update-slice", "fusion", "scatter")
+"""These may lie between a fusion's parameter and the output that updates it in place."""
+
 
 @dataclass(eq=False, slots=True)
 class Buffer:
@@ -157,6 +160,8 @@ def _tuple_of_operands(instruction: Instruction, output: ShapeIndex) -> Aliases:
 def _updated_parameters(fused: Computation) -> Aliases:
     """Find the outputs of a fusion that are in-place updates of its parameters."""
     root = fused.root
+    if root.opcode not in _UPDATING and root.opcode != "tuple":
+        return {}
     outputs = (
         {(i,): each for i, each in enumerate(root.operands)}
         if root.opcode == "tuple"
@@ -165,7 +170,7 @@ def _updated_parameters(fused: Computation) -> Aliases:
     updated: Aliases = {}
     for index, source in outputs.items():
         is_update = False
-        while source.opcode in ("bitcast", "dynamic-update-slice", "scatter", "fusion"):
+        while source.opcode in _UPDATING:
             inner = (0, ()) if source.opcode != "fusion" else overwritten_operands(source).get(())
             if inner is None:
                 break
@@ -205,6 +210,7 @@ _REUSE: dict[str, Callable[[Instruction], Aliases]] = {
     **dict.fromkeys(VIEWS | {"while"}, _first_operand),
     "call": lambda i: overwritten_operands(i) | _forwarded_parameters(i.callee("to_apply"), 0),
     "conditional": _forwarded_by_every_branch,
+    "fusion": overwritten_operands,
     "tuple": lambda i: _tuple_of_operands(i, ()),
 }
 _OVERWRITING: dict[str, Callable[[Instruction], Aliases]] = {

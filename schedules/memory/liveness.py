@@ -57,9 +57,10 @@ class Liveness:
             like.homes if like else {each: self._homes(each) for each in self.computations}
         )
         """The results that belong in a parameter's memory: loop state and donations."""
-        self.footprints: dict[Computation, Footprint] = {}
-        for computation in self.computations:
-            self.update(computation)
+
+    @cached_property
+    def footprints(self) -> dict[Computation, Footprint]:
+        return self.update_all()
 
     @cached_property
     def arguments(self) -> list[Buffer]:
@@ -100,11 +101,17 @@ class Liveness:
             homes |= _match_donors([b for b in given if b], list(results.values()), homes)
         return homes
 
+    def update_all(self) -> dict[Computation, Footprint]:
+        self.footprints = {}
+        for computation in self.computations:
+            self.update(computation)
+        return self.footprints
+
     def update(self, computation: Computation) -> Footprint:
         order, lifetimes = computation.instructions, self._lifetimes(computation)
         change, born = [0] * (len(order) + 2), [0] * (len(order) + 2)
         for buffer, first, last, sign in lifetimes:
-            size = self.size(buffer)
+            size = buffer.shape.padded_bytes
             change[first] += sign * size
             change[last + 1] -= sign * size
             if sign > 0:

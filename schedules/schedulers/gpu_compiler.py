@@ -57,7 +57,7 @@ def order(module: Module, target: Target) -> None:
     remove_dead_from(module, computations)
     for body in {loop.callee("body"): None for _, loop in loops_of(module)}:
         _copy_early_state(body, names)
-    insert_copies(module)
+    insert_copies(module, names)
 
 
 def _beliefs(module: Module, target: Target, settings: Settings) -> Beliefs | None:
@@ -85,8 +85,7 @@ def _hide_latency(
         uncounted = set(liveness.homes[computation])
         memory = Memory(liveness.buffers[computation], uncounted, limit, state_bytes[computation])
         hide_latency(memory, beliefs, settings.overlap_limit, communicating)
-    for computation in liveness.computations:
-        liveness.update(computation)
+    liveness.update_all()
     if liveness.peak_bytes - liveness.argument_bytes > limit:
         liveness.module.notes.append(_OVER_THE_LIMIT)
 

@@ -11,6 +11,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from hlosim.hlo.async_forms import is_done, start_of
 from hlosim.hlo.collectives import collectives_in
@@ -44,7 +45,11 @@ class Memory:
         self._open(self.buffers.results.values())
 
     def opened_bytes(self, each: Instruction) -> int:
-        return sum([b.size_bytes for b in self.buffers.read[each] if b not in self._known])
+        opened = 0
+        for buffer in self.buffers.read[each]:
+            if buffer not in self._known:
+                opened += buffer.size_bytes
+        return opened
 
     def growth_bytes(self, each: Instruction) -> int:
         return self.opened_bytes(each) - self._closed_bytes(each)
@@ -185,7 +190,7 @@ class _Scheduler:
         candidates = self._candidates(is_tight)
         for rule in self._rules(is_tight) if len(candidates) > 1 else ():
             scores = list(map(rule, candidates))
-            best = min(scores)
+            best = max(scores)
             if scores.count(best) < len(scores):
                 candidates = [candidates[n] for n, score in enumerate(scores) if score == best]
             if len(candidates) == 1:
@@ -212,29 +217,31 @@ class _Scheduler:
         return lane is not None and self._in_flight[lane] >= self._limits[lane]
 
     def _rules(self, is_tight: bool) -> Iterator[Callable[[_Node], float]]:
-        """Yield XLA's rules in order. The lower score is placed now, and so runs later."""
+        """Yield XLA's rules in order. The higher score is placed now, and so runs later."""
         memory, clock = self._memory, self._clock
         room = memory.limit_bytes - memory.live_bytes
         if room <= 0:
-            yield lambda node: memory.growth_bytes(node.instruction)
+            yield lambda node: -memory.growth_bytes(node.instruction)
         elif is_tight:
-            yield lambda node: memory.opened_bytes(node.instruction) > room
-        yield lambda node: not node.start
-        yield lambda node: node.ready_at - clock if node.ready_at > clock else 0
-        yield self._start_score
-        yield lambda node: -node.depth
+            yield lambda node: memory.opened_bytes(node.instruction) <= room
+        if any(self._dones.values()):
+            yield lambda node: node.start is not None
+        yield lambda node: clock - node.ready_at if node.ready_at > clock else 0
+        if self._starts:
+            yield self._start_score
+        yield attrgetter("depth")
         ahead = [node.ready_at for node in self._starts if node.ready_at > clock]
         if ahead := ahead + [each[0] for each in self._stalled[:1]]:
             gap = min(ahead) - clock
-            yield lambda node: math.inf if node.is_start else abs(gap - node.cost)
-        yield lambda node: not node.follows_done
-        yield lambda node: -[each.unplaced_users for each in node.predecessors].count(1)
+            yield lambda node: -math.inf if node.is_start else -abs(gap - node.cost)
+        yield attrgetter("follows_done")
+        yield lambda node: [each.unplaced_users for each in node.predecessors].count(1)
         if is_tight:
-            yield lambda node: memory.growth_bytes(node.instruction) >= 0
-        yield lambda node: -node.position
+            yield lambda node: memory.growth_bytes(node.instruction) < 0
+        yield attrgetter("position")
 
     def _start_score(self, node: _Node) -> int:
         """Hurry a start whose slot a done waits for, and hold back one of depth 0."""
         if not node.is_start:
             return 0
-        return -1 if self._is_full(node.lane) and self._dones[node.lane] else int(not node.depth)
+        return 1 if self._is_full(node.lane) and self._dones[node.lane] else -int(not node.depth)

@@ -35,7 +35,7 @@ class LeastMemory(Scheduler):
             make_collectives_async(computation, names)
         remove_dead_code(module)
         self._overlap(module, target)
-        insert_copies(module)
+        insert_copies(module, names)
         if is_estimate and target.vmem_bytes:
             place_in_vmem(Liveness(module), target.vmem_bytes)
         return module

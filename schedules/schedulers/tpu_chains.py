@@ -13,7 +13,7 @@ from itertools import accumulate
 from hlosim.hlo.async_forms import is_async, wrapped_instructions
 from hlosim.hlo.editing.starts import split_into_start_and_done, start_shape
 from hlosim.hlo.ir import Computation, Instruction, Names, post_order
-from hlosim.hlo.opcodes import COLLECTIVES, MAIN_WORK, VIEWS, with_side_effects
+from hlosim.hlo.opcodes import COLLECTIVES, MAIN_WORK, VIEWS, has_side_effect
 from hlosim.schedules.target import Costs
 
 
@@ -92,13 +92,12 @@ def _floors(order: list[Instruction], gathers: list[int], carriers: set[int]) ->
     Gathers keep their order, so none is below that of the one before.
     """
     earliest: dict[Instruction, int] = {}
-    effects = set(with_side_effects(order))
     for place, each in enumerate(order):
         is_fixed = (
             place in carriers
             or (each.opcode in COLLECTIVES and each.opcode != "all-gather")
             or is_async(each)
-            or each in effects
+            or has_side_effect(each)
         )
         needed = max([0, *map(earliest.__getitem__, each.predecessors)])
         earliest[each] = place + 1 if is_fixed else needed

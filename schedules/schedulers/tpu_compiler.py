@@ -35,15 +35,16 @@ def order(module: Module, target: Target) -> None:
     for computation in (computations := sequenced_computations(module)):
         remove_barriers(computation)  # they only stop merging and fusion, which are over
     remove_dead_from(module, computations)
+    names = Names.of(module)
     if target.flags.value("xla_tpu_enable_latency_hiding_scheduler", True):
-        _overlap(module, target)
-    insert_copies(module)
+        _overlap(module, target, names)
+    insert_copies(module, names)
     if room_bytes := tpu_flags.buffer_vmem_bytes(target):
-        assign_vmem(Liveness(module), room_bytes)
+        assign_vmem(Liveness(module), room_bytes, names)
 
 
-def _overlap(module: Module, target: Target) -> None:
-    overlaps, names = tpu_flags.overlaps(target), Names.of(module)
+def _overlap(module: Module, target: Target, names: Names) -> None:
+    overlaps = tpu_flags.overlaps(target)
     percent = target.flags.value("xla_tpu_scheduler_percent_shared_memory_limit", 95.0)
     limit_bytes = int(target.memory_bytes * percent / 100)
     computations = sequenced_computations(module)
@@ -61,7 +62,7 @@ def _overlap(module: Module, target: Target) -> None:
             order_in_rounds(computation)
         _limit_permutes(computation)
     if has_chains:
-        _chain_within(module, target, limit_bytes)
+        _chain_within(module, target, limit_bytes, names)
 
 
 def _postpone_within(module: Module, bodies: set[Computation], limit_bytes: int) -> None:
@@ -89,9 +90,8 @@ def _limit_permutes(computation: Computation) -> None:
     computation.instructions = post_order(order)
 
 
-def _chain_within(module: Module, target: Target, limit_bytes: int) -> None:
+def _chain_within(module: Module, target: Target, limit_bytes: int, names: Names) -> None:
     """Chain the gathers with the longest reach that keeps the peak within the limit."""
-    names = Names.of(module)
     chains = [GatherChains(each, target.costs, names) for each in sequenced_computations(module)]
     for reach in _REACHES:
         for each in chains:

@@ -26,6 +26,8 @@ class _Graph:
     defined_bytes: dict[Instruction, int]
     starts: dict[Instruction, list[Instruction]]
     """The starts that may move, under each instruction that they wait for."""
+    dones: set[Instruction]
+    """The dones that may move."""
 
     @classmethod
     def of(cls, buffers: Buffers) -> "_Graph":
@@ -42,7 +44,8 @@ class _Graph:
         for start in [each for each in predecessors if is_start(each)]:
             for predecessor in () if has_side_effect(start) else predecessors[start]:
                 starts.setdefault(predecessor, []).append(start)
-        return cls(buffers, predecessors, successors, defined_bytes, starts)
+        dones = {each for each in predecessors if is_done(each) and not has_side_effect(each)}
+        return cls(buffers, predecessors, successors, defined_bytes, starts, dones)
 
     @property
     def ends(self) -> list[Instruction]:
@@ -56,9 +59,9 @@ def order_for_memory(liveness: Liveness) -> None:
     for method in (_greedy, _depth_first, _operands_first):
         for computation, graph in graphs.items():
             computation.instructions = _stretch_transfers(method(graph), graph)
-            liveness.update(computation)
         orders = {computation: computation.instructions for computation in graphs}
-        trials.append((liveness.peak_bytes, orders, dict(liveness.footprints)))
+        footprints = liveness.update_all()
+        trials.append((liveness.peak_bytes, orders, footprints))
     best = min(trials, key=lambda trial: trial[0])
     _, orders, liveness.footprints = trials[0] if trials[0][0] <= _TIE * best[0] else best
     for computation, order in orders.items():
@@ -79,7 +82,7 @@ def _stretch_transfers(order: list[Instruction], graph: _Graph) -> list[Instruct
                 if not waiting_for[start]:
                     placing.append(start)
         early += placing
-    undelayed = [each for each in early if not is_done(each) or has_side_effect(each)]
+    undelayed = [each for each in early if each not in graph.dones]
     return post_order([*undelayed, *early], graph.predecessors.__getitem__)
 
 

@@ -24,14 +24,11 @@ from hlosim.hlo.collectives import (
 from hlosim.hlo.editing.stubs import stubbed_opcode
 from hlosim.hlo.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES, ELEMENTWISE, REARRANGING, SLICING, VIEWS
+from hlosim.hlo.opcodes import COLLECTIVES, LOCAL
 from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
 from hlosim.sim.lowering.steps import Await, Communicate, Copy, Kernel, Step, picoseconds
 from hlosim.sim.network.traffic import PERMUTE, Traffic
-
-_LOCAL = ELEMENTWISE | REARRANGING | SLICING | VIEWS | {"constant", "parameter"}
-"""Most of a module has one of these opcodes, which have no part in any transfer."""
 
 
 class Transfers:
@@ -39,7 +36,7 @@ class Transfers:
         self._costs = costs
         self._grid = costs.grid
         self.assumptions: dict[str, None] = {}
-        instructions = [each for each in module.instructions() if each.opcode not in _LOCAL]
+        instructions = [each for each in module.instructions() if each.opcode not in LOCAL]
         self._dones = {start_of(each): each for each in instructions if is_done(each)}
         self._from_slices = [i for i in instructions if i.opcode == "recv" and is_between_slices(i)]
         stubs = Counter(filter(None, map(stubbed_opcode, instructions)))
@@ -66,7 +63,7 @@ class Transfers:
 
     def around(self, instruction: Instruction, compute: list[Step]) -> list[Step]:
         """Return all the steps of an instruction, given those of its own kernel."""
-        if instruction.opcode in _LOCAL:
+        if instruction.opcode in LOCAL:
             return compute
         if custom_calls.communicates(instruction):
             return self._kernel_that_sends(instruction, compute)
@@ -131,11 +128,17 @@ class Transfers:
             self.assumptions["A ragged-all-to-all is taken to spread its whole buffer evenly."] = (
                 None
             )
-        step = self._step(key, outer, traffic_of(collective, self._grid), collective.size_bytes)
-        return replace(step, channel_id=collective.instruction.attributes.get("channel_id"))
+        traffic = traffic_of(collective, self._grid)
+        channel_id = collective.instruction.attributes.get("channel_id")
+        return self._step(key, outer, traffic, collective.size_bytes, channel_id)
 
     def _step(
-        self, key: Hashable, outer: Instruction, traffic: Traffic, size_bytes: int
+        self,
+        key: Hashable,
+        outer: Instruction,
+        traffic: Traffic,
+        size_bytes: int,
+        channel_id: str | None = None,
     ) -> Communicate:
         plan, seconds = self._costs.plan(outer, traffic, size_bytes)
         # What arrives is written, and what leaves is read. An all-reduce does both twice.
@@ -148,6 +151,7 @@ class Transfers:
             traffic.kind,
             plan,
             size_bytes,
+            channel_id=channel_id,
             hbm_share=2 * rate / hardware.chip.memory_bandwidth,
             kernel_drag=0 if is_given else links.kernel_drag,
             intensity=min(rate / (links.bandwidth * links.efficiency), 1),
@@ -195,15 +199,9 @@ class Transfers:
             pairs = expand(
                 tuple((i, (i + 1) % count) for i in range(count)), mode_of(message), self._grid
             )
-        step = self._step(key, message, Traffic(PERMUTE, pairs), size_bytes)
-        return [
-            replace(
-                step,
-                kind=message.opcode,
-                side="source" if message.opcode == "send" else "target",
-                channel_id=message.attributes.get("channel_id"),
-            )
-        ]
+        channel_id, is_send = message.attributes.get("channel_id"), message.opcode == "send"
+        step = self._step(key, message, Traffic(PERMUTE, pairs), size_bytes, channel_id)
+        return [replace(step, kind=message.opcode, side="source" if is_send else "target")]
 
     def _between_slices(self, send: Instruction) -> Communicate:
         """Lower a send between slices.
