@@ -61,8 +61,8 @@ def custom_call_target(instruction: Instruction) -> str:
     return unquote(target) if target else ""
 
 
-def frontend_attributes(instruction: Instruction) -> dict[str, str]:
-    return _fields(instruction.attributes.get("frontend_attributes", ""))
+def frontend_attributes(holder: Instruction | Module) -> dict[str, str]:
+    return _fields(holder.attributes.get("frontend_attributes", ""))
 
 
 def metadata(instruction: Instruction) -> dict[str, str]:
@@ -73,10 +73,9 @@ def op_name(instruction: Instruction) -> str:
     return _op_name(instruction.attributes.get("metadata", ""))
 
 
-def set_frontend_attribute(instruction: Instruction, key: str, value: str) -> None:
-    fields = _KEY_VALUE.findall(instruction.attributes.get("frontend_attributes", "")[1:-1])
-    pairs = (f"{k}={v}" for k, v in (dict(fields) | {key: f'"{value}"'}).items())
-    instruction.attributes["frontend_attributes"] = f"{{{','.join(pairs)}}}"
+def set_frontend_attribute(holder: Instruction | Module, key: str, value: str) -> None:
+    written = holder.attributes.get("frontend_attributes", "")
+    holder.attributes["frontend_attributes"] = _with_field(written, key, f'"{value}"', ",")
 
 
 def restore_origins(instruction: Instruction) -> None:
@@ -95,10 +94,9 @@ def restore_origins(instruction: Instruction) -> None:
 
 
 def set_metadata(instruction: Instruction, key: str, value: str) -> None:
-    fields = _KEY_VALUE.findall(instruction.attributes.get("metadata", "")[1:-1])
+    written = instruction.attributes.get("metadata", "")
     quoted = json.dumps(value, ensure_ascii=False)
-    pairs = (f"{k}={v}" for k, v in (dict(fields) | {key: quoted}).items())
-    instruction.attributes["metadata"] = f"{{{' '.join(pairs)}}}"
+    instruction.attributes["metadata"] = _with_field(written, key, quoted, " ")
 
 
 def backend_config(instruction: Instruction) -> dict[str, Any]:
@@ -229,6 +227,15 @@ def _aliases(text: str) -> Aliases:
 
 def _fields(text: str) -> dict[str, str]:
     return {key: unquote(value) for key, value in _KEY_VALUE.findall(text[1:-1])}
+
+
+def _with_field(text: str, key: str, value: str, separator: str) -> str:
+    """Set one field of `{key=value ...}`, and leave the others just as they are written."""
+    for field in _KEY_VALUE.finditer(text):
+        if field[1] == key:
+            return text[: field.start(2)] + value + text[field.end(2) :]
+    others = text[1:-1].strip()
+    return f"{{{others}{separator if others else ''}{key}={value}}}"
 
 
 @lru_cache(maxsize=4096)
