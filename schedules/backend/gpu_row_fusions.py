@@ -7,9 +7,9 @@ Such a kernel keeps a row on the chip, so it can reduce the row and then go over
 """
 
 from hlosim.hlo import attributes
-from hlosim.hlo.editing.inlining import forward_tuple_elements, inline
 from hlosim.hlo.ir import Computation, Instruction, Names, Users
 from hlosim.hlo.passes.dce import remove_dead_instructions
+from hlosim.schedules.backend.merged_kernels import merged_body
 
 _LONGEST_ROW = 32_768
 _MOST_MERGED = 3
@@ -62,19 +62,10 @@ def _reduces_rows(reduction: Instruction, consumer: Instruction) -> bool:
 
 
 def _absorb(consumer: Instruction, producer: Instruction, names: Names) -> None:
-    body = consumer.callee("calls")
     kept = [each for each in consumer.operands if _source(each) is not producer]
     operands = list(dict.fromkeys([*kept, *producer.operands]))
-    inner = {
-        operand: Instruction(names.fresh("input"), operand.shape, "parameter", payload=str(number))
-        for number, operand in enumerate(operands)
-    }
-    inner[producer] = call = producer.copy(producer.name, map(inner.__getitem__, producer.operands))
-    for result in (each for each in consumer.operands if each not in inner):
-        inner[result] = result.copy(names.fresh(result.name), [call])
-    arguments = map(inner.__getitem__, consumer.operands)
-    replacements = dict(zip(body.parameters, arguments, strict=True))
-    body.replace(replacements)
-    inline(body, {call}, names)
-    forward_tuple_elements(body)
+    results = [each for each in consumer.operands if _source(each) is producer]
+    members = list(dict.fromkeys([producer, *results, consumer]))
+    body = merged_body(names.fresh("fused_rows"), members, operands, names)
+    consumer.callees = {"calls": (body,)}
     consumer.operands, consumer.inherited = operands, (*consumer.origins, *producer.origins)

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 
 from hlosim.hlo import attributes
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.inlining import inline
-from hlosim.hlo.ir import Computation, Instruction, post_order
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.schedules.backend.merged_kernels import merged_body
 
 
 def fuse_siblings(
@@ -54,18 +54,10 @@ def _what_it_reduces(kernel: Instruction) -> Hashable:
 
 def _merged(builder: Builder, pair: tuple[Instruction, Instruction]) -> Instruction:
     operands = list({operand: None for each in pair for operand in each.operands})
-    inner = {
-        operand: Instruction(
-            builder.names.fresh("input"), operand.shape, "parameter", payload=str(n)
-        )
-        for n, operand in enumerate(operands)
-    }
-    parts = [each.copy(each.name, map(inner.__getitem__, each.operands)) for each in pair]
-    root = builder.tuple_of(parts)
-    body = Computation(
-        builder.names.fresh("fused_siblings"), post_order([*inner.values(), root]), root
+    root = builder.tuple_of(pair)
+    body = merged_body(
+        builder.names.fresh("fused_siblings"), [*pair, root], operands, builder.names
     )
-    inline(body, {each for each in parts if each.opcode == "fusion"}, builder.names)
     builder.source = pair[1]
     fusion = builder.make("fusion", root.shape, operands, kind="kLoop")
     builder.source = None
