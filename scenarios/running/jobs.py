@@ -35,13 +35,15 @@ class Job:
     """What the real compiler takes from the user's machine. None reads it when it is needed."""
     compiled_by: str | None = None
     """The version of the real compiler, once that has finished the module under these flags."""
+    is_trusted: bool = False
+    """Whether its module comes straight from hlosim's generator, and so is not verified."""
 
-    def run(self, module: Module, is_trusted: bool = False) -> Result:
+    def run(self, module: Module) -> Result:
         module, job = self.after_compiler(module)
         if job.compiled_by:
             result = simulate(module, job.hardware, replace(job.options, compiler="xla"))
             return replace(result, compiler_version=job.compiled_by)
-        result = simulate(module, job.hardware, job.options, is_trusted)
+        result = simulate(module, job.hardware, job.options, job.is_trusted)
         if result.compiler == "estimate":
             result.assumptions.extend(job._local().unread_notes())
         return result
@@ -110,9 +112,9 @@ def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failur
     """Simulate one point. It never raises, so that a point that fails costs only itself."""
     try:
         program = _unpacked(module) if isinstance(module, bytes) else module
-        is_trusted = isinstance(program, Transformer) and not job.passes
+        job = replace(job, is_trusted=isinstance(program, Transformer) and not job.passes)
         module, job = job.after_passes(transformed(program, ()), transformed)
-        return replace(job.run(module, is_trusted), timelines=[], links=[])
+        return replace(job.run(module), timelines=[], links=[])
     except HlosimError as error:
         return Failure(str(error))
     except Exception as error:
