@@ -48,7 +48,7 @@ def traffic_of(collective: Collective, grid: Grid) -> Traffic:
 
 def is_background_copy(start: Instruction) -> bool:
     """Say whether it starts a copy or a slice, which a DMA engine does in the background."""
-    if not start.opcode.endswith("-start"):
+    if not is_start(start):
         return False
     if is_wrapper(start) and not wrapped_collectives(start):
         is_offload = any(leaf.memory_space == HOST_SPACE for leaf in start.shape.leaves.values())
@@ -144,7 +144,7 @@ class CostModel:
         return 0 if is_background_copy(instruction) else self.cost(instruction).seconds
 
     def transfer(self, instruction: Instruction) -> TransferEstimate | None:
-        if not instruction.opcode.endswith("-start") or is_forced_synchronous(instruction):
+        if not is_start(instruction) or is_forced_synchronous(instruction):
             return None
         if is_background_copy(instruction):
             return TransferEstimate(

@@ -10,6 +10,7 @@ from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import uniform_trip_count
 from hlosim.hlo.async_forms import (
     follows_start,
+    is_start,
     stem_of,
     synchronous_twin,
 )
@@ -101,7 +102,7 @@ def work_of(instruction: Instruction) -> Work | None:
     is_free = stem_of(instruction) in _FREE or custom_calls.is_free(instruction)
     if is_free or follows_start(instruction):
         return None
-    if instruction.opcode.endswith("-start"):
+    if is_start(instruction):
         instruction = synchronous_twin(instruction)
     if body := _body_of(instruction):
         work, read, written = _fused_work(body)
