@@ -77,15 +77,7 @@ def fits(folder: Path) -> dict[str, Callable[[], Fit]]:
         "7x-links": lambda: torus("7x", "efficiency", "launch"),
         "v5e-chip": lambda: (
             list(map(against_cycles, modules)),
-            [
-                f"chip.{key}"
-                for key in (
-                    "matmul_half_depth",
-                    "memory_efficiency",
-                    "vector_efficiency",
-                    "serial_fraction",
-                )
-            ],
+            ["chip.matmul_half_depth", "chip.vector_efficiency", "chip.serial_fraction"],
         ),
         "7x-chip": lambda: ([on("7x", data.tpu_kernels(folder)["7x"][::2])], TPU_CHIP),
     }

@@ -3,7 +3,7 @@
 format: 1
 extends: v5e
 description: TPU v3. A chip is two devices, and the figures are for one
-caveat: A TPU v3's efficiencies and latencies are estimates, taken from the v5e. The three training steps that were compared took half of the predicted time.
+caveat: A TPU v3's efficiencies and latencies are estimates, taken from the v5e. The three training steps that were compared, whose settings are not known, took half of the predicted time.
 chip:
   devices: 2  # [jax]
   clock: 938 MHz  # the peak over the MXUs' FLOPs per cycle

@@ -8,16 +8,16 @@ chip:
   clock: 1.5 GHz  # [book]
   matmul: {bf16: 197 TFLOP/s, int8: 394 TOP/s, int4: 788 TOP/s}  # [jax]
   matmul_efficiency: 0.97  # the best plain matmul in our compiles
-  matmul_half_depth: 280  # [fit]
+  matmul_half_depth: 211  # [fit]
   attention_efficiency: 0.35  # [estimate]
   vector: 6.1 TFLOP/s  # [estimate] 4 ALUs x 8 x 128 lanes x the clock, for each core
-  vector_efficiency: 0.251  # [fit]
-  serial_fraction: 0.171  # [fit]
+  vector_efficiency: 0.256  # [fit]
+  serial_fraction: 0.32  # [fit]
   launch: 0.8 us  # [estimate] about the least that the compiler allows a kernel
   memory: 15.75 GiB  # [libtpu] of 16 GiB
   memory_headroom: 0.4  # the most that libtpu 0.0.42 allocated over its live peak in our compiles
   memory_bandwidth: 820 GB/s  # [jax]
-  memory_efficiency: 0.603  # [fit]
+  memory_efficiency: 0.8  # the most that the compiler's cycles give a streaming kernel on v5e and v5p
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 6.1 TB/s  # [estimate] one 4 KiB register a cycle, for each core
   host_bandwidth: 16 GB/s  # [book]

@@ -5,7 +5,7 @@ description: TPU v6e (Trillium)
 chip:
   clock: 1.75 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
   matmul: {bf16: 920 TFLOP/s, int8: 1840 TOP/s, int4: 3680 TOP/s}  # [jax]
-  sustained_matmul_efficiency: 0.621  # [fit] by benchmarks/runtime.py
+  sustained_matmul_efficiency: 0.644  # [fit] by benchmarks/runtime.py
   burst: 1 s  # [estimate] there are timings only of single kernels and of steps of over 3 s
   vector: 7.2 TFLOP/s  # [estimate]
   memory: 31.25 GiB  # [libtpu] of 32 GiB

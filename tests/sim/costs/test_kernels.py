@@ -258,3 +258,13 @@ def test_a_v6e_streams_as_fast_as_it_was_traced_to():
     big = "f32[5,1024,1024,256]"
     module = module_of(f"x = {big} parameter(0)\n y = {big} add(x, x)", "", "is_scheduled=true")
     assert hlosim.simulate(module, "v6e:1").step_seconds == pytest.approx(8.0e-3, rel=0.1)
+
+
+@pytest.mark.parametrize(("preset", "data_sheet"), [("v5e", 820e9), ("v6e", 1640e9)])
+def test_a_tpu_streams_at_about_four_fifths_of_its_bandwidth(preset, data_sheet):
+    """The compiler's cycles give 80% on a v5e, and a timed copy on a v6e gives 83%."""
+    module = module_of("""
+      x = f32[16384,16384] parameter(0)
+      y = f32[16384,16384] negate(x)""")
+    seconds = hlosim.simulate(module, f"{preset}:1").step_seconds
+    assert 2 * 4 * 16384**2 / seconds / data_sheet == pytest.approx(0.8, abs=0.04)
