@@ -160,6 +160,7 @@ def _attention(call: Instruction, rows: int, mask: _Mask) -> Matmul:
         is_attention=True,
         visible_keys=max(mask.visible_keys, 1),
         unread_bytes=int(mask.unread_share * sum(each.data_bytes for each in shapes[1:3])),
+        is_backward=is_backward,
     )
 
 
@@ -169,13 +170,16 @@ def _pallas(call: Instruction, _: Shape) -> Matmul | None:
     matrices = [shape for shape in _operand_shapes(call) if shape.rank > 1]
     floats = [shape for shape in matrices if not shape.is_integer]
     attention = _PALLAS_ATTENTION.search(label)
+    is_backward = attention is not None and attention[1] != "fwd"
     if flops := stated_cost(call, "flops"):
         is_attention = bool(attention) or "attention" in label
         # Beside 8-bit data there may be floats, which are smaller: its scales.
         data = [x for x in matrices if x.element_type not in ("s32", "u32", "pred")]
         largest = sorted(data, key=lambda shape: -shape.element_count)[:2]
         factors = floats[:2] if is_attention else largest
-        return Matmul(widest_type(factors), flops, is_attention=is_attention)
+        return Matmul(
+            widest_type(factors), flops, is_attention=is_attention, is_backward=is_backward
+        )
     if not attention:
         return None
     queries, keys = floats[:2]
@@ -187,7 +191,8 @@ def _pallas(call: Instruction, _: Shape) -> Matmul | None:
         "A Pallas attention kernel with no cost_estimate is taken to be causal. With no mask it "
         "takes twice as long, and with a window less. Override with --cost NAME=TIME."
     )
-    return Matmul(widest_type((queries, keys)), flops, is_attention=True, guess=guess)
+    element_type = widest_type((queries, keys))
+    return Matmul(element_type, flops, is_attention=True, guess=guess, is_backward=is_backward)
 
 
 _RULES: dict[Role, Callable[[Instruction, Shape], Matmul | None]] = {

@@ -31,10 +31,19 @@ def matmul_seconds(matmul: Matmul, chip: Chip) -> float:
 
 
 def _attention_efficiency(attention: Matmul, chip: Chip) -> float:
-    """Return its share of the peak. Each query has a fixed cost, and so has each score."""
+    """Return its share of the peak. Each query has a fixed cost, and so has each score.
+
+    A FLOP of attention takes no less energy than a matmul's, so a chip that is limited by power
+    runs it no faster than it runs matmuls.
+    """
     few_keys = 1 + chip.attention_half_keys / attention.visible_keys
     narrow_heads = 1 + chip.attention_softmax_share * max(_WIDE_HEAD / attention.depth - 1, 0)
-    return (chip.attention_efficiency or chip.matmul_efficiency) / few_keys / narrow_heads
+    efficiency = (chip.attention_efficiency or chip.matmul_efficiency) / few_keys / narrow_heads
+    if attention.is_backward:
+        efficiency *= chip.attention_backward_speed
+    if chip.sustained_matmul_efficiency:
+        return min(efficiency, chip.matmul_efficiency)
+    return efficiency
 
 
 def matmul_overhead(matmuls: Sequence[Matmul], memory_seconds: float, chip: Chip) -> float:

@@ -36,6 +36,8 @@ class Matmul:
     """In a grouped matmul, the rows of the average group that has any."""
     unread_bytes: int = 0
     """The part of its operands that it skips: keys outside a window, or groups with no rows."""
+    is_backward: bool = False
+    """In attention, whether it computes gradients."""
 
 
 def matmul_of(instruction: Instruction) -> Matmul | None:

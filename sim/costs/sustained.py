@@ -26,7 +26,7 @@ def at_rate_for(module: Module, grid: Grid, hardware: Hardware, assumptions: lis
         count * matmul_seconds(each, chip)
         for computation, count in execution_counts(module, grid).items()
         for each in _matmuls_in(computation)
-        if not each.is_attention  # its efficiency is that of long runs already
+        if not each.is_attention  # timed alone, it does not slow down as it goes on
     )
     if seconds <= chip.burst:
         if seconds:

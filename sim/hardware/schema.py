@@ -118,6 +118,8 @@ class Chip(Section):
     """The number of keys for each query at which attention reaches half its rate."""
     attention_softmax_share: Share = 0
     """The share of attention's time, with heads 128 wide, that narrower heads do not save."""
+    attention_backward_speed: Fraction = 1
+    """The FLOP rate of attention's backward pass, as a fraction of that of its forward pass."""
     attention_launch: Latency | None = None
     """The fixed cost of fused attention, in place of `matmul_launch`."""
     vector: Rate

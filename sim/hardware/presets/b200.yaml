@@ -17,6 +17,7 @@ chip:
   attention_efficiency: 0.599  # [fit]
   attention_half_keys: 1360  # [fit]
   attention_softmax_share: 0.53  # [fit]
+  attention_backward_speed: 0.59  # [fit]
   attention_launch: 10.8 us  # [fit]
   vector: 80 TFLOP/s  # [eng]
   memory: 191514411008  # [xla]

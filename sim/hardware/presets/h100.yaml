@@ -9,7 +9,7 @@ chip:
   # [vendor] dense. XLA runs f32 matmuls as TF32.
   matmul: {bf16: 989 TFLOP/s, f32: 494.5 TFLOP/s, f64: 67 TFLOP/s, fp8: 1978 TFLOP/s, int8: 1978 TOP/s}
   matmul_efficiency: 0.83  # [eng] so that the best large shapes reach 795 TFLOP/s
-  sustained_matmul_efficiency: 0.627  # [fit]
+  sustained_matmul_efficiency: 0.621  # [fit]
   burst: 50 ms  # [estimate] long GEMMs in aiconfigurator's table slow down after about this
   matmul_half_outputs: 333000  # [fit]
   matmul_half_depth: 124  # [fit]
@@ -20,6 +20,7 @@ chip:
   attention_efficiency: 0.709  # [fit]
   attention_half_keys: 1110  # [fit]
   attention_softmax_share: 0.408  # [fit]
+  attention_backward_speed: 0.8  # [estimate] about halfway from 1 to the B200's fit
   attention_launch: 12.3 us  # [fit]
   vector: 67 TFLOP/s  # [vendor] f32 without tensor cores
   vector_efficiency: 0.5  # [estimate] the peak counts a fused multiply-add as two

@@ -8,6 +8,7 @@ chip:
   matmul_efficiency: 0.485  # [fit]
   sustained_matmul_efficiency: 0.37  # [estimate] as far under its burst as the H100's is
   attention_efficiency: 0.38  # [estimate] 30% of the peak on causal sequences of 8,192
+  attention_backward_speed: 1  # [estimate] the figure above is for both passes together
   vector: 163.4 TFLOP/s  # [eng]
   memory: 192 GB  # [eng]
   memory_bandwidth: 5300 GB/s  # [eng]

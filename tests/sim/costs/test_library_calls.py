@@ -43,6 +43,13 @@ def test_attention_with_no_stated_cost_says_what_mask_it_assumed():
     assert any("taken to be causal" in each for each in result.assumptions)
 
 
+@pytest.mark.parametrize(("kernel", "is_backward"), [("fwd", False), ("dq", True), ("dkv", True)])
+def test_a_splash_kernel_is_named_after_its_pass(kernel, is_backward, tmp_path):
+    text = (FAULTS / "tpu_splash.hlo").read_text().replace("mha_fwd", f"mha_{kernel}")
+    (path := tmp_path / "splash.hlo").write_text(text)
+    assert matmul(hlosim.load(path)).is_backward == is_backward
+
+
 @pytest.mark.parametrize(
     "call",
     [

@@ -102,6 +102,40 @@ def test_attention_is_slower_with_few_keys_and_narrow_heads(width, seconds):
     assert matmul_seconds(attention, chip) == pytest.approx(seconds)
 
 
+def attention_ms(way, **figures):
+    """Time causal attention beside a matmul. At the peak it takes 2 ms, or 5 ms backwards."""
+    shape = "bf16[1,1000,8,125]"
+    module = module_of(f"""
+      x = bf16[1000,1000] parameter(0)
+      q = {shape} parameter(1)
+      {SQUARE}
+      c = ({shape}, u8[0]) custom-call(q, q, q), custom_call_target="te_fused_attn_{way}_ffi",
+        backend_config={{kv_max_seqlen = 1000 : i64, mask_type = 2 : i64}}
+      both = (bf16[1000,1000], ({shape}, u8[0])) tuple(y, c)""")
+    hardware = load_hardware("h100").model_copy(update={"chip": Chip(**ROUND, **figures)})
+    return 1000 * simulate(module, hardware, Options()).breakdown.by_kind["attention"]
+
+
+@pytest.mark.parametrize(("way", "ms"), [("forward", 2 / 0.8), ("backward", 5 / 0.4)])
+def test_attention_has_a_rate_for_each_pass(way, ms):
+    found = attention_ms(way, attention_efficiency=0.8, attention_backward_speed=0.5)
+    assert found == pytest.approx(ms, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("figures", "efficiency"),
+    [
+        ({"sustained_matmul_efficiency": 0.5}, 0.5),
+        ({"sustained_matmul_efficiency": 0.9}, 0.8),
+        ({"sustained_matmul_efficiency": 0.5, "burst": "10 ms"}, 0.8),
+        ({"matmul_efficiency": 0.5}, 0.8),
+    ],
+)
+def test_attention_is_no_faster_than_throttled_matmuls(figures, efficiency):
+    found = attention_ms("forward", attention_efficiency=0.8, **figures)
+    assert found == pytest.approx(2 / efficiency, rel=1e-4)
+
+
 def test_one_row_reads_one_group_and_pays_for_a_whole_tile():
     module = module_of("""
       x = bf16[1,100] parameter(0)
