@@ -13,6 +13,7 @@ from pathlib import Path
 
 import matmul_tables as tables
 import numpy as np
+from megatron_steps import fitted_pair
 from training_steps import foundry_runs
 
 import measurements as data
@@ -24,7 +25,7 @@ from hlosim.sim.calibration.samples import Predictor, TimedKernel
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.traffic import Floats
-from hlosim.sim.simulation import Options, simulate
+from hlosim.sim.simulation import simulate
 
 Figures = dict[str, float]
 
@@ -34,6 +35,8 @@ ATTENTION = [
 ]
 GROUPED = [f"chip.grouped_{key}" for key in ("speed", "half_rows", "launch")]
 SUSTAINED = "chip.sustained_matmul_efficiency"
+BACKWARD = "chip.attention_backward_speed"
+TRIAL_INVERSES = (1.2, 1.8)
 
 
 class _Sums(Predictor):
@@ -79,23 +82,37 @@ def _longest_gemms(folder: Path, preset: str) -> Figures:
     return {SUSTAINED: round(rate / load_hardware(preset).chip.matmul.bf16, 3)}
 
 
+def _seconds_with(run: Run, key: str) -> Floats:
+    """Predict a run at the two trial rates. Its time is nearly linear in their inverses."""
+    module, hardware = generate(run.spec), load_hardware(run.hardware)
+    changed = (fitting.with_figures(hardware, {key: 1 / each}) for each in TRIAL_INVERSES)
+    return np.array([simulate(module, each, run.options).step_seconds for each in changed])
+
+
+def _inverse_at(predicted: Floats, measured: float) -> float:
+    """Return where the line through the two trials meets the measurement."""
+    (first, second), (fast, slow) = TRIAL_INVERSES, predicted
+    return float(first + (second - first) * (measured - fast) / (slow - fast))
+
+
 def _sustained(folder: Path, *presets: str) -> Figures:
-    """Find the rate at which each source's median run is right, and let the sources count alike.
-
-    A step's time is nearly linear in the inverse of the rate.
-    """
-
-    def ratios(run: Run) -> list[float]:
-        module, hardware = generate(run.spec), load_hardware(run.hardware)
-        slowed = (fitting.with_figures(hardware, {SUSTAINED: 1 / each}) for each in (1.2, 1.8))
-        return [simulate(module, each, Options()).step_seconds / run.seconds for each in slowed]
+    """Find the rate at which each source's median run is right, and let the sources count alike."""
 
     def inverse(runs: Sequence[Run]) -> float:
-        timed = (ratios(each) for each in runs[::2] if each.hardware.startswith(presets))
-        return float(np.median([1.2 + 0.6 * (1 - fast) / (slow - fast) for fast, slow in timed]))
+        chosen = (each for each in runs[::2] if each.hardware.startswith(presets))
+        inverses = [_inverse_at(_seconds_with(each, SUSTAINED), each.seconds) for each in chosen]
+        return float(np.median(inverses))
 
     on_gpus = [each for each in published_runs(folder) if not each.hardware.startswith("v6e")]
     return {SUSTAINED: round(2 / (inverse(foundry_runs(folder)) + inverse(on_gpus)), 3)}
+
+
+def _attention_backward(folder: Path) -> Figures:
+    """Fit to the part of a step that grows faster than its sequence, which is attention's."""
+    short, long = fitted_pair(folder)
+    growth = long.spec.sequence / short.spec.sequence
+    predicted = _seconds_with(long, BACKWARD) - growth * _seconds_with(short, BACKWARD)
+    return {BACKWARD: round(1 / _inverse_at(predicted, long.seconds - growth * short.seconds), 2)}
 
 
 def fits(folder: Path) -> dict[str, Callable[[], Figures]]:
@@ -115,6 +132,7 @@ def fits(folder: Path) -> dict[str, Callable[[], Figures]]:
         "a100-sustained": partial(_sustained, folder, "a100"),
         "b200-sustained": partial(_longest_gemms, folder, "b200"),
         "gb200-sustained": partial(_longest_gemms, folder, "gb200"),
+        "b200-attention-backward": partial(_attention_backward, folder),
     }
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -68,10 +68,11 @@ class Run:
     spec: Transformer
     hardware: str
     seconds: float
+    options: Options = field(default_factory=Options)
 
     @cached_property
     def predicted(self) -> Result:
-        return simulate(generate(self.spec), load_hardware(self.hardware), Options())
+        return simulate(generate(self.spec), load_hardware(self.hardware), self.options)
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:

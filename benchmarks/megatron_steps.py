@@ -1,6 +1,7 @@
 """Megatron's steps on 8 B200s, as SimuMax timed them, described with the generator.
 
-Nothing is fitted to them. The DeepSeek rows are left out, as their layers' kinds are not stated.
+One figure is fitted to two of the rows: the speed of attention's backward pass, to `fitted_pair`.
+DeepSeek-V2 is left out, as the reference data does not give its sizes.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import measurements as data
 from generated import Run
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.sim.simulation import Options
 from rows import Comparison
 
 _MEGATRON = {
@@ -22,7 +24,16 @@ _MEGATRON = {
     "remat": "none",
     "loop": "unrolled",  # PyTorch runs layer by layer, and stacks nothing
 }
+_EAGER = Options(schedule="memory")
+"""No compiler moves Megatron's collectives, and its options for overlap are taken to be off."""
 _ASSUMED_SEQUENCE = 4096
+_MODELS = {
+    "llama3_70b": MODELS["llama3-70b"],
+    "llama3_405b": MODELS["llama3-405b"],
+    # Of four layers, only one dense and three with experts come near the memory that was measured.
+    "deepseekv3": MODELS["deepseek-v3"] | {"expert_layers": {"start": 1}},
+}
+_FITTED = "model == 'llama3_70b' and cp == 8"
 
 
 def _run(row: dict[str, Any]) -> Run:
@@ -32,25 +43,44 @@ def _run(row: dict[str, Any]) -> Run:
         "layers": row["layers"],
         "sequence": int(row["sequence"]) if row["sequence"] > 0 else _ASSUMED_SEQUENCE,
         "batch": row["dp"] * turns,
-        "mesh": {axis: row[axis] for axis in ("pp", "dp", "cp", "tp")},
+        # Megatron's `dp` counts the devices of `ep` too.
+        "mesh": {axis: row[axis] for axis in ("pp", "ep", "cp", "tp")}
+        | {"dp": row["dp"] // row["ep"]},
     }
     step |= (
         {"pipeline": "1f1b", "microbatches": turns} if row["pp"] > 1 else {"accumulation": turns}
     )
-    spec = Transformer.model_validate(MODELS[row["model"].replace("_", "-")] | _MEGATRON | step)
-    return Run(spec, "b200:1x8", row["step_seconds"])
+    spec = Transformer.model_validate(_MODELS[row["model"]] | _MEGATRON | step)
+    return Run(spec, "b200:1x8", row["step_seconds"], _EAGER)
+
+
+def _rows(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "timed" / "simumax_b200.csv")
+
+
+def fitted_pair(folder: Path) -> list[Run]:
+    """Describe two runs that differ only in their sequence, the shorter first."""
+    return list(map(_run, data.records(_rows(folder).query(_FITTED).sort_values("sequence"))))
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:
-    rows = pd.read_csv(folder / "timed" / "simumax_b200.csv")
-    rows = rows[rows["model"].str.startswith("llama")]
-    is_stated = rows["sequence"].notna()
-    for label, chosen in (("with `cp`", rows[is_stated]), ("sequence assumed", rows[~is_stated])):
-        runs = list(map(_run, data.records(chosen)))
-        title, target = f"Megatron on 8 x B200, {label}", {"median": 10.0}
-        yield Comparison.of_steps(
-            f"{title}: time", [(x.predicted, x.seconds) for x in runs], target
-        )
-        peaks = [each.predicted.peak_memory_bytes for each in runs]
+    rows, target = _rows(folder), {"median": 10.0}
+    runs = {row["case"]: _run(row) for row in data.records(rows) if row["model"] in _MODELS}
+    held_out = [runs[case] for case in rows.query(f"cp > 1 and not ({_FITTED})")["case"]]
+    yield Comparison.of_steps(
+        "Megatron on 8 x B200, with `cp`, but for the two that were fitted: time",
+        [(each.predicted, each.seconds) for each in held_out],
+        target,
+    )
+    for label, condition, limits in (
+        ("with `cp`", "cp > 1", target),
+        ("sequence assumed", "cp == 1 and model.str.startswith('llama')", target),
+        ("DeepSeek-V3, sequence and layers assumed", "model == 'deepseekv3'", {}),
+    ):
+        chosen, title = rows.query(condition), f"Megatron on 8 x B200, {label}"
+        results = [runs[case].predicted for case in chosen["case"]]
+        timed = list(zip(results, chosen["step_seconds"], strict=True))
+        yield Comparison.of_steps(f"{title}: time", timed, limits)
+        peaks = [each.peak_memory_bytes for each in results]
         pairs = list(zip(peaks, chosen["allocated_bytes"], strict=True))
-        yield Comparison(f"{title}: memory", pairs, target)
+        yield Comparison(f"{title}: memory", pairs, limits)

@@ -11,12 +11,19 @@ import measurements as data
 from generated import POLICIES, Run
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.workloads.transformer.programs import generate
+from hlosim.sim.hardware.files import load_hardware, with_changes
+from hlosim.sim.simulation import Options, simulate
 from rows import Comparison
 
 _FOUNDRY_GPUS = {"a100_40gb": "a100-40gb", "a100_80gb": "a100", "h100_80gb": "h100"}
 _FOUNDRY_SAMPLE = 12
 """How many runs are taken for each GPU. The sustained rates are fitted to the even ones."""
 _HESPAS_GPUS = {"A100": "a100-40gb", "H100": "h100", "H200": "h200", "B200": "b200"}
+_AT_EVERY_PEAK = {f"{unit}_efficiency": 1 for unit in ("matmul", "vector", "memory")} | {
+    "matmul_half_depth": 0,
+    "serial_fraction": 0,
+}
 
 
 def _rows(folder: Path, name: str) -> pd.DataFrame:
@@ -87,6 +94,11 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     yield _compared(
         "Hespas Llama steps, 4 GPUs", [x for x in hespas if x.hardware != "v3-8"], {"median": 10}
     )
-    yield _compared(
-        "Hespas Llama steps, TPU v3", [x for x in hespas if x.hardware == "v3-8"], {"median": 10}
-    )
+    on_tpus = [each for each in hespas if each.hardware == "v3-8"]
+    yield _compared("Hespas Llama steps, TPU v3", on_tpus, {"median": 10})
+    flawless = with_changes(load_hardware("v3-8"), {"chip": _AT_EVERY_PEAK})
+    bounds = [
+        (simulate(generate(each.spec), flawless, Options()).step_seconds, each.seconds)
+        for each in on_tpus
+    ]
+    yield Comparison("Hespas Llama steps, TPU v3, if every unit ran at its peak", bounds)
