@@ -71,6 +71,5 @@ def _is_convolution(instruction: Instruction) -> bool:
     """Say whether it slides a window, and is not a dot that the TPU compiler wrote that way."""
     if instruction.opcode != "convolution":
         return role_of(instruction) in _CONVOLUTIONS
-    return "size=" in instruction.attributes.get(
-        "window", ""
-    ) and "dot_general" not in instruction.attributes.get("metadata", "")
+    written = instruction.attributes
+    return "size=" in written.get("window", "") and "dot_general" not in written.get("metadata", "")

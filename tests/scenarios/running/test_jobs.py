@@ -1,0 +1,38 @@
+import gc
+
+import pytest
+
+import hlosim
+from hlosim.hlo.garbage import collector_paused
+from hlosim.hlo.ir import Instruction
+from hlosim.scenarios.running.jobs import Failure, Job, run_point
+from hlosim.scenarios.workloads.programs import module_of
+from hlosim.sim.hardware.files import load_hardware
+from hlosim.sim.result import Result
+from hlosim.sim.simulation import Options
+from small_transformers import LLAMA, spec_of
+
+
+def job_on(preset: str) -> Job:
+    return Job((), load_hardware(preset), Options())
+
+
+def test_a_point_verifies_a_module_of_the_user():
+    module = hlosim.parse("x = f32[8] parameter(0)\ny = f32[9] negate(x)")
+    outcome = run_point(module, job_on("v5e"))
+    assert isinstance(outcome, Failure)
+    assert "its operands give f32[8]" in outcome.message
+
+
+@pytest.mark.parametrize("preset", ["h100", "v5p"])
+def test_a_point_frees_its_scheduled_module_without_the_collector(preset):
+    def instructions() -> int:
+        return sum(type(each) is Instruction for each in gc.get_objects())
+
+    spec = spec_of(LLAMA, layers=4, mesh={"fsdp": 4})
+    module = module_of(spec)
+    gc.collect()
+    with collector_paused():
+        before = instructions()
+        assert isinstance(run_point(module, job_on(preset)), Result)
+        assert instructions() == before
