@@ -70,7 +70,7 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
     frame["listed_under"] = plan.listed_under
     frame.attrs["scenarios"] = plan.scenarios
     frame.attrs["ruled_out"] = list(map(asdict, plan.ruled_out))
-    frame.attrs |= {"days": plan.settings.days, "work": plan.work}
+    frame.attrs |= {"days": plan.settings.days, "work": plan.work, **asdict(plan.effort)}
     frame.attrs["sensitivities"] = list(map(asdict, plan.sensitivities))
     return frame
 

@@ -65,7 +65,7 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     if plan.effort.passed_over:
         assumptions.append(
             f"At least {plan.effort.passed_over:,} points that no bound rules out were passed "
-            "over, as they were forecast to be slower or not to fit. `plan.thorough: true` "
+            "over, as they were forecast to gain little or not to fit. `plan.thorough: true` "
             "simulates them."
         )
     compilers = "; ".join(dict.fromkeys(finished_by(point.result) for point in plan.points))

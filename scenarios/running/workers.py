@@ -41,6 +41,8 @@ class Workers:
     dask: str | None = None
     _pool: "_Pool | None" = field(default=None, init=False, repr=False, compare=False)
     _is_kept: bool = field(default=False, init=False, repr=False, compare=False)
+    _own_seconds: float = field(default=0, init=False, repr=False, compare=False)
+    """The time of earlier runs in this process. A search's rounds add up to being worth a pool."""
 
     def __post_init__(self) -> None:
         if self.jobs is not None and (not isinstance(self.jobs, int) or self.jobs < 1):
@@ -66,10 +68,12 @@ class Workers:
         while todo and not self.dask and not self._pool and (jobs == 1 or self.jobs is None):
             done = len(tasks) - len(todo)
             left_seconds = done and (time.monotonic() - began) / done * len(todo)
-            if jobs > 1 and len(todo) > 1 and left_seconds > _WORTH_PROCESSES_SECONDS:
+            is_slow = self._own_seconds + left_seconds > _WORTH_PROCESSES_SECONDS
+            if jobs > 1 and len(todo) > 1 and is_slow:
                 break
             number, (shared, job) = todo.popleft()
             yield number, run_point(shared.program, job)
+        self._own_seconds += time.monotonic() - began if self._is_kept else 0
         forget_modules()
         if todo:
             with self.kept():

@@ -97,7 +97,7 @@ class Layout(Architecture):
 
     @property
     def weight_shards(self) -> int:
-        return math.prod(self.grid.sizes[axis] for axis in self.weight_axes)
+        return math.prod(getattr(self.grid, axis) for axis in self.weight_axes)
 
     @property
     def local_batch(self) -> int:

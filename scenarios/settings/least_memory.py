@@ -18,7 +18,7 @@ def least_bytes(spec: Layout) -> int:
     )
     if spec.task != "train":
         return int(state) + _cache_bytes(spec)
-    return int(state) + saved_bytes(spec) + _logits_bytes(spec)
+    return int(state) + saved_bytes(spec) + logits_bytes(spec)
 
 
 def _state_bytes(spec: Layout, weights: dict[str, Weight], is_outer: bool) -> float:
@@ -27,10 +27,10 @@ def _state_bytes(spec: Layout, weights: dict[str, Weight], is_outer: bool) -> fl
     state = wide * (2 if spec.optimizer_dtype == spec.stored_dtype else 3)
     sums = wide if (spec.accumulation or 1) > 1 else 0
     total = 0.0
-    for each in weights.values():
-        shards = spec.optimizer_shards(spec.replica_axes(each.axes, is_outer))
-        training = sums + state / shards if spec.task == "train" else 0
-        total += math.prod(each.dims) * (stored + training)
+    for axes, dims in weights.values():
+        replicas = spec.replica_axes(axes, is_outer) if spec.shard_optimizer else []
+        training = sums + state / spec.optimizer_shards(replicas) if spec.task == "train" else 0
+        total += math.prod(dims) * (stored + training)
     return total / spec.weight_shards
 
 
@@ -44,12 +44,12 @@ def _cache_bytes(spec: Layout) -> int:
 
 def saved_bytes(spec: Layout) -> int:
     """Count what the layers have saved on the device when they hold the most."""
-    mesh, layers = spec.grid, spec.stack.depth
-    kinds = [each.kind for block in spec.stack.blocks for each in block for _ in each.places]
-    mlp = sum(map(spec.active_width, kinds)) // (layers * mesh.tp) * (1 + spec.gated)
-    visits = sum(kind.has_experts for kind in kinds) * spec.experts_per_token
+    mesh, stack = spec.grid, spec.stack
+    layers, kinds = stack.depth, [(x.kind, len(x.places)) for block in stack.blocks for x in block]
+    mlp = sum(spec.active_width(kind) * count for kind, count in kinds) // (layers * mesh.tp)
+    visits = sum(count for kind, count in kinds if kind.has_experts) * spec.experts_per_token
     between = spec.d_model // spec.sequence_shards
-    widths = kept_widths(spec, mesh.tp) | {"mlp_in": mlp}
+    widths = kept_widths(spec, mesh.tp) | {"mlp_in": mlp * (1 + spec.gated)}
     widths |= dict.fromkeys(("layer_input", "attention_out"), between)
     widths |= dict.fromkeys(("expert_in", "expert_out"), visits * between // layers)
     kept = {"layer_input", *spec.policy.keep} - {*spec.policy.offload}
@@ -58,7 +58,8 @@ def saved_bytes(spec: Layout) -> int:
     return column * sum(widths.get(name, 0) for name in kept)
 
 
-def _logits_bytes(spec: Layout) -> int:
+def logits_bytes(spec: Layout) -> int:
+    """Count the logits that a device holds at once."""
     mesh = spec.grid
     whole = _column_bytes(spec) * spec.vocab // (mesh.tp * mesh.pp * spec.loss_chunks)
     return whole if spec.pipeline == "gpipe" else whole // spec.pipeline_microbatches

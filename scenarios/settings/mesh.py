@@ -28,11 +28,11 @@ class Mesh(Section):
 
     @property
     def sizes(self) -> dict[str, int]:
-        return {axis: getattr(self, axis) for axis in Mesh.model_fields}
+        return vars(self).copy()
 
     @property
     def devices(self) -> int:
-        return math.prod(self.sizes.values())
+        return math.prod(vars(self).values())
 
     @property
     def data_shards(self) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -32,6 +32,10 @@ class Site:
     """The hardware as the plan lists it: a name, a file or a mapping."""
 
     @property
+    def hardware_name(self) -> str:
+        return str(self.settings["hardware"])
+
+    @property
     def written(self) -> dict[str, Any]:
         """The transformer's keys that the user set, which the search leaves alone."""
         given = self.scenario.settings.workload.transformer or {}
@@ -54,6 +58,7 @@ class Candidate:
     choices: dict[str, Any]
     """What the search chose, as the keys of a transformer in a file."""
     spec: Transformer | None = None
+    is_last_resort: bool = False
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -77,9 +82,40 @@ class Candidate:
     def forecast(self) -> Forecast:
         return forecast(self.spec, self.site.hardware) if self.spec else Forecast()
 
-    @property
+    @cached_property
+    def traits(self) -> list[int]:
+        """A number for each aspect of the point, which is equal where points are alike in it."""
+        return list(map(hash, (self.site, *_layout_traits(self.spec)))) if self.spec else []
+
+    @cached_property
     def least_seconds(self) -> float:
         return self.forecast.least_seconds if self.site.runs_as_generated else 0
+
+    def is_pruned_by(self, best_seconds: float) -> bool:
+        """Say whether the bounds rule it out, given the time of a point that fits, or infinity."""
+        chip = self.site.hardware.chip
+        if best_seconds == math.inf:
+            return self.least_bytes > chip.memory
+        return self.least_bytes > chip.usable_bytes or self.least_seconds > best_seconds
+
+
+def _layout_traits(spec: Transformer) -> tuple[Hashable, ...]:
+    """List what sets a layout apart. To use an axis at all is a trait, and so is its size."""
+    sizes = spec.grid.sizes.values()
+    return (
+        *sizes,
+        *(size > 1 for size in sizes),
+        spec.policy.keep,
+        spec.policy.offload,
+        spec.pipeline,
+        spec.pipeline_laps,
+        spec.local_batch // spec.pipeline_microbatches,
+        (spec.accumulation or 1) > 1,
+        spec.loss_chunks > 1,
+        spec.sequence_parallel,
+        spec.shard_optimizer,
+        spec.context,
+    )
 
 
 def sites(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list[Site]:

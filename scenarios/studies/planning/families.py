@@ -1,9 +1,8 @@
 """The points that share a cluster, `pp`, `ep` and `tp`, of which a plan keeps the best."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
@@ -48,11 +47,6 @@ class Family:
         elif not kinds:
             yield Ladder(iter([Candidate(self.site, {})]))
 
-    @cached_property
-    def likeness(self) -> set[tuple[bool, int, int]]:
-        """A key that is equal for families that differ only in the depth of their pipelines."""
-        return {(mesh.pp > 1, mesh.ep, mesh.tp) for mesh in self.meshes}
-
     @property
     def considered(self) -> list[Candidate]:
         return [rung for some in self._ladders.values() for each in some for rung in each.reached]
@@ -71,18 +65,36 @@ class Family:
     def best_seconds(self) -> float:
         return best[1].step_seconds if (best := self.best) else math.inf
 
-    def working_bytes(self, candidate: Candidate) -> float:
-        """Forecast what a peak adds to its bound, corrected by the most similar point simulated."""
+    def open_rungs(self, ladder: Ladder) -> Iterator[Candidate]:
+        """Climb to each untried rung that the bounds leave a chance to be the family's best."""
+        if ladder.least_bytes <= self.site.hardware.chip.memory:
+            seconds = self.best_seconds
+            yield from (x for x in self.untried(ladder) if not x.is_pruned_by(seconds))
 
-        def resemblance(other: Candidate) -> list[bool]:
-            keys = ("mesh", "pipeline", "remat", "loss_chunks")
-            return [other.choices.get(key) == candidate.choices.get(key) for key in keys]
+    def untried(self, rungs: Iterable[Candidate]) -> Iterator[Candidate]:
+        """Climb as far as a rung that fits, above which the cures are not needed."""
+        for rung in rungs:
+            if (outcome := self.outcomes.get(rung)) is None:
+                yield rung
+            elif not isinstance(outcome, Result) or outcome.fit == "fits":
+                return
 
-        if not (results := self.results) or not candidate.spec:
-            return candidate.working_bytes
-        known, result = max(reversed(results), key=lambda each: resemblance(each[0]))
-        excess = max(result.peak_memory_bytes - known.least_bytes, 0)
-        return candidate.working_bytes * excess / known.working_bytes
+    @property
+    def needs_last_resorts(self) -> bool:
+        """Whether nothing has been found to fit without one."""
+        return all(each.is_last_resort for each, result in self.results if result.fit == "fits")
+
+    @property
+    def needed_kinds(self) -> list[frozenset[Kind]]:
+        """The kinds of ladder on which the family's best can be."""
+        kinds: list[frozenset[Kind]] = [frozenset(), frozenset({Kind.VARIANT})]
+        return kinds + [each | {Kind.LAST_RESORT} for each in kinds if self.needs_last_resorts]
+
+    def left_out(self) -> Iterator[Candidate]:
+        """Yield the rungs that the search came to and did not try, though no cheaper one fits."""
+        for kinds in self.needed_kinds:
+            for ladder in self._ladders.get(kinds, []):
+                yield from self.untried(ladder.reached)
 
     def kept(self) -> list[Attempt]:
         """Pick the best attempt at each `dp` and policy. The others differ only in their cures."""

@@ -5,9 +5,10 @@
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.scenarios.settings.least_memory import saved_bytes
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
 from hlosim.sim.costs.matmul_times import matmul_seconds, peak_rate
 from hlosim.sim.costs.matmuls import Matmul
@@ -18,11 +19,17 @@ _SURE_RECOMPUTATION = 0.9
 _OVERLAP_COST = {"gpu": 0.9, "tpu": 0.4}
 _GATHERED_LAYERS = {"gpu": 3.5, "tpu": 1}
 """How many layers' worth of whole weights and gradients are live at once."""
+_HEAD_COPIES = 2
+"""The head is live with its gradient."""
 _WHOLE_RESIDUALS = {"gpu": 7, "tpu": 1}
 """How many tensors of the model's width are live, besides those that `tp` can share out."""
 _BACKWARD_ATTENTION = 2.5
 _RESIDUAL_PASSES, _MLP_PASSES, _LOGIT_PASSES = 12, 5, 3
 """How often kernels other than matmuls read or write each of these in a forward pass."""
+_SAVED_PASSES = 6
+"""How often a saved tensor is read or written on its way into its stack and out."""
+_UPDATE_PASSES, _GRADIENT_PASSES, _SUM_PASSES = 7, 4, 3
+"""The passes over a weight to update it, to make a gradient, and to add that to earlier ones."""
 
 
 @dataclass(frozen=True)
@@ -39,17 +46,10 @@ class Forecast:
     overlap_cost: float = 0
     """The share of a background transfer's time that still adds to the step."""
 
-    @property
-    def overlapped(self) -> float:
-        return max(self.compute, self.background) + self.blocking
-
-    @property
-    def serial(self) -> float:
-        return self.compute + self.blocking + self.background
-
-    @property
+    @cached_property
     def likely(self) -> float:
-        return self.overlapped + self.overlap_cost * (self.serial - self.overlapped)
+        shorter, longer = sorted((self.compute, self.background))
+        return self.blocking + longer + self.overlap_cost * shorter
 
 
 @dataclass(frozen=True)
@@ -121,16 +121,12 @@ def working_bytes(spec: Transformer, hardware: Hardware) -> float:
     layer = tokens * size * (3 * mlp + routed + residuals * spec.d_model)
     weights = model.own_weights(mesh)
     layers = _GATHERED_LAYERS[hardware.chip.kind]
-    gathered = size * layers * (weights / spec.layers + model.head_products / mesh.tp / 4)
+    gathered = size * (
+        layers * weights / spec.layers + _HEAD_COPIES * model.head_products / mesh.tp
+    )
     gradient_bytes = ELEMENT_BITS[spec.optimizer_dtype] / 8 if spec.task == "train" else 0
     gradients = gradient_bytes * weights / (mesh.pp * spec.weight_shards)
-    return layer + gathered + gradients
-
-
-def logit_bytes(spec: Transformer) -> float:
-    """Give the size of a turn's logits on one device, when they are made whole."""
-    tokens = spec.local_batch * spec.local_sequence / spec.grid.pp
-    return tokens * spec.vocab / spec.grid.tp * _element_bytes(spec)
+    return layer + gathered + gradients + (_slot_bytes(spec) if mesh.pp > 1 else 0)
 
 
 def _element_bytes(spec: Transformer) -> float:
@@ -139,6 +135,11 @@ def _element_bytes(spec: Transformer) -> float:
 
 def _tokens_at_once(spec: Transformer) -> float:
     return spec.local_batch / spec.pipeline_microbatches * spec.local_sequence
+
+
+def _slot_bytes(spec: Transformer) -> float:
+    """Give what one pass through a device's layers, or a virtual stage's, saves."""
+    return saved_bytes(spec) / spec.pipeline_slots
 
 
 def _saved(spec: Transformer) -> set[str]:
@@ -192,19 +193,35 @@ def _kernel_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float
         min(rows, spec.d_model),
     )
     flops = weight_flops(again) + (2 * tokens * model.head_products if spec.loss_chunks > 1 else 0)
-    residual = _RESIDUAL_PASSES * spec.d_model * mesh.tp / spec.sequence_shards
-    layer = residual + _MLP_PASSES * model.mlp_width
-    elements = tokens * ((3 + again) * spec.layers * layer + 3 * _LOGIT_PASSES * spec.vocab)
-    weights = model.own_weights(mesh) / mesh.pp
-    gradients = (spec.accumulation or 1) * spec.pipeline_microbatches
-    updates = 7 / (mesh.dp if spec.shard_optimizer else 1) + 4 * gradients
-    moved = elements * _element_bytes(spec) + 4 * updates * weights / spec.weight_shards
+    moved = _activation_traffic(spec, again) + _weight_traffic(spec)
     likely = (
         at_best(flops) * matmul_seconds(typical, chip)
         + matmul_seconds(fused, chip)
         + moved / (chip.memory_bandwidth * chip.memory_efficiency)
     )
     return least, likely
+
+
+def _activation_traffic(spec: Transformer, recomputed: float) -> float:
+    """Count the bytes of activations that kernels other than matmuls read and write in a step."""
+    mesh, tokens = spec.grid, spec.tokens_per_step / spec.grid.devices
+    residual = _RESIDUAL_PASSES * spec.d_model * mesh.tp / spec.sequence_shards
+    layer = residual + _MLP_PASSES * _model(spec).mlp_width
+    elements = tokens * ((3 + recomputed) * spec.layers * layer + 3 * _LOGIT_PASSES * spec.vocab)
+    passes = (spec.accumulation or 1) * spec.pipeline_microbatches * spec.pipeline_laps
+    return elements * _element_bytes(spec) + _SAVED_PASSES * passes * _slot_bytes(spec)
+
+
+def _weight_traffic(spec: Transformer) -> float:
+    """Count the bytes that a step reads and writes to sum its gradients and apply them."""
+    mesh, model = spec.grid, _model(spec)
+    gradients = (spec.accumulation or 1) * spec.pipeline_microbatches
+    passes = _UPDATE_PASSES / (mesh.dp if spec.shard_optimizer else 1)
+    passes += _GRADIENT_PASSES * gradients + _SUM_PASSES * (gradients - 1)
+    elements = passes * model.own_weights(mesh) / (mesh.pp * spec.weight_shards)
+    # Each chunk of the loss adds to the gradient of the whole head.
+    elements += 2 * gradients * (spec.loss_chunks - 1) * model.head_products / mesh.tp
+    return elements * ELEMENT_BITS[spec.optimizer_dtype] / 8
 
 
 def _layer_transfer_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float]:

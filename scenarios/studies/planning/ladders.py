@@ -9,9 +9,9 @@ from typing import Any
 
 from hlosim.hlo.validation import validated
 from hlosim.scenarios.settings.divisions import divisors
+from hlosim.scenarios.settings.least_memory import logits_bytes
 from hlosim.scenarios.settings.transformer import Mesh, Remat, Transformer
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
-from hlosim.scenarios.studies.planning.forecasts import logit_bytes
 from hlosim.scenarios.studies.planning.meshes import divides, on_mesh
 
 _ATTENTION = ["query", "key", "value", "context"]
@@ -99,7 +99,8 @@ def ladders(
         for parts in itertools.product(*(t[kind] for t, kind in zip(traits, picked, strict=True))):
             choices = {key: value for part in parts for key, value in part.items()}
             for sequences in sizes:
-                yield Ladder(_rungs(site, spec, choices, sequences))
+                rungs = _rungs(site, spec, choices, sequences)
+                yield Ladder(Candidate(site, *each, Kind.LAST_RESORT in kinds) for each in rungs)
 
 
 _Trait = dict[Kind, list[dict[str, Any]]]
@@ -166,12 +167,13 @@ def _microbatch_sizes(site: Site, spec: Transformer) -> list[int]:
 
 def _rungs(
     site: Site, spec: Transformer, choices: dict[str, Any], sequences: int
-) -> Iterator[Candidate]:
+) -> Iterator[tuple[dict[str, Any], Transformer]]:
+    """Yield the choices of each rung, and the transformer that they make."""
     typed = {key: value for key, value in choices.items() if value is not None}
     typed |= {"mesh": spec.mesh}
     if spec.task != "train":
         if divides(spec := spec.model_copy(update=typed)):
-            yield Candidate(site, choices, spec)
+            yield choices, spec
         return
     spec = spec.model_copy(update=typed | {"remat": validated(Remat, choices["remat"])})
     if not divides(spec):
@@ -186,15 +188,15 @@ def _rungs(
             split["microbatches"] = count if spec.grid.pp > 1 else None
         whole = spec.model_copy(update=split)
         if "loss_chunks" in site.written:
-            yield Candidate(site, choices | split, whole)
+            yield choices | split, whole
             continue
-        yield Candidate(site, choices | split | {"loss_chunks": 1}, whole)
+        yield choices | split | {"loss_chunks": 1}, whole
         if (chunks := _loss_chunks(whole, site.hardware.chip.memory)) > 1:
             chunked = whole.model_copy(update={"loss_chunks": chunks})
-            yield Candidate(site, choices | split | {"loss_chunks": chunks}, chunked)
+            yield choices | split | {"loss_chunks": chunks}, chunked
 
 
 def _loss_chunks(spec: Transformer, memory_bytes: int) -> int:
-    wanted = logit_bytes(spec) / (_LOGITS_SHARE * memory_bytes)
+    wanted = logits_bytes(spec) / (_LOGITS_SHARE * memory_bytes)
     counts = divisors(spec.local_sequence // spec.sequence_shards)
     return next((count for count in counts if count >= wanted), counts[-1])

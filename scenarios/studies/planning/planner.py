@@ -70,7 +70,7 @@ def _plan(
         notes.append(f"Too small for any mesh: {', '.join(names)}.")
     if batch.journal:
         notes += batch.journal.notes(batch.journal.claimed)
-    if not scenario.transformer:
+    if any(isinstance(each, Result) and not each.model_flops for _, each in attempts):
         notes.append("MFU counts every FLOP that the module runs, recomputation included.")
     sweep = collect(
         scenario.name,

@@ -47,7 +47,7 @@ class Effort:
     pruned: int
     """The number that a bound on memory or on time ruled out."""
     passed_over: int
-    """The number that the bounds allow, and that were forecast to be slower or not to fit."""
+    """The number that the bounds allow, and that were forecast to gain little or not to fit."""
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from typing import Any
 
 from hlosim.scenarios.studies.planning.candidates import Candidate
 from hlosim.scenarios.studies.planning.families import Family
+from hlosim.scenarios.studies.planning.picks import smallest
 from hlosim.scenarios.studies.planning.plans import RuledOut
-from hlosim.scenarios.studies.planning.search import smallest
 
 
 def ruled_out(families: list[Family]) -> list[RuledOut]:

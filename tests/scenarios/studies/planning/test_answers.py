@@ -111,5 +111,5 @@ def test_the_number_of_compiles_is_told_before_the_first():
     def stop(message):
         raise ToldError(message)
 
-    with pytest.raises(ToldError, match="about 3 to 40 compiles"):
+    with pytest.raises(ToldError, match="about 3 to 60 compiles"):
         planned("hardware: h100, chips: 4, mesh: {pp: 1}", f"{WORKLOAD}\ncompiler: xla", tell=stop)

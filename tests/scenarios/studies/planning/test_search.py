@@ -100,7 +100,7 @@ def test_every_way_of_searching_finds_the_best_of_a_wider_space(hardware, monkey
     found = best_of_each(thorough)
     assert thorough.effort.passed_over == 0
     assert all(found[key] <= seconds for key, seconds in expected.items())
-    monkeypatch.setattr(search, "SMALL_PLAN_SIMULATIONS", 0)  # as if the plan were large
+    monkeypatch.setattr(search, "BUDGET_SIMULATIONS", 0)  # as if the plan were large
     hasty = planned(scenario)
     assert min(best_of_each(hasty).values()) <= 1.01 * min(expected.values())
     assert hasty.effort.simulated < thorough.effort.simulated
@@ -208,7 +208,7 @@ def test_it_offloads_only_where_nothing_else_fits(memory, offloads):
 
 @pytest.mark.parametrize(("sequence", "batch"), [(32768, 128), (131072, 32)])
 def test_llama_3_70b_fits_256_v6e_chips_at_long_context(sequence, batch, monkeypatch):
-    monkeypatch.setattr(search, "SMALL_PLAN_SIMULATIONS", 0)
+    monkeypatch.setattr(search, "BUDGET_SIMULATIONS", 0)
     model = f"model: llama3-70b, sequence: {sequence}, batch: {batch}"
     plan = planned(loaded(model, "hardware: v6e, chips: 256, mesh: {pp: 1, tp: 1}"))
     assert plan.points[plan.recommended].result.fit == "fits"
@@ -221,3 +221,23 @@ def test_the_large_bundled_plans_fit_on_each_hardware(name):
     plan = planned(scenario)
     fitting = {each.settings["hardware"] for each in plan.points if each.result.fit == "fits"}
     assert fitting == set(scenario.settings.plan.hardware)
+
+
+@pytest.mark.parametrize("task", ["prefill", "decode"])
+def test_with_no_forecast_every_point_is_simulated(task, monkeypatch):
+    monkeypatch.setattr(search, "BUDGET_SIMULATIONS", 0)
+    model = f"{SMALL}, task: {task}, sequence: 512, batch: 4, sequence_parallel: false"
+    scenario = loaded(model, "hardware: v5e, chips: 2")
+    plan = planned(scenario)
+    assert best_of_each(plan) == exhaustive(scenario, mesh=[{"dp": 2}, {"fsdp": 2}, {"tp": 2}])
+    assert plan.effort.passed_over == 0
+
+
+@pytest.mark.parametrize("budget", [0, 1, 60])
+def test_a_plan_that_passed_over_nothing_has_tried_the_variants_too(budget, monkeypatch):
+    monkeypatch.setattr(search, "BUDGET_SIMULATIONS", budget)
+    monkeypatch.setattr(search, "best_hope", lambda *_, **__: None)  # a forecast that sees no gain
+    model = f"{SMALL}, sequence: 512, batch: 1, remat: full, loss_chunks: 1"
+    effort = planned(loaded(model, "hardware: v5e, chips: 2, mesh: {tp: 2}")).effort
+    # There are two points: with sequence parallelism, and the variant without.
+    assert (effort.simulated, effort.passed_over) == ((2, 0) if budget == 60 else (1, 1))

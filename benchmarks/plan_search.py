@@ -1,0 +1,50 @@
+"""What a plan's default search loses against `thorough`, for docs/reference/planning.md.
+
+usage: plan_search.py
+
+The thorough searches take about a thousand simulations in all.
+"""
+
+import statistics
+from typing import Any
+
+import hlosim
+
+CASES: list[tuple[dict[str, Any], str, int]] = [
+    ({"model": "llama3-8b", "sequence": 8192, "batch": 16}, "h100", 8),
+    ({"model": "llama3-8b", "sequence": 32768, "batch": 8}, "v5p", 4),
+    ({"model": "mixtral-8x7b", "layers": 8, "sequence": 4096, "batch": 8}, "h100", 4),
+    ({"model": "llama2-7b", "sequence": 4096, "batch": 8}, "v6e", 8),
+]
+
+Family = tuple[int, int, int]
+
+
+def searched(transformer: dict[str, Any], **plan: Any) -> tuple[dict[Family, float], int]:
+    """Give the least time that fits for each `pp`, `ep` and `tp`, and the simulations run."""
+    frame = hlosim.plan({"workload": {"transformer": transformer}, "plan": plan})
+    best: dict[Family, float] = {}
+    for point in frame[frame.fit == "fits"].sort_values("step_seconds").itertuples():
+        mesh = point.settings["mesh"]
+        best.setdefault((mesh["pp"], mesh["ep"], mesh["tp"]), point.step_seconds)
+    return best, frame.attrs["simulated"]
+
+
+def main() -> None:
+    print("| Plan | Simulations | Thorough | Fastest point | Families: mean | Worst | Missing |")
+    print("| --- | --: | --: | --: | --: | --: | --: |")
+    for transformer, hardware, chips in CASES:
+        found, count = searched(transformer, hardware=hardware, chips=chips)
+        best, all_count = searched(transformer, hardware=hardware, chips=chips, thorough=True)
+        losses = [seconds / best[family] - 1 for family, seconds in found.items()]
+        print(
+            f"| `{transformer['model']}`, {transformer['sequence']:,} tokens, {chips} {hardware} "
+            f"| {count} | {all_count} | {min(found.values()) / min(best.values()) - 1:.1%} "
+            f"| {statistics.mean(losses):.1%} | {max(losses):.1%} "
+            f"| {len(best) - len(found)} of {len(best)} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
