@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import make_pass
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
@@ -68,6 +69,7 @@ class Recipe:
         return shell_line(environment(self.flags, kind))
 
 
+@collector_paused()
 def recipes_for(module: Module, hardware: Hardware, baseline: Result) -> list[Recipe]:
     """List the changes that can act on a module and that its baseline does not have yet."""
     stage = stage_of(module)

@@ -173,8 +173,8 @@ def _kernel_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float
         early = min(flops / peak, chip.burst * burst)
         return early / max(burst, sustained) + (flops / peak - early) / sustained
 
-    passes = 1 + _BACKWARD_ATTENTION + attends_again
-    attention = 2 * tokens * model.attention_products * passes
+    backward = _BACKWARD_ATTENTION / chip.attention_backward_speed  # in forward passes
+    attention = 2 * tokens * model.attention_products * (1 + backward + attends_again)
     fused = Matmul(spec.activation_dtype, attention, depth=spec.width, is_attention=True)
     # The share that is recomputed is known only for plain attention.
     least = at_best(weight_flops(0 if spec.latent else _SURE_RECOMPUTATION * again))
