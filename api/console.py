@@ -41,12 +41,9 @@ def compiler_progress() -> Iterator[None]:
 def batch_of_points(options: Mapping[str, Any], out: Path | None) -> Iterator["Batch"]:
     """Give a batch that can resume from `out` if it is stopped."""
     from hlosim.scenarios.running.batches import Batch
-    from hlosim.scenarios.running.journal import Journal
-    from hlosim.scenarios.running.workers import Workers
 
-    workers = Workers(options.get("jobs"), options.get("dask"))
     try:
-        yield Batch(workers, Journal(out) if out else None)
+        yield Batch.of(options, out)
     except KeyboardInterrupt:
         tell(
             "Stopped. "

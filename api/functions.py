@@ -260,11 +260,8 @@ def _file_of(source: Source, spare: Path, hardware: PathLike | None) -> Path:
 
 def _batch(options: Mapping[str, Any], resume: PathLike | None) -> "Batch":
     from hlosim.scenarios.running.batches import Batch
-    from hlosim.scenarios.running.journal import Journal
-    from hlosim.scenarios.running.workers import Workers
 
-    workers = Workers(options.get("jobs"), options.get("dask"))
-    return Batch(workers, Journal(as_path(resume)) if resume else None)
+    return Batch.of(options, as_path(resume) if resume else None)
 
 
 def _checked(module: object) -> Module:

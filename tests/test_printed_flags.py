@@ -6,11 +6,12 @@ import subprocess
 import sys
 
 import pytest
+from installed_flags import has_flag
 
 import hlosim
 import xla
 from hlosim.scenarios.compilers.flags import knobs
-from hlosim.scenarios.compilers.installed import compiler_version, has_flag
+from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import environment, spelled
 from hlosim.scenarios.compilers.traits import Traits
 from hlosim.sim.hardware.files import load_hardware

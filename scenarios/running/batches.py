@@ -1,8 +1,9 @@
 """Runs many simulations, taking from a journal those that it already has."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from hlosim.hlo.errors import HlosimError
 from hlosim.scenarios.running.jobs import Failure
@@ -20,6 +21,12 @@ class Batch:
     workers: Workers = field(default_factory=Workers)
     journal: Journal | None = None
     progress: Progress = lambda outcomes, _: outcomes
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], folder: Path | None) -> Self:
+        """Make the batch that a user's options ask for, which can resume from `folder`."""
+        workers = Workers(options.get("jobs"), options.get("dask"))
+        return cls(workers, Journal(folder) if folder else None)
 
     def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
         """Give each task's outcome. It raises only if all fail, or the workers are out of reach."""

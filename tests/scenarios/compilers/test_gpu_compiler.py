@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+from installed_flags import has_flag
 
 import hlosim
 from hlosim.hlo.errors import HlosimError
-from hlosim.scenarios.compilers.installed import compiler_version, has_flag
+from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.sim.hardware.files import load_hardware
 from support import BUNDLED, counting_loop, module_of
 
