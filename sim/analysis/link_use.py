@@ -1,6 +1,7 @@
 """Works out how busy each link was, in the part of the cluster around the busiest."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -39,11 +40,13 @@ class LinkUse:
 
 def link_use(cluster: Cluster, folding: Folding, timelines: Sequence[Timeline]) -> list[LinkUse]:
     """List the links around the busiest, which comes first. There are none if nothing was sent."""
-    carried = np.zeros(len(folding.link_bytes_per_second))
+    sent: Counter[int] = Counter()
     for timeline in timelines:
-        for number, size_bytes in timeline.carried.items():
-            for flow in folding.group_classes[number].flows:
-                carried[flow.links] += flow.weights * (flow.peak_bytes * size_bytes)
+        sent.update(timeline.carried)
+    carried = np.zeros(len(folding.link_bytes_per_second))
+    for number, size_bytes in sorted(sent.items()):
+        for flow in folding.group_classes[number].flows:
+            carried[flow.links] += flow.weights * (flow.peak_bytes * size_bytes)
     step_seconds = max(timeline.end for timeline in timelines) / PICOSECONDS
     if not carried.any() or not step_seconds:
         return []
@@ -90,8 +93,9 @@ def _fabric_links(wiring: Wiring, chip: int, shares: Floats) -> Iterator[LinkUse
     domain, here = chip // fabric.chips, _place(fabric, chip)
     own = shares[chip * fabric.links_per_chip :][: fabric.links_per_chip].tolist()
 
-    def to_chip(kind: str, there: tuple[int, ...], share: float) -> LinkUse:
-        target = domain * fabric.chips + np.ravel_multi_index(there, _shape(fabric))
+    def to_chip(kind: str, axis: int, place: int, share: float) -> LinkUse:
+        target = chip + (place - here[axis]) * math.prod(_shape(fabric)[axis + 1 :])
+        there = (*here[:axis], place, *here[axis + 1 :])
         return LinkUse(kind, name, f"chip {target}", share, domain, here, there)
 
     if isinstance(fabric, Torus):
@@ -99,10 +103,11 @@ def _fabric_links(wiring: Wiring, chip: int, shares: Floats) -> Iterator[LinkUse
             axis, is_backward = divmod(number, 2)
             length, place = fabric.shape[axis], here[axis] + (-1 if is_backward else 1)
             if 0 <= place < length or (fabric.wraps[axis] and length > 1):
-                there = (*here[:axis], place % length, *here[axis + 1 :])
-                yield to_chip("xyz"[axis] if axis < 3 else f"axis {axis}", there, share)
+                yield to_chip(
+                    "xyz"[axis] if axis < 3 else f"axis {axis}", axis, place % length, share
+                )
     elif isinstance(fabric, FullMesh):
-        yield from (to_chip("mesh", (n,), share) for n, share in enumerate(own) if (n,) != here)
+        yield from (to_chip("mesh", 0, n, share) for n, share in enumerate(own) if (n,) != here)
     else:
         yield LinkUse("nvlink", name, f"switch {domain}", own[OUT], domain, here, None)
         yield LinkUse("nvlink", f"switch {domain}", name, own[IN], domain, None, here)

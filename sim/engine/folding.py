@@ -124,19 +124,20 @@ def fold(
     """Sort a cluster into classes for these steps. If not `enabled`, each class has one member."""
     plans = plans_of(steps)
     graph = _Graph(devices := len(speeds), link_bytes_per_second, plans)
-    graph.mark(0, speeds.view(np.uint64))
+    links = len(link_bytes_per_second)
+    graph.mark(links, speeds.view(np.uint64))
     for step in all_steps(steps):
         if isinstance(step, Repeat | Choose):
             graph.mark(
-                0,
+                links,
                 np.broadcast_to(step.counts if isinstance(step, Repeat) else step.choices, devices),
             )
     colours = graph.refine() if enabled else np.arange(len(graph.colours))
     first_group = graph.first_group
     del graph  # its edges take as much memory as all the rest
 
-    class_of_device, first_devices = _classes(colours[:devices])
-    class_of_link, first_links = _classes(colours[devices : devices + len(link_bytes_per_second)])
+    class_of_device, first_devices = _classes(colours[links : links + devices])
+    class_of_link, first_links = _classes(colours[:links])
     memberships: list[dict[TransferPlan, list[Membership]]] = [{} for _ in first_devices]
     groups_of: dict[TransferPlan, list[GroupClass]] = {}
     numbers = count()
@@ -168,20 +169,21 @@ def fold(
 
 
 class _Graph:
-    """The graph whose nodes are the devices, the links, and then each plan's groups."""
+    """The graph whose nodes are the links, the devices, and then each plan's groups."""
 
     def __init__(
         self, devices: int, link_bytes_per_second: Floats, plans: list[TransferPlan]
     ) -> None:
-        sizes = [devices, len(link_bytes_per_second), *(len(p.traffic.groups.rows) for p in plans)]
+        links = len(link_bytes_per_second)
+        sizes = [links, devices, *(len(p.traffic.groups.rows) for p in plans)]
         self.first_group = dict(zip(plans, np.cumsum(sizes)[1:].tolist(), strict=False))
         self.colours = scrambled(np.repeat(np.arange(len(sizes)), sizes))
-        self.mark(devices, link_bytes_per_second.view(np.uint64))
+        self.mark(0, link_bytes_per_second.view(np.uint64))
         self._edges: list[Edges] = []
         for plan, first in self.first_group.items():
             for label, group in enumerate(_group_of_device(plan, devices).values()):
                 (members,) = np.nonzero(group >= 0)
-                self._join(first + group[members], members, np.full(len(members), label))
+                self._join(first + group[members], links + members, np.full(len(members), label))
             for number, phase in enumerate(plan.phases):
                 self.mark(first, phase.latency_seconds.view(np.uint64))
                 self.mark(first, phase.copy_seconds_per_byte.view(np.uint64))
@@ -189,9 +191,7 @@ class _Graph:
                 if number and loads is plan.phases[number - 1].loads:
                     continue  # the same edges again would tell nothing apart
                 labels = np.rint(loads.bytes * _LOAD_RESOLUTION).astype(np.int64)
-                self._join(
-                    first + loads.group, devices + loads.link, labels * len(plan.phases) + number
-                )
+                self._join(first + loads.group, loads.link, labels * len(plan.phases) + number)
 
     def mark(self, first: int, values: NDArray[np.integer]) -> None:
         """Tell apart the nodes from `first` on whose values differ."""

@@ -18,6 +18,8 @@ from hlosim.hlo.groups import Ids
 
 Hashes = NDArray[np.uint64]
 _MOST_SCANS = 16
+_EDGES_AT_ONCE = 2**15
+"""So few that the arrays made from them stay in the processor's cache, and take little memory."""
 
 
 def scrambled(values: ArrayLike) -> Hashes:
@@ -39,8 +41,12 @@ class Edges(NamedTuple):
     labels: Hashes
     """They are hashes, so that adding a class's number to one gives no other."""
 
-    def at(self, chosen: Ids) -> "Edges":
+    def at(self, chosen: Ids | slice) -> "Edges":
         return Edges(self.sources[chosen], self.targets[chosen], self.labels[chosen])
+
+    def pieces(self) -> Iterator["Edges"]:
+        for start in range(0, len(self.sources), _EDGES_AT_ONCE):
+            yield self.at(slice(start, start + _EDGES_AT_ONCE))
 
 
 def refine(colours: Hashes, edges: Sequence[Edges]) -> Ids:
@@ -53,14 +59,15 @@ def refine(colours: Hashes, edges: Sequence[Edges]) -> Ids:
     partition.split(moved, colours)
     class_of, seen = partition.class_of.view(np.uint64), np.zeros(nodes, np.uint64)
     while len(moved):
-        reached = [moved[:0]]
+        reached, count = [np.zeros(0, np.int64)], 0
         for sources, targets, labels in graph.leaving(moved):
             np.add.at(seen, targets, scrambled(class_of[sources] + labels))
-            reached.append(targets)
-        is_sparse = 64 * sum(map(len, reached)) <= nodes
+            if 64 * (count := count + len(targets)) <= nodes:
+                reached.append(targets)
+        is_sparse = 64 * count <= nodes
         touched = np.unique(np.concatenate(reached)) if is_sparse else np.flatnonzero(seen)
-        seen[touched] += scrambled(class_of[touched])
-        moved = partition.split(touched, seen[touched])
+        np.add.at(seen, touched, scrambled(class_of[touched]))
+        moved = partition.split(touched, seen)
         seen[touched] = 0
     return partition.class_of
 
@@ -72,7 +79,8 @@ class _Graph:
     """
 
     def __init__(self, batches: Sequence[Edges], nodes: int) -> None:
-        self._batches, self._nodes, self._scans_left = batches, nodes, _MOST_SCANS
+        self._batches = [piece for batch in batches for piece in batch.pieces()]
+        self._nodes, self._scans_left = nodes, _MOST_SCANS
 
     def leaving(self, nodes: Ids) -> Iterator[Edges]:
         if len(nodes) == self._nodes:
@@ -99,11 +107,10 @@ class _Graph:
 
 
 def _parts(nodes: Ids, keys: Hashes) -> list[Ids]:
-    """Sort nodes into parts with equal keys."""
-    order = np.argsort(keys, kind="stable")  # quick, as most keys are equal
-    keys = keys[order]
+    """Sort some nodes into parts with equal keys, given the keys of all."""
+    nodes = nodes[np.argsort(keys[nodes], kind="stable")]  # quick, as most keys are equal
+    keys = keys[nodes]
     cuts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(nodes)]
-    nodes = nodes[order]
     return [nodes[start:end] for start, end in pairwise(cuts)]
 
 
@@ -119,9 +126,7 @@ class _Partition:
 
     def split(self, nodes: Ids, keys: Hashes) -> Ids:
         """Part these nodes by their keys from the rest, and return all that changed class."""
-        can_split = self._sizes[self.class_of[nodes]] > 1
-        if not can_split.all():
-            nodes, keys = nodes[can_split], keys[can_split]
+        nodes = nodes[self._sizes[self.class_of[nodes]] > 1]
         if not len(nodes):
             return nodes
         parts_by_class: dict[int, list[Ids]] = defaultdict(list)

@@ -48,6 +48,7 @@ class Cluster:
     """The chip on which each device runs."""
     _routes: dict[Traffic, list[_Measured]] = field(default_factory=dict)
     _options: dict[Traffic, list[_Option]] = field(default_factory=dict)
+    _choices: dict[tuple[Traffic, float], _Option] = field(default_factory=dict)
     _plans: dict[_Option, TransferPlan] = field(default_factory=dict)
     _held: dict[tuple[RouteStage, float, float], Loads] = field(default_factory=dict)
 
@@ -77,7 +78,7 @@ class Cluster:
 
     def with_speeds_of(self, hardware: Hardware) -> "Cluster":
         """Copy the cluster with other latencies and bandwidths, and the same wiring and routes."""
-        return replace(self, hardware=hardware, _options={}, _plans={}, _held={})
+        return replace(self, hardware=hardware, _options={}, _choices={}, _plans={}, _held={})
 
     def with_links_of(self, hardware: Hardware) -> "Cluster":
         """Return the cluster with the bad links of other hardware, and the same placement."""
@@ -101,10 +102,14 @@ class Cluster:
         return self._plans[option]
 
     def _cheapest(self, traffic: Traffic, size_bytes: float) -> _Option:
+        if chosen := self._choices.get((traffic, size_bytes)):
+            return chosen
         if traffic not in self._options:
             self._options[traffic] = self._allowed(traffic)
         # Rounded, so that the first of equals wins.
-        return min(self._options[traffic], key=lambda each: round(each.seconds(size_bytes), 13))
+        chosen = min(self._options[traffic], key=lambda each: round(each.seconds(size_bytes), 13))
+        self._choices[traffic, size_bytes] = chosen
+        return chosen
 
     def _allowed(self, traffic: Traffic) -> list[_Option]:
         if traffic not in self._routes:
