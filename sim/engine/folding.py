@@ -60,8 +60,6 @@ class Membership:
 
     side: str | None
     groups: GroupClass
-    devices: tuple[int, ...]
-    """The group of the class's first device."""
 
 
 @dataclass(frozen=True)
@@ -151,12 +149,14 @@ def fold(
             GroupClass(next(numbers), [phase[number] for phase in flows], int(arrivals))
             for number, arrivals in enumerate(np.bincount(joined))
         ]
-        for number, membership in enumerate(memberships):
-            membership[plan] = [
-                Membership(side, classes[class_of_group[of[number]]], rows[of[number]])
-                for side, of in sides.items()
-                if of[number] >= 0
-            ]
+        for membership in memberships:
+            membership[plan] = []
+        for side, of in sides.items():
+            parts = [Membership(side, each) for each in classes]
+            (joiners,) = np.nonzero(of >= 0)
+            numbers_joined = class_of_group[of[joiners]].tolist()
+            for joiner, number in zip(joiners.tolist(), numbers_joined, strict=True):
+                memberships[joiner][plan].append(parts[number])
     return Folding(
         class_of_device,
         first_devices.tolist(),
@@ -238,14 +238,12 @@ def _flow_shapes(
     keys, sums = sums_by_key(keys, loads.bytes)
     groups, links = np.divmod(keys, len(links_in_class))
     weights = sums / links_in_class[links] / peaks[groups]
-    ends = np.searchsorted(groups, np.arange(len(first_groups) + 1))
+    ends = np.searchsorted(groups, np.arange(len(first_groups) + 1)).tolist()
+    latencies = phase.latency_seconds[first_groups].tolist()
+    copies = (phase.copy_seconds_per_byte[first_groups] * PICOSECONDS).tolist()
     return [
-        FlowShape(
-            picoseconds(phase.latency_seconds[first]),
-            phase.copy_seconds_per_byte[first] * PICOSECONDS,
-            float(peak),
-            links[a:b],
-            weights[a:b],
+        FlowShape(picoseconds(latency), copy, peak, links[a:b], weights[a:b])
+        for latency, copy, peak, a, b in zip(
+            latencies, copies, peaks.tolist(), ends, ends[1:], strict=False
         )
-        for first, peak, a, b in zip(first_groups, peaks, ends, ends[1:], strict=False)
     ]

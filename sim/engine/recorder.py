@@ -179,8 +179,11 @@ def slowest_first(recorders: Sequence[Recorder]) -> list[Recorder]:
 def timelines_of(ranked: Sequence[Recorder], refs: Refs, module: Module) -> list[Timeline]:
     """Complete the timelines of finished recorders, of which the first is the slowest."""
     labels = Labels(module)
-    for each in ranked:
-        each.timeline.labels = labels
-        each.tally.add_to(each.timeline, refs)
+    for before, each in zip([None, *ranked], ranked, strict=False):
+        each.timeline.labels, each.timeline.carried = labels, dict(each.tally.carried)
+        if before and each.tally.has_times_of(before.tally):
+            each.timeline.share_totals_of(before.timeline)
+        else:
+            each.tally.add_to(each.timeline, refs)
     ranked[0].timeline.runs = ranked[0].tally.runs(refs)
     return [each.timeline for each in ranked]

@@ -5,7 +5,7 @@ They are kept by step, which is cheap while the engine runs, and sorted by instr
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hlosim.hlo.ir import Instruction
@@ -47,11 +47,16 @@ class Tally:
         """Add another's sums, but for `carried`, whose numbers hold for one folding only."""
         for sums, more in zip(vars(self).values(), vars(other).values(), strict=True):
             if sums is not self.carried:
-                for key, amount in more.items():
-                    sums[key] += amount
+                in_both = {key: sums[key] + more[key] for key in sums.keys() & more.keys()}
+                sums.update(more)
+                sums.update(in_both)
+
+    def has_times_of(self, other: "Tally") -> bool:
+        """Say whether all sums but `carried` are equal."""
+        return replace(self, carried=other.carried) == other
 
     def add_to(self, timeline: Timeline, refs: Refs) -> None:
-        """Fill in a timeline's totals."""
+        """Fill in a timeline's totals of time and work."""
         timeline.compute = sum(self.compute.values())
         timeline.slowdown = sum(self.slowdown.values())
         timeline.idle = sum(
@@ -60,7 +65,6 @@ class Tally:
             if isinstance(step, Compute) and step.idle
         )
         timeline.flops = sum(s.flops * n for s, n in self.counts.items() if isinstance(s, Compute))
-        timeline.carried = dict(self.carried)
         for step, busy in self.busy.items():
             ref, count = refs[step.instruction], self.counts[step]
             totals = timeline.collectives[step.kind]

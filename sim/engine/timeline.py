@@ -153,6 +153,12 @@ class Timeline:
         assert self.labels, "a finished timeline has labels"
         return self.labels.at(ref.computation, ref.position)
 
+    def share_totals_of(self, other: "Timeline") -> None:
+        """Take the totals of time and work from a class that has the same."""
+        self.compute, self.slowdown, self.idle = other.compute, other.slowdown, other.idle
+        self.flops, self.collectives = other.flops, other.collectives
+        self.by_instruction = other.by_instruction
+
     @property
     def exposed(self) -> int:
         return sum(totals.exposed for totals in self.collectives.values())
