@@ -7,11 +7,13 @@ import simpy
 
 Process = Generator[simpy.Event, None, None]
 
+if TYPE_CHECKING:
 
-class Clock(simpy.Environment):
-    """An environment in which every delay, and so every time, is whole picoseconds."""
-
-    if TYPE_CHECKING:
+    class Clock(simpy.Environment):
+        """An environment in which every delay, and so every time, is whole picoseconds."""
 
         @property
         def now(self) -> int: ...
+
+else:
+    Clock = simpy.Environment  # a subclass would bind `timeout` and `event` anew at every call

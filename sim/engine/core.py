@@ -8,7 +8,7 @@ affects the simulation. Times are whole picoseconds.
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 import simpy
@@ -35,6 +35,9 @@ class Frame:
     iteration: int = 0
     position: int = 0
     """The number of the step that comes next."""
+
+    def copy(self) -> "Frame":
+        return Frame(self.steps, self.count, self.loop, self.iteration, self.position)
 
 
 class StartedCopy(NamedTuple):
@@ -151,7 +154,7 @@ class Engine:
     def resume(self, frames: Sequence[Frame]) -> None:
         """Run as `run` does, from a place in the middle of a program."""
         for device in self.devices:
-            self.clock.process(device.run([replace(each) for each in frames]))
+            self.clock.process(device.run([each.copy() for each in frames]))
         self.clock.run()
-        for device in self.devices:
-            device.before_iteration = None  # it refers back to them, which would keep every span
+        for device in self.devices:  # the hooks refer back to them, which would keep every span
+            device.before_iteration = device.after_kernels = None

@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import groupby
 
 import numpy as np
 
-from hlosim.sim.lowering.steps import Await, Choose, Communicate, Copy, Repeat, Step
+from hlosim.sim.lowering.steps import Await, Choose, Communicate, Copy, Repeat, Step, plans_of
 from hlosim.sim.network.traffic import PERMUTE, TransferPlan
 
 _UNKNOWN = object()
@@ -33,27 +32,27 @@ def even_stretches(steps: Sequence[Step], devices: int) -> Iterator[Stretch]:
 
     Links are not looked at, so only a folding of a stretch proves that it is the same.
     """
-    is_even_plan = cache(lambda plan: _has_equal_groups(plan, devices))
+    return _within(steps, {plan for plan in plans_of(steps) if _has_equal_groups(plan, devices)})
 
-    def is_even(step: Step) -> bool:
-        if isinstance(step, Repeat):
-            return not np.ptp(step.counts) and all(map(is_even, step.steps))
-        if isinstance(step, Communicate):  # a send or a recv could be left waiting for the other
-            return not step.side and is_even_plan(step.plan)
-        return not isinstance(step, Choose)
 
-    def within(home: Sequence[Step]) -> Iterator[Stretch]:
-        start = 0
-        for are_even, group in groupby(home, is_even):
-            run = list(group)
-            if not are_even:
-                for loop in (each for each in run if isinstance(each, Repeat)):
-                    yield from within(loop.steps)
-            elif length := _closed_length(run):
-                yield Stretch(home, start, start + length)
-            start += len(run)
+def _within(home: Sequence[Step], even_plans: set[TransferPlan]) -> Iterator[Stretch]:
+    start = 0
+    for are_even, group in groupby(home, lambda step: _is_even(step, even_plans)):
+        run = list(group)
+        if not are_even:
+            for loop in (each for each in run if isinstance(each, Repeat)):
+                yield from _within(loop.steps, even_plans)
+        elif length := _closed_length(run):
+            yield Stretch(home, start, start + length)
+        start += len(run)
 
-    return within(steps)
+
+def _is_even(step: Step, even_plans: set[TransferPlan]) -> bool:
+    if isinstance(step, Repeat):
+        return not np.ptp(step.counts) and all(_is_even(each, even_plans) for each in step.steps)
+    if isinstance(step, Communicate):  # a send or a recv could be left waiting for the other
+        return not step.side and step.plan in even_plans
+    return not isinstance(step, Choose)
 
 
 def _has_equal_groups(plan: TransferPlan, devices: int) -> bool:

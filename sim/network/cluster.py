@@ -47,6 +47,7 @@ class Cluster:
     placement: Ids
     """The chip on which each device runs."""
     _routes: dict[Traffic, list[_Measured]] = field(default_factory=dict)
+    _peaks: dict[RouteStage, tuple[float, float]] = field(default_factory=dict)
     _options: dict[Traffic, list[_Option]] = field(default_factory=dict)
     _choices: dict[tuple[Traffic, float], _Option] = field(default_factory=dict)
     _plans: dict[_Option, TransferPlan] = field(default_factory=dict)
@@ -128,13 +129,17 @@ class Cluster:
 
     def _measured(self, route: Route) -> _Measured:
         route = replace(route, stages=list(map(self._faults.avoided, route.stages)))
-        widths, first_nic, peaks = self._faults.widths, self.wiring.first_nic_link, []
-        for stage in route.stages:
-            busy = np.bincount(stage.loads.link, stage.loads.bytes, len(widths)) / widths
-            peaks.append((float(busy[:first_nic].max()), float(busy[first_nic:].max())))
+        peaks = list(map(self._peaks_of, route.stages))
         hops = np.sum([(stage.hops, stage.network_hops) for stage in route.stages], axis=0)
         farthest = np.lexsort(hops)[-1]
         return _Measured(route, peaks, int(hops[0, farthest]), int(hops[1, farthest]))
+
+    def _peaks_of(self, stage: RouteStage) -> tuple[float, float]:
+        if stage not in self._peaks:
+            widths, first_nic = self._faults.widths, self.wiring.first_nic_link
+            busy = np.bincount(stage.loads.link, stage.loads.bytes, len(widths)) / widths
+            self._peaks[stage] = float(busy[:first_nic].max()), float(busy[first_nic:].max())
+        return self._peaks[stage]
 
     def _option(self, measured: _Measured, price: Price) -> _Option:
         inner, network, route = price.inner, price.network, measured.route

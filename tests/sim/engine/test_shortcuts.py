@@ -1,4 +1,4 @@
-"""Folding and fast-forward change nothing, on random programs and random, uneven clusters."""
+"""Folding, refolding and fast-forward change nothing, on random programs and random, uneven clusters."""
 
 import itertools
 from collections import Counter
@@ -69,7 +69,10 @@ def stretch(random, devices, prefix, is_regular=False):
             pending.append(done % name)
         elif choice < 0.55 and pending:
             lines.append(pending.pop(random.randrange(len(pending))))
-        elif choice < 0.65 and not is_regular:
+        elif choice < 0.65 and is_regular:
+            lines.append(f"{name} = ({X}, {X}, u32[]) copy-start(x)")
+            pending.append(f"{name}_done = {X} copy-done({name})")
+        elif choice < 0.65:
             stage = f"s32[] convert(divide(partition-id(), u32[] constant({devices // 2})))"
             lines.append(
                 f"{name} = conditional({stage}, x, x), branch_computations={{light, heavy}}"
