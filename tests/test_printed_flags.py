@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from installed_flags import has_flag
 
 import hlosim
 import xla
@@ -15,6 +14,7 @@ from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import environment, spelled
 from hlosim.scenarios.compilers.traits import Traits
 from hlosim.sim.hardware.files import load_hardware
+from installed_flags import has_flag
 from support import ROOT, SAMPLES
 
 pytestmark = pytest.mark.slow

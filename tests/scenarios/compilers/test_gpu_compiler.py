@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
-from installed_flags import has_flag
 
 import hlosim
 from hlosim.hlo.errors import HlosimError
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.sim.hardware.files import load_hardware
+from installed_flags import has_flag
 from support import BUNDLED, counting_loop, module_of
 
 H100 = load_hardware("h100")
