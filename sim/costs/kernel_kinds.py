@@ -49,10 +49,13 @@ def parts_of(instruction: Instruction) -> Iterator[Instruction]:
 
 def walk_of(instruction: Instruction, body: Computation | None, written_elements: int) -> Walk:
     """Classify a kernel that has no matmul, given the size of the largest array that it writes."""
-    parts = [p for each in (body.instructions if body else [instruction]) for p in parts_of(each)]
+    parts = body.instructions if body else [instruction]
+    if "fusion" in (opcodes := {each.opcode for each in parts}):
+        parts = [part for each in parts for part in parts_of(each)]
+        opcodes = {each.opcode for each in parts}
 
-    def having(*opcodes: str) -> list[Instruction]:
-        return [each for each in parts if each.opcode in opcodes]
+    def having(*wanted: str) -> list[Instruction]:
+        return [] if opcodes.isdisjoint(wanted) else [x for x in parts if x.opcode in wanted]
 
     if having("fft"):
         return Walk("fft", written_elements)

@@ -45,12 +45,15 @@ _ONLY_MOVING = (
     | SLICING
     | family("dynamic-reshape dynamic-update-slice get-dimension-size set-dimension-size")
 )
+_PLAIN = ELEMENTWISE | family("bitcast broadcast reshape")
+"""In a fusion these read all of their operands, and the last three only change how that is done."""
 _UPDATES = family("dynamic-update-slice scatter")
 _TWIN_OPCODES = {Role.SORT: "sort", Role.TOP_K: "topk", Role.PARTIAL_TOP_K: "topk"}
 _SLOTS_PER_TRANSCENDENTAL = 3
 _SLOTS_PER_REDUCTION = 5
 _SLOTS_PER_SHUFFLE = 10
 """These three are round numbers near a fit to the TPU compiler's estimates."""
+_PLAIN_WALK, _ONE_PASS = Walk(), Passes()
 
 
 @dataclass
@@ -66,8 +69,8 @@ class Work:
     """The opcodes and custom-call targets whose arithmetic is not known, and so not counted."""
     is_scalar: bool = False
     """Whether it touches only single numbers, as a loop's counter and a slice's offset do."""
-    walk: Walk = field(default_factory=Walk)
-    passes: Passes = field(default_factory=Passes)
+    walk: Walk = _PLAIN_WALK
+    passes: Passes = _ONE_PASS
     wasted_bytes: int = 0
     """What a GPU moves on top of `moved_bytes`, as gathers and scatters use parts of sectors."""
     scatters: tuple[Instruction, ...] = ()
@@ -209,10 +212,17 @@ def _written(instruction: Instruction) -> Accesses:
 
 def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
     """Its arithmetic, how much of each parameter it reads, and what it writes."""
-    work, needed = Work(), {fused.root: 1.0}
-    has_dot = any(each.opcode == "dot" for each in fused.instructions)
+    work, needed = Work(vector_flops=0.0), {fused.root: 1.0}
+    has_dot = bool(fused.having("dot"))
     for each in reversed(fused.instructions):
+        if each.opcode in ("constant", "parameter"):
+            continue
         fraction = min(needed.get(each, 0), 1)
+        if each.opcode in _PLAIN:  # most of a body, kept quick
+            _add_plain(work, each, fraction)
+            for operand in each.operands:
+                needed[operand] = needed.get(operand, 0) + _spread(each, fraction)
+            continue
         if each.opcode == "while":
             inner, read, fraction = _loop_work(each), [1.0], float(fraction > 0)
         elif each.callees and (body := _body_of(each)):
@@ -226,7 +236,7 @@ def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
             inner, read = _arithmetic(each), _operand_fractions(each)
         if each.opcode in _UPDATES and not updates_parameter(each):
             read[0] = 1
-        if each.opcode == "reshape" or (each.opcode == "transpose" and has_dot):
+        if each.opcode == "transpose" and has_dot:
             inner = Work()  # it only changes how the next operation reads
         work.add_arithmetic(inner, fraction)
         for operand, part in zip(each.operands, read, strict=False):
@@ -281,11 +291,9 @@ def _fused_output(output: Instruction) -> Accesses:
 
 def _arithmetic(instruction: Instruction) -> Work:
     opcode, shape = instruction.opcode, instruction.shape
-    if opcode in TRANSCENDENTAL:
-        slots = _SLOTS_PER_TRANSCENDENTAL * _slots(shape)
-        return Work(transcendentals=shape.element_count, vector_slots=slots)
     if opcode in ELEMENTWISE:
-        return Work(vector_flops=shape.element_count, vector_slots=_slots(shape))
+        _add_plain(work := Work(), instruction, 1)
+        return work
     if matmul := matmul_of(instruction) or library_matmul(instruction):
         slow = custom_calls.stated_cost(instruction, "transcendentals")
         return Work([matmul], transcendentals=slow, vector_slots=_SLOTS_PER_TRANSCENDENTAL * slow)
@@ -302,6 +310,16 @@ def _arithmetic(instruction: Instruction) -> Work:
         slots = _SLOTS_PER_SHUFFLE * _slots(shape) if _shuffles(instruction) else 0
         return Work(vector_slots=slots, wasted_bytes=wasted_bytes(instruction))
     return Work(unknown=(attributes.custom_call_target(instruction) or opcode,))
+
+
+def _add_plain(work: Work, instruction: Instruction, fraction: float) -> None:
+    shape = instruction.shape
+    if instruction.opcode in TRANSCENDENTAL:
+        work.transcendentals += shape.element_count * fraction
+        work.vector_slots += _SLOTS_PER_TRANSCENDENTAL * _slots(shape) * fraction
+    elif instruction.opcode in ELEMENTWISE:
+        work.vector_flops += shape.element_count * fraction
+        work.vector_slots += _slots(shape) * fraction
 
 
 def _slots(shape: Shape) -> float:
