@@ -40,9 +40,10 @@ def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
             message = f"`{key}` is missing. Add it."
         case "literal_error":
             choices = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-            message = (
-                f"`{key}` cannot be `{fault['input']}`. {suggest(str(fault['input']), choices)}"
-            )
+            typed = str(fault["input"])
+            if typed.lower() in choices and (lowered := _lowered(given, path, typed)) != given:
+                return validated(model, lowered)
+            message = f"`{key}` cannot be `{typed}`. {suggest(typed, choices)}"
         case "value_error":
             message = f"`{key}`: {fault['ctx']['error']}" if key else str(fault["ctx"]["error"])
         case "model_type" | "dict_type":
@@ -51,6 +52,15 @@ def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
             rule = fault["msg"].replace("Input should", "it must").partition(", unable")[0]
             message = f"`{key}` cannot be `{fault['input']}`: {rule}."
     raise OptionError(message, path)
+
+
+def _lowered(given: Any, path: Path, word: str) -> Any:
+    """Put a word in lower case, at a path or in the short form that stands for it."""
+    if isinstance(given, Mapping) and path and path[0] in given:
+        return {**given, path[0]: _lowered(given[path[0]], path[1:], word)}
+    if isinstance(given, list | tuple):
+        return type(given)(_lowered(each, path[1:], word) for each in given)
+    return word.lower() if given == word else given
 
 
 def _keys(model: Any, path: Path) -> list[str]:

@@ -31,10 +31,11 @@ class Remat(Section):
     def _from_short_forms(cls, given: Any) -> Any:
         if isinstance(given, list | tuple):
             return {"keep": given}
-        if given in ("none", None):
+        word = given.lower() if isinstance(given, str) else given
+        if word in ("none", None):
             return {"keep": get_args(Kept)}
-        if isinstance(given, str) and given != "full":
+        if isinstance(given, str) and word != "full":
             raise ValueError(
                 f"`{given}` is not `none`, `full`, a list to keep, or `{{keep: [], offload: []}}`."
             )
-        return {} if given == "full" else given
+        return {} if word == "full" else given

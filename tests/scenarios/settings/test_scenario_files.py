@@ -1,6 +1,7 @@
 import pytest
 
 import hlosim
+from hlosim.scenarios.settings.sources import load_scenario
 from hlosim.scenarios.studies.sweeps import pareto_front
 from support import BUNDLED, SAMPLES
 
@@ -101,3 +102,22 @@ def test_each_point_is_held_to_its_own_budget(sweep):
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "pipeline: 1F1B, compute_dtype: BF16, remat: FULL",
+        "task: Prefill, context: Ring, remat: None",
+        "remat: [Query, KEY]",
+        "remat: {offload: [Layer_Input]}",
+    ],
+)
+def test_a_choice_may_have_any_letter_case(typed, tmp_path):
+    def read(text):
+        model = f"model: llama3-8b, sequence: 8, batch: 1, {text}"
+        (tmp_path / "s.yaml").write_text(f"name: BF16\nworkload: {{transformer: {{{model}}}}}")
+        return load_scenario(str(tmp_path / "s.yaml"))
+
+    assert read(typed).transformer == read(typed.lower()).transformer
+    assert read(typed).name == "BF16"
