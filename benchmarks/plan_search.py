@@ -24,9 +24,9 @@ def searched(transformer: dict[str, Any], **plan: Any) -> tuple[dict[Family, flo
     """Give the least time that fits for each `pp`, `ep` and `tp`, and the simulations run."""
     frame = hlosim.plan({"workload": {"transformer": transformer}, "plan": plan})
     best: dict[Family, float] = {}
-    for point in frame[frame.fit == "fits"].sort_values("step_seconds").itertuples():
-        mesh = point.settings["mesh"]
-        best.setdefault((mesh["pp"], mesh["ep"], mesh["tp"]), point.step_seconds)
+    fitting = frame[frame.fit == "fits"].sort_values("step_seconds")
+    for mesh, seconds in zip(fitting.mesh, fitting.step_seconds, strict=True):
+        best.setdefault((mesh["pp"], mesh["ep"], mesh["tp"]), seconds)
     return best, frame.attrs["simulated"]
 
 
