@@ -27,6 +27,7 @@ class Site:
     settings: dict[str, Any]
     scenario: Scenario
     hardware: Hardware
+    plan: PlanSettings
     spec: Transformer | None = None
     written_hardware: Any = None
     """The hardware as the plan lists it: a name, a file or a mapping."""
@@ -35,11 +36,18 @@ class Site:
     def hardware_name(self) -> str:
         return str(self.settings["hardware"])
 
-    @property
+    @cached_property
     def written(self) -> dict[str, Any]:
         """The transformer's keys that the user set, which the search leaves alone."""
         given = self.scenario.settings.workload.transformer or {}
         return {key: value for key, value in given.items() if value is not None}
+
+    @cached_property
+    def given_sizes(self) -> dict[str, Sequence[int]]:
+        """The sizes that the plan lists for an axis of the mesh, or else the workload's one."""
+        mesh = self.spec.mesh if self.spec else None
+        stated = mesh.model_dump(exclude_unset=True) if mesh else {}
+        return {**{axis: (size,) for axis, size in stated.items()}, **self.plan.mesh}
 
     @property
     def runs_as_generated(self) -> bool:
@@ -136,6 +144,7 @@ def sites(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list[Site
     clusters = [
         _sized(
             scenario,
+            plan,
             ({"hardware": name} if name else {}) | dict(zip(scenario.sweep, values, strict=True)),
             chips,
         )
@@ -176,7 +185,9 @@ def check_count(count: int) -> None:
         raise SettingError(f"the plan has over {MAX_POINTS:,} points. List fewer values.")
 
 
-def _sized(scenario: Scenario, swept: dict[str, Any], chips: int | None) -> Site:
+def _sized(
+    scenario: Scenario, plan: PlanSettings, swept: dict[str, Any], chips: int | None
+) -> Site:
     scenario = scenario.with_settings(swept)
     if (hardware := scenario.hardware) is None:
         raise SettingError("the plan names no hardware. Add `plan: {hardware: [h100, v5p]}`.")
@@ -193,7 +204,7 @@ def _sized(scenario: Scenario, swept: dict[str, Any], chips: int | None) -> Site
     }
     # From here on the search chooses, and its settings must be those that run.
     scenario = replace(scenario, hardware=hardware, given_settings={})
-    return Site(settings, scenario, hardware, scenario.transformer, written)
+    return Site(settings, scenario, hardware, plan, scenario.transformer, written)
 
 
 def _named_apart(clusters: list[Site], notes: list[str]) -> Iterator[Site]:

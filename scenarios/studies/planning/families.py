@@ -1,26 +1,33 @@
 """The points that share a cluster, `pp`, `ep` and `tp`, of which a plan keeps the best."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.running.workers import Outcome
-from hlosim.scenarios.settings.scenario import PlanSettings
 from hlosim.scenarios.settings.transformer import Mesh
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
 from hlosim.scenarios.studies.planning.ladders import Kind, Ladder, ladders
 from hlosim.scenarios.studies.planning.meshes import meshes
 from hlosim.sim.network.sizing import device_count
-from hlosim.sim.result import Result
+from hlosim.sim.result import Fit, Result
 
 _FEW_HOSTS = 64
 """The number of GPUs to shard weights over when one host is too few and the cluster too many."""
 _USUAL_DEPTHS = (1, 4)
 
 Attempt = tuple[Candidate, Outcome]
-Fitted = tuple[Candidate, Result]
+Simulated = tuple[Candidate, Result]
+
+
+class Record(NamedTuple):
+    """The time to beat, and the memory to do it in. Any that fits comes before a tight one."""
+
+    limit_bytes: int
+    seconds: float
 
 
 @dataclass(eq=False)
@@ -29,21 +36,22 @@ class Family:
 
     site: Site
     meshes: list[Mesh] = field(default_factory=list)
-    policies: Sequence[Any] = ()
     is_required: bool = True
     """Whether even a large plan simulates it when it is forecast to lose."""
     outcomes: dict[Candidate, Outcome] = field(default_factory=dict)
     _ladders: dict[frozenset[Kind], list[Ladder]] = field(default_factory=dict)
 
-    def ladders(self, *kinds: Kind) -> list[Ladder]:
-        if (key := frozenset(kinds)) not in self._ladders:
-            self._ladders[key] = list(self._new_ladders(set(kinds)))
-        return self._ladders[key]
+    def ladders(self, *allowed: Kind) -> Iterator[Ladder]:
+        """Yield the usual ladders, and then those with any of these kinds of trait."""
+        for kinds in _subsets(allowed):
+            if kinds not in self._ladders:
+                self._ladders[kinds] = list(self._new_ladders(kinds))
+            yield from self._ladders[kinds]
 
-    def _new_ladders(self, kinds: set[Kind]) -> Iterator[Ladder]:
+    def _new_ladders(self, kinds: frozenset[Kind]) -> Iterator[Ladder]:
         if self.site.spec:
             for mesh in self.meshes:
-                yield from ladders(self.site, self.site.spec, mesh, self.policies, kinds)
+                yield from ladders(self.site, self.site.spec, mesh, kinds)
         elif not kinds:
             yield Ladder(iter([Candidate(self.site, {})]))
 
@@ -52,18 +60,36 @@ class Family:
         return [rung for some in self._ladders.values() for each in some for rung in each.reached]
 
     @property
-    def results(self) -> list[Fitted]:
+    def results(self) -> list[Simulated]:
         return [(each, x) for each, x in self.outcomes.items() if isinstance(x, Result)]
 
     @property
-    def best(self) -> Fitted | None:
-        """The fastest point that fits."""
-        fitting = (each for each in self.results if each[1].fit == "fits")
-        return min(fitting, key=lambda each: each[1].step_seconds, default=None)
+    def fitting(self) -> list[Candidate]:
+        return [each for each, result in self.results if result.fit == "fits"]
 
     @property
     def best_seconds(self) -> float:
-        return best[1].step_seconds if (best := self.best) else math.inf
+        """The time of the fastest point that fits, or infinity."""
+        return self._least_seconds("fits")
+
+    @property
+    def record(self) -> Record | None:
+        """That of the fastest point that fits, or else of the fastest tight one."""
+        chip = self.site.hardware.chip
+        records = (
+            Record(chip.usable_bytes, self.best_seconds),
+            Record(chip.memory, self._least_seconds("tight")),
+        )
+        return next((each for each in records if each.seconds < math.inf), None)
+
+    def _least_seconds(self, fit: Fit) -> float:
+        return min((x.step_seconds for _, x in self.results if x.fit == fit), default=math.inf)
+
+    @property
+    def needed_kinds(self) -> list[Kind]:
+        """The unusual kinds of point among which its best can be."""
+        needs_last_resort = all(each.is_last_resort for each in self.fitting)
+        return [Kind.VARIANT, Kind.LAST_RESORT] if needs_last_resort else [Kind.VARIANT]
 
     def open_rungs(self, ladder: Ladder) -> Iterator[Candidate]:
         """Climb to each untried rung that the bounds leave a chance to be the family's best."""
@@ -79,20 +105,9 @@ class Family:
             elif not isinstance(outcome, Result) or outcome.fit == "fits":
                 return
 
-    @property
-    def needs_last_resorts(self) -> bool:
-        """Whether nothing has been found to fit without one."""
-        return all(each.is_last_resort for each, result in self.results if result.fit == "fits")
-
-    @property
-    def needed_kinds(self) -> list[frozenset[Kind]]:
-        """The kinds of ladder on which the family's best can be."""
-        kinds: list[frozenset[Kind]] = [frozenset(), frozenset({Kind.VARIANT})]
-        return kinds + [each | {Kind.LAST_RESORT} for each in kinds if self.needs_last_resorts]
-
     def left_out(self) -> Iterator[Candidate]:
         """Yield the rungs that the search came to and did not try, though no cheaper one fits."""
-        for kinds in self.needed_kinds:
+        for kinds in _subsets(self.needed_kinds):
             for ladder in self._ladders.get(kinds, []):
                 yield from self.untried(ladder.reached)
 
@@ -102,20 +117,25 @@ class Family:
         for attempt in self.outcomes.items():
             choices = attempt[0].choices
             key = repr((choices.get("mesh", {}).get("dp"), choices.get("remat")))
-            best[key] = min(best.get(key, attempt), attempt, key=_rank)
+            best[key] = min(best.get(key, attempt), attempt, key=lambda each: _rank(each[1]))
         return list(best.values())
 
 
-def _rank(attempt: Attempt) -> tuple[int, float]:
-    """Order attempts by their fit, then by time, or by memory if they do not fit."""
-    if not isinstance(result := attempt[1], Result):
+def _subsets(kinds: Sequence[Kind]) -> Iterator[frozenset[Kind]]:
+    for count in range(len(kinds) + 1):
+        yield from map(frozenset, itertools.combinations(kinds, count))
+
+
+def _rank(outcome: Outcome) -> tuple[int, float]:
+    """Order outcomes by their fit, then by time, or by memory if they do not fit."""
+    if not isinstance(outcome, Result):
         return 3, 0
-    if result.fit == "does not fit":
-        return 2, result.peak_memory_bytes
-    return result.fit == "tight", result.step_seconds
+    if outcome.fit == "does not fit":
+        return 2, outcome.peak_memory_bytes
+    return outcome.fit == "tight", outcome.step_seconds
 
 
-def families(site: Site, plan: PlanSettings, notes: list[str]) -> list[Family]:
+def families(site: Site, notes: list[str]) -> list[Family]:
     spec, hardware = site.spec, site.hardware
     if spec is None:
         return [Family(site)]
@@ -123,8 +143,7 @@ def families(site: Site, plan: PlanSettings, notes: list[str]) -> list[Family]:
         raise SettingError(
             f"the plan gives {hardware.name} no size. Add `chips: [64, 128]` to `plan`."
         )
-    stated = spec.mesh.model_dump(exclude_unset=True) if spec.mesh else {}
-    given = {axis: (size,) for axis, size in stated.items()} | plan.mesh
+    given = site.given_sizes
     domain = hardware.interconnect.max_chips * hardware.chip.devices
     near = [domain, _FEW_HOSTS] if hardware.chip.kind == "gpu" else [domain]
     try:
@@ -134,6 +153,6 @@ def families(site: Site, plan: PlanSettings, notes: list[str]) -> list[Family]:
         return []
     found: dict[tuple[int, int, int], Family] = {}
     for mesh in suitable:
-        family = Family(site, [], plan.remat, mesh.pp in given.get("pp", _USUAL_DEPTHS))
+        family = Family(site, [], mesh.pp in given.get("pp", _USUAL_DEPTHS))
         found.setdefault((mesh.pp, mesh.ep, mesh.tp), family).meshes.append(mesh)
     return list(found.values())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.scenarios.settings.attention import kept_widths
 from hlosim.scenarios.settings.least_memory import saved_bytes
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
 from hlosim.sim.costs.matmul_times import matmul_seconds, peak_rate
@@ -43,13 +44,15 @@ class Forecast:
     """Transfers that the next kernel waits for."""
     background: float = 0
     """Transfers that can run beside kernels."""
+    host: float = 0
+    """Copies to and from the host, which have links of their own."""
     overlap_cost: float = 0
     """The share of a background transfer's time that still adds to the step."""
 
     @cached_property
     def likely(self) -> float:
         shorter, longer = sorted((self.compute, self.background))
-        return self.blocking + longer + self.overlap_cost * shorter
+        return self.blocking + max(longer, self.host) + self.overlap_cost * shorter
 
 
 @dataclass(frozen=True)
@@ -106,6 +109,7 @@ def forecast(spec: Transformer, hardware: Hardware) -> Forecast:
         compute * stretch,
         blocking * stretch + (sums if is_summed_last else 0),
         background * stretch + (0 if is_summed_last else sums),
+        _host_seconds(spec, hardware) * stretch,
         _OVERLAP_COST[hardware.chip.kind],
     )
 
@@ -246,12 +250,17 @@ def _layer_transfer_seconds(spec: Transformer, hardware: Hardware) -> tuple[floa
         is_near = mesh.devices <= hardware.interconnect.max_chips * hardware.chip.devices
         links = hardware.interconnect if is_near else hardware.network
         blocking += handed_on / depth / links.bytes_per_second
-    offloaded = sum(
-        residual / (spec.sequence_shards if name == "layer_input" else mesh.tp)
-        for name in spec.policy.offload
-    )
-    background += 2 * offloaded / hardware.chip.host_bandwidth
     return runs * blocking, runs * background
+
+
+def _host_seconds(spec: Transformer, hardware: Hardware) -> float:
+    """Give the time that offloaded tensors take on their way to the host and back."""
+    mesh = spec.grid
+    widths = kept_widths(spec, mesh.tp) if spec.policy.offload else {}
+    between = spec.d_model / spec.sequence_shards
+    width = sum(widths.get(name, between) for name in spec.policy.offload)
+    tokens = spec.tokens_per_step * mesh.tp / mesh.devices
+    return 2 * tokens * spec.layers * width * _element_bytes(spec) / hardware.chip.host_bandwidth
 
 
 def _gradient_sum_seconds(spec: Transformer, hardware: Hardware) -> float:

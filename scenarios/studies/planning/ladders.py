@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -23,7 +23,7 @@ _KEEPING: list[Any] = [
 ]
 _OFFLOADING: list[Any] = [{"offload": ["layer_input"]}, {"offload": ["layer_input", *_ATTENTION]}]
 _LONG_CONTEXT_TOKENS = 8192
-"""A split of the context that leaves each device this many tokens is no last resort."""
+"""A split of the context that leaves each device this many tokens is not short."""
 _AMPLE_MICROBATCH_TOKENS = 8192
 """Matmuls gain nothing from more rows than this, while the bubble grows."""
 _MOST_VIRTUAL_STAGES = 5
@@ -72,29 +72,28 @@ class Ladder:
         return spec.model_copy(update=fewest).least_bytes()
 
 
-def ladders(
-    site: Site, spec: Transformer, mesh: Mesh, policies: Sequence[Any], kinds: set[Kind]
-) -> Iterator[Ladder]:
+def ladders(site: Site, spec: Transformer, mesh: Mesh, kinds: frozenset[Kind]) -> Iterator[Ladder]:
     """Yield the ladders whose traits are of exactly these kinds, apart from the usual."""
-    spec = on_mesh(spec, mesh)
     is_short = mesh.cp > 1 and spec.sequence < mesh.cp * _LONG_CONTEXT_TOKENS
-    if is_short and Kind.LAST_RESORT not in kinds:
+    is_last_resort = is_short and "cp" not in site.given_sizes
+    if is_last_resort and Kind.LAST_RESORT not in kinds:
         return
+    spec = on_mesh(spec, mesh)
     traits = [
-        {Kind.LAST_RESORT if is_short else Kind.USUAL: [{"mesh": mesh.sizes}]},
+        {Kind.LAST_RESORT if is_last_resort else Kind.USUAL: [{"mesh": mesh.sizes}]},
         _switch(site, spec, "sequence_parallel", mesh.tp > 1 and spec.task != "decode"),
         _contexts(site, mesh),
     ]
     if spec.task == "train":
         traits += [
-            _policies(site, policies),
+            _policies(site),
             _padding(site, spec),
             _schedules(site, spec),
             _switch(site, spec, "shard_optimizer", mesh.dp * mesh.ep > 1),
         ]
     sizes = _microbatch_sizes(site, spec)
     for picked in itertools.product(*traits):
-        if {*picked, Kind.USUAL} != {*kinds, Kind.USUAL}:
+        if {*picked} - {Kind.USUAL} != kinds:
             continue
         for parts in itertools.product(*(t[kind] for t, kind in zip(traits, picked, strict=True))):
             choices = {key: value for part in parts for key, value in part.items()}
@@ -123,8 +122,8 @@ def _contexts(site: Site, mesh: Mesh) -> _Trait:
     return {Kind.USUAL: [{"context": "all-gather"}], Kind.VARIANT: [{"context": "ring"}]}
 
 
-def _policies(site: Site, listed: Sequence[Any]) -> _Trait:
-    if given := listed or ([site.written["remat"]] if "remat" in site.written else []):
+def _policies(site: Site) -> _Trait:
+    if given := site.plan.remat or ([site.written["remat"]] if "remat" in site.written else []):
         return {Kind.USUAL: [{"remat": each} for each in given]}
     return {
         Kind.USUAL: [{"remat": each} for each in _KEEPING],

@@ -3,12 +3,14 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
 from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.settings.divisions import divisors
+from hlosim.scenarios.settings.divisions import check_divides, divisors
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
 
-_TENSOR_WAYS = (1, 2, 4, 8)
+_MOST_TENSOR_WAYS = 8
+"""Training takes a wider `tp` only if no other mesh suits: its transfers outweigh its matmuls."""
 _MOST_STAGES = 16
 _FEWEST_CONTEXT_TOKENS = 512
 _MOST_FILLER = 0.1
@@ -40,11 +42,40 @@ def meshes(
             if rest % fsdp == 0 and rest // fsdp in given.get("dp", [rest // fsdp]):
                 found.append(Mesh(pp=pp, dp=rest // fsdp, fsdp=fsdp, ep=ep, cp=cp, tp=tp))
     if not found:
-        raise SettingError("the sizes given for its axes do not multiply to that. List others.")
-    suitable = [mesh for mesh in found if divides(on_mesh(spec, mesh))]
-    if not suitable:
+        _refuse_sizes(devices, given)
+    if not (suitable := [mesh for mesh in found if divides(on_mesh(spec, mesh))]):
+        if len(found) > 1:  # then the axes are the search's own, and no cure for the user
+            _check_batch(spec, found)
         on_mesh(spec, found[0]).check_mesh()  # to say why
-    return suitable
+    if spec.task != "train" or "tp" in given:
+        return suitable
+    return [mesh for mesh in suitable if mesh.tp <= _MOST_TENSOR_WAYS] or suitable
+
+
+def _refuse_sizes(devices: int, given: Mapping[str, Sequence[int]]) -> NoReturn:
+    for axis, sizes in given.items():
+        if all(devices % size for size in sizes):
+            check_divides(axis, sizes[0], {"the devices": devices})
+    raise SettingError(
+        f"the sizes given for {', '.join(given)} do not multiply to that. List others."
+    )
+
+
+def _check_batch(spec: Transformer, found: list[Mesh]) -> None:
+    """Name the nearest batches, if another batch would let one of the meshes suit."""
+    batches = set()
+    for mesh in found:
+        microbatches = (spec.microbatches or mesh.pp) if mesh.pp > 1 else 1
+        least = mesh.data_shards * (spec.accumulation or 1) * microbatches
+        if divides(on_mesh(spec.model_copy(update={"batch": least}), mesh)):
+            batches |= {spec.batch // least * least, (spec.batch // least + 1) * least}
+    if batches:
+        below = max((each for each in batches if each < spec.batch), default=0)
+        above = min(each for each in batches if each > spec.batch)
+        raise SettingError(
+            f"none divides the batch ({spec.batch}). Use a batch of "
+            f"{f'{below} or ' if below else ''}{above}."
+        )
 
 
 def on_mesh(spec: Transformer, mesh: Mesh) -> Transformer:
@@ -62,7 +93,7 @@ def _sensible_sizes(spec: Transformer, devices: int) -> dict[str, Sequence[int]]
     return {
         "pp": [n for n in divisors(devices) if n <= most_stages],
         "ep": divisors(math.gcd(spec.experts, devices)),
-        "tp": _TENSOR_WAYS,
+        "tp": divisors(math.gcd(spec.heads, devices)),
         "cp": [n for n in divisors(devices) if n <= most_parts],
     }
 

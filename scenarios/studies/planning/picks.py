@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hlosim.scenarios.studies.planning.candidates import Candidate
-from hlosim.scenarios.studies.planning.families import Family
+from hlosim.scenarios.studies.planning.families import Family, Record
 from hlosim.scenarios.studies.planning.ladders import Kind, Ladder
 from hlosim.scenarios.studies.planning.prospects import Experience, Prospect
 
-MOST_MISSES = 4
-"""How often a family overflows before the search for its first fit is given up."""
+_MOST_MISSES = 4
+"""How often a family is tight or overflows before it is tried only as a rival of the fastest."""
 _LEAST_CHANCE = 0.1
-_MISS_COST = 0.2
-"""The share by which a point that may not fit must be faster, for each unit of that risk."""
+_RISK_COST, _RISK_COST_GROWTH = 0.2, 5
+"""The share by which a point must be faster for each unit of risk, and its factor after a miss."""
 _AMPLE_WORKING_SHARE = 2.5
 """A rung with room for this much of its forecast working memory needs no further cure."""
 
@@ -23,66 +23,69 @@ class Pick(NamedTuple):
 
     family: Family
     candidate: Candidate
-    seconds: float = 0
-    """Its expected time, if it was picked to fit."""
-    gain: float = 0
-    """The share of a time that it should save, if it was picked to beat one."""
+
+
+class Hope(NamedTuple):
+    """A pick, and the share of a record's time that it is expected to save."""
+
+    pick: Pick
+    gain: float
 
 
 def likely_fit(family: Family, experience: Experience) -> Pick | None:
     """Choose a fast point that is likely to fit, or failing that, one that could be tight."""
-    if family.best or len(family.outcomes) >= MOST_MISSES:
+    if family.fitting or (misses := len(family.outcomes)) >= _MOST_MISSES:
         return None
     chip = family.site.hardware.chip
-    is_tight = any(result.fit == "tight" for _, result in family.results)
-    limits = [chip.usable_bytes] if is_tight else [chip.usable_bytes, chip.memory]
+    limits = [chip.usable_bytes] if family.record else [chip.usable_bytes, chip.memory]
     for limit, kinds in itertools.product(limits, ((), (Kind.LAST_RESORT,))):
         prospects = experience.prospects(list(_plausible(family, family.ladders(*kinds))))
-        if found := _best_bet(prospects, limit):
-            return Pick(family, found.candidate, seconds=found.seconds)
+        if found := _best_bet(prospects, limit, _RISK_COST * _RISK_COST_GROWTH**misses):
+            return Pick(family, found.candidate)
     return None
 
 
 def best_hope(
-    family: Family, experience: Experience, seconds_to_beat: float, with_variants: bool
-) -> Pick | None:
-    """Choose the point that is expected to gain the most on a time."""
-    ladders = [*family.ladders(), *(family.ladders(Kind.VARIANT) if with_variants else [])]
-    if family.best and family.needs_last_resorts:
-        ladders += family.ladders(Kind.LAST_RESORT)
-    rungs = [x for x in _plausible(family, ladders) if x.least_seconds <= seconds_to_beat]
-    limit = family.site.hardware.chip.usable_bytes
-    picks = (
-        Pick(family, each.candidate, gain=each.expected_gain(seconds_to_beat, limit))
-        for each in experience.prospects(rungs)
+    family: Family, experience: Experience, record: Record, kinds: Iterable[Kind]
+) -> Hope | None:
+    """Choose the point that is expected to gain the most on a record, with any of some kinds."""
+    rungs = _plausible(family, family.ladders(*kinds))
+    prospects = experience.prospects([x for x in rungs if x.least_seconds <= record.seconds])
+    hopes = (
+        Hope(Pick(family, each.candidate), each.expected_gain(record.seconds, record.limit_bytes))
+        for each in prospects
     )
-    return max(picks, key=lambda each: each.gain, default=None)
+    return max(hopes, key=lambda each: each.gain, default=None)
 
 
 def unproven(family: Family) -> Iterator[Pick]:
     """Yield the lowest rung of each ladder that the bounds leave a chance to be the best."""
-    for kinds in family.needed_kinds:
-        for ladder in family.ladders(*kinds):
-            if rung := next(family.open_rungs(ladder), None):
-                yield Pick(family, rung)
+    for ladder in family.ladders(*family.needed_kinds):
+        if rung := next(family.open_rungs(ladder), None):
+            yield Pick(family, rung)
+
+
+def needed_for_proof(family: Family) -> Iterator[Candidate]:
+    """Yield the points that it may take to leave none of the family unproven."""
+    return _plausible(family, family.ladders(*family.needed_kinds))
 
 
 def smallest(family: Family) -> Candidate | None:
     """Find the point that is forecast to need the least memory."""
-    ladders = [*family.ladders(), *family.ladders(Kind.LAST_RESORT)]
+    ladders = family.ladders(Kind.LAST_RESORT)
     leanest: Iterable[Candidate] = min(ladders, key=lambda each: each.least_bytes, default=[])
     return min(leanest, key=lambda rung: rung.least_bytes + rung.working_bytes, default=None)
 
 
-def _best_bet(prospects: list[Prospect], limit_bytes: int) -> Prospect | None:
+def _best_bet(prospects: list[Prospect], limit_bytes: int, risk_cost: float) -> Prospect | None:
     chances = {each: each.chance_within(limit_bytes) for each in prospects}
     risks = {each: 1 - chance for each, chance in chances.items() if chance >= _LEAST_CHANCE}
     return min(
-        risks, key=lambda x: (x.seconds * (1 + _MISS_COST * risks[x]), risks[x]), default=None
+        risks, key=lambda x: (x.seconds * (1 + risk_cost * risks[x]), risks[x]), default=None
     )
 
 
-def _plausible(family: Family, ladders: list[Ladder]) -> Iterator[Candidate]:
+def _plausible(family: Family, ladders: Iterable[Ladder]) -> Iterator[Candidate]:
     """Yield the open rungs of each ladder, up to the first that has ample room."""
     usable = family.site.hardware.chip.usable_bytes
     for ladder in ladders:

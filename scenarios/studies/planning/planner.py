@@ -97,7 +97,7 @@ def _plan(
 def _all_families(scenario: Scenario, settings: PlanSettings, notes: list[str]) -> list[Family]:
     found: list[Family] = []
     for site in sites(scenario, settings, notes):
-        found += families(site, settings, notes)
+        found += families(site, notes)
         check_count(len(found))
     if not found:
         raise SettingError(f"the plan has no point to try. {notes[-1]}")

@@ -1,10 +1,7 @@
 """Decides, round by round, which of a plan's points to simulate.
 
-1. Each required family gets a point that fits.
-2. Each cluster's fastest point is challenged by the points that are expected to gain on it.
-3. While the plan is within its budget, the other families get points. The best of each family is
-   challenged too.
-4. The rest, which only the bounds can drop, run if the budget covers them all.
+Each step of `Search.run` goes on until it has nothing left to try. docs/reference/planning.md has
+them as a table.
 """
 
 import itertools
@@ -13,11 +10,13 @@ from collections.abc import Callable, Iterable
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
 from hlosim.scenarios.studies.planning.families import Family
+from hlosim.scenarios.studies.planning.ladders import Kind
 from hlosim.scenarios.studies.planning.picks import (
-    MOST_MISSES,
+    Hope,
     Pick,
     best_hope,
     likely_fit,
+    needed_for_proof,
     smallest,
     unproven,
 )
@@ -27,6 +26,8 @@ from hlosim.scenarios.studies.planning.prospects import Experience
 BUDGET_SIMULATIONS = 60
 _ROUND_SIMULATIONS = 4
 _NEAREST_TRIED = 4
+_MOST_DETOURS = 4
+"""How many points of other families a cluster gets, if none of its required ones has a fit."""
 _MOST_REMEMBERED = 200
 _LEAST_GAIN = 0.002
 """The share of a step that a simulation must be expected to save, within the budget."""
@@ -50,7 +51,7 @@ class Search:
         self._contested = list(self._by_site)
 
     def run(self) -> None:
-        steps = (self._first_fits, self._challengers, self._improvers, self._unproven)
+        steps = (self._first_fits, self._cluster_rivals, self._family_rivals, self._unproven)
         for choose in (*steps, self._nearest):
             while picks := choose():
                 outcomes = self._simulate([each.candidate for each in picks])
@@ -92,6 +93,7 @@ class Search:
         return Experience(list(itertools.islice(results, _MOST_REMEMBERED)))
 
     def _first_fits(self) -> list[Pick]:
+        """Choose points that are likely to fit, for the families that a plan always shows."""
         picks: list[Pick] = []
         tried = {each.site.hardware_name for each in self.families if each.outcomes}
         for site, families in self._by_site.items():
@@ -101,40 +103,48 @@ class Search:
                 picks += _needed_fits(families, self._experience(site))
         return picks
 
-    def _challengers(self) -> list[Pick]:
-        picks: list[Pick] = []
+    def _cluster_rivals(self) -> list[Pick]:
+        """Choose the points that may beat the fastest of their cluster."""
+        count = max(_ROUND_SIMULATIONS // len(self._by_site), 1)
         least_gain = _LEAST_GAIN if self._budget_left else _LEAST_CLUSTER_GAIN
+        picks: list[Pick] = []
         for site in self._contested:
             families, experience = self._by_site[site], self._experience(site)
-            leader = min(families, key=lambda each: each.best_seconds)
-            if leader.best:
+            if record := min(filter(None, (each.record for each in families)), default=None):
                 hopes = (
-                    best_hope(x, experience, leader.best_seconds, x is leader) for x in families
+                    best_hope(each, experience, record, self._kinds(each, each.record == record))
+                    for each in families
                 )
-                count = max(_ROUND_SIMULATIONS // len(self._by_site), 1)
                 picks += _most_hopeful(hopes, count, least_gain)
         self._contested = list(dict.fromkeys(each.family.site for each in picks))
         return picks
 
-    def _improvers(self) -> list[Pick]:
+    def _family_rivals(self) -> list[Pick]:
+        """Choose a first point for the other families, and then points that may beat their own."""
         experiences = {site: self._experience(site) for site in self._by_site}
         if left := self._budget_left:
             fits = (likely_fit(each, experiences[each.site]) for each in self.families)
             if firsts := list(itertools.islice(filter(None, fits), left)):
                 return firsts
         hopes = (
-            best_hope(each, experiences[each.site], each.best_seconds, with_variants=left > 0)
+            best_hope(each, experiences[each.site], record, self._kinds(each))
             for each in self.families
-            if each.best
+            if (record := each.record)
         )
         return _most_hopeful(hopes, _ROUND_SIMULATIONS, _LEAST_GAIN if left else _LEAST_FAMILY_GAIN)
 
+    def _kinds(self, family: Family, is_leader: bool = False) -> list[Kind]:
+        """List the unusual kinds of point to weigh. Forecasts take time too, so it is not all."""
+        with_variants = is_leader or self._budget_left
+        kinds = family.needed_kinds if family.outcomes else []
+        return [each for each in kinds if with_variants or each is not Kind.VARIANT]
+
     def _unproven(self) -> list[Pick]:
-        allowed = itertools.chain.from_iterable(map(unproven, self.families))
-        if self._is_thorough:
-            return list(allowed)
-        picks = list(itertools.islice(allowed, self._budget_left + 1))
-        return picks if len(picks) <= self._budget_left else []
+        """Choose all that the bounds allow, if the budget covers it or the plan is thorough."""
+        needed = itertools.chain.from_iterable(map(needed_for_proof, self.families))
+        if not self._is_thorough and any(itertools.islice(needed, self._budget_left, None)):
+            return []
+        return [pick for each in self.families for pick in unproven(each)]
 
     def _nearest(self) -> list[Pick]:
         """If the bound rules out every point, choose some to show what fills memory."""
@@ -152,14 +162,14 @@ def _needed_fits(families: list[Family], experience: Experience) -> list[Pick]:
     if picks or any(result.fit != "does not fit" for result in results):
         return picks
     misses = sum(len(each.outcomes) for each in families if not each.is_required)
-    picks = sorted(_likely_fits(families, experience), key=lambda each: each.seconds)
-    return picks[: max(MOST_MISSES - misses, 0)]
+    picks = sorted(_likely_fits(families, experience), key=lambda x: x.candidate.forecast.likely)
+    return picks[: max(_MOST_DETOURS - misses, 0)]
 
 
 def _likely_fits(families: list[Family], experience: Experience) -> list[Pick]:
     return [pick for each in families if (pick := likely_fit(each, experience))]
 
 
-def _most_hopeful(hopes: Iterable[Pick | None], count: int, least_gain: float) -> list[Pick]:
+def _most_hopeful(hopes: Iterable[Hope | None], count: int, least_gain: float) -> list[Pick]:
     worthwhile = [each for each in hopes if each and each.gain >= least_gain]
-    return sorted(worthwhile, key=lambda each: -each.gain)[:count]
+    return [each.pick for each in sorted(worthwhile, key=lambda each: -each.gain)[:count]]

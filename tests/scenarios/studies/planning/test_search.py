@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from hlosim.hlo.errors import SettingError
 from hlosim.questions import Question
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.workers import Workers
@@ -31,12 +32,13 @@ def planned(scenario):
 
 def families_of(scenario):
     plan = scenario.settings.plan
-    return [each for site in sites(scenario, plan, []) for each in families(site, plan, [])]
+    return [each for site in sites(scenario, plan, []) for each in families(site, [])]
 
 
 def points_of(scenario):
-    kinds = ([], [Kind.VARIANT], [Kind.LAST_RESORT])
-    ladders = [x for each in families_of(scenario) for some in kinds for x in each.ladders(*some)]
+    ladders = [
+        x for each in families_of(scenario) for x in each.ladders(Kind.VARIANT, Kind.LAST_RESORT)
+    ]
     return [rung for ladder in ladders for rung in ladder]
 
 
@@ -146,7 +148,7 @@ def test_a_little_filler_lets_a_plan_try_depths_that_do_not_divide_the_layers(mo
         f"model: {model}, sequence: 512, batch: 16, remat: full",
         "hardware: h100, chips: 16, mesh: {ep: 1, tp: 1, dp: 1}",
     )
-    firsts = [next(iter(family.ladders()[0])) for family in families_of(scenario)]
+    firsts = [next(iter(next(family.ladders()))) for family in families_of(scenario)]
     assert {x.spec.grid.pp: x.choices.get("pad_layers") for x in firsts} == padded
     assert all(x.scenario.transformer.model_dump() == x.spec.model_dump() for x in firsts)
 
@@ -156,7 +158,7 @@ def test_the_forecast_follows_the_layers_that_a_model_has():
         plan = f"hardware: h100, chips: 8, mesh: {{pp: {pp}, ep: 1, tp: 1, dp: 1}}"
         step = "sequence: 4096, batch: 8, remat: full, pipeline: 1f1b"
         (family,) = families_of(loaded(f"model: {model}, {step}", plan))
-        return next(iter(family.ladders()[0]))
+        return next(iter(next(family.ladders())))
 
     # No layer has the dense MLP, so its width counts for nothing.
     wide, narrow = (first(f"qwen3-235b-a22b, d_expert: 1536, d_ffn: {n}") for n in (65536, 8))
@@ -241,3 +243,55 @@ def test_a_plan_that_passed_over_nothing_has_tried_the_variants_too(budget, monk
     effort = planned(loaded(model, "hardware: v5e, chips: 2, mesh: {tp: 2}")).effort
     # There are two points: with sequence parallelism, and the variant without.
     assert (effort.simulated, effort.passed_over) == ((2, 0) if budget == 60 else (1, 1))
+
+
+def widths(model, plan):
+    return {each.meshes[0].tp for each in families_of(loaded(model, plan))}
+
+
+def test_a_wide_tp_is_for_inference_and_for_training_that_has_no_other_mesh():
+    model, plan = "model: llama3-70b, sequence: 512", "hardware: v5e, chips: 16, mesh: {pp: 1}"
+    assert widths(f"{model}, batch: 16, task: decode", plan) == {1, 2, 4, 8, 16}
+    assert widths(f"{model}, batch: 16", plan) == {1, 2, 4, 8}
+    assert widths(f"{model}, batch: 1", plan) == {16}
+
+
+def test_a_cp_that_the_plan_lists_is_no_last_resort():
+    plan = "hardware: h100, chips: 4, mesh: {pp: 1, tp: 1, dp: 1, cp: [1, 2, 4]}"
+    (family,) = families_of(loaded(f"{SMALL}, sequence: 2048, batch: 4", plan))
+    assert {next(iter(each)).spec.grid.cp for each in family.ladders()} == {1, 2, 4}
+
+
+@pytest.mark.parametrize(
+    ("batch", "mesh", "cure"),
+    [
+        (100, "tp: 1, pp: 1, cp: 1", "a batch of 64 or 128"),
+        (64, "tp: 3", "tp that work are 2 and 4"),
+    ],
+)
+def test_a_cluster_with_no_mesh_names_what_the_user_can_change(batch, mesh, cure):
+    plan = f"hardware: h100, chips: 64, mesh: {{{mesh}}}"
+    with pytest.raises(SettingError, match=cure):
+        planned(loaded(f"{SMALL}, sequence: 512, batch: {batch}", plan))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "chips", "by_hand"),
+    [
+        ("llama3-405b, sequence: 4096, batch: 4096", 1024, {"accumulation": 2, "loss_chunks": 4}),
+        ("llama3-70b, sequence: 8192, batch: 128", 64, {"loss_chunks": 8}),
+    ],
+)
+def test_tight_points_do_not_end_the_search(step, chips, by_hand):
+    """In the first, the winner is found behind a tight point. In the second, all are tight."""
+    scenario = loaded(
+        f"model: {step}", f"hardware: v6e, chips: {chips}, mesh: {{pp: 1, tp: [1, 4]}}"
+    )
+    offloaded = ["layer_input", "query", "key", "value", "context"]
+    layout = {"mesh": {"fsdp": chips}, "remat": {"offload": offloaded}, **by_hand}
+    (site,) = sites(scenario, scenario.settings.plan, [])
+    point = site.scenario.with_settings({f"transformer.{k}": v for k, v in layout.items()})
+    expected, plan = Question(point, {}).run(), planned(scenario)
+    found = plan.points[plan.recommended].result
+    assert found.fit == expected.fit and found.step_seconds <= expected.step_seconds
