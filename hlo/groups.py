@@ -112,9 +112,9 @@ def listed_groups(collective: Instruction) -> Rows:
 
     No groups means one group of everybody.
     """
-    text = _groups_text(collective)
+    text = groups_text(collective)
     try:
-        return _parse_groups(text)
+        return parse_groups(text)
     except (ValueError, KeyError, IndexError):
         raise collective.error(
             f"has the groups {text[:80]}, which cannot be read. Write them like "
@@ -125,7 +125,7 @@ def listed_groups(collective: Instruction) -> Rows:
 
 def listed_ids(collective: Instruction) -> int:
     """Count the ids up to the highest that its groups or pairs list."""
-    return _ids_in(_groups_text(collective)) if listed_groups(collective) else 0
+    return _ids_in(groups_text(collective)) if listed_groups(collective) else 0
 
 
 def device_groups(collective: Instruction, grid: Grid) -> Groups:
@@ -135,7 +135,7 @@ def device_groups(collective: Instruction, grid: Grid) -> Groups:
     """
     if not listed_groups(collective) and lists_pairs(collective):
         return Groups(())
-    return _expand_text(_groups_text(collective), mode_of(collective), grid)
+    return _expand_text(groups_text(collective), mode_of(collective), grid)
 
 
 def comparable_groups(collective: Instruction, grid: Grid | None) -> Hashable:
@@ -170,7 +170,7 @@ def group_attributes(
     mode, kept = mode_of(like), ("channel_id", "use_global_device_ids")
     written = {key: value for key, value in like.attributes.items() if key in kept}
     if groups == device_groups(like, grid):
-        return written | {"replica_groups": _groups_text(like)}
+        return written | {"replica_groups": groups_text(like)}
     if mode is not Mode.DEVICES:
         replicas = (dict.fromkeys(d // grid.partitions for d in row) for row in groups.rows)
         rows = tuple(dict.fromkeys(map(tuple, replicas)))
@@ -183,7 +183,7 @@ def group_attributes(
     }
 
 
-def _groups_text(collective: Instruction) -> str:
+def groups_text(collective: Instruction) -> str:
     if collective.opcode in ("send", "recv"):
         frontend = attributes.frontend_attributes(collective)
         return frontend.get("_xla_send_recv_source_target_pairs", "{}")
@@ -193,16 +193,16 @@ def _groups_text(collective: Instruction) -> str:
 
 @lru_cache(maxsize=512)
 def _expand_text(text: str, mode: Mode, grid: Grid) -> Groups:
-    return expand(_parse_groups(text), mode, grid)
+    return expand(parse_groups(text), mode, grid)
 
 
 @lru_cache(maxsize=512)
 def _ids_in(text: str) -> int:
-    return max(map(max, _parse_groups(text))) + 1
+    return max(map(max, parse_groups(text))) + 1
 
 
 @lru_cache(maxsize=512)
-def _parse_groups(text: str) -> Rows:
+def parse_groups(text: str) -> Rows:
     text = re.sub(r"\s+", "", without_comments(text))
     if _EXPLICIT_GROUPS.fullmatch(text):
         rows = tuple(numbers_in(row) for row in re.findall(r"\{([\d,]+)\}", text))

@@ -28,7 +28,16 @@ from hlosim.hlo.async_forms import (
 from hlosim.hlo.collectives import Collective, as_collective, is_ordering_token
 from hlosim.hlo.devices import count_devices
 from hlosim.hlo.errors import InvalidModuleError, located
-from hlosim.hlo.groups import Grid, Mode, Rows, device_groups, listed_groups, lists_pairs, mode_of
+from hlosim.hlo.groups import (
+    Grid,
+    Mode,
+    device_groups,
+    groups_text,
+    listed_groups,
+    lists_pairs,
+    mode_of,
+    parse_groups,
+)
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.opcodes import COLLECTIVES
 from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING
@@ -181,15 +190,16 @@ def _check_groups(instruction: Instruction, grid: Grid) -> None:
     word = _ID_WORDS.get(mode, "replica")
     may_omit = stem_of(instruction) == "collective-broadcast"
     complaint = _groups_complaint(
-        rows, mode.id_count(grid), word, lists_pairs(instruction), may_omit
+        groups_text(instruction), mode.id_count(grid), word, lists_pairs(instruction), may_omit
     )
     if complaint:
         raise instruction.error(complaint)
 
 
 @lru_cache(maxsize=512)
-def _groups_complaint(rows: Rows, count: int, word: str, are_pairs: bool, may_omit: bool) -> str:
-    if not rows:
+def _groups_complaint(text: str, count: int, word: str, are_pairs: bool, may_omit: bool) -> str:
+    """Check groups by their text, since hashing many thousand ids takes as long as checking."""
+    if not (rows := parse_groups(text)):
         return ""
     cure = "Correct the groups, or the count with --replicas or --partitions."
     if (highest := max(map(max, rows))) >= count:

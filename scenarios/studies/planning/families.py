@@ -93,9 +93,12 @@ class Family:
 
     def open_rungs(self, ladder: Ladder) -> Iterator[Candidate]:
         """Climb to each untried rung that the bounds leave a chance to be the family's best."""
-        if ladder.least_bytes <= self.site.hardware.chip.memory:
-            seconds = self.best_seconds
-            yield from (x for x in self.untried(ladder) if not x.is_pruned_by(seconds))
+        memory, seconds = self.site.hardware.chip.memory, self.best_seconds
+        for rung in self.untried(ladder):
+            if not rung.is_pruned_by(seconds):
+                yield rung
+            elif rung.least_bytes > memory and ladder.least_bytes > memory:
+                return
 
     def untried(self, rungs: Iterable[Candidate]) -> Iterator[Candidate]:
         """Climb as far as a rung that fits, above which the cures are not needed."""

@@ -24,13 +24,15 @@ def test_a_point_verifies_a_module_of_the_user():
     assert "its operands give f32[8]" in outcome.message
 
 
+@pytest.mark.parametrize("mesh", [{"fsdp": 4}, {"pp": 2, "fsdp": 2}])
 @pytest.mark.parametrize("preset", ["h100", "v5p"])
-def test_a_point_frees_its_scheduled_module_without_the_collector(preset):
+def test_a_point_frees_its_scheduled_module_without_the_collector(preset, mesh):
     def instructions() -> int:
         return sum(type(each) is Instruction for each in gc.get_objects())
 
-    spec = spec_of(LLAMA, layers=4, mesh={"fsdp": 4})
+    spec = spec_of(LLAMA, layers=4, mesh=mesh)
     module = module_of(spec)
+    run_point(module, job_on(preset))  # so that what caches hold is counted before too
     gc.collect()
     with collector_paused():
         before = instructions()
