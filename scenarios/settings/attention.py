@@ -1,10 +1,6 @@
 """What follows from the sizes of a layer's attention: its weights, its cache and its work."""
 
-import math
-
-from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.settings.architecture import Architecture
-from hlosim.scenarios.settings.divisions import check_divides, divisors, nearest_text
 
 
 def own_heads(model: Architecture, tp: int) -> tuple[int, int]:
@@ -14,22 +10,6 @@ def own_heads(model: Architecture, tp: int) -> tuple[int, int]:
     """
     shared = max(model.kv // tp, 1)
     return shared, model.heads // tp // shared
-
-
-def check_heads(model: Architecture, tp: int, also_split: dict[str, int]) -> None:
-    """Refuse a `tp` that does not divide the heads or the other sizes that it splits."""
-
-    def suits(ways: int) -> bool:
-        return not (model.kv % ways and ways % model.kv)
-
-    sizes = {"heads": model.heads} | also_split
-    check_divides("tp", tp, sizes, suits)
-    if not suits(tp):
-        options = list(filter(suits, divisors(math.gcd(*sizes.values()))))
-        raise SettingError(
-            f"kv_heads ({model.kv}) must be a multiple or a divisor of tp ({tp}). "
-            f"{nearest_text('tp', tp, options)}"
-        )
 
 
 def attention_weights(model: Architecture, tp: int) -> dict[str, tuple[str, tuple[int, ...]]]:

@@ -249,14 +249,14 @@ def test_the_bounds_hold(sizes):
     ("changes", "message"),
     [
         ({"mesh": {"cp": 5}}, r"sequence \(12\).*cp \(5\).* 4 and 6"),
-        ({"mesh": {"cp": 4, "fsdp": 2}}, r"d_model \(12\).*fsdp x cp \(8\).* 6 and 12"),
+        ({"mesh": {"cp": 4, "fsdp": 2}}, r"d_model \(12\).*fsdp x cp \(8\).* fsdp that works is 1"),
         ({"mesh": {"cp": 2}, "task": "decode"}, "not `cp`"),
         ({"mesh": {"tp": 8}}, r"heads \(4\).*tp \(8\).* is 4"),
         (
             {"heads": 12, "kv_heads": 4, "d_ffn": 12, "mesh": {"tp": 6}},
             r"kv_heads \(4\).* 4 and 12",
         ),
-        (LATENT | {"mesh": {"fsdp": 3}, "batch": 3}, r"latent.q_rank \(4\).* 2 and 4"),
+        (LATENT | {"mesh": {"fsdp": 3}, "batch": 12}, r"latent.q_rank \(4\).* 2 and 4"),
     ],
 )
 def test_a_layout_that_does_not_divide_attention_is_refused(changes, message):

@@ -121,7 +121,7 @@ def test_the_result_says_when_filler_costs_more_than_uneven_stages():
     [
         ("qwen3-235b-a22b", {"mesh": {"pp": 8}}, "layers (94) must be a multiple of pp (8)"),
         ("deepseek-v3", {"mesh": {"pp": 64}}, "pp (64) cannot be above layers (61)"),
-        ("llama3-405b", {"mesh": {"pp": 8}}, "7 and 9. Or even out the stages with `pad_layers"),
+        ("llama3-405b", {"mesh": {"pp": 8}}, "is 2. Or even out the stages with `pad_layers"),
         (
             "deepseek-v3",
             {"mesh": {"pp": 16}, "pipeline": "interleaved", "virtual_stages": 4},
