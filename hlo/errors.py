@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+_FIRST_FEW = 12
+
 
 class HlosimError(Exception):
     """Input that hlosim cannot use."""
@@ -38,7 +40,7 @@ def located(place: str) -> Iterator[None]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence that offers the nearest valid spelling, or else the first few choices."""
+    """Return a sentence that offers the nearest valid spelling, or else lists choices."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     if not by_lower_case:
         return "There is none to choose from."
@@ -47,4 +49,6 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean `{by_lower_case[nearest[0]]}`?"
     listed = list(by_lower_case.values())
-    return f"Choose from: {', '.join(listed[:12])}{', ...' if len(listed) > 12 else ''}."
+    if len(listed) > 2 * _FIRST_FEW:
+        listed[_FIRST_FEW:] = [f"and {len(listed) - _FIRST_FEW:,} more"]
+    return f"Choose from: {', '.join(listed)}."

@@ -48,10 +48,25 @@ def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
             message = f"`{key}`: {fault['ctx']['error']}" if key else str(fault["ctx"]["error"])
         case "model_type" | "dict_type":
             message = f"`{key}` cannot be `{fault['input']}`: it takes `key: value` pairs."
+        case "int_parsing" | "float_parsing":
+            cure = _in_digits(str(fault["input"]), is_whole=fault["type"] == "int_parsing")
+            message = f"`{key}` cannot be `{fault['input']}`: {cure}."
         case _:
             rule = fault["msg"].replace("Input should", "it must").partition(", unable")[0]
             message = f"`{key}` cannot be `{fault['input']}`: {rule}."
     raise OptionError(message, path)
+
+
+def _in_digits(typed: str, is_whole: bool) -> str:
+    """Say how to write a number. A `k` may mean 1000 or 1024, so the user must choose."""
+    if parts := re.fullmatch(r"(\d{1,9}(?:\.\d{1,9})?) ?([kmgbt])", typed.lower()):
+        power = {"k": 1, "m": 2, "g": 3, "b": 3, "t": 4}[parts[2]]
+        bases = (1000, 1024) if power < 3 else (1000,)
+        readings = (str(round(float(parts[1]) * base**power)) for base in bases)
+        return f"write it in digits, as {' or '.join(readings)}"
+    if is_whole:
+        return "it must be a whole number in digits, such as 8"
+    return "it must be a number, such as 0.5 or 2e12"
 
 
 def _lowered(given: Any, path: Path, word: str) -> Any:

@@ -8,10 +8,11 @@ from pydantic import Field, model_validator
 from hlosim.sim.hardware.schema import Section
 
 MAX_LAYERS = 10_000
+MAX_SIZE = 2**24
 
 Layers = Annotated[int, Field(gt=0, le=MAX_LAYERS)]
 LayerNumber = Annotated[int, Field(ge=0, le=MAX_LAYERS)]
-Size = Annotated[int, Field(gt=0, le=2**24)]
+Size = Annotated[int, Field(gt=0, le=MAX_SIZE)]
 
 MODEL_KEYS = (
     "model",
@@ -107,7 +108,7 @@ class Architecture(Section):
     experts: Size = 1
     experts_per_token: Size = 1
     d_expert: Size | None = None
-    shared_experts: Annotated[int, Field(ge=0, le=2**24)] = 0
+    shared_experts: Annotated[int, Field(ge=0, le=MAX_SIZE)] = 0
     expert_layers: LayerSet | None = None
     """The layers that have experts, by default all. The others have an MLP of `d_ffn`."""
     window: Size | None = None

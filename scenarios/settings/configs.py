@@ -7,6 +7,7 @@ from typing import Any
 
 from hlosim.hlo.text.files import decode_text, read_bytes
 from hlosim.hlo.validation import OptionError
+from hlosim.scenarios.settings.architecture import MAX_LAYERS, MAX_SIZE
 
 _CHANGES_THE_COST = re.compile(
     r"expert|moe|dense|sparse|shared|intermediate_size|ffn_"
@@ -16,6 +17,13 @@ _CHANGES_THE_COST = re.compile(
     r"|per_layer|_layers$|_types$|layer_(?:freq|period|indices)|_interval$|block_(?:configs|type)"
 )
 """Keys that shape a model's MLPs, attention or layers. New ones are mostly made of these words."""
+
+_OWN_KEYS = {
+    "latent": "lora_rank|latent|(?:rope|nope|v)_head_dim",
+    "shared_experts": "shared_expert",
+    "expert_layers": "first_k_dense|moe_layer|sparse_step|mlp_only",
+}
+"""The generator's keys for what only some families' configs are read for."""
 
 _REPEATS_ANOTHER = ("sliding_window_size",)
 
@@ -47,23 +55,30 @@ class Config:
         for key in keys:
             self.take(key)
 
-    def number(self, key: str, default: int, least: int = 0) -> int:
+    def number(self, key: str, default: int, least: int = 1, most: int = MAX_SIZE) -> int:
         value = self.take(key)
         if value is None:
             return default
-        if not isinstance(value, int) or value < least:
-            raise self.error(f"has {value!r} for `{key}`. Give a whole number, {least} or more.")
+        if type(value) is not int or not least <= value <= most:
+            raise self.error(
+                f"has {value!r} for `{key}`. Give a whole number from {least} to {most}."
+            )
         return value
+
+    def layer_count(self, key: str, default: int, least: int = 0) -> int:
+        return self.number(key, default, least, MAX_LAYERS)
 
     def optional(self, key: str, default: int | None) -> int | None:
         """Read a number for which null means that there is none, and not the default."""
-        return (self.number(key, 0) or None) if key in self else default
+        return (self.number(key, 0, least=0) or None) if key in self else default
 
     def layer_numbers(self, key: str) -> list[int] | None:
         value = self.take(key)
         if value is None:
             return None
-        if not isinstance(value, list) or not all(isinstance(each, int) for each in value):
+        if not isinstance(value, list) or not all(
+            type(each) is int and 0 <= each <= MAX_LAYERS for each in value
+        ):
             raise self.error(f"has {value!r} for `{key}`. Give a list of layer numbers.")
         return sorted({*value})
 
@@ -87,6 +102,12 @@ class Config:
             raise self.unmodelled(", ".join(strange))
 
     def unmodelled(self, what: str) -> OptionError:
+        own = [f"`{key}`" for key, words in _OWN_KEYS.items() if re.search(words, what)]
+        if own:
+            return self.error(
+                f"has {what}, which hlosim does not read in this family. In place of `model`, give "
+                f"the sizes as keys of `transformer`, with {' and '.join(own)} among them."
+            )
         return self.error(
             f"has {what}, which the generator cannot model in this family. Give the sizes of a "
             "near equivalent, or capture the real program."

@@ -82,7 +82,7 @@ def _no_window(config: Config, sizes: Sizes) -> Sizes:
 
 
 def _gemma3_window(config: Config, sizes: Sizes) -> Sizes:
-    period = config.number("sliding_window_pattern", 6, least=1)
+    period = config.layer_count("sliding_window_pattern", 6, least=1)
     return _windowed(config, sizes, config.optional("sliding_window", 4096), _every(period))
 
 
@@ -92,16 +92,22 @@ def _qwen_window_size(config: Config) -> int | None:
 
 
 def _qwen_window(config: Config, sizes: Sizes) -> Sizes:
-    full = {"stop": config.number("max_window_layers", 28)}
+    full = {"stop": config.layer_count("max_window_layers", 28)}
     return _windowed(config, sizes, _qwen_window_size(config), full)
 
 
-def _qwen_moe_window(config: Config, sizes: Sizes) -> Sizes:
+def _qwen2_moe_window(config: Config, sizes: Sizes) -> Sizes:
+    sliding = range(0, config.layer_count("max_window_layers", 28), 2)
+    full = _layer_set([n for n in range(sizes["layers"]) if n not in sliding], sizes["layers"])
+    return _windowed(config, sizes, _qwen_window_size(config), full)
+
+
+def _qwen3_moe_window(config: Config, sizes: Sizes) -> Sizes:
     return {"window": _qwen_window_size(config)} | _no_window(config, sizes)
 
 
 def _llama4_window(config: Config, sizes: Sizes) -> Sizes:
-    full: dict[str, Any] = _every(config.number("no_rope_layer_interval", 4, least=1))
+    full: dict[str, Any] = _every(config.layer_count("no_rope_layer_interval", 4, least=1))
     if chunked := config.per_layer("no_rope_layers", sizes["layers"]):  # despite its name
         full = _layer_set([n for n, each in enumerate(chunked) if not each], len(chunked))
     return _windowed(config, sizes, config.optional("attention_chunk_size", 8192), full, "chunked")
@@ -116,27 +122,47 @@ def _mixed(sizes: Sizes, dense: int, expert: int, layers: dict[str, Any], shared
     return {"d_ffn": dense, "d_expert": expert, "shared_experts": shared, "expert_layers": layers}
 
 
-def _deepseek_experts(config: Config, sizes: Sizes) -> Sizes:
-    config.skip("num_nextn_predict_layers")  # transformers does not build that layer either
-    if config.take("moe_layer_freq", 1) != 1:
-        raise config.unmodelled("a `moe_layer_freq` other than 1")
-    layers = {"start": config.number("first_k_dense_replace", 3), "step": 1}
-    expert = config.number("moe_intermediate_size", 2048)
-    return _mixed(
-        sizes, sizes["d_ffn"], expert, layers, config.optional("n_shared_experts", 1) or 0
-    )
+def _deepseek_experts(dense_layers: int, width: int, shared: int) -> Rule:
+    """Read experts as DeepSeek arranges them. The arguments are the family's defaults."""
+
+    def rule(config: Config, sizes: Sizes) -> Sizes:
+        config.skip("num_nextn_predict_layers", "num_mtp_layers")  # nor does transformers run them
+        if config.take("moe_layer_freq", 1) != 1:
+            raise config.unmodelled("a `moe_layer_freq` other than 1")
+        if "experts_per_token" not in sizes:
+            raise config.error("lacks `num_experts_per_tok`, which has no default. Add it.")
+        layers = {"start": config.layer_count("first_k_dense_replace", dense_layers), "step": 1}
+        expert = config.number("moe_intermediate_size", width)
+        count = config.optional("n_shared_experts", shared) or 0
+        return _mixed(sizes, sizes["d_ffn"], expert, layers, count)
+
+    return rule
 
 
-def _qwen_experts(config: Config, sizes: Sizes) -> Sizes:
-    layers: dict[str, Any] = _every(step := config.number("decoder_sparse_step", 1, least=1))
+def _qwen_expert_layers(config: Config, sizes: Sizes) -> dict[str, Any]:
+    step = config.layer_count("decoder_sparse_step", 1, least=1)
     if dense := config.layer_numbers("mlp_only_layers"):
         numbers = sorted({*range(step - 1, sizes["layers"], step)} - {*dense})
-        layers = _layer_set(numbers, sizes["layers"])
-    return _mixed(sizes, sizes["d_ffn"], config.number("moe_intermediate_size", 768), layers)
+        return _layer_set(numbers, sizes["layers"])
+    return _every(step)
+
+
+def _qwen2_experts(config: Config, sizes: Sizes) -> Sizes:
+    """Read the one wide shared expert as several of the usual width, which is the same MLP."""
+    expert = config.number("moe_intermediate_size", 1408)
+    shared, rest = divmod(config.number("shared_expert_intermediate_size", 5632, least=0), expert)
+    if rest:
+        raise config.unmodelled("a `shared_expert_intermediate_size` of a fraction of experts")
+    return _mixed(sizes, sizes["d_ffn"], expert, _qwen_expert_layers(config, sizes), shared)
+
+
+def _qwen3_experts(config: Config, sizes: Sizes) -> Sizes:
+    expert = config.number("moe_intermediate_size", 768)
+    return _mixed(sizes, sizes["d_ffn"], expert, _qwen_expert_layers(config, sizes))
 
 
 def _llama4_experts(config: Config, sizes: Sizes) -> Sizes:
-    layers: dict[str, Any] = _every(config.number("interleave_moe_layer_step", 1, least=1))
+    layers: dict[str, Any] = _every(config.layer_count("interleave_moe_layer_step", 1, least=1))
     if (numbers := config.layer_numbers("moe_layers")) is not None:
         layers = _layer_set(numbers, sizes["layers"])
     return _mixed(sizes, config.number("intermediate_size_mlp", 16384), sizes["d_ffn"], layers, 1)
@@ -172,14 +198,22 @@ _LLAMA4 = Family(
 
 UNKNOWN_FAMILY = Family({}, (_only_experts, _sliding()))
 FAMILIES = {
+    "deepseek_v2": Family(
+        sizes_of(32, 4096, 11008, 32, None, 102400, experts=64),
+        (_deepseek_experts(0, 1407, 2), _latent, _no_window),
+    ),
     "deepseek_v3": Family(
         sizes_of(61, 7168, 18432, 128, 128, 129280, experts=256, experts_per_token=8),
-        (_deepseek_experts, _latent, _no_window),
+        (_deepseek_experts(3, 2048, 1), _latent, _no_window),
     ),
     "gemma": _plain(28, 3072, 24576, 16, 16, 256000, **_GEMMA),
     "gemma2": _plain(26, 2304, 9216, 8, 4, 256000, window=_sliding(4096, _every(2)), **_GEMMA),
     "gemma3": _GEMMA3,
     "gemma3_text": _GEMMA3,
+    "glm4_moe": Family(
+        sizes_of(46, 4096, 10944, 96, 8, 151552, experts=128, experts_per_token=8),
+        (_deepseek_experts(1, 1408, 1), _no_window),
+    ),
     "gpt2": _plain(12, 768, None, 12, None, 50257, **_GPT2),
     "gpt_bigcode": _plain(12, 768, None, 12, 1, 50257, **_GPT2),
     "gpt_neox": _plain(44, 6144, 24576, 64, None, 50432, gated=False),
@@ -204,10 +238,14 @@ FAMILIES = {
     "phi": _plain(24, 2048, 8192, 32, None, 51200, gated=False),
     "phi3": _plain(32, 3072, 8192, 32, None, 32064, window=_sliding()),
     "qwen2": _plain(32, 4096, 22016, 32, 32, 151936, window=_qwen_window),
+    "qwen2_moe": Family(
+        sizes_of(24, 2048, 5632, 16, 16, 151936, experts=60, experts_per_token=4),
+        (_qwen2_experts, _qwen2_moe_window),
+    ),
     "qwen3": _plain(32, 4096, 22016, 32, 32, 151936, window=_qwen_window, head_dim=128),
     "qwen3_moe": Family(
         sizes_of(24, 2048, 6144, 32, 4, 151936, experts=128, experts_per_token=8),
-        (_qwen_experts, _qwen_moe_window),
+        (_qwen3_experts, _qwen3_moe_window),
     ),
     "starcoder2": _plain(
         30, 3072, 12288, 24, 2, 49152, window=_sliding(), gated=False, tied_embeddings=True

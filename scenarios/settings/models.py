@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import suggest
-from hlosim.hlo.validation import OptionError
-from hlosim.scenarios.settings.architecture import MAX_LAYERS
+from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.settings.configs import Config
 from hlosim.scenarios.settings.families import FAMILIES, UNKNOWN_FAMILY, Sizes, sizes_of
+from hlosim.scenarios.settings.transformer import Transformer
 
 _LLAMA4 = {
     "head_dim": 128,
@@ -63,11 +63,39 @@ _CONFIG_KEYS = {
 }
 
 
+def read_transformer(given: dict[str, Any], folder: Path) -> Transformer:
+    """Read a transformer as it is written in a scenario, with the sizes of its `model`."""
+    name = str(given.get("model") or "")
+    sizes = model_sizes(name, folder, "gated" in given) if name else {}
+    try:
+        return validated(Transformer, overridden(sizes, given))
+    except OptionError as error:
+        if not name or name.lower() in MODELS:
+            raise
+        raise _in_its_own_words(Config(_config_path(name, folder)), error, given) from None
+
+
+def _in_its_own_words(config: Config, error: OptionError, given: dict[str, Any]) -> OptionError:
+    """Put a config's name and keys in an error about the sizes that came from it."""
+    message = str(error)
+    if error.path[:1] and error.path[0] in given:
+        return error
+    for key in _CONFIG_KEYS.keys() - given.keys():
+        spellings = _CONFIG_KEYS[key]
+        spelling = next((each for each in spellings if each in config), spellings[0])
+        message = message.replace(f"`{key}`", f"`{spelling}`")
+    return error if message == str(error) else OptionError(f"{config.path}: {message}", ("model",))
+
+
+def _config_path(name: str, folder: Path) -> Path:
+    return folder / name / "config.json" if (folder / name).is_dir() else folder / name
+
+
 def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> Sizes:
     """Return the sizes of a known model, or of the config file or directory of this name."""
     if name.lower() in MODELS:
         return MODELS[name.lower()]
-    path = folder / name / "config.json" if (folder / name).is_dir() else folder / name
+    path = _config_path(name, folder)
     if path.suffix != ".json":
         raise OptionError(
             f"`{name}` is neither a known model nor a config.json. {suggest(name, MODELS)}",
@@ -95,12 +123,12 @@ def _stated_sizes(config: Config) -> Sizes:
     sizes: Sizes = {}
     if "multi_query" in config or "num_key_value_heads" in config:
         sizes["kv_heads"] = None  # false and null both mean one for each head
+    for spelling in _CONFIG_KEYS["layers"]:  # checked now, since the families' rules count them
+        if layers := config.layer_count(spelling, 0, least=1):
+            sizes.setdefault("layers", layers)
     for key, spellings in _CONFIG_KEYS.items():
         if stated := [each for each in map(config.take, spellings) if each is not None]:
             sizes[key] = stated[0]
-    layers = sizes.get("layers", 1)
-    if not isinstance(layers, int) or not 0 < layers <= MAX_LAYERS:
-        raise config.error(f"has {layers!r} layers. Give a whole number from 1 to {MAX_LAYERS}.")
     return sizes | ({"kv_heads": 1} if config.take("multi_query") else {})
 
 

@@ -15,7 +15,7 @@ from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.units import Capacity, Seconds
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.settings import values
-from hlosim.scenarios.settings.models import model_sizes, overridden
+from hlosim.scenarios.settings.models import read_transformer
 from hlosim.scenarios.settings.options import (
     OPTIONS,
     SimulationOptions,
@@ -69,7 +69,7 @@ class PlanSettings(Section):
     chips: Annotated[tuple[values.DeviceCount, ...], _ONE_OR_MANY] = ()
     mesh: dict[str, Annotated[tuple[values.DeviceCount, ...], _ONE_OR_MANY]] = {}  # noqa: RUF012
     remat: Annotated[tuple[Any, ...], _ONE_OR_MANY] = ()
-    tokens: _Tokens | None = None
+    tokens: Annotated[_Tokens, BeforeValidator(values.spelt_out)] | None = None
     tokens_per_step: _Tokens | None = None
     days: Annotated[_Amount, Field(le=10**6)] | None = None
     goodput: Annotated[_Amount, Field(ge=1e-6, le=1)] = 1
@@ -153,14 +153,8 @@ class Scenario:
 
     @property
     def transformer(self) -> Transformer | None:
-        if (given := self.settings.workload.transformer) is None:
-            return None
-        sizes = (
-            model_sizes(str(given["model"]), self.folder, "gated" in given)
-            if given.get("model")
-            else {}
-        )
-        return validated(Transformer, overridden(sizes, given))
+        given = self.settings.workload.transformer
+        return None if given is None else read_transformer(given, self.folder)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "Scenario":
         """Change settings, named by their dotted keys in a file, or as a pass and its option."""
@@ -220,7 +214,7 @@ class Scenario:
                 else load_hardware(str(value), self.folder)
             )
         if self.hardware is None:
-            raise OptionError(f"`hardware.{key}` needs hardware to change. Name it as well.")
+            raise nothing_to_change(f"hardware.{key}")
         return with_changes(self.hardware, nested(key, value))
 
     def _with_pass_setting(self, name: str, option: str, value: Any) -> "Scenario":
@@ -233,6 +227,13 @@ class Scenario:
         if value:
             return self.with_passes([make_pass(name, options)])
         return replace(self, passes=tuple(each for each in self.passes if each.name != name))
+
+
+def nothing_to_change(key: str) -> OptionError:
+    return OptionError(
+        f"`{key}` needs hardware to change. Name it with --hardware, or with `hardware:` at the "
+        "top level of the scenario."
+    )
 
 
 def read_passes(given: Any) -> tuple[Pass, ...]:

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -15,7 +15,14 @@ from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.text.files import as_path, missing_file
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
-from hlosim.scenarios.settings.scenario import Axis, Scenario, Settings, Workload, read_passes
+from hlosim.scenarios.settings.scenario import (
+    Axis,
+    Scenario,
+    Settings,
+    Workload,
+    nothing_to_change,
+    read_passes,
+)
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.sim.documents import plain, read_document
 from hlosim.sim.hardware.files import INLINE_OPTIONS, YAML_SUFFIXES
@@ -88,8 +95,12 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     plan = scenario.settings.plan
     if "hardware" in given and plan and plan.hardware:
         given.setdefault("plan.hardware", [given["hardware"]])
+    # With no hardware yet, its parts wait for that of each point of a plan or a sweep.
+    has_hardware = scenario.hardware or "hardware" in given
+    waiting = [key for key in given if key.startswith("hardware.") and not has_hardware]
+    scenario = scenario.with_settings({key: given[key] for key in given if key not in waiting})
     scenario = replace(
-        scenario.with_settings(given).with_passes(passes),
+        scenario.with_passes(passes),
         sweep={key: axis for key, axis in scenario.sweep.items() if full_key(key) not in fixed},
         allows_code=bool(options.get("allow_code")),
         given_settings=given,
@@ -99,7 +110,14 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     for key in _hardware_first(axes):
         axis = [_from_working_folder(full_key(key), each) for each in _as_list(axes[key])]
         scenario = _with_axis(scenario, key, axis)
+    if waiting and not _listed_hardware(scenario):
+        raise nothing_to_change(waiting[0])
     return scenario
+
+
+def _listed_hardware(scenario: Scenario) -> Sequence[Any]:
+    plan = scenario.settings.plan
+    return scenario.sweep.get("hardware") or (plan.hardware if plan else ())
 
 
 def listed_passes(passes: Any) -> Any:
@@ -205,8 +223,7 @@ def _with_axis(scenario: Scenario, key: str, given: Any) -> Scenario:
     sweep[key] = axis
     if math.prod(len(each) for each in sweep.values() if each != "auto") > MAX_POINTS:
         raise OptionError(f"the sweep has over {MAX_POINTS:,} points. List fewer values.")
-    plan = scenario.settings.plan
-    others = scenario.sweep.get("hardware") or (plan.hardware if plan else ())
+    others = _listed_hardware(scenario)
     hardware = {"hardware": others[0]} if others else {}
     for number, value in enumerate([0] if axis == "auto" else axis):
         try:

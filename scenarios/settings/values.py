@@ -45,6 +45,13 @@ def _flag_name(name: str) -> str:
     return name.removeprefix("--")
 
 
+def spelt_out(count: object) -> object:
+    """Read the `15B` and `2T` in which people give the tokens of a training run."""
+    if parts := re.fullmatch(r"(\d+(?:\.\d+)?) ?([BT])", str(count).upper()):
+        return f"{parts[1]}e{9 if parts[2] == 'B' else 12}"
+    return count
+
+
 Compiler = Literal["estimate", "xla"]
 Flag = Annotated[FlagValue, AfterValidator(_typed)]
 FlagName = Annotated[str, AfterValidator(_flag_name)]

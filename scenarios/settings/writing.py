@@ -6,7 +6,8 @@ from typing import Any
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.sources import SCENARIO_FORMAT
 from hlosim.scenarios.settings.values import FILE_FLAGS
-from hlosim.sim.hardware.files import load_hardware
+from hlosim.sim.documents import merged
+from hlosim.sim.hardware.files import hardware_from_mapping
 from hlosim.sim.hardware.schema import Hardware
 
 
@@ -38,11 +39,31 @@ def _from_anywhere(name: str, folder: Path) -> str:
 
 
 def _hardware_content(hardware: Hardware) -> str | dict[str, Any]:
-    """Name a preset and its size if that says it all, and otherwise give every figure."""
+    """Name a preset with its size and what differs from it, or failing that give every figure."""
     if hardware.preset:
-        size = f":{'x'.join(map(str, hardware.size))}" if hardware.size else ""
-        slices = f",slices={hardware.slices}" if hardware.slices else ""
-        unsized = {"size": None, "slices": None}
-        if hardware.model_copy(update=unsized) == load_hardware(hardware.preset):
+        written: dict[str, Any] = {"extends": hardware.preset}
+        # Some changes bring others with them, which the second round takes back.
+        for _ in range(2):
+            written = merged(written, _lacking(written, hardware))
+        if written.keys() <= {"extends", "size", "slices"}:
+            size = f":{'x'.join(map(str, hardware.size))}" if hardware.size else ""
+            slices = f",slices={hardware.slices}" if hardware.slices else ""
             return f"{hardware.preset}{size}{slices}"
+        if not _lacking(written, hardware):
+            return written
     return hardware.model_dump(mode="json", exclude_defaults=True, exclude={"extends"})
+
+
+def _lacking(written: dict[str, Any], hardware: Hardware) -> dict[str, Any]:
+    """Give the figures of the hardware that differ from those of its description."""
+    read = hardware_from_mapping(written, Path())
+    old, new = (each.model_dump(mode="json", exclude={"extends"}) for each in (read, hardware))
+    return _changes(old, new)
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: _changes(old.get(key) or {}, value) if isinstance(value, dict) else value
+        for key, value in new.items()
+        if old.get(key) != value
+    }

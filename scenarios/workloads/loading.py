@@ -8,7 +8,7 @@ from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.text.files import load_module
-from hlosim.scenarios.settings.scenario import Scenario
+from hlosim.scenarios.settings.scenario import Scenario, nothing_to_change
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.workloads.programs import SharedProgram, module_of
@@ -65,6 +65,8 @@ class Workloads:
     def hardware(self, scenario: Scenario) -> Hardware | None:
         """Give a scenario's hardware, with the placement that JAX chose if it is a capture."""
         hardware = scenario.hardware
+        if not hardware and (parts := scenario.given_parts(["hardware"])):
+            raise nothing_to_change(next(iter(parts)))
         if not scenario.settings.workload.jax or not hardware or hardware.placement:
             return hardware
         return hardware.model_copy(update={"placement": self.captured(scenario).placement})

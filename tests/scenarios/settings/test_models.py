@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hlosim
-from hlosim.scenarios.settings.models import MODELS, model_sizes, overridden
+from hlosim.scenarios.settings.models import MODELS, model_sizes, overridden, read_transformer
 from hlosim.scenarios.settings.transformer import Transformer
 from support import FAULTS
 
@@ -125,6 +125,11 @@ def test_a_model_by_name_and_by_config(tmp_path, name, parameters, with_experts,
         ({"model_type": "llama4_text", "moe_layers": [0, 1, 7]}, "EEDdDDDe"),
         ({"model_type": "llama4_text", "attention_chunk_size": None}, "eeeeeeee"),
         ({"model_type": "gemma3_text", "sliding_window_pattern": 3}, "DDdDDdDD"),
+        (
+            {"model_type": "qwen2_moe", "use_sliding_window": True, "max_window_layers": 4},
+            "EeEeeeee",
+        ),
+        ({"model_type": "glm4_moe", "head_dim": 128}, "deeeeeee"),
         ({"model_type": "gemma2"}, "DdDdDdDd"),
         ({"model_type": "mistral"}, "DDDDDDDD"),
         ({"model_type": "mistral", "sliding_window": None}, "dddddddd"),
@@ -144,7 +149,9 @@ def test_the_layers_of_a_config(tmp_path, config, letters):
     [
         ({"model_type": "deepseek_v3", "index_topk": 2048}, "`index_topk`"),
         ({"model_type": "deepseek_v3", "moe_layer_freq": 2}, "`moe_layer_freq`"),
-        ({"model_type": "llama", "kv_lora_rank": 512}, "`kv_lora_rank`"),
+        ({"model_type": "llama", "kv_lora_rank": 512}, "`kv_lora_rank`.* with `latent` among"),
+        ({"model_type": "new", "n_shared_experts": 1}, "with `shared_experts` among"),
+        ({"model_type": "deepseek_v2"}, "lacks `num_experts_per_tok`"),
         ({"model_type": "qwen2_moe", "shared_expert_intermediate_size": 8}, "`shared_expert_"),
         ({"model_type": "jamba", "mamba_d_state": 16}, "`mamba_d_state`"),
         ({"model_type": "t5", "is_encoder_decoder": True}, "`is_encoder_decoder`"),
@@ -189,3 +196,53 @@ def test_a_broken_config_is_refused_with_its_line(tmp_path):
     (tmp_path / "config.json").write_text('{\n "model_type": "llama"\n "hidden_size": 8\n}')
     with pytest.raises(hlosim.HlosimError, match=r"config\.json, line 3"):
         model_sizes(".", tmp_path)
+
+
+DEEPSEEK_V2_LITE = {
+    "model_type": "deepseek_v2",
+    "num_hidden_layers": 27,
+    "hidden_size": 2048,
+    "intermediate_size": 10944,
+    "num_attention_heads": 16,
+    "moe_intermediate_size": 1408,
+    "first_k_dense_replace": 1,
+    "num_experts_per_tok": 6,
+    "n_shared_experts": 2,
+    "kv_lora_rank": 512,
+    "q_lora_rank": None,
+}
+
+
+@pytest.mark.parametrize(
+    ("config", "billions"),
+    [
+        (DEEPSEEK_V2_LITE, 15.7),
+        ({"model_type": "glm4_moe", "head_dim": 128, "num_nextn_predict_layers": 1}, 106),
+        ({"model_type": "qwen2_moe", "shared_expert_intermediate_size": 5632}, 14.3),
+    ],
+    ids=["DeepSeek-V2-Lite", "GLM-4.5-Air", "Qwen1.5-MoE-A2.7B"],
+)
+def test_a_config_has_the_published_size(tmp_path, config, billions):
+    assert spec_of(sizes_of(tmp_path, **config)).parameters == pytest.approx(billions * 1e9, 0.01)
+
+
+@pytest.mark.parametrize(
+    ("config", "given", "message"),
+    [
+        ({"hidden_size": "wide"}, {}, r"config\.json: `hidden_size` cannot be `wide`"),
+        ({"model_type": "gpt2", "n_embd": 0}, {}, r"config\.json: `n_embd` cannot be `0`"),
+        ({"num_attention_heads": 7}, {}, "json: `num_attention_heads` must divide `hidden_size`"),
+        ({"num_hidden_layers": 0}, {}, "json has 0 for `num_hidden_layers`"),
+        ({"model_type": "deepseek_v3", "kv_lora_rank": 0}, {}, "json has 0 for `kv_lora_rank`"),
+        ({}, {"d_model": 0}, "^`d_model` cannot be `0`"),
+    ],
+)
+def test_a_bad_value_is_named_where_it_was_written(tmp_path, config, given, message):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama"} | config))
+    with pytest.raises(hlosim.HlosimError, match=message):
+        read_transformer({"model": ".", "sequence": 8, "batch": 1} | given, tmp_path)
+
+
+def test_an_unknown_model_is_refused_with_every_known_one(tmp_path):
+    with pytest.raises(hlosim.HlosimError, match=", ".join(MODELS)):
+        model_sizes("zzz", tmp_path)
