@@ -30,7 +30,8 @@ _OWN_KEYS = ("hardware", "chips", "mesh", "remat", *_CHOICES)
 
 def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     answers = [plan.recommended, plan.fewest_chips, plan.cheapest]
-    shown = sorted({*plan.best_of_each_cluster, *(n for n in answers if n is not None)})
+    listed = (*plan.best_of_each_cluster, *answers, plan.faster_but_tight)
+    shown = sorted({n for n in listed if n is not None})
     counts = (
         f"Points simulated: {plan.effort.simulated:,}; pruned as too large or too slow: "
         f"{plan.effort.pruned:,}."
@@ -49,7 +50,7 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
         tables.append(_table(plan, sorted(set(plan.listed_under)), caption))
     verdict = [
         *_verdict(plan),
-        *map(_why_ruled_out, plan.ruled_out),
+        *(_why_ruled_out(plan, each) for each in plan.ruled_out),
         *plan.sweep.notes,
         *failure_lines(plan.sweep.failures),
     ]
@@ -89,18 +90,36 @@ def _yaml_text(content: dict[str, Any]) -> str:
     return text.getvalue().rstrip()
 
 
-def _why_ruled_out(cluster: RuledOut) -> str:
-    needs = f"{'at least ' if cluster.is_bound else ''}{bytes_text(cluster.needed_bytes)}"
-    nearest = _configuration(cluster.settings)
-    tried = "; ".join(
-        f"{key} {', '.join(map(_choice_text, values))}" for key, values in cluster.tried.items()
-    )
-    return (
-        f"Ruled out: {cluster.chips:,} {cluster.hardware}. "
-        f"{f'The smallest point ({nearest})' if nearest else 'It'} needs {needs} of "
-        f"{bytes_text(cluster.memory_capacity_bytes)}: {amounts(cluster.bytes_by_kind)}."
-        f"{f' Tried: {tried}.' if tried else ''}"
-    )
+def _why_ruled_out(plan: Plan, cluster: RuledOut) -> str:
+    sentences = [f"Ruled out: {cluster.chips:,} {cluster.hardware}."]
+    if not _holds_the_nearest(plan, cluster):
+        needs = f"{'at least ' if cluster.is_bound else ''}{bytes_text(cluster.needed_bytes)}"
+        smallest = _configuration(cluster.settings)
+        sentences.append(
+            f"{f'The smallest point ({smallest})' if smallest else 'It'} needs {needs} of "
+            f"{bytes_text(cluster.memory_capacity_bytes)}: {amounts(cluster.bytes_by_kind)}."
+        )
+    sentences += [
+        f"With `weights_dtype: {dtype}`, which the search does not try, the state of its smallest "
+        f"point would be {bytes_text(saved)} less."
+        for dtype, saved in cluster.saved_bytes_by_weights_dtype.items()
+    ]
+    if considered := "; ".join(
+        f"{key} {', '.join(map(_choice_text, values))}"
+        for key, values in cluster.considered.items()
+    ):
+        sentences.append(
+            f"Points simulated: {cluster.simulated:,}. Considered, by a bound or the forecast if "
+            f"not simulated: {considered}."
+        )
+    return " ".join(sentences)
+
+
+def _holds_the_nearest(plan: Plan, cluster: RuledOut) -> bool:
+    """Say whether the cluster's smallest point is the one that "Nothing fits" has described."""
+    if plan.nearest is None:
+        return False
+    return plan.points[plan.nearest].settings == cluster.settings | {"chips": cluster.chips}
 
 
 def _choice_text(value: Any) -> str:
@@ -130,7 +149,19 @@ def _described(plan: Plan, number: int) -> str:
     return f"{cluster} ({configuration})" if configuration else cluster
 
 
-def _answer(plan: Plan, question: str, number: int) -> str:
+def _answers(plan: Plan, questions: dict[str, int | None]) -> list[str]:
+    """Give each point in full only for the first question that it answers."""
+    lines, first_asked = [], dict[int, str]()
+    for question, number in questions.items():
+        if number is not None:
+            first = first_asked.setdefault(number, question)
+            is_new = first == question
+            answer = _answer(plan, number) if is_new else f"the same as the {first.lower()}"
+            lines.append(f"{question}: {answer}.")
+    return lines
+
+
+def _answer(plan: Plan, number: int) -> str:
     result, economics = plan.points[number].result, plan.economics[number]
     facts = [f"{seconds_text(result.step_seconds)} a step"]
     if economics.train_seconds:
@@ -141,27 +172,39 @@ def _answer(plan: Plan, question: str, number: int) -> str:
     if plan.points[number].over_budget:
         facts.append("over the budget")
     if result.fit == "tight":
-        facts.append("memory is tight")
+        peak, capacity = map(bytes_text, (result.peak_memory_bytes, result.memory_capacity_bytes))
+        facts.append(f"memory is tight at {peak} of {capacity}")
     if host_bytes := result.memory.peak_bytes_by_space.get("host"):
         facts.append(f"needing {bytes_text(host_bytes)} of host memory for each device")
-    return f"{question}: {_described(plan, number)}: {', '.join(facts)}."
+    return f"{_described(plan, number)}: {', '.join(facts)}"
 
 
 def _verdict(plan: Plan) -> list[str]:
     if plan.recommended is None or plan.fewest_chips is None:
         result = plan.points[nearest := plan.nearest or 0].result
+        may_narrow = any(each.saved_bytes_by_weights_dtype for each in plan.ruled_out)
         return [
             f"Nothing fits. The nearest is {_described(plan, nearest)}.",
             f"Its peak memory is {memory_verdict(result)}. At the peak: "
             f"{amounts(result.memory.peak_bytes_by_kind)}.",
-            "Try more chips, or chips with more memory.",
+            "Try more chips, or chips with more memory"
+            + (", or a narrower `weights_dtype`." if may_narrow else "."),
         ]
     result = plan.points[plan.recommended].result
     low, high = (each / result.step_seconds - 1 for each in result.step_seconds_range)
+    within = f" within {plan.settings.days:g} days" if plan.settings.days else ""
+    questions = {
+        "Fastest": plan.recommended,
+        "Faster, but tight": plan.faster_but_tight,
+        "Fewest chips that fit": plan.fewest_chips,
+        f"Cheapest{within}": plan.cheapest,
+        f"Fewest chip-hours{within}": plan.fewest_chip_hours if plan.cheapest is None else None,
+    }
+    too_slow = f"Nothing finishes{within}. The fastest is nearest: try more chips."
     return [
-        _answer(plan, "Fastest", plan.recommended),
-        _answer(plan, "Fewest chips that fit", plan.fewest_chips),
-        *_cheapest(plan),
+        *_answers(plan, questions),
+        *([too_slow] if plan.fewest_chip_hours is None else []),
+        *_missing_prices(plan),
         f"Known errors allow times and costs from {low:+.0%} to {high:+.0%}. Published runs are "
         "mostly slower than predicted.",
         *_too_close(plan, "fastest", "slower", plan.close_to("recommended")),
@@ -178,24 +221,15 @@ def _too_close(plan: Plan, answer: str, worse: str, gaps: dict[int, float]) -> l
     return [f"Closer to the {answer} than the known error: {named}."] if named else []
 
 
-def _cheapest(plan: Plan) -> list[str]:
-    within = f" within {plan.settings.days:g} days" if plan.settings.days else ""
+def _missing_prices(plan: Plan) -> list[str]:
     unpriced = dict.fromkeys(
         p.settings["hardware"]
         for p, e in zip(plan.points, plan.economics, strict=True)
         if e.cost is None
     )
-    cure = (
-        [f"No cost for {', '.join(unpriced)}: give `plan.price_per_chip_hour`."] if unpriced else []
-    )
-    if plan.cheapest is not None:
-        return [_answer(plan, f"Cheapest{within}", plan.cheapest), *cure]
-    if (frugal := plan.fewest_chip_hours) is None:
-        return [f"Nothing finishes{within}. The fastest is nearest: try more chips.", *cure]
-    return [
-        _answer(plan, f"Fewest chip-hours{within}", frugal),
-        *cure,
-    ]
+    if not unpriced:
+        return []
+    return [f"No cost for {', '.join(unpriced)}: give `plan.price_per_chip_hour`."]
 
 
 def _duration(seconds: float) -> str:

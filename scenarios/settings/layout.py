@@ -72,6 +72,10 @@ class Layout(Architecture):
         return self.weights_dtype or (self.activation_dtype if self.master_weights else "f32")
 
     @property
+    def trains_in_f32_by_default(self) -> bool:
+        return self.task == "train" and not (self.weights_dtype or self.master_weights)
+
+    @property
     def optimizer_dtype(self) -> str:
         """The type of Adam's state, and of the gradients that it is given."""
         return "f32" if self.master_weights else self.stored_dtype

@@ -64,10 +64,6 @@ def _plan(
     attempts = [each for family in everything for each in family.kept()]
     if all(isinstance(outcome, Failure) for _, outcome in attempts):
         raise HlosimError(next(each.message for _, each in attempts if isinstance(each, Failure)))
-    shortfalls = ruled_out(everything)
-    if small := [each for each in shortfalls if each.is_bound]:
-        names = (f"{x.chips} {x.hardware} (at least {x.fullness:.0%} of HBM)" for x in small)
-        notes.append(f"Too small for any mesh: {', '.join(names)}.")
     if batch.journal:
         notes += batch.journal.notes(batch.journal.claimed)
     if any(isinstance(each, Result) and not each.model_flops for _, each in attempts):
@@ -89,7 +85,7 @@ def _plan(
         economics,
         [scenario_content(each.scenario) for each in done],
         search.effort(),
-        shortfalls,
+        ruled_out(everything),
     )
     return replace(plan, sensitivities=_sensitivities(plan, done, workloads, batch))
 
@@ -136,16 +132,22 @@ def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Econ
 
 
 def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
-    """Mark the Pareto front of time and cost. Unpriced points compete apart, by chip-hours."""
+    """Mark the Pareto front of time and cost. Unpriced points compete apart, by chip-hours.
+
+    As with the answers, tight points count only if none fits.
+    """
     front: dict[int, bool] = {}
     for is_priced in (True, False):
-        objectives = {
-            n: (
-                each.work_seconds,
-                each.cost or each.chip_hours,
-            )
+        fits = {
+            n: points[n].result.fit
             for n, each in enumerate(economics)
-            if (each.cost is not None) == is_priced and points[n].result.fit != "does not fit"
+            if (each.cost is not None) == is_priced
+        }
+        wanted = "fits" if "fits" in fits.values() else "tight"
+        objectives = {
+            n: (economics[n].work_seconds, economics[n].cost or economics[n].chip_hours)
+            for n, fit in fits.items()
+            if fit == wanted
         }
         front |= dict(zip(objectives, pareto_front(list(objectives.values())), strict=True))
     return [

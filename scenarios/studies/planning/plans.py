@@ -12,7 +12,14 @@ DAY_SECONDS = 86_400
 DEFAULT_TOKENS = 1e9
 NEAR_EQUAL = 0.01
 """The share of their time within which points on one cluster are listed once."""
-ANSWERS = ("recommended", "fewest_chips", "cheapest", "fewest_chip_hours", "nearest")
+ANSWERS = (
+    "recommended",
+    "faster_but_tight",
+    "fewest_chips",
+    "cheapest",
+    "fewest_chip_hours",
+    "nearest",
+)
 
 
 @dataclass(frozen=True)
@@ -62,12 +69,12 @@ class RuledOut:
     is_bound: bool
     """Whether the bytes are a lower bound, as no point was worth simulating."""
     bytes_by_kind: dict[str, int]
-    tried: dict[str, list[Any]]
-    """The values that were considered for each axis and setting."""
-
-    @property
-    def fullness(self) -> float:
-        return self.needed_bytes / self.memory_capacity_bytes
+    considered: dict[str, list[Any]]
+    """The values of each axis and setting in the points that the search came to."""
+    simulated: int
+    """How many of those points were simulated. A bound or the forecast dropped the others."""
+    saved_bytes_by_weights_dtype: dict[str, int]
+    """What narrower weights would take off that point's state, if the user chose no type."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,6 +126,15 @@ class Plan(Answer):
     @property
     def recommended(self) -> int | None:
         return self.fastest_of()
+
+    @property
+    def faster_but_tight(self) -> int | None:
+        """The number of the fastest tight point, if it clearly beats the fastest that fits."""
+        if self.recommended is None:
+            return None
+        seconds = [each.work_seconds for each in self.economics]
+        to_beat = seconds[self.recommended] / (1 + NEAR_EQUAL)
+        return self.sweep.best(seconds.__getitem__, lambda n: seconds[n] < to_beat)
 
     @property
     def fewest_chips(self) -> int | None:

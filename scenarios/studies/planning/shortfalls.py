@@ -1,4 +1,4 @@
-"""Why nothing fits on a cluster: what fills its memory, and what was tried."""
+"""Why nothing fits on a cluster: what fills its memory, and what was considered."""
 
 from typing import Any
 
@@ -31,9 +31,28 @@ def _shortfall(families: list[Family]) -> RuledOut | None:
             return None  # it failed for another reason than memory
         nearest = min(rungs, key=lambda each: each.least_bytes)
         needed, parts, chips = nearest.least_bytes, _parts(nearest), nearest.settings["chips"]
-    tried = _tried([each for family in families for each in family.considered])
-    name, capacity = nearest.settings["hardware"], hardware.chip.memory
-    return RuledOut(name, chips, nearest.settings, needed, capacity, not results, parts, tried)
+    return RuledOut(
+        nearest.settings["hardware"],
+        chips,
+        nearest.settings,
+        needed,
+        hardware.chip.memory,
+        not results,
+        parts,
+        _values([each for family in families for each in family.considered]),
+        sum(len(each.outcomes) for each in families),
+        _savings(nearest),
+    )
+
+
+def _savings(candidate: Candidate) -> dict[str, int]:
+    """Give the bytes that narrower weights would save. The search leaves numerics to the user."""
+    if (spec := candidate.spec) is None or spec.weights_dtype or spec.master_weights:
+        return {}
+    narrower = "bf16" if spec.task == "train" else "f8e4m3fn"
+    lighter = spec.model_copy(update={"weights_dtype": narrower})
+    saved = candidate.least_bytes - lighter.least_bytes()
+    return {narrower: saved} if saved > 0 else {}
 
 
 def _parts(candidate: Candidate) -> dict[str, int]:
@@ -49,7 +68,7 @@ def _parts(candidate: Candidate) -> dict[str, int]:
     return dict(zip(names, (state, candidate.least_bytes - state), strict=True))
 
 
-def _tried(candidates: list[Candidate]) -> dict[str, list[Any]]:
+def _values(candidates: list[Candidate]) -> dict[str, list[Any]]:
     values: dict[str, dict[str, Any]] = {}
     for each in candidates:
         for key, value in (each.choices.get("mesh", {}) | each.choices).items():

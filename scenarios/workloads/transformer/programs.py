@@ -49,6 +49,10 @@ def generate(spec: Transformer) -> Module:
         f"{mesh}. "
         "It has no biases or dropout."
     )
+    if spec.trains_in_f32_by_default:
+        module.notes.append(
+            "Weights and Adam's state are taken to be f32. Override with `weights_dtype`."
+        )
     module.notes += stack_notes(spec)
     if spec.grid.cp > 1:
         module.notes.append(

@@ -16,6 +16,7 @@ from support import SAMPLES
 
 TINY = "layers: 2, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024, sequence: 1024, batch: 4"
 WORKLOAD = f"workload: {{transformer: {{{TINY}, remat: full}}}}"
+FIXED = WORKLOAD.replace("full", "full, accumulation: 1, loss_chunks: 1")
 
 pytestmark = pytest.mark.usefixtures("no_sensitivities")
 
@@ -91,7 +92,7 @@ def test_near_equal_points_are_listed_once_and_close_ones_are_named():
     assert "matmul_efficiency=0.7)" in line
 
 
-def test_a_cluster_that_is_ruled_out_says_what_fills_it_and_what_was_tried():
+def test_a_cluster_that_is_ruled_out_says_what_fills_it_and_what_was_considered():
     found = planned(
         "hardware: [v5e, b200], chips: 1",
         "workload: {transformer: {model: llama2-7b, sequence: 128, batch: 1}}",
@@ -99,9 +100,47 @@ def test_a_cluster_that_is_ruled_out_says_what_fills_it_and_what_was_tried():
     (cluster,) = found.ruled_out
     # Weights and Adam's two moments, in f32.
     assert cluster.bytes_by_kind["weights and optimiser state"] == pytest.approx(12 * 6.74e9, 0.01)
-    assert {"offload": ["layer_input"]} in cluster.tried["remat"]
-    (line,) = (each for each in summarise_plan(found).verdict if each.startswith("Ruled out"))
-    assert "1 v5e" in line and "optimiser state 75." in line and "offload layer_input" in line
+    assert {"offload": ["layer_input"]} in cluster.considered["remat"]
+    assert cluster.saved_bytes_by_weights_dtype == {"bf16": pytest.approx(6 * 6.74e9, 0.01)}
+    (line,) = (each for each in summarise_plan(found).verdict if "1 v5e" in each)
+    assert "optimiser state 75." in line and "offload layer_input" in line
+    assert "`weights_dtype: bf16`" in line and "Points simulated: 0. Considered" in line
+
+
+@pytest.mark.parametrize("choice", ["", ", weights_dtype: f32", ", master_weights: true"])
+def test_f32_weights_are_an_assumption_and_a_cure_only_if_the_user_chose_none(choice):
+    plan = "hardware: {extends: v5e, chip: {memory: 1 MB}}, chips: 1"
+    summary = summarise_plan(planned(plan, FIXED.replace("full", f"full{choice}")))
+    verdict = " ".join(summary.verdict)
+    assert any("taken to be f32" in each for each in summary.assumptions) == (not choice)
+    assert ("`weights_dtype: bf16`" in verdict) == (not choice)
+    assert verdict.count("one device") == 1
+
+
+def test_a_faster_tight_point_is_named_and_a_point_is_described_once():
+    (roomy,) = planned("hardware: v5e, chips: 1", FIXED).points
+    brimful = {"memory": roomy.result.peak_memory_bytes + 1}
+
+    def against(efficiency):
+        chips = ({"matmul_efficiency": 0.5}, {"matmul_efficiency": efficiency} | brimful)
+        listed = [{"extends": "v5e", "name": f"c{n}", "chip": x} for n, x in enumerate(chips)]
+        return planned(f"hardware: {json.dumps(listed)}, chips: 1", FIXED)
+
+    assert against(0.502).faster_but_tight is None
+    summary = summarise_plan(against(0.9))
+    assert summary.verdict[1].startswith("Faster, but tight: 1 c1")
+    assert summary.verdict[2] == "Fewest chips that fit: the same as the fastest."
+    assert [row[-2:] for row in summary.tables[0].rows] == [["fits", "*>"], ["tight", ""]]
+
+
+def test_a_changed_figure_holds_for_each_hardware_and_is_printed_as_a_change(cli):
+    Path("s.yaml").write_text(f"{FIXED}\nplan: {{hardware: [h100, v5e], chips: 1}}")
+    change = "--set=hardware.chip.memory=40GB"
+    found = json.loads(cli("plan", "s.yaml", change, "--json", "--jobs=1").out)
+    assert [each["memory_capacity_bytes"] for each in found["points"]] == [40e9, 40e9]
+    written = {"extends": "h100", "chip": {"memory": 40e9}, "size": [1]}
+    assert found["scenario"]["hardware"] == written
+    assert "Name it with --hardware" in cli("run", "s.yaml", change).err
 
 
 def test_the_number_of_compiles_is_told_before_the_first():

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
+from hlosim.scenarios.settings.sources import load_scenario
 from support import SAMPLES
 
 MODEL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024, sequence: 2048"
@@ -94,7 +95,7 @@ def test_shapes_stay_apart_and_small_clusters_are_named(cli, no_sensitivities):
     plan = "hardware: ['v5e:4x4', 'v5e:2x4,slices=2', 'v5e:1'], mesh: {tp: 1, pp: 1, dp: 1}, remat: full"
     found = planned(cli, plan=plan, model="model: llama3-8b, sequence: 128, batch: 16")
     assert [p["settings"]["hardware"] for p in found["points"]] == ["v5e:4x4", "v5e:2x4,slices=2"]
-    assert "1 v5e:1 (at least" in found["notes"][0]
+    assert [(x["hardware"], x["is_bound"]) for x in found["ruled_out"]] == [("v5e:1", True)]
 
 
 def test_accumulation_rises_until_it_fits(cli, no_sensitivities):
@@ -165,12 +166,19 @@ def test_the_bundled_plans_find_a_fit(cli, name):
         ({"plan": "mesh: {tpp: 2}"}, "`tp`"),
         ({"plan": "remat: [some]"}, "`some` is not"),
         ({"model": "model: lama3-8b"}, "line 2: `lama3-8b` is neither"),
+        ({"model": f"{MODEL}, batch: 8k"}, "write it in digits, as 8000 or 8192"),
+        ({"plan": "tokens: lots"}, "such as 0.5 or 2e12"),
         ({"model": MODEL}, "line 2: `batch` is missing"),
     ],
 )
 def test_bad_plans(cli, parts, message):
     outcome = cli("plan", scenario(**parts))
     assert (outcome.status, message in outcome.err) == (2, True), outcome.err
+
+
+@pytest.mark.parametrize(("written", "tokens"), [("2T", 2e12), ("1.5b", 1.5e9)])
+def test_tokens_may_be_in_billions_or_trillions(cli, written, tokens):
+    assert load_scenario(scenario(f"tokens: {written}")).settings.plan.tokens == tokens
 
 
 def test_a_swept_mesh_replaces_the_one_given_and_none_shards_over_the_hardware(cli):
