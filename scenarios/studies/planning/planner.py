@@ -13,7 +13,7 @@ from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
 from hlosim.scenarios.settings.writing import scenario_content
 from hlosim.scenarios.studies.planning.candidates import Candidate, check_count, sites
-from hlosim.scenarios.studies.planning.families import Family, families
+from hlosim.scenarios.studies.planning.families import Attempt, Family, families
 from hlosim.scenarios.studies.planning.plans import DEFAULT_TOKENS, Economics, Plan, Sensitivity
 from hlosim.scenarios.studies.planning.search import Search
 from hlosim.scenarios.studies.planning.shortfalls import ruled_out
@@ -62,6 +62,7 @@ def _plan(
         tell(_compiles_text(*search.expected_simulations()))
     search.run()
     attempts = [each for family in everything for each in family.kept()]
+    attempts += _tight_leaders(everything, {candidate for candidate, _ in attempts})
     if all(isinstance(outcome, Failure) for _, outcome in attempts):
         raise HlosimError(next(each.message for _, each in attempts if isinstance(each, Failure)))
     if batch.journal:
@@ -98,6 +99,14 @@ def _all_families(scenario: Scenario, settings: PlanSettings, notes: list[str]) 
     if not found:
         raise SettingError(f"the plan has no point to try. {notes[-1]}")
     return found
+
+
+def _tight_leaders(everything: list[Family], kept: set[Candidate]) -> list[Attempt]:
+    """Find each cluster's fastest point, if it is tight and gave way to a twin that fits."""
+    runnable = (x for each in everything for x in each.results if x[1].fit != "does not fit")
+    slowest_first = sorted(runnable, key=lambda x: (-x[1].step_seconds, x[0] in kept))
+    leaders = {candidate.site: (candidate, result) for candidate, result in slowest_first}
+    return [x for x in leaders.values() if x[1].fit == "tight" and x[0] not in kept]
 
 
 def _compiles_text(fewest: int, most: int | None) -> str:

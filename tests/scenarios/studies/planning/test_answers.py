@@ -133,6 +133,15 @@ def test_a_faster_tight_point_is_named_and_a_point_is_described_once():
     assert [row[-2:] for row in summary.tables[0].rows] == [["fits", "*>"], ["tight", ""]]
 
 
+def test_a_tight_point_is_not_hidden_by_its_cured_twin():
+    large = FIXED.replace("batch: 4", "batch: 16").replace("1024, seq", "32768, seq")
+    (whole,) = planned("hardware: h100, chips: 1", large).points
+    chip = f"{{extends: h100, chip: {{memory: {whole.result.peak_memory_bytes + 1}}}}}"
+    found = planned(f"hardware: {chip}, chips: 1", large.replace(", loss_chunks: 1", ""))
+    assert found.points[found.recommended].settings["loss_chunks"] > 1
+    assert found.points[found.faster_but_tight].result.step_seconds == whole.result.step_seconds
+
+
 def test_a_changed_figure_holds_for_each_hardware_and_is_printed_as_a_change(cli):
     Path("s.yaml").write_text(f"{FIXED}\nplan: {{hardware: [h100, v5e], chips: 1}}")
     change = "--set=hardware.chip.memory=40GB"
