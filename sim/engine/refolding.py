@@ -95,9 +95,14 @@ class _Refolder:
             device.frames[depth].position = stretch.end
         for plan, (groups,) in folding.groups_of.items():
             size_bytes = record.tally.carried[groups.number]
-            for each in self._engine.folding.groups_of[plan]:
-                devices[0].recorder.tally.carried[each.number] += size_bytes
+            for number, member in self._members_of(plan).items():
+                member.recorder.tally.carried[number] += size_bytes
         self._gate = None
+
+    def _members_of(self, plan: TransferPlan) -> dict[int, Device]:
+        """Give a member of each class of groups, since others may fast-forward at other times."""
+        joined = zip(self._engine.devices, self._engine.folding.memberships, strict=True)
+        return {x.groups.number: device for device, each in joined for x in each[plan]}
 
 
 def _is_level(device: Device, first: Device) -> bool:

@@ -63,3 +63,22 @@ def test_the_layers_of_a_resharded_dump_are_run_for_one_class(transfers):
     result = hlosim.simulate(loaded("corpus/gpu/llama_405b_dp4_fsdp32_tp8.hlo.gz"))
     assert transfers.count("collective-permute-start") == len(result.timelines) > 100
     assert transfers.count("reduce-scatter-start") <= 3  # of 126 iterations
+
+
+@pytest.mark.parametrize(
+    "pairs", ["{0,1},{1,0},{2,3},{3,2},{4,5},{5,4}", "{0,1},{1,0},{4,5},{5,4},{6,7},{7,6}"]
+)
+def test_links_carry_the_same_bytes_when_sets_of_devices_fast_forward_apart(pairs):
+    summed = "replica_groups={{0,1,2,3},{4,5,6,7}}, to_apply=sum"
+    body = f"""p = {X} collective-permute(x), source_target_pairs={{{pairs}}}
+      a = {X} all-reduce(p), {summed}\n b = negate(a)\n c = {X} all-reduce(b), {summed}
+      d = negate(c)\n y = {X} all-reduce(d), {summed}"""
+    entry = f"""x = {X} parameter(0)
+      loop = while(tuple(s32[] constant(0), x)), condition=loop_test, body=loop_body"""
+    module = module_of(entry, counting_loop(body, X, 100), "is_scheduled=true", replicas=8)
+
+    def shares(**shortcuts):
+        links = hlosim.simulate(module, "h100:1x8", **shortcuts).links
+        return {(each.source, each.target): each.utilisation for each in links}
+
+    assert shares() == pytest.approx(shares(folding=False, fast_forward=False))
