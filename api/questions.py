@@ -71,10 +71,9 @@ class Question:
         from hlosim.reports.runs import Run
         from hlosim.scenarios.running.runs import over_budget, task_of
         from hlosim.scenarios.workloads.loading import Workloads
-        from hlosim.scenarios.workloads.programs import module_of
 
         shared, job = task_of(self.scenario, Workloads(self.module))
-        module = module_of(shared.program)
+        module = shared.module
         if advice_batch:
             from hlosim.scenarios.studies.advice import run_and_advise
 

@@ -17,7 +17,6 @@ from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.studies.labels import labels_of
 from hlosim.scenarios.workloads.loading import Workloads
-from hlosim.scenarios.workloads.programs import module_of
 from hlosim.sim.answers import Answer
 from hlosim.sim.assumptions import choose_grid, default_hardware
 from hlosim.sim.costs.model import traffic_of
@@ -132,7 +131,7 @@ def compare(
 
 def _examine(scenario: Scenario, given: Module | None) -> tuple[Result, Census, bool]:
     shared, job = task_of(scenario, Workloads(given))
-    module, job = job.after_passes(module_of(shared.program))
+    module, job = job.after_passes(shared.module)
     result = job.run(module)
     hardware = job.hardware or default_hardware(module, [])
     return (

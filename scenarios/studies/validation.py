@@ -18,7 +18,6 @@ from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.options import OPTIONS
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.workloads.loading import Workloads
-from hlosim.scenarios.workloads.programs import module_of
 from hlosim.sim.answers import Answer
 from hlosim.sim.calibration.comparison import (
     CLOSE,
@@ -109,7 +108,7 @@ def run_validation(
     if scenario.passes:
         raise SettingError("a profile times the module as it ran. Take the passes out.")
     shared, job = task_of(scenario, Workloads(given))
-    module = module_of(shared.program)
+    module = shared.module
     measured = measure(profile, module)
     result = replace(job, options=replace(job.options, measured_seconds={})).run(module)
     missing, compared = untimed(result, measured, profile), compare(result, measured, module)

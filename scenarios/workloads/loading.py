@@ -11,7 +11,7 @@ from hlosim.hlo.text.files import load_module
 from hlosim.scenarios.settings.scenario import Scenario, nothing_to_change
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.settings.values import FILE_FLAGS
-from hlosim.scenarios.workloads.programs import SharedProgram, module_of
+from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.costs.profiles import read_profile
@@ -35,7 +35,7 @@ class Workloads:
         self._profiles: dict[tuple[Path, SharedProgram], dict[str, float]] = {}
 
     def module(self, scenario: Scenario) -> Module:
-        return module_of(self.shared_program(scenario).program)
+        return self.shared_program(scenario).module
 
     def shared_program(self, scenario: Scenario) -> SharedProgram:
         if spec := scenario.transformer:
@@ -59,7 +59,7 @@ class Workloads:
             return {}
         path, shared = scenario.folder / profile, self.shared_program(scenario)
         if (path, shared) not in self._profiles:
-            self._profiles[path, shared] = read_profile(path, module_of(shared.program))
+            self._profiles[path, shared] = read_profile(path, shared.module)
         return self._profiles[path, shared]
 
     def hardware(self, scenario: Scenario) -> Hardware | None:

@@ -28,9 +28,10 @@ class SharedProgram:
     def digest(self) -> str:
         return hashlib.sha256(str(self.program).encode(errors="replace")).hexdigest()
 
-
-def module_of(program: Module | Transformer) -> Module:
-    return program if isinstance(program, Module) else transformed(program, ())
+    @cached_property
+    def module(self) -> Module:
+        """Its module. A generated one is not shared with workers, as a user may be handed it."""
+        return _module_of(self.program)
 
 
 def forget_modules() -> None:
@@ -42,8 +43,12 @@ def transformed(module: Module | Transformer, passes: tuple[Pass, ...]) -> Modul
     """Give the module after passes. Points that begin with the same passes share that work."""
     if passes:
         return run_passes(transformed(module, passes[:-1]), passes[-1:])
-    if isinstance(module, Module):
-        return module
+    return _module_of(module)
+
+
+def _module_of(program: Module | Transformer) -> Module:
+    if isinstance(program, Module):
+        return program
     from hlosim.scenarios.workloads.transformer.programs import generate
 
-    return generate(module)
+    return generate(program)

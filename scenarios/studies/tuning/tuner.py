@@ -23,7 +23,6 @@ from hlosim.scenarios.studies.tuning.checks import is_within_error
 from hlosim.scenarios.studies.tuning.compiles import Announce, Compiles
 from hlosim.scenarios.studies.tuning.search import CLEAR_GAIN, Choice, Combination, Measure, Search
 from hlosim.scenarios.workloads.loading import Workloads
-from hlosim.scenarios.workloads.programs import module_of
 from hlosim.schedules.target import ChipKind
 from hlosim.sim.assumptions import default_hardware
 from hlosim.sim.result import Result
@@ -59,7 +58,7 @@ def _tune(
     announce: Announce,
 ) -> Tuning:
     shared, job = task_of(scenario.with_settings({"compiler": "xla"}), Workloads(module))
-    module, _ = job.after_passes(module_of(shared.program))
+    module, _ = job.after_passes(shared.module)
     hardware = job.hardware or default_hardware(module, [])
     kind = hardware.chip.kind
 

@@ -6,7 +6,7 @@ import hlosim
 from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction
 from hlosim.scenarios.running.jobs import Failure, Job, run_point
-from hlosim.scenarios.workloads.programs import module_of
+from hlosim.scenarios.workloads.programs import transformed
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
@@ -31,10 +31,18 @@ def test_a_point_frees_its_scheduled_module_without_the_collector(preset, mesh):
         return sum(type(each) is Instruction for each in gc.get_objects())
 
     spec = spec_of(LLAMA, layers=4, mesh=mesh)
-    module = module_of(spec)
+    module = transformed(spec, ())
     run_point(module, job_on(preset))  # so that what caches hold is counted before too
     gc.collect()
     with collector_paused():
         before = instructions()
         assert isinstance(run_point(module, job_on(preset)), Result)
         assert instructions() == before
+
+
+def test_editing_the_module_of_a_run_changes_no_later_run():
+    model = {"model": "llama3-8b", "layers": 1, "sequence": 128, "batch": 1, "task": "prefill"}
+    scenario = {"workload": {"transformer": model}, "hardware": "v5p:1"}
+    first = hlosim.run(scenario)
+    first.program.entry.root = first.program.entry.parameters[0]
+    assert str(hlosim.run(scenario).program) != str(first.program)
