@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1
-_LOG_SECONDS = 10.0
+_FIRST_LOG_SECONDS, _LOG_SECONDS = 2.0, 10.0
 
 Item = TypeVar("Item")
 
 
 @dataclass
 class _Activity:
-    """A piece of work, with a count of the points that it has asked for and finished so far."""
+    """A piece of work, with a count of the simulations that it has asked for and finished."""
 
     title: str
     done: int = 0
@@ -38,12 +38,14 @@ class _Activity:
 
     @property
     def text(self) -> str:
-        points = f"{self.done} of {self.total} points, " if self.total else ""
+        points = f"{self.done} of {self.total} simulations, " if self.total else ""
         return f"{self.title}: {points}{time.monotonic() - self.began:.0f} s"
 
     def log(self) -> None:
-        while not self.ended.wait(_LOG_SECONDS):
+        pause = _FIRST_LOG_SECONDS
+        while not self.ended.wait(pause):
             tell(f"{self.text}.")
+            pause = _LOG_SECONDS
 
     def draw(self) -> None:
         if self.ended.wait(_QUIET_SECONDS):
@@ -73,11 +75,22 @@ def working(title: str, batch: "Batch | None" = None) -> Iterator[None]:
     activity = _Activity(title)
     if batch:
         batch.progress = activity.counting
-    is_terminal = sys.stderr and sys.stderr.isatty()
-    display = threading.Thread(target=activity.draw if is_terminal else activity.log, daemon=True)
+    display = threading.Thread(
+        target=activity.draw if _is_terminal() else activity.log, daemon=True
+    )
     display.start()
     try:
         yield
     finally:
         activity.ended.set()
         display.join()
+
+
+def working_if_watched(title: str, batch: "Batch | None" = None) -> AbstractContextManager[None]:
+    """The same for a function, which shows nothing unless it is on a terminal or in a notebook."""
+    is_watched = _is_terminal() or "ipykernel" in sys.modules
+    return working(title, batch) if is_watched else nullcontext()
+
+
+def _is_terminal() -> bool:
+    return bool(sys.stderr and sys.stderr.isatty())

@@ -218,9 +218,10 @@ def capture(
     from hlosim.scenarios.compilers.records import MANIFEST
 
     _check_out(out, [MANIFEST], [])
-    found = questions.capture(
-        target, hardware, read_mapping("--arg", arguments), read_mapping("--flag", flags)
-    )
+    with working("Compiling"):
+        found = questions.capture(
+            target, hardware, read_mapping("--arg", arguments), read_mapping("--flag", flags)
+        )
     found = write_capture(found, out) if out else found
     show(found.to_dict() if as_json else summarise_capture(found))
 

@@ -1,7 +1,8 @@
 """The public functions. Each imports what only it needs when it is called."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -85,7 +86,8 @@ def run(source: Source, hardware: PathLike | None = None, **options: Any) -> "Ru
 @with_keywords(*ONE_RUN)
 def advise(source: Source, hardware: PathLike | None = None, **options: Any) -> "Run":
     """Run, and also try and rank flags and edits. They are the answer's `suggestions`."""
-    return Question.of(source, options | {"hardware": hardware}).run(_batch({}, None))
+    with _batch("Trying changes", {}, None) as batch:
+        return Question.of(source, options | {"hardware": hardware}).run(batch)
 
 
 @with_keywords(*ONE_RUN)
@@ -112,7 +114,8 @@ def sweep(source: Source, *, resume: PathLike | None = None, **options: Any) -> 
     """
     from hlosim.reports.exports.frames import sweep_frame  # pandas is slow to import
 
-    found = Question.of(source, options).sweep(_batch(options, resume))
+    with _batch("Sweeping", options, resume) as batch:
+        found = Question.of(source, options).sweep(batch)
     return tied(sweep_frame(found), found)
 
 
@@ -124,7 +127,8 @@ def plan(source: Source, *, resume: PathLike | None = None, **options: Any) -> "
     """
     from hlosim.reports.exports.frames import plan_frame
 
-    found = Question.of(source, options).plan(_batch(options, resume))
+    with _batch("Planning", options, resume) as batch:
+        found = Question.of(source, options).plan(batch)
     return tied(plan_frame(found), found)
 
 
@@ -136,7 +140,8 @@ def tune(source: Source, *, resume: PathLike | None = None, **options: Any) -> "
     finished points, and a profile that `environment` names, which otherwise goes in the cache.
     """
     folder = as_path(resume) if resume else None
-    return Question.of(source, options).tune(_batch(options, resume), folder)
+    with _batch("Tuning", options, resume) as batch:
+        return Question.of(source, options).tune(batch, folder)
 
 
 @with_keywords("source", "devices", "simulation")
@@ -165,16 +170,19 @@ def capture(
     the file and calls `function(devices, **arguments)`. The answer's `scheduled` is a source.
     A scenario with a `jax` workload is a target too, given `allow_code`.
     """
+    from hlosim.activity import working_if_watched
     from hlosim.scenarios.workloads.capture.targets import target_of
 
     source = target_of(target) if callable(target) else target
     if isinstance(source, str | os.PathLike) and ".py:" in os.fspath(source):
         if hardware is None:
             raise SettingError("a capture needs hardware to compile for, such as v5e:8.")
-        return questions.capture(os.fspath(source), str(hardware), arguments or {}, flags or {})
+        with working_if_watched("Compiling"):
+            return questions.capture(os.fspath(source), str(hardware), arguments or {}, flags or {})
     settings = {f"workload.arguments.{name}": value for name, value in (arguments or {}).items()}
     options = {"hardware": hardware, "flags": flags, "settings": settings, "allow_code": allow_code}
-    return Question.of(source, options).capture()
+    with working_if_watched("Compiling"):
+        return Question.of(source, options).capture()
 
 
 def calibrate(
@@ -258,10 +266,14 @@ def _file_of(source: Source, spare: Path, hardware: PathLike | None) -> Path:
     return spare
 
 
-def _batch(options: Mapping[str, Any], resume: PathLike | None) -> "Batch":
+@contextmanager
+def _batch(title: str, options: Mapping[str, Any], resume: PathLike | None) -> Iterator["Batch"]:
+    from hlosim.activity import working_if_watched
     from hlosim.scenarios.running.batches import Batch
 
-    return Batch.of(options, as_path(resume) if resume else None)
+    batch = Batch.of(options, as_path(resume) if resume else None)
+    with working_if_watched(title, batch):
+        yield batch
 
 
 def _checked(module: object) -> Module:

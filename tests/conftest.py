@@ -29,6 +29,7 @@ def cli(monkeypatch, capsys, tmp_path):
     """Runs the command line in an empty folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr("hlosim.activity._FIRST_LOG_SECONDS", 3600)  # however busy the machine is
 
     def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "argv", ["hlosim", *map(str, arguments)])
