@@ -4,11 +4,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
-
-from hlosim.console import tell
 
 if TYPE_CHECKING:
     from hlosim.scenarios.running.batches import Batch
@@ -43,8 +41,9 @@ class _Activity:
 
     def log(self) -> None:
         pause = _FIRST_LOG_SECONDS
-        while not self.ended.wait(pause):
-            tell(f"{self.text}.")
+        while sys.stderr and not self.ended.wait(pause):
+            with suppress(OSError):  # the work goes on though nobody reads of it
+                print(f"{self.text}.", file=sys.stderr, flush=True)
             pause = _LOG_SECONDS
 
     def draw(self) -> None:

@@ -1,22 +1,12 @@
 """The numbers that divide a size, and the nearest of them that mend a layout."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-
-from hlosim.hlo.errors import SettingError
+from collections.abc import Callable, Sequence
 
 
 def divisors(size: int) -> list[int]:
     small = [n for n in range(1, math.isqrt(size) + 1) if size % n == 0]
     return sorted({*small, *(size // n for n in small)})
-
-
-def check_divides(axis: str, ways: int, sizes: Mapping[str, int]) -> None:
-    """Refuse an axis that does not divide each of `sizes`, where nothing else limits it."""
-    for name, size in sizes.items():
-        if size % ways:
-            cure = nearest_text(axis, ways, divisors(math.gcd(*sizes.values())), lambda _: True)
-            raise SettingError(f"{name} ({size}) must be a multiple of {axis} ({ways}). {cure}")
 
 
 def nearest_text(key: str, value: int, options: Sequence[int], works: Callable[[int], bool]) -> str:

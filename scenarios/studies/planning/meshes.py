@@ -3,10 +3,9 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import NoReturn
 
 from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.settings.divisions import check_divides, divisors
+from hlosim.scenarios.settings.divisions import divisors, nearest_text
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
 
 _MOST_TENSOR_WAYS = 8
@@ -16,17 +15,34 @@ _FEWEST_CONTEXT_TOKENS = 512
 _MOST_FILLER = 0.1
 """The share of a model's layers that the search may add, to even out a pipeline's stages."""
 
+Sizes = Mapping[str, Sequence[int]]
+
 
 def meshes(
     spec: Transformer,
     devices: int,
     neighbourhoods: Sequence[int],
-    given: Mapping[str, Sequence[int]],
+    given: Sizes,
 ) -> list[Mesh]:
     """List the meshes that divide the model. `given` has the sizes to try for some axes.
 
     Weights are sharded over all that is left, over each of the `neighbourhoods`, or not at all.
     """
+    if not (found := _filling(spec, devices, neighbourhoods, given)):
+        raise SettingError(_why_none_fills(spec, devices, neighbourhoods, given))
+    if not (suitable := [mesh for mesh in found if divides(on_mesh(spec, mesh))]):
+        if len(found) > 1:  # then the axes are the search's own, and no cure for the user
+            _check_batch(spec, found)
+        on_mesh(spec, found[0]).check_mesh()  # to say why
+    if spec.task != "train" or "tp" in given:
+        return suitable
+    return [mesh for mesh in suitable if mesh.tp <= _MOST_TENSOR_WAYS] or suitable
+
+
+def _filling(
+    spec: Transformer, devices: int, neighbourhoods: Sequence[int], given: Sizes
+) -> list[Mesh]:
+    """List the meshes of exactly that many devices."""
     sizes = {**_sensible_sizes(spec, devices), **given}
     found = []
     for pp, ep, tp, cp in itertools.product(*(sizes[axis] for axis in ("pp", "ep", "tp", "cp"))):
@@ -41,24 +57,22 @@ def meshes(
         for fsdp in given.get("fsdp", sorted(widths)):
             if rest % fsdp == 0 and rest // fsdp in given.get("dp", [rest // fsdp]):
                 found.append(Mesh(pp=pp, dp=rest // fsdp, fsdp=fsdp, ep=ep, cp=cp, tp=tp))
-    if not found:
-        _refuse_sizes(devices, given)
-    if not (suitable := [mesh for mesh in found if divides(on_mesh(spec, mesh))]):
-        if len(found) > 1:  # then the axes are the search's own, and no cure for the user
-            _check_batch(spec, found)
-        on_mesh(spec, found[0]).check_mesh()  # to say why
-    if spec.task != "train" or "tp" in given:
-        return suitable
-    return [mesh for mesh in suitable if mesh.tp <= _MOST_TENSOR_WAYS] or suitable
+    return found
 
 
-def _refuse_sizes(devices: int, given: Mapping[str, Sequence[int]]) -> NoReturn:
-    for axis, sizes in given.items():
-        if all(devices % size for size in sizes):
-            check_divides(axis, sizes[0], {"the devices": devices})
-    raise SettingError(
-        f"the sizes given for {', '.join(given)} do not multiply to that. List others."
-    )
+def _why_none_fills(
+    spec: Transformer, devices: int, neighbourhoods: Sequence[int], given: Sizes
+) -> str:
+    axis = next((x for x, sizes in given.items() if all(devices % size for size in sizes)), None)
+    if axis is None:
+        return f"the sizes given for {', '.join(given)} do not multiply to that. List others."
+
+    def works(size: int) -> bool:
+        found = _filling(spec, devices, neighbourhoods, {**given, axis: [size]})
+        return any(divides(on_mesh(spec, mesh)) for mesh in found)
+
+    cure = nearest_text(axis, given[axis][0], divisors(devices), works) or "List other sizes."
+    return f"the devices must be a multiple of {axis} ({given[axis][0]}). {cure}"
 
 
 def _check_batch(spec: Transformer, found: list[Mesh]) -> None:

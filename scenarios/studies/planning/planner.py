@@ -141,22 +141,13 @@ def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Econ
 
 
 def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
-    """Mark the Pareto front of time and cost. Unpriced points compete apart, by chip-hours.
-
-    As with the answers, tight points count only if none fits.
-    """
+    """Mark the Pareto front of time and cost. Unpriced points compete apart, by chip-hours."""
     front: dict[int, bool] = {}
     for is_priced in (True, False):
-        fits = {
-            n: points[n].result.fit
-            for n, each in enumerate(economics)
-            if (each.cost is not None) == is_priced
-        }
-        wanted = "fits" if "fits" in fits.values() else "tight"
         objectives = {
-            n: (economics[n].work_seconds, economics[n].cost or economics[n].chip_hours)
-            for n, fit in fits.items()
-            if fit == wanted
+            n: (each.work_seconds, each.cost or each.chip_hours)
+            for n, each in enumerate(economics)
+            if (each.cost is not None) == is_priced and points[n].result.fit != "does not fit"
         }
         front |= dict(zip(objectives, pareto_front(list(objectives.values())), strict=True))
     return [
