@@ -4,6 +4,7 @@ usage: speed.py DATA_FOLDER [--only TEXT]... [--write]
 
 Each figure is the best of three. Absolute targets are for a machine on which XLA's parser reads the
 unrolled 8B module in 0.15 s, so with jaxlib installed the times are also scaled to that machine.
+A shared machine's speed drifts, so the parser is timed around each row, and the faster counts.
 """
 
 import argparse
@@ -144,6 +145,11 @@ def xla_parse_seconds(text: str) -> float | None:
     return best_seconds(lambda: _hlo.hlo_module_from_text(text))
 
 
+def parsing(text: str) -> float:
+    before, own = xla_parse_seconds(text), best_seconds(lambda: hlosim.parse(text))
+    return own / min(filter(None, (before, xla_parse_seconds(text))))
+
+
 def simulation_seconds(text: str, hardware: str) -> float:
     return best_seconds(simulation(text, hardware))
 
@@ -160,7 +166,7 @@ def plan_seconds(file: Path) -> float:
     return time.perf_counter() - began
 
 
-def figures(data: Path, scratch: Path, text: str, xla_seconds: float | None) -> Iterator[Figure]:
+def figures(data: Path, scratch: Path, text: str) -> Iterator[Figure]:
     def saved(name: str, content: str) -> Path:
         (scratch / name).write_text(content)
         return scratch / name
@@ -176,13 +182,8 @@ def figures(data: Path, scratch: Path, text: str, xla_seconds: float | None) -> 
         ("`hlosim run`, the unrolled 8B", ["run", data / UNROLLED], 3),
     ):
         yield Figure(title, partial(command_seconds, *arguments), "s", target)
-    if xla_seconds:
-        yield Figure(
-            "Parsing the unrolled 8B, over XLA's time",
-            lambda: best_seconds(lambda: hlosim.parse(text)) / xla_seconds,
-            "x",
-            1.7,
-        )
+    if xla_parse_seconds(TEN_LINES):
+        yield Figure("Parsing the unrolled 8B, over XLA's time", partial(parsing, text), "x", 1.7)
     slow = saved("slow.yaml", "extends: v5p\nslow_chips: {517: 0.8}")
     for devices, remark, hardware, target in (
         (1024, "", "v5p", 0.07),
@@ -218,11 +219,13 @@ def figures(data: Path, scratch: Path, text: str, xla_seconds: float | None) -> 
     )
 
 
-def row(figure: Figure, scale: float) -> str:
-    """Measure a figure, and write its row."""
-    value = figure.measure()
+def row(figure: Figure, text: str) -> str:
+    """Measure a figure, and write its row. `text` is the module that gauges the machine."""
     is_scaled = figure.is_scaled and figure.unit == "s"
-    scaled = value * scale if is_scaled else value
+    before = xla_parse_seconds(text) if is_scaled else None
+    scaled = value = figure.measure()
+    if before and (after := xla_parse_seconds(text)):
+        scaled *= REFERENCE_PARSE_SECONDS / min(before, after)
     here, there, target = (f"{each:.3g} {figure.unit}" for each in (value, scaled, figure.target))
     verdict = "met" if scaled <= figure.target else "**missed**"
     return f"| {figure.title} | {here} | {there if is_scaled else ''} | {target} | {verdict} |\n"
@@ -246,21 +249,22 @@ def main() -> None:
     ]
     table = f"{processor[0]}, Python {platform.python_version()}. "
     table += (
-        f"XLA's parser takes {xla_seconds:.2f} s here.\n\n" if xla_seconds else "Not scaled.\n\n"
+        f"XLA's parser takes about {xla_seconds:.2f} s here.\n\n"
+        if xla_seconds
+        else "Not scaled.\n\n"
     )
     table += "| Work | Here | Scaled | Target | |\n| --- | --: | --: | --: | --- |\n"
     print(table, end="")
-    scale = REFERENCE_PARSE_SECONDS / xla_seconds if xla_seconds else 1
     with tempfile.TemporaryDirectory() as scratch:
         wanted = [
             figure
-            for figure in figures(arguments.data, Path(scratch), text, xla_seconds)
+            for figure in figures(arguments.data, Path(scratch), text)
             if any(part.lower() in figure.title.lower() for part in arguments.only or [""])
         ]
         if not wanted:
             parser.error("no row has such a title. See docs/performance.md.")
         for figure in wanted:
-            line = row(figure, scale)
+            line = row(figure, text)
             table += line
             print(line, end="", flush=True)
     if arguments.write:
