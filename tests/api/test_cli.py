@@ -74,7 +74,7 @@ def test_a_budget_sets_the_status(cli, limit, status):
         (["run", "treshold-tpu"], "Did you mean `threshold-tpu`"),
         (["run", MODULE, "--hardware", "h100:1x2"], "runs on 4 devices"),
         (["run", MODULE, "--pass", "cse"], "not a pass"),
-        (["run", MODULE, "--pass", "all-gather-cse:distance_threshold=far"], "valid integer"),
+        (["run", MODULE, "--pass", "all-gather-cse:distance_threshold=far"], "whole number"),
         (["run", MODULE, "--schedule", "fast"], "cannot be `fast`"),
         (["run", MODULE, "--out", MODULE], "cannot write"),
         (["sweep", MODULE, "--over", "hardware"], "KEY=VALUE"),

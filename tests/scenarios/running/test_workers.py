@@ -177,6 +177,7 @@ def test_dask_finishes_a_sweep_although_a_worker_is_killed(tmp_path, dask_cluste
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_lost_scheduler_is_an_error_and_the_sweep_resumes(
     tmp_path, dask_cluster, expected, ending
 ):

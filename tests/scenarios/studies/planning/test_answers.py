@@ -130,7 +130,7 @@ def test_a_faster_tight_point_is_named_and_a_point_is_described_once():
     summary = summarise_plan(against(0.9))
     assert summary.verdict[1].startswith("Faster, but tight: 1 c1")
     assert summary.verdict[2] == "Fewest chips that fit: the same as the fastest."
-    assert [row[-2:] for row in summary.tables[0].rows] == [["fits", "*>"], ["tight", ""]]
+    assert [row[-2:] for row in summary.tables[0].rows] == [["fits", ">"], ["tight", "*"]]
 
 
 def test_a_tight_point_is_not_hidden_by_its_cured_twin():
