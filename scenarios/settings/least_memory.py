@@ -1,6 +1,7 @@
 """A lower bound on a device's memory, from a transformer's sizes alone. Plans prune by it."""
 
 import math
+from functools import lru_cache
 
 from hlosim.hlo.shapes import ELEMENT_BITS
 from hlosim.scenarios.settings.attention import cached_heads, cached_tokens, kept_widths
@@ -11,14 +12,23 @@ from hlosim.scenarios.settings.weights import Weight, layer_weights, outer_weigh
 
 def least_bytes(spec: Layout) -> int:
     """Add up the weights and Adam's state, and the saved tensors and logits or the cache."""
+    # A plan asks for thousands of layouts, and most differ only in their activations.
+    alike = {"batch": 1, "remat": None, "microbatches": None, "loss_chunks": 1}
+    turns = min(spec.accumulation or 1, 2)
+    state = _all_state_bytes(spec.model_copy(update=alike | {"accumulation": turns}))
+    if spec.task != "train":
+        return state + _cache_bytes(spec)
+    return state + saved_bytes(spec) + logits_bytes(spec)
+
+
+@lru_cache(maxsize=256)
+def _all_state_bytes(spec: Layout) -> int:
     mesh = spec.grid
-    state = _state_bytes(spec, outer_weights(spec, mesh), is_outer=True) + sum(
+    layers = sum(
         len(places) * _state_bytes(spec, layer_weights(spec, mesh, kind), LEADING in prefix)
         for prefix, kind, places in spec.stack.groups
     )
-    if spec.task != "train":
-        return int(state) + _cache_bytes(spec)
-    return int(state) + saved_bytes(spec) + logits_bytes(spec)
+    return int(_state_bytes(spec, outer_weights(spec, mesh), is_outer=True) + layers)
 
 
 def _state_bytes(spec: Layout, weights: dict[str, Weight], is_outer: bool) -> float:

@@ -72,7 +72,6 @@ class _Model:
         return (self.other_weights + self.expert_weights / mesh.ep) / mesh.tp
 
 
-@lru_cache(maxsize=1)
 def _model(spec: Transformer) -> _Model:
     """Give the totals, which are worked out once for the many layouts of a model."""
     layout = ("mesh", "remat", "accumulation", "microbatches", "virtual_stages")
@@ -100,9 +99,10 @@ def forecast(spec: Transformer, hardware: Hardware) -> Forecast:
     ticks = spec.pipeline_microbatches * spec.pipeline_laps
     padding = 1 + spec.stack.filler_layers / spec.layers if spec.grid.pp > 1 else 1
     stretch = padding * (ticks + spec.grid.pp - 1) / ticks
-    least, compute = _kernel_seconds(spec, hardware)
-    blocking, background = _layer_transfer_seconds(spec, hardware)
-    sums = _gradient_sum_seconds(spec, hardware)
+    model = _model(spec)
+    least, compute = _kernel_seconds(spec, model, hardware)
+    blocking, background = _layer_transfer_seconds(spec, model, hardware)
+    sums = _gradient_sum_seconds(spec, model, hardware)
     is_summed_last = spec.grid.pp > 1 or (spec.accumulation or 1) > 1
     return Forecast(
         least,
@@ -161,9 +161,9 @@ def _recomputed_share(spec: Transformer, model: _Model) -> float:
     return again / (mlp + 2 * (queries + keys))
 
 
-def _kernel_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float]:
+def _kernel_seconds(spec: Transformer, model: _Model, hardware: Hardware) -> tuple[float, float]:
     """Give the least and the likely time of one device's kernels."""
-    chip, mesh, model = hardware.chip, spec.grid, _model(spec)
+    chip, mesh = hardware.chip, spec.grid
     tokens, saved = spec.tokens_per_step / mesh.devices, _saved(spec)
     again, attends_again = _recomputed_share(spec, model), "context" not in saved
     peak = peak_rate(Matmul(spec.compute_dtype, 0), chip)
@@ -197,7 +197,7 @@ def _kernel_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float
         min(rows, spec.d_model),
     )
     flops = weight_flops(again) + (2 * tokens * model.head_products if spec.loss_chunks > 1 else 0)
-    moved = _activation_traffic(spec, again) + _weight_traffic(spec)
+    moved = _activation_traffic(spec, model, again) + _weight_traffic(spec, model)
     likely = (
         at_best(flops) * matmul_seconds(typical, chip)
         + matmul_seconds(fused, chip)
@@ -206,19 +206,19 @@ def _kernel_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float
     return least, likely
 
 
-def _activation_traffic(spec: Transformer, recomputed: float) -> float:
+def _activation_traffic(spec: Transformer, model: _Model, recomputed: float) -> float:
     """Count the bytes of activations that kernels other than matmuls read and write in a step."""
     mesh, tokens = spec.grid, spec.tokens_per_step / spec.grid.devices
     residual = _RESIDUAL_PASSES * spec.d_model * mesh.tp / spec.sequence_shards
-    layer = residual + _MLP_PASSES * _model(spec).mlp_width
+    layer = residual + _MLP_PASSES * model.mlp_width
     elements = tokens * ((3 + recomputed) * spec.layers * layer + 3 * _LOGIT_PASSES * spec.vocab)
     passes = (spec.accumulation or 1) * spec.pipeline_microbatches * spec.pipeline_laps
     return elements * _element_bytes(spec) + _SAVED_PASSES * passes * _slot_bytes(spec)
 
 
-def _weight_traffic(spec: Transformer) -> float:
+def _weight_traffic(spec: Transformer, model: _Model) -> float:
     """Count the bytes that a step reads and writes to sum its gradients and apply them."""
-    mesh, model = spec.grid, _model(spec)
+    mesh = spec.grid
     gradients = (spec.accumulation or 1) * spec.pipeline_microbatches
     passes = _UPDATE_PASSES / (mesh.dp if spec.shard_optimizer else 1)
     passes += _GRADIENT_PASSES * gradients + _SUM_PASSES * (gradients - 1)
@@ -228,9 +228,11 @@ def _weight_traffic(spec: Transformer) -> float:
     return elements * ELEMENT_BITS[spec.optimizer_dtype] / 8
 
 
-def _layer_transfer_seconds(spec: Transformer, hardware: Hardware) -> tuple[float, float]:
+def _layer_transfer_seconds(
+    spec: Transformer, model: _Model, hardware: Hardware
+) -> tuple[float, float]:
     """Give the time of the layers' blocking transfers, and of their background ones."""
-    mesh, model, size, saved = spec.grid, _model(spec), _element_bytes(spec), _saved(spec)
+    mesh, size, saved = spec.grid, _element_bytes(spec), _saved(spec)
     depth, tokens = spec.layers / mesh.pp, _tokens_at_once(spec)
     runs = (spec.accumulation or 1) * spec.pipeline_microbatches * depth
     residual = tokens * spec.d_model * size
@@ -263,8 +265,8 @@ def _host_seconds(spec: Transformer, hardware: Hardware) -> float:
     return 2 * tokens * spec.layers * width * _element_bytes(spec) / hardware.chip.host_bandwidth
 
 
-def _gradient_sum_seconds(spec: Transformer, hardware: Hardware) -> float:
-    mesh, model = spec.grid, _model(spec)
+def _gradient_sum_seconds(spec: Transformer, model: _Model, hardware: Hardware) -> float:
+    mesh = spec.grid
     size = ELEMENT_BITS[spec.optimizer_dtype] / 8 / (mesh.pp * spec.weight_shards * mesh.tp)
     shared = size * model.other_weights
     own = shared + size * model.expert_weights / mesh.ep
