@@ -8,7 +8,7 @@ import numpy as np
 from hlosim.hlo.async_forms import is_wrapper
 from hlosim.hlo.attributes import list_text
 from hlosim.hlo.collectives import as_collective, unused_channel_id
-from hlosim.hlo.evaluator.values import Array, dtype_of, literal_text
+from hlosim.hlo.evaluator.values import Array, literal_text, rounded
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
 from hlosim.hlo.opcodes import CONTROL_FLOW
 from hlosim.hlo.shapes import Shape, array_of, tuple_of
@@ -41,7 +41,7 @@ class Builder:
         return made
 
     def constant(self, value: Array | int, element_type: str) -> Instruction:
-        array = np.asarray(value).astype(dtype_of(element_type))
+        array = rounded(np.asarray(value), element_type)
         made = self.make("constant", array_of(element_type, array.shape))
         made.payload = literal_text(array)
         return made

@@ -36,12 +36,21 @@ def dtype_of(element_type: str) -> np.dtype[Any]:
     if name is None and (parts := re.fullmatch(r"([suf])(\d+)(e.*)?", element_type)):
         name = _FAMILIES[parts[1]] + parts[2] + (f"_{parts[3]}" if parts[3] else "")
     if (scalar_type := getattr(np, name or "", None)) is None:
-        import ml_dtypes  # half a second, which a simulation seldom has to pay
+        import ml_dtypes  # up to a second, which a simulation seldom has to pay
 
         scalar_type = getattr(ml_dtypes, name or "", None)
     if scalar_type is None:
         raise NotEvaluableError(f"NumPy has no type for {element_type}")
     return np.dtype(scalar_type)  # type: ignore[no-any-return]
+
+
+def rounded(numbers: Array, element_type: str) -> Array:
+    """Round numbers to a type. bf16 comes back as f32, so that no model waits for `ml_dtypes`."""
+    if element_type != "bf16" or np.isnan(numbers).any():
+        return numbers.astype(dtype_of(element_type))
+    bits = numbers.astype(np.float32).view(np.uint32)
+    ties_to_even = (bits >> 16) & 1
+    return np.asarray((bits + 0x7FFF + ties_to_even) & 0xFFFF0000).view(np.float32)
 
 
 def widened(array: Array) -> Array:

@@ -61,3 +61,15 @@ def test_a_plain_run_loads_no_other_commands_code(loaded):
             name.removeprefix(prefix).split(".")[0] for name in loaded if name.startswith(prefix)
         }
         assert inside - allowed == set(), package
+
+
+@pytest.mark.parametrize("hardware", ["h100:1x8", "v5p:2x2x2"])
+def test_a_generated_model_does_not_wait_for_ml_dtypes(hardware, tmp_path):
+    file = tmp_path / "model.yaml"
+    file.write_text(
+        "workload: {transformer: {model: llama3-8b, layers: 2, sequence: 128, batch: 8, "
+        "mesh: {pp: 2, fsdp: 2, tp: 2}}}"
+    )
+    code = "import sys, hlosim; hlosim.run(*sys.argv[1:]); print('ml_dtypes' in sys.modules)"
+    line = [sys.executable, "-c", code, file, hardware]
+    assert subprocess.check_output(line, text=True).strip() == "False"
