@@ -23,6 +23,7 @@ from hlosim.console import (
     tell_written,
 )
 from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.garbage import collector_paused
 from hlosim.options import flag, read_mapping, with_flags
 from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
 from hlosim.standard_output import checked_standard_output
@@ -96,6 +97,7 @@ def _common(
 
 @app.command()
 @with_flags(*ONE_RUN)
+@collector_paused()
 def run(
     source: Source,
     options: Options,

@@ -41,7 +41,7 @@ MAIN_WORK = CONTROL_FLOW | MATMULS | {"custom-call"}
 VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tuple")
 """These name their operands' data anew, and move none of it."""
 LOCAL = ELEMENTWISE | REARRANGING | SLICING | VIEWS | family("constant dot parameter")
-"""Most of a module has one of these opcodes, which have no part in any transfer."""
+"""Most of a module has one of these opcodes, which have no callee, side effect or transfer."""
 
 _SIDE_EFFECTS = family("infeed outfeed recv recv-done rng rng-get-and-update-state send send-done")
 
@@ -50,6 +50,8 @@ def has_side_effect(instruction: Instruction) -> bool:
     """Say whether it has one, itself or in a callee."""
     pending = [instruction]
     for each in pending:
+        if each.opcode in LOCAL:
+            continue
         if each.opcode in _SIDE_EFFECTS:
             return True
         if each.attributes.get("custom_call_has_side_effect") == "true":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import is_invariant
@@ -67,11 +68,15 @@ def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
     values, allocated, read = buffers.values, buffers.allocated, buffers.read
     for each in computation.instructions:
         allocated[each], read[each] = [], []
-        if each.opcode == "get-tuple-element":  # the common view, kept quick
+        if each.opcode == "get-tuple-element":  # the two common views, kept quick
             whole, position = values[each.operands[0]], (attributes.integer(each, "index"),)
             values[each] = {part: whole[position + part] for part in each.shape.leaves}
             continue
         operands = [values[operand] for operand in each.operands]
+        if each.opcode == "tuple":
+            parts = chain.from_iterable(map(dict.values, operands))
+            values[each] = dict(zip(each.shape.leaves, parts, strict=True))
+            continue
         value, reused = {}, reused_operands(each)
         for index in overwritten_operands(each) if reused and not in_place else ():
             reused.pop(index, None)
