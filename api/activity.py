@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
@@ -85,10 +85,12 @@ def working(title: str, batch: "Batch | None" = None) -> Iterator[None]:
         display.join()
 
 
-def working_if_watched(title: str, batch: "Batch | None" = None) -> AbstractContextManager[None]:
+@contextmanager
+def working_if_watched(title: str, batch: "Batch | None" = None) -> Iterator[None]:
     """The same for a function, which shows nothing unless it is on a terminal or in a notebook."""
     is_watched = _is_terminal() or "ipykernel" in sys.modules
-    return working(title, batch) if is_watched else nullcontext()
+    with working(title, batch) if is_watched else nullcontext():
+        yield
 
 
 def _is_terminal() -> bool:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from hlosim import questions
+from hlosim.activity import working_if_watched
 from hlosim.frames import answer_in, tied
 from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 PassLike = str | Mapping[str, Any]
 
 
+@working_if_watched("Reading")
 def load(path: PathLike, replicas: int | None = None, partitions: int | None = None) -> Module:
     """Read a module from HLO, StableHLO, an HLO proto, an xplane.pb, or a directory of them.
 
@@ -56,12 +58,14 @@ def parse(text: str | bytes, replicas: int | None = None, partitions: int | None
     return module
 
 
+@working_if_watched("Transforming")
 def transform(module: Module, passes: Iterable[PassLike]) -> Module:
     """Give a new module, after passes such as `"all-gather-cse:distance_threshold=40"`."""
     return run_passes(_checked(module), read_passes(listed_passes(passes)))
 
 
 @with_keywords("devices", "passes", "simulation")
+@working_if_watched("Simulating")
 def simulate(
     module: Module, hardware: PathLike | None = None, schedule: str = "auto", **options: Any
 ) -> "Run":
@@ -75,6 +79,7 @@ def simulate(
 
 
 @with_keywords(*ONE_RUN)
+@working_if_watched("Reading and simulating")
 def run(source: Source, hardware: PathLike | None = None, **options: Any) -> "Run":
     """Simulate one step of a path, a bundled scenario, a module, or a scenario as a mapping.
 
@@ -91,6 +96,7 @@ def advise(source: Source, hardware: PathLike | None = None, **options: Any) -> 
 
 
 @with_keywords(*ONE_RUN)
+@working_if_watched("Reading and simulating")
 def diff(
     before: Source, after: Source, hardware: PathLike | None = None, **options: Any
 ) -> "Difference":
@@ -100,6 +106,7 @@ def diff(
 
 
 @with_keywords("source", "devices")
+@working_if_watched("Reading")
 def inspect(source: Source, **options: Any) -> "Inspection":
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     return Question.of(source, options).inspect()
@@ -145,6 +152,7 @@ def tune(source: Source, *, resume: PathLike | None = None, **options: Any) -> "
 
 
 @with_keywords("source", "devices", "simulation")
+@working_if_watched("Reading and simulating")
 def validate(
     source: Source, profile: PathLike, hardware: PathLike | None = None, **options: Any
 ) -> "Validation":
@@ -156,6 +164,7 @@ def validate(
     return Question.of(source, options | {"hardware": hardware}).validate(as_path(profile))
 
 
+@working_if_watched("Compiling")
 def capture(
     target: Source | Callable[..., Any],
     hardware: PathLike | None = None,
@@ -170,21 +179,19 @@ def capture(
     the file and calls `function(devices, **arguments)`. The answer's `scheduled` is a source.
     A scenario with a `jax` workload is a target too, given `allow_code`.
     """
-    from hlosim.activity import working_if_watched
     from hlosim.scenarios.workloads.capture.targets import target_of
 
     source = target_of(target) if callable(target) else target
     if isinstance(source, str | os.PathLike) and ".py:" in os.fspath(source):
         if hardware is None:
             raise SettingError("a capture needs hardware to compile for, such as v5e:8.")
-        with working_if_watched("Compiling"):
-            return questions.capture(os.fspath(source), str(hardware), arguments or {}, flags or {})
+        return questions.capture(os.fspath(source), str(hardware), arguments or {}, flags or {})
     settings = {f"workload.arguments.{name}": value for name, value in (arguments or {}).items()}
     options = {"hardware": hardware, "flags": flags, "settings": settings, "allow_code": allow_code}
-    with working_if_watched("Compiling"):
-        return Question.of(source, options).capture()
+    return Question.of(source, options).capture()
 
 
+@working_if_watched("Fitting")
 def calibrate(
     timings: Source | Iterable[Source],
     hardware: PathLike | None = None,
@@ -209,6 +216,7 @@ def calibrate(
         return questions.calibrate(paths, str(hardware) if hardware else None, collective)
 
 
+@working_if_watched("Writing the files")
 def report(answer: "Answer | pd.DataFrame", folder: PathLike) -> list[Path]:
     """Write what `--out` does for an answer, or a sweep's or a plan's frame, and list the files."""
     from hlosim.reports.answers import write_answer
@@ -268,7 +276,6 @@ def _file_of(source: Source, spare: Path, hardware: PathLike | None) -> Path:
 
 @contextmanager
 def _batch(title: str, options: Mapping[str, Any], resume: PathLike | None) -> Iterator["Batch"]:
-    from hlosim.activity import working_if_watched
     from hlosim.scenarios.running.batches import Batch
 
     batch = Batch.of(options, as_path(resume) if resume else None)

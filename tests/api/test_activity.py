@@ -58,5 +58,9 @@ def test_a_function_shows_its_work_only_to_someone_who_watches(monkeypatch, is_t
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(activity, "working", shown := Mock(wraps=activity.working))
     stream.is_terminal = is_terminal
-    hlosim.sweep(hlosim.parse("x = f32[8] parameter(0)"), over={"hardware": ["v5e"]})
-    assert [call.args[0] for call in shown.call_args_list] == ["Sweeping"] * is_terminal
+    module = hlosim.parse("x = f32[8] parameter(0)")
+    hlosim.sweep(module, over={"hardware": ["v5e"]})
+    hlosim.simulate(module, "v5e")
+    hlosim.run(module, "v5e")
+    titles = ["Sweeping", "Simulating", "Reading and simulating"]
+    assert [call.args[0] for call in shown.call_args_list] == titles * is_terminal
