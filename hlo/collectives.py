@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from hlosim.hlo import attributes
 from hlosim.hlo.async_forms import async_parts, started_result, wrapped_instructions
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.hlo.opcodes import COLLECTIVES, LOCAL
 from hlosim.hlo.shapes import Shape
 
 _OPENING = COLLECTIVES | {f"{kind}-start" for kind in COLLECTIVES}
@@ -101,5 +101,6 @@ def reducer_opcode(reducer: Computation) -> str | None:
 
 
 def unused_channel_id(module: Module) -> int:
-    numbered = [each for each in module.instructions() if "channel_id" in each.attributes]
+    others = [each for each in module.instructions() if each.opcode not in LOCAL]
+    numbered = [each for each in others if "channel_id" in each.attributes]
     return max([0, *(attributes.integer(each, "channel_id") for each in numbered)]) + 1

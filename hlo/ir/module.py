@@ -96,9 +96,10 @@ class Names:
     def of(cls, module: Module) -> Names:
         """Names that live on only as an origin stay taken, so a setting finds no stranger."""
         taken = {computation.name for computation in module.computations}
-        instructions = list(module.instructions())
-        taken.update([each.name for each in instructions])
-        taken.update([each.inherited[0].name for each in instructions if each.inherited])
+        for each in module.instructions():
+            taken.add(each.name)
+            if each.inherited:
+                taken.add(each.inherited[0].name)
         return cls(taken)
 
     def fresh(self, stem: str) -> str:

@@ -1,7 +1,9 @@
 """Parses HLO text. It takes what XLA's parser takes, and leaves checking to the verifier."""
 
 import re
+import sys
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from hlosim.hlo.attributes import restore_origins
 from hlosim.hlo.errors import ParseError, located, suggest
@@ -216,15 +218,16 @@ class _Parser:
         if not found:
             return None
         shape, opcode, inside = found.groups()
-        opcode = RENAMED_OPCODES.get(opcode, opcode)
         try:
-            instruction = Instruction(name, parse_shape(shape), opcode, line=line)
             if opcode != "parameter":
-                instruction.operands = body.listed(inside)
+                operands, number = body.listed(inside), ""
             elif _PARAMETER_NUMBER.fullmatch(inside):
-                instruction.payload = inside
+                operands, number = [], inside
             else:
                 return None
+            instruction = Instruction(
+                name, parse_shape(shape), _opcode(opcode), operands, {}, {}, (), number, line
+            )
         except (ParseError, KeyError):
             return None
         scanner.position = found.end()
@@ -234,8 +237,7 @@ class _Parser:
         """Read the opcode and its brackets. An omitted shape is for the caller to infer."""
         scanner = self.scanner
         opcode = scanner.expect(_OPCODE, "an opcode and its operands, such as `add(x, y)`")[1]
-        opcode = RENAMED_OPCODES.get(opcode, opcode)
-        instruction = Instruction(name, shape or TOKEN, opcode, line=line)
+        instruction = Instruction(name, shape or TOKEN, _opcode(opcode), line=line)
         if opcode == "constant":
             instruction.payload = modern_literal(scanner.bracketed()[1:-1].strip())
         elif opcode == "parameter":
@@ -300,7 +302,7 @@ class _Parser:
     def attributes(self, body: _Body, instruction: Instruction) -> None:
         scanner = self.scanner
         while found := scanner.take(_KEY):
-            key = found[1]
+            key = sys.intern(found[1])
             if key in _CALLEES:
                 instruction.callees[key] = self.callees(key)
             elif key == "control-predecessors":
@@ -364,6 +366,12 @@ class _Parser:
                 "shape. Write its shape before the opcode."
             )
         return shape
+
+
+@lru_cache(maxsize=512)
+def _opcode(written: str) -> str:
+    """Give today's name as one shared string, which every later walk of a module reads sooner."""
+    return sys.intern(RENAMED_OPCODES.get(written, written))
 
 
 def _fits_entry_layout(computation: Computation, header: dict[str, str]) -> bool:

@@ -1,6 +1,7 @@
 """The GPU compiler's combiners, which join neighbouring collectives up to a size of results."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
+from itertools import chain
 
 from hlosim.hlo import attributes
 from hlosim.hlo.collectives import reducer_opcode
@@ -47,13 +48,11 @@ def combine_collectives(
 
 
 def _put_in_post_order(computation: Computation, effects: Effects) -> None:
-    def predecessors(each: Instruction) -> Sequence[Instruction]:
-        return [*each.predecessors, effects[each]] if each in effects else each.predecessors
-
-    needed = {earlier for each in computation.instructions for earlier in each.predecessors}
-    needed.update(effects.values())
+    earlier = {each: each.predecessors for each in computation.instructions}
+    earlier |= {each: [*each.predecessors, effect] for each, effect in effects.items()}
+    needed = set(chain.from_iterable(earlier.values()))
     ends = [each for each in computation.instructions if each not in needed]
-    computation.instructions = post_order(ends, predecessors)
+    computation.instructions = post_order(ends, earlier.__getitem__)
 
 
 def _may_combine(transfer: CollectiveEnds) -> bool:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from pydantic import InstanceOf
 
 from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.engine.labels import Label, Labels
 
@@ -40,7 +41,7 @@ class InstructionRef(NamedTuple):
 def instruction_refs(module: Module) -> dict[Instruction, InstructionRef]:
     return {
         each: InstructionRef(each.name, computation.name, position)
-        for computation in module.computations
+        for computation in sequenced_computations(module)
         for position, each in enumerate(computation.instructions)
     }
 
