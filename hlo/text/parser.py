@@ -225,6 +225,7 @@ class _Parser:
                 operands, number = [], inside
             else:
                 return None
+            # In one call and by position, as keywords and defaults slow a parse by about a tenth.
             instruction = Instruction(
                 name, parse_shape(shape), _opcode(opcode), operands, {}, {}, (), number, line
             )

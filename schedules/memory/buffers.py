@@ -77,7 +77,7 @@ def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
             parts = chain.from_iterable(map(dict.values, operands))
             values[each] = dict(zip(each.shape.leaves, parts, strict=True))
             continue
-        value, reused = {}, reused_operands(each)
+        value, reused = {}, _reused_operands(each)
         for index in overwritten_operands(each) if reused and not in_place else ():
             reused.pop(index, None)
         for index, leaf in each.shape.leaves.items():
@@ -92,7 +92,7 @@ def find_buffers(computation: Computation, in_place: bool = True) -> Buffers:
     return buffers
 
 
-def reused_operands(instruction: Instruction) -> Aliases:
+def _reused_operands(instruction: Instruction) -> Aliases:
     """Map each array of the result that needs no memory of its own to the operand that holds it."""
     if not instruction.operands:
         return {}
@@ -216,7 +216,6 @@ _REUSE: dict[str, Callable[[Instruction], Aliases]] = {
     "call": lambda i: overwritten_operands(i) | _forwarded_parameters(i.callee("to_apply"), 0),
     "conditional": _forwarded_by_every_branch,
     "fusion": overwritten_operands,
-    "tuple": lambda i: _tuple_of_operands(i, ()),
 }
 _OVERWRITING: dict[str, Callable[[Instruction], Aliases]] = {
     "all-reduce-start": _leading_operands,
