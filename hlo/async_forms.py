@@ -5,8 +5,11 @@
   `custom-call-start` that runs on SparseCore or on a second GPU stream.
 - A TPU chain: a fusion that starts a collective, fusions that carry it along, and one that
   finishes it. Each of them repeats the collective, and it is one transfer.
+
+The parser gives each of these one spelling: see `text.async_spellings`.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Literal
@@ -14,7 +17,7 @@ from typing import Literal
 from hlosim.hlo import attributes
 from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape, ShapeIndex
+from hlosim.hlo.shapes import Shape, ShapeIndex, tuple_of
 
 ChainEnd = Literal["start", "done"]
 
@@ -90,6 +93,14 @@ def result_index(stem: str) -> ShapeIndex:
 def operands_index(stem: str) -> ShapeIndex | None:
     """Say where in a start's shape it holds on to its operands, if it does."""
     return _OPERANDS_AT.get(stem, (0,))
+
+
+def start_shape(kind: str, operands: Sequence[Instruction], result: Shape) -> Shape:
+    if kind == "all-reduce":
+        return result
+    inputs = [operand.shape for operand in operands]
+    is_bare = kind in ("all-gather", "collective-permute") and len(inputs) == 1
+    return tuple_of([inputs[0] if is_bare else tuple_of(inputs), result])
 
 
 def started_result(start: Instruction) -> Shape:

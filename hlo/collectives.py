@@ -35,6 +35,8 @@ def as_collective(instruction: Instruction) -> Collective | None:
     output = started_result(instruction) if step else instruction.shape
     if kind == "ragged-all-to-all" or "slice_sizes" in instruction.attributes:
         inputs = inputs[:1]  # the others are the output's buffer and offsets
+    elif attributes.flag(instruction, "has_dynamic_root"):
+        inputs = inputs[:-1]  # the last says which member is the root
     return Collective(kind, instruction, inputs, output)
 
 

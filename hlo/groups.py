@@ -98,7 +98,7 @@ def mode_of(collective: Instruction) -> Mode:
         if is_global:
             raise collective.error("sets use_global_device_ids, which needs a channel_id as well.")
         return Mode.REPLICAS
-    if stem_of(collective) in ("all-gather", "all-reduce", "reduce-scatter"):
+    if stem_of(collective) in ("all-gather", "all-reduce", "collective-reduce", "reduce-scatter"):
         return Mode.DEVICES if is_global else Mode.REPLICAS_WITH_PARTITIONS
     return Mode.PARTITIONS
 

@@ -10,6 +10,7 @@ _GENERATED = "hlosim_generated"
 _COSTED_WHOLE = "hlosim_costed_whole"
 _MODEL_FLOPS = "hlosim_model_flops"
 _BUBBLE_SHARE = "hlosim_bubble_share"
+_WRAPPED_NAME = "hlosim_wrapped_name"
 
 PIPELINE_TICK = "pipeline_tick"
 """This is in the `op_name` of all that a generated pipeline's stages also do on filler."""
@@ -68,3 +69,12 @@ def is_costed_whole(caller: Instruction) -> bool:
 
 def mark_costed_whole(caller: Instruction) -> None:
     set_frontend_attribute(caller, _COSTED_WHOLE, "true")
+
+
+def wrapped_name(start: Instruction) -> str | None:
+    """Return the name that a dump gave the operation inside a start, which profiles use."""
+    return frontend_attributes(start).get(_WRAPPED_NAME)
+
+
+def mark_wrapped_name(start: Instruction, name: str) -> None:
+    set_frontend_attribute(start, _WRAPPED_NAME, name)

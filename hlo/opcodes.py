@@ -11,29 +11,31 @@ def family(names: str) -> frozenset[str]:
 
 
 TRANSCENDENTAL = family(
-    """acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exponential exponential-minus-one log
-    log-plus-one logistic power rsqrt sine sinh sqrt tan tanh"""
+    """acos acosh asin asinh atan2 atanh cbrt cosh cosine erf exp2 exponential exponential-minus-one
+    log log-plus-one log2 logistic power rsqrt sine sinh sqrt tan tanh"""
 )
 BINARY = family(
-    """add and atan2 compare complex divide maximum minimum multiply or power remainder shift-left
-    shift-right-arithmetic shift-right-logical subtract xor"""
+    """add and atan2 compare complex divide maximum minimum mulhi multiply or power remainder
+    shift-left shift-right-arithmetic shift-right-logical subtract xor"""
 )
 UNARY = (TRANSCENDENTAL - BINARY) | family(
     """abs ceil convert count-leading-zeros floor imag is-finite negate not popcnt real
     reduce-precision round-nearest-afz round-nearest-even sign"""
 )
-ELEMENTWISE = UNARY | BINARY | family("clamp select")
+ELEMENTWISE = UNARY | BINARY | family("clamp fma select stochastic-convert")
 
 REARRANGING = family(
-    "bitcast bitcast-convert broadcast concatenate copy iota pad reshape reverse transpose"
+    "bitcast bitcast-convert broadcast concatenate copy iota pad reshape reverse shuffle transpose"
 )
 SLICING = family("dynamic-slice gather slice")
 """These read only as much of their first operand as they return."""
 
 COLLECTIVES = family(
-    """all-gather all-reduce all-to-all collective-broadcast collective-permute ragged-all-to-all
-    reduce-scatter"""
+    """all-gather all-reduce all-to-all collective-broadcast collective-permute collective-reduce
+    ragged-all-to-all reduce-scatter"""
 )
+ROOTED_COLLECTIVES = family("collective-broadcast collective-reduce")
+"""One member of each group sends to the others, or receives from them."""
 CONTROL_FLOW = family("call conditional while")
 MATMULS = family("convolution dot ragged-dot scaled-dot")
 MAIN_WORK = CONTROL_FLOW | MATMULS | {"custom-call"}

@@ -216,7 +216,8 @@ _RULES: dict[str, Callable[..., Shape | None]] = {
     **dict.fromkeys(("partition-id", "replica-id"), lambda _: Shape("u32")),
     **dict.fromkeys(("batch-norm-training", "batch-norm-grad"), _batch_norm),
     **dict.fromkeys(
-        ("add-dependency", "batch-norm-inference", "select-and-scatter"), lambda _, x, *rest: x
+        ("add-dependency", "batch-norm-inference", "select-and-scatter", "shuffle"),
+        lambda _, x, *rest: x,
     ),
     "after-all": lambda *_: TOKEN,
     "broadcast": lambda i, x: x.with_dims(integers(i, "dimensions") + x.dims),
@@ -229,6 +230,7 @@ _RULES: dict[str, Callable[..., Shape | None]] = {
     "dynamic-slice": _dynamic_slice,
     "dynamic-update-slice": _dynamic_update_slice,
     "fft": _fft,
+    "fma": lambda i, a, b, c: _binary(i, _binary(i, a, b), c),
     "fusion": lambda i, *_: i.callee("calls").root.shape,
     "gather": _gather,
     "get-dimension-size": lambda _, x: Shape("s32"),

@@ -39,7 +39,7 @@ from hlosim.hlo.groups import (
     parse_groups,
 )
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.hlo.opcodes import COLLECTIVES, ROOTED_COLLECTIVES
 from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import Shape
@@ -188,7 +188,7 @@ def _check_groups(instruction: Instruction, grid: Grid) -> None:
     if mode is Mode.DEVICES and not rows:
         raise instruction.error("sets use_global_device_ids, so it must list its replica_groups.")
     word = _ID_WORDS.get(mode, "replica")
-    may_omit = stem_of(instruction) == "collective-broadcast"
+    may_omit = stem_of(instruction) in ROOTED_COLLECTIVES
     complaint = _groups_complaint(
         groups_text(instruction), mode.id_count(grid), word, lists_pairs(instruction), may_omit
     )
@@ -228,10 +228,10 @@ def _check_collective_shapes(collective: Collective, grid: Grid) -> None:
     outputs = list(collective.output.leaves.values())
     if len(inputs) != len(outputs):
         raise instruction.error(f"has {len(inputs)} operand(s) but {len(outputs)} result(s).")
-    if kind in ("all-reduce", "reduce-scatter"):
+    if kind in ("all-reduce", "collective-reduce", "reduce-scatter"):
         instruction.callee("to_apply")
     sizes = [block.shape[1] for block in device_groups(instruction, grid).blocks]
-    if len(sizes) > 1 and kind not in ("all-reduce", "collective-broadcast"):
+    if len(sizes) > 1 and kind != "all-reduce" and kind not in ROOTED_COLLECTIVES:
         raise instruction.error(f"has groups of sizes {sizes}, but {kind} needs equal ones.")
     for given, result in zip(inputs, outputs, strict=True):
         if kind in ("all-gather", "reduce-scatter") and not is_ordering_token(given, collective):

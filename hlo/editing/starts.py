@@ -1,11 +1,10 @@
 """Builds the start and done of a collective, and says where a pass wants them."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 from hlosim.hlo import attributes
+from hlosim.hlo.async_forms import start_shape
 from hlosim.hlo.ir import Computation, Instruction, Names, post_order
-from hlosim.hlo.shapes import Shape, tuple_of
 
 Placement = Literal["when-needed", "whole-iteration"]
 """A pass knows no times, so it leaves a wish on a new gather for the scheduler to carry out."""
@@ -24,14 +23,6 @@ def split_into_start_and_done(collective: Instruction, names: Names) -> Instruct
     collective.attributes, collective.callees, collective.control_predecessors = {}, {}, ()
     collective.inherited = ()  # settings are about the transfer, and so about its start
     return start
-
-
-def start_shape(kind: str, operands: Sequence[Instruction], result: Shape) -> Shape:
-    if kind == "all-reduce":
-        return result
-    inputs = [operand.shape for operand in operands]
-    is_bare = kind in ("all-gather", "collective-permute") and len(inputs) == 1
-    return tuple_of([inputs[0] if is_bare else tuple_of(inputs), result])
 
 
 def wish_for(start: Instruction, placement: Placement) -> None:

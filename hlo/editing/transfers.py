@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import is_done, stem_of
+from hlosim.hlo.async_forms import is_done, start_shape, stem_of
 from hlosim.hlo.collectives import as_collective, is_ordering_token, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.starts import split_into_start_and_done, start_shape
+from hlosim.hlo.editing.starts import split_into_start_and_done
 from hlosim.hlo.ir import Computation, Instruction, Users
 from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.shapes import Shape, tuple_of

@@ -69,6 +69,12 @@ def _leading_zeros(instruction: Instruction, x: Array) -> Array:
     return np.asarray(ELEMENT_BITS[instruction.shape.element_type] - np.bitwise_count(smeared))
 
 
+def _high_half(instruction: Instruction, x: Array, y: Array) -> Array:
+    # Python's integers hold the whole product of two 64-bit numbers.
+    product = x.astype(object) * y.astype(object)
+    return np.asarray(product >> ELEMENT_BITS[instruction.shape.element_type]).astype(x.dtype)
+
+
 def total_order(x: Array) -> Array:
     """Return integers that sort as floats do, with -NaN < -inf, -0 < +0 and inf < NaN."""
     pattern = np.asarray(x, dtype=np.float64).view(np.int64)
@@ -104,6 +110,15 @@ def _convert(instruction: Instruction, x: Array) -> Array:
     wide = np.uint64 if low == 0 else np.int64
     whole = np.trunc(np.where(np.isnan(x), 0, x).astype(np.float64))
     return np.where(whole >= high, wide(high), np.clip(whole, low, None).astype(wide))
+
+
+def _stochastic_convert(instruction: Instruction, x: Array, random: Array) -> Array:
+    """Round away from zero where the fraction is above the random bits, read as a fraction."""
+    if not instruction.shape.is_integer:
+        raise NotEvaluableError("it rounds stochastically to a floating-point type")
+    whole = np.trunc(x)
+    threshold = random / 2.0 ** ELEMENT_BITS[instruction.operands[1].shape.element_type]
+    return _convert(instruction, whole + np.sign(x) * (threshold < np.abs(x - whole)))
 
 
 def _reduce_precision(instruction: Instruction, x: Array) -> Array:
@@ -150,13 +165,16 @@ _PLAIN: dict[str, Callable[..., Array]] = {
     "cosine": np.cos,
     "divide": _divide,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "exp2": np.exp2,
     "exponential": np.exp,
     "exponential-minus-one": np.expm1,
     "floor": np.floor,
+    "fma": lambda a, b, c: a * b + c,
     "imag": np.imag,
     "is-finite": np.isfinite,
     "log": np.log,
     "log-plus-one": np.log1p,
+    "log2": np.log2,
     "logistic": lambda x: 1 / (1 + np.exp(-x)),
     "maximum": np.maximum,
     "minimum": np.minimum,
@@ -185,9 +203,11 @@ _WITH_INSTRUCTION: dict[str, Callable[..., Array]] = {
     "compare": _compare,
     "convert": _convert,
     "count-leading-zeros": _leading_zeros,
+    "mulhi": _high_half,
     "popcnt": lambda instruction, x: np.bitwise_count(_bits(instruction, x)),
     "reduce-precision": _reduce_precision,
     "shift-left": _shift,
     "shift-right-arithmetic": _shift,
     "shift-right-logical": _shift,
+    "stochastic-convert": _stochastic_convert,
 }

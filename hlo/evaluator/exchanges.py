@@ -29,6 +29,11 @@ def _all_reduce(collective: Instruction, given: Members) -> Members:
     return [[reduce(combine, each) for each in zip(*given, strict=True)]] * len(given)
 
 
+def _reduce_to_root(collective: Instruction, given: Members) -> Members:
+    total = _all_reduce(collective, given)[0]
+    return [total, *[list(map(np.zeros_like, total))] * (len(given) - 1)]
+
+
 def _reduce_scatter(collective: Instruction, given: Members) -> Members:
     pieces = [np.split(x, len(given), _axis(collective)) for x in _all_reduce(collective, given)[0]]
     return _transposed(pieces)
@@ -60,6 +65,7 @@ EXCHANGES: dict[str, Callable[[Instruction, Members], Members]] = {
     "all-reduce": _all_reduce,
     "all-to-all": _all_to_all,
     "collective-broadcast": lambda _, given: [given[0]] * len(given),
+    "collective-reduce": _reduce_to_root,
     "ragged-all-to-all": _ragged_all_to_all,
     "reduce-scatter": _reduce_scatter,
 }

@@ -1,10 +1,14 @@
-"""Spellings that XLA once printed and now rejects, brought up to date."""
+"""Other spellings of opcodes and attributes, mostly those that XLA once printed and now rejects."""
 
 import re
 
 from hlosim.hlo.scanner import without_comments
 
-RENAMED_OPCODES = {"cross-replica-sum": "all-reduce", "all-reduce-scatter": "reduce-scatter"}
+RENAMED_OPCODES = {
+    "cross-replica-sum": "all-reduce",
+    "all-reduce-scatter": "reduce-scatter",
+    "dot-general": "dot",
+}
 RENAMED_ATTRIBUTES = {
     "output_window_dims": "offset_dims",
     "elided_window_dims": "collapsed_slice_dims",

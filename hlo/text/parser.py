@@ -3,7 +3,7 @@
 import re
 import sys
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from hlosim.hlo.attributes import restore_origins
 from hlosim.hlo.errors import ParseError, located, suggest
@@ -22,6 +22,7 @@ from hlosim.hlo.scanner import (
 )
 from hlosim.hlo.shape_inference import infer_shape
 from hlosim.hlo.shapes import TOKEN, Shape
+from hlosim.hlo.text.async_spellings import unify_async_spellings
 from hlosim.hlo.text.old_syntax import (
     RENAMED_ATTRIBUTES,
     RENAMED_OPCODES,
@@ -49,6 +50,7 @@ _PLAIN_OPERANDS = re.compile(r"\(([^()\[#]*)\)")
 _USUAL_OPERATION = re.compile(rf" (?>({ARRAY_SHAPE})) (?!constant)([a-z][\w\-]*)\(([\w.\-%, ]+)\)")
 _PARAMETER_NUMBER = re.compile(r"[0-9]{1,9}")
 _REFERENCE = re.compile(rf"{SPACE}%?({NAME})((?:#\d+)*)")
+_TUPLE_READ = re.compile(r"\w#\d+[,)]")
 _KEY = re.compile(rf"{SPACE},{SPACE}({NAME})\s*=\s*")
 # The two values that hold spaces, or a comma, outside any bracket. They are slow to compile, so
 # that waits until one is met.
@@ -66,6 +68,8 @@ def parse_module(text: str, source: str = "") -> Module:
         module = _Parser(text).module()
         for instruction in module.instructions() if ORIGIN_ATTRIBUTE in text else ():
             restore_origins(instruction)
+        if "-start" in text:
+            unify_async_spellings(module)
     module.source = source
     return module
 
@@ -307,8 +311,7 @@ class _Parser:
             if key in _CALLEES:
                 instruction.callees[key] = self.callees(key)
             elif key == "control-predecessors":
-                names = re.findall(NAME, without_comments(scanner.value()))
-                instruction.control_predecessors = tuple(self.defined(body, n) for n in names)
+                instruction.control_predecessors = self.control_predecessors(body)
             elif key in _SPACED_VALUES and (value := scanner.take(re.compile(_SPACED_VALUES[key]))):
                 instruction.attributes[key] = value[0]
             elif key == "replica_group_ids":
@@ -317,6 +320,20 @@ class _Parser:
                 if instruction.opcode == "gather":
                     key = RENAMED_ATTRIBUTES.get(key, key)
                 instruction.attributes[key] = scanner.value()
+
+    def control_predecessors(self, body: _Body) -> tuple[Instruction, ...]:
+        """Read the list, without the get-tuple-elements that the text names but leaves out.
+
+        Nothing says which tuple those read. They do no work, so the edges can go.
+        """
+        names = re.findall(NAME, re.sub(r"#\d+", "", without_comments(self.scanner.value())))
+        printed = (name for name in names if name in body.by_name or not self.omits_tuple_reads)
+        return tuple(self.defined(body, name) for name in printed)
+
+    @cached_property
+    def omits_tuple_reads(self) -> bool:
+        """Say whether operands are written as `%tuple#2`, as XLA's dump files have them."""
+        return bool(_TUPLE_READ.search(self.scanner.text))
 
     def callees(self, key: str) -> tuple[Computation, ...]:
         if key not in CALLEE_LISTS:

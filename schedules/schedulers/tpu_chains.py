@@ -10,8 +10,8 @@ from collections import defaultdict
 from dataclasses import fields, replace
 from itertools import accumulate
 
-from hlosim.hlo.async_forms import is_async, wrapped_instructions
-from hlosim.hlo.editing.starts import split_into_start_and_done, start_shape
+from hlosim.hlo.async_forms import is_async, start_shape, wrapped_instructions
+from hlosim.hlo.editing.starts import split_into_start_and_done
 from hlosim.hlo.ir import Computation, Instruction, Names, post_order
 from hlosim.hlo.opcodes import COLLECTIVES, MAIN_WORK, VIEWS, has_side_effect
 from hlosim.schedules.target import Costs

@@ -21,6 +21,7 @@ from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
 from hlosim.schedules.target import TransferEstimate
 from hlosim.sim.costs.compiler_cycles import estimated_cycles
 from hlosim.sim.costs.directions import direction_of
+from hlosim.sim.costs.kernel_kinds import below_bitcasts
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.overrides import GivenCost, Overrides
 from hlosim.sim.costs.roofline import roofline
@@ -52,7 +53,7 @@ def is_background_copy(start: Instruction) -> bool:
         return False
     if is_wrapper(start) and not wrapped_collectives(start):
         is_offload = any(leaf.memory_space == HOST_SPACE for leaf in start.shape.leaves.values())
-        return is_offload or start.called[0].root.opcode in _COPIES
+        return is_offload or below_bitcasts(start.called[0].root).opcode in _COPIES
     return stem_of(start) in _COPIES
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from hlosim.hlo.async_forms import is_start, stem_of, wrapped_instructions
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.marks import wrapped_name
 from hlosim.hlo.opcodes import sequenced_computations
 from hlosim.sim.costs.events import Event
 from hlosim.sim.costs.traced_steps import places_in
@@ -55,6 +56,7 @@ def traced_names(module: Module) -> dict[str, str]:
     """
     scheduled = scheduled_instructions(module).values()
     inner = {part.name: each.name for each in scheduled for part in wrapped_instructions(each)}
+    inner |= {name: start.name for start in scheduled if (name := wrapped_name(start))}
     return inner | {each.name: each.name for each in scheduled}
 
 
@@ -78,15 +80,21 @@ def with_start_names(events: list[Event], module: Module) -> list[Event]:
     for name in places:
         if is_start(scheduled[name]) and name not in timed:
             starts[stem_of(scheduled[name])].append(name)
-    renamed: dict[str, str] = {}
+    renamed = {name: start.name for start in scheduled.values() if (name := wrapped_name(start))}
     for stem, names in starts.items():
-        traced = [name for name in unknown if name.partition(".")[0].replace("_", "-") == stem]
+        traced = [name for name in unknown if _opcode_in(name) == stem]
         if len(traced) == len(names):
             renamed.update(zip(traced, names, strict=True))
     return [
         e._replace(instruction=renamed[e.instruction]) if e.instruction in renamed else e
         for e in events
     ]
+
+
+def _opcode_in(name: str) -> str:
+    """Return the opcode that XLA named an instruction after, as in `loop_slice_fusion.2`."""
+    stem = name.partition(".")[0].replace("_", "-")
+    return "fusion" if stem.endswith("-slice-fusion") else stem
 
 
 def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
