@@ -17,6 +17,7 @@ import matmul_tables
 import megatron_steps
 import numpy as np
 import runtime
+import small_programs
 import training_steps
 from matplotlib.figure import Figure
 
@@ -35,6 +36,7 @@ HEADINGS = {
     megatron_steps: "Megatron's steps",
     fitting_runs: "Whether runs that ran are said to fit",
     recompiled: "The estimate against the real compilers",
+    small_programs: "Small programs of many kinds",
     kernels: "GPU kernels",
     matmul_tables: "Matmuls, attention and experts",
     runtime: "Overlap, and RCCL",
