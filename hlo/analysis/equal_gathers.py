@@ -111,11 +111,29 @@ def plan_merges(candidates: list[MergeCandidate], distance_threshold: int) -> Me
 
 
 def merge_plans(candidates: list[MergeCandidate]) -> Iterator[tuple[int, Merges]]:
-    """Plan the merges at threshold 0, and at each larger one that decides differently."""
-    threshold: int | None = 0
-    while threshold is not None:
-        yield threshold, (merges := plan_merges(candidates, threshold))
-        threshold = merges.next_threshold
+    """Plan the merges at threshold 0, and at each larger one that decides differently.
+
+    Each plan covers only the gathers of one array, so the time grows with their number and not
+    with its square.
+    """
+    for related in _related_candidates(candidates):
+        threshold: int | None = 0
+        while threshold is not None:
+            yield threshold, (merges := plan_merges(related, threshold))
+            threshold = merges.next_threshold
+
+
+def _related_candidates(candidates: list[MergeCandidate]) -> list[list[MergeCandidate]]:
+    """Group the gathers of each array with the gathers of their results."""
+    array_of: dict[Instruction, Instruction] = {}
+    groups: dict[Instruction, list[MergeCandidate]] = {}
+    for candidate in candidates:
+        first, *others = candidate.sources
+        if any(source in array_of for source in others):  # it ties two groups together
+            return [candidates]
+        array_of[candidate.instruction] = array = array_of.get(first, first)
+        groups.setdefault(array, []).append(candidate)
+    return list(groups.values())
 
 
 def _agree(earlier: _Representative, later: MergeCandidate) -> bool:
