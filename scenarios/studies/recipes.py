@@ -113,7 +113,8 @@ _TRUE_GATHERS = _edit(
     "gather instead of all-reducing",
     Effect.FEWER_BYTES,
     make_pass("dus-to-all-gather", {}),
-    "where shards are written into zeros and summed, call jax.lax.all_gather instead",
+    "where shards are written into zeros and summed, call "
+    "jax.lax.all_gather(x, axis, tiled=True, to='invarying') instead",
 )
 _REORDERING_EDITS = (
     _edit(
