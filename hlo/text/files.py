@@ -68,7 +68,7 @@ def parse_text(text: str, source: str = "") -> Module:
         module = parse_module("\n" * lines_above + chosen, source)
     except ParseError as error:
         if stablehlo := stablehlo_in("\n" * lines_above + chosen):
-            return _read_stablehlo(stablehlo.encode(errors="replace"), source)
+            return _read_stablehlo_text(stablehlo, source)
         if complaint := text_complaint(chosen):
             raise ParseError(f"{source or 'the text'} {complaint}") from None
         if "parameter(" not in text and "HloModule" not in text:
@@ -182,6 +182,14 @@ def _read_stablehlo(data: bytes, source: str) -> Module:
     from hlosim.hlo.text.translation import translate
 
     return translate("stablehlo", data, source)
+
+
+def _read_stablehlo_text(text: str, source: str) -> Module:
+    from hlosim.hlo.text.stablehlo_text import restore_constants, translatable
+
+    module = _read_stablehlo(translatable(text).encode(errors="replace"), source)
+    restore_constants(module)
+    return module
 
 
 def _read_proto(data: bytes, source: str) -> Module:

@@ -28,6 +28,7 @@ _LARGEST_CAP = 1e6
 Form = Literal["stablehlo", "proto"]
 _DESCRIPTIONS = {"stablehlo": "is StableHLO", "proto": "holds a binary proto of HLO"}
 _WORKER = Path(__file__).with_name("jaxlib_worker.py")
+_FOREIGN_OPERATION = re.compile(r":(\d+):\d+\W+(?:error: )?Dialect .* for custom op '([\w.]+)'")
 _OUT_OF_MEMORY = re.compile(
     r"bad_alloc|MemoryError|out of memory|[Aa]llocation failed|[Cc]annot allocate|failed to map"
 )
@@ -87,6 +88,12 @@ def _run_jaxlib(form: Form, data: bytes, name: str) -> str:
             f"{subject} that jaxlib cannot read: it crashed. Either the file is damaged, or jaxlib "
             f"went over its limit of {gib:g} GiB of memory. Set {MEMORY_VARIABLE} to more, or give "
             f"HLO text. {HOW_TO_DUMP}"
+        )
+    if foreign := _FOREIGN_OPERATION.search(log):
+        raise ParseError(
+            f"{subject}, but line {foreign[1]} has `{foreign[2]}`, of a dialect that XLA does not "
+            "read. Give the module after its last pass, as it is handed to XLA, or the dump from "
+            "XLA_FLAGS=--xla_dump_to=DIR."
         )
     raise ParseError(
         f"{subject} that jaxlib cannot read: {_reason(done.returncode, log)}. It is damaged or cut "
