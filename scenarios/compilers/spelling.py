@@ -25,13 +25,16 @@ JAX_OPTIONS = (
 """XLA_FLAGS does not take these. A job sets them in variables such as JAX_OPTIMIZATION_LEVEL."""
 
 
+def release_of(jax_version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", jax_version)[:3]))
+
+
 def spelled(flags: Mapping[str, FlagValue], jax_version: str | None) -> dict[str, FlagValue]:
     """Write the catalogue's flags as this version of JAX names them.
 
     If the version is unknown they stay as they are, which XLA_FLAGS accepts in every version.
     """
-    release = tuple(map(int, re.findall(r"\d+", jax_version or "")[:3]))
-    if release < _RENAMED_IN:
+    if release_of(jax_version or "") < _RENAMED_IN:
         return dict(flags)
     return {
         _RENAMED.get(name, name): ("on" if value else "off") if name in _RENAMED else value

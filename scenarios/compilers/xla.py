@@ -9,8 +9,10 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +20,21 @@ import numpy as np
 
 from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
+from hlosim.scenarios.compilers.spelling import release_of
 
 _BEFORE_CSE = "*.before_schedule-aware*.txt"
 _AFTER_PARTITIONING = "*.after_spmd-partitioning.*txt"
 _FINISHED = "*after_optimizations.txt"
-_NO_AUTOTUNING = {"xla_gpu_autotune_level": 0}  # tuning runs kernels
+_WITHOUT_A_GPU = {
+    "xla_gpu_autotune_level": 0,  # tuning runs kernels
+    # A kernel from a library that is not loaded is scheduled as usual, and then left empty.
+    "xla_gpu_mock_custom_calls": True,
+}
+_ATTENTION, _HIDDEN_ATTENTION = "__cudnn$fmha", "hlosim_cudnn$fmha"
+_LAST_TO_SKIP_CUDNN = (0, 10, 2)  # where there is no GPU
+_RAGGED_DOT = re.compile(r'"mhlo\.ragged_dot"\(.*?\}>')
 _PER_DEVICE = "hlosim_per_device"
-_TRIED_VERSIONS = "0.8.0 and 0.10.2"
+_TRIED_VERSIONS = "0.10.2 and 0.12.1"
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,21 @@ def compile_only_devices(topology: Topology) -> list[Any]:
     return list(described.devices)[: topology.devices]
 
 
+def prepare_gpu_kernels(device: Any) -> None:
+    """Let JAX lower its own fused kernels for a GPU that is only described."""
+    with _private_calls():
+        # These calls are written during partitioning, so there is no module to rename them in.
+        attention = importlib.import_module("jax._src.cudnn.fused_attention_stablehlo")
+        targets = attention._custom_name_maps
+        targets.update({kind: _with_attention_hidden(name) for kind, name in targets.items()})
+        if find_spec("jax._src.gpu_info"):
+            # Pallas asks what GPU the default device is, and here that is the CPU. An abstract
+            # mesh would tell it too, but changes how the step is traced.
+            gpus = importlib.import_module("jax._src.gpu_info")
+            version = gpus.gpu_version_from_device_kind(device.device_kind)
+            gpus.registry["cpu"] = partial(gpus.get_gpu_info_from_version, version)
+
+
 def compile_lowered(
     lowered: Any, topology: Topology, offered: list[Any], options: Mapping[str, Any], out: Path
 ) -> Compiled:
@@ -75,8 +100,8 @@ def compile_lowered(
             executable = lowered.compile(compiler_options={**options, **own})
         before_cse = _before_cse(Path(dump), notes)
     return Compiled(
-        executable.as_text(),
-        before_cse,
+        _with_attention_shown(executable.as_text()),
+        before_cse and _with_attention_shown(before_cse),
         _placement(used, notes) if topology.platform == "tpu" else None,
         _byte_counts(executable.memory_analysis()),
         notes,
@@ -88,8 +113,8 @@ def compile_program(
 ) -> Compiled:
     topology, devices = program.topology, offered[: program.replicas * program.partitions]
     if topology.platform == "cuda":
-        # A kernel from a library that is not loaded is scheduled as usual, and then left empty.
-        options = {**options, **_NO_AUTOTUNING, "xla_gpu_mock_custom_calls": True}
+        options = {**options, **_WITHOUT_A_GPU}
+        program = replace(program, text=_with_attention_hidden(program.text))
     elif len(devices) == len(offered):
         mesh_utils = importlib.import_module("jax.experimental.mesh_utils")
         devices = list(mesh_utils.create_device_mesh((len(devices),), devices))
@@ -108,7 +133,23 @@ def compile_program(
         # Older versions give no text for an executable that is not loaded, but they do dump it.
         files = sorted(Path(dump).glob(_FINISHED), key=lambda each: each.stat().st_size)
         text = files[-1].read_text(encoding="utf-8") if files else done.hlo_modules()[0].to_string()
-        return Compiled(text, None, None, _byte_counts(done.get_compiled_memory_stats()), [])
+        memory = _byte_counts(done.get_compiled_memory_stats())
+        return Compiled(_with_attention_shown(text), None, None, memory, [])
+
+
+def _with_attention_hidden(text: str) -> str:
+    """Rename cuDNN's attention, if XLA would otherwise ask a GPU to build that kernel.
+
+    XLA schedules it like any other custom-call, so only the name changes. Turning cuDNN off with
+    `xla_gpu_experimental_disable_binary_libraries` would also change matmuls and convolutions.
+    """
+    if release_of(metadata.version("jax")) <= _LAST_TO_SKIP_CUDNN:
+        return text
+    return text.replace(_ATTENTION, _HIDDEN_ATTENTION)
+
+
+def _with_attention_shown(text: str) -> str:
+    return text.replace(_HIDDEN_ATTENTION, _ATTENTION)
 
 
 def _as_mlir(program: Program, jaxlib: Any) -> Any:
@@ -118,7 +159,8 @@ def _as_mlir(program: Program, jaxlib: Any) -> Any:
     is_older = hasattr(jaxlib, "hlo_module_from_text")
     hlo = jaxlib if is_older else importlib.import_module("jaxlib._hlo")
     proto = hlo.hlo_module_from_text(program.text).as_serialized_hlo_module_proto()
-    module = ir.Module.parse(jaxlib.mlir.xla_computation_to_mlir_module(hlo.XlaComputation(proto)))
+    converted = jaxlib.mlir.xla_computation_to_mlir_module(hlo.XlaComputation(proto))
+    module = ir.Module.parse(_RAGGED_DOT.sub(_as_chlo, converted))
     header, symbols = module.operation.attributes, ir.SymbolTable(module.operation)
     for name in [header[n].name for n in range(len(header))]:
         if name.startswith("mhlo.xla_entry_computation"):
@@ -142,6 +184,12 @@ def _as_mlir(program: Program, jaxlib: Any) -> Any:
             [_with_attributes(ir, *pair) for pair in zip(earlier, lists, strict=True)]
         )
     return module
+
+
+def _as_chlo(ragged_dot: re.Match[str]) -> str:
+    """Write a ragged dot as JAX does, since the compiler refuses the form that jaxlib gives it."""
+    flat = re.sub(r"dot_dimension_numbers = #mhlo\.dot<([^>]*)>", r"\1", ragged_dot[0])
+    return flat.replace("mhlo", "chlo")
 
 
 def _with_attributes(ir: Any, earlier: Any, added: Mapping[str, int | str | bool]) -> Any:
@@ -200,7 +248,7 @@ def _capture_options(topology: Topology, dump: str) -> dict[str, Any]:
     options = _dump_options(dump) | {"xla_dump_hlo_pass_re": "schedule-aware"}
     if topology.platform == "cuda":
         options["xla_dump_hlo_pass_re"] += "|spmd-partitioning"
-        options |= _NO_AUTOTUNING
+        options |= _WITHOUT_A_GPU
     return options
 
 
