@@ -1,6 +1,7 @@
 """What `hlosim capture` says and writes."""
 
 import json
+import shlex
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,8 @@ def summarise_capture(found: Captured) -> Summary:
         lines.append(f"The module before CSE: {found.before_cse}")
     if peak := found.xla_memory.get("peak_memory_in_bytes"):
         lines.append(f"XLA's peak memory is {bytes_text(peak)}.")
-    lines.append(f"Next: hlosim run {found.scheduled} --hardware {found.hardware}")
+    command = shlex.join(["hlosim", "run", str(found.scheduled), "--hardware", found.hardware])
     origin = " (from the cache)" if found.was_cached else ""
-    return Summary(f"{found.target} for {found.hardware}{origin}", lines, [], found.notes)
+    return Summary(
+        f"{found.target} for {found.hardware}{origin}", lines, [], found.notes, {"Next": command}
+    )
