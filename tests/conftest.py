@@ -1,11 +1,14 @@
 import io
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from hlosim.cli import main
+from hlosim.scenarios.compilers.installed import compiler_version
+from hlosim.sim.hardware.files import load_hardware
 
 settings.register_profile(
     "seeded",
@@ -15,6 +18,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("jax") and not find_spec("jax"):
+        pytest.skip("needs jaxlib, which `make xla` installs")
+    if item.get_closest_marker("gpu_compiler") and not compiler_version(load_hardware("h100")):
+        pytest.skip("needs the real GPU compiler: pip install 'hlosim[gpu]'")
 
 
 @dataclass

@@ -10,7 +10,7 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "true"
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=8"
 
-needed = pytest.mark.skipif(not find_spec("jax"), reason="needs jaxlib, which `make xla` installs")
+needed = pytest.mark.jax
 
 if find_spec("jax"):
     import jax

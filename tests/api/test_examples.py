@@ -4,14 +4,13 @@ import json
 import os
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import pytest
 
 from support import ROOT
 
 
-@pytest.mark.skipif(not find_spec("jax"), reason="needs jaxlib, which `make xla` installs")
+@pytest.mark.jax
 def test_a_jax_function_becomes_a_diff(tmp_path):
     script = [sys.executable, ROOT / "examples" / "jax_to_diff.py"]
     subprocess.run(script, check=True, cwd=tmp_path, env=os.environ | {"JAX_PLATFORMS": "cpu"})

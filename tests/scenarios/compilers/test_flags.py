@@ -119,16 +119,15 @@ def make(devices):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(
-    not (JAX := compiler_version(load_hardware("h100"))), reason="needs `gpu` extra"
-)
+@pytest.mark.gpu_compiler
 def test_the_real_compiler_accepts_every_gpu_flag_from_a_shell(tmp_path):
     Path(tmp_path, "step.py").write_text(STEP)
     profile = tmp_path / 'it\'s a "profile".pbtxt'
     profile.write_text('costs { name: "x" cost_us: 1 }\n')
+    version = compiler_version(load_hardware("h100"))
 
     def capture(flags):
-        line = shell_line(environment(spelled(flags, JAX), "gpu"))
+        line = shell_line(environment(spelled(flags, version), "gpu"))
         command = f'{line} "$0" -m hlosim capture step.py:make --hardware h100:2'
         return subprocess.run(
             ["sh", "-c", command, sys.executable],

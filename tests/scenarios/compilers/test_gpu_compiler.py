@@ -16,10 +16,7 @@ H100 = load_hardware("h100")
 PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
 MIB = 2**20
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not compiler_version(H100), reason="needs: pip install 'hlosim[gpu]'"),
-]
+pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]
 
 SUM = """
   x = f32[512,512] parameter(0)

@@ -9,7 +9,6 @@ import pytest
 import hlosim
 from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.compilers import finishing
-from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.studies import advice
 from hlosim.scenarios.studies.recipes import Effect, recipes_for
 from hlosim.scenarios.studies.trials import judged
@@ -21,10 +20,6 @@ REGATHER = BUNDLED / "regather_partitions16.hlo.gz"
 GPU_CSE = "xla_gpu_experimental_collective_cse_distance_threshold"
 TPU_CSE = "xla_tpu_spmd_threshold_for_allgather_cse"
 ESTIMATE = "--compiler=estimate"
-
-needs_gpu_compiler = pytest.mark.skipif(
-    not compiler_version(load_hardware("h100")), reason="needs the gpu extra"
-)
 
 
 @pytest.fixture(autouse=True)
@@ -192,7 +187,7 @@ def test_a_flag_is_spelled_for_the_user_s_jax(version, word):
 
 
 @pytest.mark.slow
-@needs_gpu_compiler
+@pytest.mark.gpu_compiler
 def test_an_installed_compiler_verifies_each_suggestion(run, monkeypatch):
     source = [REGATHER, "--hardware=h100:4x4"]
     found = run(*source, "--advise")
@@ -210,7 +205,7 @@ def test_an_installed_compiler_verifies_each_suggestion(run, monkeypatch):
 
 
 @pytest.mark.slow
-@needs_gpu_compiler
+@pytest.mark.gpu_compiler
 def test_each_estimated_suggestion_gains_after_a_recompile(run):
     source = [REGATHER, "--hardware=h100:4x4"]
     suggestions = run(*source, ESTIMATE, "--advise")["advice"]["suggestions"]

@@ -17,12 +17,10 @@ from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.compilers.finishing import Finished
 from hlosim.scenarios.compilers.flags import OVERLAP_LIMIT, PROFILE
-from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.running import jobs, workers
 from hlosim.scenarios.studies.tuning.checks import objection
 from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
 from hlosim.sim.costs.overrides import GivenCost, Overrides
-from hlosim.sim.hardware.files import load_hardware
 from support import SAMPLES
 
 MODULE = SAMPLES / "two-gathers.hlo"
@@ -301,7 +299,7 @@ def test_a_sweep_of_both_compilers_ranks_only_the_real_one(cli, compiler):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not compiler_version(load_hardware("h100")), reason="needs the `gpu` extra")
+@pytest.mark.gpu_compiler
 def test_with_the_real_compiler_on_one_process_or_two(monkeypatch, tmp_path):
     monkeypatch.setenv("HLOSIM_CACHE", str(tmp_path))
     found = tuned(compiles=4, jobs=2)
