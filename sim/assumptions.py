@@ -47,13 +47,13 @@ def memory_pool_assumptions(peak_bytes: int, chip: Chip) -> list[str]:
     ]
 
 
-def host_memory_assumptions(host_bytes: int) -> list[str]:
-    """Say how much host memory is needed, since no hardware says how much there is."""
+def host_memory_assumptions(host_bytes: int, chip: Chip) -> list[str]:
     if not host_bytes:
         return []
+    share = "it" if chip.host_memory is None else f"{bytes_text(chip.host_memory)} for each"
     return [
         f"Offloading needs {bytes_text(host_bytes)} of host memory for each device, and the hosts "
-        "are taken to have it. Whether the step fits is judged by HBM alone."
+        f"are taken to have {share}. Override with chip.host_memory."
     ]
 
 

@@ -26,7 +26,9 @@ Compiler = Literal["dump", "estimate", "xla"]
 Fit = Literal["fits", "tight", "does not fit"]
 
 
-def fit_of(peak_memory_bytes: int, chip: Chip) -> Fit:
+def fit_of(peak_memory_bytes: int, host_bytes: int, chip: Chip) -> Fit:
+    if not chip.host_holds(host_bytes):
+        return "does not fit"
     if peak_memory_bytes <= chip.usable_bytes:
         return "fits"
     return "tight" if peak_memory_bytes <= chip.memory else "does not fit"
@@ -97,6 +99,8 @@ class Result(Answer):
     costliest: list[CostlyInstruction] = field(default_factory=list)
     """The kernels that took longest, in that order."""
     peaks: Peaks | None = None
+    host_memory_capacity_bytes: int | None = None
+    """A device's share of its host's memory, if the hardware says."""
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
     """There is one timeline for each class of devices, the slowest first."""
     links: list[LinkUse] = field(default_factory=list, repr=False, compare=False)
@@ -107,6 +111,24 @@ class Result(Answer):
             f"<{type(self).__name__} of {self.module!r} on {self.hardware}: "
             f"{seconds_text(self.step_seconds)}, {bytes_text(self.peak_memory_bytes)}, {self.fit}>"
         )
+
+    @property
+    def host_bytes(self) -> int:
+        """The most that a device keeps in its host's memory."""
+        return self.memory.peak_bytes_by_space.get("host", 0)
+
+    @property
+    def is_short_of_host_memory(self) -> bool:
+        capacity = self.host_memory_capacity_bytes
+        return capacity is not None and self.host_bytes > capacity
+
+    @property
+    def fullness(self) -> float:
+        """The peak over the capacity, of HBM or of a host's memory that is further over."""
+        hbm = self.peak_memory_bytes / self.memory_capacity_bytes
+        if not self.is_short_of_host_memory:
+            return hbm
+        return max(hbm, self.host_bytes / (self.host_memory_capacity_bytes or 1))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `hlosim run --json` prints."""

@@ -7,7 +7,14 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from hlosim.hlo.units import bytes_text, seconds_text
-from hlosim.reports.summaries.summary import Summary, Table, amounts, finished_by, memory_verdict
+from hlosim.reports.summaries.summary import (
+    Summary,
+    Table,
+    amounts,
+    finished_by,
+    host_shortfall,
+    memory_verdict,
+)
 from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks, shared_assumptions
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.settings.transformer import mesh_text
@@ -99,6 +106,9 @@ def _why_ruled_out(plan: Plan, cluster: RuledOut) -> str:
             f"{f'The smallest point ({smallest})' if smallest else 'It'} needs {needs} of "
             f"{bytes_text(cluster.memory_capacity_bytes)}: {amounts(cluster.bytes_by_kind)}."
         )
+        capacity = cluster.host_memory_capacity_bytes
+        if capacity is not None and cluster.needed_host_bytes > capacity:
+            sentences.append(f"Its {host_shortfall(cluster.needed_host_bytes, capacity)}.")
     sentences += [
         f"With `weights_dtype: {dtype}`, which the search does not try, the state of its smallest "
         f"point would be {bytes_text(saved)} less."
@@ -174,8 +184,8 @@ def _answer(plan: Plan, number: int) -> str:
     if result.fit == "tight":
         peak, capacity = map(bytes_text, (result.peak_memory_bytes, result.memory_capacity_bytes))
         facts.append(f"memory is tight at {peak} of {capacity}")
-    if host_bytes := result.memory.peak_bytes_by_space.get("host"):
-        facts.append(f"needing {bytes_text(host_bytes)} of host memory for each device")
+    if result.host_bytes:
+        facts.append(f"needing {bytes_text(result.host_bytes)} of host memory for each device")
     return f"{_described(plan, number)}: {', '.join(facts)}"
 
 
@@ -187,7 +197,8 @@ def _verdict(plan: Plan) -> list[str]:
             f"Nothing fits. The nearest is {_described(plan, nearest)}.",
             f"Its peak memory is {memory_verdict(result)}. At the peak: "
             f"{amounts(result.memory.peak_bytes_by_kind)}.",
-            "Try more chips, or chips with more memory"
+            "Try more chips, or "
+            + ("less offloading" if result.is_short_of_host_memory else "chips with more memory")
             + (", or a narrower `weights_dtype`." if may_narrow else "."),
         ]
     result = plan.points[plan.recommended].result

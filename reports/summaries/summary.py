@@ -45,7 +45,16 @@ def memory_verdict(result: Result) -> str:
         "does not fit": "it does not fit",
     }
     peak, capacity = bytes_text(result.peak_memory_bytes), bytes_text(result.memory_capacity_bytes)
+    if result.is_short_of_host_memory:
+        host = host_shortfall(result.host_bytes, result.host_memory_capacity_bytes or 0)
+        joint = "and" if result.peak_memory_bytes > result.memory_capacity_bytes else "but"
+        return f"{peak} of {capacity}, {joint} {host}: it does not fit"
     return f"{peak} of {capacity}: {outcome[result.fit]}"
+
+
+def host_shortfall(needed_bytes: int, capacity_bytes: int) -> str:
+    needed, capacity = bytes_text(needed_bytes), bytes_text(capacity_bytes)
+    return f"host memory is short, at {needed} of {capacity} for each device"
 
 
 def and_more(first: str, others: int) -> str:

@@ -58,9 +58,7 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
     if not sweep.compares_like_with_like:
         return ["These points are different programs, so none is recommended."]
     if sweep.recommended is None:
-        nearest = min(
-            sweep.points, key=lambda p: p.result.peak_memory_bytes / p.result.memory_capacity_bytes
-        )
+        nearest = min(sweep.points, key=lambda point: point.result.fullness)
         return [
             f"No point fits. The nearest is {settings_text(nearest.settings)}.",
             f"Its peak memory is {memory_verdict(nearest.result)}.",
@@ -156,7 +154,8 @@ def _point_row(point: Point, is_recommended: bool, shows_tokens: bool) -> list[s
 
 
 def fit_text(point: Point) -> str:
-    return f"{point.result.fit}, over budget" if point.over_budget else point.result.fit
+    fit = "does not fit the host" if point.result.is_short_of_host_memory else point.result.fit
+    return f"{fit}, over budget" if point.over_budget else fit
 
 
 def marks(point: Point, is_recommended: bool) -> str:

@@ -54,6 +54,21 @@ def _cache_bytes(spec: Layout) -> int:
 
 def saved_bytes(spec: Layout) -> int:
     """Count what the layers have saved on the device when they hold the most."""
+    return _stacked_bytes(spec, {"layer_input", *spec.policy.keep} - {*spec.policy.offload})
+
+
+def offloaded_bytes(spec: Layout) -> int:
+    """Count what the layers have saved in the host's memory when they hold the most.
+
+    Outside a loop a schedule may fetch a tensor back early, so there the bound is 0.
+    """
+    if not spec.policy.offload or spec.task != "train":
+        return 0
+    is_looped = all(len(group.places) > 1 for group in spec.stack.groups)
+    return _stacked_bytes(spec, {*spec.policy.offload}) if is_looped else 0
+
+
+def _stacked_bytes(spec: Layout, names: set[str]) -> int:
     mesh, stack = spec.grid, spec.stack
     layers, kinds = stack.depth, [(x.kind, len(x.places)) for block in stack.blocks for x in block]
     mlp = sum(spec.active_width(kind) * count for kind, count in kinds) // (layers * mesh.tp)
@@ -62,10 +77,9 @@ def saved_bytes(spec: Layout) -> int:
     widths = kept_widths(spec, mesh.tp) | {"mlp_in": mlp * (1 + spec.gated)}
     widths |= dict.fromkeys(("layer_input", "attention_out"), between)
     widths |= dict.fromkeys(("expert_in", "expert_out"), visits * between // layers)
-    kept = {"layer_input", *spec.policy.keep} - {*spec.policy.offload}
     passes = spec.pipeline_microbatches * spec.pipeline_laps
     column = layers * _column_bytes(spec) * spec.pipeline_slots // passes
-    return column * sum(widths.get(name, 0) for name in kept)
+    return column * sum(widths.get(name, 0) for name in names)
 
 
 def logits_bytes(spec: Layout) -> int:

@@ -25,7 +25,12 @@ from hlosim.scenarios.settings.options import (
 )
 from hlosim.scenarios.settings.transformer import Mesh, Remat, Transformer
 from hlosim.sim.documents import merged, nested
-from hlosim.sim.hardware.files import hardware_from_mapping, load_hardware, with_changes
+from hlosim.sim.hardware.files import (
+    hardware_from_mapping,
+    load_hardware,
+    own_figures,
+    with_changes,
+)
 from hlosim.sim.hardware.schema import Hardware, Section
 
 Axis = Sequence[Any] | Literal["auto"]
@@ -150,6 +155,9 @@ class Scenario:
     given_settings: Mapping[str, Any] = field(default_factory=dict)
     given_passes: tuple[Pass, ...] = ()
     """What the caller gave. It still holds where a sweep replaces the whole that it is part of."""
+    written_hardware: str | dict[str, Any] | None = field(default=None, compare=False)
+    hardware_changes: tuple[dict[str, Any], ...] = field(default=(), compare=False)
+    """How `hardware` came about, so that it can be made again on top of another `extends`."""
 
     @property
     def transformer(self) -> Transformer | None:
@@ -188,7 +196,7 @@ class Scenario:
     def _with_setting(self, key: str, value: Any) -> "Scenario":
         head, _, rest = key.partition(".")
         if head == "hardware":
-            return replace(self, hardware=self._hardware_with(rest, value))
+            return self._with_hardware_part(rest, value) if rest else self._with_hardware(value)
         if key == "passes":
             return replace(self, passes=read_passes(value)).with_passes(self.given_passes)
         if head in PASSES:
@@ -205,17 +213,28 @@ class Scenario:
             changed = merged(current, _nested(key, value))
         return replace(self, settings=validated(Settings, changed))
 
-    def _hardware_with(self, key: str, value: Any) -> Hardware:
-        if not key:
-            is_inline = isinstance(value, dict)
-            return (
-                hardware_from_mapping(value, self.folder)
-                if is_inline
-                else load_hardware(str(value), self.folder)
-            )
+    def _with_hardware(self, value: Any) -> "Scenario":
+        if isinstance(value, dict):
+            hardware = hardware_from_mapping(value, self.folder)
+        else:
+            hardware = load_hardware(value := str(value), self.folder)
+        return replace(self, hardware=hardware, written_hardware=value, hardware_changes=())
+
+    def _with_hardware_part(self, key: str, value: Any) -> "Scenario":
         if self.hardware is None:
             raise nothing_to_change(f"hardware.{key}")
-        return with_changes(self.hardware, nested(key, value))
+        if key == "preset":
+            raise OptionError("`hardware.preset` brings no figures. Set `hardware.extends`.")
+        if key != "extends":
+            change = nested(key, value)
+            changes = (*self.hardware_changes, change)
+            hardware = with_changes(self.hardware, change)
+            return replace(self, hardware=hardware, hardware_changes=changes)
+        written = self.written_hardware or self.hardware.model_dump()
+        own = written if isinstance(written, dict) else own_figures(written, self.folder)
+        rebased = self._with_hardware(own | {"extends": str(value)})
+        hardware = reduce(with_changes, self.hardware_changes, rebased.hardware or self.hardware)
+        return replace(rebased, hardware=hardware, hardware_changes=self.hardware_changes)
 
     def _with_pass_setting(self, name: str, option: str, value: Any) -> "Scenario":
         existing = next((each for each in self.passes if each.name == name), None)

@@ -187,7 +187,7 @@ def _from_working_folder(key: str, value: Any) -> Any:
     if not isinstance(value, str | PathLike):
         return value
     text, option = os.fspath(value), option_at(key)
-    if key == "hardware":
+    if key in ("hardware", "hardware.extends"):
         is_file = any(suffix in text.lower() for suffix in YAML_SUFFIXES)
     else:
         is_path = key.endswith(FILE_FLAGS) or bool(option and option.form == "path")

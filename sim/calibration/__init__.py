@@ -121,9 +121,11 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
             "these timings say nothing about any figure of the hardware. Give more of them."
         )
     chip, burst = hardware.chip, figures.get("chip.matmul_efficiency")
-    if are_matmuls and burst and chip.sustained_matmul_efficiency:
+    if burst and chip.sustained_matmul_efficiency:
         # Matmuls that are timed alone are bursts. A step's profile is at its own rate already.
-        sustained = burst * chip.sustained_matmul_efficiency / chip.matmul_efficiency
+        sustained = burst * (
+            chip.long_run_efficiency / chip.matmul_efficiency if are_matmuls else 1
+        )
         figures["chip.sustained_matmul_efficiency"] = min(float(f"{sustained:.3g}"), 1)
     for section in ("interconnect", "network"):  # faster links than the preset's are wider links
         if figures.get(f"{section}.efficiency", 0) > 1:

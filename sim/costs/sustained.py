@@ -19,8 +19,8 @@ def at_rate_for(module: Module, grid: Grid, hardware: Hardware, assumptions: lis
     a step's time is continuous in its work, and more work never takes less time.
     """
     chip = hardware.chip
-    burst, sustained = chip.matmul_efficiency, chip.sustained_matmul_efficiency
-    if sustained is None:
+    burst, sustained = chip.matmul_efficiency, chip.long_run_efficiency
+    if sustained == burst:
         return hardware
     seconds = sum(
         count * matmul_seconds(each, chip)
@@ -38,7 +38,8 @@ def at_rate_for(module: Module, grid: Grid, hardware: Hardware, assumptions: lis
         return hardware
     assumptions.append(
         f"Matmuls run at their sustained rate, up to {sustained:.0%} of the peak, after a burst of "
-        f"{seconds_text(chip.burst)} at {burst:.0%}. Override with chip.matmul_efficiency."
+        f"{seconds_text(chip.burst)} at {burst:.0%}. Override with "
+        "chip.sustained_matmul_efficiency."
     )
     mean = seconds / (chip.burst / burst + (seconds - chip.burst) / sustained)
     return hardware.model_copy(update={"chip": chip.model_copy(update={"matmul_efficiency": mean})})

@@ -8,7 +8,7 @@ from typing import Any
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.units import FLOP_RATE
 from hlosim.hlo.validation import OptionError, validated
-from hlosim.sim.documents import merged, plain, read_document
+from hlosim.sim.documents import Document, merged, plain, read_document
 from hlosim.sim.hardware.schema import HARDWARE_FORMAT, Hardware
 
 PRESETS = Path(__file__).parent / "presets"
@@ -27,6 +27,14 @@ def preset_names() -> list[str]:
 
 def load_hardware(text: str, folder: Path = Path()) -> Hardware:
     """Read hardware written like `h100:2x8` or `v5e:2x4,slices=2`, or from a file in `folder`."""
+    name, given = _name_and_options(text)
+    try:
+        return validated(Hardware, _content(name, folder, ()) | given)
+    except OptionError as error:
+        raise SettingError(f"hardware `{text}`: {error}") from None
+
+
+def _name_and_options(text: str) -> tuple[str, dict[str, Any]]:
     parts = _WRITTEN.fullmatch(text.strip())
     options = ["".join(each.split()) for each in parts[3].split(",")[1:]] if parts else []
     if not parts or not all(each.startswith(INLINE_OPTIONS) for each in options):
@@ -36,10 +44,16 @@ def load_hardware(text: str, folder: Path = Path()) -> Hardware:
         )
     given = dict(each.split("=", 1) for each in options)
     given |= {"size": _TIMES.sub("x", parts[2].strip())} if parts[2] else {}
-    try:
-        return validated(Hardware, _content(parts[1].strip(), folder, ()) | given)
-    except OptionError as error:
-        raise SettingError(f"hardware `{text}`: {error}") from None
+    return parts[1].strip(), given
+
+
+def own_figures(text: str, folder: Path) -> dict[str, Any]:
+    """Give what hardware says of itself, without the figures of the preset or file it extends."""
+    name, given = _name_and_options(text)
+    if name.lower().endswith(YAML_SUFFIXES):
+        return _written_in(read_document(folder / name, HARDWARE_FORMAT), folder / name) | given
+    size = _content(name, folder, ()).get("size")  # a Cloud name has one
+    return ({"size": size} if size else {}) | given
 
 
 def hardware_from_mapping(given: dict[str, Any], folder: Path) -> Hardware:
@@ -68,11 +82,15 @@ def _preset(name: str) -> dict[str, Any]:
     return _read(PRESETS / f"{name}.yaml", ()) | {"preset": name}
 
 
+def _written_in(document: Document, path: Path) -> dict[str, Any]:
+    return {"name": path.stem, **plain(document.content)}
+
+
 def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     if path.resolve() in extended_by:
         raise SettingError(f"{path} extends itself. Extend a preset instead.")
     document = read_document(path, HARDWARE_FORMAT)
-    content: dict[str, Any] = {"name": path.stem} | plain(document.content)
+    content = _written_in(document, path)
     if "extends" in content:
         with document.locating("extends"):
             base = _content(
@@ -85,13 +103,7 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def extended(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Apply changes to hardware.
-
-    A new bf16 peak scales the other peaks that are not given. A new `matmul_efficiency` holds in
-    steps of any length, unless a sustained one is given with it.
-    """
-    if isinstance(chip := changes.get("chip"), dict) and "matmul_efficiency" in chip:
-        changes = changes | {"chip": {"sustained_matmul_efficiency": None} | chip}
+    """Apply changes to hardware. A new bf16 peak scales the other peaks that are not given."""
     result = merged(base, changes)
     try:
         old, given = base["chip"]["matmul"], changes["chip"]["matmul"]

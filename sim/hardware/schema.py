@@ -1,5 +1,6 @@
 """What one chip can do, and how chips are joined."""
 
+import math
 import re
 from typing import Annotated, Literal, Self
 
@@ -106,7 +107,7 @@ class Chip(Section):
     """How much of the shorter of a matmul's arithmetic and memory traffic adds to the longer."""
     sustained_matmul_efficiency: Fraction | None = None
     burst: Latency = 0
-    """A step's matmuls run at `matmul_efficiency` for this long, and then at the sustained one."""
+    """A step's matmuls run at `matmul_efficiency` for this long, and then at the lower of both."""
     grouped_speed: Fraction = 1
     """The rate of a grouped matmul, as a fraction of a plain matmul's."""
     grouped_half_rows: Elements = 0
@@ -144,6 +145,16 @@ class Chip(Section):
     vmem_bandwidth: Bandwidth | None = None
     host_bandwidth: Bandwidth
     """The rate to the host, and at the same time the rate from it."""
+    host_memory: Capacity | None = None
+    """One device's share of its host's memory. None means that it is not known."""
+
+    @property
+    def long_run_efficiency(self) -> float:
+        """The `matmul_efficiency` after a burst. A limit on power never speeds a matmul up."""
+        return min(self.sustained_matmul_efficiency or 1, self.matmul_efficiency)
+
+    def host_holds(self, size_bytes: int) -> bool:
+        return self.host_memory is None or size_bytes <= self.host_memory
 
     @property
     def usable_bytes(self) -> int:
@@ -291,3 +302,16 @@ class Hardware(Section):
     bad_links: tuple[BadLink, ...] = ()
     jitter: Jitter | None = None
     calibration: Calibration = Calibration.model_construct()
+
+    @model_validator(mode="after")
+    def _is_within_the_limit(self) -> Self:
+        if refusal := self.size_refusal:
+            raise ValueError(refusal)
+        return self
+
+    @property
+    def size_refusal(self) -> str | None:
+        """What to say if it has too many devices."""
+        if math.prod(self.size or ()) * (self.slices or 1) * self.chip.devices <= MAX_DEVICES:
+            return None
+        return f"{self.name} is given more than the limit of {MAX_DEVICES:,} devices."

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import MAX_DEVICES, Grid, Ids
+from hlosim.hlo.groups import Grid, Ids
 from hlosim.sim.hardware.schema import Hardware, Interconnect
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.placement import chip_order, logical_mesh
@@ -30,10 +30,8 @@ def build_cluster(hardware: Hardware, grid: Grid, traffic: Mapping[Traffic, floa
 
     `traffic` has the bytes of the module's collectives, from which a slice's order follows.
     """
-    if (device_count(hardware) or 1) > MAX_DEVICES:
-        raise SettingError(
-            f"{hardware.name} is given more than the limit of {MAX_DEVICES:,} devices."
-        )
+    if refusal := hardware.size_refusal:  # a size from a file of timings is not validated
+        raise SettingError(refusal)
     is_torus = hardware.interconnect.topology == "torus"
     fabric, domains = _slices(hardware, grid) if is_torus else _hosts(hardware, grid)
     room, label = fabric.chips * hardware.chip.devices, _label(hardware, fabric, domains)

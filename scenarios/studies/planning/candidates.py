@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from hlosim.hlo.errors import SettingError, suggest
+from hlosim.scenarios.settings.least_memory import offloaded_bytes
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
 from hlosim.scenarios.settings.sources import MAX_POINTS
@@ -83,6 +84,10 @@ class Candidate:
         return self.spec.least_bytes() if self.spec else 0
 
     @cached_property
+    def least_host_bytes(self) -> int:
+        return offloaded_bytes(self.spec) if self.spec else 0
+
+    @cached_property
     def working_bytes(self) -> float:
         return working_bytes(self.spec, self.site.hardware) if self.spec else 0
 
@@ -102,6 +107,8 @@ class Candidate:
     def is_pruned_by(self, best_seconds: float) -> bool:
         """Say whether the bounds rule it out, given the time of a point that fits, or infinity."""
         chip = self.site.hardware.chip
+        if not chip.host_holds(self.least_host_bytes):
+            return True
         if best_seconds == math.inf:
             return self.least_bytes > chip.memory
         return self.least_bytes > chip.usable_bytes or self.least_seconds > best_seconds

@@ -134,7 +134,7 @@ def _rank(outcome: Outcome) -> tuple[int, float]:
     if not isinstance(outcome, Result):
         return 3, 0
     if outcome.fit == "does not fit":
-        return 2, outcome.peak_memory_bytes
+        return 2, outcome.fullness
     return outcome.fit == "tight", outcome.step_seconds
 
 

@@ -167,15 +167,14 @@ def _kernel_seconds(spec: Transformer, model: _Model, hardware: Hardware) -> tup
     tokens, saved = spec.tokens_per_step / mesh.devices, _saved(spec)
     again, attends_again = _recomputed_share(spec, model), "context" not in saved
     peak = peak_rate(Matmul(spec.compute_dtype, 0), chip)
-    burst = chip.matmul_efficiency
-    sustained = chip.sustained_matmul_efficiency or burst
+    burst, sustained = chip.matmul_efficiency, chip.long_run_efficiency
 
     def weight_flops(recomputed: float) -> float:
         return 2 * tokens * ((3 + recomputed) * model.weight_products + 3 * model.head_products)
 
     def at_best(flops: float) -> float:
         early = min(flops / peak, chip.burst * burst)
-        return early / max(burst, sustained) + (flops / peak - early) / sustained
+        return early / burst + (flops / peak - early) / sustained
 
     backward = _BACKWARD_ATTENTION / chip.attention_backward_speed  # in forward passes
     attention = 2 * tokens * model.attention_products * (1 + backward + attends_again)
@@ -183,11 +182,7 @@ def _kernel_seconds(spec: Transformer, model: _Model, hardware: Hardware) -> tup
     # The share that is recomputed is known only for plain attention.
     least = at_best(weight_flops(0 if spec.latent else _SURE_RECOMPUTATION * again))
     if spec.attention == "flash":
-        least += (
-            attention
-            / peak_rate(fused, chip)
-            / (chip.attention_efficiency or max(burst, sustained))
-        )
+        least += attention / peak_rate(fused, chip) / (chip.attention_efficiency or burst)
 
     rows = _tokens_at_once(spec) * spec.experts_per_token * mesh.ep / spec.experts
     typical = Matmul(

@@ -75,6 +75,8 @@ class RuledOut:
     """How many of those points were simulated. A bound or the forecast dropped the others."""
     saved_bytes_by_weights_dtype: dict[str, int]
     """What narrower weights would take off that point's state, if the user chose no type."""
+    needed_host_bytes: int
+    host_memory_capacity_bytes: int | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -155,9 +157,7 @@ class Plan(Answer):
     @property
     def nearest(self) -> int | None:
         """The number of the point that is nearest to fitting, or None if some point fits."""
-        fullness = [
-            p.result.peak_memory_bytes / p.result.memory_capacity_bytes for p in self.points
-        ]
+        fullness = [point.result.fullness for point in self.points]
         return fullness.index(min(fullness)) if self.recommended is None else None
 
     @cached_property

@@ -22,8 +22,9 @@ def _shortfall(families: list[Family]) -> RuledOut | None:
         return None
     hardware = families[0].site.hardware
     if results:
-        nearest, result = min(results, key=lambda each: each[1].peak_memory_bytes)
+        nearest, result = min(results, key=lambda each: each[1].fullness)
         needed, parts = result.peak_memory_bytes, dict(result.memory.peak_bytes_by_kind)
+        host_bytes = result.host_bytes
         chips = nearest.settings["chips"] or -(-result.devices // hardware.chip.devices)
     else:
         rungs = [rung for each in families if (rung := smallest(each))]
@@ -31,6 +32,7 @@ def _shortfall(families: list[Family]) -> RuledOut | None:
             return None  # it failed for another reason than memory
         nearest = min(rungs, key=lambda each: each.least_bytes)
         needed, parts, chips = nearest.least_bytes, _parts(nearest), nearest.settings["chips"]
+        host_bytes = nearest.least_host_bytes
     return RuledOut(
         nearest.settings["hardware"],
         chips,
@@ -42,6 +44,8 @@ def _shortfall(families: list[Family]) -> RuledOut | None:
         _values([each for family in families for each in family.considered]),
         sum(len(each.outcomes) for each in families),
         _savings(nearest),
+        host_bytes,
+        hardware.chip.host_memory,
     )
 
 

@@ -13,6 +13,7 @@ chip:
   matmul: {bf16: 1155 TFLOP/s, fp8: 2300 TFLOP/s, int8: 1155 TOP/s, int4: null}  # [jax]
   vector: 9.0 TFLOP/s  # [estimate]
   memory: 94.75 GiB  # [libtpu]
+  host_memory: 120 GiB  # [cloud] half of a chip's 240
   memory_bandwidth: 3700 GB/s  # [jax]
   vmem: 64 MiB  # [jax]
   vmem_bandwidth: 9.0 TB/s  # [estimate]

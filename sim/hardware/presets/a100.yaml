@@ -18,6 +18,7 @@ chip:
   vector: 19.5 TFLOP/s  # [vendor]
   vector_efficiency: 1  # [estimate] it issues two instructions for each f32 lane, the H100 one
   memory: 85100068864  # [xla]
+  host_memory: 170 GiB  # [cloud]
   memory_bandwidth: 2039 GB/s  # [xla]
   host_bandwidth: 25 GB/s  # [estimate] PCIe 4 x16
 interconnect:

@@ -21,6 +21,7 @@ chip:
   attention_launch: 10.8 us  # [fit]
   vector: 80 TFLOP/s  # [eng]
   memory: 191514411008  # [xla]
+  host_memory: 496 GiB  # [cloud]
   memory_bandwidth: 7672 GB/s  # [xla]
 interconnect:
   bandwidth: 900 GB/s  # [book] 18 NVLinks, one way

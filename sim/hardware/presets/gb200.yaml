@@ -19,6 +19,7 @@ chip:
   attention_softmax_share: 0.538  # [fit]
   attention_launch: 11.1 us  # [fit]
   memory: 197897748480  # [xla]
+  host_memory: 221 GiB  # [cloud]
   memory_bandwidth: 7928 GB/s  # [xla]
   host_bandwidth: 225 GB/s  # [estimate] half of a Grace CPU's NVLink-C2C
 interconnect:

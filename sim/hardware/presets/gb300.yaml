@@ -7,6 +7,7 @@ chip:
   # [vendor] dense, but f64 is an [estimate]. It gives up most of the GB200's int8 and f64 for fp4.
   matmul: {bf16: 2500 TFLOP/s, f32: 1250 TFLOP/s, f64: 1.39 TFLOP/s, fp8: 5000 TFLOP/s, fp4: 15000 TFLOP/s, int8: 165 TOP/s}
   memory: 297021079552  # [xla]
+  host_memory: 240 GiB  # [cloud]
   memory_bandwidth: 7928 GB/s  # [xla]
 network:
   bandwidth: 800 Gb/s  # [vendor] varies by cluster

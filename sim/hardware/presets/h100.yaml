@@ -2,6 +2,7 @@
 # [book]: "How to Scale Your Model" (jax-ml/scaling-book). [eng]: stas00/ml-engineering.
 # [fit]: fitted by benchmarks/fit_presets.py or fit_matmuls.py; docs/accuracy.md says to what.
 # [estimate]: ours, and checked against nothing.
+# [cloud]: Google Cloud's machine types (Cyclenerd/google-cloud-pricing-cost-calculator).
 format: 1
 description: NVIDIA H100 SXM, 8 to a host, a 400 Gb/s NIC for each
 chip:
@@ -28,6 +29,7 @@ chip:
   launch_gap: 1.72 us  # [fit] by benchmarks/runtime.py
   host_round_trip: 20 us  # [estimate] a copy to the host, a synchronisation and a launch
   memory: 84942979072  # [xla]
+  host_memory: 234 GiB  # [cloud]
   memory_headroom: 0.07  # the most that XLA allocated over its live peak in our compiles
   memory_bandwidth: 3352 GB/s  # [xla]
   memory_efficiency: 0.85  # [estimate]

@@ -4,4 +4,5 @@ extends: h100
 description: NVIDIA H200 SXM, 8 to a host, a 400 Gb/s NIC for each
 chip:
   memory: 151397597184  # [xla]
+  host_memory: 369 GiB  # [cloud]
   memory_bandwidth: 4800 GB/s  # [xla]

@@ -10,7 +10,8 @@ chip:
   attention_efficiency: 0.38  # [estimate] 30% of the peak on causal sequences of 8,192
   attention_backward_speed: 1  # [estimate] the figure above is for both passes together
   vector: 163.4 TFLOP/s  # [eng]
-  memory: 192 GB  # [eng]
+  memory: 206141652992  # [vendor] as rocm-smi reports it: 192 GiB less 16 MiB
+  host_memory: null  # [cloud] lists no such machine
   memory_bandwidth: 5300 GB/s  # [eng]
   memory_efficiency: 0.75  # [estimate]
   kernels:  # [fit] by benchmarks/kernels.py

@@ -13,7 +13,7 @@ chip:
   matmul_launch: 2.14 us  # [fit]
   matmul_serial_fraction: 1.0  # [fit]
   vector: 144.2 TFLOP/s  # [eng]
-  memory: 288 GB  # [eng]
+  memory: 309220868096  # [vendor] as rocm-smi reports it: 288 GiB less 16 MiB
   memory_bandwidth: 8000 GB/s  # [eng]
 interconnect:
   bandwidth: 76.5 GB/s  # [eng] to one peer, one way

@@ -10,6 +10,7 @@ chip:
   matmul: {bf16: 61.5 TFLOP/s, int8: 61.5 TOP/s, int4: null}  # [cloud] 123 a chip, where jax has 140
   vector: 1.9 TFLOP/s  # [estimate] 2 ALUs x 8 x 128 lanes x the clock
   memory: 15.75 GiB  # [estimate] of 16 GiB, as on v5e
+  host_memory: 42.5 GiB  # [cloud] half of a chip's 85
   memory_bandwidth: 450 GB/s  # [cloud] 900 a chip, where jax has 825
   vmem: 16 MiB  # [jax]
   vmem_bandwidth: 3.8 TB/s  # [estimate]

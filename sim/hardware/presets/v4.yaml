@@ -7,6 +7,7 @@ chip:
   matmul: {bf16: 275 TFLOP/s, int8: 275 TOP/s, int4: null}  # [jax]
   vector: 8.6 TFLOP/s  # [estimate]
   memory: 30.75 GiB  # [libtpu] of 32 GiB
+  host_memory: null  # [cloud] lists no such machine
   memory_bandwidth: 1230 GB/s  # [jax]
   vmem: 32 MiB  # [jax]
   vmem_bandwidth: 8.6 TB/s  # [estimate]

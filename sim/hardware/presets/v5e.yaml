@@ -1,6 +1,7 @@
 # Sources. [jax]: jax/_src/pallas/mosaic/tpu_info.py. [book]: "How to Scale Your Model"
 # (jax-ml/scaling-book). [fit]: fitted by benchmarks/fit_presets.py; docs/accuracy.md says to what.
 # [libtpu]: what libtpu lets a program use. [estimate]: ours, and checked against nothing.
+# [cloud]: Google Cloud's machine types (Cyclenerd/google-cloud-pricing-cost-calculator).
 format: 1
 description: TPU v5e
 chip:
@@ -15,6 +16,7 @@ chip:
   serial_fraction: 0.32  # [fit]
   launch: 0.8 us  # [estimate] about the least that the compiler allows a kernel
   memory: 15.75 GiB  # [libtpu] of 16 GiB
+  host_memory: 48 GiB  # [cloud]
   memory_headroom: 0.4  # the most that libtpu 0.0.42 allocated over its live peak in our compiles
   memory_bandwidth: 820 GB/s  # [jax]
   memory_efficiency: 0.8  # the most that the compiler's cycles give a streaming kernel on v5e and v5p

@@ -7,6 +7,7 @@ chip:
   matmul: {bf16: 459 TFLOP/s, int8: 918 TOP/s, int4: 1840 TOP/s}  # [jax]
   vector: 14.3 TFLOP/s  # [estimate]
   memory: 95.74 GiB  # [libtpu]
+  host_memory: 112 GiB  # [cloud]
   memory_bandwidth: 2460 GB/s  # [jax]
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 14.3 TB/s  # [estimate]

@@ -9,6 +9,7 @@ chip:
   burst: 1 s  # [estimate] there are timings only of single kernels and of steps of over 3 s
   vector: 7.2 TFLOP/s  # [estimate]
   memory: 31.25 GiB  # [libtpu] of 32 GiB
+  host_memory: 180 GiB  # [cloud]
   memory_bandwidth: 1640 GB/s  # [jax]
   memory_efficiency: 0.82  # [fit] to a timed copy and a traced addition, which agree
   vmem: 128 MiB  # [jax]

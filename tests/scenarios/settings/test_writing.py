@@ -14,7 +14,7 @@ from hlosim.sim.hardware.files import hardware_from_mapping
     [
         {"chip": {"matmul": {"bf16": 5e14}}},  # scales the other peaks
         {"chip": {"matmul": {"bf16": 5e14, "fp8": 1979e12}}},
-        {"chip": {"matmul_efficiency": 0.5}},  # drops the sustained one
+        {"chip": {"matmul_efficiency": 0.5}},
         {"network": {"bandwidth": "9 GB/s"}, "slow_chips": {3: 0.5}, "size": "2x8"},
     ],
 )

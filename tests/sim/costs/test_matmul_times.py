@@ -7,7 +7,7 @@ from hlosim.sim.calibration import calibrate
 from hlosim.sim.costs.matmul_times import matmul_overhead, matmul_seconds
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.work import work_of
-from hlosim.sim.hardware.files import load_hardware, preset_names, with_changes
+from hlosim.sim.hardware.files import load_hardware, preset_names
 from hlosim.sim.hardware.schema import Chip
 from hlosim.sim.simulation import Options, simulate
 from support import looped, module_of
@@ -43,12 +43,10 @@ def test_a_chip_with_one_rate_keeps_it():
     assert step(50, burst="10 ms").compute_seconds == pytest.approx(0.1, rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("given", "sustained"), [({}, None), ({"sustained_matmul_efficiency": 0.4}, 0.4)]
-)
-def test_a_given_efficiency_holds_unless_a_sustained_one_comes_with_it(given, sustained):
-    changed = with_changes(load_hardware("h100"), {"chip": {"matmul_efficiency": 0.5} | given})
-    assert changed.chip.sustained_matmul_efficiency == sustained
+@pytest.mark.parametrize(("efficiency", "ms"), [(0.8, 10 + 92 / 0.5), (0.5, 200), (0.25, 400)])
+def test_the_sustained_rate_is_never_above_the_burst_s(efficiency, ms):
+    result = step(50, matmul_efficiency=efficiency, sustained_matmul_efficiency=0.5, burst="10 ms")
+    assert result.compute_seconds == pytest.approx(ms / 1000, rel=1e-4)
 
 
 def test_every_gpu_sustains_less_than_its_burst():
