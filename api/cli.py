@@ -2,8 +2,9 @@
 
 import atexit
 import gc
+import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,16 +61,19 @@ def _question(source: str, options: Options) -> "Question":
     return Question.of(source, options)
 
 
-def _check_out(out: Path | None, names: Iterable[str], inputs: list[Path]) -> None:
-    """Refuse, before the work, an `out` in which the files cannot go without harm to the inputs."""
+def _check_out(out: Path | None, names: Sequence[str], inputs: list[Path]) -> None:
+    """Refuse, before the work, an `out` in which these files would harm any of the user's.
+
+    The first of them is the record, which says what hlosim wrote there before.
+    """
     from hlosim.reports.folders import OutFolder
 
     if out:
-        OutFolder(out, inputs).check(names)
+        OutFolder(out, inputs, record=names[0]).check(names)
 
 
 def _write(answer: "Answer", out: Path | None) -> list[str]:
-    """Write an answer's files, if they are wanted. They come first, in case a pipe closes."""
+    """Write an answer's files, if they are wanted. They come first, in case printing fails."""
     if out is None:
         return []
     from hlosim.reports.answers import write_answer
@@ -141,11 +145,11 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
-    from hlosim.reports.folders import POINTS_FILES
+    from hlosim.reports.folders import SWEEP_FILES
     from hlosim.reports.summaries.sweeps import summarise_sweep
 
     question = _question(source, options)
-    _check_out(out, POINTS_FILES, question.inputs)
+    _check_out(out, SWEEP_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
         with working("Sweeping", batch):
             found = question.sweep(batch)
@@ -164,11 +168,11 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
-    from hlosim.reports.folders import POINTS_FILES
+    from hlosim.reports.folders import PLAN_FILES
     from hlosim.reports.summaries.plans import summarise_plan
 
     question = _question(source, options)
-    _check_out(out, POINTS_FILES, question.inputs)
+    _check_out(out, PLAN_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
         with working("Planning", batch):
             found = question.plan(batch, tell)
@@ -187,11 +191,11 @@ def tune(
     as_json: Json = False,
 ) -> None:
     """Search the real compiler's flags for the fastest step that fits, and print them."""
-    from hlosim.reports.folders import POINTS_FILES
+    from hlosim.reports.folders import TUNING_FILES
     from hlosim.reports.summaries.tuning import summarise_tuning
 
     question = _question(source, options)
-    _check_out(out, POINTS_FILES, question.inputs)
+    _check_out(out, TUNING_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
         with working("Tuning", batch):
             found = question.tune(batch, out, tell_compiles)
@@ -217,9 +221,9 @@ def capture(
     """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
     from hlosim import questions
     from hlosim.reports.capture import summarise_capture, write_capture
-    from hlosim.scenarios.compilers.records import MANIFEST
+    from hlosim.scenarios.compilers.records import BEFORE_CSE, MANIFEST, SCHEDULED
 
-    _check_out(out, [MANIFEST], [])
+    _check_out(out, [MANIFEST, SCHEDULED, BEFORE_CSE], [])
     with working("Compiling"):
         found = questions.capture(
             target, hardware, read_mapping("--arg", arguments), read_mapping("--flag", flags)
@@ -298,11 +302,12 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Compare the prediction with a profile of a real run, and say what would close the gap."""
-    from hlosim.reports.folders import REPORT_FILES
+    from hlosim.reports.folders import VALIDATION_FILES
     from hlosim.reports.summaries.validation import summarise_validation
+    from hlosim.sim.costs.traces import profile_file
 
     question = _question(source, options)
-    _check_out(out, REPORT_FILES, [*question.inputs, profile])
+    _check_out(out, VALIDATION_FILES, [*question.inputs, profile_file(profile)])
     with working("Reading and simulating"):
         found = question.validate(profile)
     written = _write(found, out)
@@ -352,7 +357,7 @@ def calibrate(
     else:
         print_summary(summarise_calibration(fitted), to_error=not out)
         if out:
-            print(printable(f"Wrote {out}. Use it with --hardware {out}"))
+            print(printable(f"Wrote {out}. Use it with --hardware {shlex.quote(str(out))}"))
         else:
             show_text(hardware_text(fitted, Path("-")))
 
@@ -379,9 +384,9 @@ def main() -> None:
     # Modules are large and long-lived, so scanning them often, and once more at exit, is wasted.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
-    try:
-        with checked_standard_output(), compiler_progress():
+    with checked_standard_output(), compiler_progress():
+        try:
             app(prog_name="hlosim")
-    except HlosimError as error:
-        tell(f"error: {error}")
-        sys.exit(BAD_INPUT)
+        except HlosimError as error:
+            tell(f"error: {error}")
+            sys.exit(BAD_INPUT)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -14,6 +15,9 @@ from hlosim.scenarios.settings.options import Form, Option, Topic, options_of
 Command = Callable[..., None]
 
 _REPEATED: tuple[Form, ...] = ("list", "mapping", "axes")
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[^][{},"]+|.', re.DOTALL)
+_ENTRY = re.compile(r"""["']?([^:="']+?)["']?\s*[:=]\s*(.+)""", re.DOTALL)
+_MOST_BRACKETS = 100
 
 
 def flag(name: str, placeholder: str | None, text: str) -> Any:
@@ -76,7 +80,7 @@ def _read(option: Option, given: Any) -> Any:
 
 def read_mapping(name: str, given: list[str] | None) -> dict[str, Any]:
     """Read the KEY=VALUE texts that were given to the flag `name`."""
-    return {key: _value(text) for key, text in _pairs(name, given).items()}
+    return {key: _value(text, name == "--flag") for key, text in _pairs(name, given).items()}
 
 
 def _pairs(name: str, given: list[str] | None) -> dict[str, str]:
@@ -90,15 +94,46 @@ def _pairs(name: str, given: list[str] | None) -> dict[str, str]:
 
 
 def _values(text: str) -> list[Any]:
-    """Split a list at its commas, but not at those inside JSON."""
-    if isinstance(listed := _value(f"[{text}]"), list):
-        return listed
-    return [_value(word) for word in text.split(",") if word.strip()]
+    return [_value(word) for word in _items(text)]
 
 
-def _value(word: str) -> Any:
-    """Read a number, a boolean or other JSON as such, and anything else as text."""
+def _value(word: str, is_flag: bool = False) -> Any:
+    """Read JSON, `[a, b]` and `{key: value}` as such, and anything else as text."""
+    word = word.strip()
     try:
         return json.loads(word)
     except (ValueError, RecursionError):
-        return word.strip()
+        pass
+    # Brackets in the value of an XLA flag are XLA's to read.
+    if is_flag or sum(map(word.count, "[{")) > _MOST_BRACKETS:
+        return word
+    match word[:1] + word[-1:]:
+        case "[]":
+            return [_value(_unquoted(item)) for item in _items(word[1:-1])]
+        case "{}":
+            entries = [_ENTRY.fullmatch(item) for item in _items(word[1:-1])]
+            pairs = {entry[1]: _value(_unquoted(entry[2])) for entry in entries if entry}
+            if len(pairs) < len(entries):
+                raise SettingError(
+                    f"cannot read `{word}`. Write {{KEY: VALUE, KEY: VALUE}}, and each KEY once."
+                )
+            return pairs
+        case _:
+            return word
+
+
+def _items(text: str) -> list[str]:
+    """Split a list at its commas, but not at those inside brackets or double quotes."""
+    items, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and depth <= 0:
+            items.append("")
+        else:
+            items[-1] += token
+    return [item.strip() for item in items if item.strip()]
+
+
+def _unquoted(item: str) -> str:
+    """Drop the single quotes of a value that was pasted from Python."""
+    return item[1:-1] if item[:1] == item[-1:] == "'" else item

@@ -58,7 +58,9 @@ class Question:
 
     @property
     def inputs(self) -> list[Path]:
-        files = sources.input_files(self.scenario)
+        from hlosim.scenarios.workloads.loading import side_files
+
+        files = [*sources.input_files(self.scenario), *side_files(self.scenario)]
         return [*files, Path(self.module.source)] if self.module and self.module.source else files
 
     def loaded(self) -> Module:
@@ -130,9 +132,10 @@ class Question:
 
     def validate(self, profile: Path) -> "Validation":
         from hlosim.scenarios.studies.validation import run_validation
+        from hlosim.sim.costs.traces import profile_file
 
         found = run_validation(self.scenario, profile, self.options, self.module)
-        return found.read_from([*self.inputs, profile])
+        return found.read_from([*self.inputs, profile_file(profile)])
 
 
 def sides_of_diff(before: Source, after: Source, options: Options) -> tuple[Question, Question]:

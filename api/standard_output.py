@@ -1,23 +1,21 @@
-"""Standard output that takes all of the text, or else raises an error that says why not."""
+"""Standard output that takes all of the text that is wanted, or else says why it cannot."""
 
 import errno
 import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
-from typing import Any, BinaryIO
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from typing import Any, BinaryIO, TextIO
 
 from hlosim.hlo.errors import HlosimError
 
 
 class _CheckedOutput(io.RawIOBase):
-    """A stream that raises hlosim's error, since Rich and Typer would swallow a broken pipe."""
+    """A stream that raises hlosim's error, and drops the text once its reader has had enough."""
 
-    name = "<stdout>"
-
-    def __init__(self, stream: BinaryIO | None) -> None:
-        self._stream = stream
+    def __init__(self, stream: BinaryIO | None, name: str) -> None:
+        self._stream, self.name = stream, name
 
     def writable(self) -> bool:
         return True
@@ -39,20 +37,27 @@ class _CheckedOutput(io.RawIOBase):
         except OSError as error:
             with suppress(OSError):  # or Python would try the rest again as it exits
                 os.dup2(os.open(os.devnull, os.O_WRONLY), self.fileno())
-            raise HlosimError(
-                f"cannot write to standard output: {error.strerror}. The output is incomplete."
-            ) from None
+            # Once messages cannot be written, there is nowhere left to say so.
+            if error.errno != errno.EPIPE and self.name == "<stdout>":
+                raise HlosimError(
+                    f"cannot write to standard output: {error.strerror}. The output is incomplete."
+                ) from None
         return len(data)
 
 
 @contextmanager
 def checked_standard_output() -> Iterator[None]:
-    if sys.stdout and not hasattr(sys.stdout, "buffer"):  # a caller's own stream, in memory
+    with (
+        redirect_stdout(_checked(sys.stdout, "<stdout>")),
+        redirect_stderr(_checked(sys.stderr, "<stderr>")),
+    ):
         yield
-        return
-    stream, encoding = (sys.stdout.buffer, sys.stdout.encoding) if sys.stdout else (None, None)
-    text = io.TextIOWrapper(
-        _CheckedOutput(stream), encoding, errors="backslashreplace", write_through=True
+
+
+def _checked(text: TextIO | None, name: str) -> TextIO:
+    if text and not hasattr(text, "buffer"):  # a caller's own stream, in memory
+        return text
+    stream, encoding = (text.buffer, text.encoding) if text else (None, None)
+    return io.TextIOWrapper(
+        _CheckedOutput(stream, name), encoding, errors="backslashreplace", write_through=True
     )
-    with redirect_stdout(text):
-        yield

@@ -66,21 +66,26 @@ def write_answer(answer: Answer, out: Path) -> list[Path]:
         case Result():
             names = files.write_run(RunReport(answer, []), None, folder)
         case Difference():
-            names = files.write_difference(answer, folder)
+            names = folder.write_with_record(
+                answer.to_dict(), {files.PAGE: files.page_of_difference(answer)}
+            )
         case Tuning():
-            names = files.write_report(folder, files.tuning_files(answer))
+            profiles = files.tuned_profiles(answer, out)
+            names = folder.write_with_record(
+                answer.to_dict(), files.tuning_files(answer) | profiles
+            )
         case Sweep():
-            names = files.write_report(folder, files.sweep_files(answer))
+            names = folder.write_with_record(answer.to_dict(), files.sweep_files(answer))
         case Plan():
-            names = files.write_report(folder, files.plan_files(answer))
+            names = folder.write_with_record(answer.to_dict(), files.plan_files(answer))
         case Validation():
-            names = files.write_report(folder, files.validation_files(answer))
+            names = folder.write_with_record(answer.to_dict(), files.validation_files(answer))
         case Inspection():
-            names = files.write_report(folder, files.inspection_files(answer))
+            names = folder.write_with_record(answer.to_dict(), files.inspection_files(answer))
         case Calibrated():
             file = hardware_file(out)
             text = hardware_text(answer, file)
-            OutFolder(file.parent, answer.inputs).write({file.name: text.encode()})
+            OutFolder(file.parent, answer.inputs, file.name).write({file.name: text.encode()})
             return [file]
         case Captured():
             copy = write_capture(answer, out)

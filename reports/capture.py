@@ -9,7 +9,7 @@ from typing import Any
 from hlosim.hlo.units import bytes_text
 from hlosim.reports.folders import OutFolder
 from hlosim.reports.summaries.summary import Summary
-from hlosim.scenarios.compilers.records import BEFORE_CSE, CAPTURE_FORMAT, MANIFEST
+from hlosim.scenarios.compilers.records import CAPTURE_FORMAT, MANIFEST
 from hlosim.scenarios.workloads.capture import Capture
 from hlosim.sim.answers import Answer
 
@@ -39,10 +39,7 @@ def write_capture(found: Captured, folder: Path) -> Captured:
     }
     copy = replace(found, **copies)
     files = {path.name: getattr(found, key).read_bytes() for key, path in copies.items()}
-    files[MANIFEST] = json.dumps(copy.to_dict()).encode()
-    out = OutFolder(folder, inputs=[found.scheduled])
-    earlier = [BEFORE_CSE] if out.earlier_record(MANIFEST).get("before_cse") else []
-    out.write(files, stale=out.written_with(MANIFEST, earlier))
+    OutFolder(folder, [found.scheduled], MANIFEST).write_with_record(copy.to_dict(), files)
     return copy
 
 

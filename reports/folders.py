@@ -3,32 +3,106 @@
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.running.journal import JOURNAL_NAME
+from hlosim.reports import ownership
 
-REPORT_FILES = ("report.html", "result.json")
+RESULT = "result.json"
+TUNED_PROFILES = "profile-*.pbtxt"
+"""The profiles that `tune` leaves. They are never removed, since a job's script may name one."""
+
+
+def _plots(*names: str) -> tuple[str, ...]:
+    return tuple(f"{name}.{suffix}" for name in names for suffix in ("png", "svg"))
+
+
+REPORT_FILES = (RESULT, "report.html")
 RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt", "roofline.svg")
-POINTS_FILES = (*REPORT_FILES, "points.csv", JOURNAL_NAME)
-"""What each kind of command may write, plots aside, to be checked before it starts."""
-
-# The files of one answer are written within moments. One that is later has been edited.
-_WRITTEN_TOGETHER_SECONDS = 2
+SWEEP_FILES = (*REPORT_FILES, "points.csv", *_plots("trade-off"))
+TUNING_FILES = (*SWEEP_FILES, *_plots("search"))
+PLAN_FILES = (
+    *REPORT_FILES,
+    "points.csv",
+    *_plots("cost", "scaling", "memory", "bandwidth", "meshes"),
+)
+VALIDATION_FILES = (*REPORT_FILES, *_plots("scatter"))
+"""What each command may write, to be checked before it starts. The record comes first."""
 
 
 @dataclass(frozen=True)
 class OutFolder:
-    """A folder to write in, with the command's own inputs, which are never replaced or removed."""
+    """A folder to write in. Only hlosim's own, unchanged files are ever replaced or removed."""
 
     path: Path
     inputs: Sequence[Path] = ()
+    """The command's inputs, which stay even if hlosim wrote them."""
+    record: str = RESULT
+    """The file that says which files are hlosim's."""
 
-    def check(self, names: Iterable[str]) -> None:
+    def check(self, names: Collection[str]) -> None:
         """Refuse what cannot be written. Call it before the work, so that none of that is lost."""
-        files = [self.path / name for name in names]
+        self._check_paths(names)
+        self._check_owner(names, self._own_files())
+
+    def write_with_record(
+        self, content: Mapping[str, Any], files: Mapping[str, bytes]
+    ) -> list[str]:
+        """Write the files and their record, which also holds `content`."""
+        return self.write({**files, self.record: ownership.record_of(content, files)})
+
+    def write(self, files: Mapping[str, bytes]) -> list[str]:
+        """Write files, the record last, and remove what is left of the earlier ones."""
+        self._check_paths(files)
+        old, new = self._own_files(), {n: ownership.digest(data) for n, data in files.items()}
+        # A file that is right already needs no writing, whoever put it there.
+        changed = [name for name in files if not ownership.has_hash(self._real / name, new[name])]
+        self._check_owner(changed, old)
+        stale = [
+            self.path / name
+            for name in old.keys() - files.keys()
+            if not fnmatch(name, TUNED_PROFILES) and not self._is_input(self.path / name)
+        ]
+        # Wherever this is stopped, the pending list shows the next command whose the files are.
+        pending = ownership.pending_file(self.path / self.record)
+        contents = {pending: json.dumps({"files": [*old.items(), *new.items()]}).encode()}
+        contents |= {self.path / name: files[name] for name in changed}
+        drafts = {file: self.path / f".{os.getpid()}.{n}.part" for n, file in enumerate(contents)}
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            for file, draft in drafts.items():
+                draft.write_bytes(contents[file])
+            for file, draft in drafts.items():
+                draft.replace(file)
+            for file in (*stale, pending):
+                file.unlink(missing_ok=True)
+        except OSError as error:
+            raise self._refusal(error) from None
+        finally:
+            for draft in drafts.values():
+                with suppress(OSError):
+                    draft.unlink()
+        return list(files)
+
+    @property
+    def _real(self) -> Path:
+        """The folder itself. `new/..` does not exist yet, but will once `new` has been made."""
+        return Path(os.path.realpath(self.path))
+
+    def _own_files(self) -> dict[str, str]:
+        record = self._real / self.record
+        own = ownership.own_files(record)
+        if record.name in own or not os.path.lexists(record):
+            return own
+        from hlosim.reports.unrecorded import unchanged_files
+
+        return unchanged_files(record) | own
+
+    def _check_paths(self, names: Iterable[str]) -> None:
         try:
             existing = _nearest_existing(self.path)
             longest = os.pathconf(existing, "PC_NAME_MAX") if hasattr(os, "pathconf") else 255
@@ -38,7 +112,7 @@ class OutFolder:
             raise SettingError(
                 f"cannot write in {existing}. Give --out a folder that you can write to."
             )
-        for file in files:
+        for file in (self.path / name for name in names):
             if any(len(os.fsencode(part)) > longest for part in file.parts):
                 raise SettingError(
                     f"a name in --out is over the limit of {longest} bytes. Choose a shorter one."
@@ -50,45 +124,21 @@ class OutFolder:
             if os.path.isdir(file):  # noqa: PTH112 (`Path.is_dir` raises for some bad paths)
                 raise SettingError(f"cannot write {file}, which is a folder. Choose another --out.")
 
-    def write(self, files: Mapping[str, bytes], stale: Collection[str] = ()) -> list[str]:
-        """Write the files, remove those of `stale` that they do not replace, and list the new."""
-        self.check(files)
-        drafts = {name: self.path / f".{os.getpid()}.{n}.part" for n, name in enumerate(files)}
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            for name, content in files.items():
-                drafts[name].write_bytes(content)
-            for name, draft in drafts.items():
-                draft.replace(self.path / name)
-            for name in stale:
-                if name not in files and not self._is_input(self.path / name):
-                    (self.path / name).unlink(missing_ok=True)
-        except OSError as error:
-            for draft in filter(os.path.exists, drafts.values()):
-                draft.unlink()
-            raise self._refusal(error) from None
-        return list(files)
-
-    def earlier_record(self, name: str) -> dict[str, Any]:
-        """Read a JSON file that hlosim wrote here before. It is empty if there is no such file."""
-        try:
-            content = json.loads((self.path / name).read_bytes())
-        except (OSError, ValueError, RecursionError):
-            return {}
-        return content if isinstance(content, dict) and "format" in content else {}
-
-    def written_with(self, record: str, names: Iterable[str]) -> list[str]:
-        """Pick the files that are here and have not been changed since `record` was written."""
-        return [
-            name
+    def _check_owner(self, names: Iterable[str], own: Collection[str]) -> None:
+        others = [
+            str(self.path / name)
             for name in names
-            if (file := self.path / name).is_file()
-            and file.stat().st_mtime - (self.path / record).stat().st_mtime
-            <= _WRITTEN_TOGETHER_SECONDS
+            if name not in own and os.path.lexists(self._real / name)
         ]
+        if others:
+            has, them = ("have", "them") if others[1:] else ("has", "it")
+            raise SettingError(
+                f"--out would overwrite {', '.join(others)}, which hlosim has no record of "
+                f"writing, or which {has} been changed since. Move or delete {them}, or choose "
+                "another --out."
+            )
 
     def _is_input(self, file: Path) -> bool:
-        # `new/../t.csv` does not exist yet, but will once the folder has been made.
         real = Path(os.path.realpath(file))
         present = filter(os.path.exists, self.inputs)
         return os.path.exists(real) and any(map(real.samefile, present))  # noqa: PTH110

@@ -18,11 +18,6 @@ from hlosim.scenarios.settings.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
 from hlosim.sim.analysis.memory import Kind
 
-PLOT_FILES = [
-    f"{name}.{suffix}"
-    for name in ("cost", "scaling", "memory", "bandwidth", "meshes")
-    for suffix in ("png", "svg")
-]
 _GIB = 2**30
 
 

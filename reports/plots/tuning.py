@@ -9,7 +9,6 @@ from hlosim.reports.plots.drawing import COLOURS, render
 from hlosim.reports.plots.trade_off import trade_off_figure
 from hlosim.scenarios.studies.tuning.answer import Tuning
 
-PLOT_FILES = tuple(f"{name}.{kind}" for name in ("search", "trade-off") for kind in ("png", "svg"))
 _MOST_BARS = 32
 
 

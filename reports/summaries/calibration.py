@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 from hlosim.hlo.errors import SettingError
+from hlosim.reports.ownership import BLANK_SEAL, SEAL, sealed
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.sim.calibration import Calibrated
 from hlosim.sim.calibration.fitting import figure
@@ -46,10 +47,9 @@ def hardware_text(fitted: Calibrated, path: Path) -> str:
         if each.held_out
     }
     YAML().dump(content, text := io.StringIO())
-    return (
-        "".join(f"# {_comment(line)}\n" for line in [*_verdict(fitted), *fitted.assumptions])
-        + text.getvalue()
-    )
+    comments = [*_verdict(fitted), *fitted.assumptions, f"{SEAL}: {BLANK_SEAL}"]
+    heading = "".join(f"# {_comment(line)}\n" for line in comments)
+    return sealed((heading + text.getvalue()).encode()).decode()
 
 
 def _comment(text: str) -> str:

@@ -14,6 +14,7 @@ from hlosim.sim.result import Result
 
 JOURNAL_FORMAT = 1
 JOURNAL_NAME = "unfinished.jsonl"
+_ENTRY_START = b'{"format": '
 
 
 @cache
@@ -43,7 +44,14 @@ class Journal:
         self._model = model_digest()
         self._version = version("hlosim")
         self._own: set[str] = set()
-        for line in self._lines():
+        lines = self._lines()
+        is_journal = self.path.is_file() and (not lines or any(map(_is_entry, lines)))
+        if os.path.lexists(self.path) and not is_journal:
+            raise SettingError(
+                f"finished points would be kept in {self.path}, which hlosim did not write. Move "
+                "or delete it, or choose another --out."
+            )
+        for line in lines:
             try:
                 entry = json.loads(line)
                 if entry["format"] > JOURNAL_FORMAT:
@@ -113,10 +121,18 @@ class Journal:
                 draft.unlink(missing_ok=True)
 
     def _lines(self) -> list[bytes]:
-        return self.path.read_bytes().splitlines() if self.path.is_file() else []
+        content = self.path.read_bytes() if os.path.isfile(self.path) else b""  # noqa: PTH113
+        return [line for line in content.splitlines() if line.strip(b"\0")]
 
     def _is_foreign(self, line: bytes) -> bool:
+        if not _is_entry(line):
+            return True  # the user's
         try:
             return json.loads(line)["key"] not in self._own
         except (ValueError, LookupError, TypeError):
             return False  # torn, so of use to nobody
+
+
+def _is_entry(line: bytes) -> bool:
+    """Say whether a line is one of a journal's, even if it was cut off as it was written."""
+    return _ENTRY_START.startswith(line[: len(_ENTRY_START)])

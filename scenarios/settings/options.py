@@ -194,6 +194,8 @@ def full_key(key: str) -> str:
     head, dot, rest = key.partition(".")
     if head == "transformer":
         return f"workload.{key}"
+    if head in ("mesh", "remat"):
+        return f"workload.transformer.{key}"
     option = OPTIONS.get(head)
     return f"{option.key}{dot}{rest}" if option and option.key else key
 

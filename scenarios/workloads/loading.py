@@ -8,6 +8,7 @@ from hlosim.hlo.devices import set_device_counts
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.text.files import load_module
+from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.settings.scenario import Scenario, nothing_to_change
 from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.settings.values import FILE_FLAGS
@@ -15,6 +16,7 @@ from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.costs.profiles import read_profile
+from hlosim.sim.costs.traces import profile_file
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
 
@@ -115,6 +117,22 @@ def flags_of(scenario: Scenario) -> dict[str, FlagValue]:
         else value
         for name, value in scenario.settings.flags.items()
     }
+
+
+def side_files(scenario: Scenario) -> list[Path]:
+    """List the files that the flags of any point name, and the one that is read as its profile."""
+    swept = [
+        scenario.with_settings({key: value})
+        for key, axis in scenario.sweep.items()
+        if key.partition(".")[0] == "flags" and axis != "auto"
+        for value in axis
+    ]
+    every = [environment_flags().get("XLA_FLAGS", {}), *map(flags_of, (scenario, *swept))]
+    paths = {Path(str(flags[name])) for flags in every for name in FILE_FLAGS if flags.get(name)}
+    files = [file for path in paths for file in (path, *path.glob("*.pb*"))]
+    if profile := scenario.settings.workload.profile:
+        files.append(profile_file(scenario.folder / profile))
+    return files
 
 
 def is_finished_capture(scenario: Scenario) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -64,20 +65,22 @@ def _with_module(event: Event, programs: list[Event]) -> Event:
     return event._replace(module=program.name.partition("(")[0], program=program.name, run=run)
 
 
-def _latest_in(directory: Path) -> Path:
-    """Pick from the last folder by name, since the profiler names each for its time.
+def profile_file(path: Path) -> Path:
+    """Give the file that is read for a profile, which may be named by its directory.
 
-    Within that folder a JSON trace comes first, since it can be read without `protobuf`.
+    That is in the last folder by name, since the profiler names each for its time. Within that
+    folder a JSON trace comes first, since it can be read without `protobuf`.
     """
-    traces, xplanes = [*directory.rglob("*trace.json*")], [*directory.rglob("*.xplane.pb*")]
+    if not os.path.isdir(path):  # noqa: PTH112 (a long name must not raise)
+        return path
+    traces, xplanes = [*path.rglob("*trace.json*")], [*path.rglob("*.xplane.pb*")]
     if not traces and not xplanes:
-        raise SettingError(f"{directory} holds no *trace.json.gz or *.xplane.pb. {HOW_TO_TRACE}")
+        raise SettingError(f"{path} holds no *trace.json.gz or *.xplane.pb. {HOW_TO_TRACE}")
     return max(traces + xplanes, key=lambda each: (each.parent, each in traces, each.name))
 
 
 def _events(path: Path) -> list[Event]:
-    if path.is_dir():
-        path = _latest_in(path)
+    path = profile_file(path)
     data = unzipped(read_bytes(path), str(path))
     if is_binary_proto(data, path.name):
         return [tagged_event(*each) for each in xplane_records(decode_xplane(data, str(path)))]

@@ -150,3 +150,46 @@ def test_the_largest_trip_count_is_counted_exactly():
     points = hlosim.sweep(SCAN, over={"trip_counts.layers": [1, 10**12]})
     one, many = points["all-gather.bytes"].tolist()
     assert many == one * 10**12
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("{fsdp: 4, ep: 8}", [{"fsdp": 4, "ep": 8}]),
+        ("{fsdp:4,ep:8},{'tp': 2}, {dp=2}", [{"fsdp": 4, "ep": 8}, {"tp": 2}, {"dp": 2}]),
+        ("none,[query,key],['value'],[]", ["none", ["query", "key"], ["value"], []]),
+        ("{keep: [query, key], offload: []}", [{"keep": ["query", "key"], "offload": []}]),
+        ('{"a": [1, 2]},"x,[y",h100:2x8,1e9', [{"a": [1, 2]}, "x,[y", "h100:2x8", 1e9]),
+    ],
+)
+def test_lists_and_mappings_are_read_as_people_type_them(text, values):
+    from hlosim.options import _values
+
+    assert _values(text) == values
+
+
+TINY = """hardware: h100:1x8
+workload:
+  transformer: {model: llama3-8b, layers: 1, batch: 8, sequence: 128, mesh: {dp: 8}}
+"""
+
+
+@pytest.mark.parametrize("prefix", ["", "transformer."])
+def test_a_mesh_and_a_remat_list_on_the_command_line(cli, prefix):
+    Path("s.yaml").write_text(TINY)
+    mesh, remat = f"{prefix}mesh={{fsdp: 4, tp: 2}}", f"{prefix}remat=[query,key,value]"
+    typed = {
+        "transformer.mesh": {"fsdp": 4, "tp": 2},
+        "transformer.remat": ["query", "key", "value"],
+    }
+    expected = hlosim.run("s.yaml", settings=typed).step_seconds
+    alone = json.loads(cli("run", "s.yaml", "--set", mesh, "--set", remat, "--json").out)
+    over = ["--over", f"{mesh},{{dp: 8}}", "--over", f"{remat},full"]
+    points = json.loads(cli("sweep", "s.yaml", *over, "--jobs", 1, "--json").out)["points"]
+    assert alone["step_seconds"] == points[0]["step_seconds"] == expected
+    assert len({point["step_seconds"] for point in points}) == 4
+
+
+def test_a_mapping_with_a_key_twice_is_refused(cli):
+    outcome = cli("run", "s.yaml", "--set", "mesh={tp: 2, tp: 4}")
+    assert (outcome.status, "each KEY once" in outcome.err) == (2, True)

@@ -34,8 +34,7 @@ def test_a_file_that_hlosim_did_not_write_or_that_was_changed_stays(cli):
     Path("out").mkdir()
     Path("out/points.csv").write_text("the user's")
     cli("run", MODULE, "--out", "out")
-    later = Path("out/result.json").stat().st_mtime + 60
-    os.utime("out/trace.json", (later, later))
+    Path("out/trace.json").write_text("edited")
     cli("diff", MODULE, MODULE, "--out", "out")
     assert names() == {"points.csv", "trace.json", "report.html", "result.json"}
 
@@ -63,14 +62,29 @@ def test_calibrate_overwrites_none_of_its_inputs(cli, out):
 @pytest.mark.parametrize(
     "arguments", [["run", MODULE], ["inspect", MODULE, "--json"], ["transform", MODULE], ["--help"]]
 )
-def test_a_closed_pipe_is_one_message_and_status_2(arguments):
+def test_a_closed_pipe_ends_quietly(arguments):
+    ended = into_closed_pipe(arguments)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+def test_a_closed_pipe_does_not_hide_a_budget_that_is_exceeded():
+    ended = into_closed_pipe(["run", MODULE, "--set", "budget.step_time=1us"])
+    assert (ended.returncode, "over the budget" in ended.stderr) == (1, True)
+
+
+def test_messages_may_go_into_the_closed_pipe_too(tmp_path):
+    (tmp_path / "t.csv").write_text(TIMINGS)
+    for arguments in (["calibrate", tmp_path / "t.csv"], ["run", MODULE, "--out", tmp_path]):
+        assert into_closed_pipe(arguments, subprocess.STDOUT).returncode == 0
+
+
+def into_closed_pipe(arguments, stderr=subprocess.PIPE):
     reader, writer = os.pipe()
     os.close(reader)
     command = [sys.executable, "-m", "hlosim", *arguments]
-    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    ended = subprocess.run(command, stdout=writer, stderr=stderr, text=True)
     os.close(writer)
-    assert (ended.returncode, ended.stderr.count("\n")) == (2, 1)
-    assert "cannot write to standard output" in ended.stderr
+    return ended
 
 
 def test_a_write_that_is_cut_short_is_an_error(tmp_path):

@@ -16,7 +16,7 @@ LIBRARIES = {
 }
 SLOW_STANDARD_MODULES = {"asyncio", "concurrent", "multiprocessing", "ssl"}
 OUTER_MODULES = {
-    "reports": {"folders", "runs", "summaries", "text"},
+    "reports": {"folders", "ownership", "runs", "summaries", "text"},
     "reports.summaries": {
         *("communication", "compute", "memory_tables", "one_screen", "runs", "summary", "terminal")
     },

@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,10 @@ class Compiles:
         if not isinstance(outcome, _ProfiledResult) or not outcome.profile:
             return None
         content = outcome.profile.encode(errors="replace")
-        path = folder.resolve() / f"profile-{hashlib.sha256(content).hexdigest()[:12]}.pbtxt"
+        stem = f"profile-{hashlib.sha256(content).hexdigest()[:12]}"
+        paths = (folder.resolve() / f"{stem}{f'-{n}' if n > 1 else ''}.pbtxt" for n in count(1))
+        # A file of that name with other content is one that the user has edited.
+        path = next(path for path in paths if not os.path.lexists(path) or _holds(path, content))
         draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,3 +104,7 @@ class Compiles:
         if reason := objection(outcome, baseline, self.is_gpu):
             return Failure(f"its gain is not believed, since {reason}.")
         return outcome
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and not path.is_symlink() and path.read_bytes() == content

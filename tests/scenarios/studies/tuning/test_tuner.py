@@ -142,7 +142,8 @@ def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
     gather_us = best["collectives"]["all-gather"]["seconds"] * 1e6
     # Of a compile under the same other flags, and with no kernel in it.
     assert profile.read_text() == f'costs {{ name: "g2" cost_us: {gather_us:.3f} }}\n'
-    assert json.loads(Path("my out/result.json").read_text()) == found
+    stored = json.loads(Path("my out/result.json").read_text())
+    assert (stored | found, profile.name in stored["files"]) == (stored, True)
     rows = list(csv.DictReader(Path("my out/points.csv").read_text().splitlines()))
     assert rows[found["recommended"]][f"flags.{CSE}"] == "100000"
     assert "export XLA_FLAGS=" in Path("my out/report.html").read_text()
