@@ -11,6 +11,7 @@ from hlosim.hlo.units import bytes_text, seconds_text
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.analysis.breakdown import Breakdown, CostlyInstruction, Peaks
 from hlosim.sim.analysis.critical_path import CriticalPath
+from hlosim.sim.analysis.doubts import Uncosted
 from hlosim.sim.analysis.exposure import ExposedCollective
 from hlosim.sim.analysis.link_use import LinkUse
 from hlosim.sim.analysis.memory import Memory
@@ -99,6 +100,10 @@ class Result(Answer):
     costliest: list[CostlyInstruction] = field(default_factory=list)
     """The kernels that took longest, in that order."""
     peaks: Peaks | None = None
+    uncosted: list[Uncosted] = field(default_factory=list)
+    """The kernels that were charged for their bytes alone, those that could add most first."""
+    is_lower_bound: bool = False
+    """Whether those could matter, so that `step_seconds` is only a lower bound."""
     host_memory_capacity_bytes: int | None = None
     """A device's share of its host's memory, if the hardware says."""
     timelines: list[Timeline] = field(default_factory=list, repr=False, compare=False)
@@ -149,6 +154,7 @@ class Result(Answer):
             "breakdown": self.breakdown and asdict(self.breakdown),
             "costliest": list(map(asdict, self.costliest)),
             "peaks": self.peaks and asdict(self.peaks),
+            "uncosted": list(map(asdict, self.uncosted)),
             "assumptions": list(self.assumptions),
             "flags": dict(self.flags),
             "unmodelled_flags": list(self.unmodelled_flags),

@@ -14,7 +14,14 @@ from hlosim.reports.summaries.communication import (
 from hlosim.reports.summaries.compute import compute_lines, compute_tables, few_costliest
 from hlosim.reports.summaries.memory_tables import few_buffers, memory_tables, padding_lines
 from hlosim.reports.summaries.one_screen import on_one_screen
-from hlosim.reports.summaries.summary import Summary, Table, amounts, finished_by, memory_verdict
+from hlosim.reports.summaries.summary import (
+    Summary,
+    Table,
+    amounts,
+    and_more,
+    finished_by,
+    memory_verdict,
+)
 from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
@@ -58,11 +65,10 @@ def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str]
     """Summarise a run on one screen, or `in_full` for the page, which lists buffers itself."""
     exposed = result.exposed_communication_seconds
     share = exposed / result.step_seconds if result.step_seconds else 0
-    step, allowed = result.step_seconds, " to ".join(map(seconds_text, result.step_seconds_range))
     time = (
-        f"A step takes {seconds_text(step)}: {seconds_text(result.compute_seconds)} of compute and "
-        f"{seconds_text(exposed)} ({share:.0%}) of exposed communication. "
-        f"Known errors allow {allowed}."
+        f"A step takes {'at least ' if result.is_lower_bound else ''}"
+        f"{seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} of compute "
+        f"and {seconds_text(exposed)} ({share:.0%}) of exposed communication. {_how_sure(result)}"
     )
     memory, fits = f"Peak memory is {memory_verdict(result)}.", result.fit == "fits"
     verdict = [
@@ -87,6 +93,18 @@ def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str]
     title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
     summary = Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
     return summary if in_full else on_one_screen(summary)
+
+
+def _how_sure(result: Result) -> str:
+    low, high = map(seconds_text, result.step_seconds_range)
+    if not result.is_lower_bound:
+        return f"Known errors allow {low} to {high}."
+    worst, *others = result.uncosted
+    reach = f"By its shapes the step could take {high}. " if worst.is_bounded else ""
+    return (
+        f"That is a lower bound, since {and_more(f'`{worst.name}`', len(others))} could not be "
+        f"costed. {reach}Override with {worst.override}."
+    )
 
 
 def _without(table: Table, header: str) -> Table:

@@ -1,11 +1,13 @@
 """The time that a step's data could add to it, which no module shows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.units import seconds_text
 from hlosim.sim.costs.gpu_kernels import collision_seconds
 from hlosim.sim.costs.model import CostModel
+from hlosim.sim.costs.work import Work
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.lowering.steps import PICOSECONDS
 
@@ -28,20 +30,30 @@ class DataDependence:
         return self.runs * self.extra_seconds
 
 
+def modelled_kernels(
+    timeline: Timeline, scheduled: Module, costs: CostModel
+) -> Iterator[tuple[Instruction, int, float, Work]]:
+    """Yield a device's kernels whose time was not given, with their runs, seconds and work."""
+    homes = {each.name: each.instructions for each in scheduled.computations}
+    for (stream, ref), runs in timeline.runs.items():
+        if stream == "compute":
+            instruction = homes[ref.computation][ref.position]
+            cost = costs.cost(instruction)
+            if cost.work and not cost.is_given:
+                yield instruction, runs.times, cost.seconds, cost.work
+
+
 def data_dependences(
     timeline: Timeline, scheduled: Module, costs: CostModel
 ) -> list[DataDependence]:
     """Return those of a device's kernels whose time was not given, the most uncertain first."""
     if not (kernels := costs.cluster.hardware.chip.kernels):
         return []
-    homes = {each.name: each.instructions for each in scheduled.computations}
-    found = []
-    for (stream, ref), runs in timeline.runs.items():
-        instruction = homes[ref.computation][ref.position]
-        cost = costs.cost(instruction)
-        is_modelled = stream == "compute" and not cost.is_given
-        if is_modelled and cost.work and (extra := collision_seconds(cost.work, kernels)):
-            found.append(DataDependence(instruction, runs.times, cost.seconds, extra))
+    found = [
+        DataDependence(instruction, runs, seconds, extra)
+        for instruction, runs, seconds, work in modelled_kernels(timeline, scheduled, costs)
+        if (extra := collision_seconds(work, kernels))
+    ]
     return sorted(found, key=lambda each: -each.total_extra_seconds)
 
 

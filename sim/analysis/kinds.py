@@ -14,6 +14,7 @@ Kind = Literal[
     "matmul",
     "attention",
     "convolution",
+    "linear algebra",
     "fft",
     "sort",
     "scatter",
@@ -31,8 +32,9 @@ _BY_OPCODE: dict[Kind, frozenset[str]] = {
     "sort": family("sort topk"),
     "scatter": family("scatter select-and-scatter"),
     "gather": family("gather"),
-    "reduction": family("reduce reduce-window"),
-    "elementwise": ELEMENTWISE - {"copy"},
+    "reduction": family("batch-norm-grad batch-norm-training reduce reduce-window scan"),
+    "elementwise": ELEMENTWISE - {"copy"}
+    | family("batch-norm-inference rng rng-bit-generator stochastic-convert"),
 }
 """A fusion has the first of these kinds that it holds an opcode of."""
 _CONVOLUTIONS = (
@@ -53,6 +55,8 @@ def kind_of(instruction: Instruction, work: Work | None = None) -> Kind:
     parts = [instruction, *wrapped_instructions(instruction)]
     if any(each.is_attention for each in work.matmuls):
         return "attention"
+    if work.solves:
+        return "linear algebra"
     if work.matmuls:
         return "convolution" if any(map(_is_convolution, parts)) else "matmul"
     opcodes = {async_parts(opcode)[0] for opcode in {each.opcode for each in parts}}

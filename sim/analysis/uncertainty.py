@@ -32,12 +32,13 @@ def step_range(
     hardware: Hardware,
     uses_network: bool,
     is_estimate: bool,
-    data_seconds: float = 0,
+    more_seconds: float = 0,
+    less_seconds: float = 0,
 ) -> tuple[float, float]:
     """Return the range in which the true step time is likely to lie.
 
     Errors are taken to pull the same way, since a kind of kernel or link is wrong throughout.
-    `data_seconds` is the most that the step's data could add to it.
+    The last two are what the step's data and its least known kernels could add and take away.
     """
     fitted = hardware.calibration
     links = fitted.network_error if uses_network else fitted.interconnect_error
@@ -52,7 +53,7 @@ def step_range(
         )
         for of_compute, of_links in zip(compute, collective, strict=True)
     )
-    return step / (1 + faster), step * (1 + slower) + data_seconds
+    return max(step - less_seconds, 0) / (1 + faster), step * (1 + slower) + more_seconds
 
 
 def _spread(calibrated_error: float | None, usual: Spread) -> Spread:

@@ -1,16 +1,57 @@
 """What gathers and scatters cost because their places come from indices."""
 
 import math
+from typing import NamedTuple
 
 from hlosim.hlo import attributes
 from hlosim.hlo.attributes import integers
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.shapes import Shape
+from hlosim.sim.hardware.schema import Chip
 
 _SECTOR_BYTES = 32
 """The least that a GPU reads from its memory or writes to it."""
 _NATIVE_FLOAT_ATOMICS = ("add",)
 _NATIVE_INTEGER_ATOMICS = ("add", "and", "maximum", "minimum", "or", "xor")
+_FEW_ELEMENTS = 8
+"""A slice of at most this many is handled element by element, and a longer one as a row."""
+
+
+class Lookups(NamedTuple):
+    """The places that gathers and scatters visit, which a TPU does one after another."""
+
+    rows: float = 0
+    """A scatter's count twice, since it reads them and writes them."""
+    elements_read: float = 0
+    elements_updated: float = 0
+
+    def plus(self, other: "Lookups", fraction: float) -> "Lookups":
+        return Lookups(*(own + fraction * more for own, more in zip(self, other, strict=True)))
+
+
+NO_LOOKUPS = Lookups()
+
+
+def lookups_of(instruction: Instruction) -> Lookups:
+    if instruction.opcode == "gather":
+        size = max(math.prod(integers(instruction, "slice_sizes")), 1)
+        count = instruction.shape.element_count / size
+        return Lookups(count) if size > _FEW_ELEMENTS else Lookups(elements_read=count)
+    if instruction.opcode == "scatter":
+        size = max(math.prod(_window_sizes(instruction)), 1)
+        count = instruction.operands[-1].shape.element_count / size
+        return Lookups(2 * count) if size > _FEW_ELEMENTS else Lookups(elements_updated=count)
+    return NO_LOOKUPS
+
+
+def lookup_seconds(lookups: Lookups, chip: Chip) -> float:
+    """Return what following the indices takes, on top of moving the bytes."""
+    return lookups.rows * chip.index_lookup + element_seconds(lookups, chip)
+
+
+def element_seconds(lookups: Lookups, chip: Chip) -> float:
+    reading = lookups.elements_read * chip.index_lookup
+    return reading + lookups.elements_updated * chip.element_update
 
 
 def wasted_bytes(instruction: Instruction) -> int:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hlosim.hlo import attributes
-from hlosim.hlo.custom_calls import Role, role_of, stated_cost, without_workspace
+from hlosim.hlo.custom_calls import Role, role_of, without_workspace
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.shapes import Shape
+from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS, Mask, fused_attention
 from hlosim.sim.costs.matmuls import (
     Matmul,
     convolution,
@@ -16,45 +17,20 @@ from hlosim.sim.costs.matmuls import (
     grouped_dot,
     in_groups,
     sized_matmul,
-    widest_type,
 )
+from hlosim.sim.costs.pallas_kernels import gpu_kernel, tpu_kernel
 
 _CAUSAL_MASK_TYPES = range(2, 6)  # Transformer Engine's NVTE_Mask_Type
-_FORWARD_MATMULS = 2
-_BACKWARD_MATMULS = 5  # four gradients, and the scores again
-_PALLAS_ATTENTION = re.compile(r"(?:splash|flash)_m[hq]a_(?:bwd_)?(fwd|dq|dkv)")
-_PALLAS_MATMULS = {"fwd": _FORWARD_MATMULS, "dq": 3, "dkv": 4}
-_FUSED_BACKWARD = re.compile(r"use_fused_bwd_kernel\W+true")
+_COLLECTIVE_OP = re.compile(r"\bcollective_op\W+([12])\b")
 
 
-class _Mask(NamedTuple):
-    """Which keys each query attends to. Fewer queries than keys are the last of the sequence."""
+class FusedCollective(NamedTuple):
+    """The all-gather before a GEMM, or the reduce-scatter after it, that the call does itself."""
 
-    queries: int
-    keys: int
-    is_causal: bool
-    window: int = 0
-    chunk: int = 0
-    """If positive, a query sees only the keys up to it in its own run of this many."""
-
-    @property
-    def reach(self) -> int:
-        return min(self.window, self.keys) if self.window > 0 else self.keys
-
-    @property
-    def visible_keys(self) -> float:
-        """How many keys the average query attends to."""
-        if self.chunk > 0:
-            chunks, rest = divmod(self.keys, self.chunk)
-            return (chunks * self.chunk**2 + rest**2) / self.keys / 2
-        queries = min(self.queries, self.keys)
-        cut_short = max(self.reach - (self.keys - queries), 0) if self.is_causal else 0
-        return self.reach - cut_short**2 / queries / 2
-
-    @property
-    def unread_share(self) -> float:
-        """The share of the keys that is outside every query's window."""
-        return max(1 - (self.reach + self.queries - 1) / self.keys, 0)
+    kind: str
+    group_size: int
+    whole: Shape
+    """The left operand once it is gathered, or the product before it is scattered."""
 
 
 def library_matmul(call: Instruction) -> Matmul | None:
@@ -64,6 +40,23 @@ def library_matmul(call: Instruction) -> Matmul | None:
         return rule(call, without_workspace(call)[0]) if rule else None
     except (ArithmeticError, LookupError, TypeError, ValueError):
         return None
+
+
+def fused_collective(call: Instruction) -> FusedCollective | None:
+    """Describe the collective in a Transformer Engine GEMM, by how it changes the sequence."""
+    if role_of(call) is not Role.ENGINE_GEMM or not call.operands:
+        return None
+    if not (found := _COLLECTIVE_OP.search(call.attributes.get("backend_config", ""))):
+        return None
+    lhs, result = call.operands[0].shape, next(iter(without_workspace(call)), call.shape)
+    kind, part, other = (
+        ("all-gather", lhs, result) if found[1] == "1" else ("reduce-scatter", result, lhs)
+    )
+    for axis, (short, long) in enumerate(zip(part.dims[:-1], other.dims[:-1], strict=False)):
+        if 0 < short < long:
+            whole = part.with_dims([*part.dims[:axis], long, *part.dims[axis + 1 :]])
+            return FusedCollective(kind, long // short, whole)
+    return None
 
 
 def _operand_shapes(call: Instruction) -> list[Shape]:
@@ -101,6 +94,8 @@ def _gemm_by_sizes(call: Instruction, lhs: Shape, rhs: Shape, result: Shape, cop
 
 def _engine_gemm(call: Instruction, result: Shape, groups: int = 1) -> Matmul:
     lhs, _, rhs, *_ = _operand_shapes(call)
+    if fused := fused_collective(call):
+        lhs, result = (fused.whole, result) if fused.kind == "all-gather" else (lhs, fused.whole)
     return _gemm_by_sizes(call, lhs, rhs, result, groups)
 
 
@@ -128,7 +123,7 @@ def _cudnn_attention(call: Instruction, _: Shape) -> Matmul:
     config = attributes.backend_config(call)["cudnn_fmha_backend_config"]
     *rows, keys = map(int, config["intermediate_tensor_shape"]["dimensions"])
     is_causal = "CAUSAL" in config.get("mask_type", "")
-    mask = _Mask(rows[-1], keys, is_causal, int(config.get("sliding_window_length", 0)))
+    mask = Mask(rows[-1], keys, is_causal, int(config.get("sliding_window_length", 0)))
     return _attention(call, math.prod(rows), mask)
 
 
@@ -141,58 +136,15 @@ def _engine_attention(call: Instruction, _: Shape) -> Matmul | None:
     dims, is_causal = call.operands[0].shape.dims, number("mask_type") in _CAUSAL_MASK_TYPES
     # Queries that are spread over a sequence see as many keys, on average, as all of its do.
     span = dims[1] * max(number("query_stride"), 1)
-    mask = _Mask(span, keys, is_causal, number("window_size_left"), number("chunk_size"))
+    mask = Mask(span, keys, is_causal, number("window_size_left"), number("chunk_size"))
     return _attention(call, math.prod((*dims[:2], dims[-2])), mask)
 
 
-def _attention(call: Instruction, rows: int, mask: _Mask) -> Matmul:
+def _attention(call: Instruction, rows: int, mask: Mask) -> Matmul:
     """Describe fused attention, given its queries over all sequences and heads."""
     is_backward = "backward" in attributes.custom_call_target(call).lower()
     shapes = _operand_shapes(call)
-    width, count = shapes[0].dims[-1], _BACKWARD_MATMULS if is_backward else _FORWARD_MATMULS
-    is_unpacked = len(shapes) > 2 and shapes[1].rank == shapes[2].rank == shapes[0].rank
-    value_width, with_values = shapes[2].dims[-1] if is_unpacked else width, count // 2
-    widths = (count - with_values) * width + with_values * value_width
-    return Matmul(
-        widest_type(shapes[:2]),
-        2.0 * rows * mask.visible_keys * widths,
-        depth=max(width, 1),
-        is_attention=True,
-        visible_keys=max(mask.visible_keys, 1),
-        unread_bytes=int(mask.unread_share * sum(each.data_bytes for each in shapes[1:3])),
-        is_backward=is_backward,
-    )
-
-
-def _pallas(call: Instruction, _: Shape) -> Matmul | None:
-    """Describe a Pallas kernel by its largest operands, since the first are often only indices."""
-    label = f"{call.name} {attributes.metadata(call).get('op_name', '')}"
-    matrices = [shape for shape in _operand_shapes(call) if shape.rank > 1]
-    floats = [shape for shape in matrices if not shape.is_integer]
-    attention = _PALLAS_ATTENTION.search(label)
-    is_backward = attention is not None and attention[1] != "fwd"
-    if flops := stated_cost(call, "flops"):
-        is_attention = bool(attention) or "attention" in label
-        # Beside 8-bit data there may be floats, which are smaller: its scales.
-        data = [x for x in matrices if x.element_type not in ("s32", "u32", "pred")]
-        largest = sorted(data, key=lambda shape: -shape.element_count)[:2]
-        factors = floats[:2] if is_attention else largest
-        return Matmul(
-            widest_type(factors), flops, is_attention=is_attention, is_backward=is_backward
-        )
-    if not attention:
-        return None
-    queries, keys = floats[:2]
-    length = keys.dims[-2]
-    is_fused = _FUSED_BACKWARD.search(call.attributes.get("frontend_attributes", ""))
-    count = _PALLAS_MATMULS[attention[1]] + (attention[1] == "dkv" and bool(is_fused))
-    flops = 2.0 * queries.element_count * _Mask(length, length, True).visible_keys * count
-    guess = (
-        "A Pallas attention kernel with no cost_estimate is taken to be causal. With no mask it "
-        "takes twice as long, and with a window less. Override with --cost NAME=TIME."
-    )
-    element_type = widest_type((queries, keys))
-    return Matmul(element_type, flops, is_attention=True, guess=guess, is_backward=is_backward)
+    return fused_attention(shapes, rows, mask, BACKWARD_MATMULS if is_backward else FORWARD_MATMULS)
 
 
 _RULES: dict[Role, Callable[[Instruction, Shape], Matmul | None]] = {
@@ -206,5 +158,6 @@ _RULES: dict[Role, Callable[[Instruction, Shape], Matmul | None]] = {
     Role.CONVOLUTION_FILTER_GRADIENT: _convolution(0, 2, 1),
     Role.CUDNN_ATTENTION: _cudnn_attention,
     Role.ENGINE_ATTENTION: _engine_attention,
-    Role.PALLAS: _pallas,
+    Role.PALLAS: tpu_kernel,
+    Role.GPU_PALLAS: gpu_kernel,
 }

@@ -12,7 +12,8 @@ from hlosim.hlo.ir import Instruction
 from hlosim.hlo.shapes import Shape
 
 _ALGORITHM = re.compile(r"dot_(?:any_)?(bf16|tf32|f\d+)_\w*?f\d+(?:_x(\d))?(?:_fast_accum)?\b")
-_PRECISION_PASSES = {"highest": 6, "high": 3}
+FULL_PRECISION_PASSES = 6
+_PRECISION_PASSES = {"highest": FULL_PRECISION_PASSES, "high": 3}
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Matmul:
     precision_passes: int = 1
     """How many passes of bf16 the precision that was asked of f32 operands would take."""
     is_attention: bool = False
-    repeats: int = 1
+    repeats: float = 1
     """How many times an algorithm such as `dot_tf32_tf32_f32_x3` does the whole product."""
     guess: str | None = None
     """What had to be assumed to count the FLOPs, as a sentence for the user."""
@@ -38,6 +39,8 @@ class Matmul:
     """The part of its operands that it skips: keys outside a window, or groups with no rows."""
     is_backward: bool = False
     """In attention, whether it computes gradients."""
+    worst_slowdown: float = 1
+    """How many times as long it may take, beyond the usual errors."""
 
 
 def matmul_of(instruction: Instruction) -> Matmul | None:
@@ -64,7 +67,7 @@ def sized_matmul(
     depth = max(flops / 2 / outputs, 1)
     if algorithm := _ALGORITHM.search(asked):
         named, repeats = algorithm[1], int(algorithm[2] or 1)
-        passes = _PRECISION_PASSES["highest"] if named == "f32" else 1
+        passes = FULL_PRECISION_PASSES if named == "f32" else 1
         element_type = {"tf32": "f32", "f8": "f8e4m3fn"}.get(named, named)
         return Matmul(element_type, flops, outputs, depth, passes, repeats=repeats)
     passes = next(

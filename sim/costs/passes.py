@@ -1,4 +1,4 @@
-"""The passes over memory that an FFT or a sort makes, as cuFFT, CUB and XLA run them."""
+"""The passes over memory that an FFT, a sort or a batch norm makes, in cuFFT, CUB and XLA."""
 
 import math
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ _FFT_COLUMN_BYTES = 16 * 1024
 _LARGEST_RADIX = 127
 _BLUESTEIN_PASSES = 4
 """A length with a larger prime factor becomes two transforms of at least twice the length."""
+_READ_TWICE = {"batch-norm-training": (0,), "batch-norm-grad": (0, -1)}
+"""These operands are read once for the statistics, and again for the result."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ def passes_of(instruction: Instruction) -> Passes:
         return _radix_sort(instruction)
     if instruction.opcode == "sort":
         return _bitonic_sort(instruction)
+    if reread := _READ_TWICE.get(instruction.opcode):
+        return Passes(2, sum(instruction.operands[number].shape.data_bytes for number in reread))
     return _fft(instruction) if instruction.opcode == "fft" else Passes()
 
 

@@ -2,6 +2,8 @@
 
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
 from hlosim.sim.costs import gpu_kernels
+from hlosim.sim.costs.indexing import lookup_seconds
+from hlosim.sim.costs.linear_algebra import solve_seconds
 from hlosim.sim.costs.matmul_times import matmul_overhead, matmul_seconds
 from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.schema import Chip
@@ -9,6 +11,15 @@ from hlosim.sim.hardware.schema import Chip
 
 def roofline(work: Work, chip: Chip) -> tuple[float, bool]:
     """Return the kernel's seconds, and whether HBM is its busiest unit."""
+    seconds, is_memory_bound = _overlapped(work, chip)
+    in_turn = 0 if work.is_scalar else lookup_seconds(work.lookups, chip)
+    for solve in work.solves:
+        in_turn += solve_seconds(solve, chip)
+    return seconds + in_turn, is_memory_bound and in_turn < seconds
+
+
+def _overlapped(work: Work, chip: Chip) -> tuple[float, bool]:
+    """Time the work that the chip's units do side by side."""
     moved = work.moved_bytes
     if work.is_scalar and chip.kind == "tpu" and chip.clock and not moved.get(HOST_SPACE):
         # The scalar unit runs it in line, an operation a cycle, and launches no kernel.

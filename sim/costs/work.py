@@ -27,7 +27,8 @@ from hlosim.hlo.opcodes import (
     family,
 )
 from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, Shape
-from hlosim.sim.costs.indexing import wasted_bytes
+from hlosim.sim.costs.bounds import possible_matmuls
+from hlosim.sim.costs.indexing import NO_LOOKUPS, Lookups, lookups_of, wasted_bytes
 from hlosim.sim.costs.kernel_kinds import (
     KernelKind,
     Walk,
@@ -36,7 +37,9 @@ from hlosim.sim.costs.kernel_kinds import (
     walk_of,
 )
 from hlosim.sim.costs.library_calls import library_matmul
+from hlosim.sim.costs.linear_algebra import Solve, solve_of
 from hlosim.sim.costs.matmuls import Matmul, matmul_of
+from hlosim.sim.costs.pallas_kernels import only_streams
 from hlosim.sim.costs.passes import Passes, passes_of, sorted_length
 
 _FREE = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
@@ -49,6 +52,16 @@ _PLAIN = ELEMENTWISE | family("bitcast broadcast reshape")
 """In a fusion these read all of their operands, and the last three only change how that is done."""
 _UPDATES = family("dynamic-update-slice scatter")
 _TWIN_OPCODES = {Role.SORT: "sort", Role.TOP_K: "topk", Role.PARTIAL_TOP_K: "topk"}
+_STREAMING_ROLES = (Role.STREAMING, Role.EXPERT_EXCHANGE, Role.EXPERT_ROUTING)
+_OPERATIONS_PER_ELEMENT = {
+    "batch-norm-inference": 4,  # centre, divide, scale and shift
+    "batch-norm-training": 7,  # those, two sums and a square
+    "batch-norm-grad": 9,
+    "stochastic-convert": 5,  # take the fraction, scale it, compare it, add and convert
+}
+_PHILOX_OPERATIONS, _THREEFRY_OPERATIONS = 25, 58
+"""For each 32 random bits. Ten rounds of 10 operations make four words, and twenty of 5, with the
+keys added five times, make two."""
 _SLOTS_PER_TRANSCENDENTAL = 3
 _SLOTS_PER_REDUCTION = 5
 _SLOTS_PER_SHUFFLE = 10
@@ -76,6 +89,10 @@ class Work:
     scatters: tuple[Instruction, ...] = ()
     guesses: tuple[str, ...] = ()
     """Sentences that say what had to be assumed."""
+    solves: tuple[Solve, ...] = ()
+    lookups: Lookups = NO_LOOKUPS
+    possible_matmuls: tuple[Matmul, ...] = ()
+    """The most that its `unknown` parts could compute. It widens the range, and takes no time."""
 
     @property
     def kind(self) -> KernelKind:
@@ -84,7 +101,8 @@ class Work:
     @property
     def flops(self) -> float:
         """As XLA counts them: without transcendentals."""
-        return sum(each.flops for each in self.matmuls) + self.vector_flops
+        solving = sum(solve.runs * solve.flops for solve in self.solves) if self.solves else 0
+        return sum(each.flops for each in self.matmuls) + solving + self.vector_flops
 
     def add_arithmetic(self, other: "Work", fraction: float) -> None:
         self.matmuls += [replace(each, flops=each.flops * fraction) for each in other.matmuls]
@@ -95,6 +113,12 @@ class Work:
         self.wasted_bytes += round(other.wasted_bytes * fraction)
         self.scatters += other.scatters
         self.guesses += other.guesses
+        if other.lookups is not NO_LOOKUPS:
+            self.lookups = self.lookups.plus(other.lookups, fraction)
+        for solve in other.solves:
+            self.solves += (replace(solve, runs=solve.runs * fraction),)
+        for matmul in other.possible_matmuls:
+            self.possible_matmuls += (replace(matmul, flops=matmul.flops * fraction),)
 
 
 def work_of(instruction: Instruction) -> Work | None:
@@ -305,11 +329,51 @@ def _arithmetic(instruction: Instruction) -> Work:
             vector_slots=_SLOTS_PER_REDUCTION * flops * padding,
             wasted_bytes=wasted_bytes(instruction),
             scatters=(instruction,) if opcode == "scatter" else (),
+            lookups=lookups_of(instruction),
         )
     if opcode in _FREE or opcode in _ONLY_MOVING or _crosses_to_host(instruction):
         slots = _SLOTS_PER_SHUFFLE * _slots(shape) if _shuffles(instruction) else 0
-        return Work(vector_slots=slots, wasted_bytes=wasted_bytes(instruction))
-    return Work(unknown=(attributes.custom_call_target(instruction) or opcode,))
+        return Work(
+            vector_slots=slots,
+            wasted_bytes=wasted_bytes(instruction),
+            lookups=lookups_of(instruction),
+        )
+    if solve := solve_of(instruction):
+        return Work(solves=(solve,))
+    if opcode == "scan":
+        return _scan_work(instruction)
+    if (operations := _streamed_operations(instruction)) is not None:
+        return Work(vector_flops=operations, vector_slots=operations)
+    return Work(
+        unknown=(attributes.custom_call_target(instruction) or opcode,),
+        possible_matmuls=tuple(possible_matmuls(instruction)),
+    )
+
+
+def _scan_work(scan: Instruction) -> Work:
+    """Its body runs once for each slice of the input, whether that is one element or many."""
+    work = Work()
+    for body in scan.called:
+        one_slice = body.parameters[0].shape.element_count
+        work.add_arithmetic(_fused_work(body)[0], _inputs(scan) / max(one_slice, 1))
+    return work
+
+
+def _streamed_operations(instruction: Instruction) -> float | None:
+    """Count the arithmetic of what does a fixed amount for each element. Others give None."""
+    opcode, role = instruction.opcode, role_of(instruction)
+    if opcode in _OPERATIONS_PER_ELEMENT:
+        return _OPERATIONS_PER_ELEMENT[opcode] * _inputs(instruction)
+    if opcode in ("rng", "rng-bit-generator") or role is Role.RANDOM_BITS:
+        results = list(instruction.shape.leaves.values())
+        bits = results[1:] if opcode == "rng-bit-generator" and results[1:] else results
+        is_threefry = role is Role.RANDOM_BITS or "fry" in attributes.string(
+            instruction, "algorithm"
+        )
+        words = sum(shape.data_bytes for shape in bits) / 4
+        return words * (_THREEFRY_OPERATIONS if is_threefry else _PHILOX_OPERATIONS)
+    is_streaming = role in _STREAMING_ROLES or only_streams(instruction)
+    return 0 if is_streaming or opcode == "rng-get-and-update-state" else None
 
 
 def _add_plain(work: Work, instruction: Instruction, fraction: float) -> None:

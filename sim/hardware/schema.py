@@ -127,6 +127,10 @@ class Chip(Section):
     vector_efficiency: Fraction = 1
     kernels: GpuKernels | None = None
     """Without it, kernels are costed as on a TPU's vector unit."""
+    index_lookup: Latency = 0
+    """The time for each slice that a gather or a scatter visits, if it visits them in turn."""
+    element_update: Latency = 0
+    """The same for a scatter of single elements, each of which waits for the one before."""
     serial_fraction: Share = 0
     """How much of the time of the less busy units adds to that of the busiest."""
     launch: Latency = 0

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from hlosim.hlo import attributes, custom_calls
+from hlosim.hlo import attributes
 from hlosim.hlo.async_forms import (
     chain_end,
     follows_start,
@@ -27,6 +27,7 @@ from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.opcodes import COLLECTIVES, LOCAL
 from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
+from hlosim.sim.costs.own_transfers import OwnTransfer, own_transfer
 from hlosim.sim.lowering.steps import Await, Communicate, Copy, Kernel, Step, picoseconds
 from hlosim.sim.network.traffic import PERMUTE, Traffic
 
@@ -65,8 +66,8 @@ class Transfers:
         """Return all the steps of an instruction, given those of its own kernel."""
         if instruction.opcode in LOCAL:
             return compute
-        if custom_calls.communicates(instruction):
-            return self._kernel_that_sends(instruction, compute)
+        if transfer := own_transfer(instruction, self._costs.cluster, self._grid):
+            return self._kernel_that_sends(instruction, transfer, compute)
         if instruction.opcode in ("send", "recv"):
             return compute + self._message(instruction)
         if is_done(instruction):
@@ -100,25 +101,16 @@ class Transfers:
                 steps.append(step)
         return steps
 
-    def _kernel_that_sends(self, kernel: Instruction, compute: list[Step]) -> list[Step]:
-        """Run a Pallas kernel's transfer beside its arithmetic, and end when both have."""
-        size_bytes = round(custom_calls.stated_cost(kernel, "remote_bytes_transferred"))
-        devices = self._grid.one_slice.devices
-        if self._costs.cost(kernel).is_given or devices == 1:
+    def _kernel_that_sends(
+        self, kernel: Instruction, transfer: OwnTransfer, compute: list[Step]
+    ) -> list[Step]:
+        """Run a kernel's own transfer beside its arithmetic, and end when both have."""
+        if self._costs.cost(kernel).is_given:
             return compute
-        if not size_bytes:
-            self.assumptions[
-                f"`{kernel.loaded_name}` sends data to other chips and does not say how much, so "
-                f"that is not counted. Override with --cost {kernel.loaded_name}=TIME."
-            ] = None
+        self.assumptions[transfer.assumption] = None
+        if not transfer.traffic:
             return compute
-        self.assumptions[
-            "A Pallas kernel's remote_bytes_transferred is taken to go to the next device, in a "
-            "ring. Override with --cost NAME=TIME."
-        ] = None
-        everyone = range(self._grid.devices)
-        pairs = Groups.of((d, d - d % devices + (d + 1) % devices) for d in everyone)
-        step = self._step(kernel, kernel, Traffic(PERMUTE, pairs), size_bytes)
+        step = self._step(kernel, kernel, transfer.traffic, transfer.size_bytes)
         return [step, *compute, Await(kernel)]
 
     def _communicate(

@@ -51,11 +51,14 @@ class Router:
 
     def routes(self, traffic: Traffic) -> list[Route]:
         group, device = traffic.groups.members
-        if traffic.kind in (PERMUTE, "collective-broadcast"):
+        is_broadcast = traffic.kind == "collective-broadcast"
+        if traffic.kind == PERMUTE or (is_broadcast and isinstance(self._wiring.fabric, Torus)):
             return [_chain(traffic, self._wiring, group, self._placement[device])]
         if traffic.groups not in self._spreads:
             self._spreads[traffic.groups] = _Spread(self._wiring, group, self._placement[device])
         spread = self._spreads[traffic.groups]
+        if is_broadcast:
+            return [spread.broadcast()]
         if traffic.kind.endswith("all-to-all"):
             return [spread.all_to_all()]
         return list(spread.gathers(traffic.kind))
@@ -149,6 +152,15 @@ class _Spread:
         peers = max(int((self.chips[part.group] - part.size).max()) for part in self.parts)
         return Route("direct", "all-to-all", [stage], self.own_share, max(peers - 1, 0))
 
+    def broadcast(self) -> Route:
+        """Pass the buffer along several rings, each of which has other links and NICs."""
+        fabric = self.wiring.fabric
+        rounds = [
+            fabric.gathers(part.chips)["ring"] if part.size > 1 else [] for part in self.parts
+        ]
+        stage = self._flat_ring(rounds, (self.chips > 1).astype(float))
+        return Route("chain", "steps", [stage], ((self.chips == 1) & (self.devices > 1)) * 1.0)
+
     def gathers(self, kind: str) -> Iterator[Route]:
         fabric = self.wiring.fabric
         inner = [fabric.gathers(part.chips) if part.size > 1 else {} for part in self.parts]
@@ -165,7 +177,8 @@ class _Spread:
         if isinstance(fabric, Torus):
             return
         if self.crosses.any() and names:
-            yield Route("ring", "steps", self._flat_ring(levels["ring"], kind), self.own_share)
+            lap = self._flat_ring(levels["ring"], 1 - 1 / self.chips)
+            yield Route("ring", "steps", [lap] * (1 + (kind == "all-reduce")), self.own_share)
         depth = np.ceil(np.log2(self.domains)).astype(np.int64)
         # Up and down a double binary tree, each domain sends the buffer twice; of two, once.
         share = np.where(self.domains > 2, 1, 1 / 2) if kind == "all-reduce" else None
@@ -220,9 +233,9 @@ class _Spread:
                 loads += self._nics(part, size / part.size * (number == 0), part.borders_unit)
             yield self._stage(loads, hops, network_hops * (number == 0))
 
-    def _flat_ring(self, rounds: list[list[Round]], kind: str) -> list[RouteStage]:
-        """Build one ring through every member, each of which passes on all but its own shard."""
-        loads, passed = [], 1 - 1 / self.chips
+    def _flat_ring(self, rounds: list[list[Round]], passed: Floats) -> RouteStage:
+        """Build one ring through every member, each of which passes on this share of the buffer."""
+        loads = []
         for part, inner in zip(self.parts, rounds, strict=True):
             for each in inner:
                 scale = passed[part.group] / (1 - 1 / part.size)
@@ -230,8 +243,7 @@ class _Spread:
             loads += self._nics(
                 part, (passed * self.crosses)[part.group] / part.size, part.borders_unit
             )
-        stage = self._stage(loads, self.chips - self.domains, self.domains - 1)
-        return [stage, stage] if kind == "all-reduce" else [stage]
+        return self._stage(loads, self.chips - self.domains, self.domains - 1)
 
     def _in_switch(self, depth: Ids, share: Floats) -> RouteStage:
         """Build an all-reduce that the switch sums.

@@ -13,6 +13,8 @@ chip:
   attention_efficiency: 0.35  # [estimate]
   vector: 6.1 TFLOP/s  # [estimate] 4 ALUs x 8 x 128 lanes x the clock, for each core
   vector_efficiency: 0.256  # [fit]
+  index_lookup: 6 ns  # [fit] to vLLM's gathers of 1,024 short rows on a 7x
+  element_update: 60 ns  # [estimate] half of what vLLM's sampler gained for each on a v6e
   serial_fraction: 0.32  # [fit]
   launch: 0.8 us  # [estimate] about the least that the compiler allows a kernel
   memory: 15.75 GiB  # [libtpu] of 16 GiB

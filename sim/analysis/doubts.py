@@ -1,0 +1,146 @@
+"""The kernels whose time is known less well than the usual errors allow, and what they could add.
+
+Some have only a rough model, and could be faster or slower. Others have none, and are charged for
+their bytes alone.
+"""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from hlosim.hlo import attributes
+from hlosim.hlo.custom_calls import Role, role_of
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.units import seconds_text
+from hlosim.sim.analysis.data_dependence import modelled_kernels
+from hlosim.sim.costs.indexing import element_seconds
+from hlosim.sim.costs.linear_algebra import peak_seconds, solve_seconds
+from hlosim.sim.costs.matmul_times import matmul_seconds
+from hlosim.sim.costs.model import CostModel
+from hlosim.sim.costs.own_transfers import own_transfer
+from hlosim.sim.costs.work import Work
+from hlosim.sim.engine.timeline import Timeline
+from hlosim.sim.hardware.schema import Chip
+from hlosim.sim.lowering.steps import PICOSECONDS
+
+_ROUGH_FACTOR = 3
+"""A model that rests on one timing or none may be this many times too fast or too slow."""
+_UNTUNED_STREAMING, _UNTUNED_MATMUL = 4, 2
+"""How many times as long as XLA's own a kernel from elsewhere may take for the same work."""
+_NOTABLE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Uncosted:
+    """Kernels whose work is not known, and which one `--cost` would settle."""
+
+    name: str
+    """A custom-call's target, an opcode, or the name of one kernel."""
+    count: int
+    """How often they ran in all. Both times are sums over those runs."""
+    seconds: float
+    """What they were charged."""
+    most_seconds: float
+    """The most that their shapes suggest."""
+    is_bounded: bool
+    """False if shapes say nothing of their time, as for a call to Python."""
+    override: str
+
+
+@dataclass
+class Doubts:
+    less_seconds: float = 0
+    more_seconds: float = 0
+    """How much shorter and how much longer the step could be."""
+    uncosted: list[Uncosted] = field(default_factory=list)
+    is_lower_bound: bool = False
+    assumptions: list[str] = field(default_factory=list)
+
+
+class _Rough(NamedTuple):
+    what: str
+    less_seconds: float
+    more_seconds: float
+
+
+def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts:
+    chip = costs.cluster.hardware.chip
+    uncosted: dict[str, Uncosted] = {}
+    rough: dict[str, list[tuple[_Rough, int, Instruction]]] = {}
+    for kernel, runs, seconds, work in modelled_kernels(timeline, scheduled, costs):
+        parts = list(_rough_parts(work, chip))
+        most = _most_seconds(work, seconds, chip) if work.unknown else seconds
+        transfer = own_transfer(kernel, costs.cluster, costs.grid)
+        if transfer and transfer.traffic and transfer.worst_seconds:
+            counted = costs.cluster.seconds(transfer.traffic, transfer.size_bytes)
+            extra = max(transfer.worst_seconds - max(counted, seconds), 0)
+            parts.append(_Rough("expert parallelism", 0, extra))
+        elif transfer:
+            most += transfer.worst_seconds
+        if most > seconds or work.unknown:
+            _add_uncosted(uncosted, kernel, runs, seconds, most, work)
+        for part in parts:
+            rough.setdefault(part.what, []).append((part, runs, kernel))
+
+    notable = _NOTABLE_SHARE * timeline.end / PICOSECONDS
+    ranked = sorted(uncosted.values(), key=lambda x: (x.is_bounded, x.seconds - x.most_seconds))
+    unknown_seconds = sum(kernels.most_seconds - kernels.seconds for kernels in ranked)
+    is_lower_bound = unknown_seconds > notable or not all(x.is_bounded for x in ranked)
+    doubts = Doubts(0, unknown_seconds, ranked, is_lower_bound)
+    for what, found in rough.items():
+        less = sum(runs * part.less_seconds for part, runs, _ in found)
+        more = sum(runs * part.more_seconds for part, runs, _ in found)
+        doubts.less_seconds += less
+        doubts.more_seconds += more
+        if more > notable:
+            *_, worst = max(found, key=lambda entry: entry[0].more_seconds * entry[1])
+            doubts.assumptions.append(
+                f"The time of {what} is rough, and could be {seconds_text(more)} more, which the "
+                f"range allows for. Override with {_override(worst.loaded_name)}, or a profile."
+            )
+    return doubts
+
+
+def _rough_parts(work: Work, chip: Chip) -> Iterator[_Rough]:
+    for solve in work.solves:
+        seconds = solve_seconds(solve, chip)
+        least = max(seconds / _ROUGH_FACTOR, peak_seconds(solve, chip))
+        yield _Rough("dense linear algebra", seconds - least, seconds * (_ROUGH_FACTOR - 1))
+    if seconds := element_seconds(work.lookups, chip):
+        what = "scatters and gathers of single elements"
+        yield _Rough(what, seconds - seconds / _ROUGH_FACTOR, seconds * (_ROUGH_FACTOR - 1))
+    for matmul in work.matmuls:
+        if matmul.worst_slowdown > 1:
+            extra = matmul_seconds(matmul, chip) * (matmul.worst_slowdown - 1)
+            yield _Rough("Pallas attention", 0, extra)
+
+
+def _most_seconds(work: Work, seconds: float, chip: Chip) -> float:
+    arithmetic = sum(matmul_seconds(matmul, chip) for matmul in work.possible_matmuls)
+    return max(_UNTUNED_STREAMING * seconds, seconds + _UNTUNED_MATMUL * arithmetic)
+
+
+def _add_uncosted(
+    found: dict[str, Uncosted],
+    kernel: Instruction,
+    runs: int,
+    seconds: float,
+    most_seconds: float,
+    work: Work,
+) -> None:
+    name, role = attributes.custom_call_target(kernel) or kernel.opcode, role_of(kernel)
+    # All Pallas kernels share a target, and `--cost` does not reach inside a fusion.
+    if role in (Role.PALLAS, Role.GPU_PALLAS) or name not in work.unknown:
+        name = kernel.loaded_name
+    known = found.get(name) or Uncosted(name, 0, 0, 0, role is not Role.CALLBACK, _override(name))
+    found[name] = replace(
+        known,
+        count=known.count + runs,
+        seconds=known.seconds + runs * seconds,
+        most_seconds=known.most_seconds + runs * most_seconds,
+    )
+
+
+def _override(name: str) -> str:
+    return f"--cost {shlex.quote(f'{name}=TIME')}"
