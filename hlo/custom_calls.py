@@ -219,7 +219,7 @@ def without_workspace(instruction: Instruction) -> list[Shape]:
 
 def stated_cost(instruction: Instruction, key: str) -> float:
     """Return a figure from a Pallas kernel's `cost_estimate`, or 0 where there is none."""
-    if "custom_call_target" not in instruction.attributes:
+    if "cost_estimate" not in instruction.attributes.get("backend_config", ""):
         return 0
     text = str(attributes.config_value(instruction, "custom_call_config", "cost_estimate", key))
     return float(text) if text.isdecimal() else 0

@@ -118,7 +118,8 @@ def _rough_parts(work: Work, chip: Chip) -> Iterator[_Rough]:
 
 def _most_seconds(work: Work, seconds: float, chip: Chip) -> float:
     arithmetic = sum(matmul_seconds(matmul, chip) for matmul in work.possible_matmuls)
-    return max(_UNTUNED_STREAMING * seconds, seconds + _UNTUNED_MATMUL * arithmetic)
+    streaming = seconds + work.possible_bytes / (chip.memory_bandwidth * chip.memory_efficiency)
+    return max(_UNTUNED_STREAMING * streaming, streaming + _UNTUNED_MATMUL * arithmetic)
 
 
 def _add_uncosted(

@@ -33,8 +33,7 @@ _BY_OPCODE: dict[Kind, frozenset[str]] = {
     "scatter": family("scatter select-and-scatter"),
     "gather": family("gather"),
     "reduction": family("batch-norm-grad batch-norm-training reduce reduce-window scan"),
-    "elementwise": ELEMENTWISE - {"copy"}
-    | family("batch-norm-inference rng rng-bit-generator stochastic-convert"),
+    "elementwise": ELEMENTWISE - {"copy"} | family("batch-norm-inference rng rng-bit-generator"),
 }
 """A fusion has the first of these kinds that it holds an opcode of."""
 _CONVOLUTIONS = (

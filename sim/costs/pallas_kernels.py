@@ -33,6 +33,7 @@ _PRODUCTS = frozenset({"dot_general", "wgmma", "tcgen05_mma", "mma"})
 _LOOPS = frozenset({"scan", "while"})
 _KERNEL_NAME = re.compile(r'\bname = \\?"(\w+)')
 _ATTENTION_NAME = re.compile(r"mha_|attention|attn|flash")
+_PAGED = re.compile(r"paged|kv_cache")
 
 
 def tpu_kernel(call: Instruction, _: Shape) -> Matmul | None:
@@ -75,7 +76,7 @@ def gpu_kernel(call: Instruction, _: Shape) -> Matmul | None:
     else:
         is_attention = bool(_ATTENTION_NAME.search(label))
     # How many pages a query reads is data.
-    if not is_attention or "paged" in label or not (inputs := _attention_inputs(call)):
+    if not is_attention or _PAGED.search(label) or not (inputs := _attention_inputs(call)):
         return None
     queries, keys = inputs[:2]
     if keys.rank > queries.rank:  # decoding, with the keys split among blocks
@@ -107,6 +108,15 @@ def only_streams(call: Instruction) -> bool:
         return bool(stated_cost(call, "bytes_accessed"))
     primitives = _primitives_of(call) if role_of(call) is Role.GPU_PALLAS else frozenset()
     return bool(primitives) and primitives.isdisjoint(_PRODUCTS | _LOOPS)
+
+
+def cache_bytes(call: Instruction) -> int:
+    """Return the size of a paged kernel's key-value cache, which it reads only in part."""
+    if role_of(call) not in (Role.PALLAS, Role.GPU_PALLAS) or not _PAGED.search(_label(call)):
+        return 0
+    shapes = [call.shape, *(operand.shape for operand in call.operands)]
+    sizes = [leaf.padded_bytes for shape in shapes for leaf in shape.leaves.values()]
+    return max(sizes, default=0) * sizes.count(max(sizes, default=0))
 
 
 def _is_causal(primitives: frozenset[str]) -> bool:

@@ -39,7 +39,7 @@ from hlosim.sim.costs.kernel_kinds import (
 from hlosim.sim.costs.library_calls import library_matmul
 from hlosim.sim.costs.linear_algebra import Solve, solve_of
 from hlosim.sim.costs.matmuls import Matmul, matmul_of
-from hlosim.sim.costs.pallas_kernels import only_streams
+from hlosim.sim.costs.pallas_kernels import cache_bytes, only_streams
 from hlosim.sim.costs.passes import Passes, passes_of, sorted_length
 
 _FREE = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
@@ -57,7 +57,6 @@ _OPERATIONS_PER_ELEMENT = {
     "batch-norm-inference": 4,  # centre, divide, scale and shift
     "batch-norm-training": 7,  # those, two sums and a square
     "batch-norm-grad": 9,
-    "stochastic-convert": 5,  # take the fraction, scale it, compare it, add and convert
 }
 _PHILOX_OPERATIONS, _THREEFRY_OPERATIONS = 25, 58
 """For each 32 random bits. Ten rounds of 10 operations make four words, and twenty of 5, with the
@@ -93,6 +92,8 @@ class Work:
     lookups: Lookups = NO_LOOKUPS
     possible_matmuls: tuple[Matmul, ...] = ()
     """The most that its `unknown` parts could compute. It widens the range, and takes no time."""
+    possible_bytes: int = 0
+    """The same for what they could move beyond `moved_bytes`."""
 
     @property
     def kind(self) -> KernelKind:
@@ -152,6 +153,9 @@ def work_of(instruction: Instruction) -> Work | None:
         work.walk = walk_of(instruction, body, _largest(written))
     if unread := sum(each.unread_bytes for each in work.matmuls):
         work.moved_bytes[HBM_SPACE] = max(work.moved_bytes[HBM_SPACE] - unread, 0)
+    if work.unknown and (cached := min(cache_bytes(instruction), work.moved_bytes[HBM_SPACE])):
+        work.moved_bytes[HBM_SPACE] -= cached
+        work.possible_bytes = cached
     if stated := custom_calls.stated_cost(instruction, "bytes_accessed"):
         work.moved_bytes[HBM_SPACE] = round(stated)
     if _crosses_to_host(instruction):

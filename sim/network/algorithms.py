@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from hlosim.hlo.groups import Groups, Ids
+from hlosim.hlo.opcodes import ROOTED_COLLECTIVES
 from hlosim.sim.network.switch import Switch
 from hlosim.sim.network.torus import Torus
 from hlosim.sim.network.traffic import PERMUTE, Floats, Loads, Round, Sends, Traffic, sums_by_key
@@ -51,14 +52,14 @@ class Router:
 
     def routes(self, traffic: Traffic) -> list[Route]:
         group, device = traffic.groups.members
-        is_broadcast = traffic.kind == "collective-broadcast"
-        if traffic.kind == PERMUTE or (is_broadcast and isinstance(self._wiring.fabric, Torus)):
+        is_rooted = traffic.kind in ROOTED_COLLECTIVES
+        if traffic.kind == PERMUTE or (is_rooted and isinstance(self._wiring.fabric, Torus)):
             return [_chain(traffic, self._wiring, group, self._placement[device])]
         if traffic.groups not in self._spreads:
             self._spreads[traffic.groups] = _Spread(self._wiring, group, self._placement[device])
         spread = self._spreads[traffic.groups]
-        if is_broadcast:
-            return [spread.broadcast()]
+        if is_rooted:
+            return [spread.rooted()]
         if traffic.kind.endswith("all-to-all"):
             return [spread.all_to_all()]
         return list(spread.gathers(traffic.kind))
@@ -152,8 +153,8 @@ class _Spread:
         peers = max(int((self.chips[part.group] - part.size).max()) for part in self.parts)
         return Route("direct", "all-to-all", [stage], self.own_share, max(peers - 1, 0))
 
-    def broadcast(self) -> Route:
-        """Pass the buffer along several rings, each of which has other links and NICs."""
+    def rooted(self) -> Route:
+        """Pass the buffer from or to one member along several rings, which share out the NICs."""
         fabric = self.wiring.fabric
         rounds = [
             fabric.gathers(part.chips)["ring"] if part.size > 1 else [] for part in self.parts

@@ -33,10 +33,30 @@ def seconds(topology, size, kind, groups=None):
         ("switch", "2x8", "all-gather", max(7 / 8, 1 / 2 / 8 / 0.1)),
         ("switch", "4x2", "all-gather", 3 / 4 / 2 / 0.1),  # two NICs bring in three quarters
         ("switch", "2x8", "all-to-all", 1 / 2 / 0.1),
+        ("switch", "4x8", "collective-broadcast", 1 / 8 / 0.1),  # over all eight NICs of a host
+        ("switch", "4x8", "collective-reduce", 1 / 8 / 0.1),
+        ("switch", "4x1", "collective-broadcast", 1 / 0.1),
+        ("switch", "1x8", "collective-reduce", 1),
+        ("torus", "8x1", "collective-reduce", 1),
     ],
 )
 def test_one_group_of_all_devices(topology, size, kind, expected):
     assert seconds(topology, size, kind) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("group", "nics"), [([0, 8, 1, 9, 2, 10, 3, 11], 4), ([0, 1, 2, 3, 8, 9], 2), ([8, 0, 1], 1)]
+)
+def test_a_broadcast_has_the_nics_of_the_host_with_fewest_members(group, nics):
+    assert seconds("switch", "2x8", "collective-broadcast", [group]) == pytest.approx(10 / nics)
+
+
+def test_a_broadcast_in_a_full_mesh_uses_every_link():
+    alone, among_all = (
+        hlosim.collective_seconds("mi300x:1x8", "collective-broadcast", 1e11, [range(size)])
+        for size in (2, 8)
+    )
+    assert alone / among_all == pytest.approx(7, rel=0.01)
 
 
 def test_groups_on_separate_links_do_not_slow_each_other():
