@@ -50,7 +50,11 @@ MAX_GROWTH_BY_CALLS = 10
 
 _ID_WORDS = {Mode.PARTITIONS: "partition", Mode.DEVICES: "device"}
 _GROUP_ATTRIBUTES = frozenset({"replica_groups", "source_target_pairs"})
-_ONE_OPERAND = ("bitcast", "bitcast-convert", "broadcast", "reshape")
+_OPERAND_COUNTS = {
+    **dict.fromkeys(("bitcast", "bitcast-convert", "broadcast", "reshape"), 1),
+    **dict.fromkeys(("ragged-dot", "select-and-scatter"), 3),
+}
+"""For the opcodes whose operands shape inference does not count."""
 
 
 def verify(module: Module) -> None:
@@ -69,6 +73,10 @@ def verify(module: Module) -> None:
             collective = as_collective(instruction)
             if not collective:
                 _check_is_local(instruction)
+            elif not collective.inputs:
+                raise instruction.error("needs an operand.")
+            elif collective.kind == "collective-permute":
+                attributes.required(instruction, "source_target_pairs")
             if grid and (collective or instruction.opcode in ("send", "recv")):
                 _check_groups(instruction, grid)
             if grid and collective:
@@ -134,8 +142,10 @@ def _check_structure(computation: Computation, defined: set[Computation]) -> Non
 
 def _check_shape(instruction: Instruction) -> None:
     opcode, shape, operands = instruction.opcode, instruction.shape, instruction.operands
-    if opcode in _ONE_OPERAND and len(operands) != 1:
-        raise instruction.error(f"has {len(operands)} operands, but {opcode} takes one.")
+    if (count := _OPERAND_COUNTS.get(opcode)) and len(operands) != count:
+        raise instruction.error(f"has {len(operands)} operands, but {opcode} takes {count}.")
+    if opcode == "select-and-scatter" and len(attributes.window(instruction)) != shape.rank:
+        raise instruction.error("needs a `window` with a size for each dimension.")
     if opcode == "broadcast":
         kept = attributes.integers(instruction, "dimensions")
         sizes = tuple(shape.dims[d] if 0 <= d < shape.rank else None for d in kept)
@@ -220,8 +230,6 @@ def _groups_complaint(text: str, count: int, word: str, are_pairs: bool, may_omi
 
 def _check_collective_shapes(collective: Collective, grid: Grid) -> None:
     instruction, kind = collective.instruction, collective.kind
-    if not collective.inputs:
-        raise instruction.error("needs an operand.")
     if kind == "ragged-all-to-all" or "slice_sizes" in instruction.attributes:
         return
     inputs = [leaf for shape in collective.inputs for leaf in shape.leaves.values()]

@@ -1,6 +1,7 @@
 """XLA itself, through jaxlib, as the source of expected values. Mark tests with `needed`."""
 
 import os
+import re
 from importlib.util import find_spec
 
 import numpy as np
@@ -18,6 +19,26 @@ if find_spec("jax"):
     from jaxlib import _hlo, _jax
 
     jax.config.update("jax_enable_x64", True)
+
+
+# Other opcodes are printed as the words of their name in the enum.
+_ABBREVIATED = {
+    "clz": "count-leading-zeros",
+    "cos": "cosine",
+    "exp": "exponential",
+    "expm1": "exponential-minus-one",
+    "log1p": "log-plus-one",
+    "optimization-barrier": "opt-barrier",
+    "population-count": "popcnt",
+    "sin": "sine",
+    "top-k": "topk",
+}
+
+
+def opcodes():
+    """Every opcode of the installed jaxlib, as text spells it."""
+    words = (re.findall("[A-Z][a-z0-9]*", name) for name in _hlo.HloOpcode.__members__)
+    return {_ABBREVIATED.get(name, name) for name in ("-".join(x).lower() for x in words)}
 
 
 def parse(text):

@@ -106,8 +106,9 @@ def on_all_pairs(type_, values, operations, tolerance=1e-5):
 
 @pytest.mark.parametrize(("type_", "tolerance"), [("f32", 1e-5), ("bf16", 1e-2), ("f16", 2e-3)])
 def test_floats(type_, tolerance):
+    functions = (TRANSCENDENTAL & xla.opcodes()) - {"atan2", "power"}
     unary = [
-        *sorted(TRANSCENDENTAL - {"atan2", "power"} - (set() if type_ == "bf16" else ONLY_IN_BF16)),
+        *sorted(functions - (set() if type_ == "bf16" else ONLY_IN_BF16)),
         "abs",
         "ceil",
         "floor",
@@ -124,6 +125,7 @@ def test_floats(type_, tolerance):
         *(f"{target}[.] convert(x)" for target in ("s8", "u32", "pred", "f8e4m3fn", "f8e5m2")),
         "compare(x, y), direction=LT, type=TOTALORDER",
         "reduce-precision(x), exponent_bits=4, mantissa_bits=2",
+        *(["fma(x, y, x)"] if "fma" in xla.opcodes() and type_ == "f32" else []),
     ]
     on_all_pairs(type_, FLOATS, operations, tolerance)
 
@@ -138,6 +140,7 @@ def test_integers(type_):
     binary = ["add", "and", "divide", "maximum", "multiply", "remainder", "shift-left", "xor"]
     operations = [
         *(f"{name}(x, y)" for name in [*binary, "shift-right-logical", "shift-right-arithmetic"]),
+        *(["mulhi(x, y)"] if "fma" in xla.opcodes() else []),  # older releases cannot run it
         *(f"{name}(x)" for name in ["count-leading-zeros", "negate", "not", "popcnt"]),
         *(f"{target}[.] convert(x)" for target in ("u8", "s64", "f32")),
     ]
