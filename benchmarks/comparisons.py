@@ -13,7 +13,7 @@ import generated
 import hlosim
 import measurements as data
 from hlosim.hlo.groups import Rows
-from hlosim.schedules.memory.liveness import Liveness
+from hlosim.schedules.memory.assignment import Assignment
 from hlosim.sim.calibration.samples import Predictor, Sample
 from hlosim.sim.costs.roofline import roofline
 from hlosim.sim.hardware.files import hardware_from_mapping, load_hardware
@@ -39,7 +39,7 @@ def _memory(folder: Path) -> Iterator[Comparison]:
     def peaks(pattern: str) -> list[Pair]:
         paths = (p for p in sorted(folder.glob(pattern)) if not p.name.startswith(COUNTS_VMEM))
         return [
-            (Liveness(data.module(p)).peak_bytes, data.facts(p)["memory"]["peak_memory_in_bytes"])
+            (Assignment(data.module(p)).peak_bytes, data.facts(p)["memory"]["peak_memory_in_bytes"])
             for p in paths
         ]
 

@@ -31,7 +31,8 @@ def program(data: int = 1, model: int = 1) -> Callable[[Any], Any]:
 
 
 def array(mesh: Mesh, *shape: int, dtype: Any = BF16, spec: tuple = (), kind: Any = None) -> Any:
-    sharding = NamedSharding(mesh, P(*spec), memory_kind=kind)
+    # On devices that only compile, JAX drops a memory kind unless the mesh is abstract.
+    sharding = NamedSharding(mesh.abstract_mesh if kind else mesh, P(*spec), memory_kind=kind)
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
 
@@ -448,7 +449,7 @@ def offloaded_activations(mesh: Mesh) -> Step:
 @program()
 def offloaded_optimiser(mesh: Mesh) -> Step:
     def step(weights, first, second, gradients):
-        moments = jax.device_put((first, second), NamedSharding(mesh, P(), memory_kind="device"))
+        moments = jax.device_put((first, second), jax.memory.Space.Device)
         return adam(weights, *moments, gradients)
 
     on_device = [array(mesh, 4096, 8192, dtype=F32)] * 3
@@ -462,7 +463,7 @@ def offloaded_optimiser(mesh: Mesh) -> Step:
 def streamed_weights(mesh: Mesh) -> Step:
     def step(weights, x):
         def layer(x, w):
-            w = jax.device_put(w, NamedSharding(mesh, P(), memory_kind="device"))
+            w = jax.device_put(w, jax.memory.Space.Device)
             return jnp.tanh(x @ w), None
 
         return lax.scan(layer, x, weights)[0]

@@ -28,13 +28,29 @@ class Outcome:
     """The estimate's, then XLA's."""
 
 
+def hbm_peak_bytes(memory: dict[str, int]) -> int:
+    """Take the host's buffers out of XLA's peak.
+
+    That peak has the arguments and results of both memories, and the temporaries of the fuller
+    one. If that is the host, the nearest figure for HBM is all that XLA allocates there.
+    """
+
+    def fixed(prefix: str) -> int:
+        parts = (memory[f"{prefix}{part}_size_in_bytes"] for part in ("argument", "output"))
+        return sum(parts) - memory[f"{prefix}alias_size_in_bytes"]
+
+    if memory["host_temp_size_in_bytes"] > memory["temp_size_in_bytes"]:
+        return fixed("") + memory["temp_size_in_bytes"]
+    return memory["peak_memory_in_bytes"] - fixed("host_")
+
+
 def outcome(record: Path) -> Outcome:
     facts = json.loads(record.read_text())
     estimate, finished = (
         hlosim.simulate(hlosim.load(record.with_suffix(f".{stage}.hlo.gz")), facts["hardware"])
         for stage in ("before", "finished")
     )
-    peak = facts["memory"]["peak_memory_in_bytes"]
+    peak = hbm_peak_bytes(facts["memory"])
     return Outcome(
         record.stem,
         (finished.peak_memory_bytes, peak),

@@ -14,7 +14,7 @@ from hlosim.hlo.marks import model_flops
 from hlosim.hlo.stage import require_partitioned
 from hlosim.hlo.verifier import verify
 from hlosim.schedules.flags import Flags, FlagValue
-from hlosim.schedules.memory.liveness import Liveness
+from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.schedulers.base import ScheduleName
 from hlosim.schedules.scheduling import assumed_flags, make_scheduler
 from hlosim.schedules.target import Target
@@ -81,7 +81,7 @@ def simulate(
         if options.compiler != "xla":
             assumptions += assume.flag_assumptions(module, scheduler, flags)
         assumptions += assume.unused_costs(options.overrides.unused_costs(scheduled))
-        liveness = Liveness(scheduled)
+        liveness = Assignment(scheduled)
         if chip.vmem and not module.is_scheduled:
             costs.forget()  # buffers have moved into it
         execution = execute(scheduled, costs, options.folding, options.fast_forward)

@@ -13,6 +13,7 @@ from hlosim.hlo.async_forms import (
     operands_index,
     result_index,
     stem_of,
+    synchronous_twin,
 )
 from hlosim.hlo.attributes import Aliases
 from hlosim.hlo.custom_calls import Role, role_of
@@ -142,6 +143,13 @@ def _changed_state(loop: Instruction) -> Aliases:
     return {leaf: (0, leaf) for leaf in loop.shape.leaves if not is_invariant(body, leaf)}
 
 
+def _updated_by_start(start: Instruction) -> Aliases:
+    """An update is in place when it is asynchronous too, though no attribute says so."""
+    result = result_index(stem_of(start))
+    plain = synchronous_twin(start)
+    return {result + index: source for index, source in _OVERWRITING[plain.opcode](plain).items()}
+
+
 def _leading_operands(instruction: Instruction) -> Aliases:
     if instruction.shape.is_tuple and not instruction.operands[0].shape.is_tuple:
         return _tuple_of_operands(instruction, ())
@@ -220,8 +228,10 @@ _REUSE: dict[str, Callable[[Instruction], Aliases]] = {
 _OVERWRITING: dict[str, Callable[[Instruction], Aliases]] = {
     "all-reduce-start": _leading_operands,
     "dynamic-update-slice": _first_operand,
-    "dynamic-update-slice-start": lambda _: {(1,): (0, ())},
     "fusion": lambda i: _updated_parameters(i.callee("calls")),
+    **dict.fromkeys(
+        ("dynamic-update-slice-start", "fusion-start", "scatter-start"), _updated_by_start
+    ),
     "scatter": _leading_operands,
     "while": _changed_state,
 }

@@ -10,11 +10,15 @@ from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend import plain
 from hlosim.schedules.backend.copies import insert_copies
 from hlosim.schedules.backend.fast_memory import place_in_vmem
+from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers.base import ScheduleName, Scheduler, make_collectives_async
 from hlosim.schedules.schedulers.latency_hiding import hide_latency
 from hlosim.schedules.schedulers.memory_minimising import minimise_memory
 from hlosim.schedules.target import Target
+
+_ATTEMPTS = 4
+"""To overlap within the memory limit. The last gets no room at all."""
 
 
 @dataclass(frozen=True)
@@ -58,4 +62,15 @@ class LatencyHiding(LeastMemory):
         return f"{self.name} with max_prefetch={self.max_prefetch}"
 
     def _overlap(self, module: Module, target: Target) -> None:
-        hide_latency(Liveness(module), target.costs, self.max_prefetch, target.memory_limit_bytes)
+        """Try again with less room if the live bytes fit, and their assignment does not."""
+        given = {each: each.instructions for each in sequenced_computations(module)}
+        room = limit = target.memory_limit_bytes
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            hide_latency(liveness := Liveness(module), target.costs, self.max_prefetch, room)
+            if not attempts_left or liveness.peak_bytes > room:
+                return
+            if (excess := Assignment(module).peak_bytes - limit) <= 0:
+                return
+            room = liveness.peak_bytes - excess if attempts_left > 1 else 0
+            for computation, instructions in given.items():
+                computation.instructions = instructions

@@ -138,7 +138,8 @@ def _live_at_peak(
             at.opcode in CONTROL_FLOW and footprint.peak_bytes > footprint.own_bytes[position]
         )
         for buffer, first, last, sign in footprint.lifetimes:
-            if not first <= position <= last or (descends and buffer.owner is at):
+            is_callee_s = descends and buffer.owner is at and first == position
+            if not first <= position <= last or is_callee_s:
                 continue
             if sign < 0:
                 live.pop(outer.get(buffer, buffer), None)

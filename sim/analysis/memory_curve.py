@@ -60,9 +60,9 @@ def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None
             continue
         ref = span.instruction
         size = levels[-1].bytes if levels else min(occupancy.computing.values())
-        if span.stream == "waiting" and ref in occupancy.waiting:
+        if span.stream in ("waiting", "copy waits") and ref in occupancy.waiting:
             size = occupancy.waiting[ref]
-        elif span.stream != "copy waits":
+        else:
             size = occupancy.computing.get(ref, size)
         is_loop = ref in occupancy.loops
         levels.append(Level(start, max(span.end, start), size, is_loop))

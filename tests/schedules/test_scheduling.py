@@ -9,8 +9,11 @@ PAIR = round_hardware("switch", "1x2")
 MB = 10**6
 
 
-def layers(count=6, rows=4000):
-    """Each gathers a 1 MB weight, for 0.5 ms, and multiplies by it, for 0.5 us a row."""
+def layers(count=5, rows=4000):
+    """Each gathers a 1 MB weight, for 0.5 ms, and multiplies by it, for 0.5 us a row.
+
+    With an odd count, every other product lies in the result's memory.
+    """
     lines = [f"h0 = f32[{rows},500] parameter(0)"]
     for n in range(1, count + 1):
         lines.append(f"w{n} = f32[250,500] parameter({n})")
@@ -21,7 +24,7 @@ def layers(count=6, rows=4000):
 
 def test_the_memory_schedule_gathers_each_weight_just_before_its_use():
     result = hlosim.simulate(layers(), PAIR, "memory")
-    assert result.step_seconds == pytest.approx(6 * (0.5e-3 + 2e-3))
+    assert result.step_seconds == pytest.approx(5 * (0.5e-3 + 2e-3))
     assert result.peak_memory_bytes - result.argument_bytes == 2 * 8 * MB + 1 * MB
 
 
@@ -40,15 +43,19 @@ def test_spare_memory_and_prefetches_are_not_used_once_a_gather_is_covered():
 
 def test_no_prefetch_hides_nothing():
     result = hlosim.simulate(layers(), PAIR, max_prefetch=0)
-    assert result.exposed_communication_seconds == pytest.approx(6 * 0.5e-3)
+    assert result.exposed_communication_seconds == pytest.approx(5 * 0.5e-3)
 
 
-def test_the_memory_limit_is_a_cap(tmp_path):
+@pytest.mark.parametrize(("count", "overlapped_mb"), [(5, 28.5), (6, 37)])
+def test_the_memory_limit_is_a_cap(tmp_path, count, overlapped_mb):
     (small := tmp_path / "small.yaml").write_text(
-        f"extends: {round_hardware('switch')}\nchip: {{memory: 28.5 MB, memory_headroom: 0}}"
+        f"extends: {round_hardware('switch')}\nchip: {{memory: {overlapped_mb - 0.5} MB, memory_headroom: 0}}"
     )
-    assert hlosim.simulate(layers(), PAIR, "latency-hiding").peak_memory_bytes == 29 * MB
-    capped = hlosim.simulate(layers(), small, "latency-hiding")
+    assert (
+        hlosim.simulate(layers(count), PAIR, "latency-hiding").peak_memory_bytes
+        == overlapped_mb * MB
+    )
+    capped = hlosim.simulate(layers(count), small, "latency-hiding")
     assert capped.fit == "fits"
     assert "were not overlapped" in " ".join(capped.assumptions)
 

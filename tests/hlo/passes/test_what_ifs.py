@@ -77,7 +77,8 @@ def test_a_gather_added_to_a_schedule_is_hidden_and_frees_memory():
         b = reduce(wide, f32[] constant(0)), dimensions={{0}}, to_apply=sum
         c = dot(b, x), {dot}
         d = dot(c, x), {dot}
-        r = dot(d, g), {dot}""",
+        r = dot(d, g), {dot}
+        corner = f32[1,1] slice(r), slice={{[0:1], [0:1]}}""",
         header=SCHEDULED,
     )
     before, now = (hlosim.simulate(each, HARDWARE) for each in (module, after(module, "regather")))

@@ -1,9 +1,7 @@
-import statistics
-
 import pytest
 
 from hlosim.schedules.memory.liveness import Liveness
-from support import DATA, corpus, facts, loaded, looped, module_of
+from support import looped, module_of
 
 X = "x = f32[250] parameter(0)\n"  # 1,000 bytes
 
@@ -43,20 +41,3 @@ def test_a_loop_needs_one_iteration_s_temporaries_however_long_it_runs():
     peaks = {Liveness(looped(body, "f32[250]", count)).peak_bytes for count in (2, 2000)}
     assert len(peaks) == 1
     assert peaks.pop() == pytest.approx(1000 + 10_000, abs=16)  # and a few scalars
-
-
-def error_against_xla(path):
-    return abs(
-        Liveness(loaded(path)).peak_bytes / facts(path)["memory"]["peak_memory_in_bytes"] - 1
-    )
-
-
-@pytest.mark.parametrize("path", corpus("gpu/*.hlo.gz"))
-def test_gpu_peaks_are_xla_s(path):
-    assert error_against_xla(path) < 0.001
-
-
-def test_tpu_peaks_are_xla_s():
-    counts_vmem = ("decode_tp8_v6e", "moe_ep8_v5e")
-    paths = [p for p in DATA.glob("corpus/tpu/*.hlo.gz") if not p.name.startswith(counts_vmem)]
-    assert statistics.median(map(error_against_xla, paths)) < 0.01

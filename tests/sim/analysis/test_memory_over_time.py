@@ -36,7 +36,10 @@ def curve(result, most=1000):
 
 
 def program(gather, middle="", done=""):
-    """`g` is used last, after three products whose third is the peak."""
+    """`g` is used last, after three products whose third is the peak.
+
+    The result is reserved from the start, and `a` lies in its memory.
+    """
     return module_of(
         f"""
         x = {X} parameter(0)
@@ -59,8 +62,7 @@ DONE = f"g = {X} all-gather-done(s)"
 def test_the_curve_follows_the_buffers():
     result = run(program(SYNC))
     assert curve(result) == [
-        (0, 2, 10, False),
-        (2, 4, 14, False),
+        (0, 4, 14, False),
         (4, 6, 18, False),
         (6, 8, 22, False),
         (8, 10, 18, False),
@@ -70,7 +72,7 @@ def test_the_curve_follows_the_buffers():
 
 def test_lifetimes_run_from_allocation_to_the_last_reader():
     lifetimes = {b.name: b.live_seconds * 1e3 for b in run(program(SYNC)).memory.peak_buffers}
-    assert lifetimes == pytest.approx({"x": 10, "w": 10, "g": 10, "a": 6, "b": 4, "c": 4}, 1e-3)
+    assert lifetimes == pytest.approx({"x": 10, "w": 10, "g": 10, "y": 10, "b": 4, "c": 4}, 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,22 @@ def test_a_gather_that_is_still_under_way_is_not_idle():
 
 def test_a_wait_has_the_memory_of_its_done_and_not_of_its_start():
     slow = hlosim.simulate(program(START, done=DONE), round_hardware("switch", "2x1"))
-    assert [size for _, _, size, _ in curve(slow)] == [14, 18, 22, 14, 18]
+    assert [size for _, _, size, _ in curve(slow)] == [14, 18, 22, 18]
+
+
+def test_a_wait_for_a_copy_has_the_memory_of_all_that_are_arriving():
+    host = f"{X}{{1,0:S(5)}}"
+    body = f"""x = {host} parameter(0)
+      w = {host} parameter(1)
+      fetch_x = ({X}, {host}, u32[]) copy-start(x)
+      fetch_w = ({X}, {host}, u32[]) copy-start(w)
+      a = {X} copy-done(fetch_x)
+      b = {X} copy-done(fetch_w)
+      y = {X} dot(a, b), {DOT}
+      store = ({host}, {X}, u32[]) copy-start(y)
+      ROOT stored = {host} copy-done(store)"""
+    result = hlosim.simulate(module_of(body, header="is_scheduled=true"), "v6e")
+    assert [size for _, _, size, _ in curve(result)] == [8, 8, 12, 4]  # two waits come first
 
 
 def test_skipped_iterations_are_a_ceiling_and_lifetimes_are_of_one():
@@ -139,7 +156,7 @@ def test_thinning_keeps_the_peak_and_the_ends():
 def test_the_trace_counts_memory():
     events = trace_events(run(program(SYNC)))["traceEvents"]
     counts = [(round(e["ts"] / 1e3), e["args"]["bytes"] / 1e6) for e in events if e["ph"] == "C"]
-    assert counts == [(0, 10), (2, 14), (4, 18), (6, 22), (8, 18)]
+    assert counts == [(0, 14), (4, 18), (6, 22), (8, 18)]
 
 
 def test_stored_results_open_with_and_without_the_new_fields():
@@ -164,4 +181,4 @@ def test_a_computation_that_is_called_twice_does_not_cut_lifetimes_short():
 def test_the_curve_is_there_when_the_slowest_device_records_no_spans():
     result = run(program(SYNC))
     untraced = replace(result.timelines[0], max_spans=0, spans=[])
-    assert curve(replace(result, timelines=[untraced, *result.timelines]))[3] == (6, 8, 22, False)
+    assert curve(replace(result, timelines=[untraced, *result.timelines]))[2] == (6, 8, 22, False)

@@ -223,15 +223,17 @@ def test_the_buffers_at_the_peak(run):
     memory = result.memory
     assert (memory.peak_at, memory.peak_bytes_by_space) == (
         "h",
-        {"hbm": 1_500_000 + 504 * 512 * 4, "vmem": 400, "host": 0},
+        {"hbm": 1_500_000 + 504 * 512 * 4 + 8, "vmem": 400, "host": 0},
     )
     assert [
-        (b.name, b.kind, b.padding_bytes, b.until, b.op_name, b.source) for b in memory.peak_buffers
+        (b.name, b.kind, b.padding_bytes, b.until, b.op_name, b.source)
+        for b in memory.peak_buffers[:3]
     ] == [
         ("h", "temporary", 504 * 512 * 4 - 10**6, "r", "", ""),
         ("g", "gathered", 0, "h", "fetch", "m.py:7"),
         ("w", "argument", 0, "", "", ""),
     ]
+    assert [b.bytes for b in memory.peak_buffers[3:]] == [4, 4]  # the result and the constant
 
 
 def test_source_lines_come_from_the_stack_frame_tables():
