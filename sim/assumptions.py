@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.devices import count_devices
+from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Grid, Mode, mode_of
-from hlosim.hlo.ir import Module
+from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.units import bytes_text
 from hlosim.schedules.flags import Flags, flags_text
 from hlosim.schedules.schedulers.base import Scheduler
 from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
-from hlosim.sim.hardware.architectures import preset_for_dump
+from hlosim.sim.hardware.architectures import NamedChip, chip_beside_dump, preset_for_dump
 from hlosim.sim.hardware.files import load_hardware, preset_names
 from hlosim.sim.hardware.schema import Chip, Hardware
 from hlosim.sim.network.cluster import Cluster
@@ -25,14 +26,42 @@ _SHORT_STEP_SECONDS = 0.01
 
 
 def default_hardware(module: Module, assumptions: list[str]) -> Hardware:
-    """Choose hardware by the architecture in a dump's file name, or else by its compiler."""
+    """Choose hardware by what a dump shows of its chip, or else by its compiler."""
     name, reason = "v5e" if backend_of(module) == "tpu" else "h100", ""
-    if dumped := preset_for_dump(module.source):
+    if (named := chip_beside_dump(module.source)) and named.preset:
+        name, reason = named.preset, f", as the dump is for the {named.description}"
+    elif dumped := preset_for_dump(module.source):
         name, reason = dumped.preset, f", as the nearest preset to the dump's {dumped.architecture}"
-    assumptions.append(
-        f"No hardware was named, so {name} is assumed{reason}. Override with --hardware."
-    )
+    elif likely := _likely_presets(timed_instructions(module) if module.is_scheduled else {}):
+        if name not in likely and likely[1:]:
+            raise SettingError(
+                f"the dump looks compiled for {' or '.join(likely)}, and does not say which. "
+                f"Give it, as in --hardware {likely[-1]}."
+            )
+        name = name if name in likely else likely[0]
+        reason = f", as the dump looks compiled for {' or '.join(likely)}"
+    assumptions.append(unnamed_hardware_assumption(name, reason))
     return load_hardware(name)
+
+
+def unnamed_hardware_assumption(preset: str, reason: str) -> str:
+    return f"No hardware was named, so {preset} is assumed{reason}. Override with --hardware."
+
+
+def other_chip_assumptions(traced: NamedChip | None, hardware: Hardware) -> list[str]:
+    """Warn if a profile was recorded on another chip than the one that the user named."""
+    if not traced or not traced.preset or hardware.preset in (None, traced.preset):
+        return []
+    return [
+        f"WARNING: the profile is of the {traced.description}, but the hardware is "
+        f"{hardware.name}. For the profile's own chip, give --hardware {traced.preset}."
+    ]
+
+
+def _likely_presets(timed: dict[Instruction, int]) -> list[str]:
+    """List the chips that a TPU dump's `estimated_cycles` can be for."""
+    presets = preset_names() if timed else []
+    return [name for name in presets if were_estimated_for(timed, load_hardware(name).chip)]
 
 
 def memory_pool_assumptions(peak_bytes: int, chip: Chip) -> list[str]:
@@ -179,9 +208,7 @@ def compiled_for(
             f"for this chip{scaled}. Override with --no-compiler-cycles."
         )
         return stock
-    likely = [
-        name for name in preset_names() if were_estimated_for(timed, load_hardware(name).chip)
-    ]
+    likely = _likely_presets(timed)
     assumptions.append(
         f"The dump looks compiled for {' or '.join(likely) or 'another chip'}, so its "
         "estimated_cycles are not used. Override with --compiler-cycles."

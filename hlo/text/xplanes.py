@@ -93,8 +93,13 @@ def _seconds_by_program(space: Any) -> dict[str, float]:
     return seconds
 
 
+def device_stats(space: Any) -> Iterator[dict[str, object]]:
+    """Yield what the profile says of each device and host as a whole."""
+    return (_tags(plane.stats, _words(plane)) for plane in space.planes)
+
+
 def _chip_text(space: Any) -> str:
-    chips = (_tags(each.stats, _words(each)).get("device_type_string") for each in space.planes)
+    chips = (stats.get("device_type_string") for stats in device_stats(space))
     chip = next(filter(None, chips), None)
     return f" of a {chip}" if chip else ""
 

@@ -3,15 +3,18 @@
 import io
 import os
 import re
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
 from hlosim.hlo.errors import SettingError
+from hlosim.hlo.units import bytes_text
 from hlosim.reports.ownership import BLANK_SEAL, SEAL, sealed
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.sim.calibration import Calibrated
+from hlosim.sim.calibration.bandwidths import BusBandwidth
 from hlosim.sim.calibration.fitting import figure
 from hlosim.sim.documents import merged, nested
 from hlosim.sim.hardware.files import YAML_SUFFIXES
@@ -19,6 +22,9 @@ from hlosim.sim.hardware.schema import HARDWARE_FORMAT
 
 _LEAST_ERROR = 0.05
 """The least error that a file claims, since a program has sizes that were not timed."""
+_NORMAL_DIFFERENCE = 0.1
+"""About twice the presets' median error on published nccl-tests runs."""
+_MOST_RUNS_JUDGED = 6
 
 
 def figure_text(key: str, value: float) -> str | float:
@@ -62,10 +68,44 @@ def summarise_calibration(fitted: Calibrated) -> Summary:
         [key, *(str(figure_text(key, each)) for each in (figure(fitted.hardware, key), value))]
         for key, value in fitted.figures.items()
     ]
-    table = Table(["Figure", "Was", "Is"], rows, range(1, 3))
-    return Summary(
-        f"{fitted.hardware.name}, calibrated", _verdict(fitted), [table], fitted.assumptions
+    tables = [Table(["Figure", "Was", "Is"], rows, range(1, 3))]
+    runs = [list(run) for _, run in groupby(fitted.bandwidths, _run_name)]
+    verdict = [*(_how_normal(run[-1]) for run in runs[:_MOST_RUNS_JUDGED]), *_verdict(fitted)]
+    if runs:
+        tables.insert(0, _bandwidth_table(runs))
+    return Summary(f"{fitted.hardware.name}, calibrated", verdict, tables, fitted.assumptions)
+
+
+def _run_name(row: BusBandwidth) -> str:
+    return f"{row.collective} of {row.ranks} on {row.hardware}"
+
+
+def _how_normal(largest: BusBandwidth) -> str:
+    """Judge a run by its largest size, where the links count most and latency least."""
+    judgement = f"normal (within {_NORMAL_DIFFERENCE:.0%})"
+    if abs(largest.difference) > _NORMAL_DIFFERENCE:
+        judgement = f"{'slower' if largest.difference < 0 else 'faster'} than expected"
+    expected, measured, difference = _bandwidth_cells(largest)
+    return (
+        f"{_run_name(largest)} is {judgement}: at {bytes_text(largest.size_bytes)} its bus "
+        f"bandwidth is {measured}, against an expected {expected} ({difference})."
     )
+
+
+def _bandwidth_table(runs: list[list[BusBandwidth]]) -> Table:
+    rows = [
+        [_run_name(row), bytes_text(row.size_bytes), *_bandwidth_cells(row)]
+        for run in runs
+        for row in dict.fromkeys((run[0], run[len(run) // 2], run[-1]))
+    ]
+    caption = "Expected is before the fit, and minus is slower. --json has every size."
+    headers = ["Bus bandwidth", "Size", "Expected", "Measured", "Difference"]
+    return Table(headers, rows, range(1, 5), caption=caption)
+
+
+def _bandwidth_cells(row: BusBandwidth) -> list[str]:
+    rates = (row.expected_bytes_per_second, row.measured_bytes_per_second)
+    return [*(f"{rate / 1e9:.4g} GB/s" for rate in rates), f"{row.difference:+.1%}"]
 
 
 def _verdict(fitted: Calibrated) -> list[str]:

@@ -107,7 +107,7 @@ def run_validation(
     """Predict a scenario without any profile, and compare. The commands repeat `options`."""
     if scenario.passes:
         raise SettingError("a profile times the module as it ran. Take the passes out.")
-    shared, job = task_of(scenario, Workloads(given))
+    shared, job = task_of(scenario, Workloads(given, profile))
     module = shared.module
     measured = measure(profile, module)
     result = replace(job, options=replace(job.options, measured_seconds={})).run(module)

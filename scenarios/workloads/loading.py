@@ -1,6 +1,7 @@
 """Where a scenario's program comes from: a file, the transformer generator, or JAX."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,8 +16,12 @@ from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.schedules.flags import FlagValue
+from hlosim.sim.assumptions import other_chip_assumptions, unnamed_hardware_assumption
 from hlosim.sim.costs.profiles import read_profile
+from hlosim.sim.costs.traced_chips import traced_chip
 from hlosim.sim.costs.traces import profile_file
+from hlosim.sim.hardware.architectures import NamedChip
+from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
 
@@ -27,11 +32,14 @@ if TYPE_CHECKING:
 class Workloads:
     """A store of the programs that scenarios name. `given` stands for a workload's file.
 
-    Each program is read only once, which standard input also requires.
+    Each program is read only once, which standard input also requires. `measured` is a profile
+    that gives no times, and only names the chip.
     """
 
-    def __init__(self, given: Module | None = None) -> None:
+    def __init__(self, given: Module | None = None, measured: Path | None = None) -> None:
         self._given = given
+        self._measured = measured
+        self._chips: dict[Path, NamedChip | None] = {}
         self._programs: dict[object, SharedProgram] = {}
         self._captures: dict[str, Capture] = {}
         self._profiles: dict[tuple[Path, SharedProgram], dict[str, float]] = {}
@@ -65,13 +73,31 @@ class Workloads:
         return self._profiles[path, shared]
 
     def hardware(self, scenario: Scenario) -> Hardware | None:
-        """Give a scenario's hardware, with the placement that JAX chose if it is a capture."""
+        """Give a scenario's hardware or else its profile's, with JAX's placement for a capture."""
         hardware = scenario.hardware
         if not hardware and (parts := scenario.given_parts(["hardware"])):
             raise nothing_to_change(next(iter(parts)))
+        for profile in self._describing_profiles(scenario):
+            if profile not in self._chips:
+                self._chips[profile] = traced_chip(profile)
+            if chip := self._chips[profile]:
+                hardware = _as_traced(hardware, chip, profile)
+                break
         if not scenario.settings.workload.jax or not hardware or hardware.placement:
             return hardware
         return hardware.model_copy(update={"placement": self.captured(scenario).placement})
+
+    def _describing_profiles(self, scenario: Scenario) -> Iterator[Path]:
+        """Yield the profiles that may name the chip: the given one, and then the module's own."""
+        workload = scenario.settings.workload
+        if self._measured:
+            yield self._measured
+        if workload.profile:
+            yield scenario.folder / workload.profile
+        if workload.hlo and not scenario.hardware:
+            source = Path(self.module(scenario).source)
+            if ".pb" in source.suffixes:
+                yield source
 
     def _file(self, scenario: Scenario) -> tuple[str, list[str]]:
         workload = scenario.settings.workload
@@ -107,6 +133,18 @@ class Workloads:
                 str(workload.jax), hardware, workload.arguments, scenario.folder, flags
             )
         return self._captures[key]
+
+
+def _as_traced(hardware: Hardware | None, chip: NamedChip, profile: Path) -> Hardware:
+    """Take the chip that a profile names, unless the user named one. Its caveat tells of that."""
+    if hardware:
+        notes = other_chip_assumptions(chip, hardware)
+    else:
+        hardware = load_hardware(preset := chip.required_preset(profile))
+        reason = f", as the profile is of the {chip.description}"
+        notes = [unnamed_hardware_assumption(preset, reason)]
+    caveat = " ".join(filter(None, [*notes, hardware.caveat]))
+    return hardware.model_copy(update={"caveat": caveat}) if notes else hardware
 
 
 def flags_of(scenario: Scenario) -> dict[str, FlagValue]:

@@ -11,17 +11,23 @@ import numpy as np
 from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.units import bytes_text
 from hlosim.sim.answers import Answer
+from hlosim.sim.assumptions import default_hardware, other_chip_assumptions
 from hlosim.sim.calibration import fitting, readers
+from hlosim.sim.calibration.bandwidths import BusBandwidth, bus_bandwidths
 from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedKernel
-from hlosim.sim.hardware.files import load_hardware, preset_names
-from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.costs.traced_chips import traced_chip
+from hlosim.sim.hardware.architectures import NamedChip, model_pattern, nearest_preset
+from hlosim.sim.hardware.files import load_hardware
+from hlosim.sim.hardware.schema import Hardware, Links
 from hlosim.sim.result import RESULT_FORMAT
 
 _FEWEST_FOR_HOLD_OUT = 8
 _DOUBTFUL_FACTOR = 5
 _DOUBTFUL_ERROR = 0.25
 _MEMORY_TOLERANCE = 0.1
+_CLEARLY_BETTER = 0.02
+_CHIP_NAME = re.compile(r'(?:NVIDIA|AMD Instinct|TPU) [^\n",;]{1,40}', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Calibrated(Answer):
     errors: dict[str, Errors]
     """The errors for `compute`, `interconnect` and `network`, as far as they were timed."""
     assumptions: list[str]
+    bandwidths: list[BusBandwidth]
+    """The collectives of logs and tables, beside what was expected of them before the fit."""
 
     def __repr__(self) -> str:
         return f"<Calibrated from {self.base}: {len(self.figures)} figure(s) fitted>"
@@ -60,6 +68,7 @@ class Calibrated(Answer):
             "extends": self.base,
             "figures": self.figures,
             "errors": {kind: each.to_dict() for kind, each in self.errors.items()},
+            "bandwidths": list(map(asdict, self.bandwidths)),
             "assumptions": self.assumptions,
         }
 
@@ -72,33 +81,26 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
             f"{suggest(collective, timed_kinds())}"
         )
     texts = readers.read_texts(paths)
-    is_guessed = base is None
+    traced = readers.traced_modules(texts)
+    chips = {trace: traced_chip(trace) for _, trace in traced.values()}
+    assumptions: list[str] = []
     if base is None:
-        named = (
-            n
-            for n in sorted(preset_names(), key=lambda name: "-" not in name)  # variants first
-            if any(
-                re.search(rf"(NVIDIA|AMD Instinct|TPU) {_model_pattern(n)}\b", t or "", re.I)
-                for t in texts.values()
-            )
+        base = _own_preset(texts, traced, chips)
+        assumptions.append(
+            f"No hardware was named, so the fit starts from {base}. That is: "
+            f"{load_hardware(base).description}. Override with --hardware."
         )
-        base = next(named, "h100")
     hardware = load_hardware(base)
-    timings = readers.read_timings(texts, collective and kind_named(collective), hardware)
+    timings = readers.read_timings(texts, traced, collective and kind_named(collective), hardware)
     samples = timings.samples
-    assumptions = [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
-    if is_guessed:
-        guess = f"No hardware was named, so the fit starts from {base}."
-        assumptions.insert(0, f"{guess} That is: {hardware.description}. Override with --hardware.")
+    assumptions += [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
+    for chip in dict.fromkeys(chips.values()):
+        assumptions += other_chip_assumptions(chip, hardware)
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
     transfers = Predictor(hardware, [each for each in samples if not isinstance(each, TimedKernel)])
     near, far = (
-        [
-            transfers.samples[n]
-            for n, (c, _) in transfers.set_ups.items()
-            if (c.wiring.domains > 1) == spans
-        ]
+        [each for n, each in enumerate(transfers.samples) if transfers.leaves_domain(n) == spans]
         for spans in (False, True)
     )
     are_matmuls = all(isinstance(each, TimedKernel) and each.work.matmuls for each in kernels)
@@ -130,14 +132,52 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     for section in ("interconnect", "network"):  # faster links than the preset's are wider links
         if figures.get(f"{section}.efficiency", 0) > 1:
             links = getattr(hardware, section)
-            width = links.bandwidth * figures.pop(f"{section}.efficiency") / links.efficiency
+            efficiency = figures.pop(f"{section}.efficiency")
+            assumptions.append(_above_line_rate(section, links, efficiency, hardware))
+            width = links.bandwidth * efficiency / links.efficiency
             figures[f"{section}.bandwidth"] = float(f"{width:.3g}")
-    return Calibrated(base, hardware, figures, errors, assumptions)
+    bandwidths = bus_bandwidths(hardware, timings.benchmarked)
+    return Calibrated(base, hardware, figures, errors, assumptions, bandwidths)
 
 
-def _model_pattern(preset: str) -> str:
-    """Match a preset in the name of a chip, as `a100-40gb` is in `A100-SXM4-40GB`."""
-    return r"\b.*\b".join(map(re.escape, preset.split("-")))
+def _own_preset(
+    texts: readers.Texts, traced: readers.TracedModules, chips: dict[Path, NamedChip | None]
+) -> str:
+    """Give the preset of the chip that the files name, and ask if they name several."""
+    named: dict[str, Path] = {}
+    for path, text in texts.items():
+        for model in set(_CHIP_NAME.findall(text or "")) if readers.is_log_or_table(text) else ():
+            if preset := nearest_preset(model):
+                named.setdefault(preset, path)
+    for trace, chip in chips.items():
+        if chip:
+            named.setdefault(chip.required_preset(trace), trace)
+    if not named:  # a dump shows less than a log or a profile does
+        for path, (module, _) in traced.items():
+            named.setdefault(str(default_hardware(module, []).preset), path)
+    if len(named) > 1:
+        found = ", ".join(f"{preset} in {path}" for preset, path in sorted(named.items()))
+        raise SettingError(
+            f"the timings are of several chips: {found}. Give those of one, or else --hardware."
+        )
+    return next(iter(named), "h100")
+
+
+def _above_line_rate(section: str, links: Links, efficiency: float, hardware: Hardware) -> str:
+    link = "NIC" if section == "network" else "link"
+    other = (
+        "faster NICs, or more of them for each chip"
+        if section == "network"
+        else "faster links, or more of them"
+    )
+    rate = links.bandwidth / 1e9
+    return (
+        f"WARNING: the timings need {rate * efficiency:.3g} GB/s from each {link}, but on "
+        f"{hardware.name} its line rate is {rate:.3g} GB/s, and no {link} can send more than "
+        f"that. So the fit takes your cluster to have {other}, and raises {section}.bandwidth. "
+        "If it has not, do not use the result: check the sizes and their units, the numbers of "
+        "hosts and ranks, and whether switches did the sums (SHARP)."
+    )
 
 
 def _other_gpus(models: set[str], hardware: Hardware) -> list[str]:
@@ -147,7 +187,7 @@ def _other_gpus(models: set[str], hardware: Hardware) -> list[str]:
         stated = re.search(r"(\d{1,4}) ?GB\b", model)
         if stated and abs(int(stated[1]) * 2**30 / hardware.chip.memory - 1) > _MEMORY_TOLERANCE:
             return True
-        is_named = re.search(rf"\b{_model_pattern(hardware.preset or '')}\b", model, re.IGNORECASE)
+        is_named = re.search(rf"\b{model_pattern(hardware.preset or '')}\b", model, re.IGNORECASE)
         return not is_named or bool(re.search(r"PCIe|\bNVL\b", model, re.IGNORECASE))
 
     return [
@@ -162,15 +202,23 @@ def _fit_and_score(
     base: Hardware, samples: list[Sample], keys: list[str]
 ) -> tuple[dict[str, float], Errors]:
     every, held_out = Predictor(base, samples), None
-    figures = fitting.fit([every], keys)
+    figures = _fit(every, keys)
     if len(samples) >= _FEWEST_FOR_HOLD_OUT:
-        held_out = _score(
-            Predictor(base, samples[1::2]), fitting.fit([Predictor(base, samples[::2])], keys)
-        )
+        held_out = _score(Predictor(base, samples[1::2]), _fit(Predictor(base, samples[::2]), keys))
     is_far = abs(np.median(np.log(every.ratios(base)))) > np.log(_DOUBTFUL_FACTOR)
     return figures, Errors(
         len(samples), _score(every, {}), _score(every, figures), held_out, bool(is_far)
     )
+
+
+def _fit(predictor: Predictor, keys: list[str]) -> dict[str, float]:
+    """Fit within the links' line rate, unless passing it explains the timings clearly better."""
+    free = fitting.fit([predictor], keys)
+    if not (passed := [key for key in free if key.endswith(".efficiency") and free[key] > 1]):
+        return free
+    within = fitting.fit([predictor], keys, at_most_one=passed)
+    loss = np.subtract(_score(predictor, within), _score(predictor, free)).max()
+    return within if loss <= _CLEARLY_BETTER else free
 
 
 def _doubts(kind: str, errors: Errors) -> list[str]:

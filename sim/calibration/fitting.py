@@ -44,7 +44,9 @@ def with_figures(model: Model, figures: Mapping[str, float]) -> Model:
     return model.model_copy(update=changes)
 
 
-def fit(predictors: Sequence[Predictor], keys: Sequence[str]) -> dict[str, float]:
+def fit(
+    predictors: Sequence[Predictor], keys: Sequence[str], at_most_one: Sequence[str] = ()
+) -> dict[str, float]:
     """Fit each figure that the first predictor's hardware has and that the samples depend on."""
     start = {key: value for key in keys if (value := figure(predictors[0].base, key))}
     weights = np.sqrt([each.weight for predictor in predictors for each in predictor.samples])
@@ -63,7 +65,7 @@ def fit(predictors: Sequence[Predictor], keys: Sequence[str]) -> dict[str, float
     if not felt:
         return {}
     old = np.log([start[key] for key in felt])
-    upper = np.array([0 if key.endswith(_AT_MOST_ONE) else np.inf for key in felt])
+    upper = np.array([0 if key.endswith((*_AT_MOST_ONE, *at_most_one)) else np.inf for key in felt])
 
     def residuals(logs: Floats) -> Floats:
         figures = start | dict(zip(felt, np.exp(logs).tolist(), strict=True))

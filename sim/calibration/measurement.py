@@ -18,6 +18,7 @@ from hlosim.sim.costs.traced_steps import Step, places_in, whole_steps
 
 _WARM_UP_FACTOR = 1.1
 _UNSTEADY_FACTOR = 1.25
+_NEARLY_AS_LONG = 0.95
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def measure(path: Path, module: Module) -> Measurement:
     return Measurement(
         steps_seconds=list(map(_longest_span, steps)),
         devices=len(steps[0]),
-        idle_seconds=statistics.median(max(_span(each) - _busy(each), 0) for each in busiest),
+        idle_seconds=statistics.median(map(_idle, steps)),
         seconds={name: statistics.median(each) for name, each in totals.items()},
         launches={name: statistics.median_high(each[name] for each in counts) for name in timed},
         waits=waits,
@@ -123,6 +124,12 @@ def _sums(step: Step, owners: dict[str, str]) -> dict[str, float]:
 
 def _longest_span(devices: Iterable[Step]) -> float:
     return max(map(_span, devices))
+
+
+def _idle(devices: tuple[Step, ...]) -> float:
+    """Return the longest that a device ran nothing, of those that take about the whole step."""
+    least = _NEARLY_AS_LONG * _longest_span(devices)
+    return max(max(_span(step) - _busy(step), 0) for step in devices if _span(step) >= least)
 
 
 def _span(step: Step) -> float:

@@ -7,7 +7,7 @@ from pathlib import Path
 from hlosim.hlo.errors import SettingError
 from hlosim.hlo.groups import Rows
 from hlosim.sim.calibration.collective_names import kind_named
-from hlosim.sim.calibration.samples import TimedCollective, Timings, listed
+from hlosim.sim.calibration.samples import BUS_PASSES, TimedCollective, Timings, bus_factor, listed
 from hlosim.sim.network.traffic import PERMUTE
 
 Layout = tuple[tuple[int, int] | None, Rows | None]
@@ -28,14 +28,12 @@ _OTHER_TESTS = ("reduce", "gather", "scatter", "hypercube", "alltoallv", "all_ga
 _ROW = re.compile(r"\s*(\d{1,19})\s+\d+\s+([a-z].*)")
 _ROW_START = re.compile(r"\s*\d+(?:\s+\d+(?:\s|$)|\s*$)")
 _NUMBER = re.compile(r"\d{1,12}(?:\.\d+)?(?:e[-+]?\d)?")
-_BUS_PASSES = {"all-reduce": 2, "all-gather": 1, "reduce-scatter": 1, "all-to-all": 1}
-"""nccl-tests multiplies algbw by this, and by (ranks - 1) / ranks, to give busbw."""
 _LONGEST_LINE = 1000
 """The length at which a line is cut. The test's own lines are far shorter."""
 
 
 @dataclass
-class _RankList:
+class RankList:
     """The list of ranks that a run prints above its table."""
 
     places: dict[int, tuple[str, str]] = field(default_factory=dict)
@@ -58,12 +56,12 @@ class _RankList:
             "whole log or, for a run in one group, its true size, as in --hardware h100:4x8."
         )
 
-    def is_contradicted(self, kind: str, bus_factor: float | None) -> bool:
+    def is_contradicted(self, kind: str, shown: float | None) -> bool:
         """Say whether a row's busbw / algbw shows that a list which looks whole was cut short."""
         count = len(self.places)
-        if not (count and bus_factor) or self.ends_in_ellipsis or max(self.places) >= count:
+        if not (count and shown) or self.ends_in_ellipsis or max(self.places) >= count:
             return False
-        return kind in _BUS_PASSES and bus_factor > _BUS_PASSES[kind] * (count - 1) / count
+        return kind in BUS_PASSES and shown > bus_factor(kind, count)
 
     def _listed_layout(self, kind: str) -> Layout:
         on_host: dict[str, list[str]] = {}
@@ -86,13 +84,14 @@ def is_nccl_output(text: str) -> bool:
 
 def read_nccl(text: str, path: Path, collective: str | None, devices: int | None) -> Timings:
     """Read the out-of-place times of one run, or of several that follow each other."""
-    timings, ranks, broken = Timings(), _RankList(), list[int]()
+    timings, ranks, broken = Timings(), RankList(), list[int]()
     test, columns, doubted = "", list[str](), list[int]()
     layout: Layout | None = None
+    by_bandwidth = False
     for number, line in enumerate(_without_prefixes(text), 1):
         if rank := _RANK.search(line):
             if columns:  # another run begins
-                ranks, columns = _RankList(), []
+                ranks, columns = RankList(), []
             ranks.places[int(rank["rank"])] = (rank["group"], rank["host"])
             ranks.ends_in_ellipsis = False
             timings.gpu_models |= {(rank["model"] or "").strip()} - {""}
@@ -100,20 +99,29 @@ def read_nccl(text: str, path: Path, collective: str | None, devices: int | None
             columns, layout = line[header.end() :].lower().split(), None
         elif columns and _ROW_START.match(line):
             row = _numbers(line, columns)
-            if not row.keys() >= {"time", "algbw"}:
+            if "algbw" not in row or not row.keys() & {"time", "cputime"}:
                 broken.append(number)
-            elif row["size"] and row["time"]:
-                kind = collective or _kind_of(test, path, number)
+                continue
+            if "time" in row:
+                seconds = row["time"] * 1e-6
+            else:
+                seconds = seconds_by_bandwidth(row["size"], row["algbw"])
+                by_bandwidth = True
+            if row["size"] and seconds:
+                kind = collective or kind_of(test, path, f"{path}, line {number}")
                 layout = layout or ranks.layout(kind, devices, path)
                 if ranks.is_contradicted(kind, _bus_factor(row)):
                     doubted.append(number)
-                timings.samples.append(
-                    TimedCollective(kind, row["size"], row["time"] * 1e-6, *layout)
-                )
+                timings.samples.append(TimedCollective(kind, row["size"], seconds, *layout))
         elif named := _test_named(line):
             test = named
         elif not columns and "NCCL" not in line and _ELLIPSIS.search(line):
             ranks.ends_in_ellipsis = True
+    if by_bandwidth:
+        timings.notes.append(
+            f"{path} has the host's `cputime`, so its times are taken from `algbw`. That is coarse "
+            "for the smallest sizes, and rows where it is 0.00 are left out."
+        )
     if broken:
         timings.notes.append(
             f"{path}: left out {len(broken)} row(s) that are cut short or interrupted by other "
@@ -152,13 +160,18 @@ def _test_named(line: str) -> str | None:
     return next((name for name in programs if kind_named(name) or name in _OTHER_TESTS), None)
 
 
-def _kind_of(test: str, path: Path, line: int) -> str:
+def seconds_by_bandwidth(size_bytes: float, gigabytes_per_second: float) -> float:
+    """Give a row's time from its `algbw`, which is the device's even with `-C 1`. 0 is unknown."""
+    return size_bytes / gigabytes_per_second / 1e9 if gigabytes_per_second else 0
+
+
+def kind_of(test: str, path: Path, place: str) -> str:
+    """Give the collective that a test, or else its file, is named for."""
     if kind := kind_named(test or path.name):
         return kind
     if test:
         raise SettingError(
-            f"{path}, line {line}: XLA has no `{test}` with one size for every peer. "
-            "Remove that run."
+            f"{place}: XLA has no `{test}` with one size for every peer. Remove that run."
         )
     raise SettingError(f"{path} does not say which collective it timed. Give --collective.")
 
@@ -167,8 +180,9 @@ def _numbers(line: str, columns: list[str]) -> dict[str, float]:
     """Return the numbers in a row of the table, by their column."""
     if not (row := _ROW.match(line)):
         return {}
-    # The columns repeat for the in-place run, and the first of each is wanted.
-    cells = dict(reversed(list(zip(columns, row[2].split(), strict=False))))
+    # The columns repeat for the in-place run, which counts only if it is the only one.
+    pairs = list(zip(columns, row[2].split(), strict=False))
+    cells = {column: cell for column, cell in reversed(pairs) if cell != "N/A"}
     numbers = {key: float(cell) for key, cell in cells.items() if _NUMBER.fullmatch(cell)}
     return {**numbers, "size": int(row[1])}
 

@@ -9,18 +9,21 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.text.files import decode_text, load_module, read_bytes, unzipped
 from hlosim.hlo.text.other_formats import is_binary_proto, is_xplane
 from hlosim.sim.calibration.nccl_logs import is_nccl_output, read_nccl
-from hlosim.sim.calibration.samples import (
-    Timings,
-)
+from hlosim.sim.calibration.nccl_reports import is_nccl_report, read_nccl_report
+from hlosim.sim.calibration.samples import TimedCollective, Timings
 from hlosim.sim.calibration.tables import read_csv
 from hlosim.sim.calibration.traced_timings import read_trace
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
 
+Texts = dict[Path, str | None]
+TracedModules = dict[Path, tuple[Module, Path]]
+"""By the path of each module: the module, and the path of its trace."""
+
 _JSON_START = re.compile(r'\s*(?:\{\s*["}]|\[\s*[{\]])')
 
 
-def read_texts(paths: Sequence[Path]) -> dict[Path, str | None]:
+def read_texts(paths: Sequence[Path]) -> Texts:
     """Read each file's text. A profile in binary form, or a directory of them, has none."""
     return {path: None if path.is_dir() else _text(path) for path in paths}
 
@@ -30,44 +33,78 @@ def _text(path: Path) -> str | None:
     return None if is_binary_proto(data, path.name) else decode_text(data, str(path))
 
 
+def traced_modules(texts: Texts) -> TracedModules:
+    """Find the modules among the files, each with its trace."""
+    modules = [
+        path
+        for path, text in texts.items()
+        if (_is_hlo_proto(path) if text is None else _is_module(text))
+    ]
+    traces = [path for path, text in texts.items() if path not in modules and _is_trace(text)]
+    return _with_modules(traces, modules)
+
+
+def is_log_or_table(text: str | None) -> bool:
+    return text is not None and not _is_trace(text) and not _is_module(text)
+
+
 def read_timings(
-    texts: dict[Path, str | None], collective: str | None, hardware: Hardware
+    texts: Texts, traced: TracedModules, collective: str | None, hardware: Hardware
 ) -> Timings:
     """Read every file. The other arguments stand in for what a log or a table leaves out."""
-    others = {
-        path: text
-        for path, text in texts.items()
-        if text is not None and not _JSON_START.match(text)
+    timings, devices = Timings(), device_count(hardware)
+    tables = {
+        path: text for path, text in texts.items() if text is not None and is_log_or_table(text)
     }
-    modules = [path for path, text in others.items() if re.search("HloModule|ENTRY", text)]
-    protos = [path for path, text in texts.items() if text is None and _is_hlo_proto(path)]
-    traces = [path for path in texts if path not in others and path not in protos]
-    paired = _with_modules(traces, [path for path in texts if path in modules + protos])
-    timings = Timings()
-    for path in [*others, *(each for each in paired if each not in others)]:
-        text = others.get(path, "")
-        if path in paired:
-            found = read_trace(*paired[path], hardware)
-        elif is_nccl_output(text):
-            found = read_nccl(text, path, collective, device_count(hardware))
+    alone: list[Path] = []
+    for path in [*tables, *traced]:
+        if path in traced:
+            found = read_trace(*traced[path], hardware)
+        elif is_nccl_report(tables[path]):
+            found = read_nccl_report(tables[path], path, collective, devices)
+        elif is_nccl_output(tables[path]):
+            found = read_nccl(tables[path], path, collective, devices)
         else:
-            found = read_csv(text, path, _gpus_per_node(hardware))
+            found = read_csv(tables[path], path, _gpus_per_node(hardware))
         if not found.samples:
             raise SettingError(
                 f"{path} holds no timings that hlosim can use. Check that it is whole."
             )
-        timings.samples += found.samples
+        usable = [
+            sample
+            for sample in found.samples
+            if not (isinstance(sample, TimedCollective) and sample.is_within_one_device(hardware))
+        ]
+        if left_out := len(found.samples) - len(usable):
+            alone.append(path)
+            found.notes.append(f"{path}: left out {left_out} timing(s) of one rank alone.")
+        if path in tables:
+            timings.benchmarked += (s for s in usable if isinstance(s, TimedCollective))
+        timings.samples += usable
         timings.launch_gaps += found.launch_gaps
         timings.notes += found.notes
         timings.gpu_models |= found.gpu_models
+    if alone and not timings.samples:
+        raise SettingError(
+            f"in {alone[0]}, each group has one rank, which times no transfer. Time two GPUs or "
+            "more. If mpirun started nccl-tests and each process is rank 0, build it with MPI=1."
+        )
     return timings
+
+
+def _is_trace(text: str | None) -> bool:
+    return text is None or bool(_JSON_START.match(text) and not is_nccl_report(text))
+
+
+def _is_module(text: str) -> bool:
+    return not _JSON_START.match(text) and bool(re.search("HloModule|ENTRY", text))
 
 
 def _is_hlo_proto(path: Path) -> bool:
     return not path.is_dir() and not is_xplane(unzipped(read_bytes(path), str(path)), path.name)
 
 
-def _with_modules(traces: list[Path], modules: list[Path]) -> dict[Path, tuple[Module, Path]]:
+def _with_modules(traces: list[Path], modules: list[Path]) -> TracedModules:
     """Pair modules and traces in order. Where no module is given, an xplane brings its own."""
     if len(modules) == len(traces):
         pairs = zip(modules, traces, strict=True)

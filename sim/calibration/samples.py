@@ -13,8 +13,16 @@ from hlosim.sim.costs.roofline import roofline
 from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.cluster import Cluster
+from hlosim.sim.network.sizing import device_count
 from hlosim.sim.network.standalone import set_up
 from hlosim.sim.network.traffic import Floats, Traffic
+
+BUS_PASSES = {"all-reduce": 2, "all-gather": 1, "reduce-scatter": 1, "all-to-all": 1}
+
+
+def bus_factor(kind: str, ranks: int) -> float:
+    """Give what nccl-tests multiplies algbw by, to make busbw."""
+    return BUS_PASSES[kind] * (ranks - 1) / ranks if kind in BUS_PASSES else 1
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,11 @@ class TimedCollective:
     """
     groups: Rows | None = None
     weight: float = 1
+
+    def is_within_one_device(self, hardware: Hardware) -> bool:
+        if self.groups:
+            return all(len(set(row)) == 1 for row in self.groups)
+        return (math.prod(self.size) if self.size else device_count(hardware)) == 1
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,8 @@ class Timings:
     """The seconds between kernels that would explain each trace's idle time."""
     gpu_models: set[str] = field(default_factory=set)
     """The GPUs that a log names, such as `NVIDIA A100-SXM4-40GB`."""
+    benchmarked: list[TimedCollective] = field(default_factory=list)
+    """Those of the samples that are collectives timed alone, and not within a step."""
 
 
 def listed(lines: Sequence[int], most: int = 8) -> str:
@@ -94,6 +109,12 @@ class Predictor:
                     sized = self.base.model_copy(update={"size": _size_on(self.base, each.size)})
                     made[key] = set_up(sized, each.kind, each.groups)
                 self.set_ups[number] = made[key]
+
+    def leaves_domain(self, number: int) -> bool:
+        """Say whether any group of a collective reaches beyond one host or slice."""
+        cluster, traffic = self.set_ups[number]
+        domains = cluster.wiring.domain(cluster.placement).tolist()
+        return any(len({domains[device] for device in row}) > 1 for row in traffic.groups.rows)
 
     def ratios(self, hardware: Hardware) -> Floats:
         """Return each sample's predicted time divided by its measured time."""

@@ -56,9 +56,15 @@ def read_csv(text: str, path: Path, gpus_per_node: int | None = None) -> Timings
         else:  # alone it gives no size, so the hardware's holds
             columns = {i: column for i, column in columns.items() if column.key != "nodes"}
     by_key = {column.key: column for column in (*map(Column, assumed), *columns.values())}
-    mark = _decimal_mark(columns, lines)
+    mark, remarks = _decimal_mark(columns, lines), list[int]()
+    filled = {
+        columns[i].key for _, row in lines for i, cell in enumerate(row) if i in columns and cell
+    }
     for number, cells in lines:
         given = {columns[i].key: cell for i, cell in enumerate(cells) if i in columns and cell}
+        if not given:
+            remarks.append(number)
+            continue
         devices.add(given.get("device"))
         if not _NOT_FLAGGED.fullmatch(given.get("flag", "")):
             flagged.append(number)
@@ -66,15 +72,25 @@ def read_csv(text: str, path: Path, gpus_per_node: int | None = None) -> Timings
         try:
             if any(cells[len(headings) :]) and len(headings) - 1 in columns:
                 raise ValueError("this row has more cells than the header. Check its separators.")
-            timings.samples.append(_Row(assumed | given, by_key, mark).sample())
+            timings.samples.append(_Row(assumed | given, by_key, mark, filled).sample())
         except KeyError as missing:
-            raise SettingError(f"{path}, line {number}: there is no {missing}. {_NEEDED}") from None
+            places = (i for i, column in columns.items() if column.key == missing.args[0])
+            if (place := next(places, None)) is None:
+                raise SettingError(
+                    f"{path}, line {number}: there is no {missing}. {_NEEDED}"
+                ) from None
+            raise SettingError(
+                f"{path}, line {number}: the cell in column {place + 1}, `{headings[place]}`, is "
+                "empty. Fill it in, or delete the row."
+            ) from None
         except ValueError as fault:
             raise SettingError(f"{path}, line {number}: {fault}") from None
-    if len(devices) > 1:
+    if len(devices - {None}) > 1:
         raise SettingError(f"{path} mixes several values of `device`. Keep the rows of one.")
     if unused := [f"`{h[:40]}`" for i, h in enumerate(headings) if h and i not in columns]:
         timings.notes.append(f"{path}: these columns were not used: {', '.join(unused)}.")
+    if remarks:
+        timings.notes.append(f"{path}: passed over line {listed(remarks)}, with no timing in it.")
     if flagged:
         timings.notes.append(
             f"{path}: left out {len(flagged)} flagged row(s), on line {listed(flagged)}."
@@ -155,10 +171,14 @@ class _Row:
     cells: dict[str, str]
     columns: dict[str, Column]
     decimal_mark: str | None
+    filled: set[str]
+    """The columns that some row fills. No default stands in for an empty cell of a size or type."""
 
     def sample(self) -> Sample:
-        is_collective = kind_named(self.cells.get("collective", "")) or (
-            "m" not in self.cells and self.cells.keys() & {"collective", "size_bytes"}
+        is_collective = (
+            kind_named(self.cells.get("collective", ""))
+            or ("m" not in self.cells and self.cells.keys() & {"collective", "size_bytes"})
+            or ("m" not in self.columns and "size_bytes" in self.columns)
         )
         return self._collective() if is_collective else self._matmul()
 
@@ -175,7 +195,10 @@ class _Row:
         return TimedCollective(kind, size_bytes, seconds, self._hosts_and_gpus())
 
     def _hosts_and_gpus(self) -> tuple[int, ...] | None:
-        hosts, gpus, per_host = map(self._count_if_given, ("nodes", "gpus", "gpus_per_node"))
+        keys = ("nodes", "gpus", "gpus_per_node")
+        if len(self.cells.keys() & keys) < 2:  # any two give the third
+            self._require(*keys)
+        hosts, gpus, per_host = map(self._count_if_given, keys)
         if per_host:
             hosts = hosts or max((gpus or per_host) // per_host, 1)
             if gpus not in (None, hosts * per_host):
@@ -190,15 +213,21 @@ class _Row:
         return hosts, gpus // hosts
 
     def _matmul(self) -> TimedKernel:
+        self._require("dtype")
         batch, (m, n, k) = self._count_if_given("b") or 1, map(self._count, "mnk")
         types = list(map(_xla_type, re.split("x|->", self.cells.get("dtype", "bf16").lower())))
         if unknown := [each for each in types if not ELEMENT_BITS.get(each)]:
             raise ValueError(f"`{unknown[0]}` is not a type. {suggest(unknown[0], ELEMENT_BITS)}")
-        if "flops_per_s" in self.cells and "seconds" not in self.cells:
+        if "seconds" not in self.cells and "flops_per_s" in self.columns:
             seconds = 2 * math.prod((batch, m, n, k)) / self._positive("flops_per_s", _RATE)
         else:
             seconds = self._positive("seconds", DURATION)
         return TimedKernel(matmul_work(batch, m, n, k, types[0], types[-1]), seconds)
+
+    def _require(self, *keys: str) -> None:
+        for key in keys:
+            if key in self.filled and key not in self.cells:
+                raise KeyError(key)
 
     def _count_if_given(self, key: str) -> int | None:
         return self._count(key) if key in self.cells else None
