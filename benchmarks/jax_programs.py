@@ -526,3 +526,181 @@ def sharded_stencil(mesh: Mesh) -> Step:
 
     grid = array(mesh, 32768, 8192, dtype=F32, spec=("data",))
     return jax.jit(step, donate_argnums=0, out_shardings=grid.sharding), (grid,)
+
+
+# Branches, sorts, solvers and the rest
+
+
+@program()
+def switched_branches(mesh: Mesh) -> Step:
+    def loss(w, x, choice):
+        branches = [
+            lambda h: jnp.tanh(h @ w[0]) @ w[1],
+            lambda h: jax.nn.relu(h) * 2,
+            lambda h: mlp_block(jnp.sin(h), w),
+        ]
+        return mean_square(lax.switch(choice, branches, jnp.cos(x)))
+
+    weights = array(mesh, 1024, 4096), array(mesh, 4096, 1024)
+    return sgd(loss, weights, array(mesh, 8192, 1024), array(mesh, dtype=I32))
+
+
+@program()
+def skipped_update(mesh: Mesh) -> Step:
+    def step(weights, first, second, x):
+        gradients = jax.grad(mlp_loss)(weights, x)
+        is_finite = jnp.all(jnp.stack([jnp.isfinite(g).all() for g in jax.tree.leaves(gradients)]))
+        return lax.cond(
+            is_finite, adam, lambda *state: state[:3], weights, first, second, gradients
+        )
+
+    state = [(array(mesh, 2048, 8192), array(mesh, 8192, 2048))] * 2
+    return jax.jit(step, donate_argnums=(0, 1, 2)), (state, state, state, array(mesh, 1024, 2048))
+
+
+@program()
+def nested_scans(mesh: Mesh) -> Step:
+    inner = jax.checkpoint(lambda x, w: lax.scan(lambda h, v: (jax.nn.silu(h @ v), None), x, w)[0])
+    return sgd(scanned_loss(inner), array(mesh, 3, 4, 2048, 2048), array(mesh, 8192, 2048))
+
+
+@program()
+def spectral_filter(mesh: Mesh) -> Step:
+    def step(u, damping):
+        for _ in range(2):
+            u = jnp.fft.irfft2(jnp.fft.rfft2(u - u**3) * damping)
+        return u, jnp.abs(u).max()
+
+    shapes = array(mesh, 16, 1024, 1024, dtype=F32), array(mesh, 1024, 513, dtype=F32)
+    return jax.jit(step, donate_argnums=0), shapes
+
+
+@program()
+def k_means(mesh: Mesh) -> Step:
+    def step(points, centres):
+        def move(_, centres):
+            nearest = (jnp.sum(centres**2, 1) - 2 * points @ centres.T).argmin(1)
+            totals = jax.ops.segment_sum(points, nearest, len(centres))
+            return totals / jnp.maximum(jnp.bincount(nearest, length=len(centres)), 1)[:, None]
+
+        return lax.fori_loop(0, 5, move, centres)
+
+    return jax.jit(step), tuple(array(mesh, rows, 256, dtype=F32) for rows in (131072, 512))
+
+
+@program()
+def nucleus_sampling(mesh: Mesh) -> Step:
+    def step(hidden, table):
+        logits = (hidden @ table).astype(F32)
+        ranked = -jnp.sort(-logits)
+        is_kept = jnp.cumsum(jax.nn.softmax(ranked), 1) < 0.9
+        least = jnp.where(is_kept, ranked, jnp.inf).min(1, keepdims=True)
+        return jax.nn.softmax(jnp.where(logits >= least, logits, -jnp.inf))
+
+    return jax.jit(step), (array(mesh, 1024, 1024), array(mesh, 1024, 32768))
+
+
+@program()
+def message_passing(mesh: Mesh) -> Step:
+    def loss(w, nodes, senders, receivers):
+        for layer in w:
+            messages = jax.nn.relu((nodes[senders] - nodes[receivers]) @ layer)
+            nodes = nodes + jax.ops.segment_sum(messages, receivers, len(nodes))
+        return mean_square(nodes)
+
+    edges, weights = array(mesh, 524288, dtype=I32), [array(mesh, 128, 128, dtype=F32)] * 2
+    return sgd(loss, weights, array(mesh, 65536, 128, dtype=F32), edges, edges, donate=False)
+
+
+@program(data=2, model=4)
+def sharded_transformer_block(mesh: Mesh) -> Step:
+    def loss(w, x):
+        q, k, v = jnp.einsum("btd,dnhe->nbthe", jax.nn.standardize(x), w[0])
+        x = x + jnp.einsum("bthe,hed->btd", jax.nn.dot_product_attention(q, k, v), w[1])
+        return mean_square(mlp_block(jax.nn.standardize(x), w[2:]))
+
+    weights = (
+        array(mesh, 2048, 3, 16, 128, spec=("data", None, "model")),
+        array(mesh, 16, 128, 2048, spec=("model", None, "data")),
+        array(mesh, 2048, 8192, spec=("data", "model")),
+        array(mesh, 8192, 2048, spec=("model", "data")),
+    )
+    return sgd(loss, weights, array(mesh, 16, 512, 2048, spec=("data",)))
+
+
+@program()
+def gaussian_process(mesh: Mesh) -> Step:
+    def step(points, targets):
+        covariance = jnp.exp(points @ points.T) + jnp.eye(len(points))
+        factor = jnp.linalg.cholesky(covariance)
+        return jax.scipy.linalg.cho_solve((factor, True), targets), jnp.log(jnp.diag(factor)).sum()
+
+    return jax.jit(step), tuple(array(mesh, 4096, width, dtype=F32) for width in (64, 2048))
+
+
+@program()
+def top_k_routing(mesh: Mesh) -> Step:
+    def loss(w, x):
+        gates, chosen = lax.top_k(jax.nn.softmax((x @ w[0]).astype(F32)), 2)
+        order = jnp.argsort(chosen.ravel())
+        sizes = jnp.bincount(chosen.ravel(), length=8)
+        y = lax.ragged_dot(x[order // 2], w[1], sizes)[jnp.argsort(order)]
+        return mean_square((y.reshape(len(x), 2, -1) * gates[..., None]).sum(1))
+
+    return sgd(loss, (array(mesh, 1024, 8), array(mesh, 8, 1024, 2048)), array(mesh, 4096, 1024))
+
+
+@program()
+def ranked_pairs(mesh: Mesh) -> Step:
+    def step(scores, values):
+        keys, ranked = lax.sort((jnp.tanh(scores), values * 2), num_keys=1)
+        return jnp.diff(keys).max(), jnp.argsort(ranked * keys, axis=0)[:16]
+
+    return jax.jit(step), (array(mesh, 4096, 4096, dtype=F32),) * 2
+
+
+@program()
+def runge_kutta(mesh: Mesh) -> Step:
+    def step(state, coupling):
+        def slope(y):
+            return jnp.sin(y @ coupling) - y
+
+        def advance(carry):
+            first = slope(carry[1])
+            second = slope(carry[1] + 0.05 * first)
+            third = slope(carry[1] + 0.05 * second)
+            last = slope(carry[1] + 0.1 * third)
+            return carry[0] + 1, carry[1] + (first + 2 * second + 2 * third + last) / 60
+
+        return lax.while_loop(lambda carry: carry[0] < 6, advance, (0, state))[1]
+
+    shapes = array(mesh, 16384, 1024, dtype=F32), array(mesh, 1024, 1024, dtype=F32)
+    return jax.jit(step, donate_argnums=0), shapes
+
+
+@program()
+def per_example_gradients(mesh: Mesh) -> Step:
+    def step(weights, xs, key):
+        def clipped(x):
+            gradients = jax.grad(mlp_loss)(weights, x)
+            norm = jnp.sqrt(sum(map(mean_square, jax.tree.leaves(gradients))))
+            return jax.tree.map(lambda g: g / jnp.maximum(norm, 1), gradients)
+
+        gradients = jax.vmap(clipped)(xs)
+        return jax.tree.map(lambda g: g.sum(0) + jax.random.normal(key, g.shape[1:]), gradients)
+
+    weights = [(array(mesh, 1024, 2048), array(mesh, 2048, 1024))]
+    return jax.jit(step), (weights, array(mesh, 32, 256, 1024), array(mesh, 2, dtype=jnp.uint32))
+
+
+@program(data=8)
+def sharded_optimiser(mesh: Mesh) -> Step:
+    def step(weights, first, second, x):
+        return adam(weights, first, second, jax.grad(mlp_loss)(weights, x))
+
+    shapes = (2048, 8192), (8192, 2048)
+    weights = [tuple(array(mesh, *shape, dtype=F32) for shape in shapes)]
+    moments = [tuple(array(mesh, *shape, dtype=F32, spec=("data",)) for shape in shapes)]
+    state = weights, moments, moments
+    jitted = jax.jit(step, donate_argnums=(0, 1, 2), out_shardings=shardings(state))
+    return jitted, (*state, array(mesh, 16384, 2048, dtype=F32, spec=("data",)))

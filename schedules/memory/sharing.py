@@ -21,6 +21,9 @@ def may_overwrite(kernel: Instruction, output: ShapeIndex, operand: Instruction)
         return False
     numbers = [number for number, other in enumerate(kernel.operands) if other is operand]
     if kernel.opcode == "fusion":
+        fused = kernel.callee("calls")
+        if fused.root.opcode == "sort":
+            return may_overwrite(fused.root, output, fused.parameters[numbers[0]])
         return _is_read_in_order(kernel, numbers[0], output)
     if kernel.opcode in ("all-reduce", "sort"):
         return numbers == list(output or (0,))

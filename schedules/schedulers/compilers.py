@@ -8,6 +8,7 @@ from hlosim.hlo.ir import Module
 from hlosim.schedules.backend import gpu, tpu
 from hlosim.schedules.backend.replaceable import replacement_notes, switches
 from hlosim.schedules.backend.tpu_converts import hoisted_bytes
+from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers import gpu_compiler, tpu_compiler
 from hlosim.schedules.schedulers.base import Scheduler
@@ -52,7 +53,7 @@ class EstimatedCompiler(Scheduler):
     def apply(self, module: Module, target: Target) -> Module:
         finished = _finished(module, target)
         if target.kind == "tpu" and (hoisted := hoisted_bytes(finished)):
-            excess = Liveness(finished).peak_bytes - target.memory_bytes
+            excess = Assignment(finished).peak_bytes - target.memory_bytes
             if 0 < excess <= hoisted:
                 finished = _finished(module, replace(target, hoists_converts=False))
                 finished.notes.append(_NOT_HOISTED)
