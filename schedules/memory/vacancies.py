@@ -1,9 +1,11 @@
 """The stretches of time in which the allocations of a module's results hold nothing."""
 
 from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hlosim.schedules.memory.buffers import Buffer
 from hlosim.schedules.memory.tenants import Stay
@@ -22,7 +24,8 @@ class Vacancies:
         """`takes_over(new, old)` says whether one instruction may end a stay and begin the next."""
         self._takes_over = takes_over
         self._vacancies: list[_Vacancy] = []
-        self._times = np.zeros((2, 64), int)  # when each begins and ends, to search them at once
+        self._table = np.zeros((3, 64), np.int32)
+        """When each begins and ends, and its allocation, to search them all at once."""
 
     def open(self, allocation: int, stays: list[Stay]) -> None:
         """Offer the time before each of the owner's stays."""
@@ -32,32 +35,42 @@ class Vacancies:
 
     def lodge(self, stays: list[Stay], preferred: Iterable[int]) -> int | None:
         """Take the first preferred allocation that is vacant for all stays, or the smallest."""
-        fitting = set.intersection(*(set(self._around(stay)) for stay in stays))
-        if not fitting:
+        candidates = self._table[2, self._around(stays[0])]
+        if not len(candidates):
             return None
-        allocation = next(filter(fitting.__contains__, preferred), max(fitting))
-        for stay in stays:
-            number = self._around(stay)[allocation]
+        for allocation in chain(preferred, np.sort(candidates)[::-1]):
+            if all(self._find(stay, allocation) is not None for stay in stays):
+                for stay in stays:
+                    self._occupy(stay, allocation)
+                return int(allocation)
+        return None
+
+    def _occupy(self, stay: Stay, allocation: int) -> None:
+        if (number := self._find(stay, allocation)) is not None:
             vacancy = self._vacancies[number]
             self._set(number, vacancy._replace(after=stay))
             self._set(len(self._vacancies), vacancy._replace(before=stay))
-        return allocation
 
     def _set(self, number: int, vacancy: _Vacancy) -> None:
+        allocation, before, after = vacancy
         self._vacancies[number : number + 1] = [vacancy]
-        if number == self._times.shape[1]:
-            self._times = np.hstack([self._times, self._times])
-        self._times[:, number] = vacancy.before.last if vacancy.before else -1, vacancy.after.first
+        if number == self._table.shape[1]:
+            self._table = np.hstack([self._table, self._table])
+        self._table[:, number] = before.last if before else -1, after.first, allocation
 
-    def _around(self, stay: Stay) -> dict[int, int]:
-        """Map each allocation that is vacant for a stay to the number of that vacancy."""
-        since, until = self._times[:, : len(self._vacancies)]
-        found = {}
-        for number in ((since <= stay.first) & (stay.last <= until)).nonzero()[0].tolist():
-            allocation, before, after = self._vacancies[number]
+    def _around(self, stay: Stay) -> NDArray[np.intp]:
+        """Return the numbers of the vacancies that span a stay, if only just."""
+        since, until, _ = self._table[:, : len(self._vacancies)]
+        return np.flatnonzero((since <= stay.first) & (stay.last <= until))
+
+    def _find(self, stay: Stay, allocation: int) -> int | None:
+        """Return the number of the allocation's vacancy that can hold a stay."""
+        numbers = self._around(stay)
+        for number in numbers[self._table[2, numbers] == allocation]:
+            _, before, after = self._vacancies[number]
             if (not before or self._may_follow(before, stay)) and self._may_follow(stay, after):
-                found[allocation] = number
-        return found
+                return int(number)
+        return None
 
     def _may_follow(self, earlier: Stay, later: Stay) -> bool:
         return earlier.last < later.first or self._takes_over(later.written, earlier.read)
