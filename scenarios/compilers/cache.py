@@ -33,7 +33,7 @@ _FLAGS = ("XLA_", "LIBTPU_", "JAX_", "TF_XLA_", "CUDA_", "NVIDIA_", "PYTHON")
 # the release that made the format. A change to what the worker captures needs a new format.
 _FORMAT_RELEASE = {"hlosim": "0.1.0"}
 # A change to how the worker compiles the same program needs a new number here.
-_COMPILE_FORMAT = 1
+_COMPILE_FORMAT = 2
 _WORKER = f"{__package__}.worker"
 
 

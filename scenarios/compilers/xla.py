@@ -9,7 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
 from importlib.util import find_spec
@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from hlosim.hlo.errors import SettingError
+from hlosim.scenarios.compilers import cudnn_calls
 from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
 from hlosim.scenarios.compilers.spelling import release_of
 
@@ -30,8 +31,6 @@ _WITHOUT_A_GPU = {
     # A kernel from a library that is not loaded is scheduled as usual, and then left empty.
     "xla_gpu_mock_custom_calls": True,
 }
-_ATTENTION, _HIDDEN_ATTENTION = "__cudnn$fmha", "hlosim_cudnn$fmha"
-_LAST_TO_SKIP_CUDNN = (0, 10, 2)  # where there is no GPU
 _RAGGED_DOT = re.compile(r'"mhlo\.ragged_dot"\(.*?\}>')
 _PER_DEVICE = "hlosim_per_device"
 _TRIED_VERSIONS = "0.10.2 and 0.12.1"
@@ -55,29 +54,44 @@ def compile_only_devices(topology: Topology) -> list[Any]:
         jax.config.update("jax_enable_compilation_cache", False)
         jax.devices()  # which registers the CUDA plugin
         described = importlib.import_module("jax.experimental.topologies").get_topology_desc(
-            topology.name, topology.platform, **topology.options
+            topology.name, topology.platform, **_with_cuda_version(topology)
         )
     except Exception as error:
         raise SettingError(
             f"the compiler cannot start for {topology.label}: {_gist(error)}. Check the size, the "
             "flags, and that the versions are those of hlosim's `tpu` or `gpu` extra."
         ) from None
+    if topology.platform == "cuda":
+        with _private_calls():
+            _prepare_gpu_kernels(described.devices[0])
     return list(described.devices)[: topology.devices]
 
 
-def prepare_gpu_kernels(device: Any) -> None:
-    """Let JAX lower its own fused kernels for a GPU that is only described."""
-    with _private_calls():
-        # These calls are written during partitioning, so there is no module to rename them in.
-        attention = importlib.import_module("jax._src.cudnn.fused_attention_stablehlo")
-        targets = attention._custom_name_maps
-        targets.update({kind: _with_attention_hidden(name) for kind, name in targets.items()})
-        if find_spec("jax._src.gpu_info"):
-            # Pallas asks what GPU the default device is, and here that is the CPU. An abstract
-            # mesh would tell it too, but changes how the step is traced.
-            gpus = importlib.import_module("jax._src.gpu_info")
-            version = gpus.gpu_version_from_device_kind(device.device_kind)
-            gpus.registry["cpu"] = partial(gpus.get_gpu_info_from_version, version)
+def _with_cuda_version(topology: Topology) -> dict[str, Any]:
+    """Tell XLA that there is a CUDA, without which it gives cuBLAS an FP8 matmul as a BF16 one.
+
+    This is no part of the topology, since the keys of stored captures are made from that.
+    """
+    if topology.platform != "cuda" or _jax_release() < (0, 10, 2):  # the oldest that was tried
+        return topology.options
+    version = "runtime_version { major: 12 minor: 9 }"
+    return topology.options | {"target_config": f"{topology.options['target_config']} {version}"}
+
+
+def _prepare_gpu_kernels(device: Any) -> None:
+    """Let JAX's own fused kernels compile for a GPU that is only described."""
+    if _jax_release() > (0, 10, 2):
+        cudnn_calls.hide(device)
+    if find_spec("jax._src.gpu_info"):
+        # Pallas asks what GPU the default device is, and here that is the CPU. An abstract mesh
+        # would tell it too, but changes how the step is traced.
+        gpus = importlib.import_module("jax._src.gpu_info")
+        version = gpus.gpu_version_from_device_kind(device.device_kind)
+        gpus.registry["cpu"] = partial(gpus.get_gpu_info_from_version, version)
+
+
+def _jax_release() -> tuple[int, ...]:
+    return release_of(metadata.version("jax"))
 
 
 def compile_lowered(
@@ -100,8 +114,8 @@ def compile_lowered(
             executable = lowered.compile(compiler_options={**options, **own})
         before_cse = _before_cse(Path(dump), notes)
     return Compiled(
-        _with_attention_shown(executable.as_text()),
-        before_cse and _with_attention_shown(before_cse),
+        cudnn_calls.restored(executable.as_text()),
+        before_cse and cudnn_calls.restored(before_cse),
         _placement(used, notes) if topology.platform == "tpu" else None,
         _byte_counts(executable.memory_analysis()),
         notes,
@@ -114,7 +128,6 @@ def compile_program(
     topology, devices = program.topology, offered[: program.replicas * program.partitions]
     if topology.platform == "cuda":
         options = {**options, **_WITHOUT_A_GPU}
-        program = replace(program, text=_with_attention_hidden(program.text))
     elif len(devices) == len(offered):
         mesh_utils = importlib.import_module("jax.experimental.mesh_utils")
         devices = list(mesh_utils.create_device_mesh((len(devices),), devices))
@@ -134,22 +147,7 @@ def compile_program(
         files = sorted(Path(dump).glob(_FINISHED), key=lambda each: each.stat().st_size)
         text = files[-1].read_text(encoding="utf-8") if files else done.hlo_modules()[0].to_string()
         memory = _byte_counts(done.get_compiled_memory_stats())
-        return Compiled(_with_attention_shown(text), None, None, memory, [])
-
-
-def _with_attention_hidden(text: str) -> str:
-    """Rename cuDNN's attention, if XLA would otherwise ask a GPU to build that kernel.
-
-    XLA schedules it like any other custom-call, so only the name changes. Turning cuDNN off with
-    `xla_gpu_experimental_disable_binary_libraries` would also change matmuls and convolutions.
-    """
-    if release_of(metadata.version("jax")) <= _LAST_TO_SKIP_CUDNN:
-        return text
-    return text.replace(_ATTENTION, _HIDDEN_ATTENTION)
-
-
-def _with_attention_shown(text: str) -> str:
-    return text.replace(_HIDDEN_ATTENTION, _ATTENTION)
+        return Compiled(cudnn_calls.restored(text), None, None, memory, [])
 
 
 def _as_mlir(program: Program, jaxlib: Any) -> Any:

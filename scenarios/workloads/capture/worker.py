@@ -18,8 +18,6 @@ def _capture(request: Request, delivery: Delivery, out: Path) -> None:
     os.environ.update(FORCED)
     add_variables(delivery)
     devices = xla.compile_only_devices(request.topology)
-    if request.topology.platform == "cuda":
-        xla.prepare_gpu_kernels(devices[0])
     lowered = user_code.lower(function, list(devices), request)
     inputs = watcher.stop()
     compiled = xla.compile_lowered(lowered, request.topology, devices, delivery.options, out)

@@ -1,0 +1,117 @@
+"""Library kernels and ragged dots, through `capture`, `--compiler xla` and `tune`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import hlosim
+from hlosim.hlo.attributes import custom_call_target
+
+pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]
+
+PROGRAMS = """
+import jax, jax.numpy as jnp, numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
+
+def rows(devices, *shape, dtype="bfloat16"):
+    sharding = NamedSharding(Mesh(np.array(devices), ("d",)), P("d"))
+    return jax.ShapeDtypeStruct((len(devices) * shape[0], *shape[1:]), dtype, sharding=sharding)
+
+def on_each(devices, function):
+    mesh = Mesh(np.array(devices), ("d",))
+    return jax.jit(jax.shard_map(function, mesh=mesh, in_specs=P("d"), out_specs=P("d"), check_vma=False))
+
+def attention(devices):
+    def loss(q, w, image, kernel):
+        q = jax.nn.dot_product_attention(q, q, q, implementation="cudnn") @ w
+        layouts = ("NHWC", "HWIO", "NHWC")
+        image = jax.lax.conv_general_dilated(image, kernel, (1, 1), "SAME", dimension_numbers=layouts)
+        return jnp.square(q).sum() + jnp.tanh(image).sum()
+
+    w, kernel = (jax.ShapeDtypeStruct(shape, "bfloat16") for shape in [(128, 128), (3, 3, 64, 64)])
+    arguments = rows(devices, 2, 1024, 8, 128), w, rows(devices, 8, 32, 32, 64), kernel
+    return jax.jit(jax.grad(loss, (0, 1, 3))), arguments
+
+def pallas(devices):
+    from jax.experimental import pallas as pl
+    from jax.experimental.pallas import triton
+
+    def add_one(x, out):
+        out[...] = x[...] + 1
+
+    out = jax.ShapeDtypeStruct((128, 128), "bfloat16")
+    kernel = pl.pallas_call(add_one, out_shape=out, compiler_params=triton.CompilerParams())
+    return on_each(devices, kernel).lower(rows(devices, 128, 128))
+
+def experts(devices):
+    loss = lambda x, w, sizes: jnp.square(jax.lax.ragged_dot(x, w, sizes)).sum()
+    arguments = rows(devices, 1024, 512), rows(devices, 4, 512, 256), rows(devices, 4, dtype="int32")
+    return on_each(devices, jax.grad(loss, (0, 1))), arguments
+
+def block_scaled(devices):
+    x, scales = rows(devices, 1, 512, 512, dtype="float8_e4m3fn"), rows(devices, 1, 512, 16, dtype="float8_e8m0fnu")
+    return jax.jit(jax.nn.scaled_matmul), (x, x, scales, scales)
+
+def fp8(devices):
+    matmul = lambda x, scale: (x.astype(scale.dtype) * scale[0]) @ (x.astype(scale.dtype) * scale[0])
+    return on_each(devices, matmul), (rows(devices, 512, 512, dtype="float8_e4m3fn"), rows(devices, 1))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _programs(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HLOSIM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    Path("programs.py").write_text(PROGRAMS)
+
+
+def compiled_twice(function, hardware="h100:2", **flags):
+    """Capture it, check that `--compiler xla` makes the same, and give its targets and result."""
+    captured = hlosim.capture(f"programs.py:{function}", hardware, flags=flags)
+    module = hlosim.load(captured.scheduled)
+    direct = hlosim.simulate(module, hardware)
+    again = hlosim.simulate(hlosim.load(captured.before_cse), hardware, compiler="xla", flags=flags)
+    assert again.flops == pytest.approx(direct.flops, rel=0.01)
+    assert again.step_seconds == pytest.approx(direct.step_seconds, rel=0.02)
+    return set(map(custom_call_target, module.instructions())), direct
+
+
+def test_attention_leaves_matmuls_and_convolutions_to_their_libraries():
+    targets, _ = compiled_twice("attention", xla_gpu_enable_triton_gemm=False)
+    assert targets >= {
+        "__cudnn$fmhaSoftmax",
+        "__cudnn$fmhaSoftmaxBackward",
+        "__cudnn$convForward",
+        "__cudnn$convBackwardFilter",
+    }
+    assert any(target.startswith("__cublas$") for target in targets)
+
+
+@pytest.mark.parametrize("hardware", ["a100:2", "b200:2"])
+def test_a_pallas_kernel_that_the_function_lowers_itself(hardware):
+    targets, _ = compiled_twice("pallas", hardware)
+    assert "__gpu$xla.gpu.triton" in targets
+
+
+def test_a_ragged_dot_and_its_gradients_meet_every_expert():
+    _, result = compiled_twice("experts")
+    assert result.flops == pytest.approx(3 * 4 * (2 * 1024 * 512 * 256), rel=0.02)
+
+
+@pytest.mark.parametrize(("hardware", "is_one_kernel"), [("b200:2", True), ("h100:2", False)])
+def test_a_block_scaled_dot_is_one_kernel_only_on_blackwell(hardware, is_one_kernel):
+    targets, _ = compiled_twice("block_scaled", hardware)
+    assert bool(targets & {"__cudnn$blockScaledDot", "__op$block_scaled_dot"}) == is_one_kernel
+
+
+def test_cublas_gets_an_fp8_matmul_in_fp8():
+    targets, _ = compiled_twice("fp8", xla_gpu_enable_triton_gemm=False)
+    assert "__cublas$lt$matmul$f8" in targets
+
+
+@pytest.mark.parametrize("function", ["attention", "experts"])
+def test_tuning(cli, function):
+    Path("s.yaml").write_text(f"workload: {{jax: programs.py:{function}}}\nhardware: h100:2")
+    tuned = cli("tune", "s.yaml", "--allow-code", "--compiles=2", "--jobs=1", "--json")
+    assert len(json.loads(tuned.out)["points"]) == 2
