@@ -12,8 +12,6 @@ import hlosim
 import xla
 from hlosim.hlo.stage import Stage, stage_of
 from hlosim.hlo.text import files, translation
-from hlosim.scenarios.compilers.installed import compiler_version
-from hlosim.sim.hardware.files import load_hardware
 from support import DATA, FAULTS
 
 FLOPS = 2 * (2 * 256 * 512 * 1024)
@@ -154,10 +152,9 @@ def test_what_needs_the_partitioner_leads_to_the_real_compiler(name):
 
 
 @pytest.mark.slow
+@pytest.mark.gpu_compiler
 @pytest.mark.parametrize("name", ["automatic", "shard_map", "work outside"])
 def test_the_real_compiler_finishes_sharded_stablehlo(name):
-    if not compiler_version(load_hardware("h100")):
-        pytest.skip("needs the `gpu` extra")
     module = hlosim.parse(sharded_programs()[name].lower(*arguments()).as_text())
     result = hlosim.simulate(module, "h100:1x4", compiler="xla")
     assert (result.compiler, result.devices) == ("xla", 4)
