@@ -36,6 +36,9 @@ class Flags:
         except ValidationError:
             raise SettingError(f"the flag `{name}` needs {_WORDS[kind]}, not `{value}`.") from None
 
+    def is_set(self, name: str) -> bool:
+        return name in self.given or name in self.assumed
+
     def accept(self, names: Iterable[str]) -> None:
         """Count flags as modelled whose values cannot matter."""
         self._asked.update(names)

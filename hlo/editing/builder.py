@@ -11,7 +11,8 @@ from hlosim.hlo.collectives import as_collective, unused_channel_id
 from hlosim.hlo.evaluator.values import Array, literal_text, rounded
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
 from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.hlo.shapes import Shape, array_of, tuple_of
+from hlosim.hlo.shape_inference import infer_shape
+from hlosim.hlo.shapes import TOKEN, Shape, array_of, tuple_of
 
 
 class Builder:
@@ -39,6 +40,33 @@ class Builder:
             if "metadata" in self.source.attributes:
                 written["metadata"] = self.source.attributes["metadata"]
         return made
+
+    def op(
+        self, opcode: str, *operands: Instruction, **attributes: str | int | Sequence[int]
+    ) -> Instruction:
+        """Make one whose shape follows from its operands."""
+        made = self.make(opcode, TOKEN, operands, **attributes)
+        made.shape = infer_shape(made) or operands[0].shape
+        return made
+
+    def convert(self, x: Instruction, element_type: str) -> Instruction:
+        is_same = x.shape.element_type == element_type
+        return x if is_same else self.make("convert", Shape(element_type, x.shape.dims), [x])
+
+    def slice_along(self, x: Instruction, axis: int, start: int, stop: int) -> Instruction:
+        bounds = [(start, stop) if d == axis else (0, n) for d, n in enumerate(x.shape.dims)]
+        return self.op("slice", x, slice="{" + ", ".join(f"[{a}:{b}]" for a, b in bounds) + "}")
+
+    def scalar_function(
+        self, opcode: str, element_types: Sequence[str], **attributes: str
+    ) -> dict[str, tuple[Computation, ...]]:
+        """Make the callee of a reduction or a sort: one operation on its first two parameters."""
+        parameters = [
+            Instruction(self.names.fresh("scalar"), Shape(kind), "parameter", payload=str(number))
+            for number, kind in enumerate(element_types)
+        ]
+        root = self.op(opcode, *parameters[:2], **attributes)
+        return {"to_apply": (Computation(self.names.fresh(opcode), [*parameters, root], root),)}
 
     def constant(self, value: Array | int, element_type: str) -> Instruction:
         array = rounded(np.asarray(value), element_type)

@@ -4,6 +4,7 @@ Its arguments are the form, and its caps in bytes and seconds. It reads standard
 standard output. It runs as a script and imports nothing of hlosim, so that it starts quickly.
 """
 
+import re
 import resource
 import sys
 from importlib import import_module
@@ -12,6 +13,7 @@ from typing import Any
 # Small constants are tables of offsets, which hlosim evaluates. A file past this holds weights.
 _MOST_BYTES_WITH_CONSTANTS = 1 << 24
 _COUNTS = {"mhlo.num_replicas": "replica_count", "mhlo.num_partitions": "num_partitions"}
+_ARRAY = re.compile(r"(\w+\[[^\]]*\])(?:\{([\d,]*)\})?")
 
 
 def _hlo_text(form: str, data: bytes) -> str:
@@ -19,20 +21,20 @@ def _hlo_text(form: str, data: bytes) -> str:
     # HLO's classes moved to a module of their own.
     hlo = jaxlib if hasattr(jaxlib, "hlo_module_from_text") else import_module("jaxlib._hlo")
     if form == "proto":
-        module, counts = hlo.HloModule.from_serialized_hlo_module_proto(data), ""
+        module = hlo.HloModule.from_serialized_hlo_module_proto(data)
     else:
         computation = jaxlib.mlir.mlir_module_to_xla_computation(
             data, use_tuple_args=False, return_tuple=False
         )
-        module, counts = computation.get_hlo_module(), _device_counts(jaxlib, data)
+        module = computation.get_hlo_module()
     options = hlo.HloPrintOptions()
     options.print_large_constants = len(data) <= _MOST_BYTES_WITH_CONSTANTS
     header, _, body = module.to_string(options).partition("\n")
-    return f"{header}{counts}\n{body}"
+    return f"{header if form == 'proto' else _completed(header, jaxlib, data)}\n{body}"
 
 
-def _device_counts(jaxlib: Any, data: bytes) -> str:
-    """Write StableHLO's counts of devices for HLO's header, since the translation drops them."""
+def _completed(header: str, jaxlib: Any, data: bytes) -> str:
+    """Add what the translation drops: the counts of devices, and the arguments on the host."""
     ir = import_module("jaxlib.mlir.ir")
     registry = ir.DialectRegistry()
     import_module("jaxlib.mlir._mlir_libs._jax_mlir_ext").register_dialects(registry)
@@ -44,11 +46,24 @@ def _device_counts(jaxlib: Any, data: bytes) -> str:
         import_module("jaxlib.mlir.dialects.mhlo").register_mhlo_dialect(context)
         module = jaxlib.mlir.deserialize_portable_artifact(data, context)
         stated = module.operation.attributes
-        return "".join(
+        counts = "".join(
             f", {key}={ir.IntegerAttr(stated[name]).value}"
             for name, key in _COUNTS.items()
             if name in stated
         )
+        kinds = [
+            str(argument["mhlo.memory_kind"]) if "mhlo.memory_kind" in argument else ""
+            for function in (each.attributes for each in module.body.operations)
+            if "arg_attrs" in function and str(function["sym_name"]) == '"main"'
+            for argument in map(ir.DictAttr, ir.ArrayAttr(function["arg_attrs"]))
+        ]
+
+    def placed(array: re.Match[str]) -> str:
+        is_on_host = kinds and "host" in kinds.pop(0)
+        return f"{array[1]}{{{array[2] or ''}:S(5)}}" if is_on_host else array[0]
+
+    start, key, arrays = header.partition("entry_computation_layout=")
+    return start + key + _ARRAY.sub(placed, arrays) + counts
 
 
 def _main(form: str, most_bytes: str, most_seconds: str) -> None:

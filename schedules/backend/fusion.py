@@ -37,6 +37,22 @@ _LONGEST_ROW = 2048
 """The longest that the TPU compiler has been seen to reduce twice in one kernel."""
 
 
+@dataclass
+class Choices:
+    """What one backend decides for itself about a computation's instructions."""
+
+    roots: set[Instruction] = field(default_factory=set)
+    producers: set[Instruction] = field(default_factory=set)
+    """These may be the root of a kernel, and these may join one, whatever their opcodes."""
+    repeated: set[Instruction] = field(default_factory=set)
+    written: set[Instruction] = field(default_factory=set)
+    """These end a kernel."""
+    prologues: set[Instruction] = field(default_factory=set)
+    """These join the matmul that they feed."""
+    epilogues: dict[Instruction, Instruction] = field(default_factory=dict)
+    """From a matmul onwards, each instruction's user that is in the matmul's kernel too."""
+
+
 @dataclass(eq=False)
 class _Kernel:
     position: int
@@ -48,6 +64,10 @@ class _Kernel:
     """The values that it has whole, element by element, on the way to its root."""
     side_outputs: list[Instruction] = field(default_factory=list)
 
+    @property
+    def is_loop(self) -> bool:
+        return not self.has_matmul and self.members[0].opcode != "sort"
+
     def add(self, instruction: Instruction) -> None:
         if instruction.opcode in _STREAMING and (instruction in self.streamed or not self.members):
             self.streamed.update(instruction.operands)
@@ -56,10 +76,15 @@ class _Kernel:
         self.only_relabels &= instruction.opcode in _RELABELLING
 
     def accepts(self, producer: Instruction, fuses_around_matmuls: bool) -> bool:
+        if self.members[0].opcode == "sort":  # it makes its own indices, and nothing else
+            return producer.opcode in ("broadcast", "iota")
         if producer.opcode in MATMULS:
             return fuses_around_matmuls and not self.has_matmul
         if self.has_matmul and not fuses_around_matmuls:
-            return producer.opcode in _FOLDED_INTO_MATMULS or _widens_bytes(producer)
+            is_addend = producer in self.streamed and _is_scalar_fill(producer)
+            return producer.opcode in _FOLDED_INTO_MATMULS or _widens_bytes(producer) or is_addend
+        if not fuses_around_matmuls and _precedes_update(producer, self.members[0]):
+            return False
         return producer.opcode in _PRODUCERS or _is_scalar_constant(producer)
 
 
@@ -68,6 +93,7 @@ def fuse(
     fuses_around_matmuls: bool,
     may_fuse: Callable[[Instruction], bool],
     several_outputs: bool = False,
+    choose: Callable[[Computation], Choices] = lambda _: Choices(),
 ) -> None:
     """TPU backends fuse elementwise work into both ends of a matmul; GPU ones call a library."""
     names = Names.of(module)
@@ -76,7 +102,9 @@ def fuse(
     for computation in module.computations:
         if computation in sequenced:
             _separate_fills(computation, names)
-            kernels = _plan_kernels(computation, fuses_around_matmuls, may_fuse, several_outputs)
+            kernels = _plan_kernels(
+                computation, fuses_around_matmuls, may_fuse, several_outputs, choose(computation)
+            )
             # Bodies are copied before any root is rewritten, since a root may be in other kernels.
             bodies = [(kernel, _body(kernel, names)) for kernel in kernels]
             for kernel, (body, operands) in bodies:
@@ -96,6 +124,19 @@ def _widens_bytes(each: Instruction) -> bool:
     return each.opcode == "convert" and each.operands[0].shape.element_type.startswith(
         ("s8", "u8", "f8")
     )
+
+
+def _precedes_update(producer: Instruction, root: Instruction) -> bool:
+    """An array is updated where it lies, and threads may read no other part than their own."""
+    if root.opcode == "scatter":
+        return producer is root.operands[0]
+    if root.opcode != "dynamic-update-slice" or producer.opcode not in SLICING:
+        return False
+    return producer.operands[0] is root.operands[0] and producer.operands[1:] != root.operands[2:]
+
+
+def _is_scalar_fill(instruction: Instruction) -> bool:
+    return instruction.opcode == "broadcast" and not instruction.operands[0].shape.rank
 
 
 def _is_scalar_constant(instruction: Instruction) -> bool:
@@ -157,6 +198,7 @@ def _plan_kernels(
     fuses_around_matmuls: bool,
     may_fuse: Callable[[Instruction], bool],
     several_outputs: bool,
+    choices: Choices,
 ) -> list[_Kernel]:
     users, repeatable = computation.users(), _repeatable(computation)
     epilogues = _matmul_epilogues(computation, users) if several_outputs else set()
@@ -167,19 +209,31 @@ def _plan_kernels(
     pinned = computation.control_ends()
     kernels: list[_Kernel] = []
     places: dict[Instruction, list[_Kernel]] = {}
+    matmul_roots = set(choices.epilogues.values())
     for each in reversed(computation.instructions):
-        is_fusible = each.opcode in _ROOTS or _is_scalar_constant(each)
+        if each in choices.epilogues:
+            places[each] = places[choices.epilogues[each]]
+            places[each][0].add(each)
+            continue
+        is_fusible = each.opcode in _ROOTS or _is_scalar_constant(each) or each in choices.roots
         if not is_fusible or each in pinned or not may_fuse(each):
             continue
         consumers = {k: None for user in users[each] for k in places.get(user, [None])}
         willing = [k for k in consumers if k and k.accepts(each, fuses_around_matmuls)]
+        if each in choices.producers:
+            willing = [k for k in consumers if k and k.is_loop]
+        if each in choices.prologues:
+            willing = [k for k in consumers if k and (k.has_matmul or k in willing)]
+        if each in choices.written or each in matmul_roots:
+            willing = []
         if several_outputs and fuses_around_matmuls and len(consumers) == 1:
             willing = willing or [k for k in consumers if k and _is_softmax(each, k)]
         stands_alone = each is computation.root or len(willing) < len(consumers)
         may_repeat = each in repeatable or (
             several_outputs and not stands_alone and each not in epilogues and _hides(each, willing)
         )
-        may_repeat |= not stands_alone and each in worth_not_writing
+        may_repeat |= each in choices.prologues
+        may_repeat |= not stands_alone and (each in worth_not_writing or each in choices.repeated)
         if not may_repeat and (stands_alone or len(willing) != 1):
             unfused = [position[user] for user in users[each] if user not in places]
             first = min([*unfused, *(k.position for k in consumers if k)], default=None)
@@ -192,7 +246,7 @@ def _plan_kernels(
             for kernel in willing:
                 kernel.side_outputs.append(each)
         if stands_alone:
-            kernels.append(_Kernel(position[each]))
+            kernels.append(_Kernel(position[each], has_matmul=each in matmul_roots))
             willing.append(kernels[-1])
         for kernel in willing:
             kernel.add(each)

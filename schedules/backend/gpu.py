@@ -3,10 +3,12 @@
 docs/reference/gpu-estimate.md lists the steps, and what is left out.
 """
 
+from functools import partial
+
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import replaced_steps
+from hlosim.hlo.marks import is_generated, replaced_steps
 from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
@@ -15,8 +17,11 @@ from hlosim.schedules.backend import plain
 from hlosim.schedules.backend.fusion import fuse
 from hlosim.schedules.backend.gpu_combiners import combine_collectives
 from hlosim.schedules.backend.gpu_cse import merge_equal_instructions
+from hlosim.schedules.backend.gpu_expansions import expand
+from hlosim.schedules.backend.gpu_fusion_choices import choose
 from hlosim.schedules.backend.gpu_reassociation import reassociate_reductions
 from hlosim.schedules.backend.gpu_row_fusions import fuse_rows
+from hlosim.schedules.backend.gpu_scans import fuse_scans
 from hlosim.schedules.backend.gpu_settings import Settings
 from hlosim.schedules.backend.gpu_siblings import fuse_siblings
 from hlosim.schedules.backend.offloading import offload
@@ -44,6 +49,7 @@ def prepare(module: Module, target: Target) -> None:
     settings, grid = Settings.of(target.flags), target.grid.one_slice
     replaced = replaced_steps(module)
     plain.flatten(module, target)
+    expand(module, target)
     _simplify(module, target, "all-gather-cse" not in replaced)
     pipelined = _scatter_and_pipeline(module, target, settings)
     if settings.cse_distance > 0 and "all-gather-cse" not in replaced:
@@ -51,10 +57,13 @@ def prepare(module: Module, target: Target) -> None:
     offload(module)
     use_quantised_operands(module)
     remove_dead_code(module)
-    fuse(module, False, target.may_fuse, several_outputs=True)
+    # A generated model stands for a tuned job, which has cuBLAS do its matmuls.
+    choices = partial(choose, may_fuse=target.may_fuse, uses_triton=not is_generated(module))
+    fuse(module, False, target.may_fuse, several_outputs=True, choose=choices)
     builder = Builder(module)
     for computation in sequenced_computations(module):
         fuse_rows(computation, builder.names)
+        fuse_scans(builder, computation, target.may_fuse)
         fuse_siblings(builder, computation, target.may_fuse)
         if "combiners" not in replaced:
             combine_collectives(builder, computation, grid, settings, pipelined)

@@ -11,7 +11,8 @@ from hlosim.hlo.ir import Computation, Instruction, Names, Users
 from hlosim.hlo.passes.dce import remove_dead_instructions
 from hlosim.schedules.backend.merged_kernels import merged_body
 
-_LONGEST_ROW = 32_768
+_LONGEST_ROW = 16_384
+"""A longer one would spill registers, so XLA leaves it to several kernels."""
 _MOST_MERGED = 3
 """A softmax takes two: its maximum and its sum."""
 
@@ -40,7 +41,7 @@ def _source(value: Instruction) -> Instruction:
 def _next_producer(group: list[Instruction], users: Users) -> Instruction | None:
     consumer = group[0]
     for producer in filter(_is_loop, map(_source, consumer.operands)):
-        if not any(_reduces_rows(x, consumer) for x in producer.callee("calls").having("reduce")):
+        if not any(_feeds_rows(x, consumer) for x in producer.callee("calls").having("reduce")):
             continue
         results = users[producer] if producer.shape.is_tuple else [producer]
         if all(
@@ -51,14 +52,18 @@ def _next_producer(group: list[Instruction], users: Users) -> Instruction | None
     return None
 
 
-def _reduces_rows(reduction: Instruction, consumer: Instruction) -> bool:
-    """Say whether it reduces the last dimension of an array as large as a consumer's result."""
-    given = reduction.operands[0].shape
-    return (
-        attributes.integers(reduction, "dimensions") == (given.rank - 1,)
-        and given.dims[-1] <= _LONGEST_ROW
-        and given.element_count in [leaf.element_count for leaf in consumer.shape.leaves.values()]
-    )
+def reduces_rows(reduction: Instruction) -> bool:
+    """Say whether it reduces only the last dimension, and that is short enough for a kernel."""
+    dims = reduction.operands[0].shape.dims
+    long = [d for d, size in enumerate(dims) if size > 1]
+    reduced = [d for d in attributes.integers(reduction, "dimensions") if d in long]
+    return bool(long) and reduced == long[-1:] and dims[long[-1]] <= _LONGEST_ROW
+
+
+def _feeds_rows(reduction: Instruction, consumer: Instruction) -> bool:
+    """Say whether it reduces the rows of an array as large as a consumer's result."""
+    sizes = [leaf.element_count for leaf in consumer.shape.leaves.values()]
+    return reduces_rows(reduction) and reduction.operands[0].shape.element_count in sizes
 
 
 def _absorb(consumer: Instruction, producer: Instruction, names: Names) -> None:

@@ -9,6 +9,7 @@ from hlosim.schedules.backend.replaceable import COMBINER_THRESHOLDS, CSE_THRESH
 from hlosim.schedules.flags import LEVELS, Flags, level_of
 
 PIPELINED_KINDS = ("all-gather", "all-reduce", "reduce-scatter")
+_LATENCY_HIDING = "xla_gpu_enable_latency_hiding_scheduler"
 _COMBINE_BYTES = 30 * 2**20 + 7
 _UNROLLING: dict[str, Literal[1, 2, "full"] | None] = {
     "WHILE_LOOP_UNROLLING_AUTO_UNROLL": None,
@@ -31,7 +32,8 @@ class Settings:
     combined_by_dimension: frozenset[str]
     unrolling: Literal[1, 2, "full"]
     asynchronous: frozenset[str]
-    asks_for_latency_hiding: bool
+    hides_latency: bool | None
+    """None leaves it to the compiler, which hides latency where its estimator applies."""
     allows_estimator: bool
     overlap_limit: int
     memory_percent: int
@@ -42,7 +44,7 @@ class Settings:
         is_o1 = LEVELS[level] >= LEVELS["O1"]
         doubles = flags.value("xla_gpu_enable_while_loop_double_buffering", False) or is_o1
         unrolling = _choice(flags, "xla_gpu_enable_while_loop_unrolling", tuple(_UNROLLING))
-        asks = flags.value("xla_gpu_enable_latency_hiding_scheduler", False)
+        asks = flags.value(_LATENCY_HIDING, False)
         return cls(
             pipelined=frozenset(k for k in PIPELINED_KINDS if _is_pipelined(flags, k, is_o1)),
             cse_distance=flags.value(CSE_THRESHOLD["gpu"], 0),
@@ -57,7 +59,7 @@ class Settings:
             ),
             unrolling=_UNROLLING[unrolling] or (2 if doubles else 1),
             asynchronous=COLLECTIVES - _synchronous(flags),
-            asks_for_latency_hiding=asks or is_o1,
+            hides_latency=asks if flags.is_set(_LATENCY_HIDING) else is_o1 or None,
             allows_estimator=flags.value("xla_gpu_enable_analytical_sol_latency_estimator", True),
             overlap_limit=_at_least(
                 flags, "xla_gpu_experimental_parallel_collective_overlap_limit", 1, default=1
@@ -71,11 +73,13 @@ def _word(kind: str) -> str:
 
 
 def _is_pipelined(flags: Flags, kind: str, is_o1: bool) -> bool:
-    """Read both spellings. The newer one decides unless it is left at `default`."""
+    """Read both spellings. The older one's `false` is the newer one's `default`, which O1 turns on."""
     old = flags.value(f"xla_gpu_enable_pipelined_{_word(kind)}", kind == "reduce-scatter")
     name, modes = f"xla_gpu_pipeline_{_word(kind)}", ("DEFAULT", "ON", "OFF", "EXPLICIT")
     new = _choice(flags, name, modes, prefix="COLLECTIVE_PIPELINING_MODE_")
-    return old or is_o1 if new == "DEFAULT" else new == "ON"
+    if not flags.is_set(name):
+        new = "ON" if old else "DEFAULT"
+    return new == "ON" or (new == "DEFAULT" and is_o1)
 
 
 def _synchronous(flags: Flags) -> set[str]:

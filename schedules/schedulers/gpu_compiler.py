@@ -7,11 +7,17 @@ from hlosim.hlo.async_forms import async_parts, is_async, is_done, start_of
 from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Computation, Instruction, Module, Names
-from hlosim.hlo.opcodes import COLLECTIVES, CONTROL_FLOW, family, sequenced_computations
+from hlosim.hlo.opcodes import (
+    COLLECTIVES,
+    CONTROL_FLOW,
+    ROOTED_COLLECTIVES,
+    family,
+    sequenced_computations,
+)
 from hlosim.hlo.passes.dce import remove_dead_from
 from hlosim.schedules.backend.copies import insert_copies
 from hlosim.schedules.backend.gpu_settings import Settings
-from hlosim.schedules.memory.buffers import find_buffers
+from hlosim.schedules.backend.loop_state import copy_state
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.schedulers.base import make_collectives_async
 from hlosim.schedules.schedulers.gpu_beliefs import (
@@ -24,7 +30,7 @@ from hlosim.schedules.schedulers.gpu_latency_hiding import Memory, hide_latency
 from hlosim.schedules.schedulers.xla_memory_order import order_for_memory
 from hlosim.schedules.target import Target
 
-_BEYOND_THE_ESTIMATOR = family("collective-broadcast ragged-all-to-all recv send")
+_BEYOND_THE_ESTIMATOR = ROOTED_COLLECTIVES | family("ragged-all-to-all recv send")
 _COLLECTIVE_STARTS = frozenset(f"{kind}-start" for kind in COLLECTIVES)
 _NO_WORK = family("bitcast constant get-tuple-element parameter tuple")
 _SCHEDULERS_SHARE = 0.8
@@ -56,12 +62,14 @@ def order(module: Module, target: Target) -> None:
         _mark_synchronous(computation)
     remove_dead_from(module, computations)
     for body in {loop.callee("body"): None for _, loop in loops_of(module)}:
-        _copy_early_state(body, names)
+        copy_state(body, names)
     insert_copies(module, names)
 
 
 def _beliefs(module: Module, target: Target, settings: Settings) -> Beliefs | None:
     """Return what the latency-hiding scheduler would believe, or None if it would not run."""
+    if settings.hides_latency is False:
+        return None
     opcodes = {each.opcode for each in module.instructions()}
     if (
         settings.allows_estimator
@@ -69,7 +77,7 @@ def _beliefs(module: Module, target: Target, settings: Settings) -> Beliefs | No
         and _BEYOND_THE_ESTIMATOR.isdisjoint(async_parts(opcode)[0] for opcode in opcodes)
     ):
         return SpeedOfLight(ESTIMATED_CHIPS[target.preset], target.grid.one_slice)
-    return Unitless() if settings.asks_for_latency_hiding else None
+    return Unitless() if settings.hides_latency else None
 
 
 def _hide_latency(
@@ -132,23 +140,3 @@ def _mark_synchronous(computation: Computation) -> None:
             start.attributes["backend_config"] = json.dumps(config, separators=(",", ":"))
         elif each.opcode not in _NO_WORK and not is_async(each):
             idle.clear()
-
-
-def _copy_early_state(body: Computation, names: Names) -> None:
-    """Copy into the loop's state each array that is made while its old value is still needed.
-
-    This is what prefetching costs, and what double buffering saves.
-    """
-    root, buffers = body.root, find_buffers(body)
-    if root.opcode != "tuple":
-        return
-    last_read, old = buffers.last_reads(), buffers.values[body.parameters[0]]
-    position = {each: place for place, each in enumerate(body.instructions)}
-    copies = []
-    for index, value in enumerate(root.operands):
-        new = buffers.results.get((index,))
-        is_made = new and new.size_bytes and value.shape.rank and new.owner.opcode != "parameter"
-        if new and is_made and position[new.owner] < last_read.get(old[index,], 0):
-            root.operands[index] = Instruction(names.fresh("copy"), value.shape, "copy", [value])
-            copies.append(root.operands[index])
-    body.instructions = [*(each for each in body.instructions if each is not root), *copies, root]

@@ -300,6 +300,9 @@ def _spread(instruction: Instruction, fraction: float) -> float:
     """A slice of a broadcast may need all of the small operand; elsewhere parts need parts."""
     if instruction.opcode == "pad":  # at most as many elements as are needed of its result
         return min(fraction / (_fraction(instruction.operands[0].shape, instruction.shape) or 1), 1)
+    if instruction.opcode == "reduce-window":  # each result that is needed reads a whole window
+        taps = math.prod(window.size for window in attributes.window(instruction))
+        return min(fraction * taps, 1)
     return float(fraction > 0) if instruction.opcode == "broadcast" else fraction
 
 

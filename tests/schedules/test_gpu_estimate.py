@@ -3,41 +3,22 @@ import pytest
 from hypothesis import given, settings
 
 import hlosim
+from estimates import finished, proved
 from hlosim.hlo.async_forms import is_done, is_forced_synchronous, is_start, stem_of
 from hlosim.hlo.collectives import collectives_of
-from hlosim.hlo.devices import count_devices
 from hlosim.hlo.groups import Grid
 from hlosim.hlo.opcodes import sequenced_computations
-from hlosim.hlo.verifier import verify
+from hlosim.schedules.backend.gpu_settings import Settings
 from hlosim.schedules.flags import Flags
-from hlosim.schedules.schedulers.compilers import EstimatedCompiler
 from hlosim.schedules.schedulers.gpu_beliefs import ESTIMATED_CHIPS, SpeedOfLight
-from hlosim.schedules.target import Target
 from programs import programs
-from support import FAULTS, after, assert_same, looped, module_of, named, random_arguments
+from support import FAULTS, after, looped, module_of, named
 
 PAIR = "use_global_device_ids=true, replica_groups={{0,1}}"
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 EARLY, LATE = "enable_pipelined_all_gather", "enable_pipelined_all_reduce"
 OVERLAP = "experimental_parallel_collective_overlap_limit"
 MIB = 2**20
-
-
-def finished(module, preset="h100", **flags):
-    """The estimate's finished module. Flags are given without their prefix."""
-    flags = {k if k == "optimization_level" else f"xla_gpu_{k}": v for k, v in flags.items()}
-    grid, memory = count_devices(module).grid, 80 * 2**30
-    target = Target("gpu", preset, grid, 8, None, memory, memory, 0, bool, Flags(flags))
-    result = EstimatedCompiler().apply(module, target)
-    verify(result)
-    assert not target.flags.unmodelled
-    return result
-
-
-def proved(module, **flags):
-    result, arguments = finished(module, **flags), random_arguments(module)
-    assert_same(hlosim.evaluate(result, arguments), hlosim.evaluate(module, arguments), 1e-4)
-    return result
 
 
 def pattern(computation):
@@ -304,12 +285,28 @@ def test_over_the_memory_limit_overlap_is_given_up():
         ("a100", {"optimization_level": "O1"}, True),
         ("a100", {"optimization_level": 2}, True),
         ("a100", {"optimization_level": 0}, False),
+        ("h100", {"enable_latency_hiding_scheduler": False}, False),
+        ("h100", {"enable_latency_hiding_scheduler": False, "optimization_level": "O1"}, False),
         ("h100", {"enable_analytical_sol_latency_estimator": False}, False),
     ],
 )
 def test_when_the_scheduler_runs(preset, flags, is_on):
     notes = finished(layers(2, rows=512), preset, **flags).notes
     assert any("scheduler is off" in each for each in notes) != is_on
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_pipelined"),
+    [
+        ({}, True),
+        ({"xla_gpu_enable_pipelined_reduce_scatter": False}, False),
+        ({"xla_gpu_enable_pipelined_reduce_scatter": False, "optimization_level": "O1"}, True),
+        ({"xla_gpu_pipeline_reduce_scatter": "default"}, False),
+        ({"xla_gpu_pipeline_reduce_scatter": "off", "optimization_level": "O1"}, False),
+    ],
+)
+def test_an_old_pipelining_flag_s_false_is_the_default_and_not_off(flags, is_pipelined):
+    assert ("reduce-scatter" in Settings.of(Flags(flags)).pipelined) == is_pipelined
 
 
 def test_collectives_can_be_kept_synchronous():
