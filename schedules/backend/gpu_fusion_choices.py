@@ -62,6 +62,7 @@ def _follows_matmul(user: Instruction, value: Instruction) -> bool:
     """Triton does more work on a product if that writes no more, and reads nothing computed."""
     return (
         user.opcode in _AROUND_MATMULS
+        and (user.opcode != "transpose" or user.shape.rank == 2)  # the operands change sides
         and user.shape.data_bytes <= value.shape.data_bytes
         and all(other is value or _is_given(other) for other in user.operands)
     )

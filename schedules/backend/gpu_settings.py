@@ -73,7 +73,7 @@ def _word(kind: str) -> str:
 
 
 def _is_pipelined(flags: Flags, kind: str, is_o1: bool) -> bool:
-    """Read both spellings. The older one's `false` is the newer one's `default`, which O1 turns on."""
+    """Read both spellings. The old `false` is the new `default`, which O1 turns on."""
     old = flags.value(f"xla_gpu_enable_pipelined_{_word(kind)}", kind == "reduce-scatter")
     name, modes = f"xla_gpu_pipeline_{_word(kind)}", ("DEFAULT", "ON", "OFF", "EXPLICIT")
     new = _choice(flags, name, modes, prefix="COLLECTIVE_PIPELINING_MODE_")

@@ -29,7 +29,7 @@ def top_k(builder: Builder, top: Instruction) -> Instruction | None:
     if has_kernel and k <= _LARGEST_K:
         return None
     if is_new and has_kernel and k <= _largest_raft_k(values.shape):
-        # RAFT selects among keys of 64 bits, which hold the index too so that ties keep their order.
+        # RAFT selects among keys of 64 bits, which also hold the index to break ties.
         keys = builder.convert(values, "f64")
         selection = builder.op("topk", keys, k=k, largest=top.attributes.get("largest", "true"))
         selection.inherited = top.origins
