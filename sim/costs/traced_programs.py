@@ -80,7 +80,7 @@ def with_start_names(events: list[Event], module: Module) -> list[Event]:
     for name in places:
         if is_start(scheduled[name]) and name not in timed:
             starts[stem_of(scheduled[name])].append(name)
-    renamed = {name: start.name for start in scheduled.values() if (name := wrapped_name(start))}
+    renamed = {inner: start.name for start in scheduled.values() if (inner := wrapped_name(start))}
     for stem, names in starts.items():
         traced = [name for name in unknown if _opcode_in(name) == stem]
         if len(traced) == len(names):
