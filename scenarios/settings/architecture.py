@@ -60,6 +60,17 @@ class LayerSet(Section):
 _ALL_LAYERS, _NO_LAYERS = LayerSet(), LayerSet(stop=0)
 
 
+def layer_set(numbers: list[int], layers: int) -> dict[str, Any]:
+    """Write layers as a range if they are one, so that it carries on in a deeper model."""
+    if not numbers:
+        return {"stop": 0}
+    start, last = numbers[0], numbers[-1]
+    step = numbers[1] - start if numbers[1:] else start + 1
+    if numbers != list(range(start, last + 1, step)):
+        return {"only": numbers}
+    return {"start": start, "step": step} | ({"stop": last + 1} if last + step < layers else {})
+
+
 class Latent(Section):
     """Multi-head latent attention. A query or key has `head_dim` plain and `rope_dim` rotary parts.
 
@@ -78,6 +89,8 @@ class LayerKind(NamedTuple):
     has_experts: bool
     window: int | None
     """The tokens that a query may see, or None for full attention."""
+    quantization: tuple[int, ...] = ()
+    """The numbers of the entries of a layout's `quantization` that take in the layer."""
 
 
 @lru_cache(maxsize=64)

@@ -48,6 +48,9 @@ class Config:
     def __contains__(self, key: str) -> bool:
         return key in self._unread
 
+    def has_any(self, *keys: str) -> bool:
+        return any(self._unread.get(key) for key in keys)
+
     def take(self, key: str, default: Any = None) -> Any:
         return self._unread.pop(key, default)
 

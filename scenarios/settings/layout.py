@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from hlosim.scenarios.settings.architecture import Architecture, Size
 from hlosim.scenarios.settings.mesh import Mesh
+from hlosim.scenarios.settings.quantization import NARROW_TYPES, Narrow, Quantization
 from hlosim.scenarios.settings.remat import Remat
 from hlosim.scenarios.settings.stacks import Stack, stack_of
 
@@ -36,20 +37,26 @@ class Layout(Architecture):
     loss_chunks: Size = 1
     master_weights: bool = False
     compute_dtype: Literal[Float, "f8e4m3fn"] = "bf16"
-    weights_dtype: Literal[Float, "f8e4m3fn", "s8"] | None = None
+    weights_dtype: Literal[Float, Narrow] | None = None
+    quantization: Quantization = ()
+    """The matrices that are not stored in `weights_dtype`."""
     loop: Literal["scan", "unrolled"] = "scan"
     gathers: Literal["all-gather", "dus"] = "all-gather"
     devices: Literal["partitions", "replicas"] = "partitions"
 
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
-        if self.task == "train" and self.weights_dtype in ("f8e4m3fn", "s8"):
+        narrow = [entry.dtype for entry in self.quantization]
+        narrow += [dtype for dtype in NARROW_TYPES if dtype == self.weights_dtype]
+        if narrow and self.task == "train":
             raise ValueError(
-                f"{self.weights_dtype} weights are for `prefill` and `decode`. Train in f32 or "
-                "bf16."
+                f"{narrow[0]} weights are for `prefill` and `decode`. Train in f32 or bf16."
             )
-        if self.compute_dtype == "f8e4m3fn" and self.weights_dtype == "s8":
-            raise ValueError("fp8 matmuls cannot read s8 weights. Remove `weights_dtype`.")
+        if narrow and self.compute_dtype == "f8e4m3fn" and "f8e4m3fn" not in narrow:
+            raise ValueError(
+                f"fp8 matmuls cannot read {narrow[0]} weights. Remove `compute_dtype`, or give "
+                "another `weights_dtype`."
+            )
         return self
 
     @property
@@ -68,7 +75,8 @@ class Layout(Architecture):
     @property
     def stored_dtype(self) -> str:
         if self.task != "train":
-            return self.weights_dtype or self.compute_dtype
+            wide = self.activation_dtype if self.quantization else self.compute_dtype
+            return self.weights_dtype or wide
         return self.weights_dtype or (self.activation_dtype if self.master_weights else "f32")
 
     @property
@@ -133,6 +141,21 @@ class Layout(Architecture):
         return self.batch * (1 if self.task == "decode" else self.sequence)
 
     @property
+    def experts_in_use(self) -> int:
+        """The expected number of a device's experts that get a token, and so are read.
+
+        Each token of the `ep` devices picks its experts at random. Training updates them all.
+        """
+        own = self.experts // self.grid.ep
+        if self.task == "train":
+            return own
+        tokens = self.tokens_per_step // (self.grid.dp * self.grid.fsdp * self.grid.cp)
+        idle_share = (1 - self.experts_per_token / self.experts) ** tokens
+        # Devices that share out the experts wait for the busiest.
+        rounded = math.ceil if self.grid.ep > 1 else round
+        return int(rounded(own * (1 - idle_share)))
+
+    @property
     def pads_layers(self) -> bool:
         """Whether filler may even out a pipeline's stages, as layers of several kinds need."""
         return len(set(self.layer_kinds)) > 1 if self.pad_layers is None else self.pad_layers
@@ -143,6 +166,12 @@ class Layout(Architecture):
         kinds = self.layer_kinds
         if self.window and self.window >= self.sequence:
             kinds = tuple(kind._replace(window=None) for kind in kinds)
+        if self.quantization:
+            covered = [entry.layers.among(self.layers) for entry in self.quantization]
+            kinds = tuple(
+                kind._replace(quantization=tuple(n for n, s in enumerate(covered) if layer in s))
+                for layer, kind in enumerate(kinds)
+            )
         return stack_of(kinds, self.grid.pp, self.pipeline_laps, self.loop == "scan")
 
     def replica_axes(self, axes: str, is_outer: bool) -> list[str]:

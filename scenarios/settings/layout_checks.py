@@ -24,6 +24,10 @@ def check_layout(spec: Layout) -> None:
         raise SettingError(_Refusal(spec, fault))
 
 
+def divides(spec: Layout) -> bool:
+    return next(_faults(spec), None) is None
+
+
 @dataclass(frozen=True)
 class _Refusal:
     """A message that seeks its cure only when it is read, as a plan drops thousands unread."""

@@ -1,13 +1,14 @@
 """A lower bound on a device's memory, from a transformer's sizes alone. Plans prune by it."""
 
 import math
+from collections.abc import Set
 from functools import lru_cache
 
 from hlosim.hlo.shapes import ELEMENT_BITS
 from hlosim.scenarios.settings.attention import cached_heads, cached_tokens, kept_widths
 from hlosim.scenarios.settings.layout import Layout
 from hlosim.scenarios.settings.stacks import LEADING
-from hlosim.scenarios.settings.weights import Weight, layer_weights, outer_weights
+from hlosim.scenarios.settings.storage import Stored, stored_in_layer, stored_outside_layers
 
 
 def least_bytes(spec: Layout) -> int:
@@ -23,24 +24,23 @@ def least_bytes(spec: Layout) -> int:
 
 @lru_cache(maxsize=256)
 def _all_state_bytes(spec: Layout) -> int:
-    mesh = spec.grid
     layers = sum(
-        len(places) * _state_bytes(spec, layer_weights(spec, mesh, kind), LEADING in prefix)
+        len(places) * _state_bytes(spec, stored_in_layer(spec, kind), LEADING in prefix)
         for prefix, kind, places in spec.stack.groups
     )
-    return int(_state_bytes(spec, outer_weights(spec, mesh), is_outer=True) + layers)
+    return int(_state_bytes(spec, stored_outside_layers(spec), is_outer=True) + layers)
 
 
-def _state_bytes(spec: Layout, weights: dict[str, Weight], is_outer: bool) -> float:
+def _state_bytes(spec: Layout, weights: dict[str, Stored], is_outer: bool) -> float:
     """Count what a device holds all through a step for these weights, Adam's state included."""
-    stored, wide = (ELEMENT_BITS[x] / 8 for x in (spec.stored_dtype, spec.optimizer_dtype))
+    wide = ELEMENT_BITS[spec.optimizer_dtype] / 8
     state = wide * (2 if spec.optimizer_dtype == spec.stored_dtype else 3)
     sums = wide if (spec.accumulation or 1) > 1 else 0
     total = 0.0
-    for axes, dims in weights.values():
-        replicas = spec.replica_axes(axes, is_outer) if spec.shard_optimizer else []
+    for weight in weights.values():
+        replicas = spec.replica_axes(weight.axes, is_outer) if spec.shard_optimizer else []
         training = sums + state / spec.optimizer_shards(replicas) if spec.task == "train" else 0
-        total += math.prod(dims) * (stored + training)
+        total += weight.size_bytes + math.prod(weight.dims) * training
     return total / spec.weight_shards
 
 
@@ -68,7 +68,7 @@ def offloaded_bytes(spec: Layout) -> int:
     return _stacked_bytes(spec, {*spec.policy.offload}) if is_looped else 0
 
 
-def _stacked_bytes(spec: Layout, names: set[str]) -> int:
+def _stacked_bytes(spec: Layout, names: Set[str]) -> int:
     mesh, stack = spec.grid, spec.stack
     layers, kinds = stack.depth, [(x.kind, len(x.places)) for block in stack.blocks for x in block]
     mlp = sum(spec.active_width(kind) * count for kind, count in kinds) // (layers * mesh.tp)

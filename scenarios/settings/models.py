@@ -7,7 +7,8 @@ from typing import Any
 from hlosim.hlo.errors import suggest
 from hlosim.hlo.validation import OptionError, validated
 from hlosim.scenarios.settings.configs import Config
-from hlosim.scenarios.settings.families import FAMILIES, UNKNOWN_FAMILY, Sizes, sizes_of
+from hlosim.scenarios.settings.families import Sizes, family_by_keys, named_family, sizes_of
+from hlosim.scenarios.settings.quantized_configs import read_quantization
 from hlosim.scenarios.settings.transformer import Transformer
 
 _LLAMA4 = {
@@ -67,12 +68,18 @@ def read_transformer(given: dict[str, Any], folder: Path) -> Transformer:
     """Read a transformer as it is written in a scenario, with the sizes of its `model`."""
     name = str(given.get("model") or "")
     sizes = model_sizes(name, folder, "gated" in given) if name else {}
-    try:
+    if not name or name.lower() in MODELS:
         return validated(Transformer, overridden(sizes, given))
+    config = Config(_config_path(name, folder))
+    try:
+        spec = validated(Transformer, overridden(sizes, given))
     except OptionError as error:
-        if not name or name.lower() in MODELS:
-            raise
-        raise _in_its_own_words(Config(_config_path(name, folder)), error, given) from None
+        raise _in_its_own_words(config, error, given) from None
+    # Training starts from wide weights, however the checkpoint is published.
+    if spec.task == "train" or spec.weights_dtype or "quantization" in given:
+        return spec
+    stored = {"quantization": read_quantization(config, spec.layers)}
+    return validated(Transformer, overridden(sizes, given) | stored)
 
 
 def _in_its_own_words(config: Config, error: OptionError, given: dict[str, Any]) -> OptionError:
@@ -88,7 +95,10 @@ def _in_its_own_words(config: Config, error: OptionError, given: dict[str, Any])
 
 
 def _config_path(name: str, folder: Path) -> Path:
-    return folder / name / "config.json" if (folder / name).is_dir() else folder / name
+    if not (path := folder / name).is_dir():
+        return path
+    configs = (file for file in path.iterdir() if file.name.lower() == "config.json")
+    return max(configs, default=path / "config.json")  # in lower case, if there is a choice
 
 
 def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> Sizes:
@@ -96,24 +106,26 @@ def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> Sizes:
     if name.lower() in MODELS:
         return MODELS[name.lower()]
     path = _config_path(name, folder)
-    if path.suffix != ".json":
+    if path.suffix.lower() != ".json":
         raise OptionError(
             f"`{name}` is neither a known model nor a config.json. {suggest(name, MODELS)}",
             ("model",),
         )
     config = Config(path)
     kind = str(config.take("model_type"))
-    family = FAMILIES.get(kind, UNKNOWN_FAMILY)
+    family = named_family(kind, config.take("architectures")) or family_by_keys(config)
     sizes = {"gated": True, "tied_embeddings": False} | family.defaults | _stated_sizes(config)
     for rule in family.rules:
         sizes |= rule(config, {"layers": 0} | sizes)
     config.check_all_is_modelled()
-    if kind not in FAMILIES and not knows_gating:
+    if sizes.get("experts") not in (None, 1) and "experts_per_token" not in sizes:
+        raise config.error("lacks `num_experts_per_tok`, which has no default. Add it.")
+    if sizes["gated"] is None and not knows_gating:
         raise config.error(
             f"has the unknown `model_type` `{kind}`. Check that it is a plain decoder, and say "
             "whether its MLP is `gated`: true or false."
         )
-    if not sizes["gated"] and not sizes.get("d_ffn") and isinstance(sizes["d_model"], int):
+    if sizes["gated"] is False and not sizes.get("d_ffn") and isinstance(sizes["d_model"], int):
         sizes["d_ffn"] = 4 * sizes["d_model"]
     return {key: value for key, value in sizes.items() if value is not None}
 

@@ -183,7 +183,6 @@ def is_finished_capture(scenario: Scenario) -> bool:
 
 
 def _with_mesh(spec: Transformer, hardware: Hardware | None) -> Transformer:
-    devices = device_count(hardware) if hardware else None
-    if spec.mesh or not devices:
+    if spec.mesh or not hardware or not (devices := device_count(hardware)):
         return spec
-    return spec.model_copy(update={"mesh": usual_mesh(spec, devices)})
+    return spec.model_copy(update={"mesh": usual_mesh(spec, devices, hardware)})

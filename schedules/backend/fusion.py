@@ -21,6 +21,7 @@ from hlosim.hlo.opcodes import (
 )
 from hlosim.hlo.passes.dce import remove_dead_instructions
 from hlosim.hlo.shapes import tuple_of
+from hlosim.schedules.backend.quantised_matmuls import dequantises_for
 
 _RELABELLING = family("bitcast reshape")
 _FOLDED_INTO_MATMULS = _RELABELLING | family("dynamic-slice slice transpose")
@@ -82,7 +83,8 @@ class _Kernel:
             return fuses_around_matmuls and not self.has_matmul
         if self.has_matmul and not fuses_around_matmuls:
             is_addend = producer in self.streamed and _is_scalar_fill(producer)
-            return producer.opcode in _FOLDED_INTO_MATMULS or _widens_bytes(producer) or is_addend
+            is_folded = producer.opcode in _FOLDED_INTO_MATMULS or is_addend
+            return is_folded or dequantises_for(producer, self.members)
         if not fuses_around_matmuls and _precedes_update(producer, self.members[0]):
             return False
         return producer.opcode in _PRODUCERS or _is_scalar_constant(producer)
@@ -117,13 +119,6 @@ def fuse(
             remove_dead_instructions(computation, set())
         computations.append(computation)
     module.computations = computations
-
-
-def _widens_bytes(each: Instruction) -> bool:
-    """A GPU's Triton matmuls read 8-bit weights as they are."""
-    return each.opcode == "convert" and each.operands[0].shape.element_type.startswith(
-        ("s8", "u8", "f8")
-    )
 
 
 def _precedes_update(producer: Instruction, root: Instruction) -> bool:

@@ -9,10 +9,11 @@ from typing import Any
 
 from hlosim.hlo.validation import validated
 from hlosim.scenarios.settings.divisions import divisors
+from hlosim.scenarios.settings.layout_checks import divides
 from hlosim.scenarios.settings.least_memory import logits_bytes
 from hlosim.scenarios.settings.transformer import Mesh, Remat, Transformer
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
-from hlosim.scenarios.studies.planning.meshes import divides, on_mesh
+from hlosim.scenarios.studies.planning.meshes import on_mesh
 
 _ATTENTION = ["query", "key", "value", "context"]
 _KEEPING: list[Any] = [

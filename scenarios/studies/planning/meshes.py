@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from hlosim.hlo.errors import SettingError
 from hlosim.scenarios.settings.divisions import divisors, nearest_text
+from hlosim.scenarios.settings.layout_checks import divides
 from hlosim.scenarios.settings.transformer import Mesh, Transformer
 
 _MOST_TENSOR_WAYS = 8
@@ -110,11 +111,3 @@ def _sensible_sizes(spec: Transformer, devices: int) -> dict[str, Sequence[int]]
         "tp": divisors(math.gcd(spec.heads, devices)),
         "cp": [n for n in divisors(devices) if n <= most_parts],
     }
-
-
-def divides(spec: Transformer) -> bool:
-    try:
-        spec.check_mesh()
-    except SettingError:
-        return False
-    return True

@@ -51,7 +51,8 @@ def _shortfall(families: list[Family]) -> RuledOut | None:
 
 def _savings(candidate: Candidate) -> dict[str, int]:
     """Give the bytes that narrower weights would save. The search leaves numerics to the user."""
-    if (spec := candidate.spec) is None or spec.weights_dtype or spec.master_weights:
+    spec = candidate.spec
+    if spec is None or spec.weights_dtype or spec.master_weights or spec.quantization:
         return {}
     narrower = "bf16" if spec.task == "train" else "f8e4m3fn"
     lighter = spec.model_copy(update={"weights_dtype": narrower})

@@ -30,16 +30,17 @@ class FeedForward(Part):
         return self.fan_in(self.project(hidden, w["down"], x.axes))
 
     def _experts(self, x: Tensor, w: Tensors) -> Tensor:
-        """Apply the experts. Tokens are dealt out evenly, as perfectly balanced routing would."""
+        """Apply the experts. Tokens are dealt out evenly over those that are in use."""
         spec, tape, ep = self.spec, self.tape, self.spec.grid.ep
         tokens, copies = math.prod(x.value.shape.dims[:2]), spec.experts_per_token
         flat = tape.reshape(x, "td", (tokens, spec.d_model))
         scores = tape.convert(tape.einsum(flat, w["router"], "tr"), "f32")
         routing = route(tape, tape.unary("exponential", self.log_softmax(scores, "r", [])), copies)
 
-        capacity = -(-tokens * copies // spec.experts)
-        queue = routing.dispatch(flat, capacity * spec.experts)
-        dealt = tape.reshape(queue, "pecd", (ep, spec.experts // ep, capacity, spec.d_model))
+        in_use = spec.experts_in_use
+        capacity = -(-tokens * copies // (ep * in_use))
+        queue = routing.dispatch(flat, ep * in_use * capacity)
+        dealt = tape.reshape(queue, "pecd", (ep, in_use, capacity, spec.d_model))
         arrived = tape.keep("expert_in", self._swapped(self._exchange(dealt)))
         done = self._exchange(self._swapped(self._mlp(arrived, w)))
         mixed = routing.combine(tape.reshape(done, "cd", queue.value.shape.dims))

@@ -43,11 +43,15 @@ def fp8_einsum(tape: Tape, x: Tensor, y: Tensor, axes: str) -> Tensor:
     )
 
 
+def is_stored_as(value: Instruction, element_type: str) -> bool:
+    return value.opcode == "convert" and value.operands[0].shape.element_type == element_type
+
+
 def _quantised(graph: Graph, x: Tensor, element_type: str) -> _Scaled:
     """Scale an array and narrow it, once for all the matmuls that read it."""
     value = x.value
-    if value.opcode == "convert" and value.operands[0].shape.element_type == element_type:
-        return _Scaled(value.operands[0], graph.constant(1, "f32"), x.axes)  # it is stored in fp8
+    if is_stored_as(value, element_type):
+        return _Scaled(value.operands[0], graph.constant(1, "f32"), x.axes)
     if (value, element_type) not in graph.quantised:
         top = graph.reduce(graph.op("abs", value), range(value.shape.rank), "maximum")
         top = graph.convert(top, "f32")

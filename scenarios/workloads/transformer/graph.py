@@ -12,7 +12,7 @@ from hlosim.hlo.attributes import list_text
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.shape_inference import infer_shape
-from hlosim.hlo.shapes import TOKEN, Shape, tuple_of
+from hlosim.hlo.shapes import ELEMENT_BITS, TOKEN, Layout, Shape, tuple_of
 from hlosim.scenarios.settings.transformer import Mesh
 
 Values = list[Instruction]
@@ -30,6 +30,13 @@ def _shifted_pairs(devices: int, distance: int, wraps: bool) -> str:
         for d in range(devices)
         if wraps or 0 <= d + distance < devices
     )
+
+
+def _packed(shape: Shape) -> Shape:
+    """Put two 4-bit elements in a byte. Without a layout that says so, each takes a whole one."""
+    if ELEMENT_BITS.get(shape.element_type) != 4:
+        return shape
+    return replace(shape, layout=Layout(shape.minor_to_major, "E(4)"))
 
 
 class Graph(Builder):
@@ -53,7 +60,7 @@ class Graph(Builder):
         operands: Iterable[Instruction] = (),
         **attributes: str | int | Iterable[int],
     ) -> Instruction:
-        made = super().make(opcode, shape, operands, **attributes)
+        made = super().make(opcode, _packed(shape), operands, **attributes)
         if opcode not in _UNNAMED:
             last = "dot_general" if opcode == "dot" else opcode.replace("-", "_")
             path = "/".join(filter(None, ("jit(step)", self.phase, *self.scopes, last)))
@@ -70,11 +77,11 @@ class Graph(Builder):
         self, opcode: str, *operands: Instruction, **attributes: str | int | Sequence[int]
     ) -> Instruction:
         made = self.make(opcode, TOKEN, operands, **attributes)
-        made.shape = infer_shape(made) or operands[0].shape
+        made.shape = _packed(infer_shape(made) or operands[0].shape)
         return made
 
     def parameter(self, name: str, shape: Shape, number: int) -> Instruction:
-        return Instruction(self.names.fresh(name), shape, "parameter", payload=str(number))
+        return Instruction(self.names.fresh(name), _packed(shape), "parameter", payload=str(number))
 
     def computation(self, name: str, parameters: Values, root: Instruction) -> Computation:
         return Computation(self.names.fresh(name), post_order([*parameters, root]), root)

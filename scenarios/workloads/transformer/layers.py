@@ -25,7 +25,7 @@ class Layer(Part):
     ) -> Output:
         """Give the layer's output, along with its keys and values."""
         spec, tape = self.spec, self.tape
-        w = {name: self.weight(each) for name, each in weights.items()}
+        w = self.weights(weights)
         x = tape.keep("layer_input", x)
         with tape.scope("attention"):
             attended, cached = Attention(spec, tape).apply(

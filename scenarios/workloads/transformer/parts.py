@@ -6,8 +6,12 @@ In axes, b is the batch, s and t the sequence, and d the model.
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.scenarios.settings.storage import SCALES, ZEROS
 from hlosim.scenarios.settings.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE, fp8_einsum
+from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE, fp8_einsum, is_stored_as
+from hlosim.scenarios.workloads.transformer.repetition import Tensors
+from hlosim.scenarios.workloads.transformer.slices import sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 
@@ -18,19 +22,44 @@ class Part:
     spec: Transformer
     tape: Tape
 
+    def weights(self, shards: Tensors) -> Tensors:
+        """Make a layer's weights ready for use, with their scales and zero points applied."""
+        ready = {name: self.weight(shard) for name, shard in shards.items()}
+        for name, shard in shards.items():
+            if self.spec.compute_dtype == shard.dtype == FORWARD_TYPE:
+                continue  # the library applies the scales as it multiplies
+            for ending, opcode in ((ZEROS, "subtract"), (SCALES, "multiply")):
+                if groups := ready.get(name + ending):
+                    ready[name] = self._by_group(opcode, ready[name], groups)
+        return {name: ready[name] for name in ready if not name.endswith((SCALES, ZEROS))}
+
+    def _by_group(self, opcode: str, weight: Tensor, groups: Tensor) -> Tensor:
+        graph, shape = self.tape.graph, weight.value.shape
+        size = shape.element_count // groups.value.shape.element_count
+        grouped = groups.value.shape.with_dims((*groups.value.shape.dims, size))
+        spread = graph.make(
+            "broadcast", grouped, [groups.value], dimensions=range(grouped.rank - 1)
+        )
+        return Tensor(
+            graph.op(opcode, weight.value, graph.reshape(spread, shape.dims)), weight.axes
+        )
+
     def weight(self, shard: Tensor, is_outer: bool = False) -> Tensor:
         """Convert and gather a weight. On the way back, its gradient is summed and scattered."""
         spec, tape = self.spec, self.tape
         if not self.sums_later(spec):
             replicas = spec.replica_axes(shard.axes, is_outer)
             shard = tape.communicate(shard, None, "all-reduce", replicas)
-        is_narrow = shard.dtype in ("f8e4m3fn", "s8")
-        shard = shard if is_narrow else tape.convert(shard, spec.activation_dtype)
-        if len(shard.axes) > 1:
-            is_dus = spec.gathers == "dus" and spec.weight_shards > 1
+        if len(shard.axes) > 1 and spec.weight_shards > 1:
+            is_narrow = ELEMENT_BITS[shard.dtype] <= 8
+            shard = shard if is_narrow else tape.convert(shard, spec.activation_dtype)
             whole = tape.communicate(shard, "all-gather", "reduce-scatter", spec.weight_axes, "d")
-            whole.value = self._gathered_by_dus(shard, whole.value) if is_dus else whole.value
+            if spec.gathers == "dus":
+                whole.value = self._gathered_by_dus(shard, whole.value)
             shard = whole
+        if "e" in shard.axes and spec.experts_in_use < shard.sizes["e"]:
+            # Which of them are in use makes no difference to the cost.
+            shard = Tensor(sliced(tape.graph, shard.value, 0, spec.experts_in_use, 0), shard.axes)
         return tape.convert(shard, spec.activation_dtype)
 
     @staticmethod
@@ -50,7 +79,8 @@ class Part:
 
     def project(self, x: Tensor, weight: Tensor, axes: str) -> Tensor:
         """Multiply by one of a layer's matrices, in `compute_dtype`."""
-        if self.spec.compute_dtype == FORWARD_TYPE:
+        is_left_out = self.spec.quantization and not is_stored_as(weight.value, FORWARD_TYPE)
+        if self.spec.compute_dtype == FORWARD_TYPE and not is_left_out:
             return fp8_einsum(self.tape, x, weight, axes)
         return self.tape.einsum(x, weight, axes)
 

@@ -10,7 +10,8 @@ from hlosim.hlo.marks import mark_generated, mark_model_flops
 from hlosim.hlo.shapes import Shape
 from hlosim.scenarios.settings.models import MODELS
 from hlosim.scenarios.settings.stacks import LAYER
-from hlosim.scenarios.settings.transformer import Transformer, Weight, mesh_text
+from hlosim.scenarios.settings.storage import Stored, stored_in_layer, stored_outside_layers
+from hlosim.scenarios.settings.transformer import Transformer, mesh_text
 from hlosim.scenarios.workloads.transformer.alternation import alternate
 from hlosim.scenarios.workloads.transformer.decoding import Decoder
 from hlosim.scenarios.workloads.transformer.graph import BACKWARD, FORWARD, OPTIMISER, Graph, Values
@@ -65,17 +66,30 @@ def generate(spec: Transformer) -> Module:
             "found anew each time. Attention, the router, the logits and collectives stay in bf16."
         )
     if spec.experts > 1:
-        module.notes.append("Tokens are taken to spread evenly over the experts.")
-    if (
-        spec.local_batch * spec.experts_per_token * spec.grid.ep < spec.experts
-        and spec.task == "decode"
-    ):
-        module.notes.append(
-            "Every expert is run, although so few tokens would leave some idle: a real step can "
-            "be much faster."
-        )
+        module.notes.append(_routing_note(spec))
+    if spec.quantization:
+        module.notes.append(_quantization_note(spec))
     describe_pipeline(spec, module)
     return module
+
+
+def _routing_note(spec: Transformer) -> str:
+    own = spec.experts // spec.grid.ep
+    if spec.experts_in_use == own:
+        return "Tokens are taken to spread evenly over the experts."
+    return (
+        f"In each layer a device reads {spec.experts_in_use} of its {own} experts, as expected if "
+        "tokens choose at random. Tokens that choose alike make the step faster."
+    )
+
+
+def _quantization_note(spec: Transformer) -> str:
+    types = " and ".join(dict.fromkeys(entry.dtype for entry in spec.quantization))
+    return (
+        f"Quantised matrices are stored in {types} with their scales, and the other weights in "
+        f"{spec.stored_dtype}. Override with `weights_dtype` or `quantization`. They are "
+        f"multiplied in {spec.compute_dtype}, which is `compute_dtype`."
+    )
 
 
 class _Program:
@@ -84,23 +98,24 @@ class _Program:
         name = f"{spec.model if spec.model in MODELS else 'transformer'}_{spec.task}"
         self.graph = Graph(name, spec.grid, spec.devices == "replicas")
         self.weights = {
-            name: self._shard(name, each) for name, each in spec.outer_weights(spec.grid).items()
+            name: self._shard(name, each) for name, each in stored_outside_layers(spec).items()
         } | {
             f"{prefix}.{name}": self._shard(
                 f"{prefix}.{name}", each, len(places) if spec.loop == "scan" else None
             )
             for prefix, kind, places in spec.stack.groups
-            for name, each in spec.layer_weights(spec.grid, kind).items()
+            for name, each in stored_in_layer(spec, kind).items()
         }
 
     def _argument(self, name: str, shape: Shape) -> Instruction:
         self.parameters.append(self.graph.parameter(name, shape, len(self.parameters)))
         return self.parameters[-1]
 
-    def _shard(self, name: str, weight: Weight, rows: int | None = None) -> Tensor:
+    def _shard(self, name: str, weight: Stored, rows: int | None = None) -> Tensor:
         ways = self.spec.weight_shards if len(weight.axes) > 1 else 1
-        dims = [size // ways if axis == "d" else size for axis, size in zip(*weight, strict=True)]
-        shape = Shape(self.spec.stored_dtype, (rows, *dims) if rows else tuple(dims))
+        sizes = zip(weight.axes, weight.dims, strict=True)
+        dims = [size // ways if axis == "d" else size for axis, size in sizes]
+        shape = Shape(weight.dtype, (rows, *dims) if rows else tuple(dims))
         return Tensor(self._argument(name, shape), f"L{weight.axes}" if rows else weight.axes)
 
     def _finish(self, donated: Values, results: Values) -> Module:

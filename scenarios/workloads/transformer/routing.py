@@ -41,7 +41,11 @@ class Routing:
             flat = tape.graph.reshape(gradient, (*self.visits.shape.dims, width))
             return self._resized(self._rows(flat, Tensor(self.visits, "c")), length)
 
-        results = tape.record(self._rows(queue.value, self.places), "tjd", (queue, to_queue))
+        rows = queue.value
+        if length > self.visits.shape.element_count:
+            # Fused with the lookup, the experts' matmul would seem to skip the spare places.
+            rows = tape.graph.op("opt-barrier", rows)
+        results = tape.record(self._rows(rows, self.places), "tjd", (queue, to_queue))
         results = tape.keep("expert_out", results)
         return tape.total(tape.multiply(results, tape.convert(self.gates, queue.dtype)), "j")
 

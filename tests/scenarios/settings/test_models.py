@@ -51,6 +51,7 @@ def nested(family, **keys):
     return {"model_type": family, "vision_config": vision, "text_config": text}
 
 
+PLAIN = {"model_type": "new", "hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2}
 CONFIGS = {
     "deepseek-v3": {
         "model_type": "deepseek_v3",
@@ -130,6 +131,20 @@ def test_a_model_by_name_and_by_config(tmp_path, name, parameters, with_experts,
             "EeEeeeee",
         ),
         ({"model_type": "glm4_moe", "head_dim": 128}, "deeeeeee"),
+        ({"model_type": "gemma3_text", "sliding_window_pattern": "LLLG"}, "DDDdDDDd"),
+        (PLAIN | {"sliding_window": 64, "sliding_window_pattern": "GLLG"}, "dDDddDDd"),
+        (PLAIN | {"sliding_window": 64, "sliding_window_pattern": 2}, "DdDdDdDd"),
+        (PLAIN | {"sliding_window": None, "sliding_window_pattern": "LLLG"}, "dddddddd"),
+        (PLAIN | {"sliding_window": 64, "max_window_layers": 2}, "dddddddd"),
+        (
+            PLAIN
+            | {"sliding_window": 64, "sliding_window_pattern": 2}
+            | {"layer_types": ["full_attention"] + ["sliding_attention"] * 7},
+            "dDDDDDDD",
+        ),
+        ({"model_type": "cohere2", "order_of_interleaved_layers": "local_attn_first"}, "DDDdDDDd"),
+        ({"model_type": "olmo3"}, "DDDdDDDd"),
+        ({"model_type": "smollm3", "use_sliding_window": True, "sliding_window": 64}, "dddDdddD"),
         ({"model_type": "gemma2"}, "DdDdDdDd"),
         ({"model_type": "mistral"}, "DDDDDDDD"),
         ({"model_type": "mistral", "sliding_window": None}, "dddddddd"),
@@ -150,7 +165,9 @@ def test_the_layers_of_a_config(tmp_path, config, letters):
         ({"model_type": "deepseek_v3", "index_topk": 2048}, "`index_topk`"),
         ({"model_type": "deepseek_v3", "moe_layer_freq": 2}, "`moe_layer_freq`"),
         ({"model_type": "llama", "kv_lora_rank": 512}, "`kv_lora_rank`.* with `latent` among"),
-        ({"model_type": "new", "n_shared_experts": 1}, "with `shared_experts` among"),
+        ({"model_type": "llama", "n_shared_experts": 1}, "with `shared_experts` among"),
+        (PLAIN | {"kv_lora_rank": 512, "q_lora_rank": None}, "lacks `qk_nope_head_dim`"),
+        (PLAIN | {"num_experts": 8}, "lacks `num_experts_per_tok`"),
         ({"model_type": "deepseek_v2"}, "lacks `num_experts_per_tok`"),
         ({"model_type": "qwen2_moe", "shared_expert_intermediate_size": 8}, "`shared_expert_"),
         ({"model_type": "jamba", "mamba_d_state": 16}, "`mamba_d_state`"),
@@ -158,7 +175,7 @@ def test_the_layers_of_a_config(tmp_path, config, letters):
         (nested("gemma3", num_kv_shared_layers=10), "`num_kv_shared_layers`"),
         ({"model_type": "qwen3", "layer_types": ["linear_attention"] * 32}, "`linear_attention`"),
         ({"model_type": "gpt_oss", "layer_types": ["full_attention"]}, "each in `layer_types`"),
-        (nested("gemma3", sliding_window_pattern="LLLG"), "'LLLG' for `sliding_window_pattern`"),
+        (nested("gemma3", sliding_window_pattern="often"), "'often' for `sliding_window_pattern`"),
         ({"model_type": "qwen3_moe", "num_hidden_layers": 10**12}, "from 1 to 10000"),
     ],
 )
@@ -224,6 +241,41 @@ DEEPSEEK_V2_LITE = {
 )
 def test_a_config_has_the_published_size(tmp_path, config, billions):
     assert spec_of(sizes_of(tmp_path, **config)).parameters == pytest.approx(billions * 1e9, 0.01)
+
+
+@pytest.mark.parametrize(
+    "renamed",
+    [
+        {"architectures": ["DeepseekV2ForCausalLM"]},
+        {"num_experts": 64, "vocab_size": 102400, "tie_word_embeddings": False}
+        | {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128},
+    ],
+    ids=["by its class", "by its keys"],
+)
+def test_a_family_is_known_under_another_name(tmp_path, renamed):
+    known = spec_of(sizes_of(tmp_path, **DEEPSEEK_V2_LITE))
+    config = DEEPSEEK_V2_LITE | {"model_type": "new"} | renamed
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert spec_of(model_sizes(".", tmp_path)) == known
+
+
+@pytest.mark.parametrize(
+    ("config", "is_tied"),
+    [
+        (PLAIN, True),
+        (PLAIN | {"tie_word_embeddings": False}, False),
+        (PLAIN | {"architectures": ["LlamaForCausalLM"]}, False),
+        ({"model_type": "cohere"}, True),
+    ],
+)
+def test_embeddings_are_tied_as_in_transformers(tmp_path, config, is_tied):
+    assert sizes_of(tmp_path, **config)["tied_embeddings"] is is_tied
+
+
+@pytest.mark.parametrize("name", ["Config.JSON", "."])
+def test_a_config_s_name_may_have_capitals(tmp_path, name):
+    (tmp_path / "Config.JSON").write_text('{"model_type": "llama", "num_hidden_layers": 3}')
+    assert model_sizes(name, tmp_path)["layers"] == 3
 
 
 @pytest.mark.parametrize(
