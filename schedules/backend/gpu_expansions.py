@@ -26,7 +26,7 @@ def _trivial_reduction(builder: Builder, reduction: Instruction) -> Instruction 
 
 
 _RULES: dict[str, Rule] = {
-    "dot": gpu_matmuls.matrix_by_vector,
+    "dot": gpu_matmuls.plain_dot,
     "ragged-dot": gpu_matmuls.masked_dot,
     "reduce": _trivial_reduction,
     "reduce-window": gpu_scans.running_window,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
+from hlosim.hlo.attributes import integers
 from hlosim.hlo.ir import Computation, Instruction, Users
 from hlosim.hlo.opcodes import ELEMENTWISE, REARRANGING, SLICING, family
 from hlosim.schedules.backend.fusion import Choices
@@ -36,11 +37,20 @@ def choose(
             choices.producers.add(each)
             choices.repeated.add(each)
         elif each.opcode == "dot" and uses_triton:
+            choices.written.update(filter(_moves_batch, each.operands))
             choices.prologues.update(*map(_prologue, each.operands))
             while (user := only_user(each)) and _follows_matmul(user, each):
                 choices.written.discard(each)
                 choices.epilogues[each], each = user, user
     return choices
+
+
+def _moves_batch(operand: Instruction) -> bool:
+    """A matmul reads its last two axes in either order, but needs the others laid out for it."""
+    if operand.opcode != "transpose":
+        return False
+    leading = integers(operand, "dimensions")[:-2]
+    return leading != tuple(range(len(leading)))
 
 
 def _prologue(value: Instruction) -> list[Instruction]:

@@ -68,7 +68,24 @@ def _masked(
     return builder.op("select", inside, copies, builder.fill(0, copies.shape))
 
 
-def matrix_by_vector(builder: Builder, dot: Instruction) -> Instruction | None:
+def plain_dot(builder: Builder, dot: Instruction) -> Instruction | None:
+    return _matrix_by_vector(builder, dot) or _batch_first(builder, dot)
+
+
+def _batch_first(builder: Builder, dot: Instruction) -> Instruction | None:
+    """Transpose an operand whose batch, such as attention's heads, lies among its other axes."""
+    made = dot.copy(builder.names.fresh(dot.name), dot.operands)
+    for number, (side, x) in enumerate(zip(_SIDES, dot.operands, strict=True)):
+        batch = integers(dot, f"{side}_batch_dims")
+        order = [*batch, *free_dimensions(x.shape.rank, batch)]
+        if (moved := [d for d in order if x.shape.dims[d] > 1]) != sorted(moved):
+            made.operands[number] = builder.transpose(x, order)
+            for key in (f"{side}_batch_dims", f"{side}_contracting_dims"):
+                made.attributes[key] = list_text(map(order.index, integers(dot, key)))
+    return made if made.operands != dot.operands else None
+
+
+def _matrix_by_vector(builder: Builder, dot: Instruction) -> Instruction | None:
     """A dot with a single row on one side, as in decoding, becomes a product and a sum."""
     batch, summed = (
         [integers(dot, f"{side}_{kind}_dims") for side in _SIDES]
@@ -84,7 +101,7 @@ def matrix_by_vector(builder: Builder, dot: Instruction) -> Instruction | None:
     places = dict(zip(batch[narrow] + summed[narrow], batch[wide] + summed[wide], strict=True))
     kept = sorted(places)
     vector = builder.reshape(vector, [vector.shape.dims[d] for d in kept])
-    spread = builder.make("broadcast", matrix.shape, [vector], dimensions=map(places.get, kept))
+    spread = builder.make("broadcast", matrix.shape, [vector], dimensions=[places[d] for d in kept])
     total, order = builder.op("multiply", matrix, spread), [*batch[wide], *free[wide]]
     if summed[wide]:
         shape = total.shape.with_dims(total.shape.dims[d] for d in sorted(order))

@@ -168,3 +168,26 @@ def test_a_running_sum_reads_its_input_twice_and_writes_once():
     running = hlosim.simulate(program(body, SUM), "h100:1").step_seconds
     negated = hlosim.simulate(program(f"{x}\ny = f32[8192,8192] negate(x)"), "h100:1").step_seconds
     assert 1.5 < running / negated < 2
+
+
+@pytest.mark.parametrize(("dims", "batch", "transposes"), [("2,6,4", 0, 0), ("6,2,4", 1, 1)])
+def test_a_batch_among_other_axes_is_transposed_first(dims, batch, transposes):
+    module = module_of(f"""
+      q = f32[{dims}] parameter(0)
+      keys = f32[2,5,4] parameter(1)
+      y = f32[2,6,5] dot(q, keys), lhs_batch_dims={{{batch}}}, rhs_batch_dims={{0}},
+        lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}}""")
+    assert len(proved(module).entry.having("transpose")) == transposes
+
+
+@pytest.mark.parametrize(("kind", "count"), [("s8", 1), ("f64", 2)])
+def test_a_matmul_dequantises_narrow_weights_itself(kind, count):
+    module = module_of(f"""
+      x = f32[8,8] parameter(0)
+      w = {kind}[8,8] parameter(1)
+      scale = f32[8] parameter(2)
+      wide = f32[8,8] convert(w)
+      scales = f32[8,8] broadcast(scale), dimensions={{1}}
+      weights = f32[8,8] multiply(wide, scales)
+      y = f32[8,8] dot(x, weights), {DOT}""")
+    assert len(kernels(proved(module).entry)) == count
