@@ -94,8 +94,8 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     timings = readers.read_timings(texts, traced, collective and kind_named(collective), hardware)
     samples = timings.samples
     assumptions += [*timings.notes, *_other_gpus(timings.gpu_models, hardware)]
-    for chip in dict.fromkeys(chips.values()):
-        assumptions += other_chip_assumptions(chip, hardware)
+    for named in dict.fromkeys(chips.values()):
+        assumptions += other_chip_assumptions(named, hardware)
 
     kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
     transfers = Predictor(hardware, [each for each in samples if not isinstance(each, TimedKernel)])
