@@ -3,12 +3,10 @@
 docs/reference/gpu-estimate.md lists the steps, and what is left out.
 """
 
-from functools import partial
-
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import is_generated, replaced_steps
+from hlosim.hlo.marks import replaced_steps
 from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
@@ -18,7 +16,7 @@ from hlosim.schedules.backend.fusion import fuse
 from hlosim.schedules.backend.gpu_combiners import combine_collectives
 from hlosim.schedules.backend.gpu_cse import merge_equal_instructions
 from hlosim.schedules.backend.gpu_expansions import expand
-from hlosim.schedules.backend.gpu_fusion_choices import choose
+from hlosim.schedules.backend.gpu_fusion_choices import chooser
 from hlosim.schedules.backend.gpu_reassociation import reassociate_reductions
 from hlosim.schedules.backend.gpu_row_fusions import fuse_rows
 from hlosim.schedules.backend.gpu_scans import fuse_scans
@@ -57,9 +55,13 @@ def prepare(module: Module, target: Target) -> None:
     offload(module)
     use_quantised_operands(module)
     remove_dead_code(module)
-    # A generated model stands for a tuned job, which has cuBLAS do its matmuls.
-    choices = partial(choose, may_fuse=target.may_fuse, uses_triton=not is_generated(module))
-    fuse(module, False, target.may_fuse, several_outputs=True, choose=choices)
+    fuse(
+        module,
+        False,
+        target.may_fuse,
+        several_outputs=True,
+        choose=chooser(module, target.may_fuse),
+    )
     builder = Builder(module)
     for computation in sequenced_computations(module):
         fuse_rows(computation, builder.names)

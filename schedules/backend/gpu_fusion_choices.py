@@ -1,9 +1,11 @@
 """Where the GPU compiler's kernels depart from the rules of fusion that all backends share."""
 
 from collections.abc import Callable, Hashable
+from functools import partial
 
 from hlosim.hlo.attributes import integers
-from hlosim.hlo.ir import Computation, Instruction, Users
+from hlosim.hlo.ir import Computation, Instruction, Module, Users
+from hlosim.hlo.marks import is_generated
 from hlosim.hlo.opcodes import ELEMENTWISE, REARRANGING, SLICING, family
 from hlosim.schedules.backend.fusion import Choices
 from hlosim.schedules.backend.gpu_row_fusions import reduces_rows
@@ -16,7 +18,14 @@ _LONGEST_PROLOGUE = 16
 _NARROW_TYPES = ("f4", "f8", "s4", "s8", "u4", "u8")
 
 
-def choose(
+def chooser(
+    module: Module, may_fuse: Callable[[Instruction], bool]
+) -> Callable[[Computation], Choices]:
+    """A generated model stands for a tuned job, which has cuBLAS do its matmuls, not Triton."""
+    return partial(_choose, may_fuse=may_fuse, uses_triton=not is_generated(module))
+
+
+def _choose(
     computation: Computation, may_fuse: Callable[[Instruction], bool], uses_triton: bool
 ) -> Choices:
     users, pinned = computation.users(), computation.control_ends()

@@ -108,7 +108,9 @@ def fuse_scans(
         while len(members) < 3 and len(users[members[-1]]) == 1:
             members += users[members[-1]]
         reader = members[-1]
-        is_loop = reader.opcode in ELEMENTWISE or reader.attributes.get("kind") == "kLoop"
+        is_loop = reader.opcode in ELEMENTWISE or (
+            reader.attributes.get("kind") == "kLoop" and not reader.called[0].having("reduce")
+        )
         is_free = pinned.isdisjoint(members) and all(map(may_fuse, members))
         if len(members) == 3 and is_loop and is_free:
             members[:0] = [x for x in running.operands[1:] if x.opcode in ("broadcast", "fusion")]

@@ -12,6 +12,7 @@ from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.backend.copies import drop_copies
 from hlosim.schedules.backend.fusion import fuse
 from hlosim.schedules.backend.gpu_expansions import expand
+from hlosim.schedules.backend.gpu_fusion_choices import chooser
 from hlosim.schedules.backend.offloading import name_moves, offload
 from hlosim.schedules.backend.quantised_matmuls import use_quantised_operands
 from hlosim.schedules.backend.reduce_scatters import form_reduce_scatters
@@ -29,7 +30,9 @@ def prepare(module: Module, target: Target) -> None:
         expand(module, target)
         use_quantised_operands(module)
         remove_dead_code(module)
-    fuse(module, target.kind == "tpu", target.may_fuse)
+        fuse(module, False, target.may_fuse, choose=chooser(module, target.may_fuse))
+    else:
+        fuse(module, True, target.may_fuse)
 
 
 def flatten(module: Module, target: Target) -> None:

@@ -7,7 +7,7 @@ from pytest import approx
 import hlosim
 from estimates import finished, proved
 from hlosim.hlo.marks import mark_generated
-from support import FAULTS, looped, module_of
+from support import DATA, FAULTS, looped, module_of
 
 MIB = 2**20
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -191,3 +191,23 @@ def test_a_matmul_dequantises_narrow_weights_itself(kind, count):
       weights = f32[8,8] multiply(wide, scales)
       y = f32[8,8] dot(x, weights), {DOT}""")
     assert len(kernels(proved(module).entry)) == count
+
+
+@pytest.mark.parametrize("release", ["jax-0.10", "jax-0.12"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "blockwise_attention",
+        "causal_attention",
+        "decode_donated",
+        "linear_recurrence",
+        "running_sums",
+        "wave_stencil",
+    ],
+)
+def test_the_estimate_is_near_the_finished_module(release, name):
+    estimate, real = (
+        hlosim.simulate(hlosim.load(DATA / "programs" / release / f"{name}.{stage}.hlo.gz"), "h100")
+        for stage in ("before", "finished")
+    )
+    assert estimate.step_seconds == approx(real.step_seconds, rel=0.2)

@@ -11,8 +11,7 @@ import numpy as np
 from hlosim.hlo.attributes import list_text
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
-from hlosim.hlo.shape_inference import infer_shape
-from hlosim.hlo.shapes import ELEMENT_BITS, TOKEN, Layout, Shape, tuple_of
+from hlosim.hlo.shapes import ELEMENT_BITS, Layout, Shape, tuple_of
 from hlosim.scenarios.settings.transformer import Mesh
 
 Values = list[Instruction]
@@ -76,8 +75,8 @@ class Graph(Builder):
     def op(
         self, opcode: str, *operands: Instruction, **attributes: str | int | Sequence[int]
     ) -> Instruction:
-        made = self.make(opcode, TOKEN, operands, **attributes)
-        made.shape = _packed(infer_shape(made) or operands[0].shape)
+        made = super().op(opcode, *operands, **attributes)
+        made.shape = _packed(made.shape)
         return made
 
     def parameter(self, name: str, shape: Shape, number: int) -> Instruction:
@@ -97,10 +96,6 @@ class Graph(Builder):
 
     def zeros(self, like: Instruction, element_type: str | None = None) -> Instruction:
         return self.fill(0, Shape(element_type or like.shape.element_type, like.shape.dims))
-
-    def convert(self, x: Instruction, element_type: str) -> Instruction:
-        is_same = x.shape.element_type == element_type
-        return x if is_same else self.make("convert", Shape(element_type, x.shape.dims), [x])
 
     def added(self, total: Instruction, more: Instruction) -> Instruction:
         """Add to a running sum, which may be of a wider type."""
