@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shlex
 import shutil
 from html.parser import HTMLParser
 from importlib.util import module_from_spec, spec_from_file_location
@@ -210,6 +211,16 @@ def test_capture_of_a_function_is_the_commands_capture_of_its_file(cli, monkeypa
     assert asked[0] == asked[1]
     assert sorted(hlosim.report(found, "out")) == sorted(Path("out").iterdir())
     assert "h100:1" in found._repr_html_()
+
+
+def test_a_shell_reads_the_command_that_capture_prints(cli, monkeypatch, step_function):
+    found = capture.Capture(SCHEDULED, None, None, {}, False, [])
+    monkeypatch.setattr(capture, "capture", lambda *_: found)
+    monkeypatch.setenv("COLUMNS", "40")
+    folder = "it's $HOME; and a name that is wider than the terminal"
+    printed = cli("capture", "step.py:make", "--hardware=h100:1", "--out", folder).out
+    command = ["hlosim", "run", f"{folder}/{SCHEDULED.name}", "--hardware", "h100:1"]
+    assert shlex.split(printed.splitlines()[-1]) == command
 
 
 def test_capture_takes_a_scenario_only_with_leave(monkeypatch):
