@@ -60,7 +60,8 @@ def test_a_trip_count_given_after_unrolling_is_honoured_or_refused():
 
 def test_settings_reach_into_a_call_that_is_inlined(cli):
     source, cost = FAULTS / "loop_in_call.hlo", ["--cost", "y=1ms"]
-    assert seconds(cli, source, *cost, "--trip-count", "loop=100") == approx(0.1, abs=0.001)
+    # Each iteration also counts, and copies the kernel's result into the loop's state.
+    assert seconds(cli, source, *cost, "--trip-count", "loop=100") == approx(0.101, abs=0.001)
     assert seconds(cli, source, "--cost", "b=2s") == approx(2)
 
 
