@@ -9,20 +9,31 @@ from hlosim.hlo.errors import SettingError
 from hlosim.sim.calibration.nccl_logs import RankList, kind_of, seconds_by_bandwidth
 from hlosim.sim.calibration.samples import TimedCollective, Timings, listed
 
+_START = re.compile(r'^[ \t]*\{(?=\s*")', re.MULTILINE)
 _OWN_KEY = re.compile(r'"(?:nccl_version|out_of_place|in_place)"\s*:')
 
 
 def is_nccl_report(text: str) -> bool:
-    return text.lstrip().startswith("{") and bool(_OWN_KEY.search(text))
+    return bool(_OWN_KEY.search(text) and _START.search(text))
 
 
 def read_nccl_report(text: str, path: Path, collective: str | None, devices: int | None) -> Timings:
+    """Read the report, without the comment or the Markdown fence that may stand around it."""
     try:
-        return _timings(json.loads(text), path, collective, devices)
+        start = next(_START.finditer(text)).end() - 1
+        report, end = json.JSONDecoder().raw_decode(text, start)
+        if _OWN_KEY.search(text, end):
+            raise SettingError(f"{path} holds several reports. Give each as a file of its own.")
+        return _timings(report, path, collective, devices)
+    except json.JSONDecodeError as error:
+        raise SettingError(
+            f"{path}, line {error.lineno}, column {error.colno}: this report of nccl-tests is cut "
+            "off, or is not valid JSON. Run the test again, or give the table that it printed."
+        ) from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
         raise SettingError(
-            f"{path} is a JSON report of nccl-tests that is cut off or has been changed. Run the "
-            "test again, or give the table that it printed."
+            f"{path} lacks a value that nccl-tests writes in `config.devices` or `results`. Run "
+            "the test again, or give the table that it printed."
         ) from None
 
 

@@ -111,7 +111,7 @@ def _lines(text: str, path: Path) -> Iterator[Line]:
     start, delimiter = next(headers, (0, ""))
     if not delimiter:
         raise SettingError(f"{path} is neither nccl-tests output nor a CSV of timings. {_NEEDED}")
-    below = ("\n" if line.startswith("#") else f"{line}\n" for line in lines[start + 1 :])
+    below = ("\n" if line.startswith(("#", "```")) else f"{line}\n" for line in lines[start + 1 :])
     reader = csv.reader([lines[start], *below], delimiter=delimiter, skipinitialspace=True)
     known = sum(column_named(each) is not None for each in lines[start].split(delimiter))
     number = start + 1

@@ -9,7 +9,7 @@ import pytest
 
 import hlosim
 from hlosim.hlo.text.protos import decode_xplane
-from support import FAULTS, SHARED, needs_data
+from support import DATA, FAULTS, SHARED, needs_data
 
 MODULE, TRACE = FAULTS / "smooth.hlo", FAULTS / "with_op_line.trace.json"
 HOPPER = {"device_vendor": "Nvidia", "compute_cap_major": 9, "compute_cap_minor": 0}
@@ -87,10 +87,9 @@ def test_a_tpu_dump_that_fits_several_chips_but_not_the_default(cli):
     assert (outcome.status, "--hardware v6e" in outcome.err) == (2, True)
 
 
-@needs_data
 @pytest.mark.parametrize("name", ["decode_tp8_v6e", "heat_4x4_v5e"])
 def test_a_tpu_dump_shows_its_chip(name):
-    assert hlosim.run(SHARED / "corpus" / "tpu" / f"{name}.hlo.gz").hardware[:3] == name[-3:]
+    assert hlosim.run(DATA / "corpus" / "tpu" / f"{name}.hlo.gz").hardware[:3] == name[-3:]
 
 
 @needs_data

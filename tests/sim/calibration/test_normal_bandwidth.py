@@ -35,6 +35,13 @@ def test_a_json_report_gives_its_own_bus_bandwidths(tmp_path, form):
     )
 
 
+@pytest.mark.parametrize("text", [json.dumps(REPORT), f"{HEADER}all-reduce,1e9,5e-3,1,8"])
+def test_a_markdown_fence_changes_nothing(cli, text):
+    Path("clean").write_text(text)
+    Path("fenced").write_text(f"```text\n{text}\n```\n")
+    assert hlosim.calibrate("fenced").bandwidths == hlosim.calibrate("clean").bandwidths
+
+
 def test_a_json_report_that_is_cut_off(cli):
     Path("out.json").write_text(json.dumps(REPORT)[:3000])
     assert "cut off" in cli("calibrate", "out.json").err
