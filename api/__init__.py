@@ -6,7 +6,7 @@ Only the names in `__all__` are public.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.support.errors import HlosimError
 from hlosim.sim.answers import Answer
 
 if TYPE_CHECKING:

@@ -23,8 +23,8 @@ from hlosim.console import (
     tell_compiles,
     tell_written,
 )
-from hlosim.hlo.errors import HlosimError
-from hlosim.hlo.garbage import collector_paused
+from hlosim.hlo.support.errors import HlosimError
+from hlosim.hlo.support.gc import collector_paused
 from hlosim.options import flag, read_mapping, with_flags
 from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
 from hlosim.standard_output import checked_standard_output
@@ -304,7 +304,7 @@ def validate(
     """Compare the prediction with a profile of a real run, and say what would close the gap."""
     from hlosim.reports.folders import VALIDATION_FILES
     from hlosim.reports.summaries.validation import summarise_validation
-    from hlosim.sim.costs.traces import profile_file
+    from hlosim.sim.profiles.traces import profile_file
 
     question = _question(source, options)
     _check_out(out, VALIDATION_FILES, [*question.inputs, profile_file(profile)])

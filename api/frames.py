@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.answers import Answer
 
 if TYPE_CHECKING:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from hlosim import questions
 from hlosim.activity import working_if_watched
 from hlosim.frames import answer_in, tied
-from hlosim.hlo.devices import set_device_counts
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.devices import set_device_counts
 from hlosim.hlo.passes import run_passes
-from hlosim.hlo.text.files import as_path, load_module, parse_bytes, parse_text
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.reading import as_path
+from hlosim.hlo.text.files import load_module, parse_bytes, parse_text
 from hlosim.keywords import with_keywords
 from hlosim.questions import PathLike, Question, Source
 from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.settings.options import Form, Option, Topic, options_of
 
 Command = Callable[..., None]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.settings import sources
 from hlosim.scenarios.settings.scenario import Scenario
 
@@ -77,7 +77,7 @@ class Question:
         shared, job = task_of(self.scenario, Workloads(self.module))
         module = shared.module
         if advice_batch:
-            from hlosim.scenarios.studies.advice import run_and_advise
+            from hlosim.scenarios.studies.advice.adviser import run_and_advise
 
             module, result, advice = run_and_advise(module, job, advice_batch)
         else:
@@ -132,7 +132,7 @@ class Question:
 
     def validate(self, profile: Path) -> "Validation":
         from hlosim.scenarios.studies.validation import run_validation
-        from hlosim.sim.costs.traces import profile_file
+        from hlosim.sim.profiles.traces import profile_file
 
         found = run_validation(self.scenario, profile, self.options, self.module)
         return found.read_from([*self.inputs, profile_file(profile)])

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any, BinaryIO, TextIO
 
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.support.errors import HlosimError
 
 
 class _CheckedOutput(io.RawIOBase):

@@ -15,15 +15,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import hlosim
-from hlosim.hlo.errors import HlosimError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import HlosimError
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Job
 from hlosim.scenarios.running.workers import Workers
-from hlosim.scenarios.studies.advice import run_and_advise
-from hlosim.scenarios.studies.recipes import Effect, Recipe, recipes_for
-from hlosim.scenarios.studies.trials import ESTIMATE_MARGINS, Gain
+from hlosim.scenarios.studies.advice.adviser import run_and_advise
+from hlosim.scenarios.studies.advice.recipes import Effect, Recipe, recipes_for
+from hlosim.scenarios.studies.advice.trials import ESTIMATE_MARGINS, Gain
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.simulation import Options

@@ -12,7 +12,7 @@ import numpy as np
 import generated
 import hlosim
 import measurements as data
-from hlosim.hlo.groups import Rows
+from hlosim.hlo.ops.groups import Rows
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.sim.calibration.samples import Predictor, Sample
 from hlosim.sim.costs.roofline import roofline

@@ -9,8 +9,8 @@ from typing import Any
 
 import hlosim
 import measurements as data
-from hlosim.scenarios.settings.models import MODELS
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.catalogue import MODELS
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.result import Result

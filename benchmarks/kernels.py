@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
-from hlosim.hlo.async_forms import stem_of
-from hlosim.hlo.collectives import collectives_in
-from hlosim.hlo.opcodes import COLLECTIVES, sequenced_computations
+from hlosim.hlo.ops.async_forms import stem_of
+from hlosim.hlo.ops.collectives import collectives_in
+from hlosim.hlo.ops.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.sim.costs.roofline import roofline
 from hlosim.sim.costs.work import Work, work_of
 from hlosim.sim.hardware.files import load_hardware

@@ -14,8 +14,8 @@ import pandas as pd
 
 import hlosim
 from hlosim.hlo.analysis.trip_counts import execution_counts
-from hlosim.hlo.devices import count_devices
 from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.devices import count_devices
 from hlosim.sim.calibration.collective_names import kind_named
 from hlosim.sim.calibration.samples import TimedCollective, TimedKernel, matmul_work
 from hlosim.sim.costs.compiler_cycles import timed_instructions

@@ -12,8 +12,8 @@ import pandas as pd
 
 import measurements as data
 from generated import Run
-from hlosim.scenarios.settings.models import MODELS
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.catalogue import MODELS
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.sim.simulation import Options
 from rows import Comparison
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from generated import Run, published_runs
-from hlosim.hlo.collectives import collectives_in
+from hlosim.hlo.ops.collectives import collectives_in
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.calibration import fitting
 from hlosim.sim.calibration.collective_names import kind_named

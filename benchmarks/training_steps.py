@@ -9,8 +9,8 @@ import pandas as pd
 
 import measurements as data
 from generated import POLICIES, Run
-from hlosim.scenarios.settings.models import MODELS
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.catalogue import MODELS
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.hardware.files import load_hardware, with_changes
 from hlosim.sim.simulation import Options, simulate

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.reports import files
 from hlosim.reports.capture import Captured, summarise_capture, write_capture
 from hlosim.reports.folders import OutFolder, hardware_file

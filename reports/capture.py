@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from hlosim.hlo.units import bytes_text
+from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.folders import OutFolder
 from hlosim.reports.summaries.summary import Summary
 from hlosim.scenarios.compilers.records import CAPTURE_FORMAT, MANIFEST

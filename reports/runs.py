@@ -8,7 +8,7 @@ from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
     from hlosim.reports.summaries.runs import RunReport
-    from hlosim.scenarios.studies.advice import Advice, Suggestion
+    from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

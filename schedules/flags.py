@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 
 FlagValue = bool | int | float | str
 _Value = TypeVar("_Value", bool, int, float, str)

@@ -3,13 +3,14 @@
 from dataclasses import fields
 
 from hlosim.hlo.ir import Module
-from hlosim.hlo.marks import is_generated
-from hlosim.schedules.backend import gpu, tpu
+from hlosim.hlo.ir.marks import is_generated
+from hlosim.schedules.compilers import Dumped, EstimatedCompiler
 from hlosim.schedules.flags import FlagValue
-from hlosim.schedules.schedulers.base import ScheduleName, Scheduler
-from hlosim.schedules.schedulers.compilers import Dumped, EstimatedCompiler
-from hlosim.schedules.schedulers.ideal import LatencyHiding, LeastMemory
+from hlosim.schedules.gpu import pipeline as gpu
+from hlosim.schedules.ideal import LatencyHiding, LeastMemory
+from hlosim.schedules.ordering.base import ScheduleName, Scheduler
 from hlosim.schedules.target import ChipKind
+from hlosim.schedules.tpu import pipeline as tpu
 
 SCHEDULERS: dict[ScheduleName, type[Scheduler]] = {
     each.name: each for each in (Dumped, EstimatedCompiler, LeastMemory, LatencyHiding)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ops.groups import Grid
 from hlosim.schedules.flags import Flags
 
 ChipKind = Literal["tpu", "gpu"]

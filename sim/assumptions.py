@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping
 
 from hlosim.hlo.analysis.backends import backend_of
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import Grid, Mode, mode_of
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.units import bytes_text
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.groups import Grid, Mode, mode_of
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.units import bytes_text
 from hlosim.schedules.flags import Flags, flags_text
-from hlosim.schedules.schedulers.base import Scheduler
+from hlosim.schedules.ordering.base import Scheduler
 from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
 from hlosim.sim.hardware.architectures import NamedChip, chip_beside_dump, preset_for_dump
 from hlosim.sim.hardware.files import load_hardware, preset_names

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.analysis.critical_path import CriticalPath, critical_path
 from hlosim.sim.analysis.link_use import LinkUse, link_use
 from hlosim.sim.analysis.stragglers import Straggler, find_straggler

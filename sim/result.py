@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.analysis.breakdown import Breakdown, CostlyInstruction, Peaks
 from hlosim.sim.analysis.critical_path import CriticalPath

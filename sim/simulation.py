@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from hlosim.hlo.collectives import collectives_of
 from hlosim.hlo.editing.side_calls import with_side_calls_in_line
-from hlosim.hlo.errors import located
-from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import model_flops
-from hlosim.hlo.stage import require_partitioned
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.ir.marks import model_flops
+from hlosim.hlo.ops.collectives import collectives_of
+from hlosim.hlo.ops.verifier import verify
+from hlosim.hlo.support.errors import located
+from hlosim.hlo.support.gc import collector_paused
+from hlosim.hlo.text.stage import require_partitioned
 from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.memory.assignment import Assignment
-from hlosim.schedules.schedulers.base import ScheduleName
+from hlosim.schedules.ordering.base import ScheduleName
 from hlosim.schedules.scheduling import assumed_flags, make_scheduler
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume

@@ -1,10 +1,10 @@
 """Runs the GPU estimate's backend on a module, with no simulation."""
 
 import hlosim
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.verifier import verify
+from hlosim.schedules.compilers import EstimatedCompiler
 from hlosim.schedules.flags import Flags
-from hlosim.schedules.schedulers.compilers import EstimatedCompiler
 from hlosim.schedules.target import Target
 from support import assert_same, random_arguments
 

@@ -1,7 +1,7 @@
 """Asks the installed compiler which flags it knows."""
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import Grid
+from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import process
 from hlosim.scenarios.compilers.cache import compiled
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver

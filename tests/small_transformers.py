@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import hlosim
-from hlosim.scenarios.settings.models import MODELS
-from hlosim.scenarios.settings.transformer import Mesh, Transformer
+from hlosim.scenarios.models.catalogue import MODELS
+from hlosim.scenarios.models.transformer import Mesh, Transformer
 from hlosim.scenarios.workloads.transformer.programs import generate
 
 UNFUSED_F32 = {"attention": "unfused", "compute_dtype": "f32"}

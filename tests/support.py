@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import hlosim
-from hlosim.hlo.devices import count_devices
 from hlosim.hlo.evaluator.values import leaves_of, shaped_like
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.verifier import verify
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "tests" / "samples"

@@ -13,13 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import Scope, is_zero
-from hlosim.hlo.collectives import reducer_opcode
 from hlosim.hlo.evaluator.movement import clamped
-from hlosim.hlo.groups import Grid, Groups, Ids, device_groups
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.collectives import reducer_opcode
+from hlosim.hlo.ops.groups import Grid, Groups, Ids, device_groups
 
 _PLACING = ("dynamic-update-slice", "pad")
 _DATA_OFFSET = "its offset depends on more than constants and device ids"

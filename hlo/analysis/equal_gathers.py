@@ -5,14 +5,13 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.disguised_gathers import DisguisedGather, looks_like_gather, prove_gather
 from hlosim.hlo.analysis.equal_values import first_equals
 from hlosim.hlo.analysis.heights import HeightRule, heights
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.groups import Grid, comparable_groups
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.groups import Grid, comparable_groups
 
 _KINDS = ("all-gather", "all-reduce", "collective-permute")
 

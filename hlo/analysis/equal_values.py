@@ -2,10 +2,9 @@
 
 from collections.abc import Hashable
 
-from hlosim.hlo import attributes
 from hlosim.hlo.evaluator.values import is_elided
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import ELEMENTWISE, REARRANGING, SLICING
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ops.opcodes import ELEMENTWISE, REARRANGING, SLICING
 
 _REPEATABLE = ELEMENTWISE | REARRANGING | SLICING | {"constant", "get-tuple-element"}
 _ANNOTATIONS = ("backend_config", "frontend_attributes", "metadata", "origin", "sharding")

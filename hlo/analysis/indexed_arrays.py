@@ -6,7 +6,7 @@ from functools import cached_property
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.evaluator.values import Array, literal_text
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,15 +11,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hlosim.hlo import attributes
-from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.evaluator.elementwise import apply_elementwise
 from hlosim.hlo.evaluator.operations import OPERATIONS, apply_operation
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError, literal_leaves
-from hlosim.hlo.groups import Grid, Ids
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import ELEMENTWISE
-from hlosim.hlo.shapes import ShapeIndex
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir.shapes import ShapeIndex
+from hlosim.hlo.ops.groups import Grid, Ids
+from hlosim.hlo.ops.opcodes import ELEMENTWISE
+from hlosim.hlo.support.errors import InvalidModuleError
 
 PerDevice = Array
 """An array with a leading axis for the devices, of length 1 where they all agree."""

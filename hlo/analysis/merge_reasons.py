@@ -6,10 +6,10 @@ from hlosim.hlo.analysis.disguised_gathers import NotProven, looks_like_gather, 
 from hlosim.hlo.analysis.equal_gathers import Identity, find_candidates, identity_of, merge_plans
 from hlosim.hlo.analysis.equal_values import first_equals
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.attributes import flag
-from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.ir.attributes import flag
+from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.ops.opcodes import sequenced_computations
 
 _VIEWS = ("bitcast", "convert", "reshape", "transpose")
 _DIFFERENCES = {

@@ -2,8 +2,7 @@
 
 import re
 
-from hlosim.hlo import attributes
-from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir import Instruction, Module, attributes
 
 
 class SourceLines:

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from hlosim.hlo.analysis.indexed_arrays import Constant, Node, Reshaped, ScalarIndexed, Unknown
-from hlosim.hlo.attributes import integer, integers
-from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.evaluator.movement import broadcast, clamped
 from hlosim.hlo.evaluator.operations import apply_operation
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError
 from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import BINARY, UNARY
-from hlosim.hlo.shape_inference import free_dimensions
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.attributes import integer, integers
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.opcodes import BINARY, UNARY
+from hlosim.hlo.ops.shape_inference import free_dimensions
+from hlosim.hlo.support.errors import InvalidModuleError
 
 Nodes = dict[Instruction, Node]
 

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import PerDevice, Scope, Source
 from hlosim.hlo.evaluator.values import Array, dtype_of, integer_range
-from hlosim.hlo.groups import Grid, Ids
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, sequenced_computations
-from hlosim.hlo.shapes import ShapeIndex
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import ShapeIndex
+from hlosim.hlo.ops.groups import Grid, Ids
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, sequenced_computations
 
 MAX_STEPPED_ITERATIONS = 10_000
 """A loop with no closed form is run step by step, this far."""

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from hlosim.hlo.async_forms import is_wrapper
-from hlosim.hlo.attributes import list_text
-from hlosim.hlo.collectives import as_collective, unused_channel_id
 from hlosim.hlo.evaluator.values import Array, literal_text, rounded
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
-from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.hlo.shape_inference import infer_shape
-from hlosim.hlo.shapes import TOKEN, Shape, array_of, tuple_of
+from hlosim.hlo.ir.attributes import list_text
+from hlosim.hlo.ir.shapes import TOKEN, Shape, array_of, tuple_of
+from hlosim.hlo.ops.async_forms import is_wrapper
+from hlosim.hlo.ops.collectives import as_collective, unused_channel_id
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
+from hlosim.hlo.ops.shape_inference import infer_shape
 
 
 class Builder:

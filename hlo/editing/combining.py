@@ -4,12 +4,11 @@ import heapq
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from hlosim.hlo import attributes
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.transfers import CollectiveEnds, transfer_like
-from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.ir import Computation, Instruction, attributes
 from hlosim.hlo.ir.origins import scaled
-from hlosim.hlo.shapes import Layout, Shape
+from hlosim.hlo.ir.shapes import Layout, Shape
 
 Batch = list[CollectiveEnds]
 Effects = Mapping[Instruction, Instruction]

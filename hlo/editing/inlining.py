@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from hlosim.hlo import attributes
-from hlosim.hlo.ir import Computation, Instruction, Module, Names, copy_instructions
-from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.ir import Computation, Instruction, Module, Names, attributes, copy_instructions
+from hlosim.hlo.ops.opcodes import sequenced_computations
 
 
 def inline_calls(module: Module, is_wanted: Callable[[Instruction], bool] = bool) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 
 from hlosim.hlo.analysis.known_values import is_invariant
-from hlosim.hlo.async_forms import is_async
-from hlosim.hlo.collectives import collectives_in, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import inline, remove_barriers
 from hlosim.hlo.ir import Computation, Instruction, Names, copy_instructions, post_order
-from hlosim.hlo.opcodes import has_side_effect
+from hlosim.hlo.ops.async_forms import is_async
+from hlosim.hlo.ops.collectives import collectives_in, wrapped_collectives
+from hlosim.hlo.ops.opcodes import has_side_effect
 
 
 class LoopInputs:

@@ -4,11 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 
-from hlosim.hlo import attributes
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.shapes import tuple_of
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import tuple_of
+from hlosim.hlo.support.errors import SettingError
 
 _UNROLLED = "hlosim_unrolled"
 _PER_ELEMENT_ATTRIBUTES = ("origin", "sharding")

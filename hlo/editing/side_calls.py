@@ -6,8 +6,9 @@
 One that only communicates or moves data stays as it is, and overlaps as any transfer does.
 """
 
-from hlosim.hlo import custom_calls
-from hlosim.hlo.async_forms import (
+from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.ops import custom_calls
+from hlosim.hlo.ops.async_forms import (
     bound_operands,
     is_done,
     is_wrapper,
@@ -16,8 +17,7 @@ from hlosim.hlo.async_forms import (
     steps_before,
     wrapped_instructions,
 )
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, MAIN_WORK
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, MAIN_WORK
 
 
 def with_side_calls_in_line(module: Module) -> Module:

@@ -7,12 +7,11 @@ ahead of it:  convert(weights)                                     with i as dim
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from hlosim.hlo import attributes
-from hlosim.hlo.attributes import integers, list_text
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.ir import Instruction, post_order
+from hlosim.hlo.ir import Instruction, attributes, post_order
+from hlosim.hlo.ir.attributes import integers, list_text
 from hlosim.hlo.ir.origins import scaled
-from hlosim.hlo.opcodes import ELEMENTWISE
+from hlosim.hlo.ops.opcodes import ELEMENTWISE
 
 
 class NotStackableError(Exception):

@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import start_shape
-from hlosim.hlo.ir import Computation, Instruction, Names, post_order
+from hlosim.hlo.ir import Computation, Instruction, Names, attributes, post_order
+from hlosim.hlo.ops.async_forms import start_shape
 
 Placement = Literal["when-needed", "whole-iteration"]
 """A pass knows no times, so it leaves a wish on a new gather for the scheduler to carry out."""

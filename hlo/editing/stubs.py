@@ -2,16 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import async_parts, follows_start, start_of, stem_of
-from hlosim.hlo.collectives import wrapped_collectives
-from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.evaluator.values import literal_text, zeros
-from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir import Instruction, attributes
 from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.ir.printer import instruction_text
-from hlosim.hlo.opcodes import COLLECTIVES, unfused_computations
+from hlosim.hlo.ops.async_forms import async_parts, follows_start, start_of, stem_of
+from hlosim.hlo.ops.collectives import wrapped_collectives
+from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.opcodes import COLLECTIVES, unfused_computations
 
 _STUBBED = "hlosim_stands_for"
 """A frontend attribute, by which a result knows that communication was taken out."""

@@ -3,14 +3,13 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import is_done, start_shape, stem_of
-from hlosim.hlo.collectives import as_collective, is_ordering_token, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.starts import split_into_start_and_done
-from hlosim.hlo.ir import Computation, Instruction, Users
+from hlosim.hlo.ir import Computation, Instruction, Users, attributes
 from hlosim.hlo.ir.origins import scaled
-from hlosim.hlo.shapes import Shape, tuple_of
+from hlosim.hlo.ir.shapes import Shape, tuple_of
+from hlosim.hlo.ops.async_forms import is_done, start_shape, stem_of
+from hlosim.hlo.ops.collectives import as_collective, is_ordering_token, wrapped_collectives
 
 WRAPPED = (
     "it is inside a fusion or an async computation, as in the TPU compiler's overlapped chains. "

@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hlosim.hlo import attributes
-from hlosim.hlo.attributes import flag, integer, integers
 from hlosim.hlo.evaluator.movement import pad
 from hlosim.hlo.evaluator.values import Array, dtype_of, widened
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shape_inference import free_dimensions
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.attributes import flag, integer, integers
+from hlosim.hlo.ops.shape_inference import free_dimensions
 
 
 def _factors(instruction: Instruction, *operands: Array) -> list[Array]:

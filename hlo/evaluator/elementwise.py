@@ -8,10 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hlosim.hlo import attributes
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError, dtype_of, integer_range, widened
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.shapes import ELEMENT_BITS
 
 
 def apply_elementwise(instruction: Instruction, *operands: Array) -> Array:

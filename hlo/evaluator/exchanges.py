@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from hlosim.hlo.attributes import integers
 from hlosim.hlo.evaluator.scalar_functions import apply_to_elements
 from hlosim.hlo.evaluator.values import Array
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir.attributes import integers
 
 Members = list[list[Array]]
 """The arrays of each member, in the group's order."""

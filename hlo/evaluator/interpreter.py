@@ -10,12 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import async_parts, result_index, synchronous_twin
-from hlosim.hlo.collectives import as_collective
-from hlosim.hlo.custom_calls import HOST_MOVES, Role, role_of
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.errors import SettingError, located
 from hlosim.hlo.evaluator.mailboxes import Mailboxes, Waiting
 from hlosim.hlo.evaluator.operations import OPERATIONS, apply_operation
 from hlosim.hlo.evaluator.reductions import top_k
@@ -28,12 +22,17 @@ from hlosim.hlo.evaluator.values import (
     shaped_like,
     zeros,
 )
-from hlosim.hlo.groups import Grid, Mode, listed_groups, mode_of
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES
-from hlosim.hlo.shapes import Shape
-from hlosim.hlo.stage import require_partitioned
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.async_forms import async_parts, result_index, synchronous_twin
+from hlosim.hlo.ops.collectives import as_collective
+from hlosim.hlo.ops.custom_calls import HOST_MOVES, Role, role_of
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.groups import Grid, Mode, listed_groups, mode_of
+from hlosim.hlo.ops.opcodes import COLLECTIVES
+from hlosim.hlo.ops.verifier import verify
+from hlosim.hlo.support.errors import SettingError, located
+from hlosim.hlo.text.stage import require_partitioned
 
 MAX_ITERATIONS = 10_000_000
 _UNCHANGED = ("add-dependency", "copy", "domain", "opt-barrier")

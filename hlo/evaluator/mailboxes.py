@@ -4,12 +4,12 @@ from collections import defaultdict, deque
 from collections.abc import Generator, Hashable, Sequence
 from typing import Any, TypeVar
 
-from hlosim.hlo.errors import DeadlockError
 from hlosim.hlo.evaluator.exchanges import EXCHANGES
 from hlosim.hlo.evaluator.values import Array, zeros
-from hlosim.hlo.groups import Grid, device_groups
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.groups import Grid, device_groups
+from hlosim.hlo.support.errors import DeadlockError
 
 Result = TypeVar("Result")
 Waiting = Generator[tuple[Instruction, int], None, Result]

@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from hlosim.hlo import attributes
-from hlosim.hlo.attributes import integer, integers
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError, dtype_of, widened
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shape_inference import free_dimensions
-from hlosim.hlo.shapes import ELEMENT_BITS
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.attributes import integer, integers
+from hlosim.hlo.ir.shapes import ELEMENT_BITS
+from hlosim.hlo.ops.shape_inference import free_dimensions
 
 
 def clamped(start: Array, highest: int) -> Array:

@@ -11,7 +11,7 @@ from hlosim.hlo.evaluator.movement import MOVEMENT
 from hlosim.hlo.evaluator.reductions import REDUCTIONS
 from hlosim.hlo.evaluator.values import Array, shaped_like
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.opcodes import ELEMENTWISE
+from hlosim.hlo.ops.opcodes import ELEMENTWISE
 
 OPERATIONS: dict[str, Callable[..., Array | list[Array]]] = {
     **dict.fromkeys(ELEMENTWISE, apply_elementwise),

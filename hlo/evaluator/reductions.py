@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from hlosim.hlo import attributes
-from hlosim.hlo.attributes import WindowDimension, integer, integers
 from hlosim.hlo.evaluator.elementwise import total_order
 from hlosim.hlo.evaluator.movement import broadcast, index_vectors, pad
 from hlosim.hlo.evaluator.scalar_functions import apply_to_elements
 from hlosim.hlo.evaluator.values import Array, widened
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.shape_inference import free_dimensions
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir.attributes import WindowDimension, integer, integers
+from hlosim.hlo.ops.shape_inference import free_dimensions
 
 _LONGEST_FOLD = 64
 """The longest reduction done in sequence. Longer ones are halved first, as a vector unit would."""

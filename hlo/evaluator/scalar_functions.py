@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from hlosim.hlo import attributes
 from hlosim.hlo.evaluator.elementwise import apply_elementwise
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError, dtype_of, literal_leaves
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import ELEMENTWISE
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ops.opcodes import ELEMENTWISE
 
 _RENAMING = ("bitcast", "broadcast", "copy", "opt-barrier", "reshape")
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.scanner import without_comments
-from hlosim.hlo.shapes import ELEMENT_BITS, Shape
+from hlosim.hlo.ir.scanner import without_comments
+from hlosim.hlo.ir.shapes import ELEMENT_BITS, Shape
 
 Array = NDArray[Any]
 Value = Array | tuple["Value", ...]

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeVar
 
-from hlosim.hlo.errors import InvalidModuleError
 from hlosim.hlo.ir.origins import Origin, Origins
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.support.errors import InvalidModuleError
 
 CALLEE_LISTS = ("branch_computations", "called_computations")
 """The attributes that name a list of computations, where the others name one."""

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hlosim.hlo.analysis.backends import backend_of
-from hlosim.hlo.collectives import collectives_of
-from hlosim.hlo.errors import located, suggest
-from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
-from hlosim.hlo.marks import mark_replaced
+from hlosim.hlo.ir.marks import mark_replaced
+from hlosim.hlo.ops.collectives import collectives_of
+from hlosim.hlo.ops.verifier import check_calls, verify
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.combine_collectives import CombineCollectives
@@ -21,8 +20,9 @@ from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.hlo.passes.regather import Regather
 from hlosim.hlo.passes.simplify import Simplify
 from hlosim.hlo.passes.unroll import Unroll
-from hlosim.hlo.validation import OptionError, validated
-from hlosim.hlo.verifier import check_calls, verify
+from hlosim.hlo.support.errors import located, suggest
+from hlosim.hlo.support.gc import collector_paused
+from hlosim.hlo.support.option_checks import OptionError, validated
 
 PASSES: dict[str, type[Pass]] = {
     each.name: each

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.groups import Grid
 
 
 class Pass(BaseModel):

@@ -6,19 +6,18 @@ after:  (a, b) = all-reduce(x, y)
 
 from collections.abc import Hashable
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import is_forced_synchronous
-from hlosim.hlo.collectives import reducer_opcode
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.combining import Batch, Effects, combine, plan_batches
 from hlosim.hlo.editing.starts import wish_of
 from hlosim.hlo.editing.transfers import CollectiveEnds, find_transfers
-from hlosim.hlo.groups import Grid, comparable_groups
-from hlosim.hlo.ir import Computation
-from hlosim.hlo.opcodes import previous_effects, sequenced_computations
+from hlosim.hlo.ir import Computation, attributes
+from hlosim.hlo.ops.async_forms import is_forced_synchronous
+from hlosim.hlo.ops.collectives import reducer_opcode
+from hlosim.hlo.ops.groups import Grid, comparable_groups
+from hlosim.hlo.ops.opcodes import previous_effects, sequenced_computations
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.passes.what_if import Refusals, WhatIf
-from hlosim.hlo.units import Bytes
+from hlosim.hlo.support.units import Bytes
 
 _KINDS = ("all-gather", "all-reduce", "reduce-scatter")
 

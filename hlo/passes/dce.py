@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from hlosim.hlo.async_forms import follows_start, start_of
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import has_side_effect
+from hlosim.hlo.ops.async_forms import follows_start, start_of
+from hlosim.hlo.ops.opcodes import has_side_effect
 from hlosim.hlo.passes.base import Pass
 
 

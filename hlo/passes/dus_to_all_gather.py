@@ -11,9 +11,9 @@ import itertools
 
 from hlosim.hlo.analysis.disguised_gathers import NotProven, looks_like_gather, prove_gather
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.collectives import unused_channel_id
-from hlosim.hlo.groups import group_attributes
 from hlosim.hlo.ir import Module, Names
+from hlosim.hlo.ops.collectives import unused_channel_id
+from hlosim.hlo.ops.groups import group_attributes
 from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.passes.dce import removing_what_dies
 

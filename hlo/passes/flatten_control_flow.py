@@ -11,16 +11,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import FORCED, annotated_trip_count, known_trip_counts
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loops import add_state, loops_of, set_trip_count, unshare_loops
 from hlosim.hlo.editing.stubs import Stubbing, stub_out
-from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import UNBOUNDED, Shape, tuple_of
 from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.passes.dce import remove_dead_code
-from hlosim.hlo.shapes import UNBOUNDED, Shape, tuple_of
 
 _LARGEST_COUNT = 2**31 - 1
 _BOUND_SIDES = {"LT": (1,), "LE": (1,), "NE": (1, 0), "GT": (0,), "GE": (0,)}

@@ -9,10 +9,10 @@ from hlosim.hlo.analysis.table_lookups import describe, gather_obstacle, last_lo
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.evaluator.values import is_elided
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import unfused_computations
+from hlosim.hlo.ops.opcodes import unfused_computations
+from hlosim.hlo.ops.shape_inference import free_dimensions
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import remove_dead_instructions, removing_what_dies
-from hlosim.hlo.shape_inference import free_dimensions
 
 
 class FoldTableLookups(Pass):

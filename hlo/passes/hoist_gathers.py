@@ -7,7 +7,6 @@ after:  all = all-gather(w); for i: use(all[i])
 from dataclasses import dataclass
 from itertools import accumulate
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.equal_values import first_equals
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import computation_scopes
@@ -16,11 +15,11 @@ from hlosim.hlo.editing.loop_inputs import LoopInputs
 from hlosim.hlo.editing.loops import add_state, loops_of, unshare_loops
 from hlosim.hlo.editing.stacking import NotStackableError, Stacker
 from hlosim.hlo.editing.transfers import Gather, drop_unused_operands, find_gathers, transfer_like
-from hlosim.hlo.ir import Computation, Instruction, Module, post_order
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes, post_order
+from hlosim.hlo.ir.shapes import HBM_SPACE
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.passes.what_if import Refusals, WhatIf, editable_loops, inline_communicating_calls
-from hlosim.hlo.shapes import HBM_SPACE
-from hlosim.hlo.units import Bytes
+from hlosim.hlo.support.units import Bytes
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from hlosim.hlo.editing.transfers import (
     transfer_like,
 )
 from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.ir.shapes import HBM_SPACE
 from hlosim.hlo.passes.what_if import Refusals, WhatIf, editable_loops
-from hlosim.hlo.shapes import HBM_SPACE
 
 
 class PrefetchGathers(WhatIf):

@@ -10,12 +10,12 @@ from itertools import pairwise
 from pydantic import NonNegativeInt
 
 from hlosim.hlo.analysis.heights import heights
-from hlosim.hlo.async_forms import is_start
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.starts import wish_for
 from hlosim.hlo.editing.transfers import Gather, drop_unused_operands, find_gathers, transfer_like
 from hlosim.hlo.ir import Computation, Instruction, Module, Users, post_order
-from hlosim.hlo.opcodes import MAIN_WORK, sequenced_computations
+from hlosim.hlo.ops.async_forms import is_start
+from hlosim.hlo.ops.opcodes import MAIN_WORK, sequenced_computations
 from hlosim.hlo.passes.what_if import Refusals, WhatIf, inline_communicating_calls
 
 _CHEAP = ("bitcast", "convert", "copy", "reshape", "transpose")

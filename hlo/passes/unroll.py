@@ -11,16 +11,16 @@ from pydantic import PositiveInt, model_validator
 from hlosim.hlo.analysis.equal_values import first_equals
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import computation_scopes, known_trip_counts
-from hlosim.hlo.async_forms import chain_end
-from hlosim.hlo.collectives import as_collective, wrapped_collectives
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import forward_tuple_elements, keep_layouts
 from hlosim.hlo.editing.loops import loops_of, note_unrolling, set_trip_count, unshare_loops
-from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
-from hlosim.hlo.opcodes import VIEWS, has_side_effect
+from hlosim.hlo.ops.async_forms import chain_end
+from hlosim.hlo.ops.collectives import as_collective, wrapped_collectives
+from hlosim.hlo.ops.opcodes import VIEWS, has_side_effect
 from hlosim.hlo.passes.base import slice_grid
 from hlosim.hlo.passes.what_if import Refusals, WhatIf, editable_loops
+from hlosim.hlo.support.errors import SettingError, suggest
 
 MAX_INSTRUCTIONS = 5_000_000
 _CHAINS = (

@@ -2,12 +2,12 @@
 
 from abc import abstractmethod
 
-from hlosim.hlo.collectives import as_collective
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import inline_calls
 from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.marks import is_costed_whole
+from hlosim.hlo.ir.marks import is_costed_whole
+from hlosim.hlo.ops.collectives import as_collective
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import removing_what_dies
 

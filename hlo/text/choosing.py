@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from hlosim.hlo.opcodes import COLLECTIVES, family
+from hlosim.hlo.ops.opcodes import COLLECTIVES, family
 
 _OPCODE = re.compile(r"[\]})=] +([a-z][a-z\-]*?)(?:-start)?\(")
 _DEVICE_COUNT = re.compile(r"\b(?:num_partitions|replica_count)=(\d{1,7})")

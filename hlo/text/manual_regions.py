@@ -12,10 +12,10 @@ that is not manual, or an array that must change its sharding. Such a module is 
 import math
 import re
 
-from hlosim.hlo import attributes, custom_calls
-from hlosim.hlo.devices import count_devices, sharded_devices
-from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.shapes import HOST_SPACE, tuple_of
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import HOST_SPACE, tuple_of
+from hlosim.hlo.ops import custom_calls
+from hlosim.hlo.ops.devices import count_devices, sharded_devices
 
 _TO_LOCAL = ("xla.sdy.GlobalToLocalShape", "SPMDFullToShardShape")
 _TO_GLOBAL = ("xla.sdy.LocalToGlobalShape", "SPMDShardToFullShape")

@@ -2,7 +2,7 @@
 
 import re
 
-from hlosim.hlo.scanner import without_comments
+from hlosim.hlo.ir.scanner import without_comments
 
 RENAMED_OPCODES = {
     "cross-replica-sum": "all-reduce",

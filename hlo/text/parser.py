@@ -5,13 +5,11 @@ import sys
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
-from hlosim.hlo.attributes import restore_origins
-from hlosim.hlo.errors import ParseError, located, suggest
-from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.ir.attributes import restore_origins
 from hlosim.hlo.ir.graph import CALLEE_LISTS
 from hlosim.hlo.ir.origins import ORIGIN_ATTRIBUTE
-from hlosim.hlo.scanner import (
+from hlosim.hlo.ir.scanner import (
     BRACKETED,
     MAX_RECURSIVE_NESTING,
     NAME,
@@ -20,9 +18,11 @@ from hlosim.hlo.scanner import (
     Scanner,
     without_comments,
 )
-from hlosim.hlo.shape_inference import infer_shape
-from hlosim.hlo.shapes import TOKEN, Shape
-from hlosim.hlo.text.async_spellings import unify_async_spellings
+from hlosim.hlo.ir.shapes import TOKEN, Shape
+from hlosim.hlo.ops.async_spellings import unify_async_spellings
+from hlosim.hlo.ops.shape_inference import infer_shape
+from hlosim.hlo.support.errors import ParseError, located, suggest
+from hlosim.hlo.support.gc import collector_paused
 from hlosim.hlo.text.old_syntax import (
     RENAMED_ATTRIBUTES,
     RENAMED_OPCODES,

@@ -7,7 +7,7 @@ OpenXLA.
 from functools import cache
 from typing import Any
 
-from hlosim.hlo.errors import ParseError, SettingError
+from hlosim.hlo.support.errors import ParseError, SettingError
 
 # The fields that hlosim reads, as (number, type). A type in brackets is a repeated field.
 _MESSAGES = {

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 
-from hlosim.hlo.attributes import numbers_in
-from hlosim.hlo.errors import ParseError, suggest
-from hlosim.hlo.scanner import MAX_RECURSIVE_NESTING, SPACE, Scanner, without_comments
-from hlosim.hlo.shapes import ELEMENT_BITS, UNBOUNDED, Layout, Shape, tuple_of
+from hlosim.hlo.ir.attributes import numbers_in
+from hlosim.hlo.ir.scanner import MAX_RECURSIVE_NESTING, SPACE, Scanner, without_comments
+from hlosim.hlo.ir.shapes import ELEMENT_BITS, UNBOUNDED, Layout, Shape, tuple_of
+from hlosim.hlo.support.errors import ParseError, suggest
 
 _LAYOUT = r"\{[\d,\s]*(?::(?:[^{}]++|\{[^{}]*\})*)?\}"
 ARRAY_SHAPE = rf"[a-z]\w*\[[^\[\]]*\](?:[ \t]*{_LAYOUT})?"

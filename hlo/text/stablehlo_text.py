@@ -5,8 +5,7 @@ Lines keep their numbers, so that errors and reports still point into the user's
 
 import re
 
-from hlosim.hlo import attributes
-from hlosim.hlo.ir import Module
+from hlosim.hlo.ir import Module, attributes
 
 _LEFT_OUT = "hlosim_left_out"
 _TENSOR = r"(?P<type>tensor<[^\n]*?>)(?=\s|\}|$)"

@@ -7,8 +7,8 @@ import ast
 import re
 import warnings
 
-from hlosim.hlo.errors import ParseError
-from hlosim.hlo.scanner import NAME, SPACE
+from hlosim.hlo.ir.scanner import NAME, SPACE
+from hlosim.hlo.support.errors import ParseError
 
 # The name must end the line or lead to attributes, since XLA also logs "HloModule dump enabled".
 _HEADER = re.compile(r"HloModule[ \t]+[^\s,]+[ \t\r]*(?:,\s*\w+\s*=|$)", re.MULTILINE)

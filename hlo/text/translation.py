@@ -15,8 +15,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from hlosim.hlo.errors import ParseError, SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import ParseError, SettingError
 from hlosim.hlo.text.manual_regions import per_device
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP
 from hlosim.hlo.text.parser import parse_module

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from hlosim.hlo.errors import ParseError
+from hlosim.hlo.support.errors import ParseError
+from hlosim.hlo.support.units import seconds_text
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP
 from hlosim.hlo.text.protos import bare_module, decode_xplane
-from hlosim.hlo.units import seconds_text
 
 MODULE_LINE = "XLA Modules"
 _MOST_RIVALS_NAMED = 3

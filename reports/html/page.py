@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hlosim.hlo.units import DURATION, SIZE
+from hlosim.hlo.support.units import DURATION, SIZE
 from hlosim.reports.html.link_chart import links_chart
 from hlosim.reports.html.roofline_chart import roofline_of
 from hlosim.reports.html.run_charts import memory_chart

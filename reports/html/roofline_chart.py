@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hlosim.hlo.units import bytes_text, flops_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.summaries.compute import costly_name
 from hlosim.sim.analysis.breakdown import CostlyInstruction
 from hlosim.sim.result import Result

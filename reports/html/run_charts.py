@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.sim.analysis.memory_curve import Level, memory_curve
 from hlosim.sim.analysis.schedule_times import slowest_recorded
 from hlosim.sim.lowering.steps import PICOSECONDS, picoseconds

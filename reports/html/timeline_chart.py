@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.text import printable
 from hlosim.sim.analysis.schedule_times import slowest_recorded
 from hlosim.sim.engine.timeline import COPY_WAIT, InstructionRef, Period, Span, Timeline

@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, render
 from hlosim.reports.text import printable
-from hlosim.scenarios.settings.transformer import mesh_text
+from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
 from hlosim.sim.analysis.memory import Kind
 

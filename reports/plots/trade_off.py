@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR
 from hlosim.reports.text import short_key, value_text
-from hlosim.scenarios.studies.finished_points import FinishedPoint
+from hlosim.scenarios.studies.compiled_points import FinishedPoint
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 
 _SERIES = {"dump": "Simulated", "estimate": "Estimate", "xla": "Real compiler"}

@@ -6,7 +6,7 @@ from itertools import product
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.support.units import seconds_text
 from hlosim.reports.plots.drawing import COLOURS, render
 from hlosim.scenarios.studies.validation import Validation
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.reports.text import signed
-from hlosim.scenarios.studies.advice import Advice, Suggestion
-from hlosim.scenarios.studies.trials import Reason
+from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
+from hlosim.scenarios.studies.advice.trials import Reason
 
 _REASONS: dict[Reason, str] = {
     "too_close_to_call": "Too close to call without the real compiler",

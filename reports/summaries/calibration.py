@@ -9,14 +9,14 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.units import bytes_text
+from hlosim.hlo.support.documents import merged, nested
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.ownership import BLANK_SEAL, SEAL, sealed
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.sim.calibration import Calibrated
 from hlosim.sim.calibration.bandwidths import BusBandwidth
 from hlosim.sim.calibration.fitting import figure
-from hlosim.sim.documents import merged, nested
 from hlosim.sim.hardware.files import YAML_SUFFIXES
 from hlosim.sim.hardware.schema import HARDWARE_FORMAT
 

@@ -3,7 +3,7 @@
 from pydantic.fields import FieldInfo
 
 from hlosim.hlo.passes import PASSES
-from hlosim.hlo.units import bytes_text, flops_text
+from hlosim.hlo.support.units import bytes_text, flops_text
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.reports.text import value_text
 from hlosim.scenarios.settings.sources import bundled_names, load_scenario

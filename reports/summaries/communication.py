@@ -1,6 +1,6 @@
 """What a run waits for, as sentences and tables."""
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import Table, and_more
 from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.engine.causes import Cause

@@ -1,6 +1,6 @@
 """Where a run's compute goes, as sentences and tables."""
 
-from hlosim.hlo.units import bytes_text, flops_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.summaries.summary import Table
 from hlosim.sim.analysis.breakdown import NO_SOURCE, CostlyInstruction
 from hlosim.sim.result import Result

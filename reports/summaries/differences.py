@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hlosim.hlo.units import bytes_text, flops_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.summaries.summary import Summary, Table, finished_by
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.differences import Alike, Change, Difference

@@ -1,7 +1,7 @@
 """What `hlosim inspect` says."""
 
 from hlosim.hlo.analysis.merge_reasons import NearMiss
-from hlosim.hlo.units import bytes_text
+from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.summaries.summary import Summary, Table, and_more
 from hlosim.scenarios.studies.inspection import Inspection
 

@@ -1,6 +1,6 @@
 """What fills HBM at the peak, buffer by buffer."""
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import Table
 from hlosim.sim.analysis.memory import Memory
 from hlosim.sim.analysis.padding import PaddedArrays

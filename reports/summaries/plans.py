@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import (
     Summary,
     Table,
@@ -17,7 +17,7 @@ from hlosim.reports.summaries.summary import (
 )
 from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks, shared_assumptions
 from hlosim.reports.text import short_key, value_text
-from hlosim.scenarios.settings.transformer import mesh_text
+from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS, NEAR_EQUAL, Plan, RuledOut
 
 _CHOICES = {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.communication import (
     communication_tables,
     critical_path_lines,
@@ -25,7 +25,7 @@ from hlosim.reports.summaries.summary import (
 from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
-    from hlosim.scenarios.studies.advice import Advice
+    from hlosim.scenarios.studies.advice.adviser import Advice
 
 _NOTABLE_SHARE = 0.05
 _MOSTLY_EXPOSED_SHARE = 0.25

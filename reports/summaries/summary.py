@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from hlosim.hlo.units import bytes_text
+from hlosim.hlo.support.units import bytes_text
 from hlosim.sim.result import Result
 
 

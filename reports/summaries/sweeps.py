@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import Summary, Table, and_more, finished_by, memory_verdict
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.sweeps import Point, Sweep

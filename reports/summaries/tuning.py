@@ -1,6 +1,6 @@
 """What a search for flags found, ending with the line to paste."""
 
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.summary import Summary, Table, and_more, finished_by, memory_verdict
 from hlosim.reports.summaries.sweeps import fit_text, marks
 from hlosim.scenarios.compilers.spelling import shell_line

@@ -1,6 +1,6 @@
 """What `hlosim validate` says."""
 
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.support.units import seconds_text
 from hlosim.reports.summaries.summary import Summary, Table, finished_by
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.validation import Cause, Validation

@@ -13,7 +13,7 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import process
 from hlosim.scenarios.compilers.inputs import Inputs, digest, fingerprint
 from hlosim.scenarios.compilers.records import (

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.text.files import read_bytes
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.reading import read_bytes
 from hlosim.scenarios.compilers.records import FILES, Delivery, Platform
 from hlosim.scenarios.compilers.spelling import JAX_OPTIONS, needs_quotes, quoted
 from hlosim.scenarios.settings import values

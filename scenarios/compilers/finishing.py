@@ -2,22 +2,22 @@
 
 from dataclasses import dataclass, replace
 
-from hlosim.hlo.errors import SettingError, located
-from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
-from hlosim.hlo.marks import carry_step_facts
+from hlosim.hlo.ir.marks import carry_step_facts
+from hlosim.hlo.ops.verifier import verify
+from hlosim.hlo.support.errors import SettingError, located
+from hlosim.hlo.support.gc import collector_paused
 from hlosim.hlo.text.files import load_module
-from hlosim.hlo.verifier import verify
 from hlosim.scenarios.compilers import cache, process
-from hlosim.scenarios.compilers.carrying import carry_settings, with_settings
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
 from hlosim.scenarios.compilers.handover import caveats, program_of
 from hlosim.scenarios.compilers.installed import version_text
+from hlosim.scenarios.compilers.overrides import carry_settings, with_settings
 from hlosim.scenarios.compilers.records import Platform
 from hlosim.scenarios.compilers.topologies import topology_of
-from hlosim.schedules.backend import replaceable
 from hlosim.schedules.flags import FlagValue, flags_text
 from hlosim.schedules.scheduling import assumed_flags
+from hlosim.schedules.steps import replaceable
 from hlosim.sim import assumptions as assume
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.simulation import Options

@@ -8,13 +8,13 @@ XLA's guide to its flags (both Apache-2.0), and a given libtpu may lack some of 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 
-from hlosim.hlo.opcodes import COLLECTIVES
+from hlosim.hlo.ops.opcodes import COLLECTIVES
 from hlosim.scenarios.compilers.traits import COMMON_KINDS, MERGE_ALL, Traits
-from hlosim.schedules.backend import tpu_flags
-from hlosim.schedules.backend.replaceable import COMBINER_THRESHOLDS, CSE_THRESHOLD
 from hlosim.schedules.flags import FlagValue
-from hlosim.schedules.schedulers.gpu_beliefs import ESTIMATED_CHIPS
+from hlosim.schedules.gpu.latency_estimator import ESTIMATED_CHIPS
+from hlosim.schedules.steps.replaceable import COMBINER_THRESHOLDS, CSE_THRESHOLD
 from hlosim.schedules.target import ChipKind
+from hlosim.schedules.tpu import flags as tpu_flags
 
 FlagSet = Mapping[str, FlagValue]
 

@@ -4,16 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import is_done, is_start, start_of, stem_of, synchronous_twin
-from hlosim.hlo.groups import Grid, listed_groups
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES
-from hlosim.hlo.scanner import Scanner
-from hlosim.hlo.shapes import HOST_SPACE, Shape, tuple_of
-from hlosim.hlo.stage import Stage, stage_of
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.scanner import Scanner
+from hlosim.hlo.ir.shapes import HOST_SPACE, Shape, tuple_of
+from hlosim.hlo.ops.async_forms import is_done, is_start, start_of, stem_of, synchronous_twin
+from hlosim.hlo.ops.groups import Grid, listed_groups
+from hlosim.hlo.ops.opcodes import COLLECTIVES
 from hlosim.hlo.text.shape_syntax import take_shape
-from hlosim.scenarios.compilers.heirs import tag
+from hlosim.hlo.text.stage import Stage, stage_of
+from hlosim.scenarios.compilers.provenance import tag
 from hlosim.scenarios.compilers.records import Program, Topology
 
 _OWN_ATTRIBUTES = re.compile(r'hlosim_\w+="[^"]*",?')

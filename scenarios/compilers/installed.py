@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import process
 from hlosim.scenarios.compilers.records import Platform
 from hlosim.scenarios.compilers.topologies import platform_of

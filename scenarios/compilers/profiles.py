@@ -3,8 +3,8 @@
 import json
 from collections import Counter
 
-from hlosim.hlo.collectives import collectives_in
 from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.collectives import collectives_in
 from hlosim.sim.result import Result
 
 _PICOSECONDS_IN_A_MICROSECOND = 1e6

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 
 CAPTURE_FORMAT = 1
 

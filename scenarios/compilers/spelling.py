@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.schedules.flags import FlagValue, flag_text, level_of
 from hlosim.schedules.target import ChipKind
 

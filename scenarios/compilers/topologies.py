@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import Grid
+from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers.records import Platform, Topology
 from hlosim.sim.hardware.schema import Chip, Hardware
 from hlosim.sim.network.sizing import build_cluster, cluster_label, device_count

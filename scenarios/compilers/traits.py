@@ -4,12 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from hlosim.hlo.analysis.disguised_gathers import looks_like_gather
-from hlosim.hlo.collectives import collectives_in
 from hlosim.hlo.ir import Computation, Module
-from hlosim.hlo.marks import replaced_steps
-from hlosim.hlo.opcodes import MATMULS, sequenced_computations
+from hlosim.hlo.ir.marks import replaced_steps
+from hlosim.hlo.ops.collectives import collectives_in
+from hlosim.hlo.ops.opcodes import MATMULS, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
-from hlosim.hlo.stage import Stage, stage_of
+from hlosim.hlo.text.stage import Stage, stage_of
 
 MERGE_ALL = 100_000
 """A CSE threshold past the distances of real programs."""

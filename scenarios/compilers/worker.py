@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.support.errors import HlosimError
 from hlosim.scenarios.compilers import xla
 from hlosim.scenarios.compilers.inputs import Inputs, fingerprint
 from hlosim.scenarios.compilers.records import (

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import cudnn_calls
 from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
 from hlosim.scenarios.compilers.spelling import release_of

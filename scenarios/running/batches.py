@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.support.errors import HlosimError
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.journal import Journal
 from hlosim.scenarios.running.workers import Outcome, SchedulerLostError, Task, Workers

@@ -10,13 +10,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from hlosim.hlo.errors import HlosimError
-from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.support.errors import HlosimError
+from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.compilers.delivery import LocalInputs
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.programs import SharedProgram, transformed
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from hlosim import hlo, scenarios, schedules, sim
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.result import Result
 
 JOURNAL_FORMAT = 1

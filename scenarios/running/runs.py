@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from hlosim.hlo.errors import HlosimError
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.errors import HlosimError
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.scenarios.compilers.delivery import LocalInputs
 from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.settings.scenario import Budget, Scenario

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
-from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.running.jobs import Failure, Job, run_point
 from hlosim.scenarios.workloads.programs import SharedProgram, forget_modules
 from hlosim.sim.result import Result

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from hlosim.scenarios.settings import values
+    from hlosim.scenarios.models.mesh import DeviceCount
+from hlosim.scenarios.settings import values
 
 Topic = Literal["source", "devices", "passes", "simulation", "sweep", "workers", "tuning"]
 """A command or a function names topics, and takes every option of those."""
@@ -94,10 +95,10 @@ class SimulationOptions:
 class WorkloadOptions:
     """The options that stand under `workload` in a scenario file."""
 
-    replicas: values.DeviceCount | None = _field(
+    replicas: DeviceCount | None = _field(
         "--replicas R", "The module's replica count.", topic="devices"
     )
-    partitions: values.DeviceCount | None = _field(
+    partitions: DeviceCount | None = _field(
         "--partitions N", "The module's partition count.", topic="devices"
     )
     trip_counts: dict[values.InstructionName, values.Count] = _field(

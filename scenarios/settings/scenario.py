@@ -9,13 +9,16 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from hlosim.hlo.errors import suggest
 from hlosim.hlo.passes import PASSES, make_pass, split_pass
 from hlosim.hlo.passes.base import Pass
-from hlosim.hlo.units import Capacity, Seconds
-from hlosim.hlo.validation import OptionError, validated
+from hlosim.hlo.support.documents import merged, nested
+from hlosim.hlo.support.errors import suggest
+from hlosim.hlo.support.option_checks import OptionError, validated
+from hlosim.hlo.support.units import Capacity, Seconds
+from hlosim.scenarios.models.catalogue import read_transformer
+from hlosim.scenarios.models.mesh import DeviceCount
+from hlosim.scenarios.models.transformer import Mesh, Remat, Transformer
 from hlosim.scenarios.settings import values
-from hlosim.scenarios.settings.models import read_transformer
 from hlosim.scenarios.settings.options import (
     OPTIONS,
     SimulationOptions,
@@ -23,8 +26,6 @@ from hlosim.scenarios.settings.options import (
     full_key,
     option_at,
 )
-from hlosim.scenarios.settings.transformer import Mesh, Remat, Transformer
-from hlosim.sim.documents import merged, nested
 from hlosim.sim.hardware.files import (
     hardware_from_mapping,
     load_hardware,
@@ -71,8 +72,8 @@ class PlanSettings(Section):
     """What a capacity plan searches, and the work and prices that it reckons with."""
 
     hardware: Annotated[tuple[str | dict[str, Any], ...], _ONE_OR_MANY] = ()
-    chips: Annotated[tuple[values.DeviceCount, ...], _ONE_OR_MANY] = ()
-    mesh: dict[str, Annotated[tuple[values.DeviceCount, ...], _ONE_OR_MANY]] = {}  # noqa: RUF012
+    chips: Annotated[tuple[DeviceCount, ...], _ONE_OR_MANY] = ()
+    mesh: dict[str, Annotated[tuple[DeviceCount, ...], _ONE_OR_MANY]] = {}  # noqa: RUF012
     remat: Annotated[tuple[Any, ...], _ONE_OR_MANY] = ()
     tokens: Annotated[_Tokens, BeforeValidator(values.spelt_out)] | None = None
     tokens_per_step: _Tokens | None = None

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from hlosim.hlo.errors import SettingError, suggest
 from hlosim.hlo.passes import PASSES
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.settings.scenario import Settings
 from hlosim.scenarios.settings.sources import SCENARIO_FORMAT
-from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.sim.hardware.schema import Hardware
 
 _TEXT = {"type": "string"}

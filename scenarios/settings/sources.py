@@ -11,9 +11,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.text.files import as_path, missing_file
-from hlosim.hlo.validation import OptionError, validated
+from hlosim.hlo.support.documents import plain, read_document
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.hlo.support.option_checks import OptionError, validated
+from hlosim.hlo.support.reading import as_path, missing_file
 from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
 from hlosim.scenarios.settings.scenario import (
     Axis,
@@ -24,7 +25,6 @@ from hlosim.scenarios.settings.scenario import (
     read_passes,
 )
 from hlosim.scenarios.settings.values import FILE_FLAGS
-from hlosim.sim.documents import plain, read_document
 from hlosim.sim.hardware.files import INLINE_OPTIONS, YAML_SUFFIXES
 from hlosim.sim.hardware.schema import HARDWARE_FORMAT
 

@@ -5,9 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.schedules.flags import FlagValue
-from hlosim.schedules.schedulers import base
+from hlosim.schedules.ordering import base
 from hlosim.sim.costs.overrides import GivenCost
 
 FILE_FLAGS = (
@@ -57,7 +56,6 @@ Flag = Annotated[FlagValue, AfterValidator(_typed)]
 FlagName = Annotated[str, AfterValidator(_flag_name)]
 ScheduleName = base.ScheduleName
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
-DeviceCount = Annotated[int, Field(gt=0, le=MAX_DEVICES)]
 Cost = Annotated[GivenCost, AfterValidator(_within_limits)]
 # HLO text writes `%while.3`, and people paste that.
 InstructionName = Annotated[str, AfterValidator(lambda name: name.removeprefix("%"))]

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from hlosim.hlo.support.documents import merged
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.sources import SCENARIO_FORMAT
 from hlosim.scenarios.settings.values import FILE_FLAGS
-from hlosim.sim.documents import merged
 from hlosim.sim.hardware.files import hardware_from_mapping
 from hlosim.sim.hardware.schema import Hardware
 

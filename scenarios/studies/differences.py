@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.analysis.trip_counts import known_trip_counts
-from hlosim.hlo.async_forms import chain_end, is_forced_synchronous, is_start
-from hlosim.hlo.collectives import Collective, collectives_in
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.ops.async_forms import chain_end, is_forced_synchronous, is_start
+from hlosim.hlo.ops.collectives import Collective, collectives_in
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.studies.labels import labels_of

@@ -5,7 +5,7 @@ from typing import Any
 from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes.flatten_control_flow import guessed_bound
-from hlosim.hlo.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.sim.result import Result
 
 _CAPS = ("flatten-control-flow.max_loop_count", "flatten-control-flow.max_outer_loop_count")

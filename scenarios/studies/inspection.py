@@ -11,16 +11,16 @@ from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.merge_reasons import NearMiss, PossibleMerge, explain_merges
 from hlosim.hlo.analysis.table_lookups import describe, last_lookups
 from hlosim.hlo.analysis.trip_counts import known_trip_counts
-from hlosim.hlo.collectives import collectives_of
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.errors import InvalidModuleError, located
-from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Module
-from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.ops.collectives import collectives_of
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.ops.opcodes import sequenced_computations
+from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import slice_grid
-from hlosim.hlo.stage import stage_of
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.support.errors import InvalidModuleError, located
+from hlosim.hlo.text.stage import stage_of
 from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT
 

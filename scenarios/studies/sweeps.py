@@ -7,21 +7,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import PASSES, run_passes
 from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
+from hlosim.hlo.support.errors import SettingError
+from hlosim.scenarios.models.architecture import MODEL_KEYS
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import over_budget, run_each
 from hlosim.scenarios.running.workers import Outcome
-from hlosim.scenarios.settings.architecture import MODEL_KEYS
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.sources import MAX_POINTS
+from hlosim.scenarios.studies.compiled_points import FinishedPoint, finished_points
 from hlosim.scenarios.studies.default_sweeps import default_sweep
 from hlosim.scenarios.studies.extrapolation import extrapolation_notes
-from hlosim.scenarios.studies.finished_points import FinishedPoint, finished_points
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT, Result

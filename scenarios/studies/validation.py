@@ -11,9 +11,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.units import seconds_text
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.options import OPTIONS
 from hlosim.scenarios.settings.scenario import Scenario
@@ -28,7 +28,7 @@ from hlosim.sim.calibration.comparison import (
     untimed,
 )
 from hlosim.sim.calibration.measurement import Measurement, measure
-from hlosim.sim.costs.traced_programs import some_names
+from hlosim.sim.profiles.traced_programs import some_names
 from hlosim.sim.result import RESULT_FORMAT, Result
 
 Cause = Literal["none", "trip counts", "one instruction", "idle time", "overlap", "hardware"]

@@ -5,25 +5,25 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hlosim.hlo.devices import set_device_counts
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.devices import set_device_counts
+from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.text.files import load_module
 from hlosim.scenarios.compilers.delivery import environment_flags
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.settings.scenario import Scenario, nothing_to_change
-from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.assumptions import other_chip_assumptions, unnamed_hardware_assumption
-from hlosim.sim.costs.profiles import read_profile
-from hlosim.sim.costs.traced_chips import traced_chip
-from hlosim.sim.costs.traces import profile_file
 from hlosim.sim.hardware.architectures import NamedChip
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
+from hlosim.sim.profiles.kernel_times import read_profile
+from hlosim.sim.profiles.traced_chips import traced_chip
+from hlosim.sim.profiles.traces import profile_file
 
 if TYPE_CHECKING:
     from hlosim.scenarios.workloads.capture import Capture

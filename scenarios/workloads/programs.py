@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.transformer import Transformer
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import is_invariant
-from hlosim.hlo.async_forms import (
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir.attributes import Aliases
+from hlosim.hlo.ir.shapes import Shape, ShapeIndex
+from hlosim.hlo.ops.async_forms import (
     follows_start,
     is_done,
     is_start,
@@ -15,11 +17,8 @@ from hlosim.hlo.async_forms import (
     stem_of,
     synchronous_twin,
 )
-from hlosim.hlo.attributes import Aliases
-from hlosim.hlo.custom_calls import Role, role_of
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import VIEWS
-from hlosim.hlo.shapes import Shape, ShapeIndex
+from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.opcodes import VIEWS
 
 _UPDATING = ("bitcast", "dynamic-update-slice", "fusion", "scatter")
 """These may lie between a fusion's parameter and the output that updates it in place."""

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from hlosim.hlo import attributes
-from hlosim.hlo.custom_calls import Role, role_of
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, sequenced_computations
-from hlosim.hlo.shapes import HBM_SPACE
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import HBM_SPACE
+from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, sequenced_computations
 from hlosim.schedules.memory.buffers import Buffer, Buffers, find_buffers
 
 

@@ -1,10 +1,9 @@
 """When XLA lets a kernel write its result over an operand that it is the last to read."""
 
-from hlosim.hlo import attributes
-from hlosim.hlo.custom_calls import Role, role_of
-from hlosim.hlo.ir import Instruction, post_order
-from hlosim.hlo.opcodes import ELEMENTWISE
-from hlosim.hlo.shapes import ShapeIndex
+from hlosim.hlo.ir import Instruction, attributes, post_order
+from hlosim.hlo.ir.shapes import ShapeIndex
+from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.opcodes import ELEMENTWISE
 
 _IN_ORDER = ELEMENTWISE | {"bitcast", "bitcast-convert", "map", "tuple"}
 """These read an element only to write the element in the same place."""

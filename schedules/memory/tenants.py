@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hlosim.hlo.async_forms import is_async
 from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.ops.async_forms import is_async
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.schedules.memory.buffers import Buffer, Value, overwritten_operands
 from hlosim.schedules.memory.liveness import Liveness
 

@@ -4,11 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.source_lines import SourceLines
-from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import PIPELINE_TICK, model_flops
-from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ir.marks import PIPELINE_TICK, model_flops
+from hlosim.hlo.ir.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
 from hlosim.sim.analysis.kinds import kind_of
 from hlosim.sim.analysis.phases import Phases
 from hlosim.sim.costs.matmul_times import matmul_seconds

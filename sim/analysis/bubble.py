@@ -1,9 +1,8 @@
 """Finds the time in which a generated pipeline's stages compute on filler."""
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import wrapped_instructions
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.marks import PIPELINE_TICK, bubble_share
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.marks import PIPELINE_TICK, bubble_share
+from hlosim.hlo.ops.async_forms import wrapped_instructions
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.lowering.steps import PICOSECONDS
 

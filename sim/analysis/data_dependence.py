@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.costs.gpu_kernels import collision_seconds
 from hlosim.sim.costs.model import CostModel
 from hlosim.sim.costs.work import Work

@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from hlosim.hlo import attributes
-from hlosim.hlo.custom_calls import Role, role_of
-from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.analysis.data_dependence import modelled_kernels
 from hlosim.sim.costs.indexing import element_seconds
 from hlosim.sim.costs.linear_algebra import peak_seconds, solve_seconds

@@ -4,10 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import get_args
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.source_lines import SourceLines
-from hlosim.hlo.collectives import wrapped_collectives
-from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ops.collectives import wrapped_collectives
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.engine.timeline import InstructionRef, Timeline
 from hlosim.sim.lowering.steps import PICOSECONDS

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from hlosim.hlo.async_forms import async_parts, stem_of, wrapped_instructions
-from hlosim.hlo.collectives import collectives_in
-from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.opcodes import COLLECTIVES, ELEMENTWISE, family
-from hlosim.hlo.shapes import HOST_SPACE
+from hlosim.hlo.ir.shapes import HOST_SPACE
+from hlosim.hlo.ops.async_forms import async_parts, stem_of, wrapped_instructions
+from hlosim.hlo.ops.collectives import collectives_in
+from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.opcodes import COLLECTIVES, ELEMENTWISE, family
 from hlosim.sim.costs.work import Work, work_of
 
 Kind = Literal[

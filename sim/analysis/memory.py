@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.source_lines import SourceLines
-from hlosim.hlo.async_forms import async_parts, chain_end
-from hlosim.hlo.collectives import as_collective, wrapped_collectives
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW
-from hlosim.hlo.shapes import HOST_SPACE, VMEM_SPACE
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import HOST_SPACE, VMEM_SPACE
+from hlosim.hlo.ops.async_forms import async_parts, chain_end
+from hlosim.hlo.ops.collectives import as_collective, wrapped_collectives
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.schedules.memory.buffers import Buffer
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.sim.analysis.padding import PaddedArrays, padded_arrays

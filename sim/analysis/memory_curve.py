@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.sim.analysis.schedule_times import waiters
 from hlosim.sim.engine.timeline import InstructionRef, Span, Timeline

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hlosim.hlo.analysis.source_lines import SourceLines
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
 from hlosim.schedules.memory.buffers import Buffer
 
 MOST_PADDED = 10

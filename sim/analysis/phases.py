@@ -6,9 +6,9 @@ the compiler adds, so those are placed by the flow of data.
 
 from typing import Literal
 
-from hlosim.hlo.async_forms import wrapped_instructions
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, family
+from hlosim.hlo.ops.async_forms import wrapped_instructions
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, family
 
 Phase = Literal["forward", "backward", "recomputation", "optimiser", "unknown"]
 

@@ -4,10 +4,10 @@ from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from hlosim.hlo.async_forms import chain_end, is_done, is_forced_synchronous, start_of
-from hlosim.hlo.collectives import chain_key, wrapped_collectives
 from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.ops.async_forms import chain_end, is_done, is_forced_synchronous, start_of
+from hlosim.hlo.ops.collectives import chain_key, wrapped_collectives
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.sim.engine.timeline import InstructionRef, Stream, Timeline
 
 

@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.network.cluster import Cluster

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.units import bytes_text
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.hlo.support.units import bytes_text
 from hlosim.sim.answers import Answer
 from hlosim.sim.assumptions import default_hardware, other_chip_assumptions
 from hlosim.sim.calibration import fitting, readers
 from hlosim.sim.calibration.bandwidths import BusBandwidth, bus_bandwidths
 from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedKernel
-from hlosim.sim.costs.traced_chips import traced_chip
 from hlosim.sim.hardware.architectures import NamedChip, model_pattern, nearest_preset
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware, Links
+from hlosim.sim.profiles.traced_chips import traced_chip
 from hlosim.sim.result import RESULT_FORMAT
 
 _FEWEST_FOR_HOLD_OUT = 8

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hlosim.hlo.analysis.trip_counts import execution_counts, known_trip_counts
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.analysis.kinds import Kind, kind_of
 from hlosim.sim.calibration.measurement import Measurement
-from hlosim.sim.costs.traced_programs import scheduled_instructions, some_names
-from hlosim.sim.costs.traces import HOW_TO_TRACE
 from hlosim.sim.lowering.steps import PICOSECONDS
+from hlosim.sim.profiles.traced_programs import scheduled_instructions, some_names
+from hlosim.sim.profiles.traces import HOW_TO_TRACE
 from hlosim.sim.result import Result
 
 CLOSE = 0.05

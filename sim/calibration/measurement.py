@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from hlosim.hlo.async_forms import follows_start, start_of
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.ops.async_forms import follows_start, start_of
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.analysis.kinds import kind_of
-from hlosim.sim.costs.events import Event
-from hlosim.sim.costs.traced_programs import own_kernels, scheduled_instructions, traced_names
-from hlosim.sim.costs.traced_steps import Step, places_in, whole_steps
+from hlosim.sim.profiles.events import Event
+from hlosim.sim.profiles.traced_programs import own_kernels, scheduled_instructions, traced_names
+from hlosim.sim.profiles.traced_steps import Step, places_in, whole_steps
 
 _WARM_UP_FACTOR = 1.1
 _UNSTEADY_FACTOR = 1.25

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import Rows
+from hlosim.hlo.ops.groups import Rows
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.calibration.collective_names import kind_named
 from hlosim.sim.calibration.samples import BUS_PASSES, TimedCollective, Timings, bus_factor, listed
 from hlosim.sim.network.traffic import PERMUTE

@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PurePath
 from typing import Any
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.calibration.nccl_logs import RankList, kind_of, seconds_by_bandwidth
 from hlosim.sim.calibration.samples import TimedCollective, Timings, listed
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
-from hlosim.hlo.text.files import decode_text, load_module, read_bytes, unzipped
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.reading import decode_text, read_bytes, unzipped
+from hlosim.hlo.text.files import load_module
 from hlosim.hlo.text.other_formats import is_binary_proto, is_xplane
 from hlosim.sim.calibration.nccl_logs import is_nccl_output, read_nccl
 from hlosim.sim.calibration.nccl_reports import is_nccl_report, read_nccl_report

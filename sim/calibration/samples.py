@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hlosim.hlo.groups import Rows
-from hlosim.hlo.shapes import HBM_SPACE, Shape
+from hlosim.hlo.ir.shapes import HBM_SPACE, Shape
+from hlosim.hlo.ops.groups import Rows
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.roofline import roofline
 from hlosim.sim.costs.work import Work

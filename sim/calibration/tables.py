@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.shapes import ELEMENT_BITS
-from hlosim.hlo.units import DURATION, SIZE, Dimension
+from hlosim.hlo.ir.shapes import ELEMENT_BITS
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.hlo.support.units import DURATION, SIZE, Dimension
 from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.columns import Column, column_named, is_header
 from hlosim.sim.calibration.samples import (

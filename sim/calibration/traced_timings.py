@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from hlosim.hlo.analysis.trip_counts import execution_counts
-from hlosim.hlo.collectives import as_collective, collectives_in
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import Grid, device_groups
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.ops.collectives import as_collective, collectives_in
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.groups import Grid, device_groups
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.calibration.comparison import (
     CLOSE,
     Compared,
@@ -26,11 +26,11 @@ from hlosim.sim.calibration.comparison import (
 from hlosim.sim.calibration.measurement import Measurement, measure
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedCollective, TimedKernel, Timings
 from hlosim.sim.costs.overrides import Overrides
-from hlosim.sim.costs.profiles import read_profile
-from hlosim.sim.costs.traced_programs import scheduled_instructions
 from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
+from hlosim.sim.profiles.kernel_times import read_profile
+from hlosim.sim.profiles.traced_programs import scheduled_instructions
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, cost_model, simulate
 

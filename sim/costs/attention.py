@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
 from hlosim.sim.costs.matmuls import Matmul, widest_type
 
 FORWARD_MATMULS = 2

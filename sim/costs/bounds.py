@@ -2,9 +2,9 @@
 
 import math
 
-from hlosim.hlo.custom_calls import without_workspace
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.custom_calls import without_workspace
 from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS
 from hlosim.sim.costs.matmuls import Matmul, widest_type
 

@@ -3,8 +3,8 @@
 import re
 
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.opcodes import sequenced_computations
-from hlosim.hlo.shapes import HBM_SPACE
+from hlosim.hlo.ir.shapes import HBM_SPACE
+from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.sim.costs.matmul_times import peak_rate
 from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.schema import Chip

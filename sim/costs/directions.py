@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from hlosim.hlo.async_forms import synchronous_twin
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import HOST_SPACE, Shape
+from hlosim.hlo.ir.shapes import HOST_SPACE, Shape
+from hlosim.hlo.ops.async_forms import synchronous_twin
 
 Direction = Literal["to host", "from host", "on device"]
 

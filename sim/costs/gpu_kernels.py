@@ -2,7 +2,7 @@
 
 import math
 
-from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
+from hlosim.hlo.ir.shapes import HBM_SPACE, HOST_SPACE
 from hlosim.sim.costs.indexing import has_native_atomic, most_collisions
 from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.schema import Chip, GpuKernels

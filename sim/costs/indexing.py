@@ -3,10 +3,9 @@
 import math
 from typing import NamedTuple
 
-from hlosim.hlo import attributes
-from hlosim.hlo.attributes import integers
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.attributes import integers
+from hlosim.hlo.ir.shapes import Shape
 from hlosim.sim.hardware.schema import Chip
 
 _SECTOR_BYTES = 32

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from hlosim.hlo.attributes import integers
-from hlosim.hlo.custom_calls import Role, role_of
 from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.attributes import integers
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.custom_calls import Role, role_of
 from hlosim.sim.hardware.schema import FusionKind
 
 KernelKind = FusionKind | Literal["matmul"]

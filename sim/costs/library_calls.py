@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hlosim.hlo import attributes
-from hlosim.hlo.custom_calls import Role, role_of, without_workspace
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.custom_calls import Role, role_of, without_workspace
 from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS, Mask, fused_attention
 from hlosim.sim.costs.matmuls import (
     Matmul,

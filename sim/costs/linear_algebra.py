@@ -10,9 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hlosim.hlo import attributes
-from hlosim.hlo.custom_calls import Routine, describe
-from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ops.custom_calls import Routine, describe
 from hlosim.sim.costs.matmul_times import peak_rate
 from hlosim.sim.costs.matmuls import FULL_PRECISION_PASSES, Matmul
 from hlosim.sim.hardware.schema import Chip

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from hlosim.hlo import attributes
-from hlosim.hlo.attributes import WindowDimension, integers
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.attributes import WindowDimension, integers
+from hlosim.hlo.ir.shapes import Shape
 
 _ALGORITHM = re.compile(r"dot_(?:any_)?(bf16|tf32|f\d+)_\w*?f\d+(?:_x(\d))?(?:_fast_accum)?\b")
 FULL_PRECISION_PASSES = 6

@@ -5,19 +5,24 @@ from dataclasses import dataclass, field, replace
 
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import uniform_trip_count
-from hlosim.hlo.async_forms import (
+from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.ir.origins import Origin
+from hlosim.hlo.ir.shapes import HBM_SPACE, HOST_SPACE
+from hlosim.hlo.ops.async_forms import (
     follows_start,
     is_forced_synchronous,
     is_start,
     is_wrapper,
     stem_of,
 )
-from hlosim.hlo.collectives import Collective, as_collective, collectives_in, wrapped_collectives
-from hlosim.hlo.groups import Grid, device_groups
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.ir.origins import Origin
-from hlosim.hlo.opcodes import CONTROL_FLOW, family
-from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE
+from hlosim.hlo.ops.collectives import (
+    Collective,
+    as_collective,
+    collectives_in,
+    wrapped_collectives,
+)
+from hlosim.hlo.ops.groups import Grid, device_groups
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, family
 from hlosim.schedules.target import TransferEstimate
 from hlosim.sim.costs.compiler_cycles import estimated_cycles
 from hlosim.sim.costs.directions import direction_of

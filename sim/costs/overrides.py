@@ -9,17 +9,16 @@ from typing import Any
 
 from pydantic import NonNegativeFloat, model_validator
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.trip_counts import UNCOUNTED, computation_scopes, is_counted_by_xla
-from hlosim.hlo.async_forms import async_parts, follows_start, stem_of
 from hlosim.hlo.editing.loops import give_trip_count, loops_of
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ir.marks import mark_costed_whole
 from hlosim.hlo.ir.origins import Origin
-from hlosim.hlo.marks import mark_costed_whole
-from hlosim.hlo.opcodes import CONTROL_FLOW, unfused_computations
+from hlosim.hlo.ops.async_forms import async_parts, follows_start, stem_of
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, unfused_computations
 from hlosim.hlo.passes.base import Pass, slice_grid
-from hlosim.hlo.units import Bytes, Seconds
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.hlo.support.units import Bytes, Seconds
 from hlosim.sim.hardware.schema import Section
 
 

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from hlosim.hlo import attributes, custom_calls
-from hlosim.hlo.custom_calls import Role, role_of
-from hlosim.hlo.groups import Grid, Groups
-from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops import custom_calls
+from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.groups import Grid, Groups
 from hlosim.sim.costs.library_calls import fused_collective
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.traffic import PERMUTE, Traffic

@@ -1,6 +1,6 @@
 """How long a kernel's work takes on a chip."""
 
-from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
+from hlosim.hlo.ir.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE
 from hlosim.sim.costs import gpu_kernels
 from hlosim.sim.costs.indexing import lookup_seconds
 from hlosim.sim.costs.linear_algebra import solve_seconds

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from hlosim.hlo.analysis.trip_counts import execution_counts
-from hlosim.hlo.groups import Grid
 from hlosim.hlo.ir import Computation, Module
-from hlosim.hlo.units import seconds_text
+from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.costs.library_calls import library_matmul
 from hlosim.sim.costs.matmul_times import matmul_seconds
 from hlosim.sim.costs.matmuls import Matmul, matmul_of

@@ -5,19 +5,20 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from hlosim.hlo import attributes, custom_calls
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import uniform_trip_count
-from hlosim.hlo.async_forms import (
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir.attributes import integers
+from hlosim.hlo.ir.shapes import HBM_SPACE, HOST_SPACE, Shape
+from hlosim.hlo.ops import custom_calls
+from hlosim.hlo.ops.async_forms import (
     follows_start,
     is_start,
     stem_of,
     synchronous_twin,
 )
-from hlosim.hlo.attributes import integers
-from hlosim.hlo.custom_calls import HOST_MOVES, Role, role_of
-from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import (
+from hlosim.hlo.ops.custom_calls import HOST_MOVES, Role, role_of
+from hlosim.hlo.ops.opcodes import (
     COLLECTIVES,
     ELEMENTWISE,
     REARRANGING,
@@ -26,8 +27,8 @@ from hlosim.hlo.opcodes import (
     VIEWS,
     family,
 )
-from hlosim.hlo.shapes import HBM_SPACE, HOST_SPACE, Shape
 from hlosim.sim.costs.bounds import possible_matmuls
+from hlosim.sim.costs.fft_and_sort import Passes, passes_of, sorted_length
 from hlosim.sim.costs.indexing import NO_LOOKUPS, Lookups, lookups_of, wasted_bytes
 from hlosim.sim.costs.kernel_kinds import (
     KernelKind,
@@ -40,7 +41,6 @@ from hlosim.sim.costs.library_calls import library_matmul
 from hlosim.sim.costs.linear_algebra import Solve, solve_of
 from hlosim.sim.costs.matmuls import Matmul, matmul_of
 from hlosim.sim.costs.pallas_kernels import cache_bytes, only_streams
-from hlosim.sim.costs.passes import Passes, passes_of, sorted_length
 
 _FREE = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
 _ONLY_MOVING = (

@@ -1,6 +1,6 @@
 """Says who waits in which instruction for whom, when a simulation can go no further."""
 
-from hlosim.hlo.errors import DeadlockError
+from hlosim.hlo.support.errors import DeadlockError
 from hlosim.sim.engine.core import Device, Engine
 from hlosim.sim.engine.meetings import Request
 

@@ -14,7 +14,7 @@ from itertools import chain, count
 import numpy as np
 from numpy.typing import NDArray
 
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.engine.refinement import Edges, refine, scrambled
 from hlosim.sim.lowering.steps import (
     PICOSECONDS,

@@ -3,11 +3,10 @@
 from functools import cached_property
 from typing import NamedTuple
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.source_lines import SourceLines
-from hlosim.hlo.collectives import collectives_in
-from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ops.collectives import collectives_in
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 
 _LONGEST_SHAPE = 120
 

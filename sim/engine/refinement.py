@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.ops.groups import Ids
 
 Hashes = NDArray[np.uint64]
 _MOST_SCANS = 16

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from pydantic import InstanceOf
 
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import sequenced_computations
+from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.engine.labels import Label, Labels
 

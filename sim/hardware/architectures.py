@@ -4,9 +4,9 @@ import re
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.text.files import read_bytes
-from hlosim.hlo.units import bytes_text
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.reading import read_bytes
+from hlosim.hlo.support.units import bytes_text
 from hlosim.sim.hardware.files import load_hardware, preset_names
 
 _ARCHITECTURE = re.compile(r"(?<![a-z\d])(?:sm_?(\d{1,2})\.?(\d)[af]?|gfx[\da-f]{3,4})(?![a-z\d])")

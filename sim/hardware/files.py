@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.units import FLOP_RATE
-from hlosim.hlo.validation import OptionError, validated
-from hlosim.sim.documents import Document, merged, plain, read_document
+from hlosim.hlo.support.documents import Document, merged, plain, read_document
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.hlo.support.option_checks import OptionError, validated
+from hlosim.hlo.support.units import FLOP_RATE
 from hlosim.sim.hardware.schema import HARDWARE_FORMAT, Hardware
 
 PRESETS = Path(__file__).parent / "presets"

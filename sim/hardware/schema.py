@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
-from hlosim.hlo.groups import MAX_DEVICES
-from hlosim.hlo.units import Bytes, BytesPerSecond, Capacity, FlopsPerSecond, Hertz, Latency
+from hlosim.hlo.ops.groups import MAX_DEVICES
+from hlosim.hlo.support.units import Bytes, BytesPerSecond, Capacity, FlopsPerSecond, Hertz, Latency
 
 HARDWARE_FORMAT = 1
 

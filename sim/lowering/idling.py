@@ -5,7 +5,7 @@ holds such a time.
 """
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.sim.hardware.schema import Chip
 from hlosim.sim.lowering.steps import Compute, Kernel, Step, all_steps, picoseconds
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from hlosim.hlo.analysis.known_values import PerDevice, Scope
 from hlosim.hlo.analysis.trip_counts import MAX_STEPPED_ITERATIONS, Counter, find_counter
-from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Computation, Instruction
-from hlosim.hlo.opcodes import CONTROL_FLOW
+from hlosim.hlo.ops.groups import Ids
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 
 MAX_EVALUATIONS = 20_000_000
 """Of one selector: the iterations, times the devices if they differ."""

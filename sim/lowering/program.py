@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hlosim.hlo import attributes
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import FORCED, is_counted_by_xla, trip_counts
-from hlosim.hlo.groups import Ids
-from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import CONTROL_FLOW, VIEWS
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ops.groups import Ids
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, VIEWS
 from hlosim.sim.costs.model import CostModel, is_background_copy
 from hlosim.sim.lowering.idling import after_round_trip, dispatched, holds_given_times
 from hlosim.sim.lowering.iterations import (

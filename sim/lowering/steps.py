@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from hlosim.hlo.groups import Ids
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.costs.directions import Direction
 from hlosim.sim.network.traffic import TransferPlan
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
-from hlosim.hlo import attributes
-from hlosim.hlo.async_forms import (
+from hlosim.hlo.editing.stubs import stubbed_opcode
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ops.async_forms import (
     chain_end,
     follows_start,
     is_between_slices,
@@ -15,16 +16,14 @@ from hlosim.hlo.async_forms import (
     start_of,
     steps_before,
 )
-from hlosim.hlo.collectives import (
+from hlosim.hlo.ops.collectives import (
     Collective,
     chain_key,
     collectives_in,
     wrapped_collectives,
 )
-from hlosim.hlo.editing.stubs import stubbed_opcode
-from hlosim.hlo.groups import Groups, device_groups, expand, listed_groups, mode_of
-from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.opcodes import COLLECTIVES, LOCAL
+from hlosim.hlo.ops.groups import Groups, device_groups, expand, listed_groups, mode_of
+from hlosim.hlo.ops.opcodes import COLLECTIVES, LOCAL
 from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
 from hlosim.sim.costs.own_transfers import OwnTransfer, own_transfer

@@ -10,8 +10,8 @@ from typing import Literal
 
 import numpy as np
 
-from hlosim.hlo.groups import Groups, Ids
-from hlosim.hlo.opcodes import ROOTED_COLLECTIVES
+from hlosim.hlo.ops.groups import Groups, Ids
+from hlosim.hlo.ops.opcodes import ROOTED_COLLECTIVES
 from hlosim.sim.network.switch import Switch
 from hlosim.sim.network.torus import Torus
 from hlosim.sim.network.traffic import PERMUTE, Floats, Loads, Round, Sends, Traffic, sums_by_key

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.algorithms import Route, Router, RouteStage
 from hlosim.sim.network.faults import Faults

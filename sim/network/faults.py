@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.ops.groups import Ids
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.hardware.schema import BadLink
 from hlosim.sim.network.algorithms import RouteStage
 from hlosim.sim.network.switch import Switch

@@ -10,7 +10,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.network.traffic import PERMUTE, Traffic
 
 _MINOR_SHARE = 0.01

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.groups import Grid, Ids
+from hlosim.hlo.ops.groups import Grid, Ids
+from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.hardware.schema import Hardware, Interconnect
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.placement import chip_order, logical_mesh

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.hlo.groups import Grid, Groups
-from hlosim.hlo.opcodes import COLLECTIVES
-from hlosim.hlo.units import SIZE
+from hlosim.hlo.ops.groups import Grid, Groups
+from hlosim.hlo.ops.opcodes import COLLECTIVES
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.hlo.support.units import SIZE
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.sizing import build_cluster, device_count

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.network.traffic import Floats, Loads, Round, Sends
 
 

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from hlosim.hlo.groups import Groups, Ids
+from hlosim.hlo.ops.groups import Groups, Ids
 
 Floats = NDArray[np.float64]
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlosim.hlo.groups import Ids
+from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.hardware.schema import Network
 from hlosim.sim.network.traffic import Fabric, Floats, Loads
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.hlo.text import files
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.ops.verifier import verify
+from hlosim.hlo.support import reading
 from hlosim.scenarios.settings.sources import load_scenario
 from hlosim.sim.hardware.files import load_hardware
 from support import DATA, SAMPLES, text_of
@@ -257,7 +257,7 @@ def test_too_much_text_is_refused(cli, monkeypatch):
     with Path("huge.txt").open("wb") as sparse:
         sparse.truncate(2**30 + 1)
     assert "limit of 1 GiB" in refusal(cli, "run", "huge.txt")
-    monkeypatch.setattr(files, "MAX_TEXT_BYTES", len(TEXT) - 1)
+    monkeypatch.setattr(reading, "MAX_TEXT_BYTES", len(TEXT) - 1)
     Path("small.gz").write_bytes(gzip.compress(TEXT.encode()))
     assert "over the limit" in refusal(cli, "run", "small.gz")
     assert "over the limit" in cli("run", "-", stdin=TEXT.encode()).err

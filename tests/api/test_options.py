@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import hlosim
+from hlosim.hlo.support.documents import merged, nested
 from hlosim.scenarios.running.jobs import Job
 from hlosim.scenarios.settings.options import OPTIONS
-from hlosim.sim.documents import merged, nested
 from support import FAULTS, SAMPLES
 
 GATHERS, SCAN = SAMPLES / "two-gathers.hlo", FAULTS / "scan.hlo"

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.reports import folders
 from hlosim.reports.capture import Captured
 from support import FAULTS, SAMPLES

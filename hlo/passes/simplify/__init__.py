@@ -6,7 +6,7 @@ after:  dynamic-update-slice(acc, add(dynamic-slice(acc, 0, i, 0), reshape(row))
 
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.opcodes import unfused_computations
+from hlosim.hlo.ops.opcodes import unfused_computations
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import remove_dead_instructions, removing_what_dies
 from hlosim.hlo.passes.simplify import arithmetic, movement, updates

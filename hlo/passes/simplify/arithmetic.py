@@ -3,9 +3,9 @@
 from functools import reduce
 
 from hlosim.hlo.analysis.known_values import is_zero, uniform_value
-from hlosim.hlo.attributes import integers
-from hlosim.hlo.collectives import reducer_opcode
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir.attributes import integers
+from hlosim.hlo.ops.collectives import reducer_opcode
 from hlosim.hlo.passes.simplify.context import Context
 
 _IDENTITIES = {"add": 0, "xor": 0, "multiply": 1}

@@ -1,7 +1,7 @@
 """Rules for reshapes, slices and other rearrangements."""
 
-from hlosim.hlo.attributes import slice_bounds
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir.attributes import slice_bounds
 from hlosim.hlo.passes.simplify.context import Context
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from hlosim.hlo.errors import SettingError, suggest
-from hlosim.scenarios.settings.least_memory import offloaded_bytes
+from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.scenarios.models.least_memory import offloaded_bytes
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
 from hlosim.scenarios.settings.sources import MAX_POINTS
-from hlosim.scenarios.settings.transformer import Transformer
 from hlosim.scenarios.studies.planning.forecasts import Forecast, forecast, working_bytes
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware

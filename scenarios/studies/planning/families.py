@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
+from hlosim.scenarios.models.transformer import Mesh
 from hlosim.scenarios.running.workers import Outcome
-from hlosim.scenarios.settings.transformer import Mesh
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
-from hlosim.scenarios.studies.planning.ladders import Kind, Ladder, ladders
 from hlosim.scenarios.studies.planning.meshes import meshes
+from hlosim.scenarios.studies.planning.space import Kind, Ladder, ladders
 from hlosim.sim.network.sizing import device_count
 from hlosim.sim.result import Fit, Result
 

@@ -7,10 +7,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from hlosim.hlo.shapes import ELEMENT_BITS
-from hlosim.scenarios.settings.attention import kept_widths
-from hlosim.scenarios.settings.least_memory import saved_bytes
-from hlosim.scenarios.settings.transformer import Mesh, Transformer
+from hlosim.hlo.ir.shapes import ELEMENT_BITS
+from hlosim.scenarios.models.attention import kept_widths
+from hlosim.scenarios.models.least_memory import saved_bytes
+from hlosim.scenarios.models.transformer import Mesh, Transformer
 from hlosim.sim.costs.matmul_times import matmul_seconds, peak_rate
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.hardware.schema import Hardware

@@ -4,10 +4,10 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
-from hlosim.hlo.errors import SettingError
-from hlosim.scenarios.settings.divisions import divisors, nearest_text
-from hlosim.scenarios.settings.layout_checks import divides
-from hlosim.scenarios.settings.transformer import Mesh, Transformer
+from hlosim.hlo.support.errors import SettingError
+from hlosim.scenarios.models.divisions import divisors, nearest_text
+from hlosim.scenarios.models.layout_checks import divides
+from hlosim.scenarios.models.transformer import Mesh, Transformer
 
 _MOST_TENSOR_WAYS = 8
 """Training takes a wider `tp` only if no other mesh suits: its transfers outweigh its matmuls."""

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from hlosim.scenarios.studies.planning.candidates import Candidate
 from hlosim.scenarios.studies.planning.families import Family, Record
-from hlosim.scenarios.studies.planning.ladders import Kind, Ladder
-from hlosim.scenarios.studies.planning.prospects import Experience, Prospect
+from hlosim.scenarios.studies.planning.space import Kind, Ladder
+from hlosim.scenarios.studies.planning.surrogate import Experience, Prospect
 
 _MOST_MISSES = 4
 """How often a family is tight or overflows before it is tried only as a rival of the fastest."""

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import run_each, task_of

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.studies.planning.candidates import Candidate, Site
 from hlosim.scenarios.studies.planning.families import Family
-from hlosim.scenarios.studies.planning.ladders import Kind
 from hlosim.scenarios.studies.planning.picks import (
     Hope,
     Pick,
@@ -21,7 +20,8 @@ from hlosim.scenarios.studies.planning.picks import (
     unproven,
 )
 from hlosim.scenarios.studies.planning.plans import NEAR_EQUAL, Effort
-from hlosim.scenarios.studies.planning.prospects import Experience
+from hlosim.scenarios.studies.planning.space import Kind
+from hlosim.scenarios.studies.planning.surrogate import Experience
 
 BUDGET_SIMULATIONS = 60
 _ROUND_SIMULATIONS = 4

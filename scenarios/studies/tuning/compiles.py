@@ -8,8 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from hlosim.hlo.errors import SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers.profiles import pgle_profile
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job

@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
-from hlosim.hlo.errors import HlosimError, SettingError
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers.cache import cache_folder
 from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.flags import PROFILE, PROFILE_KNOB, FlagSet, Knob, knobs

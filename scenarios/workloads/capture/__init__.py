@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hlosim.hlo.errors import SettingError, located
-from hlosim.hlo.text.files import as_path, read_bytes
+from hlosim.hlo.support.errors import SettingError, located
+from hlosim.hlo.support.reading import as_path, read_bytes
 from hlosim.scenarios.compilers import cache, process
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
 from hlosim.scenarios.compilers.records import Capture, Request

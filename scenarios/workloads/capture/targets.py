@@ -6,7 +6,7 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 
 
 def target_of(function: Callable[..., Any]) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from hlosim.hlo.errors import SettingError, suggest
+from hlosim.hlo.support.errors import SettingError, suggest
 from hlosim.scenarios.compilers.records import Request
 
 _RETURN = "Return (jax.jit(step), arguments), with a tuple of jax.ShapeDtypeStruct as arguments."

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.settings.architecture import Latent
-from hlosim.scenarios.settings.attention import cached_tokens
+from hlosim.scenarios.models.architecture import Latent
+from hlosim.scenarios.models.attention import cached_tokens
 from hlosim.scenarios.workloads.transformer.attention_kernels import Flash, Unfused
 from hlosim.scenarios.workloads.transformer.graph import Values
 from hlosim.scenarios.workloads.transformer.parts import Part

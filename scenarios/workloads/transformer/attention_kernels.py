@@ -7,7 +7,7 @@ softmax denominator, with the axes bngs.
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape, tuple_of
+from hlosim.hlo.ir.shapes import Shape, tuple_of
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
 from hlosim.scenarios.workloads.transformer.parts import Part
 from hlosim.scenarios.workloads.transformer.positions import Positions, Window, is_visible

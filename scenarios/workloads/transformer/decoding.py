@@ -1,9 +1,9 @@
 """The layers of a decode step, which read and extend a cache of keys and values."""
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
-from hlosim.scenarios.settings.attention import cached_heads, cached_tokens
-from hlosim.scenarios.settings.stacks import Block, Group
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.scenarios.models.attention import cached_heads, cached_tokens
+from hlosim.scenarios.models.stacks import Block, Group
 from hlosim.scenarios.workloads.transformer.graph import Values
 from hlosim.scenarios.workloads.transformer.layers import Layer, of_block, of_layer
 from hlosim.scenarios.workloads.transformer.parts import Part

@@ -3,7 +3,7 @@
 import math
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.settings.weights import SHARED
+from hlosim.scenarios.models.weights import SHARED
 from hlosim.scenarios.workloads.transformer.parts import Part
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.routing import route

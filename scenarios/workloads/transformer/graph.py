@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from hlosim.hlo.attributes import list_text
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
-from hlosim.hlo.shapes import ELEMENT_BITS, Layout, Shape, tuple_of
-from hlosim.scenarios.settings.transformer import Mesh
+from hlosim.hlo.ir.attributes import list_text
+from hlosim.hlo.ir.shapes import ELEMENT_BITS, Layout, Shape, tuple_of
+from hlosim.scenarios.models.transformer import Mesh
 
 Values = list[Instruction]
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.settings.architecture import LayerKind
-from hlosim.scenarios.settings.stacks import Block, Group
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.architecture import LayerKind
+from hlosim.scenarios.models.stacks import Block, Group
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.attention import Attention, Cache
 from hlosim.scenarios.workloads.transformer.feed_forward import FeedForward
 from hlosim.scenarios.workloads.transformer.parts import Part

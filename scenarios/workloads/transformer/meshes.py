@@ -2,10 +2,10 @@
 
 import math
 
-from hlosim.hlo.shapes import ELEMENT_BITS
-from hlosim.scenarios.settings.divisions import divisors
-from hlosim.scenarios.settings.layout_checks import divides
-from hlosim.scenarios.settings.transformer import Mesh, Transformer
+from hlosim.hlo.ir.shapes import ELEMENT_BITS
+from hlosim.scenarios.models.divisions import divisors
+from hlosim.scenarios.models.layout_checks import divides
+from hlosim.scenarios.models.transformer import Mesh, Transformer
 from hlosim.sim.hardware.schema import Hardware
 
 _LIVE_RESIDUALS, _LIVE_HIDDEN = 4, 3

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
 from hlosim.scenarios.workloads.transformer.parts import Part
 

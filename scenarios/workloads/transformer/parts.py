@@ -6,9 +6,9 @@ In axes, b is the batch, s and t the sequence, and d the model.
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import ELEMENT_BITS
-from hlosim.scenarios.settings.storage import SCALES, ZEROS
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.hlo.ir.shapes import ELEMENT_BITS
+from hlosim.scenarios.models.storage import SCALES, ZEROS
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE, fp8_einsum, is_stored_as
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.slices import sliced

@@ -1,11 +1,11 @@
 """Layers spread over pipeline stages."""
 
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import PIPELINE_TICK, mark_bubble
-from hlosim.hlo.units import bytes_text
-from hlosim.scenarios.settings.least_memory import saved_bytes
-from hlosim.scenarios.settings.stacks import LAYER
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.hlo.ir.marks import PIPELINE_TICK, mark_bubble
+from hlosim.hlo.support.units import bytes_text
+from hlosim.scenarios.models.least_memory import saved_bytes
+from hlosim.scenarios.models.stacks import LAYER
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.layers import run_layers
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.workloads.transformer.graph import Graph
 from hlosim.scenarios.workloads.transformer.slices import joined, sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor

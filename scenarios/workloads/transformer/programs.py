@@ -2,17 +2,16 @@
 
 from itertools import chain
 
-from hlosim.hlo.errors import SettingError
-from hlosim.hlo.garbage import collector_paused
-from hlosim.hlo.groups import MAX_DEVICES
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.marks import mark_generated, mark_model_flops
-from hlosim.hlo.shapes import Shape
-from hlosim.scenarios.settings.models import MODELS
-from hlosim.scenarios.settings.stacks import LAYER
-from hlosim.scenarios.settings.storage import Stored, stored_in_layer, stored_outside_layers
-from hlosim.scenarios.settings.transformer import Transformer, mesh_text
-from hlosim.scenarios.workloads.transformer.alternation import alternate
+from hlosim.hlo.ir.marks import mark_generated, mark_model_flops
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ops.groups import MAX_DEVICES
+from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.gc import collector_paused
+from hlosim.scenarios.models.catalogue import MODELS
+from hlosim.scenarios.models.stacks import LAYER
+from hlosim.scenarios.models.storage import Stored, stored_in_layer, stored_outside_layers
+from hlosim.scenarios.models.transformer import Transformer, mesh_text
 from hlosim.scenarios.workloads.transformer.decoding import Decoder
 from hlosim.scenarios.workloads.transformer.graph import BACKWARD, FORWARD, OPTIMISER, Graph, Values
 from hlosim.scenarios.workloads.transformer.layers import (
@@ -20,6 +19,7 @@ from hlosim.scenarios.workloads.transformer.layers import (
     run_leading_layers,
     stack_notes,
 )
+from hlosim.scenarios.workloads.transformer.one_f_one_b import alternate
 from hlosim.scenarios.workloads.transformer.optimiser import Update, state_names
 from hlosim.scenarios.workloads.transformer.pipelines import describe_pipeline, run_gpipe
 from hlosim.scenarios.workloads.transformer.slices import sliced

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.workloads.transformer.attention_kernels import UNSEEN, Flash, Unfused
 from hlosim.scenarios.workloads.transformer.graph import Graph, Values
 from hlosim.scenarios.workloads.transformer.positions import Positions

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.shapes import Shape
-from hlosim.scenarios.settings.transformer import Remat
+from hlosim.hlo.ir.shapes import Shape
+from hlosim.scenarios.models.transformer import Remat
 from hlosim.scenarios.workloads.transformer.graph import BACKWARD, RECOMPUTATION, Graph
 
 Rule = Callable[[Instruction], Instruction]

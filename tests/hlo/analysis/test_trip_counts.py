@@ -2,7 +2,7 @@ import pytest
 
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import trip_counts
-from hlosim.hlo.groups import Grid
+from hlosim.hlo.ops.groups import Grid
 from support import module_of
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 import hlosim
 import xla
 from hlosim.hlo.evaluator.values import dtype_of
-from hlosim.hlo.opcodes import TRANSCENDENTAL
+from hlosim.hlo.ops.opcodes import TRANSCENDENTAL
 from programs import programs
 from support import DATA, assert_same, loaded, module_of, random_arguments
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hlosim.hlo.groups import Grid, device_groups
+from hlosim.hlo.ops.groups import Grid, device_groups
 from support import after, expression, kept, module_of, opcodes
 
 GLOBAL = "channel_id=1, use_global_device_ids=true, replica_groups="

@@ -1,7 +1,7 @@
 import pytest
 
 import hlosim
-from hlosim.hlo import attributes
+from hlosim.hlo.ir import attributes
 from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
 from support import after, counting_loop, expression, looped, module_of, named, opcodes
 

@@ -2,8 +2,8 @@ import pytest
 
 import hlosim
 import xla
+from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.passes import PASSES
-from hlosim.hlo.verifier import verify
 from support import DATA, EVERY_MODULE, loaded
 
 # Unrolling 126 layers in full takes longer than a test should.

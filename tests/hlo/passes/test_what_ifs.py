@@ -1,7 +1,7 @@
 import pytest
 
 import hlosim
-from hlosim.hlo import attributes
+from hlosim.hlo.ir import attributes
 from support import (
     DATA,
     after,

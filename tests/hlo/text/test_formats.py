@@ -10,8 +10,9 @@ import pytest
 
 import hlosim
 import xla
-from hlosim.hlo.stage import Stage, stage_of
-from hlosim.hlo.text import files, translation
+from hlosim.hlo.support import reading
+from hlosim.hlo.text import translation
+from hlosim.hlo.text.stage import Stage, stage_of
 from support import DATA, FAULTS
 
 FLOPS = 2 * (2 * 256 * 512 * 1024)
@@ -208,7 +209,7 @@ def test_without_jaxlib_the_refusal_says_what_to_install(monkeypatch):
 
 
 def test_an_xz_bomb_is_refused(monkeypatch):
-    monkeypatch.setattr(files, "MAX_XZ_BYTES", 1 << 20)
+    monkeypatch.setattr(reading, "MAX_XZ_BYTES", 1 << 20)
     with pytest.raises(hlosim.HlosimError, match="over the limit of 1 MiB for xz"):
         hlosim.parse(lzma.compress(bytes(1 << 20)) * 10_000)
 

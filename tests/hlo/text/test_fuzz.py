@@ -7,7 +7,7 @@ import re
 import pytest
 
 import hlosim
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.ops.verifier import verify
 from support import BUNDLED, SAMPLES, looped, raw_text
 
 MUTANTS = 400

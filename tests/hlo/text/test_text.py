@@ -3,9 +3,9 @@ import gzip
 import pytest
 
 import hlosim
-from hlosim.hlo.devices import count_devices
-from hlosim.hlo.stage import stage_of
-from hlosim.hlo.verifier import verify
+from hlosim.hlo.ops.devices import count_devices
+from hlosim.hlo.ops.verifier import verify
+from hlosim.hlo.text.stage import stage_of
 from support import EVERY_MODULE, SHARED, expression, loaded, module_of, named, needs_data, text_of
 
 

@@ -2,7 +2,7 @@
 
 import random
 
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.support.errors import HlosimError
 from hlosim.hlo.text import parser
 
 TEXT = """HloModule m

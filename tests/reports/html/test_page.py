@@ -13,7 +13,7 @@ from hlosim.reports.folders import OutFolder
 from hlosim.reports.html.page import difference_page, page, run_page
 from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import Summary, Table
-from hlosim.scenarios.studies.advice import Advice, Suggestion
+from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
 from hlosim.scenarios.studies.differences import Difference
 from support import SAMPLES, looped, round_hardware
 

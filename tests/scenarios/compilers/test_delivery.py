@@ -1,6 +1,6 @@
 import pytest
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver, environment_flags, typed_flags
 
 PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.support.errors import HlosimError
 from hlosim.scenarios.compilers import cache, process
 from support import BUNDLED, looped, module_of
 

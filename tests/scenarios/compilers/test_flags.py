@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers.flags import PROFILE, knobs
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
 from hlosim.scenarios.compilers.traits import Traits
-from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
+from hlosim.schedules.steps.replaceable import CSE_THRESHOLD
 from hlosim.sim.hardware.files import load_hardware
 from support import SAMPLES, looped, module_of
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.hlo.errors import HlosimError
+from hlosim.hlo.support.errors import HlosimError
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.sim.hardware.files import load_hardware
 from installed_flags import has_flag

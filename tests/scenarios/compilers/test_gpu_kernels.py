@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.hlo.attributes import custom_call_target
+from hlosim.hlo.ir.attributes import custom_call_target
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]
 

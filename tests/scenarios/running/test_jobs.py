@@ -3,8 +3,8 @@ import gc
 import pytest
 
 import hlosim
-from hlosim.hlo.garbage import collector_paused
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.running.jobs import Failure, Job, run_point
 from hlosim.scenarios.workloads.programs import transformed
 from hlosim.sim.hardware.files import load_hardware

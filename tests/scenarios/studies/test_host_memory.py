@@ -5,7 +5,7 @@ import json
 import pytest
 
 import hlosim
-from hlosim.scenarios.settings.least_memory import offloaded_bytes
+from hlosim.scenarios.models.least_memory import offloaded_bytes
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.hardware.files import load_hardware
 from small_transformers import spec_of

@@ -9,8 +9,8 @@ import pytest
 
 import hlosim
 import xla
-from hlosim.sim.costs.traced_programs import with_start_names
-from hlosim.sim.costs.traces import kernel_events
+from hlosim.sim.profiles.traced_programs import with_start_names
+from hlosim.sim.profiles.traces import kernel_events
 from support import FAULTS, SHARED, looped, module_of, needs_data, round_hardware
 
 SWITCH = round_hardware("switch")

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import hlosim
-from hlosim.scenarios.settings.models import model_sizes
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.catalogue import model_sizes
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.result import Result

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import hlosim
-from hlosim.hlo.shapes import HBM_SPACE
+from hlosim.hlo.ir.shapes import HBM_SPACE
 from hlosim.sim.costs.work import work_of
 from support import module_of, named
 

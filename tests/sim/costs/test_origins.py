@@ -8,7 +8,7 @@ from pytest import approx
 
 import hlosim
 from hlosim.hlo.ir.origins import Origin
-from hlosim.schedules.backend.fusion import fuse
+from hlosim.schedules.steps.fusion import fuse
 from support import FAULTS, module_of
 
 SCAN = FAULTS / "scan.hlo"  # 8 iterations of a gather `g` and a kernel `k`

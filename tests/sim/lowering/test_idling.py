@@ -4,8 +4,8 @@ import pytest
 from pytest import approx
 
 import hlosim
-from hlosim.scenarios.settings.models import MODELS
-from hlosim.scenarios.settings.transformer import Transformer
+from hlosim.scenarios.models.catalogue import MODELS
+from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.programs import generate
 from support import counting_loop, looped, module_of, round_hardware
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from hlosim.hlo.errors import SettingError
+from hlosim.hlo.support.errors import SettingError
 from hlosim.questions import Question
+from hlosim.scenarios.models.layout_checks import divides
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.workers import Workers
-from hlosim.scenarios.settings.layout_checks import divides
 from hlosim.scenarios.settings.sources import configure, load_scenario
 from hlosim.scenarios.studies.planning import planner, search
 from hlosim.scenarios.studies.planning.candidates import sites
 from hlosim.scenarios.studies.planning.families import families
-from hlosim.scenarios.studies.planning.ladders import Kind
+from hlosim.scenarios.studies.planning.space import Kind
 
 SMALL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024"
 

@@ -13,13 +13,13 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.hlo.errors import HlosimError, SettingError
+from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.compilers.finishing import Finished
 from hlosim.scenarios.compilers.flags import OVERLAP_LIMIT, PROFILE
 from hlosim.scenarios.running import jobs, workers
 from hlosim.scenarios.studies.tuning.checks import objection
-from hlosim.schedules.backend.replaceable import CSE_THRESHOLD
+from hlosim.schedules.steps.replaceable import CSE_THRESHOLD
 from hlosim.sim.costs.overrides import GivenCost, Overrides
 from support import SAMPLES
 

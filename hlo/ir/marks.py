@@ -1,0 +1,80 @@
+"""Facts about a module that its frontend attributes keep, so that they survive printing."""
+
+import re
+
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir.attributes import frontend_attributes, set_frontend_attribute
+
+_REPLACED = "hlosim_replaced_steps"
+_GENERATED = "hlosim_generated"
+_COSTED_WHOLE = "hlosim_costed_whole"
+_MODEL_FLOPS = "hlosim_model_flops"
+_BUBBLE_SHARE = "hlosim_bubble_share"
+_WRAPPED_NAME = "hlosim_wrapped_name"
+
+PIPELINE_TICK = "pipeline_tick"
+"""This is in the `op_name` of all that a generated pipeline's stages also do on filler."""
+
+
+def replaced_steps(module: Module) -> frozenset[str]:
+    """Return the steps of the compiler whose place a pass of the user's has taken."""
+    return frozenset(frontend_attributes(module).get(_REPLACED, "").split())
+
+
+def mark_replaced(module: Module, step: str) -> None:
+    set_frontend_attribute(module, _REPLACED, " ".join(sorted(replaced_steps(module) | {step})))
+
+
+def is_generated(module: Module) -> bool:
+    """Say whether it is a generated transformer, which stands for a job with tuned flags."""
+    return frontend_attributes(module).get(_GENERATED) == "true"
+
+
+def mark_generated(module: Module) -> None:
+    set_frontend_attribute(module, _GENERATED, "true")
+
+
+def model_flops(module: Module) -> float | None:
+    """Return the FLOPs that a generated step needs on all devices, without recomputation."""
+    written = frontend_attributes(module).get(_MODEL_FLOPS, "")
+    return float(written) if re.fullmatch(r"\d{1,40}", written) else None
+
+
+def mark_model_flops(module: Module, flops: float) -> None:
+    set_frontend_attribute(module, _MODEL_FLOPS, str(round(flops)))
+
+
+def bubble_share(module: Module) -> float:
+    """Return the share of a generated pipeline's ticks in which a stage has only filler."""
+    written = frontend_attributes(module).get(_BUBBLE_SHARE, "")
+    found = re.fullmatch(r"(\d{1,18}) of ([1-9]\d{0,17})", written)
+    return min(int(found[1]) / int(found[2]), 1) if found else 0
+
+
+def mark_bubble(module: Module, filler_ticks: int, ticks: int) -> None:
+    set_frontend_attribute(module, _BUBBLE_SHARE, f"{filler_ticks} of {ticks}")
+
+
+def carry_step_facts(module: Module, finished: Module) -> None:
+    """Give what the real compiler made of a module the facts about its step, which it drops."""
+    for key in (_GENERATED, _MODEL_FLOPS, _BUBBLE_SHARE):
+        if value := frontend_attributes(module).get(key):
+            set_frontend_attribute(finished, key, value)
+
+
+def is_costed_whole(caller: Instruction) -> bool:
+    """Say whether the user gave one time for all of this loop or call, so no pass may open it."""
+    return _COSTED_WHOLE in frontend_attributes(caller)
+
+
+def mark_costed_whole(caller: Instruction) -> None:
+    set_frontend_attribute(caller, _COSTED_WHOLE, "true")
+
+
+def wrapped_name(start: Instruction) -> str | None:
+    """Return the name that a dump gave the operation inside a start, which profiles use."""
+    return frontend_attributes(start).get(_WRAPPED_NAME)
+
+
+def mark_wrapped_name(start: Instruction, name: str) -> None:
+    set_frontend_attribute(start, _WRAPPED_NAME, name)

@@ -1,0 +1,1 @@
+"""What opcodes mean: their families, custom-calls, async forms, collectives and the verifier."""

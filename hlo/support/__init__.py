@@ -1,0 +1,1 @@
+"""Errors, units, option checks and the reading of files: nothing here is about HLO."""

@@ -1,0 +1,125 @@
+"""Carries given costs, trip counts and branches over a compile, or refuses them by name."""
+
+from collections import Counter
+from dataclasses import replace
+
+from hlosim.hlo.analysis.trip_counts import annotated_trip_count, known_trip_counts
+from hlosim.hlo.editing.loops import loops_of, set_trip_count
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ops.async_forms import stem_of
+from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.ops.opcodes import unfused_computations
+from hlosim.hlo.support.errors import SettingError
+from hlosim.scenarios.compilers.provenance import Heirs, restore
+from hlosim.sim.simulation import Options
+
+# What passes leave for a result to report, as opposed to their wishes for the scheduler.
+_REPORTED = ("hlosim_real_trip_count", "hlosim_stands_for")
+
+
+def with_settings(module: Module, options: Options) -> tuple[Module, Options]:
+    """Check the settings before a compile is paid for, and write the trip counts on their loops.
+
+    A cost that names nothing yet is checked afterwards, since it may be for a finished kernel.
+    """
+    overrides = options.overrides.noting_matches(module)
+    names = {each.name for each in module.instructions()}
+    costs = {k: v for k, v in overrides.costs.items() if k in overrides.matched or k in names}
+    return replace(overrides, costs=costs).applied(module), replace(options, overrides=overrides)
+
+
+def carry_settings(given: Module, finished: Module, options: Options, grid: Grid) -> Options:
+    """Give the finished module its origins and trip counts, and return the options for it."""
+    overrides = options.overrides
+
+    def is_timed(each: Instruction) -> bool:
+        return overrides.has_cost(each) or each.loaded_name in options.measured_seconds
+
+    heirs = restore(finished, given, is_timed)
+    for source, found in heirs.items():
+        written = attributes.frontend_attributes(source)
+        for key in written.keys() & _REPORTED:
+            for heir in found:
+                attributes.set_frontend_attribute(heir, key, written[key])
+    _carry_trip_counts(given, finished, heirs, options, grid)
+    _check_branches(given, heirs, options)
+    timed = [each for c in unfused_computations(given) for each in c.instructions if is_timed(each)]
+    finished.notes += _check_costs(timed, heirs, options)
+    return replace(options, overrides=replace(overrides, trip_counts={}))
+
+
+def _carry_trip_counts(
+    given: Module, finished: Module, heirs: Heirs, options: Options, grid: Grid
+) -> None:
+    """XLA works out a loop's count from its condition, and knows nothing of another."""
+    stated = {loop: annotated_trip_count(loop) for _, loop in loops_of(given)}
+    if all(count is None for count in stated.values()):
+        return
+    bare = given.clone()
+    twins = dict(zip(stated, (loop for _, loop in loops_of(bare)), strict=True))
+    for twin in twins.values():
+        twin.attributes.pop("backend_config", None)
+    before, after = known_trip_counts(bare, grid), known_trip_counts(finished, grid)
+    for loop, count in stated.items():
+        own = before.get(twins[loop], count)
+        if count is None or count == own:
+            continue
+        found = heirs.get(loop, [])
+        if found and all(after.get(heir, own) in (own, count) for heir in found):
+            for heir in found:
+                set_trip_count(heir, count)
+        elif own is not None or loop.loaded_name in options.overrides.trip_counts:
+            raise SettingError(
+                f"the compiler peeled, unrolled or removed the loop `{loop.loaded_name}`, so it "
+                f"cannot be made to run {count} times. Change the count in the program, turn off "
+                "the flags that pipeline and unroll loops, or use --compiler estimate."
+            )
+
+
+def _check_branches(given: Module, heirs: Heirs, options: Options) -> None:
+    def choice(conditional: Instruction) -> tuple[str, int]:
+        return conditional.operands[0].shape.element_type, len(conditional.branches)
+
+    for each in given.instructions():
+        is_chosen = each.opcode == "conditional" and each.loaded_name in options.overrides.branches
+        if is_chosen and {choice(heir) for heir in heirs.get(each, [])} != {choice(each)}:
+            raise SettingError(
+                f"the compiler rewrote the conditional `{each.loaded_name}`, so its branch "
+                "cannot be chosen. Leave that setting out, or use --compiler estimate."
+            )
+
+
+def _check_costs(timed: list[Instruction], heirs: Heirs, options: Options) -> list[str]:
+    """Refuse a cost that is lost, and say where one now covers less or more than it did."""
+    costs = options.overrides.costs
+
+    def key_of(each: Instruction) -> str:
+        keys = [origin.name for origin in each.origins]
+        keys += [attributes.custom_call_target(each), each.origins[0].opcode, stem_of(each)]
+        return next((key for key in keys if key in costs), each.loaded_name)
+
+    named = Counter(map(key_of, timed))
+    lost = Counter(key_of(each) for each in timed if each not in heirs)
+    if gone := [key for key, count in lost.items() if count == named[key]]:
+        raise SettingError(
+            f"the compiler merged, rewrote or removed {_listed(gone)}, so the time that was given "
+            "or measured for it has nowhere to go. Give it for a kernel of the finished module, "
+            "leave it out, or use --compiler estimate."
+        )
+    notes = [
+        f"The compiler merged or removed {count} of the {named[key]} instructions that `{key}` "
+        "names, so that cost is counted less often."
+        for key, count in lost.items()
+    ]
+    fused = (each for each in timed if any(h.opcode == "fusion" for h in heirs.get(each, ())))
+    if keys := list(dict.fromkeys(map(key_of, fused))):
+        notes.append(
+            f"The compiler fused {_listed(keys)}. Each fusion that holds one takes its given "
+            "cost as a whole."
+        )
+    return notes
+
+
+def _listed(keys: list[str]) -> str:
+    shown = ", ".join(f"`{key}`" for key in keys[:8])
+    return f"{shown} and {len(keys) - 8} more" if len(keys) > 8 else shown

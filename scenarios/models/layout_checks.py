@@ -1,0 +1,170 @@
+"""Refuses a layout that does not divide the model or the batch, or suit the task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+from hlosim.hlo.ops.groups import MAX_DEVICES
+from hlosim.hlo.support.errors import SettingError
+from hlosim.scenarios.models.attention import latent_ranks
+from hlosim.scenarios.models.divisions import divisors, nearest_text
+from hlosim.scenarios.models.layout import Layout
+
+
+class _Fault(NamedTuple):
+    text: str
+    keys: Sequence[str] = ()
+    """The settings that may mend it, the likeliest first. Without any, `text` has the cure."""
+    may_pad: bool = False
+
+
+def check_layout(spec: Layout) -> None:
+    if fault := next(_faults(spec), None):
+        raise SettingError(_Refusal(spec, fault))
+
+
+def divides(spec: Layout) -> bool:
+    return next(_faults(spec), None) is None
+
+
+@dataclass(frozen=True)
+class _Refusal:
+    """A message that seeks its cure only when it is read, as a plan drops thousands unread."""
+
+    spec: Layout
+    fault: _Fault
+
+    def __str__(self) -> str:
+        text, keys, may_pad = self.fault
+        if not keys:
+            return text
+        cure = next(filter(None, map(self._nearest, keys)), "")
+        if may_pad and self._padding_suffices():
+            verb = "Or even" if cure else "Even"
+            cure = f"{cure} {verb} out the stages with `pad_layers: true`.".lstrip()
+        return f"{text} {cure or f'No value of {keys[0]} works with the other settings.'}"
+
+    def _nearest(self, key: str) -> str:
+        value, options = _value_and_options(self.spec, key)
+        return nearest_text(key, value, options, lambda n: self._is_mended_by(key, n))
+
+    def _padding_suffices(self) -> bool:
+        padded = self.spec.model_copy(update={"pad_layers": True})
+        return not any("pp" in each.keys for each in _faults(padded))
+
+    def _is_mended_by(self, key: str, value: int) -> bool:
+        """Say whether a change leaves no faults but those that it has no bearing on."""
+        spec = self.spec
+        change: dict[str, Any] = {key: value}
+        if key in spec.grid.sizes:
+            change = {"mesh": spec.grid.model_copy(update=change)}
+        changed = spec.model_copy(update=change)
+        others = [each for each in _faults(spec) if key not in each.keys]
+        return changed.grid.devices <= MAX_DEVICES and all(x in others for x in _faults(changed))
+
+
+def _value_and_options(spec: Layout, key: str) -> tuple[int, Sequence[int]]:
+    """Give a setting's value, and values among which are all the nearest that work."""
+    mesh = spec.grid
+    if key == "virtual_stages":
+        return spec.pipeline_laps, range(1, spec.layers // mesh.pp + 1)
+    if key == "batch":
+        microbatches = (spec.microbatches or mesh.pp) if mesh.pp > 1 else 1
+        unit = mesh.data_shards * (spec.accumulation or 1) * microbatches
+        below = spec.batch // unit * unit
+        return spec.batch, [n for n in (below, below + unit) if n]
+    values = mesh.sizes | {
+        "accumulation": spec.accumulation or 1,
+        "microbatches": spec.pipeline_microbatches,
+        "loss_chunks": spec.loss_chunks,
+    }
+    split = {"tp": spec.heads, "cp": spec.sequence, "loss_chunks": spec.sequence}
+    return values[key], divisors(split.get(key, spec.batch))
+
+
+def _faults(spec: Layout) -> Iterator[_Fault]:
+    """Yield what is wrong. Of checks that build on one another, only the first to fail counts."""
+    return chain(
+        _task_faults(spec),
+        _shard_faults(spec),
+        islice(_stage_faults(spec), 1),
+        islice(_batch_faults(spec), 1),
+        _loss_faults(spec),
+    )
+
+
+def _undivided(
+    axis: str, ways: int, sizes: Mapping[str, int], keys: Sequence[str] = (), may_pad: bool = False
+) -> Iterator[_Fault]:
+    for name, size in sizes.items():
+        if size % ways:
+            text = f"{name} ({size}) must be a multiple of {axis} ({ways})."
+            yield _Fault(text, keys or [axis], may_pad)
+
+
+def _task_faults(spec: Layout) -> Iterator[_Fault]:
+    mesh, turns = spec.grid, spec.accumulation or 1
+    if spec.task != "train" and (mesh.pp > 1 or turns > 1):
+        yield _Fault(f"`{spec.task}` takes no `pp` and no `accumulation`. Use `tp`, `ep` or `dp`.")
+    if spec.task == "decode" and spec.sequence_parallel:
+        yield _Fault("`decode` has one token a sequence to split. Remove `sequence_parallel`.")
+    if spec.task == "decode" and mesh.cp > 1:
+        yield _Fault("`decode` has one token a sequence to split. Use `tp` or `dp`, not `cp`.")
+
+
+def _shard_faults(spec: Layout) -> Iterator[_Fault]:
+    """Check the axes that split the weights and the sequence."""
+    mesh = spec.grid
+    yield from _undivided("cp", mesh.cp, {"sequence": spec.sequence})
+    split_by_tp = {"heads": spec.heads} | spec.mlp_widths
+    if spec.sequence_parallel:
+        split_by_tp["the sequence of one device"] = spec.local_sequence
+    yield from _undivided("tp", mesh.tp, split_by_tp)
+    if spec.kv % mesh.tp and mesh.tp % spec.kv:
+        text = f"kv_heads ({spec.kv}) must be a multiple or a divisor of tp ({mesh.tp})."
+        yield _Fault(text, ["tp"])
+    sharded, axes = {"d_model": spec.d_model} | latent_ranks(spec), spec.weight_axes
+    yield from _undivided(" x ".join(axes), spec.weight_shards, sharded, axes)
+    yield from _undivided("ep", mesh.ep, {"experts": spec.experts})
+
+
+def _stage_faults(spec: Layout) -> Iterator[_Fault]:
+    stages, laps, layers = spec.grid.pp, spec.pipeline_laps, spec.layers
+    if laps > 1 and spec.loop == "unrolled":
+        yield _Fault(
+            "an interleaved pipeline picks each tick's layers from their stack, so it needs "
+            "`loop: scan`."
+        )
+    lap_keys = ["virtual_stages", "pp"]
+    if not spec.pads_layers:
+        yield from _undivided("pp", stages, {"layers": layers}, may_pad=True)
+        of_stage = {"the layers of a stage": layers // stages}
+        yield from _undivided("virtual_stages", laps, of_stage, lap_keys, may_pad=True)
+    if stages > layers:
+        yield _Fault(f"pp ({stages}) cannot be above layers ({layers}).", ["pp"])
+    if laps > layers // stages:
+        text = f"virtual_stages ({laps}) cannot be above layers ({layers}) over pp ({stages})."
+        yield _Fault(text, lap_keys)
+    if spec.pad_layers is False and spec.stack.filler_layers:
+        text = f"with pp ({stages}) the stages have layers of different kinds."
+        yield _Fault(text, ["pp"], may_pad=True)
+
+
+def _batch_faults(spec: Layout) -> Iterator[_Fault]:
+    """Check the split of the batch over devices, and the parts that a device takes in turn."""
+    mesh, turns = spec.grid, spec.accumulation or 1
+    keys = [*(axis for axis in ("dp", "fsdp", "ep") if getattr(mesh, axis) > 1), "batch"]
+    yield from _undivided("dp x fsdp x ep", mesh.data_shards, {"batch": spec.batch}, keys)
+    own = {"the batch of one device": spec.batch // mesh.data_shards}
+    yield from _undivided("accumulation", turns, own, ["accumulation", "batch"])
+    count, own = spec.pipeline_microbatches, {"the batch of one device": spec.local_batch}
+    keys = ["microbatches", "batch", "pp"]
+    yield from _undivided("microbatches", count, own, keys)
+    yield from _undivided("pp", mesh.pp, {"microbatches": count}, keys)
+
+
+def _loss_faults(spec: Layout) -> Iterator[_Fault]:
+    if spec.task == "train":
+        tokens = {"the sequence of one device": spec.local_sequence}
+        yield from _undivided("loss_chunks", spec.loss_chunks, tokens)

@@ -1,0 +1,1 @@
+"""Which changes to a program or its flags would help."""

@@ -1,0 +1,162 @@
+"""The changes that advice may suggest: the compiler's flags, and edits to the JAX program.
+
+A flag is always tried as that flag. A pass stands only for an edit that has the same effect.
+"""
+
+import enum
+from collections import ChainMap
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from hlosim.hlo.ir import Module
+from hlosim.hlo.passes import make_pass
+from hlosim.hlo.passes.all_gather_cse import AllGatherCse
+from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.support.gc import collector_paused
+from hlosim.hlo.text.stage import Stage, stage_of
+from hlosim.scenarios.compilers import flags as catalogue
+from hlosim.scenarios.compilers.delivery import environment_flags
+from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
+from hlosim.scenarios.compilers.traits import MERGE_ALL, Traits
+from hlosim.scenarios.running.jobs import Job
+from hlosim.schedules.flags import flag_text
+from hlosim.schedules.steps.replaceable import CSE_THRESHOLD
+from hlosim.schedules.target import ChipKind
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.result import Result
+
+
+class Effect(enum.Enum):
+    """The way in which a change gains, which decides how far its estimate can be trusted."""
+
+    FEWER_BYTES = "sends fewer bytes"
+    NEW_ORDER = "changes the GPU compiler's overlap"
+    LITTLE_CHECKED = "few recompiles have checked"
+    DISTRUSTED = "the simulation may flatter"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One change that a user can make, and the flags or passes that hlosim tries it with."""
+
+    title: str
+    family: str
+    """Recipes of one family are settings of the same thing."""
+    effect: Effect
+    flags: catalogue.FlagSet = field(default_factory=dict)
+    passes: tuple[Pass, ...] = ()
+    edit: str = ""
+    """What to do in JAX to have the effect of the passes."""
+    caution: str = ""
+
+    @property
+    def options(self) -> str:
+        """The change as `hlosim run` takes it."""
+        flags = (f"--flag {name}={flag_text(value)}" for name, value in self.flags.items())
+        return " ".join((*(f"--pass {each.text}" for each in self.passes), *flags))
+
+    def added_to(self, job: Job) -> Job:
+        options = replace(job.options, flags={**job.options.flags, **self.flags})
+        return replace(job, passes=(*job.passes, *self.passes), options=options)
+
+    def spelled_for(self, jax_version: str | None) -> "Recipe":
+        return replace(self, flags=spelled(self.flags, jax_version))
+
+    def how(self, kind: ChipKind) -> str:
+        """Say what to do: the variables to set, or the edit to make."""
+        if self.edit:
+            return f"In JAX: {self.edit}."
+        return shell_line(environment(self.flags, kind))
+
+
+@collector_paused()
+def recipes_for(module: Module, hardware: Hardware, baseline: Result) -> list[Recipe]:
+    """List the changes that can act on a module and that its baseline does not have yet."""
+    stage = stage_of(module)
+    if stage is Stage.SCHEDULED:
+        # Any other change depends on what the backend would do next, which a dump cannot show.
+        return [_TRUE_GATHERS] if _changes(_TRUE_GATHERS, module) else []
+    edits = _edits(module) if stage is Stage.PARTITIONED else ()
+    return [
+        *_flag_recipes(module, hardware, baseline),
+        *(each for each in edits if _changes(each, module)),
+    ]
+
+
+def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Iterator[Recipe]:
+    kind, traits = hardware.chip.kind, Traits.of(module, hardware.preset)
+    own = dict(ChainMap(baseline.flags, *environment_flags().values()))
+    for knob in catalogue.knobs(kind, traits):
+        if knob.obstacle(traits) or (knob.is_for_memory and baseline.fit == "fits"):
+            continue
+        for title, flags in knob.choices.items():
+            if not flags.items() <= own.items():
+                effect = _effect(knob, flags, kind)
+                yield Recipe(title, knob.name, effect, flags, caution=knob.caution)
+
+
+def _effect(knob: catalogue.Knob, flags: catalogue.FlagSet, kind: ChipKind) -> Effect:
+    if knob.is_distrusted:
+        return Effect.DISTRUSTED
+    if (distance := flags.get(CSE_THRESHOLD[kind])) is not None:
+        # Which gathers lie within a shorter distance depends on the compiler's earlier passes.
+        merges_all = int(distance) >= MERGE_ALL
+        return Effect.FEWER_BYTES if merges_all else Effect.LITTLE_CHECKED
+    return Effect.NEW_ORDER if kind == "gpu" else Effect.LITTLE_CHECKED
+
+
+def _edit(title: str, effect: Effect, what_if: Pass, edit: str) -> Recipe:
+    return Recipe(title, title, effect, passes=(what_if,), edit=edit)
+
+
+_TRUE_GATHERS = _edit(
+    "gather instead of all-reducing",
+    Effect.FEWER_BYTES,
+    make_pass("dus-to-all-gather", {}),
+    "where shards are written into zeros and summed, call "
+    "jax.lax.all_gather(x, axis, tiled=True, to='invarying') instead",
+)
+_REORDERING_EDITS = (
+    _edit(
+        "gather again for each use",
+        Effect.LITTLE_CHECKED,
+        make_pass("regather", {}),
+        "gather each weight again where the backward pass uses it, as jax.checkpoint around the "
+        "gather does",
+    ),
+    _edit(
+        "unroll by two",
+        Effect.LITTLE_CHECKED,
+        make_pass("unroll", {"factor": 2}),
+        "pass unroll=2 to each jax.lax.scan",
+    ),
+    _edit(
+        "gather a layer ahead",
+        Effect.LITTLE_CHECKED,
+        make_pass("prefetch-gathers", {}),
+        "gather the next layer's weights in the scan's body, and pass them on in its carry",
+    ),
+    _edit(
+        "gather before the loop",
+        Effect.LITTLE_CHECKED,
+        make_pass("hoist-gathers", {}),
+        "gather the weights of all layers before the scan",
+    ),
+)
+
+
+def _edits(module: Module) -> Iterator[Recipe]:
+    yield _TRUE_GATHERS
+    widest = AllGatherCse(through_barriers=True).turning_points(module)
+    if widest != AllGatherCse().turning_points(module):  # no flag merges across a barrier
+        yield _edit(
+            "gather outside checkpoints",
+            Effect.FEWER_BYTES,
+            AllGatherCse(distance_threshold=max(widest[-1], 1), through_barriers=True),
+            "gather each weight once, outside jax.checkpoint, and pass the result in",
+        )
+    yield from _REORDERING_EDITS
+
+
+def _changes(recipe: Recipe, module: Module) -> bool:
+    return any(each.apply(module.clone()) for each in recipe.passes)

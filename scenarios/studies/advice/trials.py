@@ -1,0 +1,150 @@
+"""Tries recipes against a baseline, and judges whether each one's gain holds.
+
+The estimate tries them all, and its gains count only if they are larger than its error. The real
+compiler, if it made the baseline, has the last word on the most promising.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from hlosim.hlo.ir import Module
+from hlosim.hlo.support.errors import HlosimError
+from hlosim.scenarios.compilers.process import progress
+from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.jobs import Failure, Job
+from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.studies.advice.recipes import Effect, Recipe
+from hlosim.scenarios.workloads.programs import SharedProgram
+from hlosim.sim.result import Result
+
+Reason = Literal["no_gain", "too_close_to_call", "untried"]
+Verdict = Result | Failure | Reason
+"""A recipe that holds has its result. Any other has the reason why it is not suggested."""
+
+
+class Gain(NamedTuple):
+    """The shares of the baseline's step time and peak memory that a change saves."""
+
+    time: float
+    memory: float
+
+    @classmethod
+    def of(cls, result: Result, baseline: Result) -> "Gain":
+        seconds, peak = baseline.step_seconds, baseline.peak_memory_bytes
+        return cls(
+            (seconds - result.step_seconds) / (seconds or 1),
+            (peak - result.peak_memory_bytes) / (peak or 1),
+        )
+
+
+WORTH_A_CHANGE = Gain(time=0.01, memory=0.05)
+ESTIMATE_MARGINS = {
+    Effect.FEWER_BYTES: Gain(time=0.05, memory=0.35),
+    Effect.NEW_ORDER: Gain(time=0.08, memory=0.35),
+    Effect.LITTLE_CHECKED: Gain(time=0.12, memory=0.35),
+    Effect.DISTRUSTED: Gain(time=1, memory=1),  # never on the estimate's word
+}
+"""The least estimated gains to suggest. `benchmarks/advice.py --errors` shows what they cover."""
+
+_MOST_COMPILES = 8
+_FEWEST_COMPILES = 2
+_INSTRUCTIONS_TO_COMPILE = 20_000
+
+
+def judged(outcome: Outcome, baseline: Result, effect: Effect) -> Verdict:
+    """Keep a result whose gain is worth a change and, unless it was compiled, beyond doubt."""
+    if isinstance(outcome, Failure):
+        return outcome
+    gain, is_short_of_memory = Gain.of(outcome, baseline), baseline.fit != "fits"
+    frees_memory = gain.memory > WORTH_A_CHANGE.memory and (is_short_of_memory or gain.time >= 0)
+    if gain.time <= WORTH_A_CHANGE.time and not frees_memory:
+        return "no_gain"
+    if outcome.compiler == "xla":
+        return outcome
+    margin = ESTIMATE_MARGINS[effect]
+    is_clear = gain.time > margin.time or (is_short_of_memory and gain.memory > margin.memory)
+    return outcome if is_clear else "too_close_to_call"
+
+
+def compile_budget(module: Module) -> int:
+    """Return how many recipes to compile. A compile's time grows with its module."""
+    affordable = _INSTRUCTIONS_TO_COMPILE // sum(1 for _ in module.instructions())
+    return min(max(affordable, _FEWEST_COMPILES), _MOST_COMPILES)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """A program, the job that gave its baseline, and the batch that tries changes to them."""
+
+    module: Module
+    job: Job
+    baseline: Result
+    batch: Batch
+
+    def estimated(self, recipes: Sequence[Recipe]) -> list[Verdict]:
+        outcomes = self._run(each.added_to(self.job) for each in recipes)
+        return [
+            judged(outcome, self.baseline, recipe.effect)
+            if _is_modelled(recipe, outcome, self.baseline)
+            else "untried"
+            for recipe, outcome in zip(recipes, outcomes, strict=True)
+        ]
+
+    def verified(self, recipes: Sequence[Recipe]) -> list[Verdict]:
+        promise = self._promise(recipes)
+        chosen = _most_promising(recipes, promise)[: compile_budget(self.module)]
+        if chosen:
+            progress.info("Compiling %d of %d what-ifs.", len(chosen), len(recipes))
+        version = self.baseline.compiler_version
+        outcomes = self._run(recipes[n].spelled_for(version).added_to(self.job) for n in chosen)
+        verdicts: list[Verdict] = [
+            "untried" if number in promise else "no_gain" for number in range(len(recipes))
+        ]
+        for number, outcome in zip(chosen, outcomes, strict=True):
+            verdicts[number] = judged(outcome, self.baseline, recipes[number].effect)
+        return verdicts
+
+    def _promise(self, recipes: Sequence[Recipe]) -> dict[int, float]:
+        """Give the estimated gain, by its number, of each recipe that the estimate leaves open."""
+        job = replace(self.job, options=replace(self.job.options, compiler="estimate"))
+        baseline, *outcomes = self._run([job, *(each.added_to(job) for each in recipes)])
+        promise = {}
+        for number, (recipe, outcome) in enumerate(zip(recipes, outcomes, strict=True)):
+            if (
+                isinstance(baseline, Failure)
+                or isinstance(outcome, Failure)
+                or not _is_modelled(recipe, outcome, baseline)
+            ):
+                promise[number] = 0.0
+                continue
+            gain = Gain.of(outcome, baseline)
+            wanted = gain.time if self.baseline.fit == "fits" else max(gain)
+            if any(gain) and wanted > -ESTIMATE_MARGINS[recipe.effect].time:
+                promise[number] = wanted
+        return promise
+
+    def _run(self, jobs: Iterable[Job]) -> list[Outcome]:
+        shared = SharedProgram(self.module)
+        tasks = [(shared, job) for job in jobs]
+        try:
+            return self.batch.run(tasks, [])
+        except HlosimError as error:  # the run itself is still worth having
+            return [Failure(str(error))] * len(tasks)
+
+
+def _is_modelled(recipe: Recipe, outcome: Outcome, baseline: Result) -> bool:
+    """Say whether the estimate read the recipe's flags. Of a set, one that acts is enough."""
+    if isinstance(outcome, Failure) or any(Gain.of(outcome, baseline)):
+        return True
+    return not recipe.flags.keys() & set(outcome.unmodelled_flags)
+
+
+def _most_promising(recipes: Sequence[Recipe], promise: dict[int, float]) -> list[int]:
+    """Order recipes by their promise, but each family's best before any family's second."""
+    seen, places = Counter[str](), {}
+    for number in sorted(promise, key=lambda number: -promise[number]):
+        places[number] = seen[recipes[number].family]
+        seen[recipes[number].family] += 1
+    return sorted(places, key=lambda n: (promise[n] <= WORTH_A_CHANGE.time, places[n]))

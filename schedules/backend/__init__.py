@@ -1,1 +1,0 @@
-"""What each compiler does to a partitioned module before it schedules it."""

@@ -1,0 +1,75 @@
+"""Operations that the GPU compiler has no kernel for, and so writes out as others."""
+
+from collections.abc import Callable
+
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.inlining import forward_tuple_elements
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir.marks import is_generated
+from hlosim.hlo.ops.collectives import reducer_opcode
+from hlosim.hlo.ops.opcodes import sequenced_computations
+from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.schedules.gpu import matmuls as gpu_matmuls
+from hlosim.schedules.gpu import scans as gpu_scans
+from hlosim.schedules.gpu import scatters as gpu_scatters
+from hlosim.schedules.gpu import sorts as gpu_sorts
+from hlosim.schedules.target import Target
+
+Rule = Callable[[Builder, Instruction], Instruction | None]
+"""It returns what takes the instruction's place, or None to leave it."""
+
+
+def _trivial_reduction(builder: Builder, reduction: Instruction) -> Instruction | None:
+    """The gradient of a broadcast sums over dimensions of size 1, which is only a reshape."""
+    given, start = reduction.operands[0], reduction.operands[-1]
+    is_sum = reducer_opcode(reduction.callee("to_apply")) == "add" and start.payload == "0"
+    if not is_sum or given.shape.element_count != reduction.shape.element_count:
+        return None
+    return builder.make("reshape", reduction.shape, [given])
+
+
+_RULES: dict[str, Rule] = {
+    "dot": gpu_matmuls.plain_dot,
+    "ragged-dot": gpu_matmuls.masked_dot,
+    "reduce": _trivial_reduction,
+    "reduce-window": gpu_scans.running_window,
+    "scan": gpu_scans.scan,
+    "scatter": gpu_scatters.single_scatter,
+    "sort": gpu_sorts.stable_sort,
+    "topk": gpu_sorts.top_k,
+}
+_DENSE = (
+    "XLA has no grouped kernel for a `ragged-dot` on this GPU, so every row is multiplied by every "
+    "group's weights, under a mask. A grouped kernel, such as Pallas's or Transformer Engine's, "
+    "does only one group's share of that work."
+)
+
+
+def expand(module: Module, target: Target) -> None:
+    """Leave a generated model alone, since it stands for a job that brings tuned kernels."""
+    if is_generated(module):
+        return
+    has_grouped_kernel = (target.preset or "").startswith("mi")  # hipBLASLt's, on AMD
+    opcodes = _RULES.keys() - ({"ragged-dot"} if has_grouped_kernel else set())
+    builder, expanded = Builder(module), set[str]()
+    for computation in sequenced_computations(module):
+        replacements, ordered = {}, computation.control_ends()
+        for each in computation.having(*opcodes):
+            builder.source = each
+            if each in ordered or not target.may_fuse(each) or _is_empty(each):
+                continue
+            if made := _RULES[each.opcode](builder, each):
+                made.inherited, replacements[each] = each.origins, made
+                expanded.add(each.opcode)
+        if replacements:
+            computation.replace(replacements)
+            forward_tuple_elements(computation)
+    if "ragged-dot" in expanded:
+        module.notes.append(_DENSE)
+    if expanded:
+        module.restore_order()
+        remove_dead_code(module)
+
+
+def _is_empty(instruction: Instruction) -> bool:
+    return not all(each.shape.element_count for each in instruction.operands)

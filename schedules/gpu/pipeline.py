@@ -1,0 +1,113 @@
+"""What XLA's GPU compiler does to a partitioned module before it schedules it.
+
+docs/reference/gpu-estimate.md lists the steps, and what is left out.
+"""
+
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.loops import loops_of
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir.marks import replaced_steps
+from hlosim.hlo.ops.opcodes import COLLECTIVES, sequenced_computations
+from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
+from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.hlo.passes.unroll import Unroll
+from hlosim.schedules import plain
+from hlosim.schedules.flags import FlagValue
+from hlosim.schedules.gpu.combiners import combine_collectives
+from hlosim.schedules.gpu.cse import merge_equal_instructions
+from hlosim.schedules.gpu.expansions import expand
+from hlosim.schedules.gpu.flags import Settings
+from hlosim.schedules.gpu.fusion_choices import chooser
+from hlosim.schedules.gpu.reassociation import reassociate_reductions
+from hlosim.schedules.gpu.row_fusions import fuse_rows
+from hlosim.schedules.gpu.scans import fuse_scans
+from hlosim.schedules.gpu.siblings import fuse_siblings
+from hlosim.schedules.steps.fusion import fuse
+from hlosim.schedules.steps.offloading import offload
+from hlosim.schedules.steps.pipelining import pipeline_collectives
+from hlosim.schedules.steps.quantised_matmuls import use_quantised_operands
+from hlosim.schedules.steps.reduce_scatters import form_reduce_scatters
+from hlosim.schedules.target import Target
+
+TUNED_FLAGS: dict[str, FlagValue] = {
+    "xla_gpu_enable_latency_hiding_scheduler": True,
+    "xla_gpu_enable_pipelined_all_gather": True,
+    "xla_gpu_enable_pipelined_all_reduce": True,
+    "xla_gpu_enable_pipelined_reduce_scatter": True,
+}
+
+
+def tuned_flags(preset: str | None) -> dict[str, FlagValue]:
+    """Return the flags that a tuned job sets, which are the same on every GPU."""
+    return dict(TUNED_FLAGS)
+
+
+def prepare(module: Module, target: Target) -> None:
+    """Edit the module into the kernels and collectives that the compiler would schedule."""
+    settings, grid = Settings.of(target.flags), target.grid.one_slice
+    replaced = replaced_steps(module)
+    plain.flatten(module, target)
+    expand(module, target)
+    _simplify(module, target, "all-gather-cse" not in replaced)
+    pipelined = _scatter_and_pipeline(module, target, settings)
+    if settings.cse_distance > 0 and "all-gather-cse" not in replaced:
+        XlaGatherCse(distance_threshold=settings.cse_distance, height_rule="per-user").apply(module)
+    offload(module)
+    use_quantised_operands(module)
+    remove_dead_code(module)
+    fuse(
+        module,
+        False,
+        target.may_fuse,
+        several_outputs=True,
+        choose=chooser(module, target.may_fuse),
+    )
+    builder = Builder(module)
+    for computation in sequenced_computations(module):
+        fuse_rows(computation, builder.names)
+        fuse_scans(builder, computation, target.may_fuse)
+        fuse_siblings(builder, computation, target.may_fuse)
+        if "combiners" not in replaced:
+            combine_collectives(builder, computation, grid, settings, pipelined)
+    module.restore_order()
+    if settings.unrolling != 1:
+        _unroll(builder, settings)
+    remove_dead_code(module)
+
+
+def _simplify(module: Module, target: Target, merges_collectives: bool) -> None:
+    def may_merge(each: Instruction) -> bool:
+        return target.may_fuse(each) and (merges_collectives or each.opcode not in COLLECTIVES)
+
+    builder = Builder(module)
+    for computation in sequenced_computations(module):
+        merge_equal_instructions(computation, may_merge)
+        reassociate_reductions(builder, computation, target.grid.one_slice)
+    remove_dead_code(module)
+
+
+def _scatter_and_pipeline(module: Module, target: Target, settings: Settings) -> set[Instruction]:
+    """Form reduce-scatters, pipeline collectives, and return those that were pipelined.
+
+    XLA pipelines first, so a reduce-scatter that it forms moves under the all-reduce's flag. The
+    order is the other way here, since a slice's offset is easier to prove before it is carried.
+    """
+    grid = target.grid.one_slice
+    written = {
+        each.loaded_name for each in module.instructions() if each.opcode == "reduce-scatter"
+    }
+    form_reduce_scatters(module, grid)
+
+    def is_wanted(each: Instruction) -> bool:
+        is_formed = each.opcode == "reduce-scatter" and each.loaded_name not in written
+        return ("all-reduce" if is_formed else each.opcode) in settings.pipelined
+
+    return pipeline_collectives(module, grid, is_wanted)
+
+
+def _unroll(builder: Builder, settings: Settings) -> None:
+    """XLA makes each copy of a body wait for the one before, so a barrier goes between them."""
+    for body in {loop.callee("body"): None for _, loop in loops_of(builder.module)}:
+        body.root = builder.make("opt-barrier", body.root.shape, [body.root])
+        body.instructions.append(body.root)
+    Unroll(factor=settings.unrolling).rewrite(builder, {})

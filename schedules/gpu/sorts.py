@@ -1,0 +1,116 @@
+"""What the GPU compiler makes of a top-k and of a stable sort."""
+
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir.shapes import Shape, tuple_of
+
+_KERNEL_TYPES = ("bf16", "f32")
+_SHORTEST_FOR_A_KERNEL = 1024
+_LARGEST_K = 16
+"""Of XLA's own kernel."""
+_LARGEST_RAFT_K = 128
+_RAFT_DOUBLES_K_FROM = {"f32": (64, 16_384), "bf16": (16, 65_536)}
+"""So many rows, of this length."""
+_PACKED_BITS = 16
+
+
+def top_k(builder: Builder, top: Instruction) -> Instruction | None:
+    """Only a small k of a long row has a kernel. Any other sorts the whole row.
+
+    The XLA of jax 0.12, which alone prints `is_stable` here, has two more ways.
+    """
+    values, k = top.operands[0], attributes.integer(top, "k")
+    kind, length = values.shape.element_type, values.shape.dims[-1]
+    has_kernel = kind in _KERNEL_TYPES and length >= _SHORTEST_FOR_A_KERNEL
+    is_new = "is_stable" in top.attributes
+    if is_new and kind in ("bf16", "f16") and length < 2**_PACKED_BITS:
+        return _packed_sort(builder, top)
+    if has_kernel and k <= _LARGEST_K:
+        return None
+    if is_new and has_kernel and k <= _largest_raft_k(values.shape):
+        # RAFT selects among keys of 64 bits, which also hold the index to break ties.
+        keys = builder.convert(values, "f64")
+        selection = builder.op("topk", keys, k=k, largest=top.attributes.get("largest", "true"))
+        selection.inherited = top.origins
+        best, places = builder.elements(selection)
+        return builder.tuple_of([builder.convert(best, kind), places])
+    return builder.tuple_of(_best_first(builder, top, [values, _places(builder, values)]))
+
+
+def stable_sort(builder: Builder, sort: Instruction) -> Instruction | None:
+    """XLA's sort is not stable, so ties are broken by an index that is sorted along."""
+    if not attributes.flag(sort, "is_stable") or any(map(_is_iota, sort.operands)):
+        return None
+    axis = attributes.integers(sort, "dimensions")[0]
+    wider = sort.copy(builder.names.fresh(sort.name), sort.operands)
+    wider.operands.append(_places(builder, sort.operands[0], axis))
+    wider.shape = tuple_of(each.shape for each in wider.operands)
+    comparator = builder.clone(sort.callee("to_apply"))
+    _add_parameters(builder, comparator)
+    wider.callees = {"to_apply": (comparator,)}
+    results = builder.elements(wider)[:-1]
+    return builder.tuple_of(results) if sort.shape.is_tuple else results[0]
+
+
+def _is_iota(value: Instruction) -> bool:
+    while value.opcode in ("broadcast", "reshape"):
+        value = value.operands[0]
+    return value.opcode == "iota"
+
+
+def _add_parameters(builder: Builder, comparator: Computation) -> None:
+    first = len(comparator.parameters)
+    comparator.instructions[:0] = [
+        Instruction(builder.names.fresh("place"), Shape("s32"), "parameter", payload=str(number))
+        for number in (first, first + 1)
+    ]
+
+
+def _largest_raft_k(shape: Shape) -> int:
+    rows, length = _RAFT_DOUBLES_K_FROM[shape.element_type]
+    is_large = shape.dims[-1] >= length and shape.element_count >= rows * shape.dims[-1]
+    return _LARGEST_RAFT_K * (2 if is_large else 1)
+
+
+def _places(builder: Builder, like: Instruction, axis: int = -1) -> Instruction:
+    shape = Shape("s32", like.shape.dims)
+    return builder.make("iota", shape, iota_dimension=axis % shape.rank)
+
+
+def _is_largest(top: Instruction) -> bool:
+    return top.attributes.get("largest") != "false"
+
+
+def _best_first(builder: Builder, top: Instruction, arrays: list[Instruction]) -> list[Instruction]:
+    """Sort the arrays' rows by the first of them, and keep k of each row."""
+    axis, shapes = arrays[0].shape.rank - 1, [each.shape for each in arrays]
+    shape = tuple_of(shapes) if len(arrays) > 1 else shapes[0]
+    sort = builder.make("sort", shape, arrays, dimensions=[axis], is_stable="true")
+    kinds = [each.element_type for each in shapes for _ in range(2)]
+    direction = "GT" if _is_largest(top) else "LT"
+    sort.callees = builder.scalar_function("compare", kinds, direction=direction)
+    sort.inherited = top.origins
+    k = attributes.integer(top, "k")
+    return [builder.slice_along(each, axis, 0, k) for each in builder.elements(sort)]
+
+
+def _packed_sort(builder: Builder, top: Instruction) -> Instruction:
+    """Sort one array of integers, each with a value's bits above those of its index."""
+
+    def op(opcode: str, left: Instruction, number: int) -> Instruction:
+        return builder.op(opcode, left, builder.fill(number, left.shape))
+
+    def ordered(bits: Instruction) -> Instruction:
+        """Flip a negative float's magnitude, so that it compares as an integer, or flip it back."""
+        return builder.op("xor", bits, op("and", op("shift-right-arithmetic", bits, 15), 0x7FFF))
+
+    def cast(value: Instruction, kind: str) -> Instruction:
+        return builder.make("bitcast-convert", Shape(kind, value.shape.dims), [value])
+
+    values, ties = top.operands[0], 0xFFFF if _is_largest(top) else 0
+    high = op("shift-left", ordered(builder.convert(cast(values, "s16"), "s32")), _PACKED_BITS)
+    keys = builder.op("or", high, op("xor", _places(builder, values), ties))
+    (best,) = _best_first(builder, top, [keys])
+    bits = builder.convert(ordered(op("shift-right-arithmetic", best, _PACKED_BITS)), "s16")
+    places = op("xor", op("and", best, 0xFFFF), ties)
+    return builder.tuple_of([cast(bits, values.shape.element_type), places])

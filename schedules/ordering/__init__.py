@@ -1,0 +1,1 @@
+"""Orders that know no chip: for memory, and for overlap."""

@@ -1,1 +1,0 @@
-"""The ways to put a module's instructions in order."""

@@ -1,0 +1,1 @@
+"""The steps that both compilers take: fusion, copies, offloading and pipelining."""

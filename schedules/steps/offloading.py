@@ -1,0 +1,136 @@
+"""`MoveToHost` and `MoveToDevice` become copies, and what lies between them lives on the host.
+
+JAX writes both as `annotate_device_placement`, with the memory that the value is to be in.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.loops import loops_of
+from hlosim.hlo.editing.starts import wish_for, wish_of
+from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ir.origins import Origin
+from hlosim.hlo.ir.scanner import Scanner
+from hlosim.hlo.ir.shapes import HOST_SPACE, Shape, ShapeIndex, tuple_of
+from hlosim.hlo.ops.custom_calls import HOST_MOVES, Role, role_of
+from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.ops.opcodes import family, sequenced_computations
+from hlosim.hlo.text.shape_syntax import take_shape
+from hlosim.schedules.steps.pipelining import pipeline_collectives
+
+Part = tuple[Instruction, ShapeIndex]
+_SAME_DATA = family(
+    "bitcast broadcast copy dynamic-slice opt-barrier reshape slice transpose while"
+)
+_MOVES = {"pinned_host": "MoveToHost", "unpinned_host": "MoveToHost", "device": "MoveToDevice"}
+
+
+def name_moves(module: Module) -> None:
+    """Turn each placement into a move, or drop it if the value is in that memory already."""
+    computations = sequenced_computations(module)
+    placements = {
+        each: _MOVES[memory]
+        for computation in computations
+        for each in computation.having("custom-call")
+        if attributes.custom_call_target(each) == "annotate_device_placement"
+        and (memory := attributes.frontend_attributes(each).get("_xla_buffer_placement")) in _MOVES
+    }
+    if not placements:
+        return
+    for each, target in placements.items():
+        each.attributes["custom_call_target"] = f'"{target}"'
+        each.attributes.pop("custom_call_has_side_effect", None)
+    on_host = _on_host(module)
+    idle = {
+        each: each.operands[0]
+        for each in placements
+        if ((each.operands[0], ()) in on_host) == (role_of(each) is Role.TO_HOST)
+    }
+    for computation in computations:
+        computation.replace({x: idle[x] for x in computation.having("custom-call") if x in idle})
+
+
+def pipeline_host_copies(module: Module, grid: Grid) -> None:
+    """Have each iteration of a loop store what the last one made, and fetch for the next one."""
+    if not _has_host_moves(module):
+        return
+    moved = pipeline_collectives(module, grid, lambda each: role_of(each) in HOST_MOVES)
+    for _, loop in loops_of(module) if moved else ():
+        for each in moved.intersection(loop.callee("body").instructions):
+            if role_of(each) in HOST_MOVES:
+                wish_for(each, "whole-iteration")
+
+
+def _has_host_moves(module: Module) -> bool:
+    calls = (each for c in sequenced_computations(module) for each in c.having("custom-call"))
+    return any(role_of(each) in HOST_MOVES for each in calls)
+
+
+def _host_arguments(module: Module) -> list[Part]:
+    """Before the backend, only the header says which arguments are on the host."""
+    header = module.attributes.get("entry_computation_layout", "")
+    stated = take_shape(Scanner(header[1:])) if f"S({HOST_SPACE})" in header else None
+    return [
+        (parameter, index)
+        for parameter, shape in zip(
+            module.entry.parameters, stated.elements if stated else (), strict=False
+        )
+        for index, leaf in shape.leaves.items()
+        if leaf.memory_space == HOST_SPACE and index in parameter.shape.leaves
+    ]
+
+
+def _on_host(module: Module) -> set[Part]:
+    instructions = [each for c in sequenced_computations(module) for each in c.instructions]
+    todo: list[Part] = [(each, ()) for each in instructions if role_of(each) is Role.TO_HOST]
+    todo += _host_arguments(module)
+    neighbours: dict[Part, list[Part]] = defaultdict(list)
+    for one, other in (pair for each in instructions for pair in _same_data(each)):
+        neighbours[one].append(other)
+        neighbours[other].append(one)
+    on_host = set(todo)
+    while todo:
+        found = [part for part in neighbours[todo.pop()] if part not in on_host]
+        on_host.update(found)
+        todo += found
+    return on_host
+
+
+def offload(module: Module) -> None:
+    if not (_has_host_moves(module) or _host_arguments(module)):
+        return
+    if not (on_host := _on_host(module)):
+        return
+    for each, index in on_host:
+        each.shape = each.shape.in_space(HOST_SPACE, [index])
+
+    builder = Builder(module)
+    calls = [each for c in sequenced_computations(module) for each in c.having("custom-call")]
+    for each in (each for each in calls if role_of(each) in HOST_MOVES):
+        state = tuple_of([each.shape, each.operands[0].shape, Shape("u32")])
+        builder.source = each
+        start = builder.make("copy-start", state, each.operands)
+        target = Origin(each.loaded_name, attributes.custom_call_target(each))
+        start.inherited, each.inherited = (target,), ()
+        if wish_of(each):
+            wish_for(start, "whole-iteration")
+        each.opcode, each.operands, each.attributes = "copy-done", [start], {}
+    for computation in sequenced_computations(module):
+        computation.restore_order()
+
+
+def _same_data(each: Instruction) -> Iterator[tuple[Part, Part]]:
+    opcode, operands = each.opcode, each.operands
+    for leaf in each.shape.leaves:
+        if opcode == "tuple":
+            yield (each, leaf), (operands[leaf[0]], leaf[1:])
+        elif opcode == "get-tuple-element":
+            yield (each, leaf), (operands[0], (attributes.integer(each, "index"), *leaf))
+        elif opcode == "dynamic-update-slice":
+            yield from (((each, leaf), (operand, leaf)) for operand in operands[:2])
+        elif opcode in _SAME_DATA and operands[0].shape.at(leaf).rank:
+            yield (each, leaf), (operands[0], leaf)
+        if opcode == "while":
+            inside = (*(callee.parameters[0] for callee in each.called), each.callee("body").root)
+            yield from (((each, leaf), (state, leaf)) for state in inside)

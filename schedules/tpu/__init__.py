@@ -1,0 +1,1 @@
+"""The estimate of XLA's TPU compiler."""

@@ -1,0 +1,112 @@
+"""Starts each gather as a TPU's chain does: one at a time, with matmuls to carry it along.
+
+Working from the end, a gather takes the nearest matmuls that no later one has taken, until they
+cover it. So where gathers are the bottleneck they queue up early, and one that is left without a
+matmul stays synchronous.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import fields, replace
+from itertools import accumulate
+
+from hlosim.hlo.editing.starts import split_into_start_and_done
+from hlosim.hlo.ir import Computation, Instruction, Names, post_order
+from hlosim.hlo.ops.async_forms import is_async, start_shape, wrapped_instructions
+from hlosim.hlo.ops.opcodes import COLLECTIVES, MAIN_WORK, VIEWS, has_side_effect
+from hlosim.schedules.target import Costs
+
+
+class GatherChains:
+    """The synchronous gathers of one computation, and the matmuls that could carry them."""
+
+    def __init__(self, computation: Computation, costs: Costs, names: Names) -> None:
+        self._computation, self._costs, self._names = computation, costs, names
+        gather_when_needed(computation)
+        self._order = order = computation.instructions
+        self._places = [place for place, each in enumerate(order) if each.opcode == "all-gather"]
+        self._carriers = [p for p, each in enumerate(order) if self._places and can_carry(each)]
+        self._floors = _floors(order, self._places, set(self._carriers)) if self._places else []
+        self._synchronous = [replace(order[place]) for place in self._places]
+
+    def place(self, reach: int) -> None:
+        """Start each gather at most `reach` matmuls before its place, undoing an earlier try."""
+        order, carriers = self._order, self._carriers
+        ahead_of: dict[int, list[Instruction]] = defaultdict(list)  # by place, the latest first
+        slot_taken_at = len(order)
+        for number, place in reversed(list(enumerate(self._places))):
+            gather, end = order[place], min(place, slot_taken_at)
+            for each in fields(gather):
+                setattr(gather, each.name, getattr(self._synchronous[number], each.name))
+            ahead_of[end].append(gather)
+            first = max(
+                bisect_left(carriers, self._floors[number]), bisect_left(carriers, place) - reach
+            )
+            previous = self._places[number - 1] if number else -1
+            free = carriers[first : bisect_left(carriers, end)]
+            slot_taken_at = self._covering(gather, free, previous) if free else end
+            if free:
+                name, gather.name = gather.name, self._names.fresh(f"{gather.name}-done")
+                start = split_into_start_and_done(gather, self._names)
+                start.name = name  # traces and errors name a transfer by its start
+                ahead_of[slot_taken_at].append(start)
+        wanted: list[Instruction] = []
+        for place, own in enumerate(order):
+            wanted += [*reversed(ahead_of.get(place, ())), own]
+        self._computation.instructions = post_order(wanted)
+
+    def _covering(self, gather: Instruction, free: list[int], previous: int) -> int:
+        """Return the place of the first matmul that the gather takes from the end of `free`."""
+        *earlier, taken = free
+        uncovered = _seconds(gather, self._costs) - self._costs.compute_seconds(self._order[taken])
+        for carrier in reversed(earlier):
+            seconds = self._costs.compute_seconds(self._order[carrier])
+            # One that would mostly go to waste is left to the gather before, if that can use it.
+            if uncovered <= (seconds / 2 if carrier < previous else 0):
+                break
+            uncovered, taken = uncovered - seconds, carrier
+        return taken
+
+
+def gather_when_needed(computation: Computation) -> None:
+    """Move each synchronous gather down to the first instruction that reads it."""
+    lazy = set(computation.having("all-gather"))
+    if not lazy:
+        return
+    for each in computation.instructions:
+        if each.opcode in VIEWS and not lazy.isdisjoint(each.operands):
+            lazy.add(each)
+    computation.instructions = post_order(sorted(computation.instructions, key=lazy.__contains__))
+
+
+def can_carry(each: Instruction) -> bool:
+    """Say whether it is a matmul, a kernel of the user's, or a loop that may hold either."""
+    if each.opcode == "fusion":
+        return any(inner.opcode in MAIN_WORK for inner in wrapped_instructions(each))
+    return each.opcode in MAIN_WORK
+
+
+def _floors(order: list[Instruction], gathers: list[int], carriers: set[int]) -> list[int]:
+    """Return the earliest place of each gather, which takes along the light work that feeds it.
+
+    Gathers keep their order, so none is below that of the one before.
+    """
+    earliest: dict[Instruction, int] = {}
+    for place, each in enumerate(order):
+        is_fixed = (
+            place in carriers
+            or (each.opcode in COLLECTIVES and each.opcode != "all-gather")
+            or is_async(each)
+            or has_side_effect(each)
+        )
+        needed = max([0, *map(earliest.__getitem__, each.predecessors)])
+        earliest[each] = place + 1 if is_fixed else needed
+    return list(accumulate((earliest[order[place]] for place in gathers), max))
+
+
+def _seconds(gather: Instruction, costs: Costs) -> float:
+    start = gather.copy(gather.name, gather.operands)
+    start.opcode = "all-gather-start"
+    start.shape = start_shape("all-gather", gather.operands, gather.shape)
+    transfer = costs.transfer(start)
+    return transfer.seconds if transfer else 0

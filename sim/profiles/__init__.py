@@ -1,0 +1,1 @@
+"""Reads the profile of a real run into times for instructions."""
