@@ -1,3 +1,4 @@
+import re
 from itertools import pairwise
 
 import pytest
@@ -45,7 +46,8 @@ def test_recognising_the_dus_idiom_halves_its_time():
 
 @pytest.mark.parametrize("path", PARTITIONED_MODULES)
 def test_every_module_runs_and_its_times_add_up(path):
-    result = hlosim.simulate(loaded(path))
+    chip = re.search(r"_(v\d[ep]?)\.", path.name)  # a TPU dump does not say
+    result = hlosim.simulate(loaded(path), chip and chip[1])
     assert result.compute_seconds > 0
     assert result.step_seconds == pytest.approx(
         result.compute_seconds + result.exposed_communication_seconds

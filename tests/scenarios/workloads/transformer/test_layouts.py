@@ -106,18 +106,23 @@ def test_the_state_has_the_size_that_the_zero_paper_gives(changes, bytes_a_param
     assert held == bytes_a_parameter * 8_030_261_248
 
 
+def saved(before, after, kind):
+    return before.memory.peak_bytes_by_kind[kind] - after.memory.peak_bytes_by_kind[kind]
+
+
 def test_a_chunked_loss_frees_the_logits_and_makes_them_twice():
     whole, chunked = (simulated(sequence=32768, batch=8, loss_chunks=n) for n in (1, 16))
     logits = 32768 * 128256
-    assert whole.peak_memory_bytes - chunked.peak_memory_bytes > 2 * logits * 15 / 16
+    # The logits' gradient takes their buffer, so the whole loss holds them once.
+    assert saved(whole, chunked, "temporary") == pytest.approx(2 * logits * 15 / 16, 0.01)
     assert chunked.flops - whole.flops == pytest.approx(2 * logits * 4096, 0.02)
 
 
 def test_sequence_parallelism_splits_the_saved_inputs():
     plain, split = (simulated(mesh={"tp": 8}, sequence_parallel=x) for x in (False, True))
     inputs = 32 * 16 * 4096 * 4096 * 2
-    saving = plain.peak_memory_bytes - split.peak_memory_bytes
-    assert saving == pytest.approx(inputs * 7 / 8, 0.15)
+    assert saved(plain, split, "loop state") == pytest.approx(inputs * 7 / 8, 0.05)
+    assert plain.peak_memory_bytes - split.peak_memory_bytes > inputs * 7 / 8
 
 
 def test_prefill_with_sequence_parallelism_gives_the_logits_of_one_device():
