@@ -22,7 +22,7 @@ from hlosim.sim.engine.recorder import Recorder, recorders_for, slowest_first, t
 from hlosim.sim.engine.refolding import share_stretches
 from hlosim.sim.engine.timeline import Timeline, instruction_refs
 from hlosim.sim.hardware.schema import BadLink, Hardware
-from hlosim.sim.lowering.program import Program, lower
+from hlosim.sim.lowering.program import LoweredProgram, lower
 from hlosim.sim.lowering.steps import PICOSECONDS, Choose, Repeat, Step, plans_of
 from hlosim.sim.network.traffic import Floats
 
@@ -73,7 +73,7 @@ def execute(scheduled: Module, costs: CostModel, folding: bool, fast_forward: bo
 
 
 @dataclass(frozen=True)
-class _Run:
+class _EngineRun:
     """One run of the engine."""
 
     recorders: list[Recorder]
@@ -94,17 +94,17 @@ class _StepSimulator:
     ) -> None:
         self._scheduled, self._costs = scheduled, costs
         self._folds, self._fast_forwards = folding, fast_forward
-        self._programs: dict[tuple[BadLink, ...], Program] = {}
+        self._programs: dict[tuple[BadLink, ...], LoweredProgram] = {}
         self.refs = instruction_refs(scheduled)
 
-    def program_on(self, hardware: Hardware) -> Program:
+    def program_on(self, hardware: Hardware) -> LoweredProgram:
         """Lower the schedule, once for each set of bad links, since those change the routes."""
         if hardware.bad_links not in self._programs:
             costs = self._costs.on(self._costs.cluster.with_links_of(hardware))
             self._programs[hardware.bad_links] = lower(self._scheduled, costs)
         return self._programs[hardware.bad_links]
 
-    def runs_on(self, hardware: Hardware) -> list[_Run]:
+    def runs_on(self, hardware: Hardware) -> list[_EngineRun]:
         """Run the step once, or as often as jitter asks, and return the quickest run first."""
         steps, jitter = self.program_on(hardware).steps, hardware.jitter
         speeds = _speeds(hardware, self._costs.grid.devices)
@@ -137,16 +137,16 @@ class _StepSimulator:
         return engine
 
 
-def _run(engine: Engine, steps: Sequence[Step]) -> _Run:
+def _run(engine: Engine, steps: Sequence[Step]) -> _EngineRun:
     engine.run(steps)
     raise_if_stuck(engine)
     slowest, *others = slowest_first([each.recorder for each in engine.devices])
     for each in others:
         each.chain = None  # chains are long, and only the slowest's is read
-    return _Run([slowest, *others], engine.folding, crossed_channels(engine))
+    return _EngineRun([slowest, *others], engine.folding, crossed_channels(engine))
 
 
-def _percentiles(runs: Sequence[_Run]) -> dict[str, float]:
+def _percentiles(runs: Sequence[_EngineRun]) -> dict[str, float]:
     ends = [each.end / PICOSECONDS for each in runs]
     return {f"p{p}": float(np.percentile(ends, p, method="inverted_cdf")) for p in (10, 50, 90, 99)}
 

@@ -74,7 +74,7 @@ def prove_gather(all_reduce: Instruction, scope: Scope) -> DisguisedGather | Not
         return NotProven("its groups differ in size, or do not hold each device once")
     members, group_size = blocks[0], blocks[0].shape[1]
     try:
-        shard, corners = _Search(whole, group_size, scope, scope.grid).place(
+        shard, corners = _GatherMatcher(whole, group_size, scope, scope.grid).place(
             all_reduce.operands[0], scope
         )
     except _RefusalError as refusal:
@@ -91,18 +91,18 @@ def _partial(part: Shape, whole: Shape) -> list[int]:
     return [d for d in range(whole.rank) if part.dims[d] != whole.dims[d]]
 
 
-Placement = tuple[Instruction, Ids]
+ShardPlacement = tuple[Instruction, Ids]
 """An array is zero but for this shard, whose first corner lies here: by device and dimension."""
 
 
 @dataclass
-class _Search:
+class _GatherMatcher:
     whole: Shape
     group_size: int
     top: Scope
     grid: Grid
 
-    def place(self, placed: Instruction, scope: Scope) -> Placement:
+    def place(self, placed: Instruction, scope: Scope) -> ShardPlacement:
         if placed.opcode not in _STEPS:
             raise _RefusalError(f"`{placed.name}` does not put a shard among zeros")
         try:
@@ -110,7 +110,7 @@ class _Search:
         except RecursionError:
             raise _RefusalError("its padding is nested too deeply") from None
 
-    def _inner(self, part: Instruction, scope: Scope) -> Placement:
+    def _inner(self, part: Instruction, scope: Scope) -> ShardPlacement:
         """Follow `part`, which is the shard or else holds it among zeros."""
         if reason := self._misfit(part.shape):
             if part.opcode in _STEPS:
@@ -140,14 +140,14 @@ class _Search:
             columns.append(column)
         return np.stack(columns, axis=1)
 
-    def update(self, placed: Instruction, scope: Scope) -> Placement:
+    def update(self, placed: Instruction, scope: Scope) -> ShardPlacement:
         base, part, *starts = placed.operands
         if not is_zero(base):
             raise _RefusalError(f"`{base.name}` is not known to be zero everywhere")
         shard, corners = self._inner(part, scope)
         return shard, corners + self._corners(starts, part.shape, placed.shape, scope)
 
-    def pad(self, placed: Instruction, scope: Scope) -> Placement:
+    def pad(self, placed: Instruction, scope: Scope) -> ShardPlacement:
         (part, fill), padding = placed.operands, np.array(attributes.padding(placed))
         if not is_zero(scope.source(fill)[1]):
             raise _RefusalError(f"`{fill.name}` is not known to be zero")
@@ -156,7 +156,7 @@ class _Search:
         shard, corners = self._inner(part, scope)
         return shard, corners + padding[:, 0]
 
-    def window(self, placed: Instruction, scope: Scope) -> Placement:
+    def window(self, placed: Instruction, scope: Scope) -> ShardPlacement:
         full, *starts = placed.operands
         shard, corners = self.place(full, scope)
         corners = corners - self._corners(starts, placed.shape, full.shape, scope)
@@ -164,7 +164,7 @@ class _Search:
             raise _RefusalError("its slice cuts the shard")
         return shard, corners
 
-    def choice(self, placed: Instruction, scope: Scope) -> Placement:
+    def choice(self, placed: Instruction, scope: Scope) -> ShardPlacement:
         selector, *options = placed.operands
         while selector.opcode == "broadcast":
             selector = selector.operands[0]
@@ -187,11 +187,11 @@ class _Search:
 
 
 _STEPS = {
-    "conditional": _Search.choice,
-    "dynamic-slice": _Search.window,
-    "dynamic-update-slice": _Search.update,
-    "pad": _Search.pad,
-    "select": _Search.choice,
+    "conditional": _GatherMatcher.choice,
+    "dynamic-slice": _GatherMatcher.window,
+    "dynamic-update-slice": _GatherMatcher.update,
+    "pad": _GatherMatcher.pad,
+    "select": _GatherMatcher.choice,
 }
 
 

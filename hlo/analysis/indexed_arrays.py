@@ -33,7 +33,7 @@ class Constant:
 @dataclass(frozen=True, eq=False)
 class Reshaped:
     shape: Shape
-    operand: "Node"
+    operand: "ArrayExpr"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +41,18 @@ class ScalarIndexed:
     """`source` without its dimension `axis`, and with those of `indices` at `output_dims`."""
 
     shape: Shape
-    source: "Node"
-    indices: "Node"
+    source: "ArrayExpr"
+    indices: "ArrayExpr"
     axis: int
     output_dims: tuple[int, ...]
 
 
-Node = Unknown | Constant | Reshaped | ScalarIndexed
+ArrayExpr = Unknown | Constant | Reshaped | ScalarIndexed
 
 
-def node_text(root: Node, print_constants: bool = False) -> str:
+def node_text(root: ArrayExpr, print_constants: bool = False) -> str:
     words: list[str] = []
-    todo: list[Node | str] = [root]  # not recursion: a chain of reshapes can be long
+    todo: list[ArrayExpr | str] = [root]  # not recursion: a chain of reshapes can be long
     while todo:
         match node := todo.pop():
             case str():

@@ -45,7 +45,7 @@ class Scope:
     changed_by: Computation | None = None
     """A loop's body, if this stands for every iteration: state that it changes is unknown."""
     _found: _Findings = field(default_factory=_Findings)
-    _asked: dict[tuple[Instruction, ShapeIndex], Source] = field(default_factory=dict)
+    _asked: dict[tuple[Instruction, ShapeIndex], ValueSource] = field(default_factory=dict)
     """The parts of its parameters that were asked about, each with its source."""
 
     def calling(self, operands: Sequence[Instruction]) -> Scope:
@@ -95,7 +95,7 @@ class Scope:
                 stack.pop()
         return goal[0]._found.values[goal[1:]]
 
-    def _settle(self, instruction: Instruction, index: ShapeIndex) -> Source | None:
+    def _settle(self, instruction: Instruction, index: ShapeIndex) -> ValueSource | None:
         """Record the value, or else return an operand that has to be settled first."""
         if (instruction, index) in self._found.values:
             return None
@@ -113,7 +113,7 @@ class Scope:
         self._found.values[instruction, index] = result
         return None
 
-    def source(self, instruction: Instruction, index: ShapeIndex = ()) -> Source:
+    def source(self, instruction: Instruction, index: ShapeIndex = ()) -> ValueSource:
         """Find what made a value, through tuples, copies, calls and state that loops pass on."""
         scope, passed = self, []
         while True:
@@ -160,7 +160,7 @@ class Scope:
         return self.changed_by is None or is_invariant(self.changed_by, index)
 
 
-Source = tuple[Scope, Instruction, ShapeIndex]
+ValueSource = tuple[Scope, Instruction, ShapeIndex]
 
 
 def _differ(one: PerDevice | None, other: PerDevice | None) -> bool:

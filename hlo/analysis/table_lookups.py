@@ -9,7 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from hlosim.hlo.analysis.indexed_arrays import Constant, Node, Reshaped, ScalarIndexed, Unknown
+from hlosim.hlo.analysis.indexed_arrays import (
+    ArrayExpr,
+    Constant,
+    Reshaped,
+    ScalarIndexed,
+    Unknown,
+)
 from hlosim.hlo.evaluator.movement import broadcast, clamped
 from hlosim.hlo.evaluator.operations import apply_operation
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError
@@ -20,7 +26,7 @@ from hlosim.hlo.ops.opcodes import BINARY, UNARY
 from hlosim.hlo.ops.shape_inference import free_dimensions
 from hlosim.hlo.support.errors import InvalidModuleError
 
-Nodes = dict[Instruction, Node]
+Nodes = dict[Instruction, ArrayExpr]
 
 
 def describe(computation: Computation, builds_tables: bool = False) -> Nodes:
@@ -38,7 +44,7 @@ def describe(computation: Computation, builds_tables: bool = False) -> Nodes:
     return nodes
 
 
-def is_lookup(node: Node) -> bool:
+def is_lookup(node: ArrayExpr) -> bool:
     return isinstance(node, ScalarIndexed) and isinstance(node.source, Constant)
 
 
@@ -74,7 +80,7 @@ def gather_obstacle(gather: Instruction) -> str | None:
     return None
 
 
-def _describe(instruction: Instruction, nodes: Nodes, builds_tables: bool) -> Node | None:
+def _describe(instruction: Instruction, nodes: Nodes, builds_tables: bool) -> ArrayExpr | None:
     opcode, shape = instruction.opcode, instruction.shape
     if shape.is_tuple or shape.dynamic_dims:
         return None
@@ -99,13 +105,13 @@ def _describe(instruction: Instruction, nodes: Nodes, builds_tables: bool) -> No
     return None
 
 
-def _table(node: Node) -> Array:
+def _table(node: ArrayExpr) -> Array:
     if not isinstance(node, Constant) or node.table is None:
         raise NotEvaluableError("its data is not known")
     return node.table
 
 
-def _has_table(node: Node) -> bool:
+def _has_table(node: ArrayExpr) -> bool:
     return isinstance(node, Constant) and node.table is not None
 
 
@@ -113,7 +119,7 @@ def _constant(element_type: str, table: Array) -> Constant:
     return Constant(Shape(element_type, table.shape), table)
 
 
-def _as_table(node: Node) -> Node:
+def _as_table(node: ArrayExpr) -> ArrayExpr:
     if not (
         isinstance(node, ScalarIndexed) and _has_table(node.source) and _has_table(node.indices)
     ):
@@ -144,7 +150,7 @@ def _compose(outer: ScalarIndexed) -> ScalarIndexed:
     return ScalarIndexed(outer.shape, inner.source, indices, inner.axis, output_dims)
 
 
-def _reshape(node: Node, dims: Sequence[int]) -> Node:
+def _reshape(node: ArrayExpr, dims: Sequence[int]) -> ArrayExpr:
     shape = node.shape.with_dims(dims)
     if shape.dims == node.shape.dims:
         return node
@@ -176,7 +182,9 @@ def _reshape_lookup(lookup: ScalarIndexed, target: Shape) -> ScalarIndexed | Non
     return ScalarIndexed(target, _constant(target.element_type, table), indices, axis, output_dims)
 
 
-def _fold_elementwise(instruction: Instruction, lookup: ScalarIndexed, nodes: Nodes) -> Node | None:
+def _fold_elementwise(
+    instruction: Instruction, lookup: ScalarIndexed, nodes: Nodes
+) -> ArrayExpr | None:
     table = _table(lookup.source)
     # The dimensions of the result that are the table's, and their places in it.
     places = dict(
@@ -210,7 +218,9 @@ def _fold_elementwise(instruction: Instruction, lookup: ScalarIndexed, nodes: No
     )
 
 
-def _fold_dot(dot: Instruction, lookup: ScalarIndexed, operands: list[Node]) -> Node | None:
+def _fold_dot(
+    dot: Instruction, lookup: ScalarIndexed, operands: list[ArrayExpr]
+) -> ArrayExpr | None:
     side, table = operands.index(lookup), _table(lookup.source)
     free = [
         free_dimensions(

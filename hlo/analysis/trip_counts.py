@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hlosim.hlo.analysis.known_values import PerDevice, Scope, Source
+from hlosim.hlo.analysis.known_values import PerDevice, Scope, ValueSource
 from hlosim.hlo.evaluator.values import Array, dtype_of, integer_range
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ir.shapes import ShapeIndex
@@ -160,7 +160,7 @@ def _step(loop: Instruction, inside: Scope, index: ShapeIndex) -> int | None:
     return None
 
 
-def _state_index(found: Source, inside: Scope) -> ShapeIndex | None:
+def _state_index(found: ValueSource, inside: Scope) -> ShapeIndex | None:
     scope, source, index = found
     return index if scope is inside and source.opcode == "parameter" else None
 

@@ -15,7 +15,7 @@ from hlosim.hlo.evaluator.operations import OPERATIONS, apply_operation
 from hlosim.hlo.evaluator.reductions import top_k
 from hlosim.hlo.evaluator.values import (
     NotEvaluableError,
-    Value,
+    RuntimeValue,
     dtype_of,
     leaves_of,
     literal_leaves,
@@ -39,7 +39,7 @@ _UNCHANGED = ("add-dependency", "copy", "domain", "opt-barrier")
 _UNCHANGED_ROLES = HOST_MOVES | {Role.ANNOTATION, Role.VIEW}
 
 
-def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Value]:
+def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[RuntimeValue]:
     """Return the root's value on each device, given `arguments[device][parameter]`."""
     with located(module.source):
         require_partitioned(module)
@@ -48,7 +48,9 @@ def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Value]:
             raise SettingError("give arguments[device][parameter], as a list of lists.")
         mailboxes = Mailboxes(_grid(module, len(arguments)))
         devices = [
-            _Device(number, mailboxes).run(module.entry, _checked(module.entry, given, number))
+            _DeviceInterpreter(number, mailboxes).run(
+                module.entry, _checked(module.entry, given, number)
+            )
             for number, given in enumerate(arguments)
         ]
         # Copied, since a result may be a read-only view, or a view of an argument.
@@ -79,7 +81,7 @@ def _grid(module: Module, devices: int) -> Grid:
     return count.grid
 
 
-def _checked(entry: Computation, given: Sequence[Any], device: int) -> list[Value]:
+def _checked(entry: Computation, given: Sequence[Any], device: int) -> list[RuntimeValue]:
     parameters = entry.parameters
     if not isinstance(given, list | tuple) or len(given) != len(parameters):
         raise SettingError(
@@ -87,7 +89,7 @@ def _checked(entry: Computation, given: Sequence[Any], device: int) -> list[Valu
             f"the module's parameters ({', '.join(p.name for p in parameters[:5])})."
         )
 
-    def converted(value: Any, shape: Shape) -> Value:
+    def converted(value: Any, shape: Shape) -> RuntimeValue:
         if shape.is_tuple:
             return tuple(converted(*pair) for pair in zip(value, shape.elements, strict=True))
         if shape.element_type == "token":
@@ -116,7 +118,7 @@ class _Receiving:
 
 
 @dataclass(frozen=True)
-class _Device:
+class _DeviceInterpreter:
     number: int
     mailboxes: Mailboxes
 

@@ -13,7 +13,7 @@ from hlosim.hlo.ir.scanner import without_comments
 from hlosim.hlo.ir.shapes import ELEMENT_BITS, Shape
 
 Array = NDArray[Any]
-Value = Array | tuple["Value", ...]
+RuntimeValue = Array | tuple["RuntimeValue", ...]
 
 _SPELLED_OUT = {
     "token": "bool",
@@ -69,11 +69,11 @@ def _wider_dtype(dtype: np.dtype[Any]) -> type | None:
     return None
 
 
-def shaped_like(shape: Shape, leaves: Iterable[Any]) -> Value:
+def shaped_like(shape: Shape, leaves: Iterable[Any]) -> RuntimeValue:
     """Convert arrays to this shape's types, and nest them as it is nested."""
     remaining = iter(leaves)
 
-    def build(part: Shape) -> Value:
+    def build(part: Shape) -> RuntimeValue:
         if part.is_tuple:
             return tuple([build(element) for element in part.elements])
         return np.asarray(next(remaining)).astype(dtype_of(part.element_type), copy=False)
@@ -81,7 +81,7 @@ def shaped_like(shape: Shape, leaves: Iterable[Any]) -> Value:
     return build(shape)
 
 
-def leaves_of(value: Value) -> list[Array]:
+def leaves_of(value: RuntimeValue) -> list[Array]:
     return [x for part in value for x in leaves_of(part)] if isinstance(value, tuple) else [value]
 
 

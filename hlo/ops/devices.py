@@ -24,7 +24,7 @@ _TILES = re.compile(r"devices=\[([\d,\s]+)\]|mesh\[([^\]]+)\]")
 
 
 @dataclass(frozen=True)
-class DeviceCount:
+class InferredGrid:
     grid: Grid
     is_inferred: bool
     """Whether groups or shardings gave a count that the header does not."""
@@ -57,7 +57,7 @@ def set_device_counts(module: Module, replicas: int | None, partitions: int | No
         module.attributes[key] = str(count)
 
 
-def count_devices(module: Module) -> DeviceCount:
+def count_devices(module: Module) -> InferredGrid:
     seen = dict.fromkeys(Mode, 0)  # the fewest ids that each mode needs
     slices, unsized, is_sharded = 1, None, False
     for instruction in module.instructions():
@@ -86,7 +86,7 @@ def count_devices(module: Module) -> DeviceCount:
     if grid.devices > MAX_DEVICES:
         raise InvalidModuleError(f"{grid.devices:,} devices is over the limit of {MAX_DEVICES:,}.")
     is_inferred = (grid.replicas, grid.partitions) != (given[0] or 1, given[1] or 1)
-    return DeviceCount(grid, is_inferred, None if replicas or partitions else unsized)
+    return InferredGrid(grid, is_inferred, None if replicas or partitions else unsized)
 
 
 def sharded_devices(instruction: Instruction) -> int:

@@ -4,7 +4,13 @@ before: multiply(gather({1,2,3}, ids), broadcast(10))
 after:  gather({10,20,30}, ids)
 """
 
-from hlosim.hlo.analysis.indexed_arrays import Constant, Node, Reshaped, ScalarIndexed, Unknown
+from hlosim.hlo.analysis.indexed_arrays import (
+    ArrayExpr,
+    Constant,
+    Reshaped,
+    ScalarIndexed,
+    Unknown,
+)
 from hlosim.hlo.analysis.table_lookups import describe, gather_obstacle, last_lookups
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.evaluator.values import is_elided
@@ -47,7 +53,7 @@ def _fold(computation: Computation, builder: Builder) -> bool:
     nodes, ordered = describe(computation, builds_tables=True), computation.control_ends()
     existing = {node: each for each, node in reversed(nodes.items())}
 
-    def built(node: Node) -> Instruction:
+    def built(node: ArrayExpr) -> Instruction:
         return existing.get(node) or _build(node, list(map(built, _parts(node))), builder)
 
     replacements = {}
@@ -62,13 +68,13 @@ def _fold(computation: Computation, builder: Builder) -> bool:
     return bool(replacements)
 
 
-def _parts(node: Node) -> list[Node]:
+def _parts(node: ArrayExpr) -> list[ArrayExpr]:
     if isinstance(node, ScalarIndexed):
         return [node.source, node.indices]
     return [node.operand] if isinstance(node, Reshaped) else []
 
 
-def _build(node: Node, parts: list[Instruction], builder: Builder) -> Instruction:
+def _build(node: ArrayExpr, parts: list[Instruction], builder: Builder) -> Instruction:
     match node:
         case Unknown():
             return node.instruction

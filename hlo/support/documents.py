@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
-from pathlib import Path
+from pathlib import KeyPath
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -17,7 +17,6 @@ from ruamel.yaml.reader import ReaderError
 
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.option_checks import OptionError
-from hlosim.hlo.support.option_checks import Path as KeyPath
 from hlosim.hlo.support.reading import decode_text, read_bytes
 
 MAX_ALIASED_CHARACTERS = 1_000_000
@@ -31,7 +30,7 @@ _GLUED_VALUE = re.compile(r"\s*([\w.-]+):(\S.*)")
 class Document:
     """The content of a YAML file, which remembers the line of each key."""
 
-    path: Path
+    path: KeyPath
     content: CommentedMap
 
     @contextmanager
@@ -57,7 +56,7 @@ class Document:
         return int(line) + 1
 
 
-def read_document(path: Path, newest_format: int) -> Document:
+def read_document(path: KeyPath, newest_format: int) -> Document:
     text = decode_text(read_bytes(path), str(path)).translate(_ODD_SPACES)
     try:
         _check_aliases(text, path)
@@ -87,7 +86,7 @@ def read_document(path: Path, newest_format: int) -> Document:
     return document
 
 
-def _check_aliases(text: str, path: Path) -> None:
+def _check_aliases(text: str, path: KeyPath) -> None:
     """Refuse a short file whose aliases multiply into a huge one, before anything expands them."""
 
     @cache

@@ -9,14 +9,14 @@ from pydantic import BaseModel, ValidationError
 
 from hlosim.hlo.support.errors import SettingError, suggest
 
-Path = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 Model = TypeVar("Model", bound=BaseModel)
 
 
 class OptionError(SettingError):
     """An error that knows which key is at fault, so that a file's reader can add its line."""
 
-    def __init__(self, message: str, path: Path = ()) -> None:
+    def __init__(self, message: str, path: KeyPath = ()) -> None:
         super().__init__(message)
         self.path = path
 
@@ -69,7 +69,7 @@ def _in_digits(typed: str, is_whole: bool) -> str:
     return "it must be a number, such as 0.5 or 2e12"
 
 
-def _lowered(given: Any, path: Path, word: str) -> Any:
+def _lowered(given: Any, path: KeyPath, word: str) -> Any:
     """Put a word in lower case, at a path or in the short form that stands for it."""
     if isinstance(given, Mapping) and path and path[0] in given:
         return {**given, path[0]: _lowered(given[path[0]], path[1:], word)}
@@ -78,7 +78,7 @@ def _lowered(given: Any, path: Path, word: str) -> Any:
     return word.lower() if given == word else given
 
 
-def _keys(model: Any, path: Path) -> list[str]:
+def _keys(model: Any, path: KeyPath) -> list[str]:
     for part in path:
         if part not in model.model_fields:
             continue  # a place in a list, or a name of the user's own

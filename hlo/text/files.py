@@ -61,7 +61,7 @@ def parse_text(text: str, source: str = "") -> Module:
 
 
 @dataclass(frozen=True)
-class Format:
+class FileFormat:
     """A form in which a module may come. Both functions take the file's bytes and its name."""
 
     recognises: Callable[[bytes, str], bool]
@@ -119,12 +119,12 @@ def _module_proto(data: bytes, source: str) -> tuple[bytes, list[str]]:
 
 
 FORMATS = {
-    "StableHLO bytecode": Format(other.is_stablehlo_bytecode, _read_stablehlo),
-    "archive": Format(other.is_archive, _refusal(other.IS_ARCHIVE)),
-    "xplane": Format(other.is_xplane, _read_xplane),
-    "HLO proto": Format(other.is_binary_proto, _read_proto),
-    "other binary": Format(other.is_binary, _refusal(other.IS_BINARY)),
-    "HLO or StableHLO text": Format(lambda data, source: True, _read_text),
+    "StableHLO bytecode": FileFormat(other.is_stablehlo_bytecode, _read_stablehlo),
+    "archive": FileFormat(other.is_archive, _refusal(other.IS_ARCHIVE)),
+    "xplane": FileFormat(other.is_xplane, _read_xplane),
+    "HLO proto": FileFormat(other.is_binary_proto, _read_proto),
+    "other binary": FileFormat(other.is_binary, _refusal(other.IS_BINARY)),
+    "HLO or StableHLO text": FileFormat(lambda data, source: True, _read_text),
 }
 """The formats of a module's file. The first that recognises a file reads it."""
 

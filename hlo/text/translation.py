@@ -25,7 +25,7 @@ MEMORY_VARIABLE, DEFAULT_GIB = "HLOSIM_READ_GIB", 4
 TIME_VARIABLE, DEFAULT_SECONDS = "HLOSIM_READ_SECONDS", 60
 _LARGEST_CAP = 1e6
 
-Form = Literal["stablehlo", "proto"]
+SourceForm = Literal["stablehlo", "proto"]
 _DESCRIPTIONS = {"stablehlo": "is StableHLO", "proto": "holds a binary proto of HLO"}
 _WORKER = Path(__file__).with_name("jaxlib_worker.py")
 _FOREIGN_OPERATION = re.compile(r":(\d+):\d+\W+(?:error: )?Dialect .* for custom op '([\w.]+)'")
@@ -34,7 +34,7 @@ _OUT_OF_MEMORY = re.compile(
 )
 
 
-def translate(form: Form, data: bytes, source: str) -> Module:
+def translate(form: SourceForm, data: bytes, source: str) -> Module:
     """Read StableHLO, as text or bytecode, or a bare `HloModuleProto`."""
     name = source or "the input"
     text = _run_jaxlib(form, data, name)
@@ -47,7 +47,7 @@ def translate(form: Form, data: bytes, source: str) -> Module:
     return per_device(module)
 
 
-def _run_jaxlib(form: Form, data: bytes, name: str) -> str:
+def _run_jaxlib(form: SourceForm, data: bytes, name: str) -> str:
     subject = f"{name} {_DESCRIPTIONS[form]}"
     if not find_spec("jaxlib"):
         raise SettingError(

@@ -13,7 +13,7 @@ MODULE_LINE = "XLA Modules"
 _MOST_RIVALS_NAMED = 3
 
 
-class Record(NamedTuple):
+class XplaneEvent(NamedTuple):
     """An event as the file has it."""
 
     process: str
@@ -24,7 +24,7 @@ class Record(NamedTuple):
     tags: dict[str, object]
 
 
-def xplane_records(space: Any, line_prefix: str = "") -> Iterator[Record]:
+def xplane_records(space: Any, line_prefix: str = "") -> Iterator[XplaneEvent]:
     """Yield the events of every device and host, from the lines whose names start so."""
     for number, plane in enumerate(space.planes):
         # Times count from the first line's start: a float cannot hold nanoseconds since 1970.
@@ -38,7 +38,7 @@ def xplane_records(space: Any, line_prefix: str = "") -> Iterator[Record]:
             for each in line.events if line_name.startswith(line_prefix) else ():
                 span = ((start_ps + each.offset_ps) * 1e-12, each.duration_ps * 1e-12)
                 tags = shared.get(each.metadata_id, {}) | _tags(each.stats, words)
-                yield Record(process, line_name, names.get(each.metadata_id, ""), span, tags)
+                yield XplaneEvent(process, line_name, names.get(each.metadata_id, ""), span, tags)
 
 
 def main_module(data: bytes, source: str) -> tuple[bytes, list[str]]:

@@ -10,7 +10,7 @@ from hlosim.scenarios.studies.planning.plans import ANSWERS, Plan
 from hlosim.scenarios.studies.sweeps import Sweep
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.schedules.flags import flag_text
-from hlosim.sim.analysis.memory import Kind
+from hlosim.sim.analysis.memory import BufferKind
 from hlosim.sim.result import CollectiveTotals
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -60,7 +60,7 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
     frame = sweep_frame(plan.sweep)
     for name, column in pd.DataFrame(list(map(asdict, plan.economics))).items():
         frame[name] = column if name == "chips" else column.astype(float)
-    for kind in get_args(Kind):
+    for kind in get_args(BufferKind):
         frame[f"memory.{kind}"] = [
             p.result.memory.peak_bytes_by_kind.get(kind, 0) for p in plan.points
         ]

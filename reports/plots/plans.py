@@ -16,7 +16,7 @@ from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, render
 from hlosim.reports.text import printable
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
-from hlosim.sim.analysis.memory import Kind
+from hlosim.sim.analysis.memory import BufferKind
 
 _GIB = 2**30
 
@@ -144,7 +144,7 @@ def _memory(frame: pd.DataFrame) -> Figure:
         "Memory at the peak: the best point of each cluster", "Memory per device (GiB)", "", size
     )
     places, left = np.arange(len(rows)), np.zeros(len(rows))
-    for kind, colour in zip(get_args(Kind), COLOURS, strict=False):
+    for kind, colour in zip(get_args(BufferKind), COLOURS, strict=False):
         if (amounts := rows[f"memory.{kind}"].to_numpy() / _GIB).max() > 1e-3:
             axes.barh(places, amounts, left=left, color=colour, label=kind)
             left = left + amounts

@@ -23,7 +23,7 @@ from hlosim.sim.calibration.comparison import (
     CLOSE,
     Compared,
     compare,
-    odd_one_out,
+    dominant_outlier,
     traced_trip_counts,
     untimed,
 )
@@ -117,7 +117,7 @@ def run_validation(
     trips = {
         k: n for k, n in traced_trip_counts(measured, module).items() if n != assumed.get(k, 1)
     }
-    odd = odd_one_out(compared, measured.step_seconds)
+    odd = dominant_outlier(compared, measured.step_seconds)
     cause = _cause(result, measured, by_kind, bool(trips), odd)
     settings: dict[str, Mapping[str, Any]] = {"trip_counts": trips} if trips else {}
     if odd and cause == "one instruction":

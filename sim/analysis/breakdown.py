@@ -65,7 +65,7 @@ class Peaks:
     hbm_bytes_per_second: float
 
 
-class _Likeness(NamedTuple):
+class _KernelSignature(NamedTuple):
     """What kernels must share to be listed as one."""
 
     kind: str
@@ -83,7 +83,7 @@ def compute_breakdown(
     homes = {each.name: each.instructions for each in scheduled.computations}
     phases, sources = Phases(scheduled), _Sources(scheduled)
     by_kind, by_phase, by_source = Counter[str](), Counter[str](), Counter[str]()
-    alike: dict[_Likeness, list[tuple[Instruction, Runs]]] = {}
+    alike: dict[_KernelSignature, list[tuple[Instruction, Runs]]] = {}
     for (stream, ref), runs in timeline.runs.items():
         if not runs.picoseconds or (stream != "compute" and stream not in _NOT_KERNELS):
             continue
@@ -94,7 +94,7 @@ def compute_breakdown(
             # Given FLOPs are costed as a matmul's, whatever the instruction is.
             kind = kind_of(instruction, None if costs.overrides.costs else work)
             shape, moved = instruction.shape.text_without_layout, work.moved_bytes.get(HBM_SPACE, 0)
-            likeness = _Likeness(kind, phase, source, shape, work.flops, moved)
+            likeness = _KernelSignature(kind, phase, source, shape, work.flops, moved)
             alike.setdefault(likeness, []).append((instruction, runs))
         by_kind[kind] += runs.picoseconds
         by_phase[phase] += runs.picoseconds
@@ -135,7 +135,10 @@ def _in_seconds(times: Counter[str]) -> dict[str, float]:
 
 
 def _described(
-    likeness: _Likeness, members: list[tuple[Instruction, Runs]], phases: Phases, costs: CostModel
+    likeness: _KernelSignature,
+    members: list[tuple[Instruction, Runs]],
+    phases: Phases,
+    costs: CostModel,
 ) -> CostlyInstruction:
     slowest, _ = max(members, key=lambda member: member[1].picoseconds)
     count = sum(runs.times for _, runs in members)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from hlosim.hlo.ir import Instruction
-from hlosim.sim.engine.chains import Activity, Chain, Shared, Skip
+from hlosim.sim.engine.chains import Chain, PathSegment, Shared, Skip
 from hlosim.sim.engine.timeline import COPY_WAIT
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate, Compute
 
@@ -44,7 +44,7 @@ _Key = tuple[int, str, Instruction | None]
 """A leg's device, kind and instruction. Waits for copies have no instruction."""
 
 
-class _Walk:
+class _PathTotals:
     """Sums a chain backwards, to its start or to a mark of the moment."""
 
     def __init__(self, chain: Chain, moment: object = None) -> None:
@@ -58,7 +58,7 @@ class _Walk:
             if isinstance(chain, Skip):
                 chain = self._through_skipped(chain)
                 continue
-            if isinstance(chain, Activity):
+            if isinstance(chain, PathSegment):
                 self._add((chain.device, *subjects(chain.step)), 1, chain.picoseconds)
             elif isinstance(chain, Shared):
                 self._add_shared(chain)
@@ -72,7 +72,7 @@ class _Walk:
         self.picoseconds[key] = self.picoseconds.pop(key, 0) + picoseconds
 
     def _add_shared(self, shared: Shared) -> None:
-        stretch = _Walk(shared.stretch)
+        stretch = _PathTotals(shared.stretch)
         for key, picoseconds in stretch.picoseconds.items():
             self._add((shared.device, *key[1:]), stretch.counts[key], picoseconds)
 
@@ -81,10 +81,10 @@ class _Walk:
 
         Each period leads back from one holder to another, and soon these go round in a cycle.
         """
-        periods: dict[int, _Walk] = {}
+        periods: dict[int, _PathTotals] = {}
         holder = skipped.holder
         while holder not in periods and len(periods) < skipped.times:
-            periods[holder] = _Walk(skipped.ends[holder], skipped.moment)
+            periods[holder] = _PathTotals(skipped.ends[holder], skipped.moment)
             holder = periods[holder].holder
         times = Counter(list(periods))
         if left := skipped.times - len(periods):
@@ -114,7 +114,7 @@ def _leg(key: _Key, count: int, picoseconds: int) -> Leg:
 
 
 def critical_path(chain: Chain) -> CriticalPath:
-    walk = _Walk(chain)
+    walk = _PathTotals(chain)
     times = Counter({key: time for key, time in reversed(walk.picoseconds.items()) if time})
     longest = dict(times.most_common(MOST_LEGS))
     stays: Counter[int] = Counter()

@@ -10,7 +10,7 @@ from hlosim.hlo.ops.custom_calls import Role, role_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES, ELEMENTWISE, family
 from hlosim.sim.costs.work import Work, work_of
 
-Kind = Literal[
+WorkKind = Literal[
     "matmul",
     "attention",
     "convolution",
@@ -27,7 +27,7 @@ Kind = Literal[
     "other",
 ]
 
-_BY_OPCODE: dict[Kind, frozenset[str]] = {
+_BY_OPCODE: dict[WorkKind, frozenset[str]] = {
     "fft": family("fft"),
     "sort": family("sort topk"),
     "scatter": family("scatter select-and-scatter"),
@@ -45,7 +45,7 @@ _MESSAGES = ("send", "recv")
 _SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
 
 
-def kind_of(instruction: Instruction, work: Work | None = None) -> Kind:
+def kind_of(instruction: Instruction, work: Work | None = None) -> WorkKind:
     """Return the kind of an instruction. For a fusion, that is the kind of its heaviest part.
 
     A caller that has its work already can save the counting by giving it.
@@ -66,7 +66,9 @@ def kind_of(instruction: Instruction, work: Work | None = None) -> Kind:
         return "host copy"
     if "custom-call" in opcodes and any(role_of(each) in _SORTS for each in parts):
         return "sort"
-    rest: Kind = "other" if opcodes & {"custom-call", "while", "conditional"} else "data movement"
+    rest: WorkKind = (
+        "other" if opcodes & {"custom-call", "while", "conditional"} else "data movement"
+    )
     return next((kind for kind, members in _BY_OPCODE.items() if opcodes & members), rest)
 
 

@@ -12,11 +12,11 @@ from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.schedules.memory.buffers import Buffer
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.sim.analysis.padding import PaddedArrays, padded_arrays
-from hlosim.sim.analysis.schedule_times import Times, slowest_recorded, times_of
+from hlosim.sim.analysis.schedule_times import ScheduleTimes, slowest_recorded, times_of
 from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.lowering.steps import PICOSECONDS
 
-Kind = Literal["argument", "result", "gathered", "loop state", "temporary"]
+BufferKind = Literal["argument", "result", "gathered", "loop state", "temporary"]
 MOST_BUFFERS = 30
 
 
@@ -26,7 +26,7 @@ class LiveBuffer:
 
     name: str
     shape: str
-    kind: Kind
+    kind: BufferKind
     bytes: int
     padding_bytes: int
     until: str
@@ -70,19 +70,19 @@ class Memory:
     """The tile padding of all buffers at the peak."""
 
 
-class _Stop(NamedTuple):
+class _PeakFrame(NamedTuple):
     """Where one computation stands at the peak."""
 
     computation: Computation
     position: int
-    times: Times | None
+    times: ScheduleTimes | None
 
 
 class _Live(NamedTuple):
     """A buffer's kind, and the positions between which it lives in its computation."""
 
-    kind: Kind
-    stop: _Stop
+    kind: BufferKind
+    stop: _PeakFrame
     first: int
     last: int
 
@@ -118,10 +118,10 @@ def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
 
 def _live_at_peak(
     liveness: Liveness, timeline: Timeline
-) -> tuple[list[_Stop], dict[Buffer, _Live]]:
+) -> tuple[list[_PeakFrame], dict[Buffer, _Live]]:
     """Follows the peak down into the loop or call in which it lies."""
     module: Module = liveness.module
-    stops, live = list[_Stop](), dict[Buffer, _Live]()
+    stops, live = list[_PeakFrame](), dict[Buffer, _Live]()
     computation, outer = module.entry, dict[Buffer, Buffer]()
     while True:
         footprint, order = liveness.footprints[computation], computation.instructions
@@ -130,7 +130,7 @@ def _live_at_peak(
             footprint.live_bytes.index(footprint.peak_bytes),
         )
         at, results = order[position], set(buffers.results.values())
-        stops.append(stop := _Stop(computation, position, times_of(computation, timeline)))
+        stops.append(stop := _PeakFrame(computation, position, times_of(computation, timeline)))
         if computation is module.entry:
             live = dict.fromkeys(liveness.arguments, _Live("argument", stop, 0, len(order)))
         descends = (
@@ -146,7 +146,7 @@ def _live_at_peak(
                 live[buffer] = _Live("result", stop, first, len(order))
             else:
                 is_state = at.opcode == "while" and buffer in buffers.read[at]
-                kind: Kind = (
+                kind: BufferKind = (
                     "gathered"
                     if _is_gathered(buffer)
                     else "loop state"
@@ -170,7 +170,7 @@ def _is_gathered(buffer: Buffer) -> bool:
     )
 
 
-def _peak_seconds(stops: list[_Stop]) -> float | None:
+def _peak_seconds(stops: list[_PeakFrame]) -> float | None:
     """Find when the peak is first reached.
 
     A loop that was simulated as one kernel has no times inside, so its start stands in.

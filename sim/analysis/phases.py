@@ -22,7 +22,7 @@ _MARKS: dict[str, Phase] = {
 _HEAVY = family("dot convolution ragged-dot scaled-dot sort scatter fft")
 
 
-def telling_part(instruction: Instruction) -> Instruction:
+def main_instruction(instruction: Instruction) -> Instruction:
     """Return the instruction whose metadata describes a kernel.
 
     In a fusion that is its matmul or the like, since the root is often only an epilogue.
@@ -51,7 +51,7 @@ class Phases:
         return self._phases.get(instruction, "unknown")
 
     def part_of(self, instruction: Instruction) -> Instruction:
-        """Return its `telling_part`, which is already known."""
+        """Return its `main_instruction`, which is already known."""
         return self._parts.get(instruction, instruction)
 
     def _read_marks(self, computation: Computation) -> list[Phase]:
@@ -59,7 +59,7 @@ class Phases:
         if computation not in self._marks_inside:
             found: list[Phase] = []
             for each in computation.instructions:
-                part = self._parts[each] = telling_part(each)
+                part = self._parts[each] = main_instruction(each)
                 if mark := _mark_of(each, part):
                     self._marks[each] = mark
                     found.append(mark)

@@ -12,7 +12,7 @@ from hlosim.sim.engine.timeline import InstructionRef, Stream, Timeline
 
 
 @dataclass(frozen=True)
-class Times:
+class ScheduleTimes:
     """The times of the first run of a computation, in picoseconds."""
 
     edges: list[int]
@@ -43,7 +43,7 @@ def waiters(computation: Computation) -> dict[Instruction, int]:
     return found
 
 
-def times_of(computation: Computation, timeline: Timeline) -> Times | None:
+def times_of(computation: Computation, timeline: Timeline) -> ScheduleTimes | None:
     """Time the first run of a computation, or return None if the spans do not show all of it."""
     order, waits = computation.instructions, waiters(computation)
     callers: dict[str, list[int]] = {}
@@ -80,7 +80,7 @@ def times_of(computation: Computation, timeline: Timeline) -> Times | None:
     edges = [began]
     for position in range(len(order)):
         edges.append(ends.get(position, edges[-1]))
-    return Times(edges, _arrivals(computation, edges, timeline))
+    return ScheduleTimes(edges, _arrivals(computation, edges, timeline))
 
 
 def _reached_from(caller: Instruction) -> set[Computation]:

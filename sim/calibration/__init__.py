@@ -115,7 +115,7 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
                 fitting.with_figures(hardware, figures), chosen, keys
             )
             figures |= found
-            assumptions += _doubts(kind, errors[kind])
+            assumptions += _fit_warnings(kind, errors[kind])
     if timings.launch_gaps:
         figures["chip.launch_gap"] = float(f"{np.median(timings.launch_gaps):.3g}")
     if not figures:
@@ -221,7 +221,7 @@ def _fit(predictor: Predictor, keys: list[str]) -> dict[str, float]:
     return within if loss <= _CLEARLY_BETTER else free
 
 
-def _doubts(kind: str, errors: Errors) -> list[str]:
+def _fit_warnings(kind: str, errors: Errors) -> list[str]:
     cure = "Check their units, and that --hardware is what they were timed on."
     doubts = []
     if errors.is_far_from_base:

@@ -10,7 +10,7 @@ from hlosim.hlo.analysis.trip_counts import execution_counts, known_trip_counts
 from hlosim.hlo.ir import Module
 from hlosim.hlo.ops.devices import count_devices
 from hlosim.hlo.support.errors import SettingError
-from hlosim.sim.analysis.kinds import Kind, kind_of
+from hlosim.sim.analysis.kinds import WorkKind, kind_of
 from hlosim.sim.calibration.measurement import Measurement
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.profiles.traced_programs import scheduled_instructions, some_names
@@ -28,7 +28,7 @@ class Compared:
     """An instruction's predicted and measured time, over all its runs in one step."""
 
     name: str
-    kind: Kind
+    kind: WorkKind
     runs: int
     predicted_seconds: float
     measured_seconds: float
@@ -83,7 +83,7 @@ def untimed(result: Result, measured: Measurement, path: Path) -> dict[str, floa
     return missing
 
 
-def odd_one_out(compared: Sequence[Compared], step_seconds: float) -> Compared | None:
+def dominant_outlier(compared: Sequence[Compared], step_seconds: float) -> Compared | None:
     """Return the kernel that makes most of the gap, if it is far more wrong than the others."""
     kernels = [each for each in compared if each.runs and not each.is_wait]
     if len(kernels) < 2:

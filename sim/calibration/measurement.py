@@ -14,7 +14,7 @@ from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.analysis.kinds import kind_of
 from hlosim.sim.profiles.events import Event
 from hlosim.sim.profiles.traced_programs import own_kernels, scheduled_instructions, traced_names
-from hlosim.sim.profiles.traced_steps import Step, places_in, whole_steps
+from hlosim.sim.profiles.traced_steps import TracedStep, places_in, whole_steps
 
 _WARM_UP_FACTOR = 1.1
 _UNSTEADY_FACTOR = 1.25
@@ -79,7 +79,7 @@ def measure(path: Path, module: Module) -> Measurement:
     )
 
 
-def _steps_by_device(path: Path, module: Module, notes: list[str]) -> list[list[Step]]:
+def _steps_by_device(path: Path, module: Module, notes: list[str]) -> list[list[TracedStep]]:
     events = own_kernels(path, module, notes)
     names, places = traced_names(module), places_in(module)
     devices: dict[tuple[str, str], list[Event]] = defaultdict(list)
@@ -94,7 +94,9 @@ def _steps_by_device(path: Path, module: Module, notes: list[str]) -> list[list[
     return whole
 
 
-def _steady_steps(devices: list[list[Step]], notes: list[str]) -> list[tuple[Step, ...]]:
+def _steady_steps(
+    devices: list[list[TracedStep]], notes: list[str]
+) -> list[tuple[TracedStep, ...]]:
     """Return each step after the warm-up, as all the devices ran it."""
     shared = min(map(len, devices))
     steps = list(zip(*(each[-shared:] for each in devices), strict=True))
@@ -115,28 +117,28 @@ def _steady_steps(devices: list[list[Step]], notes: list[str]) -> list[tuple[Ste
     return steps[first:]
 
 
-def _sums(step: Step, owners: dict[str, str]) -> dict[str, float]:
+def _sums(step: TracedStep, owners: dict[str, str]) -> dict[str, float]:
     seconds: dict[str, float] = defaultdict(float)
     for each in step:
         seconds[owners[each.instruction]] += each.seconds
     return seconds
 
 
-def _longest_span(devices: Iterable[Step]) -> float:
+def _longest_span(devices: Iterable[TracedStep]) -> float:
     return max(map(_span, devices))
 
 
-def _idle(devices: tuple[Step, ...]) -> float:
+def _idle(devices: tuple[TracedStep, ...]) -> float:
     """Return the longest that a device ran nothing, of those that take about the whole step."""
     least = _NEARLY_AS_LONG * _longest_span(devices)
     return max(max(_span(step) - _busy(step), 0) for step in devices if _span(step) >= least)
 
 
-def _span(step: Step) -> float:
+def _span(step: TracedStep) -> float:
     return max(each.end_seconds for each in step) - step[0].start_seconds
 
 
-def _busy(step: Step) -> float:
+def _busy(step: TracedStep) -> float:
     """Return the time in which at least one kernel ran, on any stream."""
     total, reached = 0.0, -math.inf
     for each in step:

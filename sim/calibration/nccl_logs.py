@@ -10,7 +10,7 @@ from hlosim.sim.calibration.collective_names import kind_named
 from hlosim.sim.calibration.samples import BUS_PASSES, TimedCollective, Timings, bus_factor, listed
 from hlosim.sim.network.traffic import PERMUTE
 
-Layout = tuple[tuple[int, int] | None, Rows | None]
+RankLayout = tuple[tuple[int, int] | None, Rows | None]
 """A run's size as hosts x GPUs, and its groups. None stands for the hardware's own."""
 
 _COLUMNS = re.compile(r"\bsize\s+count\s+(?=.*busbw)", re.IGNORECASE)
@@ -40,7 +40,7 @@ class RankList:
     """The group and the host of each rank."""
     ends_in_ellipsis: bool = False
 
-    def layout(self, kind: str, devices: int | None, path: Path) -> Layout:
+    def layout(self, kind: str, devices: int | None, path: Path) -> RankLayout:
         """Return where the run took place. `devices` is the size that the user gave, if any."""
         if not self.places:
             return None, None
@@ -63,7 +63,7 @@ class RankList:
             return False
         return kind in BUS_PASSES and shown > bus_factor(kind, count)
 
-    def _listed_layout(self, kind: str) -> Layout:
+    def _listed_layout(self, kind: str) -> RankLayout:
         on_host: dict[str, list[str]] = {}
         for group, host in self.places.values():
             on_host.setdefault(host, []).append(group)
@@ -86,7 +86,7 @@ def read_nccl(text: str, path: Path, collective: str | None, devices: int | None
     """Read the out-of-place times of one run, or of several that follow each other."""
     timings, ranks, broken = Timings(), RankList(), list[int]()
     test, columns, doubted = "", list[str](), list[int]()
-    layout: Layout | None = None
+    layout: RankLayout | None = None
     by_bandwidth = False
     for number, line in enumerate(_without_prefixes(text), 1):
         if rank := _RANK.search(line):

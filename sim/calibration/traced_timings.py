@@ -20,7 +20,7 @@ from hlosim.sim.calibration.comparison import (
     CLOSE,
     Compared,
     compare,
-    odd_one_out,
+    dominant_outlier,
     traced_trip_counts,
 )
 from hlosim.sim.calibration.measurement import Measurement, measure
@@ -47,9 +47,9 @@ def read_trace(module: Module, trace: Path, hardware: Hardware) -> Timings:
         result = simulate(module, hardware, Options(overrides=overrides))
     except SettingError as reason:
         note = f"WARNING: each time is fitted as it stands, since no step can be compared: {reason}"
-        return Timings(_as_they_stand(module, trace), [note])
+        return Timings(_unscaled_samples(module, trace), [note])
     compared, notes = compare(result, measured, module), list(measured.notes)
-    odd = odd_one_out(compared, measured.step_seconds)
+    odd = dominant_outlier(compared, measured.step_seconds)
     if (
         odd
         and sum(e.measured_seconds for e in compared if e is not odd) > CLOSE * odd.measured_seconds
@@ -118,7 +118,7 @@ def _scales(compared: list[Compared], result: Result) -> dict[str, float]:
     return scales
 
 
-def _as_they_stand(module: Module, trace: Path) -> list[Sample]:
+def _unscaled_samples(module: Module, trace: Path) -> list[Sample]:
     measured, grid = read_profile(trace, module), count_devices(module).grid
     samples = (
         _sample(each, grid, seconds, runs * seconds)

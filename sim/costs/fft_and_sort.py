@@ -23,7 +23,7 @@ _READ_TWICE = {"batch-norm-training": (0,), "batch-norm-grad": (0, -1)}
 
 
 @dataclass(frozen=True)
-class Passes:
+class MemoryPasses:
     """What a kernel does beyond reading its operands and writing its results once."""
 
     count: int = 1
@@ -33,33 +33,35 @@ class Passes:
     """The instructions that a GPU issues, where its FLOPs are no guide to them."""
 
 
-def passes_of(instruction: Instruction) -> Passes:
+def passes_of(instruction: Instruction) -> MemoryPasses:
     if role_of(instruction) is Role.SORT:
         return _radix_sort(instruction)
     if instruction.opcode == "sort":
         return _bitonic_sort(instruction)
     if reread := _READ_TWICE.get(instruction.opcode):
-        return Passes(2, sum(instruction.operands[number].shape.data_bytes for number in reread))
-    return _fft(instruction) if instruction.opcode == "fft" else Passes()
+        return MemoryPasses(
+            2, sum(instruction.operands[number].shape.data_bytes for number in reread)
+        )
+    return _fft(instruction) if instruction.opcode == "fft" else MemoryPasses()
 
 
 def sorted_length(sort: Instruction) -> int:
     return sort.operands[0].shape.dims[(integers(sort, "dimensions") or (-1,))[0]]
 
 
-def _radix_sort(sort: Instruction) -> Passes:
+def _radix_sort(sort: Instruction) -> MemoryPasses:
     """Count a pass for each byte of the key."""
     count = sort.operands[0].shape.with_dims([1]).data_bytes
-    return Passes(count, (count - 1) * _round_trip_bytes(sort), operations=0)
+    return MemoryPasses(count, (count - 1) * _round_trip_bytes(sort), operations=0)
 
 
-def _bitonic_sort(sort: Instruction) -> Passes:
+def _bitonic_sort(sort: Instruction) -> MemoryPasses:
     """Count a pass for each exchange that reaches beyond a tile, and one for each run of others."""
     stages = math.ceil(math.log2(max(sorted_length(sort), 1)))
     wide = max(stages - int(math.log2(_SORT_TILE)), 0)
     count = 1 + wide * (wide + 3) // 2
     exchanges = sum(x.shape.element_count for x in sort.operands) / 2 * stages * (stages + 1) / 2
-    return Passes(
+    return MemoryPasses(
         count, (count - 1) * _round_trip_bytes(sort), exchanges * _OPERATIONS_PER_EXCHANGE
     )
 
@@ -68,7 +70,7 @@ def _round_trip_bytes(sort: Instruction) -> int:
     return 2 * sum(each.shape.data_bytes for each in sort.operands)
 
 
-def _fft(fft: Instruction) -> Passes:
+def _fft(fft: Instruction) -> MemoryPasses:
     """Count a pass for each axis, which cuFFT transforms where it lies, with no transposes.
 
     cuFFT does not normalise, so XLA scales an inverse's result in a pass of its own. It also
@@ -83,7 +85,7 @@ def _fft(fft: Instruction) -> Passes:
     copied += [fft.shape] if kind in ("IFFT", "IRFFT") else []
     # Of the usual 5 n log n FLOPs, high radices and fused multiply-adds leave about half.
     operations = 2.5 * spectrum.element_count * math.log2(max(math.prod(lengths), 1))
-    return Passes(1 + len(copied), 2 * sum(each.data_bytes for each in copied), operations)
+    return MemoryPasses(1 + len(copied), 2 * sum(each.data_bytes for each in copied), operations)
 
 
 def _axis_passes(length: int, most_on_chip: int) -> int:

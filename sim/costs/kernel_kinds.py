@@ -26,7 +26,7 @@ _LEAST_TILED_LENGTH = 4
 
 
 @dataclass(frozen=True)
-class Walk:
+class AccessPattern:
     """How a kernel goes through its data."""
 
     kind: FusionKind = "loop"
@@ -47,7 +47,9 @@ def parts_of(instruction: Instruction) -> Iterator[Instruction]:
         yield from parts_of(each)
 
 
-def walk_of(instruction: Instruction, body: Computation | None, written_elements: int) -> Walk:
+def access_pattern_of(
+    instruction: Instruction, body: Computation | None, written_elements: int
+) -> AccessPattern:
     """Classify a kernel that has no matmul, given the size of the largest array that it writes."""
     parts = body.instructions if body else [instruction]
     if "fusion" in (opcodes := {each.opcode for each in parts}):
@@ -58,20 +60,24 @@ def walk_of(instruction: Instruction, body: Computation | None, written_elements
         return [] if opcodes.isdisjoint(wanted) else [x for x in parts if x.opcode in wanted]
 
     if having("fft"):
-        return Walk("fft", written_elements)
+        return AccessPattern("fft", written_elements)
     if having("sort", "topk") or role_of(instruction) in _SORTS:
-        return Walk("sort", written_elements)
+        return AccessPattern("sort", written_elements)
     if scatters := having("scatter"):
-        return Walk("scatter", max(each.operands[-1].shape.element_count for each in scatters))
+        return AccessPattern(
+            "scatter", max(each.operands[-1].shape.element_count for each in scatters)
+        )
     if reductions := having("reduce"):
         largest = max(reductions, key=lambda each: each.operands[0].shape.element_count)
         elements = largest.operands[0].shape.element_count
-        return Walk("reduction", elements, _rows_per_thread(largest))
+        return AccessPattern("reduction", elements, _rows_per_thread(largest))
     if any(map(_changes_minor_axis, having("copy", "transpose"))):
-        return Walk("transpose", written_elements)
+        return AccessPattern("transpose", written_elements)
     is_update = any(map(updates_parameter, having("dynamic-update-slice")))
     is_unrolled = not (is_update and _is_from_old_emitters(instruction, parts))
-    return Walk("gather" if having("gather") else "loop", written_elements, is_unrolled=is_unrolled)
+    return AccessPattern(
+        "gather" if having("gather") else "loop", written_elements, is_unrolled=is_unrolled
+    )
 
 
 def _is_from_old_emitters(fusion: Instruction, parts: list[Instruction]) -> bool:

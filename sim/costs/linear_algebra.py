@@ -38,7 +38,7 @@ class Solve:
     """How often one kernel makes this call, as in a loop."""
 
 
-class _Sizes(NamedTuple):
+class _MatrixSizes(NamedTuple):
     """One matrix of the first operand, as its longer and its shorter side."""
 
     long: int
@@ -53,7 +53,7 @@ class _Sizes(NamedTuple):
 class _Method(NamedTuple):
     """How a routine runs. But for the counts, the figures are estimates."""
 
-    flops: Callable[[_Sizes], float]
+    flops: Callable[[_MatrixSizes], float]
     column_seconds: float
     """The launches and synchronisations for each column, during which the chip is nearly idle."""
     efficiency: float = 0.6
@@ -63,16 +63,16 @@ class _Method(NamedTuple):
     """On a GPU, a batch of larger matrices runs one matrix at a time."""
 
 
-def _householder(size: _Sizes) -> float:
+def _householder(size: _MatrixSizes) -> float:
     return 2 * size.short**2 * (size.long - size.short / 3)
 
 
-def _form_q(size: _Sizes) -> float:
+def _form_q(size: _MatrixSizes) -> float:
     long, short, steps = size.long, size.short, size.reflectors
     return 4 * long * short * steps - 2 * (long + short) * steps**2 + 4 / 3 * steps**3
 
 
-def _svd(size: _Sizes) -> float:
+def _svd(size: _MatrixSizes) -> float:
     long, short = size.long, size.short
     if not size.has_vectors:
         return min(2 * _householder(size), 2 * short**2 * (long + short))
@@ -123,7 +123,7 @@ def solve_of(instruction: Instruction) -> Solve | None:
     order = short
     if routine is Routine.FORM_Q:  # its last operand has a factor for each reflector
         order = min(instruction.operands[-1].shape.element_count // batch, short)
-    sizes = _Sizes(long, short, last.element_count // batch, order, not is_values_only)
+    sizes = _MatrixSizes(long, short, last.element_count // batch, order, not is_values_only)
     reread_bytes = method.rereads * short * first.data_bytes
     return Solve(
         routine, first.element_type, batch * method.flops(sizes), order, batch, reread_bytes

@@ -40,7 +40,7 @@ _WITHOUT_KERNEL = CONTROL_FLOW | family("recv recv-done send send-done")
 
 
 @dataclass(frozen=True)
-class Cost:
+class KernelCost:
     seconds: float = 0
     work: Work | None = None
     is_memory_bound: bool = False
@@ -72,7 +72,7 @@ class CostModel:
     measured_seconds: Mapping[str, float] = field(default_factory=dict)
     compiled_for: Chip | None = None
     """The chip whose `estimated_cycles` are to be used."""
-    _costs: dict[Instruction, Cost] = field(default_factory=dict)
+    _costs: dict[Instruction, KernelCost] = field(default_factory=dict)
 
     def on(self, cluster: Cluster) -> "CostModel":
         """Return the same model for another cluster of the same chips."""
@@ -82,7 +82,7 @@ class CostModel:
         """Drop what is remembered, after edits that change what instructions cost."""
         self._costs.clear()
 
-    def cost(self, instruction: Instruction) -> Cost:
+    def cost(self, instruction: Instruction) -> KernelCost:
         """Return the cost of its own kernel or copy, without its callees and communication."""
         if instruction not in self._costs:
             self._costs[instruction] = self._kernel_cost(instruction)
@@ -107,28 +107,30 @@ class CostModel:
         given = self.overrides.cost_of(instruction, origin)
         return given.time if given else self.measured_seconds.get(origin.name)
 
-    def _kernel_cost(self, instruction: Instruction) -> Cost:
+    def _kernel_cost(self, instruction: Instruction) -> KernelCost:
         if instruction.opcode in _WITHOUT_KERNEL:
-            return Cost()
+            return KernelCost()
         origin, work = instruction.origins[0], work_of(instruction)
         given = self.overrides.cost_of(instruction, origin) if origin.share else None
         if given and not as_collective(instruction):
             work = _with_given(work or Work(), given, origin.share)
         if work is None:
-            return Cost()
+            return KernelCost()
         chip, seconds = self.cluster.hardware.chip, self.given_seconds(instruction)
         modelled, is_memory_bound = roofline(work, chip)
         if wrapped_collectives(instruction):
             if is_start(instruction) and not (work.flops or any(work.moved_bytes.values())):
-                return Cost()
+                return KernelCost()
         elif seconds is not None:
-            return Cost(seconds, replace(work, unknown=()), is_given=True)
+            return KernelCost(seconds, replace(work, unknown=()), is_given=True)
         stock = self.compiled_for
         if stock and stock.clock and not given and (cycles := estimated_cycles(instruction)):
             # Scaled by what the user's changes to the chip do to our own figure.
             scale = 1 if stock is chip else modelled / (roofline(work, stock)[0] or 1)
-            return Cost(scale * cycles / stock.clock, replace(work, unknown=()), is_memory_bound)
-        return Cost(modelled, work, is_memory_bound)
+            return KernelCost(
+                scale * cycles / stock.clock, replace(work, unknown=()), is_memory_bound
+            )
+        return KernelCost(modelled, work, is_memory_bound)
 
     def plan(
         self, outer: Instruction, traffic: Traffic, size_bytes: int

@@ -28,14 +28,14 @@ from hlosim.hlo.ops.opcodes import (
     family,
 )
 from hlosim.sim.costs.bounds import possible_matmuls
-from hlosim.sim.costs.fft_and_sort import Passes, passes_of, sorted_length
+from hlosim.sim.costs.fft_and_sort import MemoryPasses, passes_of, sorted_length
 from hlosim.sim.costs.indexing import NO_LOOKUPS, Lookups, lookups_of, wasted_bytes
 from hlosim.sim.costs.kernel_kinds import (
+    AccessPattern,
     KernelKind,
-    Walk,
+    access_pattern_of,
     below_bitcasts,
     updates_parameter,
-    walk_of,
 )
 from hlosim.sim.costs.library_calls import library_matmul
 from hlosim.sim.costs.linear_algebra import Solve, solve_of
@@ -65,7 +65,7 @@ _SLOTS_PER_TRANSCENDENTAL = 3
 _SLOTS_PER_REDUCTION = 5
 _SLOTS_PER_SHUFFLE = 10
 """These three are round numbers near a fit to the TPU compiler's estimates."""
-_PLAIN_WALK, _ONE_PASS = Walk(), Passes()
+_PLAIN_WALK, _ONE_PASS = AccessPattern(), MemoryPasses()
 
 
 @dataclass
@@ -81,8 +81,8 @@ class Work:
     """The opcodes and custom-call targets whose arithmetic is not known, and so not counted."""
     is_scalar: bool = False
     """Whether it touches only single numbers, as a loop's counter and a slice's offset do."""
-    walk: Walk = _PLAIN_WALK
-    passes: Passes = _ONE_PASS
+    walk: AccessPattern = _PLAIN_WALK
+    passes: MemoryPasses = _ONE_PASS
     wasted_bytes: int = 0
     """What a GPU moves on top of `moved_bytes`, as gathers and scatters use parts of sectors."""
     scatters: tuple[Instruction, ...] = ()
@@ -150,7 +150,7 @@ def work_of(instruction: Instruction) -> Work | None:
     if work.passes.extra_bytes:
         work.moved_bytes[_home_of(instruction.shape)] += work.passes.extra_bytes
     if not work.matmuls:
-        work.walk = walk_of(instruction, body, _largest(written))
+        work.walk = access_pattern_of(instruction, body, _largest(written))
     if unread := sum(each.unread_bytes for each in work.matmuls):
         work.moved_bytes[HBM_SPACE] = max(work.moved_bytes[HBM_SPACE] - unread, 0)
     if work.unknown and (cached := min(cache_bytes(instruction), work.moved_bytes[HBM_SPACE])):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from hlosim.sim.engine.flows import fair_rates
 from hlosim.sim.engine.folding import FlowShape, Folding, GroupClass
-from hlosim.sim.engine.meetings import Request
+from hlosim.sim.engine.meetings import TransferRequest
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate
 from hlosim.sim.network.traffic import TransferPlan
 
@@ -46,7 +46,9 @@ class IdleLinks:
         return self._rates[plan]
 
 
-def split_wait(request: Request, began: int, now: int, idle: IdleLinks) -> list[tuple[Cause, int]]:
+def split_wait(
+    request: TransferRequest, began: int, now: int, idle: IdleLinks
+) -> list[tuple[Cause, int]]:
     """Split the wait for a transfer that has just ended among its causes.
 
     Each delay takes as much of the wait as it explains, and the rest is the schedule's doing.

@@ -11,7 +11,7 @@ from hlosim.sim.lowering.steps import Communicate, Compute
 
 
 @dataclass(eq=False, slots=True)
-class Activity:
+class PathSegment:
     """A run of kernels, a transfer or a wait, which followed on from the chain `before`."""
 
     before: "Chain"
@@ -49,7 +49,7 @@ class Shared:
     stretch: "Chain"
 
 
-Chain = Activity | Mark | Skip | Shared | None
+Chain = PathSegment | Mark | Skip | Shared | None
 
 
 class Holder(Protocol):

@@ -1,7 +1,7 @@
 """A device's channels, which limit how many of its transfers are under way at once."""
 
 from hlosim.sim.engine.compute_stream import ComputeStream
-from hlosim.sim.engine.meetings import Meeting, Meetings, Request
+from hlosim.sim.engine.meetings import Meeting, Meetings, TransferRequest
 from hlosim.sim.engine.recorder import Recorder
 from hlosim.sim.lowering.steps import Communicate
 
@@ -20,12 +20,12 @@ class Channels:
         self._meetings, self._device_class, self._count = meetings, device_class, count
         self._stream, self._recorder = stream, recorder
         self.device = meetings.folding.first_devices[device_class]
-        self.under_way: list[Request] = []
-        self._queue: list[Request] = []
+        self.under_way: list[TransferRequest] = []
+        self._queue: list[TransferRequest] = []
 
-    def start(self, step: Communicate) -> Request:
+    def start(self, step: Communicate) -> TransferRequest:
         clock = self._meetings.clock
-        request = Request(
+        request = TransferRequest(
             self.device, step, clock.now, clock.event(), self._end, self._stream.last_busy
         )
         self._recorder.requested(request)
@@ -38,7 +38,7 @@ class Channels:
             self._queue.append(request)
         return request
 
-    def _has_room_for(self, request: Request) -> bool:
+    def _has_room_for(self, request: TransferRequest) -> bool:
         """Transfers of one kind among the same devices go one at a time.
 
         So a prefetch queues behind the gather that is needed now, and does not halve its bandwidth.
@@ -48,11 +48,11 @@ class Channels:
             other.step.plan.traffic != traffic for other in self.under_way
         )
 
-    def _admit(self, request: Request) -> None:
+    def _admit(self, request: TransferRequest) -> None:
         self.under_way.append(request)
         self._meetings.join(request, self._device_class)
 
-    def _end(self, request: Request, meeting: Meeting | None) -> None:
+    def _end(self, request: TransferRequest, meeting: Meeting | None) -> None:
         self._recorder.communicated(request, meeting)
         request.finished.succeed()
         if request.step.side:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import simpy
 
 from hlosim.sim.engine.clock import Clock
-from hlosim.sim.engine.meetings import Request
+from hlosim.sim.engine.meetings import TransferRequest
 from hlosim.sim.engine.pace import Timer
 from hlosim.sim.hardware.schema import Interconnect
 from hlosim.sim.lowering.steps import Compute
@@ -31,7 +31,7 @@ class ComputeStream:
         """It is None while no transfer is under way."""
         self._left, self._stretch, self._since = 0, 1.0, 0
 
-    def contend_with(self, transfers: Sequence[Request]) -> None:
+    def contend_with(self, transfers: Sequence[TransferRequest]) -> None:
         """From now on, share the chip with these transfers."""
         losses = self._losses_to(transfers) if transfers else None
         if losses != self._losses:
@@ -70,7 +70,7 @@ class ComputeStream:
         extra += step.arithmetic_bound * arithmetic / (1 - arithmetic)
         return 1 + extra / step.picoseconds
 
-    def _losses_to(self, transfers: Sequence[Request]) -> _Losses:
+    def _losses_to(self, transfers: Sequence[TransferRequest]) -> _Losses:
         hbm_share = intensity = 0.0
         for each in transfers:
             hbm_share += each.step.hbm_share

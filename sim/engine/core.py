@@ -18,7 +18,7 @@ from hlosim.sim.engine.channels import Channels
 from hlosim.sim.engine.clock import Clock, Process
 from hlosim.sim.engine.compute_stream import ComputeStream
 from hlosim.sim.engine.folding import Folding
-from hlosim.sim.engine.meetings import Meetings, Request
+from hlosim.sim.engine.meetings import Meetings, TransferRequest
 from hlosim.sim.engine.pace import Pace
 from hlosim.sim.engine.recorder import Recorder
 from hlosim.sim.hardware.schema import Interconnect
@@ -53,10 +53,10 @@ class Device:
     ) -> None:
         self.clock, self.stream, self.channels, self.recorder = clock, stream, channels, recorder
         self.frames: list[Frame] = []
-        self.started: dict[Hashable, deque[Request | StartedCopy]] = defaultdict(deque)
+        self.started: dict[Hashable, deque[TransferRequest | StartedCopy]] = defaultdict(deque)
         """What it has started and not yet awaited, the oldest first."""
         self.unawaited = 0
-        self.waits_for: Request | None = None
+        self.waits_for: TransferRequest | None = None
         self.step_began = 0
         self.copies_end = dict.fromkeys(get_args(Direction), 0)
         self.before_iteration: Callable[[Frame], None] | None = None
@@ -112,7 +112,7 @@ class Device:
         self.recorder.copied(step, began)
         return StartedCopy(step, end)
 
-    def _wait(self, awaited: Request | StartedCopy) -> Process:
+    def _wait(self, awaited: TransferRequest | StartedCopy) -> Process:
         began = self.step_began = self.clock.now
         if isinstance(awaited, StartedCopy):
             if awaited.end > began:

@@ -2,7 +2,7 @@
 
 from hlosim.hlo.support.errors import DeadlockError
 from hlosim.sim.engine.core import Device, Engine
-from hlosim.sim.engine.meetings import Request
+from hlosim.sim.engine.meetings import TransferRequest
 
 _MOST_COMPLAINTS = 4
 _COLLECTIVE_CURE = "All members of a group must run the same collectives, in the same order."
@@ -53,7 +53,7 @@ def _complaint(device: int, engine: Engine) -> str:
     return f"device {device} waits in `{request.step.name}` for device {peer}, which {state}"
 
 
-def _blocker(device: int, engine: Engine) -> tuple[Request, int]:
+def _blocker(device: int, engine: Engine) -> tuple[TransferRequest, int]:
     """Find the transfer in which a device is stuck, and a peer that has not come to it."""
     # What it awaits may be queued behind another transfer, which is then the one that is stuck.
     alike = _class_of(device, engine)
@@ -61,7 +61,7 @@ def _blocker(device: int, engine: Engine) -> tuple[Request, int]:
     return next((each, peer) for each in requests for peer in _late_peers(device, each, engine))
 
 
-def _late_peers(device: int, request: Request, engine: Engine) -> list[int]:
+def _late_peers(device: int, request: TransferRequest, engine: Engine) -> list[int]:
     late, rows = [], request.step.plan.traffic.groups.rows
     for membership, meeting in request.meetings:
         if meeting.began is None and membership.side:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from hlosim.sim.engine.chains import Holder, mark, skip
 from hlosim.sim.engine.core import Device, Engine, Frame, StartedCopy
-from hlosim.sim.engine.meetings import Meeting, Request
+from hlosim.sim.engine.meetings import Meeting, TransferRequest
 from hlosim.sim.engine.recorder import Checkpoint
 from hlosim.sim.lowering.steps import Repeat, Step, all_steps
 
@@ -101,7 +101,7 @@ def _place(frames: list[Frame], lead: Frame) -> Hashable:
 def _state(device: Device, now: int, loop_began: int) -> Hashable:
     """Take down all else that decides a device's future, with times counted from now."""
 
-    def state_of(started: Request | StartedCopy) -> Hashable:
+    def state_of(started: TransferRequest | StartedCopy) -> Hashable:
         if isinstance(started, StartedCopy):
             return max(started.end - now, 0)
         if started.finished.triggered:
@@ -127,10 +127,14 @@ def _meeting_state(meeting: Meeting, now: int) -> Hashable:
     return now - meeting.began, meeting.phase, meeting.took, meeting.drag(), bytes_left
 
 
-def _open_requests(device: Device) -> list[Request]:
+def _open_requests(device: Device) -> list[TransferRequest]:
     """List the request that a device waits for, and those of its others that have not ended."""
     started = (each for queue in device.started.values() for each in queue)
-    others = [each for each in started if isinstance(each, Request) and not each.finished.triggered]
+    others = [
+        each
+        for each in started
+        if isinstance(each, TransferRequest) and not each.finished.triggered
+    ]
     return [device.waits_for, *others] if device.waits_for else others
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hlosim.hlo.ops.groups import Ids
-from hlosim.sim.engine.refinement import Edges, refine, scrambled
+from hlosim.sim.engine.refinement import LabelledEdges, refine, scrambled
 from hlosim.sim.lowering.steps import (
     PICOSECONDS,
     Choose,
@@ -25,7 +25,7 @@ from hlosim.sim.lowering.steps import (
     picoseconds,
     plans_of,
 )
-from hlosim.sim.network.traffic import PERMUTE, Floats, Phase, TransferPlan, sums_by_key
+from hlosim.sim.network.traffic import PERMUTE, Floats, TransferPhase, TransferPlan, sums_by_key
 
 _LOAD_RESOLUTION = 2.0**40  # loads that differ only by rounding get one label
 
@@ -121,7 +121,7 @@ def fold(
 ) -> Folding:
     """Sort a cluster into classes for these steps. If not `enabled`, each class has one member."""
     plans = plans_of(steps)
-    graph = _Graph(devices := len(speeds), link_bytes_per_second, plans)
+    graph = _ClusterGraph(devices := len(speeds), link_bytes_per_second, plans)
     links = len(link_bytes_per_second)
     graph.mark(links, speeds.view(np.uint64))
     for step in all_steps(steps):
@@ -168,7 +168,7 @@ def fold(
     )
 
 
-class _Graph:
+class _ClusterGraph:
     """The graph whose nodes are the links, the devices, and then each plan's groups."""
 
     def __init__(
@@ -179,7 +179,7 @@ class _Graph:
         self.first_group = dict(zip(plans, np.cumsum(sizes)[1:].tolist(), strict=False))
         self.colours = scrambled(np.repeat(np.arange(len(sizes)), sizes))
         self.mark(0, link_bytes_per_second.view(np.uint64))
-        self._edges: list[Edges] = []
+        self._edges: list[LabelledEdges] = []
         for plan, first in self.first_group.items():
             for label, group in enumerate(_group_of_device(plan, devices).values()):
                 (members,) = np.nonzero(group >= 0)
@@ -200,7 +200,7 @@ class _Graph:
 
     def _join(self, these: Ids, those: Ids, labels: Ids) -> None:
         hashes = scrambled(labels)
-        self._edges += [Edges(these, those, hashes), Edges(those, these, hashes)]
+        self._edges += [LabelledEdges(these, those, hashes), LabelledEdges(those, these, hashes)]
 
     def refine(self) -> Ids:
         """Return each node's class in the coarsest equitable partition."""
@@ -229,7 +229,7 @@ def _group_of_device(plan: TransferPlan, devices: int) -> dict[str | None, Ids]:
 
 
 def _flow_shapes(
-    phase: Phase, class_of_group: Ids, first_groups: Ids, class_of_link: Ids
+    phase: TransferPhase, class_of_group: Ids, first_groups: Ids, class_of_link: Ids
 ) -> list[FlowShape]:
     loads, links_in_class = phase.loads, np.bincount(class_of_link)
     peaks = np.zeros(len(first_groups))

@@ -11,7 +11,7 @@ from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 _LONGEST_SHAPE = 120
 
 
-class Label(NamedTuple):
+class InstructionLabel(NamedTuple):
     """The description of one instruction."""
 
     kind: str
@@ -22,17 +22,17 @@ class Label(NamedTuple):
     op_name: str
 
 
-class Labels:
+class InstructionLabels:
     """The labels of a scheduled module. They are made when first asked for, or when pickled."""
 
     def __init__(self, module: Module) -> None:
         self._module = module
 
-    def at(self, computation: str, position: int) -> Label:
+    def at(self, computation: str, position: int) -> InstructionLabel:
         return self._by_computation[computation][position]
 
     @cached_property
-    def _by_computation(self) -> dict[str, list[Label]]:
+    def _by_computation(self) -> dict[str, list[InstructionLabel]]:
         lines, found, pending = SourceLines(self._module), {}, [self._module.entry]
         while pending:
             if (computation := pending.pop()).name not in found:
@@ -49,7 +49,7 @@ def _is_followed(caller: Instruction) -> bool:
     return caller.opcode in CONTROL_FLOW or caller.opcode == "async-start"
 
 
-def _label(instruction: Instruction, lines: SourceLines) -> Label:
+def _label(instruction: Instruction, lines: SourceLines) -> InstructionLabel:
     kind, shape, origin = instruction.opcode, instruction.shape, instruction
     if collectives := collectives_in(instruction):
         kind, shape = collectives[0].kind, collectives[0].output
@@ -62,4 +62,6 @@ def _label(instruction: Instruction, lines: SourceLines) -> Label:
         size = shape.data_bytes
     if len(text := shape.text_without_layout) > _LONGEST_SHAPE:
         text = f"{len(shape.leaves):,} arrays"
-    return Label(kind, text, size, lines.of(origin), attributes.metadata(origin).get("op_name", ""))
+    return InstructionLabel(
+        kind, text, size, lines.of(origin), attributes.metadata(origin).get("op_name", "")
+    )

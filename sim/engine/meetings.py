@@ -15,14 +15,14 @@ from hlosim.sim.lowering.steps import Communicate
 
 
 @dataclass(eq=False, slots=True)
-class Request:
+class TransferRequest:
     """One device's part in one execution of a transfer."""
 
     device: int
     step: Communicate
     made: int
     finished: simpy.Event
-    on_end: Callable[["Request", "Meeting | None"], None]
+    on_end: Callable[["TransferRequest", "Meeting | None"], None]
     """It is called with the meeting that ended last, or with None if the device is in no group."""
     last_busy: Callable[[], int]
     """Gives the latest time at which its device was running a kernel."""
@@ -44,7 +44,7 @@ class Request:
 class Meeting:
     """One class of groups coming together for one execution of a transfer."""
 
-    arrived: list[Request] = field(default_factory=list)
+    arrived: list[TransferRequest] = field(default_factory=list)
     began: int | None = None
     """When the last member arrived, or None while one is missing."""
     phase: int = 0
@@ -66,13 +66,13 @@ class Meetings:
 
     def __init__(self, clock: Clock, folding: Folding) -> None:
         self.clock, self.folding = clock, folding
-        self.crossed: tuple[Request, Request] | None = None
+        self.crossed: tuple[TransferRequest, TransferRequest] | None = None
         """The first two peers that met although their channel ids differ."""
         self._links = SharedLinks(clock, folding.link_bytes_per_second)
         self._incomplete: dict[Hashable, Meeting] = defaultdict(Meeting)
         self._turns: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
 
-    def join(self, request: Request, device_class: int) -> None:
+    def join(self, request: TransferRequest, device_class: int) -> None:
         """Bring a request to the next meeting of each of its groups.
 
         Peers are matched by turn and not by instruction, since they may be in different branches.
@@ -89,7 +89,7 @@ class Meetings:
         if not sides:  # ended by an event, since the caller may be going through its queue
             self.clock.timeout(0).callbacks.append(lambda _: request.on_end(request, None))
 
-    def _arrive(self, request: Request, groups: GroupClass, key: Hashable) -> Meeting:
+    def _arrive(self, request: TransferRequest, groups: GroupClass, key: Hashable) -> Meeting:
         meeting = self._incomplete[key]
         meeting.arrived.append(request)
         if meeting.arrived[0].step.channel_id != request.step.channel_id:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.sim.engine.causes import Cause, IdleLinks, split_wait
-from hlosim.sim.engine.chains import Activity, Chain, Shared
+from hlosim.sim.engine.chains import Chain, PathSegment, Shared
 from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.folding import Folding
-from hlosim.sim.engine.labels import Labels
-from hlosim.sim.engine.meetings import Meeting, Request
+from hlosim.sim.engine.labels import InstructionLabels
+from hlosim.sim.engine.meetings import Meeting, TransferRequest
 from hlosim.sim.engine.tally import Refs, Tally
 from hlosim.sim.engine.timeline import Period, Span, Stream, Timeline
 from hlosim.sim.lowering.steps import Compute, Copy, Kernel
@@ -47,7 +47,7 @@ class Recorder:
         tally.compute[step] += now - began
         if slowdown := now - began - alone:
             tally.slowdown[step] += slowdown
-        self.chain = Activity(self.chain, self.timeline.first_device, step, now - began)
+        self.chain = PathSegment(self.chain, self.timeline.first_device, step, now - began)
         if not self.timeline.is_truncated:
             for kernel, start, end in step.spread_over(began, now):
                 period = self._period_of(kernel) if kernel.iteration else None
@@ -60,16 +60,16 @@ class Recorder:
     def waited_for_copy(self, step: Copy, began: int) -> None:
         now = self._clock.now
         self.tally.compute[step] += now - began
-        self.chain = Activity(self.chain, self.timeline.first_device, None, now - began)
+        self.chain = PathSegment(self.chain, self.timeline.first_device, None, now - began)
         self._span("copy waits", step.kernel.instruction, began, now)
 
-    def requested(self, request: Request) -> None:
+    def requested(self, request: TransferRequest) -> None:
         request.chain = self.chain
 
-    def took_channel(self, request: Request, freed_by: Request) -> None:
+    def took_channel(self, request: TransferRequest, freed_by: TransferRequest) -> None:
         request.chain = freed_by.chain
 
-    def communicated(self, request: Request, meeting: Meeting | None) -> None:
+    def communicated(self, request: TransferRequest, meeting: Meeting | None) -> None:
         """Record the end of a transfer. It follows on from the arrival that let it begin."""
         now, step, tally = self._clock.now, request.step, self.tally
         took = meeting.took if meeting else 0
@@ -80,10 +80,10 @@ class Recorder:
             tally.carried[groups.number] += step.size_bytes
         was_early = request.age(now - took) != request.queued
         last = meeting.arrived[-1] if meeting and was_early else request
-        request.chain = Activity(last.chain, request.device, step, took)
+        request.chain = PathSegment(last.chain, request.device, step, took)
         self._span("communication", step.instruction, now - took, now)
 
-    def waited(self, request: Request, began: int) -> None:
+    def waited(self, request: TransferRequest, began: int) -> None:
         if (now := self._clock.now) == began:
             return
         self.chain = request.chain
@@ -178,7 +178,7 @@ def slowest_first(recorders: Sequence[Recorder]) -> list[Recorder]:
 
 def timelines_of(ranked: Sequence[Recorder], refs: Refs, module: Module) -> list[Timeline]:
     """Complete the timelines of finished recorders, of which the first is the slowest."""
-    labels = Labels(module)
+    labels = InstructionLabels(module)
     for before, each in zip([None, *ranked], ranked, strict=False):
         each.timeline.labels, each.timeline.carried = labels, dict(each.tally.carried)
         if before and each.tally.has_times_of(before.tally):

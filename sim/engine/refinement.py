@@ -33,7 +33,7 @@ def scrambled(values: ArrayLike) -> Hashes:
     return mixed
 
 
-class Edges(NamedTuple):
+class LabelledEdges(NamedTuple):
     """A batch of labelled edges. A graph is left in batches, since joining them takes memory."""
 
     sources: Ids
@@ -41,20 +41,20 @@ class Edges(NamedTuple):
     labels: Hashes
     """They are hashes, so that adding a class's number to one gives no other."""
 
-    def at(self, chosen: Ids | slice) -> "Edges":
-        return Edges(self.sources[chosen], self.targets[chosen], self.labels[chosen])
+    def at(self, chosen: Ids | slice) -> "LabelledEdges":
+        return LabelledEdges(self.sources[chosen], self.targets[chosen], self.labels[chosen])
 
-    def pieces(self) -> Iterator["Edges"]:
+    def pieces(self) -> Iterator["LabelledEdges"]:
         for start in range(0, len(self.sources), _EDGES_AT_ONCE):
             yield self.at(slice(start, start + _EDGES_AT_ONCE))
 
 
-def refine(colours: Hashes, edges: Sequence[Edges]) -> Ids:
+def refine(colours: Hashes, edges: Sequence[LabelledEdges]) -> Ids:
     """Return each node's class, given its first colour and the edges in both directions.
 
     Neighbourhoods are compared by 64-bit hashes, which collide about once in 10^19 comparisons.
     """
-    nodes, graph = len(colours), _Graph(edges, len(colours))
+    nodes, graph = len(colours), _EdgeIndex(edges, len(colours))
     partition = _Partition(moved := np.arange(nodes))
     partition.split(moved, colours)
     class_of, seen = partition.class_of.view(np.uint64), np.zeros(nodes, np.uint64)
@@ -72,17 +72,17 @@ def refine(colours: Hashes, edges: Sequence[Edges]) -> Ids:
     return partition.class_of
 
 
-class _Graph:
+class _EdgeIndex:
     """Finds the edges that leave some nodes.
 
     Most clusters need only a few rounds, for which a scan of all edges is quicker than an index.
     """
 
-    def __init__(self, batches: Sequence[Edges], nodes: int) -> None:
+    def __init__(self, batches: Sequence[LabelledEdges], nodes: int) -> None:
         self._batches = [piece for batch in batches for piece in batch.pieces()]
         self._nodes, self._scans_left = nodes, _MOST_SCANS
 
-    def leaving(self, nodes: Ids) -> Iterator[Edges]:
+    def leaving(self, nodes: Ids) -> Iterator[LabelledEdges]:
         if len(nodes) == self._nodes:
             yield from self._batches
         elif self._scans_left:
@@ -99,9 +99,9 @@ class _Graph:
             yield by_source.at(np.arange(len(offsets)) + offsets)
 
     @cached_property
-    def _index(self) -> tuple[Edges, Ids, Ids]:
+    def _index(self) -> tuple[LabelledEdges, Ids, Ids]:
         """Sort the edges by source, and count each node's edges and find where they end."""
-        edges = Edges(*map(np.concatenate, zip(*self._batches, strict=True)))
+        edges = LabelledEdges(*map(np.concatenate, zip(*self._batches, strict=True)))
         degrees = np.bincount(edges.sources, minlength=self._nodes)
         return edges.at(np.argsort(edges.sources, kind="stable")), degrees, np.cumsum(degrees)
 

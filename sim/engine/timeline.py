@@ -13,12 +13,12 @@ from pydantic import InstanceOf
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.sim.engine.causes import Cause
-from hlosim.sim.engine.labels import Label, Labels
+from hlosim.sim.engine.labels import InstructionLabel, InstructionLabels
 
 COPY_WAIT = "wait for a copy"
 
 Stream = Literal["compute", "copy waits", "waiting", "communication", "copies", "repeats", "idle"]
-Measure = Literal["count", "bytes", "busy"] | Cause
+TransferMetric = Literal["count", "bytes", "busy"] | Cause
 
 
 class InstructionRef(NamedTuple):
@@ -138,7 +138,7 @@ class Timeline:
     spans: list[Span] = field(default_factory=list)
     carried: dict[int, int] = field(default_factory=dict)
     """The bytes that each class of groups moved. A transfer counts for its last member alone."""
-    by_instruction: dict[tuple[InstructionRef, str, Measure], int] = field(
+    by_instruction: dict[tuple[InstructionRef, str, TransferMetric], int] = field(
         default_factory=lambda: defaultdict(int)
     )
     """The sums for each instruction that communicates, by its kind of collective."""
@@ -148,9 +148,9 @@ class Timeline:
     The entries of `compute`, `idle` and `copy waits` add up to `compute` exactly. A loop that only
     computes has its kernels there, and its own total under `repeats`.
     """
-    labels: InstanceOf[Labels] | None = field(default=None, repr=False, compare=False)
+    labels: InstanceOf[InstructionLabels] | None = field(default=None, repr=False, compare=False)
 
-    def label_of(self, ref: InstructionRef) -> Label:
+    def label_of(self, ref: InstructionRef) -> InstructionLabel:
         assert self.labels, "a finished timeline has labels"
         return self.labels.at(ref.computation, ref.position)
 

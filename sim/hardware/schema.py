@@ -27,8 +27,8 @@ def _dead_or_fraction(speed: float) -> float:
     return speed
 
 
-Count = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
-Device = Annotated[int, Field(ge=0, lt=MAX_DEVICES)]
+PositiveCount = Annotated[int, Field(ge=1, le=MAX_DEVICES)]
+DeviceId = Annotated[int, Field(ge=0, lt=MAX_DEVICES)]
 Factor = Annotated[float, Field(ge=0, le=1e6)]
 Elements = Annotated[float, Field(ge=0, le=1e15)]
 Fraction = Annotated[float, Field(ge=_LEAST_FRACTION, le=1)]
@@ -194,7 +194,7 @@ class Interconnect(Links):
     """The links within one TPU slice or one NVLink domain."""
 
     topology: Literal["torus", "switch", "full-mesh"]
-    max_chips: Count
+    max_chips: PositiveCount
     spans_hosts: bool = False
     """Whether one switch joins as many hosts as `max_chips` allows."""
     axes: Annotated[int, Field(ge=1, le=4)] = 2
@@ -202,7 +202,7 @@ class Interconnect(Links):
     bidirectional: bool = True
     copy_bandwidth: Bandwidth | None = None
     """The rate at which a collective moves a device's own shard into place."""
-    channels: Count = 4
+    channels: PositiveCount = 4
     """How many collectives one device can have under way."""
     compute_share: Annotated[float, Field(ge=0, le=1 - _LEAST_FRACTION)] = 0
     """The share of a device's arithmetic that a collective at the links' full rate takes."""
@@ -222,7 +222,7 @@ class Network(Links):
     message_time: Latency = 0
     """The time for each peer that an all-to-all reaches through the NIC."""
     oversubscription: Annotated[float, Field(ge=1, le=1e6)] = 1
-    domains_per_leaf: Count = 1
+    domains_per_leaf: PositiveCount = 1
     rails: bool = False
     """Whether each of a domain's NICs goes to a leaf switch of its own."""
 
@@ -243,9 +243,9 @@ class Calibration(Section):
 class BadLink(Section):
     """A link that is slow or dead in both directions, named by its devices."""
 
-    between: tuple[Device, Device] | None = None
-    port: Device | None = None
-    nic: Device | None = None
+    between: tuple[DeviceId, DeviceId] | None = None
+    port: DeviceId | None = None
+    nic: DeviceId | None = None
     speed: Annotated[Share, AfterValidator(_dead_or_fraction)]
     """The fraction of its usual bandwidth that it has. 0 means that it is dead."""
 
@@ -291,8 +291,8 @@ class Hardware(Section):
     network: Network
     size: Annotated[tuple[int, ...], BeforeValidator(_parse_size)] | None = None
     """A chip count, a slice's shape or hosts x GPUs. None sizes it to the module."""
-    slices: Count | None = None
-    placement: tuple[tuple[Device, ...], ...] | None = None
+    slices: PositiveCount | None = None
+    placement: tuple[tuple[DeviceId, ...], ...] | None = None
     """Each device's coordinates in its slice, or its host and GPU."""
     algorithms: dict[
         Literal["all-gather", "all-reduce", "reduce-scatter"], tuple[AlgorithmName, ...]
@@ -301,7 +301,7 @@ class Hardware(Section):
     algorithm: AlgorithmName | None = None
     protocol: Literal["bulk", "low-latency"] | None = None
     """The protocol that, like `algorithm`, is forced wherever it applies."""
-    slow_chips: dict[Device, Fraction] = {}
+    slow_chips: dict[DeviceId, Fraction] = {}
     """By device, the fraction of the usual speed at which it computes."""
     bad_links: tuple[BadLink, ...] = ()
     jitter: Jitter | None = None

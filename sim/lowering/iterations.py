@@ -17,10 +17,10 @@ MAX_EVALUATIONS = 20_000_000
 _BATCH = 1 << 16
 _LONGEST_PERIOD = 64
 
-Path = tuple[tuple[Instruction, int], ...]
+CallPath = tuple[tuple[Instruction, int], ...]
 """The way into a computation: each caller, with the number of its callee."""
 
-Site = tuple[Path, Instruction]
+ConditionalSite = tuple[CallPath, Instruction]
 """A conditional. Its computation may have several callers, which pass different values."""
 
 
@@ -34,7 +34,7 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Iterations:
-    kinds: list[dict[Site, Ids]]
+    kinds: list[dict[ConditionalSite, Ids]]
     """For each kind of iteration, the branches that the devices take."""
     pattern: Pattern
     sequence: Ids
@@ -61,7 +61,7 @@ def callees(caller: Instruction) -> list[Computation]:
 
 
 def sort_iterations(
-    loop: Instruction, scope: Scope, path: Path, count: int, most: int
+    loop: Instruction, scope: Scope, path: CallPath, count: int, most: int
 ) -> Iterations | None:
     """Sort the iterations into kinds by the branches that the counter picks.
 
@@ -119,7 +119,7 @@ def _counting(loop: Instruction, scope: Scope, counter: Counter, numbers: Ids) -
     return scope.iterations(loop, counter.index, counter.values(numbers))
 
 
-def _sites(caller: Instruction, path: Path) -> Iterator[Site]:
+def _sites(caller: Instruction, path: CallPath) -> Iterator[ConditionalSite]:
     for number, callee in enumerate(callees(caller)):
         inside = (*path, (caller, number))
         for each in callee.having(*CONTROL_FLOW):
@@ -128,7 +128,7 @@ def _sites(caller: Instruction, path: Path) -> Iterator[Site]:
             yield from _sites(each, inside)
 
 
-def _selector(site: Site, depth: int, scope: Scope) -> PerDevice | None:
+def _selector(site: ConditionalSite, depth: int, scope: Scope) -> PerDevice | None:
     """Evaluate a conditional's selector, given the scope of the loop at this depth of its path."""
     path, conditional = site
     for caller, number in path[depth + 1 :]:

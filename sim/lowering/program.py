@@ -14,10 +14,10 @@ from hlosim.hlo.ops.opcodes import CONTROL_FLOW, VIEWS
 from hlosim.sim.costs.model import CostModel, is_background_copy
 from hlosim.sim.lowering.idling import after_round_trip, dispatched, holds_given_times
 from hlosim.sim.lowering.iterations import (
+    CallPath,
+    ConditionalSite,
     Iterations,
-    Path,
     Pattern,
-    Site,
     branch_numbers,
     callees,
     iteration_scope,
@@ -35,13 +35,13 @@ _MAX_NESTED_TRIALS = 3
 
 
 @dataclass
-class Program:
+class LoweredProgram:
     steps: list[Step] = field(default_factory=list)
     guesses: dict[str, str | None] = field(default_factory=dict)
     """Each guess, with the name of the loop or conditional that it is about, if any."""
 
 
-def lower(module: Module, costs: CostModel) -> Program:
+def lower(module: Module, costs: CostModel) -> LoweredProgram:
     lowering = _Lowering(module, costs)
     program = lowering.computation(module.entry, Scope(costs.grid), ())
     program.steps = dispatched(module.entry.root, program.steps, lowering.chip)
@@ -58,15 +58,15 @@ class _Lowering:
         self.transfers = Transfers(module, costs)
         self.facts: dict[str, None] = {}
         self._fixed: dict[Instruction, list[Step]] = {}
-        self._decided: dict[Site, Ids] = {}
+        self._decided: dict[ConditionalSite, Ids] = {}
         """The branches that the counters of enclosing loops pick, in the iterations at hand."""
         self._open_trials = 0
         self._tested_on_host: set[Instruction] = set()
         self._counted_on_host: set[Instruction] = set()
         """The loops whose bodies a GPU's runtime launches so many times, with no test."""
 
-    def computation(self, computation: Computation, scope: Scope, path: Path) -> Program:
-        program = Program()
+    def computation(self, computation: Computation, scope: Scope, path: CallPath) -> LoweredProgram:
+        program = LoweredProgram()
         for instruction in computation.instructions:
             if instruction.opcode in CONTROL_FLOW:
                 inner = self._control_flow(instruction, scope, path)
@@ -113,35 +113,39 @@ class _Lowering:
             self._fixed[instruction] = self.transfers.around(instruction, compute)
         return self._fixed[instruction]
 
-    def _callees(self, caller: Instruction, scope: Scope, path: Path) -> Program:
+    def _callees(self, caller: Instruction, scope: Scope, path: CallPath) -> LoweredProgram:
         """Lower a call, or one iteration of a loop."""
-        program = Program()
+        program = LoweredProgram()
         for number, callee in enumerate(callees(caller)):
             part = self._callee(caller, callee, scope, (*path, (caller, number)))
             program.steps += part.steps
             program.guesses |= part.guesses
         if caller in self._tested_on_host:
             program.steps = after_round_trip(caller, program.steps, self.chip)
-        return Program(_merge_compute(program.steps), program.guesses)
+        return LoweredProgram(_merge_compute(program.steps), program.guesses)
 
     def _callee(
-        self, caller: Instruction, callee: Computation, scope: Scope, path: Path
-    ) -> Program:
+        self, caller: Instruction, callee: Computation, scope: Scope, path: CallPath
+    ) -> LoweredProgram:
         """Lower it, unless it is a condition that does not run. One that was timed did run."""
         program = self.computation(callee, scope, path)
         is_skipped = caller in self._counted_on_host and callee is caller.callee("condition")
-        return Program() if is_skipped and not holds_given_times(program.steps) else program
+        return LoweredProgram() if is_skipped and not holds_given_times(program.steps) else program
 
-    def _control_flow(self, instruction: Instruction, scope: Scope, path: Path) -> Program:
+    def _control_flow(
+        self, instruction: Instruction, scope: Scope, path: CallPath
+    ) -> LoweredProgram:
         if (seconds := self.costs.given_seconds(instruction)) is not None:
-            return Program([Compute.of([Kernel(instruction, picoseconds(seconds), is_given=True)])])
+            return LoweredProgram(
+                [Compute.of([Kernel(instruction, picoseconds(seconds), is_given=True)])]
+            )
         if instruction.opcode == "call":
             return self._callees(instruction, scope.calling(instruction.operands), path)
         if instruction.opcode == "while":
             return self._loop(instruction, scope, path)
         return self._conditional(instruction, scope, path)
 
-    def _loop(self, loop: Instruction, scope: Scope, path: Path) -> Program:
+    def _loop(self, loop: Instruction, scope: Scope, path: CallPath) -> LoweredProgram:
         guesses: dict[str, str | None] = {}
         name, counts = loop.loaded_name, trip_counts(loop, scope)
         if counts is None:
@@ -163,15 +167,17 @@ class _Lowering:
         last_test = self._callee(loop, loop.callee("condition"), inside, (*path, (loop, -1)))
         if loop in self._tested_on_host and not holds_given_times(program.steps):
             last_test.steps = after_round_trip(loop, last_test.steps, self.chip)
-        return Program(program.steps + last_test.steps, guesses | program.guesses)
+        return LoweredProgram(program.steps + last_test.steps, guesses | program.guesses)
 
-    def _iterations(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
+    def _iterations(
+        self, loop: Instruction, scope: Scope, path: CallPath, counts: Ids
+    ) -> LoweredProgram:
         """Lower the iterations all alike if that needs no guess, else by kind, else one by one."""
         general = self._callees(loop, scope.any_iteration(loop), path)
-        program = Program(_repeated(loop, counts, general.steps), general.guesses)
+        program = LoweredProgram(_repeated(loop, counts, general.steps), general.guesses)
         count = int(counts.max())
         if not general.guesses or not count:
-            return Program(program.steps)
+            return LoweredProgram(program.steps)
         most = _MAX_FOLLOWED_INSTRUCTIONS // len(loop.callee("body").instructions)
         found = sort_iterations(loop, scope, path, count, most) if counts.min() == count else None
         examples = {min(count - 1, 1): general}
@@ -190,7 +196,7 @@ class _Lowering:
             program.guesses[_too_long(loop, most, needless.values())] = loop.loaded_name
         return program
 
-    def _guesses_in(self, loop: Instruction, iteration: Scope, path: Path) -> Collection[str]:
+    def _guesses_in(self, loop: Instruction, iteration: Scope, path: CallPath) -> Collection[str]:
         """Lower one iteration on trial, to see which guesses it needs once its state is known."""
         self._open_trials += 1
         guesses = self._callees(loop, iteration, path).guesses
@@ -198,8 +204,8 @@ class _Lowering:
         return guesses
 
     def _by_kind(
-        self, loop: Instruction, scope: Scope, path: Path, found: Iterations
-    ) -> tuple[Program, list[Program]]:
+        self, loop: Instruction, scope: Scope, path: CallPath, found: Iterations
+    ) -> tuple[LoweredProgram, list[LoweredProgram]]:
         """Return the whole loop, and one iteration of each kind."""
         kinds, outer = [], self._decided
         for decided in found.kinds:
@@ -208,10 +214,12 @@ class _Lowering:
         self._decided = outer
         steps = _in_pattern(loop, found.pattern, dict(enumerate(kind.steps for kind in kinds)))
         guesses = {text: name for kind in kinds for text, name in kind.guesses.items()}
-        return Program(steps, guesses), kinds
+        return LoweredProgram(steps, guesses), kinds
 
-    def _one_by_one(self, loop: Instruction, scope: Scope, path: Path, counts: Ids) -> Program:
-        program, iteration = Program(), scope.calling(loop.operands)
+    def _one_by_one(
+        self, loop: Instruction, scope: Scope, path: CallPath, counts: Ids
+    ) -> LoweredProgram:
+        program, iteration = LoweredProgram(), scope.calling(loop.operands)
         for number in range(counts.max()):
             particular = self._callees(loop, iteration, path)
             program.guesses |= particular.guesses
@@ -223,15 +231,19 @@ class _Lowering:
             iteration = following
         return program
 
-    def _conditional(self, conditional: Instruction, scope: Scope, path: Path) -> Program:
+    def _conditional(
+        self, conditional: Instruction, scope: Scope, path: CallPath
+    ) -> LoweredProgram:
         selector, *operands = conditional.operands
         branches, name = conditional.branches, conditional.loaded_name
         guesses: dict[str, str | None] = {}
 
-        def branch(number: int) -> Program:
+        def branch(number: int) -> LoweredProgram:
             inside = scope.calling([operands[number]])
             program = self.computation(branches[number], inside, (*path, (conditional, number)))
-            return Program(after_round_trip(conditional, program.steps, self.chip), program.guesses)
+            return LoweredProgram(
+                after_round_trip(conditional, program.steps, self.chip), program.guesses
+            )
 
         if name in self.overrides.branches:
             choices = np.array([self.overrides.branches[name]])
@@ -249,9 +261,9 @@ class _Lowering:
         for each in taken.values():
             guesses |= each.guesses
         if len(taken) == 1:
-            return Program(taken[int(choices[0])].steps, guesses)
-        steps = [taken.get(number, Program()).steps for number in range(len(branches))]
-        return Program([Choose(choices.astype(np.int64), steps)], guesses)
+            return LoweredProgram(taken[int(choices[0])].steps, guesses)
+        steps = [taken.get(number, LoweredProgram()).steps for number in range(len(branches))]
+        return LoweredProgram([Choose(choices.astype(np.int64), steps)], guesses)
 
 
 def _branch_hint(selector: Instruction) -> str:

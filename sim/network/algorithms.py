@@ -48,7 +48,7 @@ class Router:
 
     def __init__(self, wiring: Wiring, placement: Ids) -> None:
         self._wiring, self._placement = wiring, placement
-        self._spreads: dict[Groups, _Spread] = {}
+        self._spreads: dict[Groups, _GroupLayout] = {}
 
     def routes(self, traffic: Traffic) -> list[Route]:
         group, device = traffic.groups.members
@@ -56,7 +56,9 @@ class Router:
         if traffic.kind == PERMUTE or (is_rooted and isinstance(self._wiring.fabric, Torus)):
             return [_chain(traffic, self._wiring, group, self._placement[device])]
         if traffic.groups not in self._spreads:
-            self._spreads[traffic.groups] = _Spread(self._wiring, group, self._placement[device])
+            self._spreads[traffic.groups] = _GroupLayout(
+                self._wiring, group, self._placement[device]
+            )
         spread = self._spreads[traffic.groups]
         if is_rooted:
             return [spread.rooted()]
@@ -105,7 +107,7 @@ class _Parts:
         return int(self.chips.shape[1])
 
 
-class _Spread:
+class _GroupLayout:
     """The way that some groups lie over the domains. Two devices on one chip count once."""
 
     def __init__(self, wiring: Wiring, group: Ids, chip: Ids) -> None:

@@ -10,13 +10,13 @@ from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.algorithms import Route, Router, RouteStage
 from hlosim.sim.network.faults import Faults
-from hlosim.sim.network.protocols import Price, prices
-from hlosim.sim.network.traffic import Fabric, Floats, Loads, Phase, Traffic, TransferPlan
+from hlosim.sim.network.protocols import ProtocolRates, prices
+from hlosim.sim.network.traffic import Fabric, Floats, Loads, Traffic, TransferPhase, TransferPlan
 from hlosim.sim.network.wiring import Wiring
 
 
 @dataclass(frozen=True)
-class _Measured:
+class _RouteLoad:
     """A route, with what its cost depends on: each stage's busiest link of either kind."""
 
     route: Route
@@ -26,11 +26,11 @@ class _Measured:
 
 
 @dataclass(frozen=True, eq=False)
-class _Option:
+class _PricedRoute:
     """A route under one protocol, whose time is a straight line in the collective's size."""
 
     route: Route
-    price: Price
+    price: ProtocolRates
     latency_seconds: float
     seconds_per_byte: float
 
@@ -46,11 +46,11 @@ class Cluster:
     """The number of slices or hosts, including those that the module leaves idle."""
     placement: Ids
     """The chip on which each device runs."""
-    _routes: dict[Traffic, list[_Measured]] = field(default_factory=dict)
+    _routes: dict[Traffic, list[_RouteLoad]] = field(default_factory=dict)
     _peaks: dict[RouteStage, tuple[float, float]] = field(default_factory=dict)
-    _options: dict[Traffic, list[_Option]] = field(default_factory=dict)
-    _choices: dict[tuple[Traffic, float], _Option] = field(default_factory=dict)
-    _plans: dict[_Option, TransferPlan] = field(default_factory=dict)
+    _options: dict[Traffic, list[_PricedRoute]] = field(default_factory=dict)
+    _choices: dict[tuple[Traffic, float], _PricedRoute] = field(default_factory=dict)
+    _plans: dict[_PricedRoute, TransferPlan] = field(default_factory=dict)
     _held: dict[tuple[RouteStage, float, float], Loads] = field(default_factory=dict)
 
     @property
@@ -102,7 +102,7 @@ class Cluster:
             )
         return self._plans[option]
 
-    def _cheapest(self, traffic: Traffic, size_bytes: float) -> _Option:
+    def _cheapest(self, traffic: Traffic, size_bytes: float) -> _PricedRoute:
         if chosen := self._choices.get((traffic, size_bytes)):
             return chosen
         if traffic not in self._options:
@@ -112,7 +112,7 @@ class Cluster:
         self._choices[traffic, size_bytes] = chosen
         return chosen
 
-    def _allowed(self, traffic: Traffic) -> list[_Option]:
+    def _allowed(self, traffic: Traffic) -> list[_PricedRoute]:
         if traffic not in self._routes:
             self._routes[traffic] = list(map(self._measured, self._router.routes(traffic)))
         hardware = self.hardware
@@ -127,12 +127,12 @@ class Cluster:
         forced = [each for each in options if each.route.name == hardware.algorithm]
         return forced or [each for each in options if each.route.name in known] or options
 
-    def _measured(self, route: Route) -> _Measured:
+    def _measured(self, route: Route) -> _RouteLoad:
         route = replace(route, stages=list(map(self._faults.avoided, route.stages)))
         peaks = list(map(self._peaks_of, route.stages))
         hops = np.sum([(stage.hops, stage.network_hops) for stage in route.stages], axis=0)
         farthest = np.lexsort(hops)[-1]
-        return _Measured(route, peaks, int(hops[0, farthest]), int(hops[1, farthest]))
+        return _RouteLoad(route, peaks, int(hops[0, farthest]), int(hops[1, farthest]))
 
     def _peaks_of(self, stage: RouteStage) -> tuple[float, float]:
         if stage not in self._peaks:
@@ -141,7 +141,7 @@ class Cluster:
             self._peaks[stage] = float(busy[:first_nic].max()), float(busy[first_nic:].max())
         return self._peaks[stage]
 
-    def _option(self, measured: _Measured, price: Price) -> _Option:
+    def _option(self, measured: _RouteLoad, price: ProtocolRates) -> _PricedRoute:
         inner, network, route = price.inner, price.network, measured.route
         latency = measured.hops * inner.hop_seconds + measured.network_hops * network.hop_seconds
         if measured.hops or measured.network_hops or route.copied.any():
@@ -150,13 +150,17 @@ class Cluster:
         inner_rate = self.hardware.interconnect.bytes_per_second * inner.relative_bandwidth
         network_rate = self.hardware.network.bytes_per_second * network.relative_bandwidth
         moving = sum(max(near / inner_rate, far / network_rate) for near, far in measured.peaks)
-        return _Option(route, price, latency, moving + float(route.copied.max()) / self._copy_rate)
+        return _PricedRoute(
+            route, price, latency, moving + float(route.copied.max()) / self._copy_rate
+        )
 
     @property
     def _copy_rate(self) -> float:
         return self.hardware.interconnect.copy_bandwidth or math.inf
 
-    def _phase(self, route: Route, stage: RouteStage, price: Price, is_first: bool) -> Phase:
+    def _phase(
+        self, route: Route, stage: RouteStage, price: ProtocolRates, is_first: bool
+    ) -> TransferPhase:
         inner, network = price.inner, price.network
         latency = stage.hops * inner.hop_seconds + stage.network_hops * network.hop_seconds
         if is_first:
@@ -166,7 +170,7 @@ class Cluster:
             latency = latency + inner.launch_seconds * moves + remote * is_remote
         copying = route.copied * is_first / self._copy_rate
         loads = self._held_loads(stage, inner.relative_bandwidth, network.relative_bandwidth)
-        return Phase(latency.astype(float), copying, loads)
+        return TransferPhase(latency.astype(float), copying, loads)
 
     def _held_loads(self, stage: RouteStage, inner: float, network: float) -> Loads:
         """Scale up a stage's loads for a protocol that gets these shares of the bandwidths."""
@@ -180,5 +184,7 @@ class Cluster:
 def fixed_plan(traffic: Traffic, seconds: float) -> TransferPlan:
     """Make the plan for a collective whose time is given. It loads no links."""
     groups, none = len(traffic.groups.rows), np.zeros(0, np.int64)
-    phase = Phase(np.full(groups, float(seconds)), np.zeros(groups), Loads(none, none, np.zeros(0)))
+    phase = TransferPhase(
+        np.full(groups, float(seconds)), np.zeros(groups), Loads(none, none, np.zeros(0))
+    )
     return TransferPlan(traffic, "given", [phase])

@@ -17,7 +17,7 @@ from hlosim.sim.network.wiring import IN, OUT, Wiring
 
 
 @dataclass(frozen=True)
-class _Fault:
+class _LinkFault:
     given: BadLink
     ends: tuple[int, int] | None
     """The chips that a link of a torus or a full mesh leads from and to."""
@@ -32,8 +32,8 @@ class Faults:
     bad_links: tuple[BadLink, ...]
 
     @cached_property
-    def _by_link(self) -> dict[int, _Fault]:
-        found: dict[int, _Fault] = {}
+    def _by_link(self) -> dict[int, _LinkFault]:
+        found: dict[int, _LinkFault] = {}
         for given in self.bad_links:
             own = dict(self._both_ways(given))
             if earlier := next((found[link].given for link in own if link in found), None):
@@ -74,7 +74,7 @@ class Faults:
             )
         return replace(stage, loads=Loads.total(parts, len(self.widths)), hops=hops)
 
-    def _both_ways(self, given: BadLink) -> Iterator[tuple[int, _Fault]]:
+    def _both_ways(self, given: BadLink) -> Iterator[tuple[int, _LinkFault]]:
         wiring, fabric = self.wiring, self.wiring.fabric
         if max(given.devices) >= len(self.placement):
             raise SettingError(
@@ -83,7 +83,7 @@ class Faults:
         chips = self.placement[list(given.devices)].tolist()
         if given.nic is not None:
             yield from (
-                (wiring.first_nic_link + 2 * chips[0] + way, _Fault(given, None))
+                (wiring.first_nic_link + 2 * chips[0] + way, _LinkFault(given, None))
                 for way in (OUT, IN)
             )
         elif isinstance(fabric, Switch) != (given.port is not None):
@@ -94,7 +94,7 @@ class Faults:
             )
             raise SettingError(f"`bad_links` names {given}, but these chips have {cure}.")
         elif given.port is not None:
-            yield from ((2 * chips[0] + way, _Fault(given, None)) for way in (OUT, IN))
+            yield from ((2 * chips[0] + way, _LinkFault(given, None)) for way in (OUT, IN))
         elif chips[1] not in (neighbours := self._neighbours(chips[0])):
             near = np.flatnonzero(np.isin(self.placement, neighbours)).tolist()
             raise SettingError(
@@ -103,7 +103,7 @@ class Faults:
             )
         else:
             for ends in ((chips[0], chips[1]), (chips[1], chips[0])):
-                yield self._link(*ends), _Fault(given, ends)
+                yield self._link(*ends), _LinkFault(given, ends)
 
     def _neighbours(self, chip: int) -> list[int]:
         fabric = self.wiring.fabric

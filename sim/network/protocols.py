@@ -7,7 +7,7 @@ from hlosim.sim.network.algorithms import Style
 
 
 @dataclass(frozen=True)
-class Rates:
+class LinkRates:
     """The latencies and the bandwidth of one kind of link under one protocol."""
 
     launch_seconds: float
@@ -17,21 +17,23 @@ class Rates:
 
 
 @dataclass(frozen=True)
-class Price:
+class ProtocolRates:
     """One protocol's rates, within a domain and between domains."""
 
     protocol: str
-    inner: Rates
-    network: Rates
+    inner: LinkRates
+    network: LinkRates
 
 
-def prices(hardware: Hardware, style: Style, uses_network: bool) -> list[Price]:
+def prices(hardware: Hardware, style: Style, uses_network: bool) -> list[ProtocolRates]:
     inner, network = hardware.interconnect, hardware.network
     forwarding = network.forwarding_efficiency if uses_network else 1
 
-    def price(name: str, key: str | None, slowdown: float = 1, cap: float = 1) -> Price:
+    def price(name: str, key: str | None, slowdown: float = 1, cap: float = 1) -> ProtocolRates:
         protocols = (getattr(links, key) if key else None for links in (inner, network))
-        return Price(name, *map(_rates, (inner, network), protocols, (slowdown, 1), (1, cap)))
+        return ProtocolRates(
+            name, *map(_rates, (inner, network), protocols, (slowdown, 1), (1, cap))
+        )
 
     if style == "in-switch":
         return [price("", "in_switch", forwarding)] if inner.in_switch else []
@@ -43,10 +45,10 @@ def prices(hardware: Hardware, style: Style, uses_network: bool) -> list[Price]:
     return [each for each in both if hardware.protocol in (None, each.protocol)]
 
 
-def _rates(links: Links, protocol: Protocol | None, slowdown: float, cap: float) -> Rates:
+def _rates(links: Links, protocol: Protocol | None, slowdown: float, cap: float) -> LinkRates:
     protocol = protocol or Protocol.model_construct()
     relative = protocol.relative_bandwidth * slowdown
-    return Rates(
+    return LinkRates(
         links.launch if protocol.launch is None else protocol.launch,
         links.hop_latency if protocol.hop_latency is None else protocol.hop_latency,
         min(relative, cap),

@@ -112,7 +112,7 @@ class Fabric(Protocol):
 
 
 @dataclass(frozen=True)
-class Phase:
+class TransferPhase:
     """A part of a plan, in which a group waits out its latency, copies, and moves its bytes."""
 
     latency_seconds: Floats
@@ -126,4 +126,4 @@ class TransferPlan:
 
     traffic: Traffic
     algorithm: str
-    phases: list[Phase]
+    phases: list[TransferPhase]

@@ -14,7 +14,7 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.sim.profiles.traced_programs import require_finished, traced_names, with_start_names
 from hlosim.sim.profiles.traces import HOW_TO_TRACE, kernel_events
 
-Kernel = tuple[str, str]
+_KernelKey = tuple[str, str]
 """The name of an instruction, and of one of the kernels that it launches."""
 
 _FIRST_KERNELS = 3
@@ -29,7 +29,7 @@ def read_profile(path: Path, module: Module) -> dict[str, float]:
         for each in computation.instructions
         if count and each.opcode not in CONTROL_FLOW
     }
-    devices: dict[tuple[str, str], dict[Kernel, list[float]]] = defaultdict(
+    devices: dict[tuple[str, str], dict[_KernelKey, list[float]]] = defaultdict(
         lambda: defaultdict(list)
     )
     names = traced_names(module)

@@ -20,7 +20,7 @@ _MOST_STRANGE_NAMES = 1 / 3
 
 
 @dataclass(frozen=True)
-class _Program:
+class _TracedProgram:
     """The kernels of one compiled program, split by whether the module has their instruction."""
 
     known: list[Event]
@@ -103,7 +103,7 @@ def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
     instructions = {each.name: each for each in module.instructions()} | scheduled_instructions(
         module
     )
-    programs: dict[str, _Program] = defaultdict(lambda: _Program([], []))
+    programs: dict[str, _TracedProgram] = defaultdict(lambda: _TracedProgram([], []))
     others: set[str] = set()
     for event in with_start_names(list(kernel_events(path)), module):
         if event.module and event.module != module.name:
@@ -148,7 +148,7 @@ def _names_an_instruction(event: Event) -> bool:
     return is_tagged or event.line.startswith(OPS_LINE)
 
 
-def _refusal(path: Path, module: Module, programs: list[_Program], others: set[str]) -> str:
+def _refusal(path: Path, module: Module, programs: list[_TracedProgram], others: set[str]) -> str:
     strange = _names(event for each in programs for event in each.strange)
     if any(name.startswith("command_buffer") for name in strange):
         return (

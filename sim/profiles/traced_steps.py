@@ -15,7 +15,7 @@ from hlosim.hlo.ops.devices import count_devices
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.sim.profiles.events import Event
 
-Step = list[Event]
+TracedStep = list[Event]
 
 _ROUNDING_SECONDS = 1e-9
 
@@ -53,10 +53,10 @@ def places_in(module: Module) -> dict[str, Place]:
     return places
 
 
-def whole_steps(events: list[Event], places: dict[str, Place]) -> tuple[list[Step], int]:
+def whole_steps(events: list[Event], places: dict[str, Place]) -> tuple[list[TracedStep], int]:
     """Return the whole steps among kernels in order of time, and the number that were cut off."""
     if all(each.run for each in events):
-        by_run: dict[str, Step] = defaultdict(list)
+        by_run: dict[str, TracedStep] = defaultdict(list)
         for each in events:
             by_run[each.run].append(each)
         steps = list(by_run.values())

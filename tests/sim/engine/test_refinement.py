@@ -3,13 +3,16 @@ import pytest
 
 import hlosim
 from hlosim.sim.engine import refinement
-from hlosim.sim.engine.refinement import Edges, refine, scrambled
+from hlosim.sim.engine.refinement import LabelledEdges, refine, scrambled
 from support import FAULTS
 
 
 def refined(colours, edges):
     these, those, labels = np.array(edges).T
-    both = [Edges(these, those, scrambled(labels)), Edges(those, these, scrambled(labels))]
+    both = [
+        LabelledEdges(these, those, scrambled(labels)),
+        LabelledEdges(those, these, scrambled(labels)),
+    ]
     return numbered(refine(scrambled(colours), both).tolist())
 
 
