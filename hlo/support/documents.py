@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
-from pathlib import KeyPath
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -16,7 +16,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
 from hlosim.hlo.support.errors import SettingError
-from hlosim.hlo.support.option_checks import OptionError
+from hlosim.hlo.support.option_checks import KeyPath, OptionError
 from hlosim.hlo.support.reading import decode_text, read_bytes
 
 MAX_ALIASED_CHARACTERS = 1_000_000
@@ -30,7 +30,7 @@ _GLUED_VALUE = re.compile(r"\s*([\w.-]+):(\S.*)")
 class Document:
     """The content of a YAML file, which remembers the line of each key."""
 
-    path: KeyPath
+    path: Path
     content: CommentedMap
 
     @contextmanager
@@ -56,7 +56,7 @@ class Document:
         return int(line) + 1
 
 
-def read_document(path: KeyPath, newest_format: int) -> Document:
+def read_document(path: Path, newest_format: int) -> Document:
     text = decode_text(read_bytes(path), str(path)).translate(_ODD_SPACES)
     try:
         _check_aliases(text, path)
@@ -86,7 +86,7 @@ def read_document(path: KeyPath, newest_format: int) -> Document:
     return document
 
 
-def _check_aliases(text: str, path: KeyPath) -> None:
+def _check_aliases(text: str, path: Path) -> None:
     """Refuse a short file whose aliases multiply into a huge one, before anything expands them."""
 
     @cache
