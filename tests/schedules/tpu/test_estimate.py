@@ -12,7 +12,7 @@ from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.errors import SettingError
 from hlosim.schedules.compilers import EstimatedCompiler
 from hlosim.schedules.flags import Flags
-from hlosim.schedules.memory.liveness import Liveness
+from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.target import Target
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.simulation import Options, cost_model
@@ -274,7 +274,7 @@ def test_weights_are_narrowed_in_the_loop_if_a_copy_of_them_would_not_fit():
         return finished(scanned(GATHERED), memory_bytes=memory_bytes, flags=no_vmem)
 
     no_vmem = {"xla_tpu_scoped_vmem_limit_kib": 128 * 1024}
-    peak = Liveness(on(None)).peak_bytes
+    peak = Assignment(on(None)).peak_bytes
     assert [any("narrowed" in x for x in on(n).notes) for n in (peak, peak - 1)] == [False, True]
     assert "convert" not in [each.opcode for each in on(peak - 1).entry.instructions]
 
