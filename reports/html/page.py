@@ -2,11 +2,9 @@
 
 import base64
 import hashlib
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hlosim.hlo.support.units import DURATION, SIZE
 from hlosim.reports.html.link_chart import links_chart
 from hlosim.reports.html.roofline_chart import roofline_of
 from hlosim.reports.html.run_charts import memory_chart
@@ -20,13 +18,6 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 _TEMPLATES = Path(__file__).parent / "templates"
-_QUANTITY = re.compile(r"([-+]?\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?) ?([^\s(,]*)")
-_SCALES = {"": 1.0, "%": 1.0, "x": 1.0} | SIZE.units | DURATION.units
-_SCALES |= {
-    f"{prefix}{unit}": SIZE.units[f"{prefix}B"]
-    for prefix in ("", *"kMGTP")
-    for unit in ("", "FLOP", "FLOP/s", "B/s")
-}
 
 
 def page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
@@ -50,8 +41,8 @@ def difference_page(summary: Summary, found: Difference) -> bytes:
 
 def _charts(results: dict[str, Result]) -> dict[str, Any]:
     """Chart results on shared scales, each under its name."""
-    curves = {name: memory_chart(each, list(results.values())) for name, each in results.items()}
-    links = {name: links_chart(each.links, each.devices) for name, each in results.items()}
+    curves = {name: memory_chart(run, list(results.values())) for name, run in results.items()}
+    links = {name: links_chart(run.links, run.devices) for name, run in results.items()}
     return {
         "timeline": timeline_chart(results),
         "curves": {name: chart for name, chart in curves.items() if chart},
@@ -67,21 +58,12 @@ def roofline_files(result: Result) -> dict[str, bytes]:
     return {"roofline.svg": template.render(roofline=roofline).encode()}
 
 
-def _sort_value(cell: str) -> float | None:
-    """Read the quantity with which a cell starts, in its base unit, or None if it has none."""
-    if (found := _QUANTITY.match(cell)) and found[2] in _SCALES:
-        return float(found[1].replace(",", "")) * _SCALES[found[2]]
-    return None
-
-
 def _rendered(summary: Summary, **figures: Any) -> bytes:
-    environment = _environment()
-    environment.filters["sort_value"] = _sort_value
     scripts = ["sort.js", "timeline.js"] if figures.get("timeline") else ["sort.js"]
     script = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in scripts)
     # The page's policy lets this script run, and no other.
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    template = environment.get_template("report.html.j2")
+    template = _environment().get_template("report.html.j2")
     return template.render(summary=summary, script=script, digest=digest, **figures).encode()
 
 
@@ -100,4 +82,5 @@ def _environment() -> "Environment":
 def _shown(value: object) -> object:
     if isinstance(value, float):
         return f"{value:.6g}"
-    return printable(value) if type(value) is str else value  # markup is a subclass, and stays
+    is_text = isinstance(value, str) and not hasattr(value, "__html__")
+    return printable(str(value)) if is_text else value

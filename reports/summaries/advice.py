@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.reports.summaries.cells import Cell
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
@@ -17,19 +18,18 @@ _REASONS: dict[Reason, str] = {
 
 def with_advice(summary: Summary, advice: Advice) -> Summary:
     numbered = list(enumerate(advice.suggestions, 1))
-    lines = [line for number, each in numbered for line in _steps(number, each)]
+    lines = [line for number, suggestion in numbered for line in _steps(number, suggestion)]
     for reason, heading in _REASONS.items():
-        if titles := [each.title for each in advice.set_aside if each.reason == reason]:
+        if titles := [trial.title for trial in advice.set_aside if trial.reason == reason]:
             lines.append(f"{heading}: {'; '.join(titles)}.")
     lines += advice.notes
     if not numbered:
-        was_tried = any(each.reason != "untried" for each in advice.set_aside)
+        was_tried = any(trial.reason != "untried" for trial in advice.set_aside)
         verdict = "No what-if clearly helps." if was_tried else "No what-if was tried."
         return replace(summary, verdict=[*summary.verdict, verdict, *lines])
     table = Table(
         ["What to try, each on its own", "Step", "Memory", "Fit", "Figures"],
-        [_row(number, each, advice.baseline_step_seconds) for number, each in numbered],
-        range(1, 3),
+        [_row(number, suggestion, advice.baseline_step_seconds) for number, suggestion in numbered],
         caption="\n".join(lines),
     )
     return replace(summary, tables=[table, *summary.tables])
@@ -39,8 +39,8 @@ def _row(number: int, suggestion: Suggestion, step_seconds: float) -> list[str]:
     change = -suggestion.seconds_saved
     return [
         f"{number}. {suggestion.title}",
-        f"{signed(change, seconds_text)} ({change / (step_seconds or 1):+.1%})",
-        signed(suggestion.bytes_added, bytes_text),
+        Cell(f"{signed(change, seconds_text)} ({change / (step_seconds or 1):+.1%})", change),
+        Cell(signed(suggestion.bytes_added, bytes_text), suggestion.bytes_added),
         suggestion.fit,
         "verified" if suggestion.verified else "estimate",
     ]
@@ -48,4 +48,4 @@ def _row(number: int, suggestion: Suggestion, step_seconds: float) -> list[str]:
 
 def _steps(number: int, suggestion: Suggestion) -> list[str]:
     details = (suggestion.caution, f"To simulate it: {suggestion.what_if}")
-    return [f"{number}. {suggestion.how}", *(f"   {each}" for each in details if each)]
+    return [f"{number}. {suggestion.how}", *(f"   {line}" for line in details if line)]

@@ -13,6 +13,7 @@ from hlosim.hlo.support.documents import merged, nested
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.ownership import BLANK_SEAL, SEAL, sealed
+from hlosim.reports.summaries.cells import Cell, bytes_cell, share_cell
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.sim.calibration import Calibrated
 from hlosim.sim.calibration.bandwidths import BusBandwidth
@@ -48,9 +49,9 @@ def hardware_text(fitted: Calibrated, path: Path) -> str:
     for key, value in fitted.figures.items():
         content = merged(content, nested(key, figure_text(key, value)))
     content["calibration"] = {
-        f"{kind}_error": max(each.after[1], each.held_out[1], _LEAST_ERROR)
-        for kind, each in fitted.errors.items()
-        if each.held_out
+        f"{kind}_error": max(errors.after[1], errors.held_out[1], _LEAST_ERROR)
+        for kind, errors in fitted.errors.items()
+        if errors.held_out
     }
     YAML().dump(content, text := io.StringIO())
     comments = [*_verdict(fitted), *fitted.assumptions, f"{SEAL}: {BLANK_SEAL}"]
@@ -65,10 +66,10 @@ def _comment(text: str) -> str:
 
 def summarise_calibration(fitted: Calibrated) -> Summary:
     rows = [
-        [key, *(str(figure_text(key, each)) for each in (figure(fitted.hardware, key), value))]
+        [key, *(Cell(str(figure_text(key, x)), x) for x in (figure(fitted.hardware, key), value))]
         for key, value in fitted.figures.items()
     ]
-    tables = [Table(["Figure", "Was", "Is"], rows, range(1, 3))]
+    tables = [Table(["Figure", "Was", "Is"], rows)]
     runs = [list(run) for _, run in groupby(fitted.bandwidths, _run_name)]
     verdict = [*(_how_normal(run[-1]) for run in runs[:_MOST_RUNS_JUDGED]), *_verdict(fitted)]
     if runs:
@@ -94,18 +95,21 @@ def _how_normal(largest: BusBandwidth) -> str:
 
 def _bandwidth_table(runs: list[list[BusBandwidth]]) -> Table:
     rows = [
-        [_run_name(row), bytes_text(row.size_bytes), *_bandwidth_cells(row)]
+        [_run_name(row), bytes_cell(row.size_bytes), *_bandwidth_cells(row)]
         for run in runs
         for row in dict.fromkeys((run[0], run[len(run) // 2], run[-1]))
     ]
     caption = "Expected is before the fit, and minus is slower. --json has every size."
     headers = ["Bus bandwidth", "Size", "Expected", "Measured", "Difference"]
-    return Table(headers, rows, range(1, 5), caption=caption)
+    return Table(headers, rows, caption=caption)
 
 
 def _bandwidth_cells(row: BusBandwidth) -> list[str]:
     rates = (row.expected_bytes_per_second, row.measured_bytes_per_second)
-    return [*(f"{rate / 1e9:.4g} GB/s" for rate in rates), f"{row.difference:+.1%}"]
+    return [
+        *(Cell(f"{rate / 1e9:.4g} GB/s", rate) for rate in rates),
+        share_cell(row.difference, "+.1%"),
+    ]
 
 
 def _verdict(fitted: Calibrated) -> list[str]:
@@ -113,14 +117,14 @@ def _verdict(fitted: Calibrated) -> list[str]:
         return f"{errors[0]:.1%} / {errors[1]:.1%}"
 
     lines = ["Errors are the median / the 90th percentile."]
-    for kind, each in fitted.errors.items():
+    for kind, fit in fitted.errors.items():
         check = (
-            f"{text(each.held_out)} on timings held out"
-            if each.held_out
+            f"{text(fit.held_out)} on timings held out"
+            if fit.held_out
             else "too few to hold any out"
         )
         lines.append(
-            f"{each.timings} {kind} timings: {text(each.before)} before, "
-            f"{text(each.after)} remaining; {check}."
+            f"{fit.timings} {kind} timings: {text(fit.before)} before, "
+            f"{text(fit.after)} remaining; {check}."
         )
     return lines

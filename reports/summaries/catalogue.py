@@ -14,21 +14,21 @@ def catalogue() -> Summary:
     scenarios = [[name, load_scenario(name).name] for name in bundled_names()]
     presets = [
         [
-            each.name,
-            each.description,
-            f"{flops_text(each.chip.matmul.bf16)}/s",
-            bytes_text(each.chip.memory),
+            preset.name,
+            preset.description,
+            f"{flops_text(preset.chip.matmul.bf16)}/s",
+            bytes_text(preset.chip.memory),
         ]
-        for each in map(load_hardware, preset_names())
+        for preset in map(load_hardware, preset_names())
     ]
     passes = [
         [
             name,
             "\n".join(
-                [each.__doc__ or "", *(_option(*item) for item in each.model_fields.items())]
+                [kind.__doc__ or "", *(_option(*item) for item in kind.model_fields.items())]
             ),
         ]
-        for name, each in PASSES.items()
+        for name, kind in PASSES.items()
     ]
     tables = [
         Table(["Scenario", "What it shows"], scenarios),

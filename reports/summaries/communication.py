@@ -1,6 +1,7 @@
 """What a run waits for, as sentences and tables."""
 
-from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import seconds_text
+from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell
 from hlosim.reports.summaries.summary import Table, and_more
 from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.engine.causes import Cause
@@ -33,10 +34,16 @@ def communication_tables(result: Result) -> list[Table]:
 
 def few_exposed(result: Result) -> Table:
     rows = [
-        [each.name, f"{each.count:,}", seconds_text(each.exposed_seconds), each.cause, each.source]
-        for each in result.exposed
+        [
+            wait.name,
+            count_cell(wait.count),
+            seconds_cell(wait.exposed_seconds),
+            wait.cause,
+            wait.source,
+        ]
+        for wait in result.exposed
     ]
-    return Table(["Most exposed", "Count", "Exposed", "Cause", "Source"], rows, range(1, 3))
+    return Table(["Most exposed", "Count", "Exposed", "Cause", "Source"], rows)
 
 
 def _causes_text(seconds: dict[Cause, float]) -> str:
@@ -47,42 +54,48 @@ def _causes_text(seconds: dict[Cause, float]) -> str:
 def _all_exposed(result: Result) -> Table:
     rows = [
         [
-            each.name,
-            each.kind,
-            f"{each.count:,}",
-            bytes_text(each.bytes),
-            seconds_text(each.seconds),
-            seconds_text(each.exposed_seconds),
-            _causes_text(each.seconds_by_cause) if len(each.seconds_by_cause) > 1 else each.cause,
-            each.op_name,
-            each.source,
+            wait.name,
+            wait.kind,
+            count_cell(wait.count),
+            bytes_cell(wait.bytes),
+            seconds_cell(wait.seconds),
+            seconds_cell(wait.exposed_seconds),
+            _causes_text(wait.seconds_by_cause) if len(wait.seconds_by_cause) > 1 else wait.cause,
+            wait.op_name,
+            wait.source,
         ]
-        for each in result.exposed
+        for wait in result.exposed
     ]
     headers = ["Most exposed", "Kind", "Count", "Bytes", "Time", "Exposed", "Cause"]
     caption = "Sums over all the times that each ran on the slowest device."
-    return Table([*headers, "op_name", "Source"], rows, range(2, 6), caption=caption)
+    return Table([*headers, "op_name", "Source"], rows, caption=caption)
 
 
 def _kinds_table(result: Result) -> Table:
     rows = [
         [
             kind,
-            f"{totals.count:,}",
-            bytes_text(totals.bytes),
-            seconds_text(totals.seconds),
-            seconds_text(totals.exposed_seconds),
+            count_cell(totals.count),
+            bytes_cell(totals.bytes),
+            seconds_cell(totals.seconds),
+            seconds_cell(totals.exposed_seconds),
             ", ".join(totals.algorithms),
         ]
         for kind, totals in sorted(result.collectives.items(), key=lambda i: -i[1].exposed_seconds)
     ]
     headers = ["Collective", "Count", "Bytes", "Time", "Exposed", "Algorithm"]
-    return Table(headers, rows, range(1, 5))
+    return Table(headers, rows)
 
 
 def _path_table(path: CriticalPath) -> Table:
     rows = [
-        [leg.name, leg.kind, str(leg.device), f"{leg.count:,}", seconds_text(leg.seconds)]
+        [
+            leg.name,
+            leg.kind,
+            Cell(str(leg.device), leg.device),
+            count_cell(leg.count),
+            seconds_cell(leg.seconds),
+        ]
         for leg in path.legs
     ]
     caption = (
@@ -92,4 +105,4 @@ def _path_table(path: CriticalPath) -> Table:
     if path.other_seconds:
         caption += f" Shorter ones, not listed, take {seconds_text(path.other_seconds)}."
     headers = ["Critical path", "Kind", "Device", "Count", "Time"]
-    return Table(headers, rows, range(2, 5), caption=caption)
+    return Table(headers, rows, caption=caption)

@@ -1,6 +1,7 @@
 """Where a run's compute goes, as sentences and tables."""
 
-from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
+from hlosim.hlo.support.units import bytes_text, flops_text
+from hlosim.reports.summaries.cells import Cell, count_cell, seconds_cell, share_cell
 from hlosim.reports.summaries.summary import Table
 from hlosim.sim.analysis.breakdown import NO_SOURCE, CostlyInstruction
 from hlosim.sim.result import Result
@@ -40,41 +41,41 @@ def compute_tables(result: Result) -> list[Table]:
 
 def _split_table(header: str, seconds: dict[str, float], result: Result) -> Table:
     rows = [
-        [name, seconds_text(time), f"{time / result.compute_seconds:.1%}"]
+        [name, seconds_cell(time), share_cell(time / result.compute_seconds)]
         for name, time in seconds.items()
     ]
-    return Table([header, "Time", "Share"], rows, range(1, 3))
+    return Table([header, "Time", "Share"], rows)
 
 
-def costly_name(each: CostlyInstruction) -> str:
-    return f"{each.name} +{each.instructions - 1}" if each.instructions > 1 else each.name
+def costly_name(kernel: CostlyInstruction) -> str:
+    return f"{kernel.name} +{kernel.instructions - 1}" if kernel.instructions > 1 else kernel.name
 
 
 def few_costliest(result: Result) -> Table:
     rows = [
-        [costly_name(each), seconds_text(each.seconds), each.kind, each.bound, each.source]
-        for each in result.costliest
+        [costly_name(row), seconds_cell(row.seconds), row.kind, row.bound, row.source]
+        for row in result.costliest
     ]
-    return Table(["Costliest", "Time", "Kind", "Bound by", "Source"], rows, range(1, 2))
+    return Table(["Costliest", "Time", "Kind", "Bound by", "Source"], rows)
 
 
 def _all_costliest(result: Result) -> Table:
     rows = [
         [
-            costly_name(each),
-            each.kind,
-            each.phase,
-            each.bound,
-            f"{each.count:,}",
-            seconds_text(each.seconds),
-            f"{flops_text(each.flops / each.seconds)}/s",
-            f"{bytes_text(each.hbm_bytes / each.seconds)}/s",
-            each.source,
-            each.shape,
-            each.op_name,
+            costly_name(row),
+            row.kind,
+            row.phase,
+            row.bound,
+            count_cell(row.count),
+            seconds_cell(row.seconds),
+            Cell(f"{flops_text(row.flops / row.seconds)}/s", row.flops / row.seconds),
+            Cell(f"{bytes_text(row.hbm_bytes / row.seconds)}/s", row.hbm_bytes / row.seconds),
+            row.source,
+            row.shape,
+            row.op_name,
         ]
-        for each in result.costliest
+        for row in result.costliest
     ]
     headers = ["Costliest", "Kind", "Phase", "Bound by", "Count", "Time", "Arithmetic", "HBM"]
     caption = "Sums over all runs on the slowest device. `+3` stands for three more just like it."
-    return Table([*headers, "Source", "Shape", "op_name"], rows, range(4, 8), caption=caption)
+    return Table([*headers, "Source", "Shape", "op_name"], rows, caption=caption)

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 
 from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
-from hlosim.reports.summaries.summary import Summary, Table, finished_by
+from hlosim.reports.summaries.cells import Cell, count_cell
+from hlosim.reports.summaries.summary import (
+    Summary,
+    Table,
+    finished_by,
+    lower_bound_lines,
+    step_cell,
+)
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.differences import Alike, Change, Difference
 
@@ -14,7 +21,8 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
     old, new = found.before, found.after
     verdict = [
         f"Step time: {_change(old.step_seconds, new.step_seconds, seconds_text)}, to "
-        f"{seconds_text(new.step_seconds)}.",
+        f"{step_cell(new)}" + (f", from {step_cell(old)}." if old.is_lower_bound else "."),
+        *lower_bound_lines([old, new]),
         f"Peak memory: {_change(old.peak_memory_bytes, new.peak_memory_bytes, bytes_text)}, to "
         f"{bytes_text(new.peak_memory_bytes)}"
         + (f" (was: {old.fit}; now: {new.fit})." if old.fit != new.fit else f" ({new.fit})."),
@@ -37,14 +45,17 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         (f"Memory: {kind}", kinds[0].get(kind, 0), kinds[1].get(kind, 0), bytes_text)
         for kind in kinds[0] | kinds[1]
     ]
-    rows = [[name, _change(a, b, text), text(a), text(b)] for name, a, b, text in figures]
-    tables = [Table(["", "Change", "Before", "After"], rows, range(1, 4))]
+    rows = [
+        [name, Cell(_change(a, b, text), b - a), Cell(text(a), a), Cell(text(b), b)]
+        for name, a, b, text in figures
+    ]
+    tables = [Table(["", "Change", "Before", "After"], rows)]
     if shown := found.changes if in_full else found.changes[:_ON_ONE_SCREEN]:
         caption = "Runs in a step x bytes, as the module is written."
         if left_out := len(found.changes) - len(shown):
             caption += f" {left_out} smaller changes are in --json and --out."
         headers = ["Collective", "Change", "Group", "Before", "After", "Such as"]
-        tables.append(Table(headers, list(map(_row, shown)), range(2, 5), caption=caption))
+        tables.append(Table(headers, list(map(_row, shown)), caption=caption))
     assumptions = [
         text
         if text in old.assumptions and text in new.assumptions
@@ -65,14 +76,16 @@ def _change(before: float, after: float, text: Callable[[float], str]) -> str:
 
 
 def _row(change: Change) -> list[str]:
-    def amount(each: Alike | None) -> str:
-        return f"{each.count:,} x {bytes_text(each.bytes)}" if each else ""
+    def amount(group: Alike | None) -> str:
+        if not group:
+            return ""
+        return Cell(f"{group.count:,} x {bytes_text(group.bytes)}", group.count * group.bytes)
 
     latest = next(filter(None, (change.after, change.before)))
     return [
         latest.kind,
         ", ".join(change.verdicts),
-        f"{latest.group_size:,}",
+        count_cell(latest.group_size),
         amount(change.before),
         amount(change.after),
         f"{latest.example} {latest.source}".strip(),

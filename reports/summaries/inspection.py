@@ -1,7 +1,9 @@
 """What `hlosim inspect` says."""
 
+from dataclasses import replace
+
 from hlosim.hlo.analysis.merge_reasons import NearMiss
-from hlosim.hlo.support.units import bytes_text
+from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell
 from hlosim.reports.summaries.summary import Summary, Table, and_more
 from hlosim.scenarios.studies.inspection import Inspection
 
@@ -28,17 +30,21 @@ def summarise_inspection(inspection: Inspection) -> Summary:
             f"all-gather-cse merges more at {len(turns)} threshold(s), from {turns[0]} to "
             f"{turns[-1]}. Try hlosim sweep."
         )
-    collectives = [[kind, str(count)] for kind, count in inspection.collectives.items()]
+    collectives = [
+        [kind, Cell(str(count), count)] for kind, count in inspection.collectives.items()
+    ]
     loops = [
-        [name, "unknown" if n is None else f"{n:,}"] for name, n in inspection.trip_counts.items()
+        [name, "unknown" if n is None else count_cell(n)]
+        for name, n in inspection.trip_counts.items()
     ]
     merges = [
-        [m.gather, m.into, str(m.threshold), bytes_text(m.live_bytes)] for m in inspection.merges
+        [m.gather, m.into, Cell(str(m.threshold), m.threshold), bytes_cell(m.live_bytes)]
+        for m in inspection.merges
     ]
     tables = [
-        Table(["Collective", "Written"], collectives, range(1, 2)),
-        Table(["Loop", "Trip count"], loops, range(1, 2)),
-        Table(["Gather", "Merges into", "From threshold", "Keeps live"], merges, range(2, 4)),
+        Table(["Collective", "Written"], collectives),
+        Table(["Loop", "Trip count"], loops),
+        Table(["Gather", "Merges into", "From threshold", "Keeps live"], merges),
         Table(
             ["Near miss", "Like", "Why it does not merge"], _near_miss_rows(inspection.near_misses)
         ),
@@ -55,7 +61,7 @@ def _abridged(table: Table) -> Table:
     if len(table.rows) <= _MOST_ROWS:
         return table
     caption = f"And {len(table.rows) - _MOST_ROWS} more, which --json lists."
-    return Table(table.headers, table.rows[:_MOST_ROWS], table.numeric, caption=caption)
+    return replace(table, rows=table.rows[:_MOST_ROWS], caption=caption)
 
 
 def _near_miss_rows(misses: list[NearMiss]) -> list[list[str]]:

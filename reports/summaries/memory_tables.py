@@ -1,6 +1,7 @@
 """What fills HBM at the peak, buffer by buffer."""
 
-from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text
+from hlosim.reports.summaries.cells import bytes_cell, count_cell, seconds_cell
 from hlosim.reports.summaries.summary import Table
 from hlosim.sim.analysis.memory import Memory
 from hlosim.sim.analysis.padding import PaddedArrays
@@ -12,14 +13,15 @@ _LEAST_PADDING_BYTES = 2**20
 
 def memory_tables(memory: Memory) -> list[Table]:
     tables = _idle_gathers(memory), _padding(memory), _peak_buffers(memory)
-    return [each for each in tables if each.rows]
+    return [table for table in tables if table.rows]
 
 
 def few_buffers(memory: Memory) -> Table:
     rows = [
-        [each.name, each.shape, bytes_text(each.bytes), each.source] for each in memory.peak_buffers
+        [buffer.name, buffer.shape, bytes_cell(buffer.bytes), buffer.source]
+        for buffer in memory.peak_buffers
     ]
-    return Table(["Largest at the peak", "Shape", "Bytes", "Source"], rows, range(2, 3))
+    return Table(["Largest at the peak", "Shape", "Bytes", "Source"], rows)
 
 
 def padding_lines(result: Result) -> list[str]:
@@ -46,56 +48,50 @@ def _cure(padded: PaddedArrays) -> str:
 def _padding(memory: Memory) -> Table:
     rows = [
         [
-            each.name,
-            each.shape,
-            f"{each.count:,}",
-            bytes_text(each.padding_bytes),
-            _stretch(each),
-            _cure(each),
-            each.source,
+            arrays.name,
+            arrays.shape,
+            count_cell(arrays.count),
+            bytes_cell(arrays.padding_bytes),
+            _stretch(arrays),
+            _cure(arrays),
+            arrays.source,
         ]
-        for each in memory.padded
-        if each.padding_bytes >= _LEAST_PADDING_BYTES
+        for arrays in memory.padded
+        if arrays.padding_bytes >= _LEAST_PADDING_BYTES
     ]
     headers = ["Padded at the peak", "Shape", "Count", "Wasted", "Why", "Cure", "Source"]
     caption = "A TPU stores whole tiles of an array's two innermost dimensions."
-    return Table(headers, rows, range(2, 4), caption=caption)
+    return Table(headers, rows, caption=caption)
 
 
 def _idle_gathers(memory: Memory) -> Table:
     rows = [
-        [
-            each.name,
-            bytes_text(each.bytes),
-            seconds_text(each.idle_seconds),
-            each.next_use,
-            each.source,
-        ]
-        for each in memory.idle_gathers
+        [row.name, bytes_cell(row.bytes), seconds_cell(row.idle_seconds), row.next_use, row.source]
+        for row in memory.idle_gathers
     ]
     caption = (
         f"{bytes_text(memory.idle_gather_bytes)} of gathered weights sit unused at the peak. "
         "Gathering them later, or again, would free that memory there."
     )
     headers = ["Idle at the peak", "Bytes", "Idle for", "Next use", "Source"]
-    return Table(headers, rows, range(1, 3), caption=caption)
+    return Table(headers, rows, caption=caption)
 
 
 def _peak_buffers(memory: Memory) -> Table:
     rows = [
         [
-            each.name,
-            each.shape,
-            each.kind,
-            bytes_text(each.bytes),
-            bytes_text(each.padding_bytes),
-            "" if each.live_seconds is None else seconds_text(each.live_seconds),
-            each.until,
-            each.source,
-            each.op_name,
+            buffer.name,
+            buffer.shape,
+            buffer.kind,
+            bytes_cell(buffer.bytes),
+            bytes_cell(buffer.padding_bytes),
+            "" if buffer.live_seconds is None else seconds_cell(buffer.live_seconds),
+            buffer.until,
+            buffer.source,
+            buffer.op_name,
         ]
-        for each in memory.peak_buffers
+        for buffer in memory.peak_buffers
     ]
     headers = ["Largest at the peak", "Shape", "Kind", "Bytes", "Padding", "Lifetime"]
     caption = "Bytes include padding. In a loop, a lifetime is that of the first iteration."
-    return Table([*headers, "Last reader", "Source", "op_name"], rows, range(3, 6), caption=caption)
+    return Table([*headers, "Last reader", "Source", "op_name"], rows, caption=caption)

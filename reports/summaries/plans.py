@@ -6,14 +6,17 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text
+from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell, share_cell
 from hlosim.reports.summaries.summary import (
     Summary,
     Table,
     amounts,
     finished_by,
     host_shortfall,
+    lower_bound_lines,
     memory_verdict,
+    step_cell,
 )
 from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks, shared_assumptions
 from hlosim.reports.text import short_key, value_text
@@ -31,7 +34,7 @@ _CHOICES = {
     "shard_optimizer": "sharded optimiser",
     "loss_chunks": "loss in {} chunks",
 }
-"""How each choice of the search reads. One that is off, or is 1, goes without saying."""
+"""The label of each setting that the planner searches. One that is off, or is 1, is omitted."""
 _OWN_KEYS = ("hardware", "chips", "mesh", "remat", *_CHOICES)
 
 
@@ -39,25 +42,19 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     answers = [plan.recommended, plan.fewest_chips, plan.cheapest]
     listed = (*plan.best_of_each_cluster, *answers, plan.faster_but_tight)
     shown = sorted({n for n in listed if n is not None})
-    counts = (
-        f"Points simulated: {plan.effort.simulated:,}; pruned as too large or too slow: "
-        f"{plan.effort.pruned:,}."
+    caption = (
+        f"The best on each cluster, with the cost of {plan.work}. Points simulated: "
+        f"{plan.effort.simulated:,}; pruned as too large or too slow: {plan.effort.pruned:,}. "
+        "* on the Pareto front of time and cost; > fastest."
     )
-    tables = [
-        _table(
-            plan,
-            shown,
-            f"The best on each cluster, with the cost of {plan.work}. {counts} * on the Pareto "
-            "front of time and cost; > "
-            "fastest.",
-        )
-    ]
+    tables = [_table(plan, shown, caption)]
     if every_point:
         caption = f"Every point. Those within {NEAR_EQUAL:.0%} on one cluster are listed once."
         tables.append(_table(plan, sorted(set(plan.listed_under)), caption))
     verdict = [
         *_verdict(plan),
-        *(_why_ruled_out(plan, each) for each in plan.ruled_out),
+        *lower_bound_lines(point.result for point in plan.points),
+        *(_why_ruled_out(plan, cluster) for cluster in plan.ruled_out),
         *plan.sweep.notes,
         *failure_lines(plan.sweep.failures),
     ]
@@ -173,7 +170,7 @@ def _answers(plan: Plan, questions: dict[str, int | None]) -> list[str]:
 
 def _answer(plan: Plan, number: int) -> str:
     result, economics = plan.points[number].result, plan.economics[number]
-    facts = [f"{seconds_text(result.step_seconds)} a step"]
+    facts = [f"{step_cell(result)} a step"]
     if economics.train_seconds:
         facts.append(f"{_duration(economics.train_seconds)} in all")
     if economics.cost is not None:
@@ -192,7 +189,7 @@ def _answer(plan: Plan, number: int) -> str:
 def _verdict(plan: Plan) -> list[str]:
     if plan.recommended is None or plan.fewest_chips is None:
         result = plan.points[nearest := plan.nearest or 0].result
-        may_narrow = any(each.saved_bytes_by_weights_dtype for each in plan.ruled_out)
+        may_narrow = any(cluster.saved_bytes_by_weights_dtype for cluster in plan.ruled_out)
         return [
             f"Nothing fits. The nearest is {_described(plan, nearest)}.",
             f"Its peak memory is {memory_verdict(result)}. At the peak: "
@@ -202,7 +199,7 @@ def _verdict(plan: Plan) -> list[str]:
             + (", or a narrower `weights_dtype`." if may_narrow else "."),
         ]
     result = plan.points[plan.recommended].result
-    low, high = (each / result.step_seconds - 1 for each in result.step_seconds_range)
+    low, high = (limit / result.step_seconds - 1 for limit in result.step_seconds_range)
     within = f" within {plan.settings.days:g} days" if plan.settings.days else ""
     questions = {
         "Fastest": plan.recommended,
@@ -243,34 +240,19 @@ def _missing_prices(plan: Plan) -> list[str]:
     return [f"No cost for {', '.join(unpriced)}: give `plan.price_per_chip_hour`."]
 
 
-def _duration(seconds: float) -> str:
-    if seconds < 3600:
-        return seconds_text(seconds)
-    return (
-        f"{seconds / DAY_SECONDS:,.1f} days"
-        if seconds >= DAY_SECONDS
-        else f"{seconds / 3600:.1f} h"
-    )
+def _duration(seconds: float) -> Cell:
+    if seconds >= DAY_SECONDS:
+        return Cell(f"{seconds / DAY_SECONDS:,.1f} days", seconds)
+    return Cell(f"{seconds / 3600:.1f} h", seconds) if seconds >= 3600 else seconds_cell(seconds)
 
 
-def _money(amount: float) -> str:
-    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}"
+def _money(amount: float) -> Cell:
+    return count_cell(amount) if amount >= 100 else Cell(f"{amount:.3g}", amount)
 
 
 def _table(plan: Plan, numbers: list[int], caption: str) -> Table:
-    headers = [
-        "Hardware",
-        "Configuration",
-        "Chips",
-        "Step",
-        "Tokens/s",
-        "MFU",
-        "Memory",
-        "To train",
-        "Cost",
-        "Fit",
-        "",
-    ]
+    headers = ["Hardware", "Configuration", "Chips", "Step", "Tokens/s", "MFU", "Memory"]
+    headers += ["To train", "Cost", "Fit", ""]
     rows, fastest, alike = [], plan.recommended, Counter(plan.listed_under)
     for number in numbers:
         point, economics = plan.points[number], plan.economics[number]
@@ -279,17 +261,15 @@ def _table(plan: Plan, numbers: list[int], caption: str) -> Table:
             [
                 point.settings["hardware"],
                 _configuration(point.settings) + others,
-                f"{economics.chips:,}",
-                seconds_text(point.result.step_seconds),
-                f"{economics.tokens_per_second:,.0f}" if economics.tokens_per_second else "",
-                f"{economics.mfu:.0%}",
-                bytes_text(point.result.peak_memory_bytes),
+                count_cell(economics.chips),
+                step_cell(point.result),
+                count_cell(economics.tokens_per_second) if economics.tokens_per_second else "",
+                share_cell(economics.mfu, ".0%"),
+                bytes_cell(point.result.peak_memory_bytes),
                 _duration(economics.train_seconds) if economics.train_seconds else "",
                 "" if economics.cost is None else _money(economics.cost),
                 fit_text(point),
                 marks(point, number == fastest),
             ]
         )
-    return Table(
-        headers, rows, range(2, 9), numbers.index(fastest) if fastest in numbers else None, caption
-    )
+    return Table(headers, rows, numbers.index(fastest) if fastest in numbers else None, caption)

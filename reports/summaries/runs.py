@@ -21,6 +21,7 @@ from hlosim.reports.summaries.summary import (
     and_more,
     finished_by,
     memory_verdict,
+    step_cell,
 )
 from hlosim.sim.result import Result
 
@@ -52,7 +53,7 @@ class RunReport:
         """Give what `--full` prints: the page's tables, less a column too wide for a terminal."""
         summary = self.summary(in_full=True)
         tables = [*summary.tables, *memory_tables(self.result.memory)]
-        return replace(summary, tables=[_without(each, "op_name") for each in tables])
+        return replace(summary, tables=[_without(table, "op_name") for table in tables])
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim run --json` prints."""
@@ -66,8 +67,7 @@ def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str]
     exposed = result.exposed_communication_seconds
     share = exposed / result.step_seconds if result.step_seconds else 0
     time = (
-        f"A step takes {'at least ' if result.is_lower_bound else ''}"
-        f"{seconds_text(result.step_seconds)}: {seconds_text(result.compute_seconds)} of compute "
+        f"A step takes {step_cell(result)}: {seconds_text(result.compute_seconds)} of compute "
         f"and {seconds_text(exposed)} ({share:.0%}) of exposed communication. {_how_sure(result)}"
     )
     memory, fits = f"Peak memory is {memory_verdict(result)}.", result.fit == "fits"
@@ -91,7 +91,7 @@ def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str]
         tables = [few_exposed(result) if share >= _MOSTLY_EXPOSED_SHARE else few_costliest(result)]
     devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
     title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
-    summary = Summary(title, verdict, [each for each in tables if each.rows], result.assumptions)
+    summary = Summary(title, verdict, [table for table in tables if table.rows], result.assumptions)
     return summary if in_full else on_one_screen(summary)
 
 
@@ -109,7 +109,7 @@ def _how_sure(result: Result) -> str:
 
 def _without(table: Table, header: str) -> Table:
     """Drop a column that lies after the numeric ones."""
-    kept = [number for number, each in enumerate(table.headers) if each != header]
+    kept = [number for number, name in enumerate(table.headers) if name != header]
     headers, *rows = ([row[number] for number in kept] for row in (table.headers, *table.rows))
     return replace(table, headers=headers, rows=rows)
 

@@ -1,8 +1,10 @@
 """What a report says, as plain text and tables. The terminal and the HTML page both show this."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from hlosim.hlo.support.units import bytes_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.reports.summaries.cells import Cell
 from hlosim.sim.result import Result
 
 
@@ -12,10 +14,14 @@ class Table:
 
     headers: list[str]
     rows: list[list[str]]
-    numeric: range = range(0)
-    """The numbers of the columns that are aligned on the right."""
+    """Figures are `Cell`s."""
     highlighted: int | None = None
     caption: str = ""
+
+    @property
+    def numeric(self) -> set[int]:
+        """The columns that hold figures, which are aligned on the right."""
+        return {n for row in self.rows for n, cell in enumerate(row) if isinstance(cell, Cell)}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,26 @@ class Summary:
 def amounts(sizes: dict[str, int]) -> str:
     ranked = sorted(sizes, key=lambda name: -sizes[name])
     return ", ".join(f"{name} {bytes_text(sizes[name])}" for name in ranked) or "nothing"
+
+
+def step_cell(result: Result) -> Cell:
+    """Give the step time, marked if it is only a lower bound."""
+    prefix = "at least " if result.is_lower_bound else ""
+    return Cell(prefix + seconds_text(result.step_seconds), result.step_seconds)
+
+
+def lower_bound_lines(results: Iterable[Result]) -> list[str]:
+    """Warn that a comparison is unsure if any of its step times is only a lower bound."""
+    worst = {r.uncosted[0].name: r.uncosted[0] for r in results if r.is_lower_bound}
+    if not worst:
+        return []
+    first, *others = worst.values()
+    names = and_more(f"`{first.name}`", len(others))
+    return [
+        f"A time marked `at least` is a lower bound, since {names} could not be costed. "
+        "Gains, rates and costs that follow from it can be far off. "
+        f"Override with {first.override}."
+    ]
 
 
 def memory_verdict(result: Result) -> str:

@@ -1,10 +1,20 @@
 """What `hlosim sweep` says, and the words for points that plans and tuning share."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
-from hlosim.hlo.support.units import bytes_text, seconds_text
-from hlosim.reports.summaries.summary import Summary, Table, and_more, finished_by, memory_verdict
+from hlosim.hlo.support.units import BANDWIDTH, DURATION, FLOP_RATE, SIZE
+from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell
+from hlosim.reports.summaries.summary import (
+    Summary,
+    Table,
+    and_more,
+    finished_by,
+    lower_bound_lines,
+    memory_verdict,
+    step_cell,
+)
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 
@@ -23,7 +33,7 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         "* on the Pareto front; > recommended. Comm. is the time in transfers, hidden or not; "
         "Exposed is the time spent waiting for them."
     )
-    table = Table(headers, rows, range(len(headers) - 2), recommended, caption)
+    table = Table(headers, rows, recommended, caption)
     hardware = {point.result.hardware for point in sweep.points}
     compilers = dict.fromkeys(finished_by(point.result) for point in sweep.points)
     facts = [*(hardware if len(hardware) == 1 else ()), *compilers]
@@ -32,6 +42,7 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         title,
         [
             *_sweep_verdict(sweep),
+            *lower_bound_lines(point.result for point in (*sweep.points, *sweep.finished)),
             *_finished_verdict(sweep),
             *_budget_verdict(sweep),
             *sweep.notes,
@@ -68,8 +79,7 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
     first = sweep.points[start]
     verdict = [
         f"Recommended: {settings_text(best.settings)}",
-        f"A step takes {seconds_text(best.result.step_seconds)}. "
-        f"Peak memory is {memory_verdict(best.result)}.",
+        f"A step takes {step_cell(best.result)}. Peak memory is {memory_verdict(best.result)}.",
     ]
     if best is not first and first.result.step_seconds and first.result.peak_memory_bytes:
         time = best.result.step_seconds / first.result.step_seconds - 1
@@ -99,15 +109,15 @@ def _finished_table(sweep: Sweep) -> Table:
     headers = [*(short_key(key, keys) for key in keys), "Step", "Exposed", "Peak memory"]
     rows = [
         [
-            *(value_text(each.settings[key]) for key in keys),
-            seconds_text(each.result.step_seconds),
-            seconds_text(each.result.exposed_communication_seconds),
-            bytes_text(each.result.peak_memory_bytes),
+            *(_setting_cell(point.settings[key]) for key in keys),
+            step_cell(point.result),
+            seconds_cell(point.result.exposed_communication_seconds),
+            bytes_cell(point.result.peak_memory_bytes),
         ]
-        for each in sweep.finished
+        for point in sweep.finished
     ]
     caption = "Modules that the real compiler finished. Their times are still simulated."
-    return Table(headers, rows, range(len(headers)), caption=caption)
+    return Table(headers, rows, caption=caption)
 
 
 def failure_lines(failures: list[tuple[dict[str, Any], str]]) -> list[str]:
@@ -129,7 +139,7 @@ def _budget_verdict(sweep: Sweep) -> list[str]:
     )
     if number is not None:
         best = sweep.points[number]
-        time = seconds_text(best.result.step_seconds)
+        time = step_cell(best.result)
         return [
             *verdict,
             f"The fastest within the budget, at {time}: {settings_text(best.settings)}",
@@ -141,16 +151,24 @@ def _point_row(point: Point, is_recommended: bool, shows_tokens: bool) -> list[s
     result = point.result
     gathers = result.collectives.get("all-gather")
     return [
-        *map(value_text, point.settings.values()),
-        *([f"{point.tokens_per_second:,.0f}"] if shows_tokens else []),
-        seconds_text(result.step_seconds),
-        seconds_text(sum(totals.seconds for totals in result.collectives.values())),
-        seconds_text(result.exposed_communication_seconds),
-        f"{gathers.count if gathers else 0:,}",
-        bytes_text(result.peak_memory_bytes),
+        *map(_setting_cell, point.settings.values()),
+        *([count_cell(point.tokens_per_second or 0)] if shows_tokens else []),
+        step_cell(result),
+        seconds_cell(sum(totals.seconds for totals in result.collectives.values())),
+        seconds_cell(result.exposed_communication_seconds),
+        count_cell(gathers.count if gathers else 0),
+        bytes_cell(result.peak_memory_bytes),
         fit_text(point),
         marks(point, is_recommended),
     ]
+
+
+def _setting_cell(value: Any) -> Cell:
+    """Show a swept value as the user wrote it, which may be with a unit."""
+    for dimension in (SIZE, DURATION, BANDWIDTH, FLOP_RATE):
+        with suppress(ValueError):
+            return Cell(value_text(value), dimension.parse(value))
+    return Cell(value_text(value), value if isinstance(value, int | float) else None)
 
 
 def fit_text(point: Point) -> str:

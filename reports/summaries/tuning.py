@@ -1,7 +1,16 @@
 """What a search for flags found, ending with the line to paste."""
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
-from hlosim.reports.summaries.summary import Summary, Table, and_more, finished_by, memory_verdict
+from hlosim.reports.summaries.cells import bytes_cell, count_cell, seconds_cell, share_cell
+from hlosim.reports.summaries.summary import (
+    Summary,
+    Table,
+    and_more,
+    finished_by,
+    lower_bound_lines,
+    memory_verdict,
+    step_cell,
+)
 from hlosim.reports.summaries.sweeps import fit_text, marks
 from hlosim.scenarios.compilers.spelling import shell_line
 from hlosim.scenarios.studies.tuning.answer import Tuning
@@ -20,6 +29,7 @@ def summarise_tuning(tuning: Tuning) -> Summary:
         f"{tuning.compiles} of at most {tuning.most_compiles} compiles)"
     )
     verdict = [*_verdict(tuning), *_without_distrusted(tuning), *tuning.notes, *_failures(tuning)]
+    verdict += lower_bound_lines(point.result for point in tuning.points)
     assumptions = tuning.points[tuning.recommended or 0].result.assumptions
     return Summary(
         title, verdict, [_table(tuning)], [*_skipped(tuning), *assumptions], _commands(tuning)
@@ -27,14 +37,14 @@ def summarise_tuning(tuning: Tuning) -> Summary:
 
 
 def _change(new: float, old: float) -> str:
-    return f"{new / old - 1:+.1%}" if old else ""
+    return share_cell(new / old - 1, "+.1%") if old else ""
 
 
 def _figures(result: Result, baseline: Result) -> str:
     time = _change(result.step_seconds, baseline.step_seconds)
     memory = _change(result.peak_memory_bytes, baseline.peak_memory_bytes)
     return (
-        f"A step takes {seconds_text(result.step_seconds)} ({time}). "
+        f"A step takes {step_cell(result)} ({time}). "
         f"Peak memory ({memory}) is {memory_verdict(result)}."
     )
 
@@ -56,8 +66,7 @@ def _verdict(tuning: Tuning) -> list[str]:
             f"{own} as good as anything that was tried."
             if len(tuning.points) > 1
             else "No other flags were compiled, so there is nothing to compare with.",
-            f"A step takes {seconds_text(baseline.step_seconds)}. "
-            f"Peak memory is {memory_verdict(baseline)}.",
+            f"A step takes {step_cell(baseline)}. Peak memory is {memory_verdict(baseline)}.",
             *best.over_budget,
         ]
     lines = [
@@ -78,7 +87,7 @@ def _verdict(tuning: Tuning) -> list[str]:
 
 def _where_from(result: Result, baseline: Result) -> str:
     exposed, compute = (
-        " to ".join(seconds_text(getattr(each, part)) for each in (baseline, result))
+        " to ".join(seconds_text(getattr(side, part)) for side in (baseline, result))
         for part in ("exposed_communication_seconds", "compute_seconds")
     )
     return f"Exposed communication goes from {exposed}, and compute from {compute}."
@@ -90,7 +99,7 @@ def _without_distrusted(tuning: Tuning) -> list[str]:
     result, baseline = tuning.points[tuning.trusted].result, tuning.points[0].result
     return [
         f"Without the flags that hlosim distrusts, the best is point {tuning.trusted}: "
-        f"{seconds_text(result.step_seconds)} "
+        f"{step_cell(result)} "
         f"({_change(result.step_seconds, baseline.step_seconds)})."
     ]
 
@@ -116,11 +125,11 @@ def _table(tuning: Tuning) -> Table:
     baseline = tuning.points[0].result
     rows = [
         [
-            str(number),
-            seconds_text(point.result.step_seconds),
+            count_cell(number),
+            step_cell(point.result),
             _change(point.result.step_seconds, baseline.step_seconds) if number else "",
-            seconds_text(point.result.exposed_communication_seconds),
-            bytes_text(point.result.peak_memory_bytes),
+            seconds_cell(point.result.exposed_communication_seconds),
+            bytes_cell(point.result.peak_memory_bytes),
             fit_text(point),
             marks(point, number == tuning.recommended),
             label,
@@ -128,7 +137,7 @@ def _table(tuning: Tuning) -> Table:
         for number, (point, label) in enumerate(zip(tuning.points, tuning.labels, strict=True))
     ]
     headers = ["Point", "Step", "Change", "Exposed", "Peak memory", "Fit", "", "Flags"]
-    return Table(headers, rows, range(5), tuning.recommended, _CAPTION)
+    return Table(headers, rows, tuning.recommended, _CAPTION)
 
 
 def _commands(tuning: Tuning) -> dict[str, str]:

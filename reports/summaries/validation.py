@@ -1,14 +1,15 @@
 """What `hlosim validate` says."""
 
 from hlosim.hlo.support.units import seconds_text
-from hlosim.reports.summaries.summary import Summary, Table, finished_by
+from hlosim.reports.summaries.cells import Cell, count_cell, seconds_cell, share_cell
+from hlosim.reports.summaries.summary import Summary, Table, finished_by, step_cell
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.validation import Cause, Validation
 from hlosim.sim.calibration.comparison import CLOSE
 
 _ON_ONE_SCREEN = 8
 _ON_THE_PAGE = 500
-_TRIFLE = 1e-6
+_LEAST_LISTED_SHARE = 1e-6
 _COLUMNS = ["Predicted", "Measured", "Miss", "Error"]
 _CAUSES: dict[Cause, str] = {
     "none": f"They agree within {CLOSE:.0%}.",
@@ -34,9 +35,9 @@ def summarise_validation(found: Validation, in_full: bool = False) -> Summary:
     result, steps = found.result, found.measurement.steps_seconds
     low, high = result.step_seconds_range
     spread = f", from {seconds_text(min(steps))} to {seconds_text(max(steps))}" if steps[1:] else ""
-    worst = next((each.name for each in found.instructions if each.runs and not each.is_wait), "")
+    worst = next((row.name for row in found.instructions if row.runs and not row.is_wait), "")
     verdict = [
-        f"A step is predicted to take {seconds_text(found.predicted_step_seconds)}, and was "
+        f"A step is predicted to take {step_cell(result)}, and was "
         f"measured at {seconds_text(found.measured_step_seconds)}: an error of {found.error:+.1%}.",
         f"The measurement is the median of {len(steps):,} step(s) on "
         f"{found.measurement.devices:,} device(s){spread}. It is "
@@ -52,42 +53,42 @@ def summarise_validation(found: Validation, in_full: bool = False) -> Summary:
 
 
 def _misses_cancel(found: Validation) -> bool:
-    misses = [each.predicted_seconds - each.measured_seconds for each in found.by_kind.values()]
+    misses = [times.predicted_seconds - times.measured_seconds for times in found.by_kind.values()]
     return sum(map(abs, misses)) - abs(sum(misses)) > 2 * CLOSE * found.measured_step_seconds
 
 
 def _kinds(found: Validation) -> Table:
     rows = [
-        [kind, *_cells(each.predicted_seconds, each.measured_seconds)]
-        for kind, each in found.by_kind.items()
-        if max(each.predicted_seconds, each.measured_seconds)
-        > _TRIFLE * found.measured_step_seconds
+        [kind, *_cells(times.predicted_seconds, times.measured_seconds)]
+        for kind, times in found.by_kind.items()
+        if max(times.predicted_seconds, times.measured_seconds)
+        > _LEAST_LISTED_SHARE * found.measured_step_seconds
     ]
     caption = "Minus is predicted too fast. Kinds overlap, so they need not add up to the step."
-    return Table(["Kind", *_COLUMNS], rows, range(1, 5), caption=caption)
+    return Table(["Kind", *_COLUMNS], rows, caption=caption)
 
 
 def _instructions(found: Validation, most: int) -> Table:
     rows = [
         [
-            each.name,
-            f"{each.kind} (wait)" if each.is_wait else each.kind,
-            f"{each.runs:,}",
-            *_cells(each.predicted_seconds, each.measured_seconds),
+            row.name,
+            f"{row.kind} (wait)" if row.is_wait else row.kind,
+            count_cell(row.runs),
+            *_cells(row.predicted_seconds, row.measured_seconds),
         ]
-        for each in found.instructions[:most]
+        for row in found.instructions[:most]
     ]
     caption = "Sums over all runs in a step."
     if left_out := len(found.instructions) - len(rows):
         caption += f" {left_out:,} smaller misses are in --json."
-    return Table(["Misses most", "Kind", "Runs", *_COLUMNS], rows, range(2, 7), caption=caption)
+    return Table(["Misses most", "Kind", "Runs", *_COLUMNS], rows, caption=caption)
 
 
 def _cells(predicted: float, measured: float) -> list[str]:
     is_measurable = measured > predicted / 1000  # or else the ratio is only noise
-    error = f"{predicted / measured - 1:+.0%}" if is_measurable else ""
-    miss = signed(predicted - measured, seconds_text)
-    return [seconds_text(predicted), seconds_text(measured), miss, error]
+    error = share_cell(predicted / measured - 1, "+.0%") if is_measurable else ""
+    miss = Cell(signed(predicted - measured, seconds_text), predicted - measured)
+    return [seconds_cell(predicted), seconds_cell(measured), miss, error]
 
 
 def _commands(found: Validation) -> dict[str, str]:

@@ -11,6 +11,7 @@ import hlosim
 from hlosim.reports.files import write_run
 from hlosim.reports.folders import OutFolder
 from hlosim.reports.html.page import difference_page, page, run_page
+from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell, share_cell
 from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
@@ -204,11 +205,11 @@ def test_a_sweep_shows_its_plot(opened, cli):
 @pytest.mark.parametrize(
     "ascending",
     [
-        ["0 s", "950 ns", "900.0 us", "1.20 ms", "2.00 s"],
-        ["12 B", "900.0 MiB", "1,022 MiB", "1.00 GiB"],
-        ["-2.00 ms", "-900.0 us", "+5.00 us", "+1.00 ms"],
-        ["-12%", "-3.5%", "9%", "10%"],
-        ["9", "900", "1,200", "1e9"],
+        list(map(seconds_cell, [0, 950e-9, 900e-6, 1.2e-3, 2])),
+        list(map(bytes_cell, [12, 900 * 2**20, 1022 * 2**20, 2**30])),
+        list(map(share_cell, [-0.12, -0.035, 0.09, 0.1])),
+        list(map(count_cell, [9, 900, 1200, 1e9])),
+        [Cell("12.9 h", 46_440), Cell("3.7 days", 319_680)],
         ["dot.2", "dot.10", "fusion"],
     ],
     ids=lambda cells: cells[-1],
