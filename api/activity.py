@@ -1,38 +1,28 @@
 """Shows on standard error that a command is still at work, once it has made the user wait."""
 
+import logging
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
-
-if TYPE_CHECKING:
-    from hlosim.scenarios.running.batches import Batch
 
 _QUIET_SECONDS = 1.0
 _REDRAW_SECONDS = 0.1
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 2.0, 10.0
 
-Item = TypeVar("Item")
 
+class _Activity(logging.Handler):
+    """A piece of work, which counts the simulations that batches log while it lasts."""
 
-@dataclass
-class _Activity:
-    """A piece of work, with a count of the simulations that it has asked for and finished."""
+    def __init__(self, title: str) -> None:
+        super().__init__()
+        self.title, self.done, self.total = title, 0, 0
+        self.began, self.ended = time.monotonic(), threading.Event()
 
-    title: str
-    done: int = 0
-    total: int = 0
-    began: float = field(default_factory=time.monotonic)
-    ended: threading.Event = field(default_factory=threading.Event)
-
-    def counting(self, items: Iterable[Item], total: int) -> Iterator[Item]:
-        self.total += total
-        for item in items:
-            self.done += 1
-            yield item
+    def emit(self, record: logging.LogRecord) -> None:
+        self.total += getattr(record, "queued", 0)
+        self.done += getattr(record, "completed", 0)
 
     @property
     def text(self) -> str:
@@ -69,11 +59,13 @@ class _Activity:
 
 
 @contextmanager
-def working(title: str, batch: "Batch | None" = None) -> Iterator[None]:
-    """Show the block's time and the batch's points: as a bar on a terminal, or else as lines."""
+def working(title: str) -> Iterator[None]:
+    """Show the block's time and its simulations: as a bar on a terminal, or else as lines."""
     activity = _Activity(title)
-    if batch:
-        batch.progress = activity.counting
+    counts = logging.getLogger("hlosim.simulations")
+    counts.setLevel(logging.DEBUG)
+    counts.propagate = False  # a record for each point would flood the user's own log
+    counts.addHandler(activity)
     display = threading.Thread(
         target=activity.draw if _is_terminal() else activity.log, daemon=True
     )
@@ -83,13 +75,14 @@ def working(title: str, batch: "Batch | None" = None) -> Iterator[None]:
     finally:
         activity.ended.set()
         display.join()
+        counts.removeHandler(activity)
 
 
 @contextmanager
-def working_if_watched(title: str, batch: "Batch | None" = None) -> Iterator[None]:
+def working_if_watched(title: str) -> Iterator[None]:
     """The same for a function, which shows nothing unless it is on a terminal or in a notebook."""
     is_watched = _is_terminal() or "ipykernel" in sys.modules
-    with working(title, batch) if is_watched else nullcontext():
+    with working(title) if is_watched else nullcontext():
         yield
 
 

@@ -20,7 +20,6 @@ from hlosim.console import (
     show,
     show_text,
     tell,
-    tell_compiles,
     tell_written,
 )
 from hlosim.hlo.support.errors import HlosimError
@@ -120,7 +119,7 @@ def run(
     question = _question(source, options)
     _check_out(out, RUN_FILES, question.inputs)
     if wants_advice:
-        with batch_of_points({}, None) as batch, working("Trying changes", batch):
+        with batch_of_points({}, None) as batch, working("Trying changes"):
             found = question.run(batch)
     else:
         with working("Reading and simulating"):
@@ -151,7 +150,7 @@ def sweep(
     question = _question(source, options)
     _check_out(out, SWEEP_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        with working("Sweeping", batch):
+        with working("Sweeping"):
             found = question.sweep(batch)
         written = _write(found, out)
     conclude(found, found.to_dict() if as_json else summarise_sweep(found), batch, written, out)
@@ -174,7 +173,7 @@ def plan(
     question = _question(source, options)
     _check_out(out, PLAN_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        with working("Planning", batch):
+        with working("Planning"):
             found = question.plan(batch, tell)
         written = _write(found, out)
     conclude(
@@ -197,8 +196,8 @@ def tune(
     question = _question(source, options)
     _check_out(out, TUNING_FILES, question.inputs)
     with batch_of_points(options, out) as batch:
-        with working("Tuning", batch):
-            found = question.tune(batch, out, tell_compiles)
+        with working("Tuning"):
+            found = question.tune(batch, out)
         written = _write(found, out)
     conclude(found, found.to_dict() if as_json else summarise_tuning(found), batch, written, out)
 

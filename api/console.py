@@ -92,13 +92,6 @@ def tell(message: str) -> None:
             print(printable(message), file=sys.stderr)
 
 
-def tell_compiles(numbers: range, most: int, gain: float) -> None:
-    """Say which compiles of a search are starting, and by what share it has cut a step so far."""
-    which = f"{numbers[0]} to {numbers[-1]}" if len(numbers) > 1 else str(numbers[0])
-    so_far = f" The fastest so far takes {gain:.1%} less time." if gain else ""
-    tell(f"Compiling {which} of at most {most}.{so_far}")
-
-
 def tell_written(names: list[str], folder: Path | None) -> None:
     if names:
         tell(f"Wrote {', '.join(names)} in {folder}")

@@ -280,7 +280,7 @@ def _batch(title: str, options: Mapping[str, Any], resume: PathLike | None) -> I
     from hlosim.scenarios.running.batches import Batch
 
     batch = Batch.of(options, as_path(resume) if resume else None)
-    with working_if_watched(title, batch):
+    with working_if_watched(title):
         yield batch
 
 

@@ -96,13 +96,11 @@ class Question:
 
         return run_plan(self.scenario, batch, tell, self.module).read_from(self.inputs)
 
-    def tune(
-        self, batch: "Batch", folder: Path | None, announce: Callable[..., None] = lambda *_: None
-    ) -> "Tuning":
+    def tune(self, batch: "Batch", folder: Path | None) -> "Tuning":
         from hlosim.scenarios.studies.tuning.tuner import run_tuning
 
         compiles = self.options.get("compiles")
-        found = run_tuning(self.scenario, batch, compiles, folder, self.module, announce)
+        found = run_tuning(self.scenario, batch, compiles, folder, self.module)
         return found.read_from(self.inputs)
 
     def diff(self, after: "Question") -> "Difference":

@@ -3,13 +3,13 @@
 import json
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.writing import write_atomically
 from hlosim.reports import ownership
 
 RESULT = "result.json"
@@ -71,21 +71,12 @@ class OutFolder:
         pending = ownership.pending_file(self.path / self.record)
         contents = {pending: json.dumps({"files": [*old.items(), *new.items()]}).encode()}
         contents |= {self.path / name: files[name] for name in changed}
-        drafts = {file: self.path / f".{os.getpid()}.{n}.part" for n, file in enumerate(contents)}
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            for file, draft in drafts.items():
-                draft.write_bytes(contents[file])
-            for file, draft in drafts.items():
-                draft.replace(file)
+            write_atomically(contents)
             for file in (*stale, pending):
                 file.unlink(missing_ok=True)
         except OSError as error:
             raise self._refusal(error) from None
-        finally:
-            for draft in drafts.values():
-                with suppress(OSError):
-                    draft.unlink()
         return list(files)
 
     @property
@@ -154,4 +145,4 @@ def hardware_file(out: Path) -> Path:
 
 
 def _nearest_existing(path: Path) -> Path:
-    return next(each for each in (path, *path.absolute().parents) if each.exists())
+    return next(folder for folder in (path, *path.absolute().parents) if folder.exists())

@@ -1,11 +1,12 @@
-"""Reads a user's file as bytes or text, packed or not, within a limit on its size."""
+"""Reads what a user gives: a file as bytes or text, packed or not, and limits on resources."""
 
-import codecs
 import gzip
 import io
+import json
 import lzma
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -28,6 +29,15 @@ def as_path(given: object) -> Path:
     ):
         raise SettingError("expected the path of a file. For HLO text, use hlosim.parse(text).")
     return Path(name)
+
+
+def environment_limit(variable: str, default: float) -> float:
+    """Read a limit on time or memory from an environment variable."""
+    text = os.environ.get(variable) or str(default)
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise SettingError(f"{variable} is `{text}`. Give a number above 0.")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -69,9 +79,8 @@ def missing_file(path: Path) -> SettingError:
 
 def decode_text(data: bytes, source: str) -> str:
     """Decode UTF-8, or UTF-16 with a byte-order mark as PowerShell writes, with any line ends."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return io.TextIOWrapper(io.BytesIO(data), "utf-16" if is_wide else "utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ParseError(

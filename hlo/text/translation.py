@@ -10,13 +10,13 @@ import re
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import ParseError, SettingError
+from hlosim.hlo.support.reading import environment_limit
 from hlosim.hlo.text.manual_regions import per_device
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP
 from hlosim.hlo.text.parser import parse_module
@@ -54,7 +54,8 @@ def _run_jaxlib(form: SourceForm, data: bytes, name: str) -> str:
             f"{subject}, which needs jaxlib. Run `pip install 'hlosim[jax]'`, or give HLO text. "
             f"{HOW_TO_DUMP}"
         )
-    gib, seconds = _cap(MEMORY_VARIABLE, DEFAULT_GIB), _cap(TIME_VARIABLE, DEFAULT_SECONDS)
+    gib = min(environment_limit(MEMORY_VARIABLE, DEFAULT_GIB), _LARGEST_CAP)
+    seconds = min(environment_limit(TIME_VARIABLE, DEFAULT_SECONDS), _LARGEST_CAP)
     caps = [str(int(gib * 2**30)), str(math.ceil(seconds))]
     # The user's flags are for another jaxlib, and each thread's stack would count as memory.
     variables = os.environ | {"XLA_FLAGS": "", "OPENBLAS_NUM_THREADS": "1"}
@@ -109,11 +110,3 @@ def _reason(status: int, log: str) -> str:
     words = re.sub(r'(?:loc\()?"?-"?:(\d+):\d+\)?', r"line \1", " ".join(said[1].split()))
     words = re.sub(r"(?:line |<unknown>:)0: ", "", words)  # bytecode has no lines
     return "".join(filter(str.isprintable, words[:300])).rstrip(".")
-
-
-def _cap(variable: str, default: float) -> float:
-    text = os.environ.get(variable) or str(default)
-    with suppress(ValueError):
-        if float(text) > 0:
-            return min(float(text), _LARGEST_CAP)
-    raise SettingError(f"{variable} is `{text}`. Give a number above 0.")

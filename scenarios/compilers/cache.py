@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from platformdirs import user_cache_path
 from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import process
 from hlosim.scenarios.compilers.inputs import Inputs, digest, fingerprint
+from hlosim.scenarios.compilers.keys import capture_key, compile_key
 from hlosim.scenarios.compilers.records import (
     BEFORE_CSE,
     CAPTURE_FORMAT,
@@ -27,11 +27,6 @@ from hlosim.scenarios.compilers.records import (
     Request,
 )
 
-# Read by compiled code or at start-up, where the worker cannot see it happen.
-_FLAGS = ("XLA_", "LIBTPU_", "JAX_", "TF_XLA_", "CUDA_", "NVIDIA_", "PYTHON")
-# A capture is the compiler's work, so it outlives an upgrade of hlosim. Keys of format 1 hold
-# the release that made the format. A change to what the worker captures needs a new format.
-_FORMAT_RELEASE = {"hlosim": "0.1.0"}
 # A change to how the worker compiles the same program needs a new number here.
 _COMPILE_FORMAT = 2
 _WORKER = f"{__package__}.worker"
@@ -49,17 +44,13 @@ def captures_of(
     versions: Mapping[str, str],
     environment: Mapping[str, str],
 ) -> "Entries":
-    variables = sorted(each for each in environment.items() if each[0].startswith(_FLAGS))
-    versions = {**versions, **_FORMAT_RELEASE}
-    recipe = (request, sorted(versions.items()), variables, sys.prefix, sys.version)
-    # With no flags, the key is still the one that the first release made.
-    key = digest(repr(recipe if delivery == Delivery() else (recipe, delivery)))
+    key = digest(capture_key(request, delivery, versions, environment))
     return Entries(cache_folder() / f"captures-{CAPTURE_FORMAT}" / key, environment)
 
 
 def compiled(program: Program, delivery: Delivery, versions: Mapping[str, str]) -> Capture:
     """Give what the compiler makes of a module, compiling it only if the cache lacks that."""
-    key = digest(repr((program, delivery, sorted(versions.items()))))
+    key = digest(compile_key(program, delivery, versions))
     entries = Entries(cache_folder() / f"compiles-{_COMPILE_FORMAT}" / key, {})
     variables = process.neutral_environment()
     return entries.find_or_make(partial(process.run_worker, _WORKER, program, delivery, variables))

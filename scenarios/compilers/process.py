@@ -17,6 +17,7 @@ from importlib import metadata
 from pathlib import Path
 
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.reading import environment_limit
 from hlosim.scenarios.compilers.records import (
     FAILURE,
     MANIFEST,
@@ -53,7 +54,7 @@ DEFAULT_LIMIT_SECONDS = 1800
 _PROGRESS_SECONDS = 30
 
 progress = logging.getLogger("hlosim.compiler")
-"""It logs the start of each compile, and the time that a long one has taken so far."""
+"""It logs how many compiles to expect, the start of each, and the time of a long one so far."""
 
 
 def environment() -> dict[str, str]:
@@ -96,7 +97,8 @@ def run_worker(
     out: Path,
 ) -> None:
     """Run the Python module `worker`, which leaves a manifest and its modules in `out`."""
-    limit_seconds, label = _limit_seconds(), request.topology.label
+    limit_seconds = environment_limit(LIMIT_VARIABLE, DEFAULT_LIMIT_SECONDS)
+    label = request.topology.label
     progress.info("Compiling with XLA for %s, for at most %g s.", label, limit_seconds)
     (out / REQUEST).write_bytes(pickle.dumps((request, delivery)))
     with (
@@ -137,14 +139,6 @@ def _check_profile(log: str) -> None:
             "the folder of profiles has none that is named after this module's fingerprint. "
             "Give the flag the profile's own path."
         )
-
-
-def _limit_seconds() -> float:
-    text = os.environ.get(LIMIT_VARIABLE) or str(DEFAULT_LIMIT_SECONDS)
-    with suppress(ValueError):
-        if float(text) > 0:
-            return float(text)
-    raise SettingError(f"{LIMIT_VARIABLE} is `{text}`. Give a number of seconds above 0.")
 
 
 def _wait(running: subprocess.Popen[bytes], limit_seconds: float, label: str) -> int:

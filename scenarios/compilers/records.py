@@ -1,8 +1,4 @@
-"""What passes between hlosim, the worker process and the cache.
-
-The keys of stored captures are made from the `repr` of `Request` and `Topology`. To rename either,
-or one of their fields, would lose every user's cache.
-"""
+"""What passes between hlosim, the worker process and the cache. A new field also goes in `keys`."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

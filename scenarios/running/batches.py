@@ -1,6 +1,7 @@
 """Runs many simulations, taking from a journal those that it already has."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -10,17 +11,16 @@ from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.journal import Journal
 from hlosim.scenarios.running.workers import Outcome, SchedulerLostError, Task, Workers
 
-Progress = Callable[[Iterable[Any], int], Iterable[Any]]
-"""A progress display wraps the outcomes as they come, given how many there will be."""
+_counts = logging.getLogger("hlosim.simulations")
+"""It logs how many simulations are `queued`, and each that is `completed`, for a progress bar."""
 
 
 @dataclass
 class Batch:
-    """A way to run many simulations: the workers, a journal and a display of progress."""
+    """A way to run many simulations: the workers, and a journal to resume from."""
 
     workers: Workers = field(default_factory=Workers)
     journal: Journal | None = None
-    progress: Progress = lambda outcomes, _: outcomes
 
     @classmethod
     def of(cls, options: Mapping[str, Any], folder: Path | None) -> Self:
@@ -31,7 +31,7 @@ class Batch:
     def run(self, tasks: Sequence[Task], notes: list[str]) -> list[Outcome]:
         """Give each task's outcome. It raises only if all fail, or the workers are out of reach."""
         outcomes = self.attempt(tasks, notes)
-        failures = [each for each in outcomes if isinstance(each, Failure)]
+        failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
         if failures and len(failures) == len(outcomes):
             raise HlosimError(failures[0].message)
         return outcomes
@@ -44,17 +44,17 @@ class Batch:
         if journal:
             outcomes.update(journal.claim(keys))
             notes += journal.notes(keys)
-        # Those with the same module and passes together, so that a worker can share that work.
+        # Tasks with the same module and passes run in a row, so that a worker can reuse that work.
         alike: dict[object, list[int]] = {}
         for number, (shared, job) in enumerate(tasks):
             alike.setdefault((shared, job.passes), []).extend(
                 [] if number in outcomes else [number]
             )
         todo = [number for numbers in alike.values() for number in numbers]
+        _counts.debug("%d simulations are queued.", len(todo), extra={"queued": len(todo)})
         try:
-            for place, outcome in self.progress(
-                self.workers.run([tasks[n] for n in todo]), len(todo)
-            ):
+            for place, outcome in self.workers.run([tasks[number] for number in todo]):
+                _counts.debug("A simulation is complete.", extra={"completed": 1})
                 outcomes[todo[place]] = outcome
                 if journal and not isinstance(outcome, Failure):
                     journal.add(keys[todo[place]], outcome)

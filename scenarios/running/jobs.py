@@ -17,7 +17,7 @@ from hlosim.hlo.support.errors import HlosimError
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.compilers.delivery import LocalInputs
 from hlosim.scenarios.models.transformer import Transformer
-from hlosim.scenarios.workloads.programs import SharedProgram, transformed
+from hlosim.scenarios.workloads.programs import ModuleCache, SharedProgram
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
@@ -88,7 +88,7 @@ class Job:
         options = {
             key: value for key, value in asdict(self.options).items() if value != defaults[key]
         }
-        recipe = [shared.digest, [each.text for each in self.passes], self.hardware, options]
+        recipe = [shared.digest, [pass_.text for pass_ in self.passes], self.hardware, options]
         if (local := self._local()) != LocalInputs():
             recipe.append(repr(local))
         if self.options.compiler == "xla":
@@ -108,12 +108,16 @@ class Failure:
 
 
 @collector_paused()
-def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failure:
+def run_point(
+    program: Module | Transformer | bytes, job: Job, cache: ModuleCache | None = None
+) -> Result | Failure:
     """Simulate one point. It never raises, so that a point that fails costs only itself."""
     try:
-        program = _unpacked(module) if isinstance(module, bytes) else module
+        if isinstance(program, bytes):
+            program, cache = _unpacked(program)
+        cache = cache or ModuleCache()
         job = replace(job, is_trusted=isinstance(program, Transformer) and not job.passes)
-        module, job = job.after_passes(transformed(program, ()), transformed)
+        module, job = job.after_passes(cache.transformed(program, ()), cache.transformed)
         return replace(job.run(module), timelines=[], links=[])
     except HlosimError as error:
         return Failure(str(error))
@@ -122,6 +126,6 @@ def run_point(module: Module | Transformer | bytes, job: Job) -> Result | Failur
 
 
 @lru_cache(maxsize=2)
-def _unpacked(packed: bytes) -> Module | Transformer:
-    module: Module | Transformer = pickle.loads(packed)
-    return module
+def _unpacked(packed: bytes) -> tuple[Module | Transformer, ModuleCache]:
+    """Give a worker its own copy of a program, and a cache for the points that share it."""
+    return pickle.loads(packed), ModuleCache()

@@ -1,4 +1,4 @@
-"""Finished points, written as they come, so that an interrupted sweep resumes."""
+"""Completed points, written as they come, so that an interrupted sweep resumes."""
 
 import hashlib
 import json
@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hlosim import hlo, scenarios, schedules, sim
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.writing import write_atomically
 from hlosim.sim.result import Result
 
 JOURNAL_FORMAT = 1
@@ -32,7 +33,7 @@ def model_digest() -> str:
 
 
 class Journal:
-    """A file with a line for each finished point, keyed by all the input that decided its result.
+    """A file with a line for each completed point, keyed by all the input that decided its result.
 
     Each line also names the model that computed it, and only this model's points are used.
     """
@@ -108,17 +109,12 @@ class Journal:
     def discard(self) -> None:
         """Remove this sweep's points. Any others belong to a sweep that may yet resume."""
         kept = [line for line in self._lines() if self._is_foreign(line)]
-        draft = self.path.with_name(f".{JOURNAL_NAME}.{os.getpid()}")
         # The results are written by now, and points left behind do no harm.
         with suppress(OSError):
-            if not kept:
+            if kept:
+                write_atomically({self.path: b"".join(b"\n" + line for line in kept)})
+            else:
                 self.path.unlink(missing_ok=True)
-                return
-            try:
-                draft.write_bytes(b"".join(b"\n" + line for line in kept))
-                draft.replace(self.path)
-            finally:
-                draft.unlink(missing_ok=True)
 
     def _lines(self) -> list[bytes]:
         content = self.path.read_bytes() if os.path.isfile(self.path) else b""  # noqa: PTH113

@@ -23,15 +23,15 @@ if TYPE_CHECKING:
 def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Job]:
     settings, workload = scenario.settings, scenario.settings.workload
     options = Options(
-        settings.schedule,
-        settings.max_prefetch,
-        Overrides(workload.trip_counts, workload.branches, workload.costs),
-        workloads.measured_seconds(scenario),
-        settings.compiler_cycles,
-        settings.folding,
-        settings.fast_forward,
-        settings.compiler,
-        flags_of(scenario),
+        schedule=settings.schedule,
+        max_prefetch=settings.max_prefetch,
+        overrides=Overrides(workload.trip_counts, workload.branches, workload.costs),
+        measured_seconds=workloads.measured_seconds(scenario),
+        compiler_cycles=settings.compiler_cycles,
+        folding=settings.folding,
+        fast_forward=settings.fast_forward,
+        compiler=settings.compiler,
+        flags=flags_of(scenario),
     )
     shared, hardware = workloads.shared_program(scenario), workloads.hardware(scenario)
     if hardware and is_finished_capture(scenario):

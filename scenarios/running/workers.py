@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Protocol
 
+import loky  # unlike multiprocessing, it does not run the user's script again
+
 from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.running.jobs import Failure, Job, run_point
-from hlosim.scenarios.workloads.programs import SharedProgram, forget_modules
+from hlosim.scenarios.workloads.programs import ModuleCache, SharedProgram
 from hlosim.sim.result import Result
 
 Task = tuple[SharedProgram, Job]
@@ -63,8 +65,8 @@ class Workers:
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         """Run the tasks, and yield each one's number and outcome as it finishes."""
         todo = deque(enumerate(tasks))
-        jobs = self.jobs or _cores()
-        began = time.monotonic()
+        jobs = self.jobs or loky.cpu_count()
+        began, cache = time.monotonic(), ModuleCache()
         while todo and not self.dask and not self._pool and (jobs == 1 or self.jobs is None):
             done = len(tasks) - len(todo)
             left_seconds = done and (time.monotonic() - began) / done * len(todo)
@@ -72,9 +74,9 @@ class Workers:
             if jobs > 1 and len(todo) > 1 and is_slow:
                 break
             number, (shared, job) = todo.popleft()
-            yield number, run_point(shared.program, job)
+            yield number, run_point(shared.program, job, cache)
         self._own_seconds += time.monotonic() - began if self._is_kept else 0
-        forget_modules()
+        del cache  # its modules need not stay in memory while a pool works
         if todo:
             with self.kept():
                 if not self._pool:
@@ -82,10 +84,6 @@ class Workers:
                         _DaskPool(self.dask, self.jobs) if self.dask else _ProcessPool(jobs)
                     )
                 yield from _run_on(self._pool, todo)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _Pool(Protocol):
@@ -113,18 +111,18 @@ def _run_on(pool: _Pool, todo: deque[tuple[int, Task]]) -> Iterator[tuple[int, O
             running[pool.submit(*task)] = number
         finished = wait(running, timeout=1, return_when=FIRST_COMPLETED).done
         # Results first, so that they are kept if a fault ends the sweep.
-        for future in sorted(finished, key=lambda each: each.cancelled() or bool(each.exception())):
+        for future in sorted(finished, key=lambda done: done.cancelled() or bool(done.exception())):
             yield running.pop(future), pool.outcome(future)
         if not finished:
             pool.check()
 
 
-def _death(fault: BaseException) -> Failure:
+def _worker_died(fault: BaseException) -> Failure:
     cause = str(fault).partition(". ")[0]
     return Failure(f"its worker died, perhaps for lack of memory ({cause}).")
 
 
-def _refusal(fault: BaseException) -> Failure:
+def _worker_failed(fault: BaseException) -> Failure:
     return Failure(f"its worker could not run it ({type(fault).__name__}: {fault}).")
 
 
@@ -134,12 +132,10 @@ class _ProcessPool:
     def __init__(self, size: int) -> None:
         self.size: int | None = size
         self._last: dict[Any, Future[Outcome]] = {}
-        self._lifeline, self._held_end = Pipe(duplex=False)
+        self._parent_pipe, self._held_end = Pipe(duplex=False)
 
     def submit(self, shared: SharedProgram, job: Job) -> Future[Outcome]:
-        import loky  # unlike multiprocessing, it does not run the user's script again
-
-        for executor in [each for each, future in self._last.items() if future.done()]:
+        for executor in [idle for idle, future in self._last.items() if future.done()]:
             try:
                 self._last[executor] = executor.submit(run_point, shared.packed, job)
                 return self._last[executor]
@@ -148,18 +144,20 @@ class _ProcessPool:
         executor = loky.ProcessPoolExecutor(
             1,
             initializer=_end_with_parent,
-            initargs=(self._lifeline,),
+            initargs=(self._parent_pipe,),
             env={"OPENBLAS_NUM_THREADS": "1"},
         )
         self._last[executor] = executor.submit(run_point, shared.packed, job)
         return self._last[executor]
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
-        import loky
-
         if (fault := future.exception()) is None:
             return future.result()
-        return _death(fault) if isinstance(fault, loky.BrokenProcessPool) else _refusal(fault)
+        return (
+            _worker_died(fault)
+            if isinstance(fault, loky.BrokenProcessPool)
+            else _worker_failed(fault)
+        )
 
     def check(self) -> None:
         pass
@@ -167,16 +165,16 @@ class _ProcessPool:
     def close(self) -> None:
         for executor in self._last:
             executor.shutdown(kill_workers=True)
-        self._lifeline.close()
+        self._parent_pipe.close()
         self._held_end.close()
 
 
-def _end_with_parent(lifeline: Connection) -> None:
+def _end_with_parent(parent_pipe: Connection) -> None:
     """End this worker when its parent's end of the pipe closes, as it does even on a kill."""
 
     def watch() -> None:
         with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
+            parent_pipe.recv_bytes()
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -202,11 +200,11 @@ class _DaskPool:
                 f"cannot reach a Dask scheduler at {address} ({error}). Give the address that "
                 "`dask scheduler` printed, such as tcp://127.0.0.1:8786."
             ) from None
-        self._address, self._staffed_at = address, time.monotonic()
+        self._address, self._had_workers_at = address, time.monotonic()
         self._sent: dict[SharedProgram, Any] = {}
-        logging.getLogger("distributed.client").addFilter(self._is_news)
+        logging.getLogger("distributed.client").addFilter(self._is_worth_logging)
 
-    def _is_news(self, _: logging.LogRecord) -> bool:
+    def _is_worth_logging(self, _: logging.LogRecord) -> bool:
         """Drop the traceback that Dask logs once it is disconnected. Our own error says enough."""
         return bool(self._client.status == "running")
 
@@ -229,7 +227,7 @@ class _DaskPool:
         except Exception as fault:
             if remote.status != "error":  # the connection's fault, not the task's
                 raise
-            return _death(fault) if isinstance(fault, KilledWorker) else _refusal(fault)
+            return _worker_died(fault) if isinstance(fault, KilledWorker) else _worker_failed(fault)
         return outcome
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
@@ -253,10 +251,10 @@ class _DaskPool:
 
     def check(self) -> None:
         with self._connected():
-            staffed = self._client.nthreads()
-        if staffed:
-            self._staffed_at = time.monotonic()
-        elif time.monotonic() - self._staffed_at > 4 * _DASK_PATIENCE_SECONDS:
+            has_workers = self._client.nthreads()
+        if has_workers:
+            self._had_workers_at = time.monotonic()
+        elif time.monotonic() - self._had_workers_at > 4 * _DASK_PATIENCE_SECONDS:
             raise SettingError(
                 f"the Dask scheduler at {self._address} has had no workers for a minute. Start "
                 f"some with `dask worker {self._address}`, and run the same command again."
@@ -266,4 +264,4 @@ class _DaskPool:
         try:
             self._client.close()
         finally:
-            logging.getLogger("distributed.client").removeFilter(self._is_news)
+            logging.getLogger("distributed.client").removeFilter(self._is_worth_logging)

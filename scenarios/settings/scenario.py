@@ -19,13 +19,7 @@ from hlosim.scenarios.models.catalogue import read_transformer
 from hlosim.scenarios.models.mesh import DeviceCount
 from hlosim.scenarios.models.transformer import Mesh, Remat, Transformer
 from hlosim.scenarios.settings import values
-from hlosim.scenarios.settings.options import (
-    OPTIONS,
-    SimulationOptions,
-    WorkloadOptions,
-    full_key,
-    option_at,
-)
+from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
 from hlosim.sim.hardware.files import (
     hardware_from_mapping,
     load_hardware,
@@ -47,9 +41,15 @@ _Amount = Annotated[
 _Tokens = Annotated[_Amount, Field(ge=1, le=10**18)]
 
 
-class Workload(WorkloadOptions, Section):
+class Workload(Section):
     """The program to simulate, and what the user knows about it that it does not say."""
 
+    replicas: DeviceCount | None = None
+    partitions: DeviceCount | None = None
+    trip_counts: dict[values.InstructionName, values.Count] = {}  # noqa: RUF012
+    branches: dict[values.InstructionName, values.Count] = {}  # noqa: RUF012
+    costs: dict[values.InstructionName, values.Cost] = {}  # noqa: RUF012
+    profile: str | None = None
     hlo: str | None = None
     transformer: dict[str, Any] | None = None
     """The transformer is kept as written, so that a swept `model` brings its own sizes."""
@@ -112,9 +112,16 @@ class FinishedModule(Section):
     """The point's value of each swept setting."""
 
 
-class Settings(SimulationOptions, Section):
+class Settings(Section):
     """The settings that are plain values. Hardware and passes have syntax of their own."""
 
+    compiler: values.Compiler | None = None
+    flags: dict[values.FlagName, values.Flag] = {}  # noqa: RUF012
+    schedule: values.ScheduleName = "auto"
+    max_prefetch: values.Count | None = None
+    compiler_cycles: bool | None = None
+    folding: bool = True
+    fast_forward: bool = True
     workload: Workload
     budget: Budget = Budget.model_construct()
     plan: PlanSettings | None = None
@@ -132,11 +139,6 @@ class Settings(SimulationOptions, Section):
                 "`plan.mesh` and `plan.remat` need a `transformer` workload. Remove them."
             )
         return self
-
-
-# `options` names these types without importing them.
-Workload.model_rebuild(_types_namespace={"values": values})
-Settings.model_rebuild(_types_namespace={"values": values})
 
 
 @dataclass(frozen=True)
@@ -188,10 +190,10 @@ class Scenario:
         extra = list(passes)
 
         def replacement(existing: Pass) -> Pass:
-            names = [each.name for each in extra]
+            names = [added.name for added in extra]
             return extra.pop(names.index(existing.name)) if existing.name in names else existing
 
-        kept = [replacement(each) for each in self.passes]
+        kept = list(map(replacement, self.passes))
         return replace(self, passes=(*kept, *extra))
 
     def _with_setting(self, key: str, value: Any) -> "Scenario":
@@ -238,7 +240,7 @@ class Scenario:
         return replace(rebased, hardware=hardware, hardware_changes=self.hardware_changes)
 
     def _with_pass_setting(self, name: str, option: str, value: Any) -> "Scenario":
-        existing = next((each for each in self.passes if each.name == name), None)
+        existing = next((pass_ for pass_ in self.passes if pass_.name == name), None)
         options = existing.model_dump(exclude_unset=True) if existing else {}
         if option:
             return self.with_passes([make_pass(name, options | {option: value})])
@@ -246,7 +248,7 @@ class Scenario:
             raise OptionError(f"`{name}` is switched by true and false, not `{value}`.")
         if value:
             return self.with_passes([make_pass(name, options)])
-        return replace(self, passes=tuple(each for each in self.passes if each.name != name))
+        return replace(self, passes=tuple(pass_ for pass_ in self.passes if pass_.name != name))
 
 
 def nothing_to_change(key: str) -> OptionError:
@@ -307,10 +309,10 @@ def _nested(key: str, value: Any) -> dict[str, Any]:
 
 
 def _setting_names() -> list[str]:
-    options = [f"{name}.{option}" for name, each in PASSES.items() for option in each.model_fields]
+    options = [f"{name}.{option}" for name, kind in PASSES.items() for option in kind.model_fields]
     workload = [f"workload.{key}" for key in Workload.model_fields]
     return [
-        *(name for name, each in OPTIONS.items() if each.key),
+        *(name for name, option in OPTIONS.items() if option.key),
         *(key for key in Settings.model_fields if key != "workload"),
         *options,
         *PASSES,

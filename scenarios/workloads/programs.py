@@ -3,12 +3,14 @@
 import hashlib
 import pickle
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
 from hlosim.scenarios.models.transformer import Transformer
+
+_CACHED_MODULES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,16 +36,23 @@ class SharedProgram:
         return _module_of(self.program)
 
 
-def forget_modules() -> None:
-    transformed.cache_clear()
+class ModuleCache:
+    """The modules that the latest points ran, so that points with the same first passes share them.
 
+    A user may edit a module between calls, so a cache must not outlive one batch of points.
+    """
 
-@lru_cache(maxsize=4)
-def transformed(module: Module | Transformer, passes: tuple[Pass, ...]) -> Module:
-    """Give the module after passes. Points that begin with the same passes share that work."""
-    if passes:
-        return run_passes(transformed(module, passes[:-1]), passes[-1:])
-    return _module_of(module)
+    def __init__(self) -> None:
+        self._modules: dict[tuple[Module | Transformer, tuple[Pass, ...]], Module] = {}
+
+    def transformed(self, program: Module | Transformer, passes: tuple[Pass, ...]) -> Module:
+        module = self._modules.pop((program, passes), None)
+        if module is None and passes:
+            module = run_passes(self.transformed(program, passes[:-1]), passes[-1:])
+        self._modules[program, passes] = module = module or _module_of(program)
+        if len(self._modules) > _CACHED_MODULES:
+            del self._modules[next(iter(self._modules))]  # the least recently used
+        return module
 
 
 def _module_of(program: Module | Transformer) -> Module:

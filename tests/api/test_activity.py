@@ -1,16 +1,16 @@
-"""What a command shows while the user waits."""
+"""What a user sees on standard error while waiting."""
 
 import io
 import sys
 import time
-from unittest.mock import Mock
 
 import pytest
 
 import hlosim
-from hlosim import activity
-from hlosim.console import tell
-from hlosim.scenarios.running.batches import Batch
+from hlosim.scenarios.running.jobs import Job
+from support import SAMPLES
+
+MODULE = SAMPLES / "two-gathers.hlo"
 
 
 class Stream(io.StringIO):
@@ -19,48 +19,47 @@ class Stream(io.StringIO):
     def isatty(self):
         return self.is_terminal
 
-    def wait_for(self, text):
-        deadline = time.monotonic() + 30
-        while text not in self.getvalue():
-            assert time.monotonic() < deadline
+
+def watched(monkeypatch, is_terminal):
+    monkeypatch.setattr(sys, "stderr", stream := Stream())
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    stream.is_terminal = is_terminal
+    return stream
+
+
+def slow_down_v5e(monkeypatch, is_over, patience_seconds=30):
+    run, deadline = Job.run, time.monotonic() + patience_seconds
+
+    def slowly(job, module):
+        while job.hardware.preset == "v5e" and not is_over() and time.monotonic() < deadline:
             time.sleep(0.01)
+        return run(job, module)
+
+    monkeypatch.setattr(Job, "run", slowly)
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])
-def test_long_work_shows_the_points_of_all_its_rounds(monkeypatch, is_terminal):
-    monkeypatch.setattr(sys, "stderr", stream := Stream())
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(activity, "_QUIET_SECONDS", 0.01)
-    monkeypatch.setattr(activity, "_FIRST_LOG_SECONDS", 0.01)
-    monkeypatch.setattr(activity, "_LOG_SECONDS", 0.01)
-    stream.is_terminal, batch = is_terminal, Batch()
-    with activity.working("Planning", batch):
-        assert list(batch.progress("ab", 2)) == ["a", "b"]
-        next(batch.progress("cde", 3))
-        stream.wait_for("Planning: 3 of 5 simulations")
-        tell("[red]as typed")
-    assert "[red]as typed" in stream.getvalue()
+def test_a_long_command_counts_its_simulations(monkeypatch, is_terminal):
+    from hlosim.cli import app
+
+    stream = watched(monkeypatch, is_terminal)
+    slow_down_v5e(monkeypatch, lambda: "1 of 2" in stream.getvalue())
+    app(["sweep", str(MODULE), "--over=hardware=h100,v5e", "--jobs=1"], standalone_mode=False)
+    assert "1 of 2" in stream.getvalue()
     assert ("\x1b" in stream.getvalue(), sys.stderr) == (is_terminal, stream)
 
 
 @pytest.mark.parametrize("is_terminal", [False, True])
-def test_quick_work_shows_nothing(monkeypatch, is_terminal):
-    monkeypatch.setattr(sys, "stderr", stream := Stream())
-    stream.is_terminal = is_terminal
-    with activity.working("Reading"):
-        pass
-    assert stream.getvalue() == ""
+def test_a_long_function_shows_its_work_only_on_a_terminal(monkeypatch, is_terminal):
+    stream = watched(monkeypatch, is_terminal)
+    slow_down_v5e(monkeypatch, stream.getvalue, 30 if is_terminal else 2.5)
+    hlosim.run(MODULE, "v5e")
+    assert bool(stream.getvalue()) == is_terminal
 
 
-@pytest.mark.parametrize("is_terminal", [False, True])
-def test_a_function_shows_its_work_only_to_someone_who_watches(monkeypatch, is_terminal):
-    monkeypatch.setattr(sys, "stderr", stream := Stream())
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
-    monkeypatch.setattr(activity, "working", shown := Mock(wraps=activity.working))
-    stream.is_terminal = is_terminal
+def test_quick_work_shows_nothing(monkeypatch):
     module = hlosim.parse("x = f32[8] parameter(0)")
-    hlosim.sweep(module, over={"hardware": ["v5e"]})
-    hlosim.simulate(module, "v5e")
-    hlosim.run(module, "v5e")
-    titles = ["Sweeping", "Simulating", "Reading and simulating"]
-    assert [call.args[0] for call in shown.call_args_list] == titles * is_terminal
+    stream = watched(monkeypatch, True)
+    hlosim.transform(module, [])
+    assert stream.getvalue() == ""

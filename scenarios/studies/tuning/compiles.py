@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import Any
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.writing import write_atomically
+from hlosim.scenarios.compilers.process import progress
 from hlosim.scenarios.compilers.profiles import pgle_profile
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job
@@ -17,9 +19,6 @@ from hlosim.scenarios.running.workers import Outcome, Task
 from hlosim.scenarios.studies.tuning.checks import objection
 from hlosim.scenarios.studies.tuning.search import Combination
 from hlosim.sim.result import Result
-
-Announce = Callable[[range, int, float], None]
-"""It is told the numbers of the compiles that start, the most in all, and the best gain so far."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +50,11 @@ class Compiles:
     batch: Batch
     is_gpu: bool
     most: int
-    announce: Announce
     outcomes: dict[Combination, Outcome] = field(default_factory=dict)
     resumed: int = 0
 
     def run(self, combinations: Sequence[Combination]) -> list[Outcome]:
-        first = len(self.outcomes) + 1
-        self.announce(range(first, first + len(combinations)), self.most, self._gain())
+        self._log_start(len(combinations))
         outcomes = self.batch.attempt(list(map(self._task, combinations)), [])
         # A result that was read back from an earlier search has no profile.
         self.resumed += sum(type(each) is Result for each in outcomes)
@@ -77,20 +74,21 @@ class Compiles:
         paths = (folder.resolve() / f"{stem}{f'-{n}' if n > 1 else ''}.pbtxt" for n in count(1))
         # A file of that name with other content is one that the user has edited.
         path = next(path for path in paths if not os.path.lexists(path) or _holds(path, content))
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(content)
-            draft.replace(path)
+            write_atomically({path: content})
         except OSError as error:
             raise SettingError(
                 f"cannot write {path}: {error.strerror}. Give --out a folder that you can write to."
             ) from None
         return path
 
-    def _gain(self) -> float:
-        times = [each.step_seconds for each in self.outcomes.values() if isinstance(each, Result)]
-        return 1 - min(times) / times[0] if any(times[:1]) else 0
+    def _log_start(self, starting: int) -> None:
+        first = len(self.outcomes) + 1
+        which = f"{first} to {first + starting - 1}" if starting > 1 else first
+        times = [done.step_seconds for done in self.outcomes.values() if isinstance(done, Result)]
+        gain = 1 - min(times) / times[0] if any(times[:1]) else 0
+        so_far = f" The fastest so far takes {gain:.1%} less time." if gain else ""
+        progress.info("Compiling %s of at most %s.%s", which, self.most, so_far)
 
     def _task(self, combination: Combination) -> Task:
         shared, job = self.task

@@ -14,13 +14,13 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.running.workers import Outcome
-from hlosim.scenarios.settings.options import OPTIONS
+from hlosim.scenarios.settings.options import DEFAULT_COMPILES
 from hlosim.scenarios.settings.scenario import Budget, Scenario
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.studies.sweeps import collect
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.tuning.checks import is_within_error
-from hlosim.scenarios.studies.tuning.compiles import Announce, Compiles
+from hlosim.scenarios.studies.tuning.compiles import Compiles
 from hlosim.scenarios.studies.tuning.search import CLEAR_GAIN, Choice, Combination, Measure, Search
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.schedules.target import ChipKind
@@ -37,16 +37,15 @@ def run_tuning(
     most_compiles: int | None = None,
     folder: Path | None = None,
     module: Module | None = None,
-    announce: Announce = lambda *_: None,
 ) -> Tuning:
     """Search in at most this many compiles. A profile is kept in `folder`, or else in the cache.
 
     `module`, if given, stands for the workload's file.
     """
-    most_compiles = OPTIONS["compiles"].default if most_compiles is None else most_compiles
+    most_compiles = DEFAULT_COMPILES if most_compiles is None else most_compiles
     _check(scenario, most_compiles)
     with batch.workers.kept():
-        return _tune(scenario, batch, most_compiles, folder, module, announce)
+        return _tune(scenario, batch, most_compiles, folder, module)
 
 
 def _tune(
@@ -55,14 +54,13 @@ def _tune(
     most_compiles: int,
     folder: Path | None,
     module: Module | None,
-    announce: Announce,
 ) -> Tuning:
     shared, job = task_of(scenario.with_settings({"compiler": "xla"}), Workloads(module))
     module, _ = job.after_passes(shared.module)
     hardware = job.hardware or default_hardware(module, [])
     kind = hardware.chip.kind
 
-    compiles = Compiles((shared, job), batch, kind == "gpu", most_compiles, announce)
+    compiles = Compiles((shared, job), batch, kind == "gpu", most_compiles)
     (baseline,) = compiles.run([Combination()])
     if isinstance(baseline, Failure):
         raise HlosimError(baseline.message)

@@ -6,7 +6,7 @@ import hlosim
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.running.jobs import Failure, Job, run_point
-from hlosim.scenarios.workloads.programs import transformed
+from hlosim.scenarios.workloads.programs import ModuleCache
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
@@ -31,7 +31,7 @@ def test_a_point_frees_its_scheduled_module_without_the_collector(preset, mesh):
         return sum(type(each) is Instruction for each in gc.get_objects())
 
     spec = spec_of(LLAMA, layers=4, mesh=mesh)
-    module = transformed(spec, ())
+    module = ModuleCache().transformed(spec, ())
     run_point(module, job_on(preset))  # so that what caches hold is counted before too
     gc.collect()
     with collector_paused():

@@ -98,14 +98,14 @@ def killed(compiler, monkeypatch, tmp_path):
     cloudpickle = pytest.importorskip("cloudpickle")
     mark, parent = tmp_path / "killed", os.getpid()
 
-    def run_point(module, job):
+    def run_point(module, job, *cache):
         if os.getpid() != parent:
             finishing.finish = compiler
             if COMBINE in job.options.flags:
                 with suppress(FileExistsError):
                     mark.touch(exist_ok=False)
                     os.kill(os.getpid(), signal.SIGKILL)
-        return jobs.run_point(module, job)
+        return jobs.run_point(module, job, *cache)
 
     monkeypatch.setattr(workers, "run_point", run_point)
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
