@@ -1,15 +1,16 @@
 """What a simulation has to guess about the machine and the schedule, and how it says so."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ops.devices import count_devices
 from hlosim.hlo.ops.groups import Grid, Mode, mode_of
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import bytes_text
-from hlosim.schedules.flags import Flags, flags_text
+from hlosim.schedules.flags import Flags, FlagValue, flags_text
 from hlosim.schedules.ordering.base import Scheduler
 from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
 from hlosim.sim.hardware.architectures import NamedChip, chip_beside_dump, preset_for_dump
@@ -45,7 +46,9 @@ def default_hardware(module: Module, assumptions: list[str]) -> Hardware:
 
 
 def unnamed_hardware_assumption(preset: str, reason: str) -> str:
-    return f"No hardware was named, so {preset} is assumed{reason}. Override with --hardware."
+    return Assumption(
+        "hardware", f"No hardware was named, so {preset} is assumed{reason}.", override="--hardware"
+    )
 
 
 def other_chip_assumptions(traced: NamedChip | None, hardware: Hardware) -> list[str]:
@@ -53,8 +56,11 @@ def other_chip_assumptions(traced: NamedChip | None, hardware: Hardware) -> list
     if not traced or not traced.preset or hardware.preset in (None, traced.preset):
         return []
     return [
-        f"WARNING: the profile is of the {traced.description}, but the hardware is "
-        f"{hardware.name}. For the profile's own chip, give --hardware {traced.preset}."
+        Assumption(
+            "wrong chip",
+            f"WARNING: the profile is of the {traced.description}, but the hardware is "
+            f"{hardware.name}. For the profile's own chip, give --hardware {traced.preset}.",
+        )
     ]
 
 
@@ -64,36 +70,38 @@ def _likely_presets(timed: dict[Instruction, int]) -> list[str]:
     return [name for name in presets if were_estimated_for(timed, load_hardware(name).chip)]
 
 
-def memory_pool_assumptions(peak_bytes: int, chip: Chip) -> list[str]:
+def memory_pool_assumptions(peak_bytes: int, chip: Chip) -> Iterator[Assumption]:
     """Say how far to raise JAX's share of a GPU's memory, if the default is too little."""
-    if chip.kind != "gpu" or not _JAX_POOL_FRACTION * chip.memory < peak_bytes <= chip.memory:
-        return []
-    percent = min(math.ceil(100 * peak_bytes / chip.usable_bytes), 100)
-    return [
-        f"The peak is over the {_JAX_POOL_FRACTION:.0%} of a GPU's memory that JAX takes by "
-        f"default. Raise XLA_PYTHON_CLIENT_MEM_FRACTION to {percent / 100:.2f}, which allows for "
-        "the allocator's headroom."
-    ]
+    if chip.kind == "gpu" and _JAX_POOL_FRACTION * chip.memory < peak_bytes <= chip.memory:
+        percent = min(math.ceil(100 * peak_bytes / chip.usable_bytes), 100)
+        yield Assumption(
+            "memory pool",
+            f"The peak is over the {_JAX_POOL_FRACTION:.0%} of a GPU's memory that JAX takes by "
+            f"default. Raise XLA_PYTHON_CLIENT_MEM_FRACTION to {percent / 100:.2f}, which allows "
+            "for the allocator's headroom.",
+        )
 
 
-def host_memory_assumptions(host_bytes: int, chip: Chip) -> list[str]:
-    if not host_bytes:
-        return []
+def host_memory_assumptions(host_bytes: int, chip: Chip) -> Iterator[Assumption]:
     share = "it" if chip.host_memory is None else f"{bytes_text(chip.host_memory)} for each"
-    return [
-        f"Offloading needs {bytes_text(host_bytes)} of host memory for each device, and the hosts "
-        f"are taken to have {share}. Override with chip.host_memory."
-    ]
+    if host_bytes:
+        yield Assumption(
+            "host memory",
+            f"Offloading needs {bytes_text(host_bytes)} of host memory for each device, and the "
+            f"hosts are taken to have {share}.",
+            override="chip.host_memory",
+        )
 
 
-def dispatch_assumptions(step_seconds: float, chip: Chip) -> list[str]:
+def dispatch_assumptions(step_seconds: float, chip: Chip) -> Iterator[Assumption]:
     """Say that dispatch is left out, if the step is short enough for that to show."""
-    if chip.dispatch or not 0 < step_seconds < _SHORT_STEP_SECONDS:
-        return []
-    return [
-        "This is the device's time, without dispatch. A call that is timed on the host can take up "
-        "to about 1 ms more. Override with chip.dispatch."
-    ]
+    if not chip.dispatch and 0 < step_seconds < _SHORT_STEP_SECONDS:
+        yield Assumption(
+            "dispatch",
+            "This is the device's time, without dispatch.",
+            "A call that is timed on the host can take up to about 1 ms more.",
+            override="chip.dispatch",
+        )
 
 
 def choose_grid(module: Module, hardware: Hardware, assumptions: list[str]) -> Grid:
@@ -109,38 +117,52 @@ def choose_grid(module: Module, hardware: Hardware, assumptions: list[str]) -> G
         )
     word = "replicas" if mode_of(count.unknown_in) is Mode.REPLICAS else "partitions"
     assumptions.append(
-        f"The module does not give its device count, so it is taken to fill the hardware: {chips} "
-        f"{word}. Override with --replicas and --partitions."
+        Assumption(
+            "device count",
+            "The module does not give its device count, so it is taken to fill the hardware: "
+            f"{chips} {word}.",
+            override="--replicas and --partitions",
+        )
     )
     return Grid(**{word: chips})
 
 
-def schedule_assumptions(module: Module, scheduler: Scheduler, is_compiled: bool) -> list[str]:
+def schedule_assumptions(
+    module: Module, scheduler: Scheduler, is_compiled: bool
+) -> Iterator[Assumption]:
     if scheduler.name == "compiler":
-        return [
+        yield Assumption(
+            "kernel order",
             "The module is from before the backend, so its kernels and their order are hlosim's "
-            "estimate of what the compiler does. Check with --compiler xla."
-        ]
-    if not module.is_scheduled:
-        return [
+            "estimate of what the compiler does. Check with --compiler xla.",
+        )
+    elif not module.is_scheduled:
+        yield Assumption(
+            "kernel order",
             "The module is from before the backend, so fusion and reduce-scatters are hlosim's "
             f"estimate. The order ({scheduler.text}) is what an ideal scheduler could do, and the "
-            "real one can be far from it."
-        ]
-    if scheduler.name != "dumped":
-        return [f"The compiler's order is replaced by hlosim's ({scheduler.text})."]
-    if is_compiled:
-        return ["The kernels and their order are the real compiler's. Their times are simulated."]
-    return []
+            "real one can be far from it.",
+        )
+    elif scheduler.name != "dumped":
+        yield Assumption(
+            "order", f"The compiler's order is replaced by hlosim's ({scheduler.text})."
+        )
+    elif is_compiled:
+        real = "The kernels and their order are the real compiler's."
+        yield Assumption("order", real, "Their times are simulated.")
+
+
+def tuned_flags_assumption(assumed: Mapping[str, FlagValue]) -> Assumption:
+    return Assumption(
+        "tuned flags",
+        "A generated transformer stands for a tuned job, so these flags are assumed: "
+        f"{flags_text(assumed)}.",
+        override="--flag",
+    )
 
 
 def flag_assumptions(module: Module, scheduler: Scheduler, flags: Flags) -> list[str]:
-    found = []
-    if flags.assumed:
-        found.append(
-            "A generated transformer stands for a tuned job, so these flags are assumed: "
-            f"{flags_text(flags.assumed)}. Override with --flag."
-        )
+    found: list[str] = [tuned_flags_assumption(flags.assumed)] if flags.assumed else []
     if flags.unmodelled:
         if module.is_scheduled:
             reason = "the module is compiled already. Use a dump from before the backend"
@@ -151,45 +173,45 @@ def flag_assumptions(module: Module, scheduler: Scheduler, flags: Flags) -> list
         else:
             reason = "the estimate does not model that. Check the name, or use --compiler xla"
         names = ", ".join(f"`{name}`" for name in flags.unmodelled)
-        found.append(f"Setting {names} changes nothing here, since {reason}.")
+        found.append(
+            Assumption("unmodelled flags", f"Setting {names} changes nothing here, since {reason}.")
+        )
     return found
 
 
-def cluster_assumptions(cluster: Cluster, module: Module) -> list[str]:
+def cluster_assumptions(cluster: Cluster, module: Module) -> Iterator[Assumption]:
     hardware, label, devices = cluster.hardware, cluster_label(cluster), len(cluster.placement)
     backend, kind = backend_of(module), hardware.chip.kind
     room = cluster.chips * hardware.chip.devices
     is_slice = isinstance(cluster.fabric, Torus) and devices > 1
-    possible = [
-        (
-            True,
-            "The range is the one that held nine in ten timed steps, unless the hardware is "
-            "calibrated. Check your own cluster with `hlosim validate`.",
-        ),
-        (bool(hardware.caveat), hardware.caveat),
-        (
-            hardware.size is None
-            or (is_slice and len(hardware.size) != hardware.interconnect.axes),
-            f"The hardware is taken to be {label}. Override with a shape in --hardware.",
-        ),
-        (room > devices, f"The module uses {devices} of the {room} devices."),
-        (
-            cluster.fabric.chips > hardware.interconnect.max_chips,
-            f"A real {hardware.name} slice has at most {hardware.interconnect.max_chips} chips.",
-        ),
-        (
-            is_slice and hardware.placement is None,
-            "Devices are placed on chips as JAX would place the mesh that their groups suggest. "
-            "Override with `placement` in a hardware file.",
-        ),
-        (
-            module.is_scheduled and backend not in (None, kind),
-            f"The module was compiled for a {str(backend).upper()}. A {kind.upper()}'s compiler "
-            "would choose other types, fusions and overlap, so time and memory can be far off. "
-            "Use a dump from before the backend (--xla_dump_hlo_pass_re=spmd).",
-        ),
-    ]
-    return [text for applies, text in possible if applies]
+    yield Assumption(
+        "error range",
+        "The range is the one that held nine in ten timed steps, unless the hardware is "
+        "calibrated. Check your own cluster with `hlosim validate`.",
+    )
+    if hardware.caveat:
+        yield Assumption("preset", hardware.caveat)
+    if hardware.size is None or (is_slice and len(hardware.size) != hardware.interconnect.axes):
+        shape = f"The hardware is taken to be {label}."
+        yield Assumption("cluster shape", shape, override="a shape in --hardware")
+    if room > devices:
+        yield Assumption("unused devices", f"The module uses {devices} of the {room} devices.")
+    if cluster.fabric.chips > (most := hardware.interconnect.max_chips):
+        yield Assumption("slice size", f"A real {hardware.name} slice has at most {most} chips.")
+    if is_slice and hardware.placement is None:
+        yield Assumption(
+            "placement",
+            "Devices are placed on chips as JAX would place the mesh that their groups suggest.",
+            override="`placement` in a hardware file",
+        )
+    if module.is_scheduled and backend not in (None, kind):
+        yield Assumption(
+            "wrong chip",
+            f"The module was compiled for a {str(backend).upper()}.",
+            f"A {kind.upper()}'s compiler would choose other types, fusions and overlap, so time "
+            "and memory can be far off. Use a dump from before the backend "
+            "(--xla_dump_hlo_pass_re=spmd).",
+        )
 
 
 def compiled_for(
@@ -204,14 +226,22 @@ def compiled_for(
     if wish or were_estimated_for(timed, stock):
         scaled = "" if stock is hardware.chip else ", and scaled for your changes to it"
         assumptions.append(
-            "Kernel times are the compiler's own estimated_cycles, as the dump is taken to be "
-            f"for this chip{scaled}. Override with --no-compiler-cycles."
+            Assumption(
+                "compiler cycles",
+                "Kernel times are the compiler's own estimated_cycles, as the dump is taken to "
+                f"be for this chip{scaled}.",
+                override="--no-compiler-cycles",
+            )
         )
         return stock
     likely = _likely_presets(timed)
     assumptions.append(
-        f"The dump looks compiled for {' or '.join(likely) or 'another chip'}, so its "
-        "estimated_cycles are not used. Override with --compiler-cycles."
+        Assumption(
+            "compiler cycles",
+            f"The dump looks compiled for {' or '.join(likely) or 'another chip'}, so its "
+            "estimated_cycles are not used.",
+            override="--compiler-cycles",
+        )
     )
     return None
 
@@ -229,7 +259,11 @@ def unforced(hardware: Hardware, used: Mapping[str, CollectiveTotals]) -> list[s
 
 def unused_costs(keys: list[str]) -> list[str]:
     return [
-        f"The cost given for `{key}` no longer applies, since a pass or the backend removed what "
-        "it names. Whatever took its place is modelled, so the two steps may not compare."
+        Assumption(
+            "unused cost",
+            f"The cost given for `{key}` no longer applies, since a pass or the backend removed "
+            "what it names.",
+            "Whatever took its place is modelled, so the two steps may not compare.",
+        )
         for key in keys
     ]

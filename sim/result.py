@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cache
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.analysis.breakdown import Breakdown, CostlyInstruction, Peaks
@@ -72,7 +73,7 @@ class Result(Answer):
     flops: float
     collectives: dict[str, CollectiveTotals]
     memory: Memory
-    assumptions: list[str]
+    assumptions: list[Annotated[Assumption, PlainValidator(Assumption.of), PlainSerializer(str)]]
     idle_seconds: float = 0
     """The part of `compute_seconds` in which nothing runs: launch gaps and waits for the host."""
     bubble_seconds: float = 0
@@ -155,7 +156,8 @@ class Result(Answer):
             "costliest": list(map(asdict, self.costliest)),
             "peaks": self.peaks and asdict(self.peaks),
             "uncosted": list(map(asdict, self.uncosted)),
-            "assumptions": list(self.assumptions),
+            "assumptions": list(map(str, self.assumptions)),
+            "assumption_parts": [dict(vars(Assumption.of(text))) for text in self.assumptions],
             "flags": dict(self.flags),
             "unmodelled_flags": list(self.unmodelled_flags),
         }
@@ -164,7 +166,8 @@ class Result(Answer):
     def from_dict(cls, stored: Mapping[str, Any]) -> "Result":
         # The first release stored no compiler.
         compiler = "dump" if stored.get("schedule") == "dumped" else "estimate"
-        return _reader().validate_python({"compiler": compiler, **stored})
+        parts = {"assumptions": stored["assumption_parts"]} if "assumption_parts" in stored else {}
+        return _reader().validate_python({"compiler": compiler, **stored, **parts})
 
 
 @cache

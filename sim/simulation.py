@@ -10,6 +10,7 @@ from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.marks import model_flops
 from hlosim.hlo.ops.collectives import collectives_of
 from hlosim.hlo.ops.verifier import verify
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import located
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.hlo.text.stage import require_partitioned
@@ -99,6 +100,17 @@ def simulate(
     breakdown, costliest = compute_breakdown(slowest, scheduled, costs)
     memory = memory_of(liveness, execution.timelines)
     step, needed_flops = slowest.end / PICOSECONDS, model_flops(module)
+    assumptions = [
+        *scheduled.notes,
+        *assumptions,
+        *assume.memory_pool_assumptions(peak, chip),
+        *assume.host_memory_assumptions(memory.peak_bytes_by_space["host"], chip),
+        *assume.dispatch_assumptions(slowest.end / PICOSECONDS, chip),
+        *assume.unforced(hardware, collectives),
+        *execution.guesses,
+        *data_assumptions(dependences, slowest),
+        *doubts.assumptions,
+    ]
     return Result(
         module=module.name,
         hardware=cluster_label(cluster),
@@ -139,17 +151,7 @@ def simulate(
         peaks=Peaks(chip.matmul.bf16, chip.memory_bandwidth),
         collectives=collectives,
         memory=memory,
-        assumptions=[
-            *scheduled.notes,
-            *assumptions,
-            *assume.memory_pool_assumptions(peak, chip),
-            *assume.host_memory_assumptions(memory.peak_bytes_by_space["host"], chip),
-            *assume.dispatch_assumptions(slowest.end / PICOSECONDS, chip),
-            *assume.unforced(hardware, collectives),
-            *execution.guesses,
-            *data_assumptions(dependences, slowest),
-            *doubts.assumptions,
-        ],
+        assumptions=list(map(Assumption.of, assumptions)),
         step_seconds_percentiles=execution.percentiles,
         straggler=execution.straggler,
         exposed=exposed_collectives(slowest, scheduled),

@@ -18,6 +18,7 @@ from hlosim.hlo.ops.async_forms import (
     wrapped_instructions,
 )
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, MAIN_WORK
+from hlosim.hlo.support.assumptions import Assumption
 
 
 def with_side_calls_in_line(module: Module) -> Module:
@@ -34,8 +35,12 @@ def with_side_calls_in_line(module: Module) -> Module:
         names += [start.loaded_name for start in starts.values()]
     more = f" (and {len(names) - 1} more like it)" if names[1:] else ""
     module.notes.append(
-        f"`{names[0]}`{more} runs on another stream or core. It is costed as work in line on this "
-        "device, so what it overlaps is not credited. Override with --cost NAME=TIME."
+        Assumption(
+            "side stream",
+            f"`{names[0]}`{more} runs on another stream or core.",
+            "It is costed as work in line on this device, so what it overlaps is not credited.",
+            override="--cost NAME=TIME",
+        )
     )
     return module
 

@@ -18,6 +18,7 @@ from hlosim.hlo.ops.groups import (
     mode_of,
 )
 from hlosim.hlo.ops.opcodes import LOCAL
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import InvalidModuleError, SettingError
 
 _TILES = re.compile(r"devices=\[([\d,\s]+)\]|mesh\[([^\]]+)\]")
@@ -37,10 +38,11 @@ class InferredGrid:
 
     @property
     def assumption(self) -> str:
-        return (
+        return Assumption(
+            "device count",
             f"The header does not give the device count, so {self.grid.replicas} replica(s) x "
-            f"{self.grid.partitions} partition(s) was inferred from the groups and shardings. "
-            "Override with --replicas and --partitions."
+            f"{self.grid.partitions} partition(s) was inferred from the groups and shardings.",
+            override="--replicas and --partitions",
         )
 
 

@@ -25,7 +25,12 @@ def sweep_frame(sweep: Sweep) -> pd.DataFrame:
     for number, point in enumerate(sweep.points):
         fields = point.result.to_dict()
         collectives, assumptions = fields.pop("collectives"), fields.pop("assumptions")
-        for explanation in ("exposed", "exposed_seconds_by_cause", "critical_path"):
+        for explanation in (
+            "exposed",
+            "exposed_seconds_by_cause",
+            "critical_path",
+            "assumption_parts",
+        ):
             del fields[explanation]
         spaces = fields.pop("memory")["peak_bytes_by_space"]
         fields |= {f"peak_{space}_bytes": spaces[space] for space in ("vmem", "host")}

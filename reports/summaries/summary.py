@@ -1,6 +1,6 @@
 """What a report says, as plain text and tables. The terminal and the HTML page both show this."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
@@ -31,7 +31,7 @@ class Summary:
     title: str
     verdict: list[str]
     tables: list[Table]
-    assumptions: list[str] = field(default_factory=list)
+    assumptions: Sequence[str] = ()
     commands: dict[str, str] = field(default_factory=dict)
     """Lines to paste into a shell, by their headings. They come last, and are never wrapped."""
     footer: str = ""

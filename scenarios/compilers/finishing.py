@@ -15,7 +15,7 @@ from hlosim.scenarios.compilers.installed import version_text
 from hlosim.scenarios.compilers.overrides import carry_settings, with_settings
 from hlosim.scenarios.compilers.records import Platform
 from hlosim.scenarios.compilers.topologies import topology_of
-from hlosim.schedules.flags import FlagValue, flags_text
+from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.scheduling import assumed_flags
 from hlosim.schedules.steps import replaceable
 from hlosim.sim import assumptions as assume
@@ -89,10 +89,7 @@ def _flags(
     given = local.flags(platform) | dict(options.flags)
     tuned = assumed_flags(module, hardware.chip.kind, hardware.preset)
     if assumed := {name: value for name, value in tuned.items() if name not in given}:
-        notes.append(
-            "A generated transformer stands for a tuned job, so these flags are assumed: "
-            f"{flags_text(assumed)}. Override with --flag."
-        )
+        notes.append(assume.tuned_flags_assumption(assumed))
     if given.get("xla_gpu_autotune_level"):
         del given["xla_gpu_autotune_level"]
         notes.append("`xla_gpu_autotune_level` is left at 0, since autotuning needs a GPU.")

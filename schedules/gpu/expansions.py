@@ -9,6 +9,7 @@ from hlosim.hlo.ir.marks import is_generated
 from hlosim.hlo.ops.collectives import reducer_opcode
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.schedules.gpu import matmuls as gpu_matmuls
 from hlosim.schedules.gpu import scans as gpu_scans
 from hlosim.schedules.gpu import scatters as gpu_scatters
@@ -38,10 +39,12 @@ _RULES: dict[str, Rule] = {
     "sort": gpu_sorts.stable_sort,
     "topk": gpu_sorts.top_k,
 }
-_DENSE = (
-    "XLA has no grouped kernel for a `ragged-dot` on this GPU, so every row is multiplied by every "
-    "group's weights, under a mask. A grouped kernel, such as Pallas's or Transformer Engine's, "
-    "does only one group's share of that work."
+_DENSE = Assumption(
+    "ragged dot",
+    "XLA has no grouped kernel for a `ragged-dot` on this GPU, so every row is multiplied by "
+    "every group's weights, under a mask.",
+    "A grouped kernel, such as Pallas's or Transformer Engine's, does only one group's share "
+    "of that work.",
 )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.costs.gpu_kernels import collision_seconds
 from hlosim.sim.costs.model import CostModel
@@ -71,9 +72,11 @@ def data_assumptions(dependences: list[DataDependence], timeline: Timeline) -> l
 def _assumption(dependence: DataDependence) -> str:
     name, best = dependence.instruction.loaded_name, dependence.seconds
     repeats = f", in each of its {dependence.runs:,} runs" if dependence.runs > 1 else ""
-    return (
-        f"The time of `{name}` depends on data. It is a scatter, and takes from "
-        f"{seconds_text(best)} if no indices collide, as is assumed, to about "
-        f"{seconds_text(best + dependence.extra_seconds)} if all do, as padding tokens "
-        f"can{repeats}. The step's range allows for that. Override with --cost {name}=TIME."
+    return Assumption(
+        "data dependence",
+        f"The time of `{name}` depends on data.",
+        f"It is a scatter, and takes from {seconds_text(best)} if no indices collide, as is "
+        f"assumed, to about {seconds_text(best + dependence.extra_seconds)} if all do, as "
+        f"padding tokens can{repeats}. The step's range allows for that.",
+        override=f"--cost {name}=TIME",
     )

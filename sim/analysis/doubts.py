@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from hlosim.hlo.ir import Instruction, Module, attributes
 from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.analysis.data_dependence import modelled_kernels
 from hlosim.sim.costs.indexing import element_seconds
@@ -95,8 +96,12 @@ def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts
         if more > notable:
             *_, worst = max(found, key=lambda entry: entry[0].more_seconds * entry[1])
             doubts.assumptions.append(
-                f"The time of {what} is rough, and could be {seconds_text(more)} more, which the "
-                f"range allows for. Override with {_override(worst.loaded_name)}, or a profile."
+                Assumption(
+                    "rough cost",
+                    f"The time of {what} is rough, and could be {seconds_text(more)} more, which "
+                    "the range allows for.",
+                    override=f"{_override(worst.loaded_name)}, or a profile",
+                )
             )
     return doubts
 

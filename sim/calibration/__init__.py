@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError, suggest
 from hlosim.hlo.support.units import bytes_text
 from hlosim.sim.answers import Answer
@@ -87,8 +88,12 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     if base is None:
         base = _own_preset(texts, traced, chips)
         assumptions.append(
-            f"No hardware was named, so the fit starts from {base}. That is: "
-            f"{load_hardware(base).description}. Override with --hardware."
+            Assumption(
+                "hardware",
+                f"No hardware was named, so the fit starts from {base}.",
+                f"That is: {load_hardware(base).description}.",
+                override="--hardware",
+            )
         )
     hardware = load_hardware(base)
     timings = readers.read_timings(texts, traced, collective and kind_named(collective), hardware)

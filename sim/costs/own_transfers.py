@@ -8,6 +8,7 @@ from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops import custom_calls
 from hlosim.hlo.ops.custom_calls import Role, role_of
 from hlosim.hlo.ops.groups import Grid, Groups
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.sim.costs.library_calls import fused_collective
 from hlosim.sim.network.cluster import Cluster
 from hlosim.sim.network.traffic import PERMUTE, Traffic
@@ -34,8 +35,12 @@ def own_transfer(kernel: Instruction, cluster: Cluster, grid: Grid) -> OwnTransf
         if grid.one_slice.devices % fused.group_size:
             return _uncounted(kernel, cluster, grid)
         return OwnTransfer(
-            "The collective inside a Transformer Engine GEMM is taken to be among neighbouring "
-            "devices, and to run beside its arithmetic. Override with --cost NAME=TIME.",
+            Assumption(
+                "kernel transfers",
+                "The collective inside a Transformer Engine GEMM is taken to be among "
+                "neighbouring devices, and to run beside its arithmetic.",
+                override="--cost NAME=TIME",
+            ),
             _among_neighbours(fused.kind, fused.group_size, grid),
             fused.whole.data_bytes,
         )
@@ -48,8 +53,12 @@ def own_transfer(kernel: Instruction, cluster: Cluster, grid: Grid) -> OwnTransf
     devices = grid.one_slice.devices
     pairs = Groups.of((d, d - d % devices + (d + 1) % devices) for d in range(grid.devices))
     return OwnTransfer(
-        "A Pallas kernel's remote_bytes_transferred is taken to go to the next device, in a "
-        "ring. Override with --cost NAME=TIME.",
+        Assumption(
+            "kernel transfers",
+            "A Pallas kernel's remote_bytes_transferred is taken to go to the next device, in a "
+            "ring.",
+            override="--cost NAME=TIME",
+        ),
         Traffic(PERMUTE, pairs),
         size_bytes,
     )
@@ -60,8 +69,12 @@ def _uncounted(kernel: Instruction, cluster: Cluster, grid: Grid) -> OwnTransfer
     largest = max((shape.data_bytes for shape in _arrays(kernel)), default=0)
     everyone = _among_neighbours("all-reduce", grid.one_slice.devices, grid)
     return OwnTransfer(
-        f"`{kernel.loaded_name}` sends data to other chips and does not say how much, so "
-        f"that is not counted. Override with --cost {kernel.loaded_name}=TIME.",
+        Assumption(
+            "kernel transfers",
+            f"`{kernel.loaded_name}` sends data to other chips and does not say how much, so that "
+            "is not counted.",
+            override=f"--cost {kernel.loaded_name}=TIME",
+        ),
         worst_seconds=cluster.seconds(everyone, largest),
     )
 
@@ -78,8 +91,13 @@ def _between_experts(kernel: Instruction, cluster: Cluster, grid: Grid) -> OwnTr
         return _among_neighbours("all-gather", size, grid), size * choices
 
     return OwnTransfer(
-        f"Transformer Engine's expert-parallel calls are taken to spread tokens evenly over {near} "
-        "neighbouring devices. The range allows for all devices. Override with --cost NAME=TIME.",
+        Assumption(
+            "kernel transfers",
+            "Transformer Engine's expert-parallel calls are taken to spread tokens evenly over "
+            f"{near} neighbouring devices.",
+            "The range allows for all devices.",
+            override="--cost NAME=TIME",
+        ),
         *among(near),
         worst_seconds=cluster.seconds(*among(devices)) if near < devices else 0,
     )

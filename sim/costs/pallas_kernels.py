@@ -12,15 +12,18 @@ from functools import lru_cache
 from hlosim.hlo.ir import Instruction, attributes
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.custom_calls import Role, role_of, stated_cost
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS, Mask, fused_attention
 from hlosim.sim.costs.matmuls import Matmul, widest_type
 
 _TPU_ATTENTION = re.compile(r"(?:splash|flash)_m[hq]a_(?:bwd_)?(fwd|dq|dkv)")
 _MATMULS_BY_PASS = {"fwd": FORWARD_MATMULS, "dq": 3, "dkv": 4}
 _FUSED_BACKWARD = re.compile(r"use_fused_bwd_kernel\W+true")
-_CAUSAL_GUESS = (
-    "A Pallas attention kernel with no cost_estimate is taken to be causal. With no mask it "
-    "takes twice as long, and with a window less. Override with --cost NAME=TIME."
+_CAUSAL_GUESS = Assumption(
+    "attention mask",
+    "A Pallas attention kernel with no cost_estimate is taken to be causal.",
+    "With no mask it takes twice as long, and with a window less.",
+    override="--cost NAME=TIME",
 )
 _UNMASKED_SLOWDOWN = 2
 _TRITON_SLOWDOWN = 2

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hlosim.hlo.analysis.trip_counts import execution_counts
 from hlosim.hlo.ir import Computation, Module
 from hlosim.hlo.ops.groups import Grid
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.costs.library_calls import library_matmul
 from hlosim.sim.costs.matmul_times import matmul_seconds
@@ -31,15 +32,22 @@ def at_rate_for(module: Module, grid: Grid, hardware: Hardware, assumptions: lis
     if seconds <= chip.burst:
         if seconds:
             assumptions.append(
-                f"Matmuls run at their burst rate, up to {burst:.0%} of the peak, since the step "
-                f"has under {seconds_text(chip.burst)} of them. Steps that run back to back may "
-                f"fall to {sustained:.0%}. Override with chip.burst."
+                Assumption(
+                    "matmul rates",
+                    f"Matmuls run at their burst rate, up to {burst:.0%} of the peak, since the "
+                    f"step has under {seconds_text(chip.burst)} of them.",
+                    f"Steps that run back to back may fall to {sustained:.0%}.",
+                    override="chip.burst",
+                )
             )
         return hardware
     assumptions.append(
-        f"Matmuls run at their sustained rate, up to {sustained:.0%} of the peak, after a burst of "
-        f"{seconds_text(chip.burst)} at {burst:.0%}. Override with "
-        "chip.sustained_matmul_efficiency."
+        Assumption(
+            "matmul rates",
+            f"Matmuls run at their sustained rate, up to {sustained:.0%} of the peak, after a "
+            f"burst of {seconds_text(chip.burst)} at {burst:.0%}.",
+            override="chip.sustained_matmul_efficiency",
+        )
     )
     mean = seconds / (chip.burst / burst + (seconds - chip.burst) / sustained)
     return hardware.model_copy(update={"chip": chip.model_copy(update={"matmul_efficiency": mean})})

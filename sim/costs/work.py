@@ -27,6 +27,7 @@ from hlosim.hlo.ops.opcodes import (
     VIEWS,
     family,
 )
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.sim.costs.bounds import possible_matmuls
 from hlosim.sim.costs.fft_and_sort import MemoryPasses, passes_of, sorted_length
 from hlosim.sim.costs.indexing import NO_LOOKUPS, Lookups, lookups_of, wasted_bytes
@@ -289,8 +290,12 @@ def _loop_work(loop: Instruction) -> Work:
     work, trips = Work(), uniform_trip_count(loop, Scope(None))
     if trips is None:
         work.guesses = (
-            f"The trip count of `{loop.loaded_name}`, inside a fusion or a custom-call, could not "
-            f"be worked out, so it is taken to be 1. Override with --cost on its caller.",
+            Assumption(
+                "trip count",
+                f"The trip count of `{loop.loaded_name}`, inside a fusion or a custom-call, could "
+                "not be worked out, so it is taken to be 1.",
+                override="--cost on its caller",
+            ),
         )
     work.add_arithmetic(_fused_work(loop.callee("body"))[0], 1 if trips is None else trips)
     return work

@@ -11,6 +11,7 @@ from hlosim.hlo.analysis.trip_counts import FORCED, is_counted_by_xla, trip_coun
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ops.groups import Ids
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, VIEWS
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.sim.costs.model import CostModel, is_background_copy
 from hlosim.sim.lowering.idling import after_round_trip, dispatched, holds_given_times
 from hlosim.sim.lowering.iterations import (
@@ -84,9 +85,13 @@ class _Lowering:
         guesses = [each.guess for work in works for each in work.matmuls if each.guess]
         guesses += [guess for work in works for guess in work.guesses]
         return guesses + [
-            f"`{name}` ({count} in the module) is costed by the bytes that it reads and writes "
-            f"alone. If it is heavy in arithmetic, the step time is too low. Override with "
-            f"--cost {name}=TIME, or for one of them by its name."
+            Assumption(
+                "uncosted",
+                f"`{name}` ({count} in the module) is costed by the bytes that it reads and "
+                "writes alone.",
+                "If it is heavy in arithmetic, the step time is too low.",
+                override=f"--cost {name}=TIME, or for one of them by its name",
+            )
             for name, count in unknown.items()
         ]
 
@@ -151,8 +156,11 @@ class _Lowering:
         if counts is None:
             counts = np.array([1])
             guesses[
-                f"The trip count of `{name}` could not be worked out, so it is taken to be 1. "
-                f"Override with --trip-count {name}=N."
+                Assumption(
+                    "trip count",
+                    f"The trip count of `{name}` could not be worked out, so it is taken to be 1.",
+                    override=f"--trip-count {name}=N",
+                )
             ] = name
         if real := attributes.frontend_attributes(loop).get(FORCED):
             self.facts[
@@ -252,8 +260,12 @@ class _Lowering:
         elif (value := scope.value(selector)) is None:
             choices = np.array([np.argmax([self.costs.rough_seconds(each) for each in branches])])
             guesses[
-                f"The branch of `{name}` depends on data, so the costliest, number {choices[0]}, "
-                f"is taken. Override with --branch {name}=N ({_branch_hint(selector)})."
+                Assumption(
+                    "branch",
+                    f"The branch of `{name}` depends on data, so the costliest, number "
+                    f"{choices[0]}, is taken.",
+                    override=f"--branch {name}=N ({_branch_hint(selector)})",
+                )
             ] = name
         else:
             choices = branch_numbers(conditional, value)
@@ -274,11 +286,13 @@ def _branch_hint(selector: Instruction) -> str:
 
 def _too_long(loop: Instruction, most: int, guessed: Iterable[str | None]) -> str:
     names = ", ".join(f"`{name}`" for name in dict.fromkeys(guessed))
-    return (
-        f"`{loop.loaded_name}` is too long to follow one iteration at a time (over {most:,}), so "
-        f"{names} in it is guessed: a conditional takes its costliest branch, and a loop runs "
-        f"once. The step time can be far off. Override with "
-        f"--trip-count {loop.loaded_name}=N or --branch."
+    return Assumption(
+        "long loop",
+        f"`{loop.loaded_name}` is too long to follow one iteration at a time (over {most:,}), "
+        f"so {names} in it is guessed: a conditional takes its costliest branch, and a loop "
+        "runs once.",
+        "The step time can be far off.",
+        override=f"--trip-count {loop.loaded_name}=N or --branch",
     )
 
 

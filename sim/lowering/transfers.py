@@ -24,6 +24,7 @@ from hlosim.hlo.ops.collectives import (
 )
 from hlosim.hlo.ops.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES, LOCAL
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
 from hlosim.sim.costs.own_transfers import OwnTransfer, own_transfer
@@ -183,8 +184,12 @@ class Transfers:
             pairs = device_groups(message, self._grid)
         else:
             self.assumptions[
-                "A send or recv that names no peers is taken to go to the next device, in a ring. "
-                "Override with its frontend attribute _xla_send_recv_source_target_pairs."
+                Assumption(
+                    "peers",
+                    "A send or recv that names no peers is taken to go to the next device, in a "
+                    "ring.",
+                    override="its frontend attribute _xla_send_recv_source_target_pairs",
+                )
             ] = None
             count = mode_of(message).id_count(self._grid)
             pairs = expand(

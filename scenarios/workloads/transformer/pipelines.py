@@ -2,6 +2,7 @@
 
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.marks import PIPELINE_TICK, mark_bubble
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import bytes_text
 from hlosim.scenarios.models.least_memory import saved_bytes
 from hlosim.scenarios.models.stacks import LAYER
@@ -18,8 +19,12 @@ def describe_pipeline(spec: Transformer, module: Module) -> None:
         return
     mark_bubble(module, stages - 1, count * laps + stages - 1)
     module.notes.append(
-        "Stages compute on filler during the pipeline's bubble, so `bubble_seconds` is a part of "
-        "compute, and FLOPs include it. All stages hold the vocabulary and share its work."
+        Assumption(
+            "bubble",
+            "Stages compute on filler during the pipeline's bubble, so `bubble_seconds` is a "
+            "part of compute, and FLOPs include it.",
+            "All stages hold the vocabulary and share its work.",
+        )
     )
     if spec.pipeline != "gpipe" and laps == 1:
         module.notes.append(_held_in_step(spec))

@@ -6,6 +6,7 @@ from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.marks import mark_generated, mark_model_flops
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.groups import MAX_DEVICES
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.models.catalogue import MODELS
@@ -46,24 +47,38 @@ def generate(spec: Transformer) -> Module:
     mark_model_flops(module, spec.model_flops)
     mesh = mesh_text(spec.grid.sizes)
     module.notes.append(
-        f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on "
-        f"{mesh}. "
-        "It has no biases or dropout."
+        Assumption(
+            "generated",
+            f"The program is generated: {spec.parameters / 1e9:.3g} billion parameters, on {mesh}.",
+            "It has no biases or dropout.",
+        )
     )
     if spec.trains_in_f32_by_default:
         module.notes.append(
-            "Weights and Adam's state are taken to be f32. Override with `weights_dtype`."
+            Assumption(
+                "weights dtype",
+                "Weights and Adam's state are taken to be f32.",
+                override="`weights_dtype`",
+            )
         )
     module.notes += stack_notes(spec)
     if spec.grid.cp > 1:
         module.notes.append(
-            "Tokens are dealt out over `cp` so that attention is balanced. With one run of a "
-            "sequence on each device, the last would have up to twice as much."
+            Assumption(
+                "context balance",
+                "Tokens are dealt out over `cp` so that attention is balanced.",
+                "With one run of a sequence on each device, the last would have up to twice as "
+                "much.",
+            )
         )
     if spec.compute_dtype == "f8e4m3fn":
         module.notes.append(
-            "The layers' matrices are multiplied in fp8, with a scale for each tensor that is "
-            "found anew each time. Attention, the router, the logits and collectives stay in bf16."
+            Assumption(
+                "fp8",
+                "The layers' matrices are multiplied in fp8, with a scale for each tensor that "
+                "is found anew each time.",
+                "Attention, the router, the logits and collectives stay in bf16.",
+            )
         )
     if spec.experts > 1:
         module.notes.append(_routing_note(spec))
@@ -76,19 +91,23 @@ def generate(spec: Transformer) -> Module:
 def _routing_note(spec: Transformer) -> str:
     own = spec.experts // spec.grid.ep
     if spec.experts_in_use == own:
-        return "Tokens are taken to spread evenly over the experts."
-    return (
-        f"In each layer a device reads {spec.experts_in_use} of its {own} experts, as expected if "
-        "tokens choose at random. Tokens that choose alike make the step faster."
+        return Assumption("routing", "Tokens are taken to spread evenly over the experts.")
+    return Assumption(
+        "routing",
+        f"In each layer a device reads {spec.experts_in_use} of its {own} experts, as "
+        "expected if tokens choose at random.",
+        "Tokens that choose alike make the step faster.",
     )
 
 
 def _quantization_note(spec: Transformer) -> str:
     types = " and ".join(dict.fromkeys(entry.dtype for entry in spec.quantization))
-    return (
-        f"Quantised matrices are stored in {types} with their scales, and the other weights in "
-        f"{spec.stored_dtype}. Override with `weights_dtype` or `quantization`. They are "
-        f"multiplied in {spec.compute_dtype}, which is `compute_dtype`."
+    return Assumption(
+        "quantization",
+        f"Quantised matrices are stored in {types} with their scales, and the other weights "
+        f"in {spec.stored_dtype}.",
+        f"They are multiplied in {spec.compute_dtype}, which is `compute_dtype`.",
+        override="`weights_dtype` or `quantization`",
     )
 
 

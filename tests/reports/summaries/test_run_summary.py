@@ -1,12 +1,15 @@
 import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import hlosim
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.reports.summaries.runs import summarise_run
 from hlosim.reports.summaries.terminal import print_summary
+from hlosim.sim.result import Result
 from support import BUNDLED, SAMPLES, module_of, text_of
 
 LLAMA = BUNDLED / "llama_1b_fsdp4_tp2.spmd.hlo.gz"
@@ -36,9 +39,8 @@ def negation(shape, metadata=""):
 def test_the_answer_and_the_assumptions_are_on_one_screen(screen, hardware):
     text = screen(hlosim.simulate(hlosim.load(LLAMA), hardware))
     assert text.index("A step takes") < text.index("MFU") < text.index("Assumptions")
-    assert "Estimated: kernels and their order" in text
-    assert "the cluster's shape" in text
-    assert ("placement" if hardware else "matmul rates") + ", the range" in text
+    for topic in ("kernel order", "cluster shape", "placement" if hardware else "matmul rates"):
+        assert topic in text
     assert ("h100 is assumed" in text) == (hardware is None)
 
 
@@ -47,6 +49,24 @@ def test_assumptions_outrank_the_table_and_those_left_out_are_counted(screen):
     text = screen(replace(hlosim.simulate(hlosim.load(GATHERS)), assumptions=guesses))
     assert "Source" not in text
     assert f"And {100 - text.count('Guess')} more, which --full lists." in text
+
+
+def test_a_shortened_assumption_keeps_its_override(screen):
+    long = Assumption("trip count", "It ran once. Or so.", "Much more. " * 200, "--trip-count w=N")
+    text = screen(replace(hlosim.simulate(hlosim.load(GATHERS)), assumptions=[long]))
+    assert "It ran once. Or so. Override with --trip-count w=N." in text
+    assert "Much more" not in text
+
+
+def test_assumptions_keep_their_parts_through_workers_and_files():
+    result = hlosim.simulate(hlosim.load(GATHERS))
+    stored = json.loads(json.dumps(result.to_dict()))
+    assert stored["assumptions"] == result.assumptions
+    for again in (pickle.loads(pickle.dumps(result)), Result.from_dict(stored)):
+        assert list(map(vars, again.assumptions)) == list(map(vars, result.assumptions))
+        assert {made.topic: made.override for made in again.assumptions}["hardware"] == "--hardware"
+    old = json.loads((SAMPLES / "result-format-1.json").read_text())
+    assert Result.from_dict(old).assumptions == old["assumptions"]
 
 
 def test_a_source_is_never_cut_inside_a_name(cli, screen):
