@@ -14,12 +14,12 @@ from hlosim.sim.analysis.stragglers import Straggler, find_straggler
 from hlosim.sim.costs.model import CostModel
 from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.core import Engine
-from hlosim.sim.engine.deadlocks import crossed_channels, raise_if_stuck
-from hlosim.sim.engine.fast_forward import fewest_followed, skip_repeats
+from hlosim.sim.engine.deadlocks import channel_id_warnings, raise_if_stuck
+from hlosim.sim.engine.fast_forward import fewest_simulated, skip_repeats
 from hlosim.sim.engine.folding import Folding, fold
 from hlosim.sim.engine.pace import Pace
 from hlosim.sim.engine.recorder import Recorder, recorders_for, slowest_first, timelines_of
-from hlosim.sim.engine.refolding import share_stretches
+from hlosim.sim.engine.refolding import share_uniform_regions
 from hlosim.sim.engine.timeline import Timeline, instruction_refs
 from hlosim.sim.hardware.schema import BadLink, Hardware
 from hlosim.sim.lowering.program import LoweredProgram, lower
@@ -27,7 +27,7 @@ from hlosim.sim.lowering.steps import PICOSECONDS, Choose, Repeat, Step, plans_o
 from hlosim.sim.network.traffic import Floats
 
 MAX_STEPS = 10_000_000
-"""The most steps that the engine follows one by one."""
+"""The most steps that the engine simulates one by one."""
 _STEPS_PER_MINUTE = 6_000_000
 
 
@@ -122,7 +122,7 @@ class _StepSimulator:
             build = partial(self._engine, hardware, pace)
             engine = build(steps, folding)
             if folds:
-                share_stretches(engine, steps, lambda part: fold(part, speeds, links), build)
+                share_uniform_regions(engine, steps, lambda part: fold(part, speeds, links), build)
             runs.append(_run(engine, steps))
         return sorted(runs, key=lambda each: each.end)
 
@@ -143,7 +143,7 @@ def _run(engine: Engine, steps: Sequence[Step]) -> _EngineRun:
     slowest, *others = slowest_first([each.recorder for each in engine.devices])
     for each in others:
         each.chain = None  # chains are long, and only the slowest's is read
-    return _EngineRun([slowest, *others], engine.folding, crossed_channels(engine))
+    return _EngineRun([slowest, *others], engine.folding, channel_id_warnings(engine))
 
 
 def _percentiles(runs: Sequence[_EngineRun]) -> dict[str, float]:
@@ -162,7 +162,7 @@ def _speeds(hardware: Hardware, devices: int) -> Floats:
 
 
 def _check_length(steps: Sequence[Step], fast_forwards: bool) -> None:
-    if (length := _length(steps, fewest_followed if fast_forwards else int)) <= MAX_STEPS:
+    if (length := _length(steps, fewest_simulated if fast_forwards else int)) <= MAX_STEPS:
         return
     cause = "with loops nested this deeply" if fast_forwards else "without fast-forward"
     cure = "Cap" if fast_forwards else "Turn it on, or cap"
@@ -184,14 +184,14 @@ def _check_jitter(runs: int, steps_per_run: int) -> None:
     )
 
 
-def _length(steps: Sequence[Step], followed: Callable[[int], int] = int) -> int:
-    """Count the busiest device's steps, given how many of a loop's iterations are followed."""
+def _length(steps: Sequence[Step], simulated: Callable[[int], int] = int) -> int:
+    """Count the busiest device's steps, given how many of a loop's iterations are simulated."""
 
     def length(step: Step) -> int:
         if isinstance(step, Repeat):
-            return followed(int(step.counts.max())) * _length(step.steps, followed)
+            return simulated(int(step.counts.max())) * _length(step.steps, simulated)
         if isinstance(step, Choose):
-            return max(_length(branch, followed) for branch in step.branches)
+            return max(_length(branch, simulated) for branch in step.branches)
         return 1
 
     return sum(map(length, steps))

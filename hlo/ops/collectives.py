@@ -79,6 +79,12 @@ def collectives_in(instruction: Instruction) -> list[Collective]:
     return [own] if own else wrapped_collectives(instruction)
 
 
+def metadata_source(instruction: Instruction) -> Instruction:
+    """Return the wrapped collective if it has metadata. A wrapper's may describe other work."""
+    wrapped = (collective.instruction for collective in wrapped_collectives(instruction))
+    return next(filter(attributes.metadata, wrapped), instruction)
+
+
 def chain_key(collective: Collective) -> Hashable:
     """Return what the fusions of one TPU chain have in common, each in its own collective."""
     instruction = collective.instruction
@@ -90,7 +96,7 @@ def chain_key(collective: Collective) -> Hashable:
 
 
 def is_ordering_token(shape: Shape, collective: Collective) -> bool:
-    """Say whether it is a scalar that only rides along, as PyTorch/XLA adds to order transfers."""
+    """Say whether it is the dummy scalar operand that PyTorch/XLA adds to order collectives."""
     return not shape.rank and len(collective.inputs) > 1
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from hlosim.hlo.ir import Instruction
-from hlosim.sim.engine.chains import Chain, PathSegment, Shared, Skip
+from hlosim.sim.engine.chains import Chain, PathSegment, SharedRegion, SkippedPeriods
 from hlosim.sim.engine.timeline import COPY_WAIT
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate, Compute
 
@@ -14,7 +14,7 @@ MOST_LEGS = 40
 
 @dataclass(frozen=True)
 class Leg:
-    """All the times that the path goes through one transfer or run of kernels on one device."""
+    """One transfer or run of kernels on one device, summed over its visits by the critical path."""
 
     device: int
     kind: str
@@ -45,25 +45,25 @@ _Key = tuple[int, str, Instruction | None]
 
 
 class _PathTotals:
-    """Sums a chain backwards, to its start or to a mark of the moment."""
+    """Sums the legs of a chain, walking back to its start or to a mark with the given token."""
 
-    def __init__(self, chain: Chain, moment: object = None) -> None:
+    def __init__(self, chain: Chain, token: object = None) -> None:
         self.counts: Counter[_Key] = Counter()
         self.picoseconds: dict[_Key, int] = {}
         """The time of each leg. The leg that the chain reaches first comes last."""
-        self.holder = 0
-        """The number of the holder at whose mark the walk stopped."""
-        subjects = cache(_subject)
+        self.owner = 0
+        """The number of the owner at whose mark the walk stopped."""
+        identities = cache(_leg_identity)
         while chain:
-            if isinstance(chain, Skip):
+            if isinstance(chain, SkippedPeriods):
                 chain = self._through_skipped(chain)
                 continue
             if isinstance(chain, PathSegment):
-                self._add((chain.device, *subjects(chain.step)), 1, chain.picoseconds)
-            elif isinstance(chain, Shared):
+                self._add((chain.device, *identities(chain.step)), 1, chain.picoseconds)
+            elif isinstance(chain, SharedRegion):
                 self._add_shared(chain)
-            elif chain.moment is moment:
-                self.holder = chain.holder
+            elif chain.token is token:
+                self.owner = chain.owner
                 break
             chain = chain.before
 
@@ -71,34 +71,34 @@ class _PathTotals:
         self.counts[key] += count
         self.picoseconds[key] = self.picoseconds.pop(key, 0) + picoseconds
 
-    def _add_shared(self, shared: Shared) -> None:
-        stretch = _PathTotals(shared.stretch)
-        for key, picoseconds in stretch.picoseconds.items():
-            self._add((shared.device, *key[1:]), stretch.counts[key], picoseconds)
+    def _add_shared(self, shared: SharedRegion) -> None:
+        region = _PathTotals(shared.region)
+        for key, picoseconds in region.picoseconds.items():
+            self._add((shared.device, *key[1:]), region.counts[key], picoseconds)
 
-    def _through_skipped(self, skipped: Skip) -> Chain:
+    def _through_skipped(self, skipped: SkippedPeriods) -> Chain:
         """Add the fast-forwarded periods, and return the chain that comes before them.
 
-        Each period leads back from one holder to another, and soon these go round in a cycle.
+        Walking back one period leads from one owner to another, so the owners soon form a cycle.
         """
         periods: dict[int, _PathTotals] = {}
-        holder = skipped.holder
-        while holder not in periods and len(periods) < skipped.times:
-            periods[holder] = _PathTotals(skipped.ends[holder], skipped.moment)
-            holder = periods[holder].holder
+        owner = skipped.owner
+        while owner not in periods and len(periods) < skipped.times:
+            periods[owner] = _PathTotals(skipped.ends[owner], skipped.token)
+            owner = periods[owner].owner
         times = Counter(list(periods))
         if left := skipped.times - len(periods):
-            cycle = list(periods)[list(periods).index(holder) :]
+            cycle = list(periods)[list(periods).index(owner) :]
             rounds, rest = divmod(left, len(cycle))
             times.update({each: rounds + (n < rest) for n, each in enumerate(cycle)})
-            holder = cycle[rest]
+            owner = cycle[rest]
         for each, period in periods.items():
             for key, picoseconds in period.picoseconds.items():
                 self._add(key, times[each] * period.counts[key], times[each] * picoseconds)
-        return skipped.ends[holder]
+        return skipped.ends[owner]
 
 
-def _subject(step: Compute | Communicate | None) -> tuple[str, Instruction | None]:
+def _leg_identity(step: Compute | Communicate | None) -> tuple[str, Instruction | None]:
     """Return the kind and the instruction under which a step is listed."""
     if isinstance(step, Communicate):
         return step.kind, step.instruction

@@ -6,7 +6,7 @@ from typing import get_args
 
 from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.ir import Instruction, Module, attributes
-from hlosim.hlo.ops.collectives import wrapped_collectives
+from hlosim.hlo.ops.collectives import metadata_source
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.engine.timeline import InstructionRef, Timeline
 from hlosim.sim.lowering.steps import PICOSECONDS
@@ -40,7 +40,7 @@ def exposed_collectives(timeline: Timeline, module: Module) -> list[ExposedColle
     ranked = sorted(waits, key=lambda each: (-waits[each], each))[:MOST_EXPOSED]
     lines = SourceLines(module)
     return [
-        _described(timeline, ref, kind, _origin(ref.instruction_in(module)), lines)
+        _described(timeline, ref, kind, metadata_source(ref.instruction_in(module)), lines)
         for ref, kind in ranked
     ]
 
@@ -56,15 +56,6 @@ def exposed_seconds_by_cause(timeline: Timeline) -> dict[Cause, float]:
 
 def _in_seconds(waits: Counter[Cause]) -> dict[Cause, float]:
     return {cause: time / PICOSECONDS for cause, time in waits.most_common() if time}
-
-
-def _origin(instruction: Instruction) -> Instruction:
-    """Find the instruction whose metadata describes a collective.
-
-    A wrapper may have no metadata, or that of other work that is fused with the collective.
-    """
-    wrapped = (each.instruction for each in wrapped_collectives(instruction))
-    return next(filter(attributes.metadata, wrapped), instruction)
 
 
 def _described(

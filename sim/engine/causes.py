@@ -4,7 +4,7 @@ from typing import Literal
 
 from hlosim.sim.engine.flows import fair_rates
 from hlosim.sim.engine.folding import FlowShape, Folding, GroupClass
-from hlosim.sim.engine.meetings import TransferRequest
+from hlosim.sim.engine.rendezvous import TransferRequest
 from hlosim.sim.lowering.steps import PICOSECONDS, Communicate
 from hlosim.sim.network.traffic import TransferPlan
 
@@ -15,7 +15,7 @@ _ROUNDING = 100
 
 
 class IdleLinks:
-    """Works out how long transfers take with no other collective on the links."""
+    """Times each transfer as if no other collective were using the links."""
 
     def __init__(self, folding: Folding) -> None:
         self._folding = folding
@@ -35,12 +35,12 @@ class IdleLinks:
         return self._times[groups, size]
 
     def _rates_of(self, plan: TransferPlan) -> dict[FlowShape, float]:
-        """Find a plan's rates with all its groups at once, so that folding cannot change them."""
+        """Find a plan's flow rates with all its groups active, so folding cannot change them."""
         if plan not in self._rates:
-            classes = {m.groups: None for each in self._folding.memberships for m in each[plan]}
+            classes = {m.groups: None for plans in self._folding.memberships for m in plans[plan]}
             capacity = self._folding.link_bytes_per_second / PICOSECONDS
             self._rates[plan] = {}
-            for phase in zip(*(each.flows for each in classes), strict=True):
+            for phase in zip(*(groups.flows for groups in classes), strict=True):
                 if moving := tuple(shape for shape in phase if shape.peak_bytes):
                     self._rates[plan] |= fair_rates(moving, capacity)
         return self._rates[plan]
@@ -49,16 +49,18 @@ class IdleLinks:
 def split_wait(
     request: TransferRequest, began: int, now: int, idle: IdleLinks
 ) -> list[tuple[Cause, int]]:
-    """Split the wait for a transfer that has just ended among its causes.
+    """Attribute the wait for a transfer that has just ended to its causes.
 
-    Each delay takes as much of the wait as it explains, and the rest is the schedule's doing.
+    Late peers are charged first, then contention for links. The rest is due to the schedule.
     """
-    step, wait, took, alone = request.step, now - began, 0, 0
-    for membership, meeting in request.meetings:
-        took = max(took, meeting.took)
-        alone = max(alone, idle.picoseconds(step, membership.groups) + meeting.dragged)
+    step, wait, took, uncontended = request.step, now - began, 0, 0
+    for membership, rendezvous in request.joined:
+        took = max(took, rendezvous.took)
+        uncontended = max(
+            uncontended, idle.picoseconds(step, membership.groups) + rendezvous.dragged
+        )
     late = request.age(now) - request.queued - took
-    shared = request.queued + max(took - alone, 0)
+    shared = request.queued + max(took - uncontended, 0)
     parts: list[tuple[Cause, int]] = []
     if late > _ROUNDING:
         parts.append(("late peer", late := min(late, wait)))

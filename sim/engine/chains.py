@@ -1,6 +1,6 @@
-"""Chains of activities, from which the critical path is read.
+"""Linked lists of what each event had to wait for, from which the critical path is read.
 
-While the engine runs, each device and each transfer under way holds the chain that led to it.
+Each device and each transfer in flight points to its latest node, and each node to the one before.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from hlosim.sim.lowering.steps import Communicate, Compute
 
 @dataclass(eq=False, slots=True)
 class PathSegment:
-    """A run of kernels, a transfer or a wait, which followed on from the chain `before`."""
+    """A run of kernels, a transfer or a wait, which started when the chain `before` ended."""
 
     before: "Chain"
     device: int
@@ -22,55 +22,55 @@ class PathSegment:
 
 
 @dataclass(eq=False, slots=True)
-class Mark:
-    """A note of where one holder's chain stood at the start of an iteration."""
+class IterationMark:
+    """Marks the start of a loop iteration in one owner's chain."""
 
     before: "Chain"
-    moment: object
-    holder: int
+    token: object
+    owner: int
 
 
 @dataclass(eq=False, slots=True)
-class Skip:
-    """A note that the period from the marks of `moment` to `ends` happened `times` more."""
+class SkippedPeriods:
+    """Says that the period from the marks with `token` to `ends` repeats `times` more."""
 
-    moment: object
+    token: object
     ends: list["Chain"]
     times: int
-    holder: int
+    owner: int
 
 
 @dataclass(eq=False, slots=True)
-class Shared:
-    """A stretch that was run once for all devices, as one of them took it over."""
+class SharedRegion:
+    """A region that was simulated once for all devices, spliced into one device's chain."""
 
     before: "Chain"
     device: int
-    stretch: "Chain"
+    region: "Chain"
 
 
-Chain = PathSegment | Mark | Skip | Shared | None
+Chain = PathSegment | IterationMark | SkippedPeriods | SharedRegion | None
 
 
-class Holder(Protocol):
-    """A device's recorder or a request, either of which holds the chain that led to it."""
+class ChainOwner(Protocol):
+    """A device's recorder or a transfer request, each of which keeps its own chain."""
 
     chain: Chain
 
 
-def mark(holders: Sequence[Holder]) -> object:
-    """Mark where each holder's chain stands, and return a token of this moment for `skip`."""
-    moment = object()
-    for number, holder in enumerate(holders):
-        holder.chain = Mark(holder.chain, moment, number)
-    return moment
+def mark(owners: Sequence[ChainOwner]) -> object:
+    """Append a mark to each owner's chain, and return the token by which `skip` finds them."""
+    token = object()
+    for number, owner in enumerate(owners):
+        owner.chain = IterationMark(owner.chain, token, number)
+    return token
 
 
-def skip(holders: Sequence[Holder], moment: object, times: int) -> None:
-    """Note that the period since a marked moment happens `times` more.
+def skip(owners: Sequence[ChainOwner], token: object, times: int) -> None:
+    """Record that the period since the marks with this token repeats `times` more.
 
-    The cluster is in the same state as it was then, so its holders correspond one to one.
+    The cluster is in the same state as it was at the marks, so the owners correspond one to one.
     """
-    ends = [holder.chain for holder in holders]
-    for number, holder in enumerate(holders):
-        holder.chain = Skip(moment, ends, times, number)
+    ends = [owner.chain for owner in owners]
+    for number, owner in enumerate(owners):
+        owner.chain = SkippedPeriods(token, ends, times, number)

@@ -2,7 +2,7 @@
 
 A device runs its kernels on a compute stream and its copies on DMA engines. A transfer waits for
 one of the device's channels, then for the rest of its group, and then shares links with whatever
-else is under way. A device tells its recorder what it did, and nothing that the recorder keeps
+else is in flight. A device tells its recorder what it did, and nothing that the recorder keeps
 affects the simulation. Times are whole picoseconds.
 """
 
@@ -18,16 +18,16 @@ from hlosim.sim.engine.channels import Channels
 from hlosim.sim.engine.clock import Clock, Process
 from hlosim.sim.engine.compute_stream import ComputeStream
 from hlosim.sim.engine.folding import Folding
-from hlosim.sim.engine.meetings import Meetings, TransferRequest
 from hlosim.sim.engine.pace import Pace
 from hlosim.sim.engine.recorder import Recorder
+from hlosim.sim.engine.rendezvous import TransferMatcher, TransferRequest
 from hlosim.sim.hardware.schema import Interconnect
 from hlosim.sim.lowering.steps import Await, Choose, Compute, Copy, Repeat, Step
 
 
 @dataclass(slots=True)
 class Frame:
-    """A device's place in a list of steps that it runs `count` times."""
+    """A program counter: a device's position in a list of steps that it runs `count` times."""
 
     steps: Sequence[Step]
     count: int = 1
@@ -60,9 +60,9 @@ class Device:
         self.step_began = 0
         self.copies_end = dict.fromkeys(get_args(Direction), 0)
         self.before_iteration: Callable[[Frame], None] | None = None
-        """A hook that may move a loop's frame on to a later iteration."""
+        """Fast-forward's hook, which may advance a loop's frame to a later iteration."""
         self.after_kernels: Callable[[Device], simpy.Event | None] | None = None
-        """A hook that may have the device wait for an event, which moves its frames on."""
+        """Refolding's hook, which may return an event to wait for while it advances the frames."""
 
     def run(self, frames: list[Frame]) -> Process:
         """Run on from these frames, and then wait for whatever was started and never awaited."""
@@ -124,7 +124,7 @@ class Device:
             yield awaited.finished
             self.waits_for = None
             self.recorder.waited(awaited, began)
-        awaited.meetings.clear()  # they refer back to it, which would keep both in memory
+        awaited.joined.clear()  # they refer back to it, which would keep both in memory
 
 
 class Engine:
@@ -139,12 +139,12 @@ class Engine:
         recorders: Sequence[Recorder],
     ) -> None:
         self.clock, self.folding = clock, folding
-        self.meetings = Meetings(clock, folding)
+        self.matcher = TransferMatcher(clock, folding)
         self.devices: list[Device] = []
         for number, recorder in enumerate(recorders):
             timer = pace.timer(number, folding.first_devices[number])
             stream = ComputeStream(clock, timer, interconnect)
-            channels = Channels(self.meetings, number, interconnect.channels, stream, recorder)
+            channels = Channels(self.matcher, number, interconnect.channels, stream, recorder)
             self.devices.append(Device(clock, stream, channels, recorder))
 
     def run(self, steps: Sequence[Step]) -> None:
@@ -154,7 +154,7 @@ class Engine:
     def resume(self, frames: Sequence[Frame]) -> None:
         """Run as `run` does, from a place in the middle of a program."""
         for device in self.devices:
-            self.clock.process(device.run([each.copy() for each in frames]))
+            self.clock.process(device.run([frame.copy() for frame in frames]))
         self.clock.run()
         for device in self.devices:  # the hooks refer back to them, which would keep every span
             device.before_iteration = device.after_kernels = None

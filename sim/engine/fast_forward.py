@@ -1,20 +1,20 @@
-"""Skips the iterations of a loop that can only repeat earlier ones.
+"""Skips loop iterations once the simulation has reached a periodic steady state.
 
-Each time the first device begins an iteration, the state of the whole cluster is taken down, with
-times counted from that moment and iterations from its own. Once a state recurs, everything between
-the two sightings recurs too, until some device nears the end of the loop.
+Whenever the first device begins an iteration, the state of all devices is snapshotted, with times
+and iteration numbers relative to that device's. If a snapshot equals an earlier one, the period
+between them repeats until some device nears the end of the loop.
 
-Devices that never share a group or a link can drift apart for ever, so each such island is taken
-as a cluster of its own. A skip leaves the engine's clock alone, so the others do not notice.
+Devices that share no group and no link can drift apart for ever, so each connected component is
+handled on its own. A skip does not advance the engine's clock, so other components are unaffected.
 """
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from hlosim.sim.engine.chains import Holder, mark, skip
+from hlosim.sim.engine.chains import ChainOwner, mark, skip
 from hlosim.sim.engine.core import Device, Engine, Frame, StartedCopy
-from hlosim.sim.engine.meetings import Meeting, TransferRequest
 from hlosim.sim.engine.recorder import Checkpoint
+from hlosim.sim.engine.rendezvous import Rendezvous, TransferRequest
 from hlosim.sim.lowering.steps import Repeat, Step, all_steps
 
 _FEWEST_ITERATIONS = 4
@@ -22,38 +22,38 @@ _LONGEST_PERIOD = 64
 
 
 def skip_repeats(engine: Engine, steps: Sequence[Step]) -> None:
-    """Have the first device of each island fast-forward the loops among these steps."""
+    """Install the fast-forward hook on the first device of each connected component."""
     loops = (step for step in all_steps(steps) if isinstance(step, Repeat))
     if any(loop.counts.max() >= _FEWEST_ITERATIONS for loop in loops):
-        for numbers in engine.folding.islands():
+        for numbers in engine.folding.components():
             devices = [engine.devices[number] for number in numbers]
-            devices[0].before_iteration = _Island(devices).before_iteration
+            devices[0].before_iteration = _FastForwarder(devices).before_iteration
 
 
-def fewest_followed(count: int) -> int:
-    """Return how many of a loop's iterations the engine follows, even if they all repeat."""
+def fewest_simulated(count: int) -> int:
+    """Return how many of a loop's iterations the engine simulates, even if they all repeat."""
     return count if count < _FEWEST_ITERATIONS else 2
 
 
 @dataclass(frozen=True)
-class _Sighting:
-    """An iteration at whose start the island was in some state."""
+class _Snapshot:
+    """What had been recorded at the start of an iteration, kept in case its state recurs."""
 
     iteration: int
     time: int
     checkpoints: list[Checkpoint]
-    moment: object
+    token: object
 
 
 @dataclass
 class _History:
-    """The latest states that were seen in one run of one loop."""
+    """The latest snapshots of one execution of one loop, by their state."""
 
     began: int
-    sightings: dict[Hashable, _Sighting] = field(default_factory=dict)
+    snapshots: dict[Hashable, _Snapshot] = field(default_factory=dict)
 
 
-class _Island:
+class _FastForwarder:
     def __init__(self, devices: list[Device]) -> None:
         self._devices = devices
         self._histories: dict[Repeat, _History] = {}
@@ -68,11 +68,11 @@ class _Island:
         loops = [f for device in running for f in device.frames if f.steps is lead.steps]
         if lead.count - lead.iteration < 2 or len(loops) < len(running):
             return
-        began, sightings = self._histories[lead.loop].began, self._histories[lead.loop].sightings
-        state = tuple((_place(each.frames, lead), _state(each, now, began)) for each in running)
+        began, snapshots = self._histories[lead.loop].began, self._histories[lead.loop].snapshots
+        state = tuple((_position(each.frames, lead), _state(each, now, began)) for each in running)
         time = now + running[0].recorder.off_clock
-        holders = [holder for device in self._devices for holder in _chain_holders(device)]
-        if earlier := sightings.pop(state, None):
+        owners = [owner for device in self._devices for owner in _chain_owners(device)]
+        if earlier := snapshots.pop(state, None):
             stride, period = lead.iteration - earlier.iteration, time - earlier.time
             times = min(loop.count - loop.iteration - 1 for loop in loops) // stride
             for device, loop, since in zip(running, loops, earlier.checkpoints, strict=True):
@@ -81,17 +81,17 @@ class _Island:
                 )
                 _age_requests(device, began, times * period)
                 loop.iteration += times * stride
-            skip(holders, earlier.moment, times)
-            sightings.clear()
+            skip(owners, earlier.token, times)
+            snapshots.clear()
             return
-        if len(sightings) == _LONGEST_PERIOD:
-            del sightings[next(iter(sightings))]
+        if len(snapshots) == _LONGEST_PERIOD:
+            del snapshots[next(iter(snapshots))]
         checkpoints = [device.recorder.checkpoint() for device in running]
-        sightings[state] = _Sighting(lead.iteration, time, checkpoints, mark(holders))
+        snapshots[state] = _Snapshot(lead.iteration, time, checkpoints, mark(owners))
 
 
-def _place(frames: list[Frame], lead: Frame) -> Hashable:
-    """Say where a device is in the program, with the loop's iterations counted from the lead's."""
+def _position(frames: list[Frame], lead: Frame) -> Hashable:
+    """Return a device's program counters, with the loop's iteration relative to the lead's."""
     return tuple(
         (id(f.steps), f.position, f.iteration - (lead.iteration if f.steps is lead.steps else 0))
         for f in frames
@@ -99,7 +99,7 @@ def _place(frames: list[Frame], lead: Frame) -> Hashable:
 
 
 def _state(device: Device, now: int, loop_began: int) -> Hashable:
-    """Take down all else that decides a device's future, with times counted from now."""
+    """Return the rest of the state that decides a device's future, with times relative to now."""
 
     def state_of(started: TransferRequest | StartedCopy) -> Hashable:
         if isinstance(started, StartedCopy):
@@ -108,23 +108,23 @@ def _state(device: Device, now: int, loop_began: int) -> Hashable:
             return None
         # A request from before the loop may outlast it, and its age must not hide a repeat.
         age = None if started.made <= loop_began < now else started.age(now)
-        meetings = tuple(_meeting_state(meeting, now) for _, meeting in started.meetings)
-        return started.step, age, started.queued, meetings
+        joined = tuple(_rendezvous_state(rendezvous, now) for _, rendezvous in started.joined)
+        return started.step, age, started.queued, joined
 
     return (
         now - device.step_began,
         tuple(max(end - now, 0) for end in device.copies_end.values()),
         device.waits_for and (state_of(device.waits_for),),
         tuple((key, state_of(each)) for key, queue in device.started.items() for each in queue),
-        device.stream.work_left(),
+        device.stream.remaining_picoseconds(),
     )
 
 
-def _meeting_state(meeting: Meeting, now: int) -> Hashable:
-    if meeting.began is None:
-        return len(meeting.arrived)
-    bytes_left = meeting.flow and meeting.flow.bytes_left(now)
-    return now - meeting.began, meeting.phase, meeting.took, meeting.drag(), bytes_left
+def _rendezvous_state(rendezvous: Rendezvous, now: int) -> Hashable:
+    if rendezvous.began is None:
+        return len(rendezvous.arrived)
+    bytes_left = rendezvous.flow and rendezvous.flow.bytes_left(now)
+    return now - rendezvous.began, rendezvous.phase, rendezvous.took, rendezvous.drag(), bytes_left
 
 
 def _open_requests(device: Device) -> list[TransferRequest]:
@@ -138,7 +138,7 @@ def _open_requests(device: Device) -> list[TransferRequest]:
     return [device.waits_for, *others] if device.waits_for else others
 
 
-def _chain_holders(device: Device) -> list[Holder]:
+def _chain_owners(device: Device) -> list[ChainOwner]:
     return [device.recorder, *_open_requests(device)]
 
 

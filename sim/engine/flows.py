@@ -1,4 +1,4 @@
-"""Moves the bytes of the transfers under way, which share links max-min fairly."""
+"""Moves the bytes of the transfers in flight, which share links max-min fairly."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class SharedLinks:
         self._clock = clock
         self._capacity = link_bytes_per_second / PICOSECONDS
         self._flows: list[Flow] = []
-        self._alarm: simpy.Event | None = None
+        self._timer: simpy.Event | None = None
         self._is_stale = False
         self._rates: dict[tuple[FlowShape, ...], dict[FlowShape, float]] = {}
 
@@ -45,20 +45,20 @@ class SharedLinks:
         self._flows.append(flow)
         if not self._is_stale:  # flows that begin together share one update
             self._is_stale = True
-            self._set_alarm(0)
+            self._set_timer(0)
         return flow
 
-    def _set_alarm(self, delay: int) -> None:
-        self._alarm = self._clock.timeout(delay)
-        self._alarm.callbacks.append(self._update)
+    def _set_timer(self, delay: int) -> None:
+        self._timer = self._clock.timeout(delay)
+        self._timer.callbacks.append(self._update)
 
-    def _update(self, alarm: simpy.Event) -> None:
-        if alarm is not self._alarm:
+    def _update(self, timer: simpy.Event) -> None:
+        if timer is not self._timer:
             return
         self._is_stale, now, active = False, self._clock.now, []
         for flow in self._flows:
             rate, elapsed, flow.updated_at = flow.bytes_per_picosecond, now - flow.updated_at, now
-            # Compared as times, exactly as the alarm was set, so that rounding leaves no crumbs.
+            # Compared as times, exactly as the timer was set, so rounding leaves no remainder.
             if rate and round(flow.remaining_bytes / rate) <= elapsed:
                 flow.finished.succeed()
             else:
@@ -73,11 +73,11 @@ class SharedLinks:
         rates = self._rates[shapes]
         for flow in active:
             flow.bytes_per_picosecond = rates[flow.shape]
-        self._set_alarm(min(round(f.remaining_bytes / f.bytes_per_picosecond) for f in active))
+        self._set_timer(min(round(f.remaining_bytes / f.bytes_per_picosecond) for f in active))
 
 
 def fair_rates(flows: tuple[FlowShape, ...], capacity: Floats) -> dict[FlowShape, float]:
-    """Find the max-min fair rates: all rise together, and each stops at its first full link."""
+    """Find the max-min fair rates by progressive filling: a flow rises until a link saturates."""
     counts = Counter(flows)
     link = np.concatenate([shape.links for shape in counts])
     weight = np.concatenate([shape.weights * count for shape, count in counts.items()])

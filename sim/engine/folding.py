@@ -1,9 +1,9 @@
-"""Finds the devices, groups and links that behave alike, so that each class is simulated once.
+"""Symmetry reduction: sorts devices, groups and links into classes that are simulated once.
 
-They form a graph: devices belong to groups, and groups load links. Its coarsest equitable
-partition is found by colour refinement: start from what each node is, and keep recolouring it
-by its neighbours until no class splits. Within a class, every node then sees the same classes
-in the same amounts, so by induction over time they all do the same thing at the same moment.
+They form a graph: devices belong to groups, and groups load links. Its coarsest equitable partition
+is found by colour refinement: start from what each node is, and keep recolouring it by its
+neighbours until no class splits. Within a class, every node then sees the same classes in the same
+amounts, so by induction over time they all do the same thing at the same moment.
 """
 
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ class GroupClass:
 
 @dataclass(frozen=True)
 class Membership:
-    """The part that a class of devices takes in a class of groups."""
+    """A class of groups that a class of devices belongs to, with its side if it is a permute."""
 
     side: str | None
     groups: GroupClass
@@ -82,25 +82,25 @@ class Folding:
         """The classes of groups of all plans, in the order of their numbers."""
         return list(chain.from_iterable(self.groups_of.values()))
 
-    def islands(self) -> list[list[int]]:
-        """Sort the classes of devices into sets that share no group and no link with each other."""
+    def components(self) -> list[list[int]]:
+        """Group the classes of devices into connected components, joined by groups and links."""
         if len(self.memberships) == 1:
             return [[0]]
-        islands = _DisjointSets(len(self.memberships))
+        components = _DisjointSets(len(self.memberships))
         members: dict[GroupClass, int] = {}
         for number, by_plan in enumerate(self.memberships):
             for membership in chain.from_iterable(by_plan.values()):
-                islands.merge(number, members.setdefault(membership.groups, number))
-        if len(islands.sets()) > 1:
+                components.merge(number, members.setdefault(membership.groups, number))
+        if len(components.sets()) > 1:
             users: dict[int, int] = {}
             for groups, number in members.items():
                 for link in chain.from_iterable(flow.links.tolist() for flow in groups.flows):
-                    islands.merge(number, users.setdefault(link, number))
-        return islands.sets()
+                    components.merge(number, users.setdefault(link, number))
+        return components.sets()
 
 
 class _DisjointSets:
-    """Sets of numbers that can be merged. SciPy's take longer to import than most runs take."""
+    """Union-find. SciPy's takes longer to import than most simulations take to run."""
 
     def __init__(self, count: int) -> None:
         self._set_of = [[number] for number in range(count)]
@@ -123,10 +123,10 @@ def fold(
     plans = plans_of(steps)
     graph = _ClusterGraph(devices := len(speeds), link_bytes_per_second, plans)
     links = len(link_bytes_per_second)
-    graph.mark(links, speeds.view(np.uint64))
+    graph.distinguish(links, speeds.view(np.uint64))
     for step in all_steps(steps):
         if isinstance(step, Repeat | Choose):
-            graph.mark(
+            graph.distinguish(
                 links,
                 np.broadcast_to(step.counts if isinstance(step, Repeat) else step.choices, devices),
             )
@@ -178,27 +178,29 @@ class _ClusterGraph:
         sizes = [links, devices, *(len(p.traffic.groups.rows) for p in plans)]
         self.first_group = dict(zip(plans, np.cumsum(sizes)[1:].tolist(), strict=False))
         self.colours = scrambled(np.repeat(np.arange(len(sizes)), sizes))
-        self.mark(0, link_bytes_per_second.view(np.uint64))
+        self.distinguish(0, link_bytes_per_second.view(np.uint64))
         self._edges: list[LabelledEdges] = []
         for plan, first in self.first_group.items():
             for label, group in enumerate(_group_of_device(plan, devices).values()):
                 (members,) = np.nonzero(group >= 0)
-                self._join(first + group[members], links + members, np.full(len(members), label))
+                self._add_edges(
+                    first + group[members], links + members, np.full(len(members), label)
+                )
             for number, phase in enumerate(plan.phases):
-                self.mark(first, phase.latency_seconds.view(np.uint64))
-                self.mark(first, phase.copy_seconds_per_byte.view(np.uint64))
+                self.distinguish(first, phase.latency_seconds.view(np.uint64))
+                self.distinguish(first, phase.copy_seconds_per_byte.view(np.uint64))
                 loads = phase.loads
                 if number and loads is plan.phases[number - 1].loads:
                     continue  # the same edges again would tell nothing apart
                 labels = np.rint(loads.bytes * _LOAD_RESOLUTION).astype(np.int64)
-                self._join(first + loads.group, loads.link, labels * len(plan.phases) + number)
+                self._add_edges(first + loads.group, loads.link, labels * len(plan.phases) + number)
 
-    def mark(self, first: int, values: NDArray[np.integer]) -> None:
-        """Tell apart the nodes from `first` on whose values differ."""
+    def distinguish(self, first: int, values: NDArray[np.integer]) -> None:
+        """Mix these values into the colours of the nodes from `first` on."""
         part = self.colours[first : first + len(values)]
         part[:] = scrambled(part + scrambled(values))
 
-    def _join(self, these: Ids, those: Ids, labels: Ids) -> None:
+    def _add_edges(self, these: Ids, those: Ids, labels: Ids) -> None:
         hashes = scrambled(labels)
         self._edges += [LabelledEdges(these, those, hashes), LabelledEdges(those, these, hashes)]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.ir import Instruction, Module, attributes
-from hlosim.hlo.ops.collectives import collectives_in
+from hlosim.hlo.ops.collectives import collectives_in, metadata_source
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 
 _LONGEST_SHAPE = 120
@@ -38,14 +38,14 @@ class InstructionLabels:
             if (computation := pending.pop()).name not in found:
                 order = computation.instructions
                 found[computation.name] = [_label(each, lines) for each in order]
-                pending += [c for each in order if _is_followed(each) for c in each.called]
+                pending += [c for each in order if _runs_callees(each) for c in each.called]
         return found
 
     def __getstate__(self) -> dict[str, object]:
         return {"_by_computation": self._by_computation}  # and not the graph
 
 
-def _is_followed(caller: Instruction) -> bool:
+def _runs_callees(caller: Instruction) -> bool:
     return caller.opcode in CONTROL_FLOW or caller.opcode == "async-start"
 
 
@@ -54,8 +54,7 @@ def _label(instruction: Instruction, lines: SourceLines) -> InstructionLabel:
     if collectives := collectives_in(instruction):
         kind, shape = collectives[0].kind, collectives[0].output
         size = sum(each.size_bytes for each in collectives)
-        # A wrapper may have no metadata, or that of other work that is fused with the collective.
-        origin = next(filter(attributes.metadata, (c.instruction for c in collectives)), origin)
+        origin = metadata_source(instruction)
     else:
         if kind == "copy-start":  # its own shape holds the source too
             shape = instruction.operands[0].shape

@@ -15,7 +15,7 @@ Timer = Callable[[Compute], int]
 @dataclass(frozen=True)
 class Pace:
     speeds: Floats
-    """Each device's speed, as a share of a sound chip's."""
+    """Each device's speed, relative to a healthy chip's."""
     sigma: float = 0
     """The spread of the log-normal jitter, which leaves the mean time as it is."""
     seed: tuple[int, ...] = ()

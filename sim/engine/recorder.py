@@ -1,15 +1,15 @@
-"""Writes down what a class of devices does: its sums, its spans and the chain that led to it."""
+"""Records what a class of devices does: its totals, its trace spans and its critical-path chain."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.sim.engine.causes import Cause, IdleLinks, split_wait
-from hlosim.sim.engine.chains import Chain, PathSegment, Shared
+from hlosim.sim.engine.chains import Chain, PathSegment, SharedRegion
 from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.folding import Folding
 from hlosim.sim.engine.labels import InstructionLabels
-from hlosim.sim.engine.meetings import Meeting, TransferRequest
+from hlosim.sim.engine.rendezvous import Rendezvous, TransferRequest
 from hlosim.sim.engine.tally import Refs, Tally
 from hlosim.sim.engine.timeline import Period, Span, Stream, Timeline
 from hlosim.sim.lowering.steps import Compute, Copy, Kernel
@@ -28,16 +28,16 @@ class Checkpoint(NamedTuple):
 
 
 class Recorder:
-    """The engine calls a method as each thing happens, so what is reported ends at `clock.now`."""
+    """The engine calls a method as each activity ends, so the end time is always `clock.now`."""
 
     def __init__(self, clock: Clock, timeline: Timeline, refs: Refs, idle: IdleLinks) -> None:
         self._clock, self._refs, self._idle_links = clock, refs, idle
         self.timeline = timeline
-        """It has its spans and its end at once, and its totals after `timelines_of`."""
+        """Spans and the end are filled in during the run, and totals by `timelines_of`."""
         self.tally = Tally()
         self.chain: Chain = None
         self.off_clock = 0
-        """The time that the clock leaves out, in fast-forwarded iterations and shared stretches."""
+        """Simulated time that the clock omits: fast-forwarded iterations and shared regions."""
         self._periods: dict[Kernel, Period] = {}
 
     def computed(self, step: Compute, began: int, alone: int) -> None:
@@ -69,17 +69,17 @@ class Recorder:
     def took_channel(self, request: TransferRequest, freed_by: TransferRequest) -> None:
         request.chain = freed_by.chain
 
-    def communicated(self, request: TransferRequest, meeting: Meeting | None) -> None:
-        """Record the end of a transfer. It follows on from the arrival that let it begin."""
+    def communicated(self, request: TransferRequest, rendezvous: Rendezvous | None) -> None:
+        """Record the end of a transfer. Its critical predecessor is the last member to arrive."""
         now, step, tally = self._clock.now, request.step, self.tally
-        took = meeting.took if meeting else 0
+        took = rendezvous.took if rendezvous else 0
         tally.counts[step] += 1
         tally.busy[step] += took
-        # A set, since a folded permute can bring a request to one meeting as source and as target.
-        for groups in {m.groups for m, each in request.meetings if each.arrived[-1] is request}:
+        # A set, since a folded permute can join one rendezvous both as source and as target.
+        for groups in {m.groups for m, met in request.joined if met.arrived[-1] is request}:
             tally.carried[groups.number] += step.size_bytes
         was_early = request.age(now - took) != request.queued
-        last = meeting.arrived[-1] if meeting and was_early else request
+        last = rendezvous.arrived[-1] if rendezvous and was_early else request
         request.chain = PathSegment(last.chain, request.device, step, took)
         self._span("communication", step.instruction, now - took, now)
 
@@ -105,9 +105,9 @@ class Recorder:
         stride: int,
         count: int,
     ) -> None:
-        """Record that the `period` since a checkpoint happens `times` more, off the clock.
+        """Record `times` more repeats of the `period` since a checkpoint, without moving the clock.
 
-        It holds `stride` of the loop's `count` iterations.
+        The period holds `stride` of the loop's `count` iterations.
         """
         now, timeline = self._clock.now, self.timeline
         self.tally.repeat(earlier.tally, times)
@@ -117,15 +117,15 @@ class Recorder:
         timeline.skipped += times * period
         self.off_clock += times * period
 
-    def took_over(self, stretch: "Recorder") -> None:
-        """Record that all that a finished recorder holds happens now, off the clock."""
+    def adopt_region(self, region: "Recorder") -> None:
+        """Splice in the record of a region that was simulated apart, without moving the clock."""
         timeline, start = self.timeline, self._clock.now + self.off_clock
-        self.tally.add(stretch.tally)
-        self.chain = Shared(self.chain, timeline.first_device, stretch.chain)
+        self.tally.add(region.tally)
+        self.chain = SharedRegion(self.chain, timeline.first_device, region.chain)
         room = timeline.max_spans - len(timeline.spans)
-        timeline.spans += [span.later_by(start) for span in stretch.timeline.spans[:room]]
-        timeline.skipped += stretch.timeline.skipped
-        self.off_clock += stretch.timeline.end
+        timeline.spans += [span.later_by(start) for span in region.timeline.spans[:room]]
+        timeline.skipped += region.timeline.skipped
+        self.off_clock += region.timeline.end
 
     def finished(self) -> None:
         self.timeline.end = self._clock.now + self.off_clock
@@ -179,11 +179,11 @@ def slowest_first(recorders: Sequence[Recorder]) -> list[Recorder]:
 def timelines_of(ranked: Sequence[Recorder], refs: Refs, module: Module) -> list[Timeline]:
     """Complete the timelines of finished recorders, of which the first is the slowest."""
     labels = InstructionLabels(module)
-    for before, each in zip([None, *ranked], ranked, strict=False):
-        each.timeline.labels, each.timeline.carried = labels, dict(each.tally.carried)
-        if before and each.tally.has_times_of(before.tally):
-            each.timeline.share_totals_of(before.timeline)
+    for previous, recorder in zip([None, *ranked], ranked, strict=False):
+        recorder.timeline.labels, recorder.timeline.carried = labels, dict(recorder.tally.carried)
+        if previous and recorder.tally.has_times_of(previous.tally):
+            recorder.timeline.share_totals_of(previous.timeline)
         else:
-            each.tally.add_to(each.timeline, refs)
+            recorder.tally.add_to(recorder.timeline, refs)
     ranked[0].timeline.runs = ranked[0].tally.runs(refs)
-    return [each.timeline for each in ranked]
+    return [recorder.timeline for recorder in ranked]

@@ -19,7 +19,7 @@ from hlosim.hlo.ops.groups import Ids
 Hashes = NDArray[np.uint64]
 _MOST_SCANS = 16
 _EDGES_AT_ONCE = 2**15
-"""So few that the arrays made from them stay in the processor's cache, and take little memory."""
+"""The batch size, chosen so that the temporary arrays stay in the processor's cache."""
 
 
 def scrambled(values: ArrayLike) -> Hashes:
@@ -39,7 +39,7 @@ class LabelledEdges(NamedTuple):
     sources: Ids
     targets: Ids
     labels: Hashes
-    """They are hashes, so that adding a class's number to one gives no other."""
+    """Hashed, so that a label plus a class number is unlikely to equal another such sum."""
 
     def at(self, chosen: Ids | slice) -> "LabelledEdges":
         return LabelledEdges(self.sources[chosen], self.targets[chosen], self.labels[chosen])
@@ -125,7 +125,7 @@ class _Partition:
         """Each class's nodes, along with some that have since left it."""
 
     def split(self, nodes: Ids, keys: Hashes) -> Ids:
-        """Part these nodes by their keys from the rest, and return all that changed class."""
+        """Split classes by the keys of these nodes, and return the nodes that changed class."""
         nodes = nodes[self._sizes[self.class_of[nodes]] > 1]
         if not len(nodes):
             return nodes

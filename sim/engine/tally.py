@@ -1,6 +1,7 @@
-"""The running sums of one class of devices, which fast-forward multiplies.
+"""The running totals of one class of devices, which fast-forward extrapolates.
 
-They are kept by step, which is cheap while the engine runs, and sorted by instruction at the end.
+They are keyed by step, which is cheap while the engine runs, and regrouped by instruction at the
+end.
 """
 
 from collections import defaultdict
@@ -44,7 +45,7 @@ class Tally:
                     sums[key] += times * growth
 
     def add(self, other: "Tally") -> None:
-        """Add another's sums, but for `carried`, whose numbers hold for one folding only."""
+        """Add another tally, except `carried`, whose keys are valid for one folding only."""
         for sums, more in zip(vars(self).values(), vars(other).values(), strict=True):
             if sums is not self.carried:
                 in_both = {key: sums[key] + more[key] for key in sums.keys() & more.keys()}
@@ -107,7 +108,7 @@ class Tally:
 def _kernel_runs(
     step: Compute, times: int, picoseconds: int, alone: int
 ) -> Iterator[tuple[Stream, Instruction, int, int]]:
-    """Share out the time of all runs of a step, which would be `alone` with no transfers."""
+    """Divide a step's total time among its kernels. `alone` is that time without contention."""
     for kernel, start, end in step.spread_over(0, picoseconds):
         if kernel.iteration:
             own = kernel.picoseconds * alone // (step.picoseconds or 1)

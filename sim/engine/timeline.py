@@ -47,7 +47,7 @@ def instruction_refs(module: Module) -> dict[Instruction, InstructionRef]:
 
 
 class Span(NamedTuple):
-    """A stretch of time that one instruction took on one stream."""
+    """The interval that one instruction took on one stream."""
 
     stream: Stream
     instruction: InstructionRef
@@ -89,13 +89,13 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Period:
-    """The stretch of a loop that repeats. A transfer in it may have begun before its start."""
+    """The part of a loop that repeats. A transfer in it may have begun before its start."""
 
     spans: list[Span]
     start: int
     end: int
     iterations: int
-    """How many iterations it holds, which is 1 unless they take turns."""
+    """How many iterations it holds, which is 1 unless the steady state spans several."""
     loop_iterations: int
     """How many iterations the whole loop has."""
 

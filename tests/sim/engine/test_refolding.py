@@ -3,7 +3,7 @@
 import pytest
 
 import hlosim
-from hlosim.sim.engine.meetings import Meetings
+from hlosim.sim.engine.rendezvous import TransferMatcher
 from support import counting_loop, loaded, module_of, round_hardware
 
 X = "f32[500,500]"
@@ -14,13 +14,13 @@ MS = 10**9
 @pytest.fixture
 def transfers(monkeypatch):
     """The names of the transfers that classes of devices have joined."""
-    names, join = [], Meetings.join
+    names, join = [], TransferMatcher.join
 
-    def noted(meetings, request, device_class):
+    def noted(matcher, request, device_class):
         names.append(request.step.name)
-        join(meetings, request, device_class)
+        join(matcher, request, device_class)
 
-    monkeypatch.setattr(Meetings, "join", noted)
+    monkeypatch.setattr(TransferMatcher, "join", noted)
     return names
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from hlosim.sim import execution
@@ -234,9 +234,10 @@ def test_results_are_equal_with_and_without_each_shortcut():
     assert (len(seen), min(seen.values()) >= 2) == (4, True), seen
 
 
-def test_stretches_that_are_run_once_for_all_classes_change_nothing():
+def test_regions_that_are_run_once_for_all_classes_change_nothing():
     seen = Counter()
 
+    @seed(0)  # the default seed is a hash of this function's text
     @settings(max_examples=20)
     @given(resharded_cases())
     def check(case):
@@ -244,7 +245,7 @@ def test_stretches_that_are_run_once_for_all_classes_change_nothing():
         every_iteration = Options(fast_forward=False)
         with mock.patch.object(Engine, "resume", autospec=True, side_effect=Engine.resume) as runs:
             shared = simulate(*case, every_iteration)
-        with mock.patch.object(execution, "share_stretches"):
+        with mock.patch.object(execution, "share_uniform_regions"):
             apart = simulate(*case, every_iteration)
         for one, other in zip(shared.timelines, apart.timelines, strict=True):
             assert (one.first_device, one.runs) == (other.first_device, other.runs)

@@ -1,4 +1,4 @@
-"""Finds the stretches of a program in which nothing sets one device apart from another."""
+"""Finds uniform regions: runs of steps that every device executes in the same way."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -11,47 +11,53 @@ from hlosim.sim.lowering.steps import Await, Choose, Communicate, Copy, Repeat, 
 from hlosim.sim.network.traffic import PERMUTE, TransferPlan
 
 _UNKNOWN = object()
-"""The key of whatever a loop may leave under way. Nothing awaits it."""
+"""Stands for the transfers that a loop may leave in flight. No step awaits this key."""
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
-    """The steps from `start` up to `end` of a list, which await all that they start."""
+class UniformRegion:
+    """The steps `parent[start:end]`, which await every transfer that they start."""
 
-    home: Sequence[Step]
+    parent: Sequence[Step]
     start: int
     end: int
 
     @property
     def steps(self) -> Sequence[Step]:
-        return self.home[self.start : self.end]
+        return self.parent[self.start : self.end]
 
 
-def even_stretches(steps: Sequence[Step], devices: int) -> Iterator[Stretch]:
-    """Yield the longest stretches that look the same to all devices, inside other loops too.
+def uniform_regions(steps: Sequence[Step], devices: int) -> Iterator[UniformRegion]:
+    """Yield the maximal uniform regions, including those in the body of a non-uniform loop.
 
-    Links are not looked at, so only a folding of a stretch proves that it is the same.
+    These are candidates: links are ignored, so only folding a region proves that it is uniform.
     """
-    return _within(steps, {plan for plan in plans_of(steps) if _has_equal_groups(plan, devices)})
+    return _regions_in(
+        steps, {plan for plan in plans_of(steps) if _has_equal_groups(plan, devices)}
+    )
 
 
-def _within(home: Sequence[Step], even_plans: set[TransferPlan]) -> Iterator[Stretch]:
+def _regions_in(
+    parent: Sequence[Step], uniform_plans: set[TransferPlan]
+) -> Iterator[UniformRegion]:
     start = 0
-    for are_even, group in groupby(home, lambda step: _is_even(step, even_plans)):
+    for are_uniform, group in groupby(parent, lambda step: _is_uniform(step, uniform_plans)):
         run = list(group)
-        if not are_even:
+        if not are_uniform:
             for loop in (each for each in run if isinstance(each, Repeat)):
-                yield from _within(loop.steps, even_plans)
-        elif length := _closed_length(run):
-            yield Stretch(home, start, start + length)
+                yield from _regions_in(loop.steps, uniform_plans)
+        elif length := _balanced_length(run):
+            yield UniformRegion(parent, start, start + length)
         start += len(run)
 
 
-def _is_even(step: Step, even_plans: set[TransferPlan]) -> bool:
+def _is_uniform(step: Step, uniform_plans: set[TransferPlan]) -> bool:
     if isinstance(step, Repeat):
-        return not np.ptp(step.counts) and all(_is_even(each, even_plans) for each in step.steps)
+        return not np.ptp(step.counts) and all(
+            _is_uniform(each, uniform_plans) for each in step.steps
+        )
     if isinstance(step, Communicate):  # a send or a recv could be left waiting for the other
-        return not step.side and step.plan in even_plans
+        return not step.side and step.plan in uniform_plans
     return not isinstance(step, Choose)
 
 
@@ -63,17 +69,17 @@ def _has_equal_groups(plan: TransferPlan, devices: int) -> bool:
     )
 
 
-def _closed_length(steps: Sequence[Step]) -> int:
-    """Count the steps up to the last point at which all that they started has been awaited."""
+def _balanced_length(steps: Sequence[Step]) -> int:
+    """Return the length of the longest prefix that leaves no transfer in flight."""
     started: Counter[Hashable] = Counter()
     length = 0
     for count, step in enumerate(steps, 1):
-        _follow(step, started)
+        _track_in_flight(step, started)
         length = length if started else count
     return length
 
 
-def _follow(step: Step, started: Counter[Hashable]) -> None:
+def _track_in_flight(step: Step, started: Counter[Hashable]) -> None:
     """Update the count, by key, of what has been started and not awaited."""
     match step:
         case Communicate() | Copy():
@@ -83,6 +89,6 @@ def _follow(step: Step, started: Counter[Hashable]) -> None:
         case Repeat():
             before = started.copy()
             for each in step.steps:
-                _follow(each, started)
+                _track_in_flight(each, started)
             if started != before:
                 started[_UNKNOWN] = 1
