@@ -1,4 +1,4 @@
-"""The clusters that a capacity plan considers, and a configuration on one of them."""
+"""A plan's deployments (hardware at one size), and a candidate configuration on one of them."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ _KEY = "workload.transformer"
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
+class Deployment:
     """One hardware at one size, with one value of each swept setting."""
 
     settings: dict[str, Any]
@@ -63,7 +63,7 @@ class Site:
 class Candidate:
     """One configuration that a plan may simulate."""
 
-    site: Site
+    deployment: Deployment
     choices: dict[str, Any]
     """What the search chose, as the keys of a transformer in a file."""
     spec: Transformer | None = None
@@ -71,12 +71,12 @@ class Candidate:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.site.settings | self.choices
+        return self.deployment.settings | self.choices
 
     @cached_property
     def scenario(self) -> Scenario:
         chosen = {key: value for key, value in self.choices.items() if value is not None}
-        scenario = self.site.scenario
+        scenario = self.deployment.scenario
         return scenario.with_settings({f"{_KEY}.{key}": value for key, value in chosen.items()})
 
     @cached_property
@@ -89,24 +89,24 @@ class Candidate:
 
     @cached_property
     def working_bytes(self) -> float:
-        return working_bytes(self.spec, self.site.hardware) if self.spec else 0
+        return working_bytes(self.spec, self.deployment.hardware) if self.spec else 0
 
     @cached_property
     def forecast(self) -> Forecast:
-        return forecast(self.spec, self.site.hardware) if self.spec else Forecast()
+        return forecast(self.spec, self.deployment.hardware) if self.spec else Forecast()
 
     @cached_property
-    def traits(self) -> list[int]:
-        """A number for each aspect of the point, which is equal where points are alike in it."""
-        return list(map(hash, (self.site, *_layout_traits(self.spec)))) if self.spec else []
+    def features(self) -> list[int]:
+        """The error model's features: a hash of each setting, to be compared only for equality."""
+        return list(map(hash, (self.deployment, *_layout_features(self.spec)))) if self.spec else []
 
     @cached_property
     def least_seconds(self) -> float:
-        return self.forecast.least_seconds if self.site.runs_as_generated else 0
+        return self.forecast.least_seconds if self.deployment.runs_as_generated else 0
 
     def is_pruned_by(self, best_seconds: float) -> bool:
         """Say whether the bounds rule it out, given the time of a point that fits, or infinity."""
-        chip = self.site.hardware.chip
+        chip = self.deployment.hardware.chip
         if not chip.host_holds(self.least_host_bytes):
             return True
         if best_seconds == math.inf:
@@ -114,8 +114,8 @@ class Candidate:
         return self.least_bytes > chip.usable_bytes or self.least_seconds > best_seconds
 
 
-def _layout_traits(spec: Transformer) -> tuple[Hashable, ...]:
-    """List what sets a layout apart. To use an axis at all is a trait, and so is its size."""
+def _layout_features(spec: Transformer) -> tuple[Hashable, ...]:
+    """List a layout's features. Each axis gives two: its size, and whether it is used at all."""
     sizes = spec.grid.sizes.values()
     return (
         *sizes,
@@ -133,7 +133,7 @@ def _layout_traits(spec: Transformer) -> tuple[Hashable, ...]:
     )
 
 
-def sites(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list[Site]:
+def deployments(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> list[Deployment]:
     if automatic := [key for key, axis in scenario.sweep.items() if axis == "auto"]:
         raise SettingError(f"in a plan, `{automatic[0]}` cannot be `auto`. List its values.")
     if plan.chips and scenario.settings.workload.hlo:
@@ -194,7 +194,7 @@ def check_count(count: int) -> None:
 
 def _sized(
     scenario: Scenario, plan: PlanSettings, swept: dict[str, Any], chips: int | None
-) -> Site:
+) -> Deployment:
     scenario = scenario.with_settings(swept)
     if (hardware := scenario.hardware) is None:
         raise SettingError("the plan names no hardware. Add `plan: {hardware: [h100, v5p]}`.")
@@ -211,18 +211,18 @@ def _sized(
     }
     # From here on the search chooses, and its settings must be those that run.
     scenario = replace(scenario, hardware=hardware, given_settings={})
-    return Site(settings, scenario, hardware, plan, scenario.transformer, written)
+    return Deployment(settings, scenario, hardware, plan, scenario.transformer, written)
 
 
-def _named_apart(clusters: list[Site], notes: list[str]) -> Iterator[Site]:
+def _named_apart(unnamed: list[Deployment], notes: list[str]) -> Iterator[Deployment]:
     """Give different hardware different names, since tables and plots group points by name."""
     namesakes: dict[str, list[Any]] = {}
-    for each in clusters:
-        known = namesakes.setdefault(each.settings["hardware"], [])
-        if each.written_hardware not in known:
-            known.append(each.written_hardware)
-    for each in clusters:
-        name, written = each.settings["hardware"], each.written_hardware
+    for deployment in unnamed:
+        known = namesakes.setdefault(deployment.settings["hardware"], [])
+        if deployment.written_hardware not in known:
+            known.append(deployment.written_hardware)
+    for deployment in unnamed:
+        name, written = deployment.settings["hardware"], deployment.written_hardware
         if len(namesakes[name]) > 1 and isinstance(written, str):
             name = written
         elif len(namesakes[name]) > 1:
@@ -231,4 +231,4 @@ def _named_apart(clusters: list[Site], notes: list[str]) -> Iterator[Site]:
                 "Give each a `name` of its own."
             )
             name = f"{name} #{namesakes[name].index(written) + 1}"
-        yield replace(each, settings=each.settings | {"hardware": name})
+        yield replace(deployment, settings=deployment.settings | {"hardware": name})

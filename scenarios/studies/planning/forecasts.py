@@ -1,6 +1,7 @@
-"""What a transformer's step should cost, from its sizes alone.
+"""An analytic forecast of a transformer's step time and memory, from its sizes alone.
 
-`least_seconds` is a bound that no simulation goes below. The rest are rough: they order the search.
+`least_seconds` is a lower bound on the simulated time, and prunes candidates. The other figures are
+rough, and only order the search.
 """
 
 import math
@@ -23,7 +24,7 @@ _GATHERED_LAYERS = {"gpu": 3.5, "tpu": 1}
 _HEAD_COPIES = 2
 """The head is live with its gradient."""
 _WHOLE_RESIDUALS = {"gpu": 7, "tpu": 1}
-"""How many tensors of the model's width are live, besides those that `tp` can share out."""
+"""How many live tensors of width `d_model` sequence parallelism does not shard."""
 _BACKWARD_ATTENTION = 2.5
 _RESIDUAL_PASSES, _MLP_PASSES, _LOGIT_PASSES = 12, 5, 3
 """How often kernels other than matmuls read or write each of these in a forward pass."""
@@ -56,7 +57,7 @@ class Forecast:
 
 
 @dataclass(frozen=True)
-class _Model:
+class _ModelTotals:
     """A model's totals over all its layers. Products are those of one token's forward pass."""
 
     weight_products: float
@@ -72,7 +73,7 @@ class _Model:
         return (self.other_weights + self.expert_weights / mesh.ep) / mesh.tp
 
 
-def _model(spec: Transformer) -> _Model:
+def _model(spec: Transformer) -> _ModelTotals:
     """Give the totals, which are worked out once for the many layouts of a model."""
     layout = ("mesh", "remat", "accumulation", "microbatches", "virtual_stages")
     plain = {"loss_chunks": 1, "pipeline": "gpipe"}
@@ -80,9 +81,9 @@ def _model(spec: Transformer) -> _Model:
 
 
 @lru_cache(maxsize=64)
-def _totals(spec: Transformer) -> _Model:
+def _totals(spec: Transformer) -> _ModelTotals:
     experts = spec.expert_parameters
-    return _Model(
+    return _ModelTotals(
         spec.weight_products,
         spec.attention_products,
         spec.vocab * spec.d_model,
@@ -142,7 +143,7 @@ def _tokens_at_once(spec: Transformer) -> float:
 
 
 def _slot_bytes(spec: Transformer) -> float:
-    """Give what one pass through a device's layers, or a virtual stage's, saves."""
+    """Give the bytes that one microbatch saves for the backward pass in one (virtual) stage."""
     return saved_bytes(spec) / spec.pipeline_slots
 
 
@@ -150,8 +151,8 @@ def _saved(spec: Transformer) -> set[str]:
     return {*spec.policy.keep, *spec.policy.offload}
 
 
-def _recomputed_share(spec: Transformer, model: _Model) -> float:
-    """Give the share of a layer's products with weights that the backward pass makes again."""
+def _recomputed_share(spec: Transformer, model: _ModelTotals) -> float:
+    """Give the share of a layer's weight multiply-adds that the backward pass recomputes."""
     queries, keys = (spec.d_model * spec.width * heads for heads in (spec.heads, spec.kv))
     mlp = max(model.weight_products / spec.layers - 2 * (queries + keys), 0)
     products = {"query": queries, "key": keys, "value": keys, "attention_out": queries}
@@ -161,7 +162,9 @@ def _recomputed_share(spec: Transformer, model: _Model) -> float:
     return again / (mlp + 2 * (queries + keys))
 
 
-def _kernel_seconds(spec: Transformer, model: _Model, hardware: Hardware) -> tuple[float, float]:
+def _kernel_seconds(
+    spec: Transformer, model: _ModelTotals, hardware: Hardware
+) -> tuple[float, float]:
     """Give the least and the likely time of one device's kernels."""
     chip, mesh = hardware.chip, spec.grid
     tokens, saved = spec.tokens_per_step / mesh.devices, _saved(spec)
@@ -201,7 +204,7 @@ def _kernel_seconds(spec: Transformer, model: _Model, hardware: Hardware) -> tup
     return least, likely
 
 
-def _activation_traffic(spec: Transformer, model: _Model, recomputed: float) -> float:
+def _activation_traffic(spec: Transformer, model: _ModelTotals, recomputed: float) -> float:
     """Count the bytes of activations that kernels other than matmuls read and write in a step."""
     mesh, tokens = spec.grid, spec.tokens_per_step / spec.grid.devices
     residual = _RESIDUAL_PASSES * spec.d_model * mesh.tp / spec.sequence_shards
@@ -211,7 +214,7 @@ def _activation_traffic(spec: Transformer, model: _Model, recomputed: float) -> 
     return elements * _element_bytes(spec) + _SAVED_PASSES * passes * _slot_bytes(spec)
 
 
-def _weight_traffic(spec: Transformer, model: _Model) -> float:
+def _weight_traffic(spec: Transformer, model: _ModelTotals) -> float:
     """Count the bytes that a step reads and writes to sum its gradients and apply them."""
     mesh = spec.grid
     gradients = (spec.accumulation or 1) * spec.pipeline_microbatches
@@ -224,7 +227,7 @@ def _weight_traffic(spec: Transformer, model: _Model) -> float:
 
 
 def _layer_transfer_seconds(
-    spec: Transformer, model: _Model, hardware: Hardware
+    spec: Transformer, model: _ModelTotals, hardware: Hardware
 ) -> tuple[float, float]:
     """Give the time of the layers' blocking transfers, and of their background ones."""
     mesh, size, saved = spec.grid, _element_bytes(spec), _saved(spec)
@@ -260,7 +263,7 @@ def _host_seconds(spec: Transformer, hardware: Hardware) -> float:
     return 2 * tokens * spec.layers * width * _element_bytes(spec) / hardware.chip.host_bandwidth
 
 
-def _gradient_sum_seconds(spec: Transformer, model: _Model, hardware: Hardware) -> float:
+def _gradient_sum_seconds(spec: Transformer, model: _ModelTotals, hardware: Hardware) -> float:
     mesh = spec.grid
     size = ELEMENT_BITS[spec.optimizer_dtype] / 8 / (mesh.pp * spec.weight_shards * mesh.tp)
     shared = size * model.other_weights

@@ -13,26 +13,27 @@ _MOST_TENSOR_WAYS = 8
 """Training takes a wider `tp` only if no other mesh suits: its transfers outweigh its matmuls."""
 _MOST_STAGES = 16
 _FEWEST_CONTEXT_TOKENS = 512
-_MOST_FILLER = 0.1
+_MOST_PADDING = 0.1
 """The share of a model's layers that the search may add, to even out a pipeline's stages."""
 
-Sizes = Mapping[str, Sequence[int]]
+AxisSizes = Mapping[str, Sequence[int]]
 
 
 def meshes(
     spec: Transformer,
     devices: int,
-    neighbourhoods: Sequence[int],
-    given: Sizes,
+    fsdp_spans: Sequence[int],
+    given: AxisSizes,
 ) -> list[Mesh]:
     """List the meshes that divide the model. `given` has the sizes to try for some axes.
 
-    Weights are sharded over all that is left, over each of the `neighbourhoods`, or not at all.
+    Weights are sharded over all remaining devices, within blocks of each of `fsdp_spans` devices
+    (such as an NVLink domain), or not at all.
     """
-    if not (found := _filling(spec, devices, neighbourhoods, given)):
-        raise SettingError(_why_none_fills(spec, devices, neighbourhoods, given))
+    if not (found := _filling(spec, devices, fsdp_spans, given)):
+        raise SettingError(_why_none_fills(spec, devices, fsdp_spans, given))
     if not (suitable := [mesh for mesh in found if divides(on_mesh(spec, mesh))]):
-        if len(found) > 1:  # then the axes are the search's own, and no cure for the user
+        if len(found) > 1:  # the search chose the axes, so the user can only change the batch
             _check_batch(spec, found)
         on_mesh(spec, found[0]).check_mesh()  # to say why
     if spec.task != "train" or "tp" in given:
@@ -41,7 +42,7 @@ def meshes(
 
 
 def _filling(
-    spec: Transformer, devices: int, neighbourhoods: Sequence[int], given: Sizes
+    spec: Transformer, devices: int, fsdp_spans: Sequence[int], given: AxisSizes
 ) -> list[Mesh]:
     """List the meshes of exactly that many devices."""
     sizes = {**_sensible_sizes(spec, devices), **given}
@@ -52,7 +53,7 @@ def _filling(
             continue
         widths = {
             math.gcd(rest, spec.d_model, max(n // (ep * tp * cp), 1))
-            for n in (1, *neighbourhoods, devices)
+            for n in (1, *fsdp_spans, devices)
         }
         widths = {rest // dp for dp in given["dp"] if rest % dp == 0} if "dp" in given else widths
         for fsdp in given.get("fsdp", sorted(widths)):
@@ -62,14 +63,14 @@ def _filling(
 
 
 def _why_none_fills(
-    spec: Transformer, devices: int, neighbourhoods: Sequence[int], given: Sizes
+    spec: Transformer, devices: int, fsdp_spans: Sequence[int], given: AxisSizes
 ) -> str:
     axis = next((x for x, sizes in given.items() if all(devices % size for size in sizes)), None)
     if axis is None:
         return f"the sizes given for {', '.join(given)} do not multiply to that. List others."
 
     def works(size: int) -> bool:
-        found = _filling(spec, devices, neighbourhoods, {**given, axis: [size]})
+        found = _filling(spec, devices, fsdp_spans, {**given, axis: [size]})
         return any(divides(on_mesh(spec, mesh)) for mesh in found)
 
     cure = nearest_text(axis, given[axis][0], divisors(devices), works) or "List other sizes."
@@ -94,10 +95,10 @@ def _check_batch(spec: Transformer, found: list[Mesh]) -> None:
 
 
 def on_mesh(spec: Transformer, mesh: Mesh) -> Transformer:
-    """Lay a transformer over a mesh, with `pad_layers` if its pipeline needs a little filler."""
+    """Lay a transformer over a mesh, with `pad_layers` if a few more layers even out its stages."""
     filler = -spec.layers % mesh.pp
     is_free = spec.pad_layers is None
-    if is_free and 0 < filler <= _MOST_FILLER * spec.layers and not spec.pads_layers:
+    if is_free and 0 < filler <= _MOST_PADDING * spec.layers and not spec.pads_layers:
         return spec.model_copy(update={"mesh": mesh, "pad_layers": True})
     return spec.model_copy(update={"mesh": mesh})
 

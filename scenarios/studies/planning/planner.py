@@ -12,10 +12,10 @@ from hlosim.scenarios.running.runs import run_each, task_of
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
 from hlosim.scenarios.settings.writing import scenario_content
-from hlosim.scenarios.studies.planning.candidates import Candidate, check_count, sites
-from hlosim.scenarios.studies.planning.families import Attempt, Family, families
+from hlosim.scenarios.studies.planning.candidates import Candidate, check_count, deployments
+from hlosim.scenarios.studies.planning.groups import Attempt, MeshGroup, mesh_groups
 from hlosim.scenarios.studies.planning.plans import DEFAULT_TOKENS, Economics, Plan, Sensitivity
-from hlosim.scenarios.studies.planning.search import Search
+from hlosim.scenarios.studies.planning.search import PlanSearch
 from hlosim.scenarios.studies.planning.shortfalls import ruled_out
 from hlosim.scenarios.studies.sweeps import Point, collect, pareto_front
 from hlosim.scenarios.workloads.loading import Workloads
@@ -32,7 +32,7 @@ def run_plan(
     tell: Callable[[str], None] = lambda _: None,
     module: Module | None = None,
 ) -> Plan:
-    """Search as the scenario's `plan:` says. `tell` is given any warning of a long wait.
+    """PlanSearch as the scenario's `plan:` says. `tell` is given any warning of a long wait.
 
     `module`, if given, stands for the workload's file.
     """
@@ -49,7 +49,7 @@ def _plan(
             "`plan: {hardware: [h100, v5p], chips: [64, 128]}`, or try `hlosim plan plan-70b`."
         )
     workloads, notes = Workloads(module), list[str]()
-    everything = _all_families(scenario, settings, notes)
+    groups = _all_groups(scenario, settings, notes)
 
     def simulate(candidates: list[Candidate]) -> list[Outcome]:
         scenarios = [each.scenario for each in candidates]
@@ -57,12 +57,12 @@ def _plan(
             return run_each(scenarios, workloads, batch, [])
         return batch.attempt([task_of(each, workloads) for each in scenarios], [])
 
-    search = Search(everything, simulate, settings.thorough)
-    if any(each.site.scenario.settings.compiler == "xla" for each in everything):
+    search = PlanSearch(groups, simulate, settings.thorough)
+    if any(group.deployment.scenario.settings.compiler == "xla" for group in groups):
         tell(_compiles_text(*search.expected_simulations()))
     search.run()
-    attempts = [each for family in everything for each in family.kept()]
-    attempts += _tight_leaders(everything, {candidate for candidate, _ in attempts})
+    attempts = [each for group in groups for each in group.kept()]
+    attempts += _tight_leaders(groups, {candidate for candidate, _ in attempts})
     if all(isinstance(outcome, Failure) for _, outcome in attempts):
         raise HlosimError(next(each.message for _, each in attempts if isinstance(each, Failure)))
     if batch.journal:
@@ -86,26 +86,26 @@ def _plan(
         economics,
         [scenario_content(each.scenario) for each in done],
         search.effort(),
-        ruled_out(everything),
+        ruled_out(groups),
     )
     return replace(plan, sensitivities=_sensitivities(plan, done, workloads, batch))
 
 
-def _all_families(scenario: Scenario, settings: PlanSettings, notes: list[str]) -> list[Family]:
-    found: list[Family] = []
-    for site in sites(scenario, settings, notes):
-        found += families(site, notes)
+def _all_groups(scenario: Scenario, settings: PlanSettings, notes: list[str]) -> list[MeshGroup]:
+    found: list[MeshGroup] = []
+    for deployment in deployments(scenario, settings, notes):
+        found += mesh_groups(deployment, notes)
         check_count(len(found))
     if not found:
         raise SettingError(f"the plan has no point to try. {notes[-1]}")
     return found
 
 
-def _tight_leaders(everything: list[Family], kept: set[Candidate]) -> list[Attempt]:
-    """Find each cluster's fastest point, if it is tight and gave way to a twin that fits."""
-    runnable = (x for each in everything for x in each.results if x[1].fit != "does not fit")
+def _tight_leaders(groups: list[MeshGroup], kept: set[Candidate]) -> list[Attempt]:
+    """Find each deployment's fastest point, if it is tight and `kept` chose one that fits."""
+    runnable = (run for group in groups for run in group.results if run[1].fit != "does not fit")
     slowest_first = sorted(runnable, key=lambda x: (-x[1].step_seconds, x[0] in kept))
-    leaders = {candidate.site: (candidate, result) for candidate, result in slowest_first}
+    leaders = {candidate.deployment: (candidate, result) for candidate, result in slowest_first}
     return [x for x in leaders.values() if x[1].fit == "tight" and x[0] not in kept]
 
 
@@ -119,7 +119,7 @@ def _compiles_text(fewest: int, most: int | None) -> str:
 
 
 def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Economics:
-    hardware, spec, step = candidate.site.hardware, candidate.spec, result.step_seconds
+    hardware, spec, step = candidate.deployment.hardware, candidate.spec, result.step_seconds
     if not step:
         raise SettingError(f"{result.module} takes no time, so there is nothing to plan.")
     chips = candidate.settings["chips"] or math.ceil(result.devices / hardware.chip.devices)
@@ -172,7 +172,7 @@ def _sensitivities(
     tasks = {}
     for number, links in lines:
         shared, job = task_of(done[number].scenario, workloads)
-        hardware = job.hardware or done[number].site.hardware
+        hardware = job.hardware or done[number].deployment.hardware
         if links == "network" and _is_one_domain(hardware, plan.economics[number].chips):
             continue
         for factor in _BANDWIDTH_FACTORS:

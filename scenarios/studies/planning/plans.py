@@ -11,7 +11,7 @@ from hlosim.sim.answers import Answer
 DAY_SECONDS = 86_400
 DEFAULT_TOKENS = 1e9
 NEAR_EQUAL = 0.01
-"""The share of their time within which points on one cluster are listed once."""
+"""Points on one cluster whose times differ by less than this share are listed once."""
 ANSWERS = (
     "recommended",
     "faster_but_tight",

@@ -2,35 +2,35 @@
 
 from typing import Any
 
+from hlosim.scenarios.studies.planning.acquisition import smallest
 from hlosim.scenarios.studies.planning.candidates import Candidate
-from hlosim.scenarios.studies.planning.families import Family
-from hlosim.scenarios.studies.planning.picks import smallest
+from hlosim.scenarios.studies.planning.groups import MeshGroup
 from hlosim.scenarios.studies.planning.plans import RuledOut
 
 
-def ruled_out(families: list[Family]) -> list[RuledOut]:
-    clusters: dict[tuple[str, int], list[Family]] = {}
-    for each in families:
-        settings = each.site.settings
+def ruled_out(groups: list[MeshGroup]) -> list[RuledOut]:
+    clusters: dict[tuple[str, int], list[MeshGroup]] = {}
+    for each in groups:
+        settings = each.deployment.settings
         clusters.setdefault((settings["hardware"], settings["chips"]), []).append(each)
     return [found for each in clusters.values() if (found := _shortfall(each))]
 
 
-def _shortfall(families: list[Family]) -> RuledOut | None:
-    results = [each for family in families for each in family.results]
+def _shortfall(groups: list[MeshGroup]) -> RuledOut | None:
+    results = [each for group in groups for each in group.results]
     if any(result.fit != "does not fit" for _, result in results):
         return None
-    hardware = families[0].site.hardware
+    hardware = groups[0].deployment.hardware
     if results:
         nearest, result = min(results, key=lambda each: each[1].fullness)
         needed, parts = result.peak_memory_bytes, dict(result.memory.peak_bytes_by_kind)
         host_bytes = result.host_bytes
         chips = nearest.settings["chips"] or -(-result.devices // hardware.chip.devices)
     else:
-        rungs = [rung for each in families if (rung := smallest(each))]
-        if not rungs or any(each.outcomes for each in families):
+        candidates = [candidate for each in groups if (candidate := smallest(each))]
+        if not candidates or any(each.outcomes for each in groups):
             return None  # it failed for another reason than memory
-        nearest = min(rungs, key=lambda each: each.least_bytes)
+        nearest = min(candidates, key=lambda each: each.least_bytes)
         needed, parts, chips = nearest.least_bytes, _parts(nearest), nearest.settings["chips"]
         host_bytes = nearest.least_host_bytes
     return RuledOut(
@@ -41,8 +41,8 @@ def _shortfall(families: list[Family]) -> RuledOut | None:
         hardware.chip.memory,
         not results,
         parts,
-        _values([each for family in families for each in family.considered]),
-        sum(len(each.outcomes) for each in families),
+        _values([each for group in groups for each in group.considered]),
+        sum(len(each.outcomes) for each in groups),
         _savings(nearest),
         host_bytes,
         hardware.chip.host_memory,

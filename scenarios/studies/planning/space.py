@@ -1,4 +1,4 @@
-"""The ways to run a transformer on one mesh, each with its cures for memory in order of cost."""
+"""The configurations on one mesh, ordered by rising accumulation and loss chunking."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from hlosim.scenarios.models.divisions import divisors
 from hlosim.scenarios.models.layout_checks import divides
 from hlosim.scenarios.models.least_memory import logits_bytes
 from hlosim.scenarios.models.transformer import Mesh, Remat, Transformer
-from hlosim.scenarios.studies.planning.candidates import Candidate, Site
+from hlosim.scenarios.studies.planning.candidates import Candidate, Deployment
 from hlosim.scenarios.studies.planning.meshes import on_mesh
 
 _ATTENTION = ["query", "key", "value", "context"]
@@ -24,7 +24,7 @@ _KEEPING: list[Any] = [
 ]
 _OFFLOADING: list[Any] = [{"offload": ["layer_input"]}, {"offload": ["layer_input", *_ATTENTION]}]
 _LONG_CONTEXT_TOKENS = 8192
-"""A split of the context that leaves each device this many tokens is not short."""
+"""Context parallelism that leaves a device fewer tokens than this is a last resort."""
 _AMPLE_MICROBATCH_TOKENS = 8192
 """Matmuls gain nothing from more rows than this, while the bubble grows."""
 _MOST_VIRTUAL_STAGES = 5
@@ -32,35 +32,36 @@ _LOGITS_SHARE = 0.02
 """The share of HBM to which a chunked loss brings the logits down."""
 
 
-class Kind(Enum):
-    """When the search turns to a way of running."""
+class Tier(Enum):
+    """How early the search considers a setting."""
 
     USUAL = auto()
     VARIANT = auto()
-    """It is seldom better than its usual twin: GPipe, say, or `tp` with no sequence parallelism."""
+    """Seldom better than the usual setting: GPipe, say, or `tp` with no sequence parallelism."""
     LAST_RESORT = auto()
     """It offloads, or splits a short context, so it is tried only where nothing else fits."""
 
 
-class Ladder:
-    """One way to run, with ever more accumulation, and at each with a whole and a chunked loss.
+class CandidateChain:
+    """Candidates that differ only in gradient accumulation and loss chunking.
 
-    Each rung is costlier than the last, so none is made until the search climbs to it.
+    Both save memory and cost time, so they are ordered from the cheapest, and the search stops at
+    the first that fits. Candidates are built lazily, and `reached` holds those built so far.
     """
 
-    def __init__(self, rungs: Iterator[Candidate]) -> None:
-        self._rest = rungs
+    def __init__(self, candidates: Iterator[Candidate]) -> None:
+        self._rest = candidates
         self.reached: list[Candidate] = []
 
     def __iter__(self) -> Iterator[Candidate]:
         yield from self.reached
-        for rung in self._rest:
-            self.reached.append(rung)
-            yield rung
+        for candidate in self._rest:
+            self.reached.append(candidate)
+            yield candidate
 
     @cached_property
     def least_bytes(self) -> float:
-        """A bound on the memory of every rung: the first one's, with the fewest tokens a turn."""
+        """A lower bound on every member's memory: the first's, at the smallest possible batch."""
         if (first := next(iter(self), None)) is None:
             return math.inf
         if (spec := first.spec) is None or spec.task != "train":
@@ -73,102 +74,114 @@ class Ladder:
         return spec.model_copy(update=fewest).least_bytes()
 
 
-def ladders(site: Site, spec: Transformer, mesh: Mesh, kinds: frozenset[Kind]) -> Iterator[Ladder]:
-    """Yield the ladders whose traits are of exactly these kinds, apart from the usual."""
+def chains(
+    deployment: Deployment, spec: Transformer, mesh: Mesh, tiers: frozenset[Tier]
+) -> Iterator[CandidateChain]:
+    """Yield the chains whose settings come from exactly these tiers, besides `Tier.USUAL`."""
     is_short = mesh.cp > 1 and spec.sequence < mesh.cp * _LONG_CONTEXT_TOKENS
-    is_last_resort = is_short and "cp" not in site.given_sizes
-    if is_last_resort and Kind.LAST_RESORT not in kinds:
+    is_last_resort = is_short and "cp" not in deployment.given_sizes
+    if is_last_resort and Tier.LAST_RESORT not in tiers:
         return
     spec = on_mesh(spec, mesh)
-    traits = [
-        {Kind.LAST_RESORT if is_last_resort else Kind.USUAL: [{"mesh": mesh.sizes}]},
-        _switch(site, spec, "sequence_parallel", mesh.tp > 1 and spec.task != "decode"),
-        _contexts(site, mesh),
+    dimensions = [
+        {Tier.LAST_RESORT if is_last_resort else Tier.USUAL: [{"mesh": mesh.sizes}]},
+        _switch(deployment, spec, "sequence_parallel", mesh.tp > 1 and spec.task != "decode"),
+        _contexts(deployment, mesh),
     ]
     if spec.task == "train":
-        traits += [
-            _policies(site),
-            _padding(site, spec),
-            _schedules(site, spec),
-            _switch(site, spec, "shard_optimizer", mesh.dp * mesh.ep > 1),
+        dimensions += [
+            _policies(deployment),
+            _padding(deployment, spec),
+            _schedules(deployment, spec),
+            _switch(deployment, spec, "shard_optimizer", mesh.dp * mesh.ep > 1),
         ]
-    sizes = _microbatch_sizes(site, spec)
-    for picked in itertools.product(*traits):
-        if {*picked} - {Kind.USUAL} != kinds:
+    sizes = _microbatch_sizes(deployment, spec)
+    for picked in itertools.product(*dimensions):
+        if {*picked} - {Tier.USUAL} != tiers:
             continue
-        for parts in itertools.product(*(t[kind] for t, kind in zip(traits, picked, strict=True))):
+        for parts in itertools.product(
+            *(options[tier] for options, tier in zip(dimensions, picked, strict=True))
+        ):
             choices = {key: value for part in parts for key, value in part.items()}
             for sequences in sizes:
-                rungs = _rungs(site, spec, choices, sequences)
-                yield Ladder(Candidate(site, *each, Kind.LAST_RESORT in kinds) for each in rungs)
+                candidates = _chain_members(deployment, spec, choices, sequences)
+                yield CandidateChain(
+                    Candidate(deployment, *each, Tier.LAST_RESORT in tiers) for each in candidates
+                )
 
 
-_Trait = dict[Kind, list[dict[str, Any]]]
-"""The settings that one aspect of a layout may have."""
+_Dimension = dict[Tier, list[dict[str, Any]]]
+"""One dimension of the search space: its possible settings, by tier."""
 
 
-def _switch(site: Site, spec: Transformer, key: str, applies: bool) -> _Trait:
-    if key in site.written:
-        return {Kind.USUAL: [{}]}
+def _switch(deployment: Deployment, spec: Transformer, key: str, applies: bool) -> _Dimension:
+    if key in deployment.written:
+        return {Tier.USUAL: [{}]}
     if applies and divides(spec.model_copy(update={key: True})):
-        return {Kind.USUAL: [{key: True}], Kind.VARIANT: [{key: False}]}
-    return {Kind.USUAL: [{key: False}]}
+        return {Tier.USUAL: [{key: True}], Tier.VARIANT: [{key: False}]}
+    return {Tier.USUAL: [{key: False}]}
 
 
-def _contexts(site: Site, mesh: Mesh) -> _Trait:
-    if "context" in site.written:
-        return {Kind.USUAL: [{}]}
+def _contexts(deployment: Deployment, mesh: Mesh) -> _Dimension:
+    if "context" in deployment.written:
+        return {Tier.USUAL: [{}]}
     if mesh.cp == 1:
-        return {Kind.USUAL: [{"context": None}]}
-    return {Kind.USUAL: [{"context": "all-gather"}], Kind.VARIANT: [{"context": "ring"}]}
+        return {Tier.USUAL: [{"context": None}]}
+    return {Tier.USUAL: [{"context": "all-gather"}], Tier.VARIANT: [{"context": "ring"}]}
 
 
-def _policies(site: Site) -> _Trait:
-    if given := site.plan.remat or ([site.written["remat"]] if "remat" in site.written else []):
-        return {Kind.USUAL: [{"remat": each} for each in given]}
+def _policies(deployment: Deployment) -> _Dimension:
+    if given := deployment.plan.remat or (
+        [deployment.written["remat"]] if "remat" in deployment.written else []
+    ):
+        return {Tier.USUAL: [{"remat": each} for each in given]}
     return {
-        Kind.USUAL: [{"remat": each} for each in _KEEPING],
-        Kind.LAST_RESORT: [{"remat": each} for each in _OFFLOADING],
+        Tier.USUAL: [{"remat": each} for each in _KEEPING],
+        Tier.LAST_RESORT: [{"remat": each} for each in _OFFLOADING],
     }
 
 
-def _padding(site: Site, spec: Transformer) -> _Trait:
-    return {Kind.USUAL: [{} if "pad_layers" in site.written else {"pad_layers": spec.pad_layers}]}
+def _padding(deployment: Deployment, spec: Transformer) -> _Dimension:
+    return {
+        Tier.USUAL: [{} if "pad_layers" in deployment.written else {"pad_layers": spec.pad_layers}]
+    }
 
 
-def _schedules(site: Site, spec: Transformer) -> _Trait:
+def _schedules(deployment: Deployment, spec: Transformer) -> _Dimension:
     def schedule(name: str | None, stages: int | None = None) -> dict[str, Any]:
         chosen = {"pipeline": name, "virtual_stages": stages}
-        return {key: value for key, value in chosen.items() if key not in site.written}
+        return {key: value for key, value in chosen.items() if key not in deployment.written}
 
     if spec.grid.pp == 1:
-        return {Kind.USUAL: [schedule(None)]}
-    if "virtual_stages" in site.written:
-        return {Kind.USUAL: [schedule("interleaved")]}
-    laps = [
+        return {Tier.USUAL: [schedule(None)]}
+    if "virtual_stages" in deployment.written:
+        return {Tier.USUAL: [schedule("interleaved")]}
+    stage_counts = [
         count
         for count in range(2, _MOST_VIRTUAL_STAGES + 1)
         if divides(spec.model_copy(update={"pipeline": "interleaved", "virtual_stages": count}))
     ]
-    interleaved = [schedule("interleaved", n) for n in sorted({*laps[:1], *laps[-1:]})]
-    if "pipeline" in site.written:
+    interleaved = [
+        schedule("interleaved", n) for n in sorted({*stage_counts[:1], *stage_counts[-1:]})
+    ]
+    if "pipeline" in deployment.written:
         is_interleaved = spec.pipeline == "interleaved" and interleaved
-        return {Kind.USUAL: interleaved if is_interleaved else [schedule(None)]}
-    return {Kind.USUAL: [schedule("1f1b"), *interleaved], Kind.VARIANT: [schedule("gpipe")]}
+        return {Tier.USUAL: interleaved if is_interleaved else [schedule(None)]}
+    return {Tier.USUAL: [schedule("1f1b"), *interleaved], Tier.VARIANT: [schedule("gpipe")]}
 
 
-def _microbatch_sizes(site: Site, spec: Transformer) -> list[int]:
+def _microbatch_sizes(deployment: Deployment, spec: Transformer) -> list[int]:
     """List the numbers of sequences that a microbatch may have."""
-    if spec.grid.pp == 1 or "microbatches" in site.written:
+    if spec.grid.pp == 1 or "microbatches" in deployment.written:
         return [1]
     most = max(_AMPLE_MICROBATCH_TOKENS * spec.grid.cp // spec.sequence, 1)
     return [n for n in divisors(spec.local_batch // spec.grid.pp) if n <= most]
 
 
-def _rungs(
-    site: Site, spec: Transformer, choices: dict[str, Any], sequences: int
+def _chain_members(
+    deployment: Deployment, spec: Transformer, choices: dict[str, Any], sequences: int
 ) -> Iterator[tuple[dict[str, Any], Transformer]]:
-    """Yield the choices of each rung, and the transformer that they make."""
+    """Yield each candidate of a chain, as its chosen keys and the resulting transformer."""
     typed = {key: value for key, value in choices.items() if value is not None}
     typed |= {"mesh": spec.mesh}
     if spec.task != "train":
@@ -179,19 +192,19 @@ def _rungs(
     if not divides(spec):
         return
     own_batch = spec.batch // spec.grid.data_shards
-    for turns in [spec.accumulation] if spec.accumulation else divisors(own_batch):
-        split: dict[str, Any] = {"accumulation": turns}
-        count, remainder = divmod(own_batch // turns, sequences)
+    for accumulation in [spec.accumulation] if spec.accumulation else divisors(own_batch):
+        split: dict[str, Any] = {"accumulation": accumulation}
+        count, remainder = divmod(own_batch // accumulation, sequences)
         if spec.grid.pp > 1 and (remainder or count % (spec.microbatches or spec.grid.pp)):
             continue
-        if "microbatches" not in site.written:
+        if "microbatches" not in deployment.written:
             split["microbatches"] = count if spec.grid.pp > 1 else None
         whole = spec.model_copy(update=split)
-        if "loss_chunks" in site.written:
+        if "loss_chunks" in deployment.written:
             yield choices | split, whole
             continue
         yield choices | split | {"loss_chunks": 1}, whole
-        if (chunks := _loss_chunks(whole, site.hardware.chip.memory)) > 1:
+        if (chunks := _loss_chunks(whole, deployment.hardware.chip.memory)) > 1:
             chunked = whole.model_copy(update={"loss_chunks": chunks})
             yield choices | split | {"loss_chunks": chunks}, chunked
 

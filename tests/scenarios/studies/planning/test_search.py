@@ -12,9 +12,9 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.workers import Workers
 from hlosim.scenarios.settings.sources import configure, load_scenario
 from hlosim.scenarios.studies.planning import planner, search
-from hlosim.scenarios.studies.planning.candidates import sites
-from hlosim.scenarios.studies.planning.families import families
-from hlosim.scenarios.studies.planning.space import Kind
+from hlosim.scenarios.studies.planning.candidates import deployments
+from hlosim.scenarios.studies.planning.groups import mesh_groups
+from hlosim.scenarios.studies.planning.space import Tier
 
 SMALL = "layers: 4, d_model: 1024, d_ffn: 4096, heads: 8, vocab: 1024"
 
@@ -30,16 +30,20 @@ def planned(scenario):
     return planner.run_plan(scenario, Batch(Workers(1)))
 
 
-def families_of(scenario):
+def groups_of(scenario):
     plan = scenario.settings.plan
-    return [each for site in sites(scenario, plan, []) for each in families(site, [])]
+    return [
+        each
+        for deployment in deployments(scenario, plan, [])
+        for each in mesh_groups(deployment, [])
+    ]
 
 
 def points_of(scenario):
-    ladders = [
-        x for each in families_of(scenario) for x in each.ladders(Kind.VARIANT, Kind.LAST_RESORT)
+    chains = [
+        x for each in groups_of(scenario) for x in each.chains(Tier.VARIANT, Tier.LAST_RESORT)
     ]
-    return [rung for ladder in ladders for rung in ladder]
+    return [candidate for chain in chains for candidate in chain]
 
 
 def v5e_with(memory):
@@ -48,11 +52,11 @@ def v5e_with(memory):
 
 def exhaustive(scenario, **axes):
     """Run the whole product of the axes, and give the least time that fits by `pp` and `tp`."""
-    (site,) = sites(scenario, scenario.settings.plan, [])
+    (deployment,) = deployments(scenario, scenario.settings.plan, [])
     best = {}
     for values in itertools.product(*axes.values()):
         changes = {f"transformer.{key}": value for key, value in zip(axes, values, strict=True)}
-        point = site.scenario.with_settings(changes)
+        point = deployment.scenario.with_settings(changes)
         if divides(point.transformer) and (result := Question(point, {}).run()).fit == "fits":
             key = (point.transformer.grid.pp, point.transformer.grid.tp)
             best[key] = min(result.step_seconds, best.get(key, result.step_seconds))
@@ -148,7 +152,7 @@ def test_a_little_filler_lets_a_plan_try_depths_that_do_not_divide_the_layers(mo
         f"model: {model}, sequence: 512, batch: 16, remat: full",
         "hardware: h100, chips: 16, mesh: {ep: 1, tp: 1, dp: 1}",
     )
-    firsts = [next(iter(next(family.ladders()))) for family in families_of(scenario)]
+    firsts = [next(iter(next(group.chains()))) for group in groups_of(scenario)]
     assert {x.spec.grid.pp: x.choices.get("pad_layers") for x in firsts} == padded
     assert all(x.scenario.transformer.model_dump() == x.spec.model_dump() for x in firsts)
 
@@ -157,8 +161,8 @@ def test_the_forecast_follows_the_layers_that_a_model_has():
     def first(model, pp=1):
         plan = f"hardware: h100, chips: 8, mesh: {{pp: {pp}, ep: 1, tp: 1, dp: 1}}"
         step = "sequence: 4096, batch: 8, remat: full, pipeline: 1f1b"
-        (family,) = families_of(loaded(f"model: {model}, {step}", plan))
-        return next(iter(next(family.ladders())))
+        (group,) = groups_of(loaded(f"model: {model}, {step}", plan))
+        return next(iter(next(group.chains())))
 
     # No layer has the dense MLP, so its width counts for nothing.
     wide, narrow = (first(f"qwen3-235b-a22b, d_expert: 1536, d_ffn: {n}") for n in (65536, 8))
@@ -179,7 +183,7 @@ def test_the_search_covers_every_key_unless_the_user_set_it():
         "vocab: 1024, ", ""
     )
     meshes = [
-        x for each in families_of(loaded(model, "hardware: h100, chips: 128")) for x in each.meshes
+        x for each in groups_of(loaded(model, "hardware: h100, chips: 128")) for x in each.meshes
     ]
     assert {mesh.ep for mesh in meshes} == {1, 2, 4, 8, 16, 32, 64, 128}
     assert {mesh.pp for mesh in meshes} == {1, 2, 4}
@@ -238,7 +242,7 @@ def test_with_no_forecast_every_point_is_simulated(task, monkeypatch):
 @pytest.mark.parametrize("budget", [0, 1, 60])
 def test_a_plan_that_passed_over_nothing_has_tried_the_variants_too(budget, monkeypatch):
     monkeypatch.setattr(search, "BUDGET_SIMULATIONS", budget)
-    monkeypatch.setattr(search, "best_hope", lambda *_, **__: None)  # a forecast that sees no gain
+    monkeypatch.setattr(search, "highest_gain", lambda *_, **__: None)  # it predicts no gain
     model = f"{SMALL}, sequence: 512, batch: 1, remat: full, loss_chunks: 1"
     effort = planned(loaded(model, "hardware: v5e, chips: 2, mesh: {tp: 2}")).effort
     # There are two points: with sequence parallelism, and the variant without.
@@ -246,7 +250,7 @@ def test_a_plan_that_passed_over_nothing_has_tried_the_variants_too(budget, monk
 
 
 def widths(model, plan):
-    return {each.meshes[0].tp for each in families_of(loaded(model, plan))}
+    return {each.meshes[0].tp for each in groups_of(loaded(model, plan))}
 
 
 def test_a_wide_tp_is_for_inference_and_for_training_that_has_no_other_mesh():
@@ -258,8 +262,8 @@ def test_a_wide_tp_is_for_inference_and_for_training_that_has_no_other_mesh():
 
 def test_a_cp_that_the_plan_lists_is_no_last_resort():
     plan = "hardware: h100, chips: 4, mesh: {pp: 1, tp: 1, dp: 1, cp: [1, 2, 4]}"
-    (family,) = families_of(loaded(f"{SMALL}, sequence: 2048, batch: 4", plan))
-    assert {next(iter(each)).spec.grid.cp for each in family.ladders()} == {1, 2, 4}
+    (group,) = groups_of(loaded(f"{SMALL}, sequence: 2048, batch: 4", plan))
+    assert {next(iter(each)).spec.grid.cp for each in group.chains()} == {1, 2, 4}
 
 
 @pytest.mark.parametrize(
@@ -290,8 +294,8 @@ def test_tight_points_do_not_end_the_search(step, chips, by_hand):
     )
     offloaded = ["layer_input", "query", "key", "value", "context"]
     layout = {"mesh": {"fsdp": chips}, "remat": {"offload": offloaded}, **by_hand}
-    (site,) = sites(scenario, scenario.settings.plan, [])
-    point = site.scenario.with_settings({f"transformer.{k}": v for k, v in layout.items()})
+    (deployment,) = deployments(scenario, scenario.settings.plan, [])
+    point = deployment.scenario.with_settings({f"transformer.{k}": v for k, v in layout.items()})
     expected, plan = Question(point, {}).run(), planned(scenario)
     found = plan.points[plan.recommended].result
     assert found.fit == expected.fit and found.step_seconds <= expected.step_seconds
