@@ -13,7 +13,12 @@ from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
 from hlosim.scenarios.settings.sources import MAX_POINTS
-from hlosim.scenarios.studies.planning.forecasts import Forecast, forecast, working_bytes
+from hlosim.scenarios.studies.planning.forecasts import (
+    Forecast,
+    MeshNetwork,
+    forecast,
+    working_bytes,
+)
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
@@ -36,6 +41,10 @@ class Deployment:
     @property
     def hardware_name(self) -> str:
         return str(self.settings["hardware"])
+
+    @cached_property
+    def network(self) -> MeshNetwork:
+        return MeshNetwork(self.hardware)
 
     @cached_property
     def written(self) -> dict[str, Any]:
@@ -93,7 +102,9 @@ class Candidate:
 
     @cached_property
     def forecast(self) -> Forecast:
-        return forecast(self.spec, self.deployment.hardware) if self.spec else Forecast()
+        if self.spec is None:
+            return Forecast()
+        return forecast(self.spec, self.deployment.hardware, self.deployment.network)
 
     @cached_property
     def features(self) -> list[int]:

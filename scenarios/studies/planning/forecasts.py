@@ -5,16 +5,23 @@ rough, and only order the search.
 """
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
+
+import numpy as np
 
 from hlosim.hlo.ir.shapes import ELEMENT_BITS
+from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.models.attention import kept_widths
 from hlosim.scenarios.models.least_memory import saved_bytes
 from hlosim.scenarios.models.transformer import Mesh, Transformer
 from hlosim.sim.costs.matmul_times import matmul_seconds, peak_rate
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.network.standalone import set_up
+from hlosim.sim.network.traffic import PERMUTE
 
 _SURE_RECOMPUTATION = 0.9
 """The share of the forecast recomputation that the bound counts. A compiler may drop some."""
@@ -56,6 +63,31 @@ class Forecast:
         return self.blocking + max(longer, self.host) + self.overlap_cost * shorter
 
 
+class MeshNetwork:
+    """Times collectives along mesh axes with the simulator's network model."""
+
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
+        # Routing takes milliseconds, and thousands of candidates share a few dozen axes.
+        self._routed = cache(self._route)
+
+    def seconds(self, kind: str, mesh: Mesh, axis: str, size_bytes: float) -> float:
+        sizes = mesh.sizes
+        if sizes[axis] == 1 or not size_bytes:
+            return 0
+        stride = math.prod(list(sizes.values())[list(sizes).index(axis) + 1 :])
+        with suppress(SettingError):  # the simulation lists unusable hardware as a failure
+            return self._routed(kind, mesh.devices, sizes[axis], stride)(size_bytes)
+        return 0
+
+    def _route(self, kind: str, devices: int, size: int, stride: int) -> Callable[[float], float]:
+        rows = np.arange(devices).reshape(-1, size, stride).swapaxes(1, 2).reshape(-1, size)
+        if kind == PERMUTE:
+            rows = np.stack([rows[:, :-1].ravel(), rows[:, 1:].ravel()], axis=1)
+        cluster, traffic = set_up(self._hardware, kind, rows.tolist())
+        return partial(cluster.seconds, traffic)
+
+
 @dataclass(frozen=True)
 class _ModelTotals:
     """A model's totals over all its layers. Products are those of one token's forward pass."""
@@ -93,7 +125,7 @@ def _totals(spec: Transformer) -> _ModelTotals:
     )
 
 
-def forecast(spec: Transformer, hardware: Hardware) -> Forecast:
+def forecast(spec: Transformer, hardware: Hardware, network: MeshNetwork) -> Forecast:
     if spec.task != "train":
         # With no backward pass there is little to choose, so all is left to the simulation.
         return Forecast()
@@ -102,8 +134,8 @@ def forecast(spec: Transformer, hardware: Hardware) -> Forecast:
     stretch = padding * (ticks + spec.grid.pp - 1) / ticks
     model = _model(spec)
     least, compute = _kernel_seconds(spec, model, hardware)
-    blocking, background = _layer_transfer_seconds(spec, model, hardware)
-    sums = _gradient_sum_seconds(spec, model, hardware)
+    blocking, background = _layer_transfer_seconds(spec, model, network)
+    sums = _gradient_sum_seconds(spec, model, network)
     is_summed_last = spec.grid.pp > 1 or (spec.accumulation or 1) > 1
     return Forecast(
         least,
@@ -227,29 +259,23 @@ def _weight_traffic(spec: Transformer, model: _ModelTotals) -> float:
 
 
 def _layer_transfer_seconds(
-    spec: Transformer, model: _ModelTotals, hardware: Hardware
+    spec: Transformer, model: _ModelTotals, network: MeshNetwork
 ) -> tuple[float, float]:
     """Give the time of the layers' blocking transfers, and of their background ones."""
     mesh, size, saved = spec.grid, _element_bytes(spec), _saved(spec)
     depth, tokens = spec.layers / mesh.pp, _tokens_at_once(spec)
     runs = (spec.accumulation or 1) * spec.pipeline_microbatches * depth
     residual = tokens * spec.d_model * size
-
-    def gather(axis: str, size_bytes: float) -> float:
-        return _gather_seconds(hardware, mesh, axis, size_bytes)
-
+    gather = partial(network.seconds, "all-gather", mesh)
     blocking = (8 if "attention_out" in saved else 10) * gather("tp", residual)
-    blocking += 6 * _exchange_seconds(hardware, mesh, residual * spec.experts_per_token)
+    blocking += 6 * network.seconds("all-to-all", mesh, "ep", residual * spec.experts_per_token)
     keys = 2 * tokens * mesh.cp * max(spec.kv / mesh.tp, 1) * spec.width * size
     blocking += 3 * gather("cp", keys)
     weights = model.own_weights(mesh) / spec.layers
     background = 3 * gather("fsdp", weights * size * mesh.fsdp / spec.weight_shards)
     background += 3 * gather("cp", weights * size) if "cp" in spec.weight_axes else 0
-    if mesh.pp > 1:
-        handed_on = 2 * spec.pipeline_laps * residual / spec.sequence_shards
-        is_near = mesh.devices <= hardware.interconnect.max_chips * hardware.chip.devices
-        links = hardware.interconnect if is_near else hardware.network
-        blocking += handed_on / depth / links.bytes_per_second
+    handover = network.seconds(PERMUTE, mesh, "pp", residual / spec.sequence_shards)
+    blocking += 2 * spec.pipeline_laps * handover / depth
     return runs * blocking, runs * background
 
 
@@ -263,45 +289,10 @@ def _host_seconds(spec: Transformer, hardware: Hardware) -> float:
     return 2 * tokens * spec.layers * width * _element_bytes(spec) / hardware.chip.host_bandwidth
 
 
-def _gradient_sum_seconds(spec: Transformer, model: _ModelTotals, hardware: Hardware) -> float:
+def _gradient_sum_seconds(spec: Transformer, model: _ModelTotals, network: MeshNetwork) -> float:
     mesh = spec.grid
     size = ELEMENT_BITS[spec.optimizer_dtype] / 8 / (mesh.pp * spec.weight_shards * mesh.tp)
     shared = size * model.other_weights
     own = shared + size * model.expert_weights / mesh.ep
     sums = {"dp": own, "cp": 0 if "cp" in spec.weight_axes else own, "ep": shared}
-    return 2 * sum(_gather_seconds(hardware, mesh, axis, each) for axis, each in sums.items())
-
-
-def _members(hardware: Hardware, mesh: Mesh, axis: str) -> tuple[int, int]:
-    """Count the devices along an axis, and those of them in one slice or NVLink domain."""
-    sizes = mesh.sizes
-    stride = math.prod(list(sizes.values())[list(sizes).index(axis) + 1 :])
-    domain = hardware.interconnect.max_chips * hardware.chip.devices
-    return sizes[axis], min(sizes[axis], max(domain // stride, 1))
-
-
-def _near_bytes_per_second(hardware: Hardware, members: int) -> float:
-    links = hardware.interconnect
-    rings = min(links.axes, max(math.log(members, 16), 0.75))
-    return links.bytes_per_second * (2 * rings if links.topology == "torus" else 1)
-
-
-def _gather_seconds(hardware: Hardware, mesh: Mesh, axis: str, size_bytes: float) -> float:
-    if getattr(mesh, axis) == 1:
-        return 0
-    members, near = _members(hardware, mesh, axis)
-    inside = (1 - 1 / near) / _near_bytes_per_second(hardware, near)
-    outside = (1 - near / members) / near / hardware.network.bytes_per_second
-    links = hardware.interconnect
-    return links.launch + members * links.hop_latency / 2 + size_bytes * max(inside, outside)
-
-
-def _exchange_seconds(hardware: Hardware, mesh: Mesh, size_bytes: float) -> float:
-    if mesh.ep == 1:
-        return 0
-    members, near = _members(hardware, mesh, "ep")
-    links = hardware.interconnect
-    hops = max(near ** (1 / links.axes) / 2, 1) if links.topology == "torus" else 1
-    inside = (1 - 1 / near) * hops / _near_bytes_per_second(hardware, near)
-    outside = (1 - near / members) / hardware.network.bytes_per_second
-    return links.launch + size_bytes * max(inside, outside)
+    return 2 * sum(network.seconds("all-gather", mesh, axis, sums[axis]) for axis in sums)
