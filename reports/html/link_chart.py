@@ -10,20 +10,20 @@ from typing import NamedTuple
 
 from hlosim.sim.analysis.link_use import LinkUse
 
-Point = tuple[float, float]
+Position = tuple[float, float]
 
 _PITCH = 60
 _HALF = _PITCH / 2 - 1
 _SHADES = 5
-_AXES: dict[str, Point] = {"x": (0, 1), "y": (1, 0), "z": (0.6, -0.6)}
+_AXES: dict[str, Position] = {"x": (0, 1), "y": (1, 0), "z": (0.6, -0.6)}
 _NOT_TORUS = ("nvlink", "mesh", "nic", "spine")
 
 
 class Stroke(NamedTuple):
     """The line that is drawn for one direction of one link."""
 
-    start: Point
-    end: Point
+    start: Position
+    end: Position
     shade: int
     """The shade is 0 for an unused link, and otherwise from 1 to 5."""
     tip: str
@@ -34,7 +34,7 @@ class Panel:
     """The drawing of one host, or of one layer of a torus."""
 
     title: str
-    nodes: dict[Point, str] = field(default_factory=dict)
+    nodes: dict[Position, str] = field(default_factory=dict)
     strokes: list[Stroke] = field(default_factory=list)
 
     @property
@@ -97,7 +97,7 @@ def _layer(key: tuple[int, ...], links: list[LinkUse], top: float) -> Panel:
     domain, *depth = key
     height = f", z = {', '.join(map(str, depth))}" if depth else ""
     panel = Panel(f"Slice {domain}{height}")
-    taken: set[tuple[Point, str, int]] = set()
+    taken: set[tuple[Position, str, int]] = set()
     for link in links:
         place = link.source_at or link.target_at or ()
         here = (place[1] * _PITCH if len(place) > 1 else 0, place[0] * _PITCH)
@@ -124,7 +124,7 @@ def _host(domain: int, links: list[LinkUse], top: float) -> Panel:
     angles = {at: 2 * math.pi * n / len(places) for n, at in enumerate(places)}
     outwards = {at: (math.sin(angle), -math.cos(angle)) for at, angle in angles.items()}
 
-    def point(at: tuple[int, ...] | None) -> Point:
+    def point(at: tuple[int, ...] | None) -> Position:
         return _moved((0, 0), outwards[at], radius) if at else (0, 0)
 
     for link in links:
@@ -145,19 +145,19 @@ def _chip_number(link: LinkUse) -> str:
     return (link.source if link.source_at else link.target).removeprefix("chip ")
 
 
-def _nic(link: LinkUse, chip: Point, outward: Point, top: float) -> Stroke:
+def _nic(link: LinkUse, chip: Position, outward: Position, top: float) -> Stroke:
     start = _moved(chip, (-outward[1], outward[0]), 3.5 if link.source_at else -3.5)
     return _stroke(link, start, _moved(start, outward, _HALF), top)
 
 
-def _moved(point: Point, direction: Point, distance: float) -> Point:
+def _moved(point: Position, direction: Position, distance: float) -> Position:
     return (
         round(point[0] + direction[0] * distance, 1),
         round(point[1] + direction[1] * distance, 1),
     )
 
 
-def _stroke(link: LinkUse, start: Point, end: Point, top: float) -> Stroke:
+def _stroke(link: LinkUse, start: Position, end: Position, top: float) -> Stroke:
     shade = min(math.ceil(_SHADES * link.utilisation / top), _SHADES)
     tip = f"{link.source} to {link.target} ({link.kind}): {link.utilisation:.1%}"
     return Stroke(start, end, shade, tip)

@@ -4,14 +4,14 @@ from hlosim.hlo.support.units import seconds_text
 from hlosim.reports.summaries.cells import Cell, count_cell, seconds_cell, share_cell
 from hlosim.reports.summaries.summary import Summary, Table, finished_by, step_cell
 from hlosim.reports.text import signed
-from hlosim.scenarios.studies.validation import Cause, Validation
+from hlosim.scenarios.studies.validation import GapCause, Validation
 from hlosim.sim.calibration.comparison import CLOSE
 
 _ON_ONE_SCREEN = 8
 _ON_THE_PAGE = 500
 _LEAST_LISTED_SHARE = 1e-6
 _COLUMNS = ["Predicted", "Measured", "Miss", "Error"]
-_CAUSES: dict[Cause, str] = {
+_CAUSES: dict[GapCause, str] = {
     "none": f"They agree within {CLOSE:.0%}.",
     "trip counts": "A loop ran more or less often than was assumed. Give its --trip-count.",
     "one instruction": (

@@ -4,19 +4,19 @@ from hlosim.scenarios.models.architecture import Architecture
 
 
 def own_heads(model: Architecture, tp: int) -> tuple[int, int]:
-    """Count one device's key-value heads, and the queries that it has for each of them.
+    """Count one device's key-value heads, and its query heads for each of them.
 
-    With `tp` above `kv_heads`, several devices hold the same head and share out its queries.
+    With `tp` above `kv_heads`, several devices hold the same key-value head and split its queries.
     """
     shared = max(model.kv // tp, 1)
     return shared, model.heads // tp // shared
 
 
 def attention_weights(model: Architecture, tp: int) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """Give the axes and the dimensions of each weight on one device.
+    """Give the axis letters and per-device dimensions of each attention weight.
 
-    n is a key-value head, g its queries, k their width, and r a latent. d is the side that faces
-    a matrix's narrow input or output, which is the model's width or a latent's.
+    n is the key-value head, g the query head within it, k the head dimension, and r a latent rank.
+    d is the dimension that FSDP shards: `d_model`, or a latent rank in an up-projection.
     """
     d, (n, g), latent = model.d_model, own_heads(model, tp), model.latent
     out = {"out": ("ngkd", (n, g, model.value_width, d))}
@@ -41,7 +41,7 @@ def latent_ranks(model: Architecture) -> dict[str, int]:
 
 
 def kept_widths(model: Architecture, tp: int) -> dict[str, int]:
-    """Give a token's elements, on one device, in each tensor that `remat` may keep."""
+    """Give the elements per token, on one device, of each tensor that `remat` may keep."""
     (n, g), key, value = own_heads(model, tp), model.key_width, model.value_width
     return {"query": n * g * key, "key": n * key, "value": n * value, "context": n * g * value}
 

@@ -16,14 +16,14 @@ _CHANGES_THE_COST = re.compile(
     r"|mamba|ssm|conv_|hybrid|altup|laurel|encoder_decoder"
     r"|per_layer|_layers$|_types$|layer_(?:freq|period|indices)|_interval$|block_(?:configs|type)"
 )
-"""Keys that shape a model's MLPs, attention or layers. New ones are mostly made of these words."""
+"""Matches config keys that affect cost. It goes by words, to catch keys of future models too."""
 
 _OWN_KEYS = {
     "latent": "lora_rank|latent|(?:rope|nope|v)_head_dim",
     "shared_experts": "shared_expert",
     "expert_layers": "first_k_dense|moe_layer|sparse_step|mlp_only",
 }
-"""The generator's keys for what only some families' configs are read for."""
+"""hlosim's own keys for features that are read from only some families' configs."""
 
 _REPEATS_ANOTHER = ("sliding_window_size",)
 
@@ -93,7 +93,7 @@ class Config:
         return value[:layers]
 
     def check_all_is_modelled(self) -> None:
-        """Refuse an unread key that shapes the model. Fractions only weigh losses and scores."""
+        """Refuse an unread key that affects cost. Floats are ignored: they only scale values."""
         strange = [
             f"`{key}`"
             for key, value in self._unread.items()

@@ -1,4 +1,4 @@
-"""The numbers that divide a size, and the nearest of them that mend a layout."""
+"""The divisors of a size, and the nearest valid ones to suggest in an error."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,6 +1,6 @@
-"""What each family of Hugging Face configs takes for granted, and how it arranges its layers.
+"""The default sizes and layer pattern of each family (`model_type`) of Hugging Face configs.
 
-The defaults and the rules are those of Hugging Face's transformers.
+The defaults and the rules are those of Hugging Face's transformers library.
 """
 
 import re
@@ -11,7 +11,7 @@ from hlosim.scenarios.models.architecture import layer_set
 from hlosim.scenarios.models.configs import Config
 
 Sizes = dict[str, Any]
-Rule = Callable[[Config, Sizes], Sizes]
+ConfigRule = Callable[[Config, Sizes], Sizes]
 """A rule reads a family's own keys, and gives the sizes that they add to the common ones."""
 
 _KEYS = ("layers", "d_model", "d_ffn", "heads", "kv_heads", "vocab")
@@ -29,7 +29,7 @@ class Family(NamedTuple):
 
     defaults: Sizes
     """The sizes that a config may leave out. None means that one follows from the others."""
-    rules: tuple[Rule, ...] = ()
+    rules: tuple[ConfigRule, ...] = ()
 
 
 def _every(step: int) -> dict[str, int]:
@@ -59,7 +59,7 @@ def _windowed(
 
 
 def _patterned(config: Config, layers: int, full: dict[str, Any] | None) -> dict[str, Any] | None:
-    """Read the layers of full attention from a period, or from letters for local and global."""
+    """Read which layers have full attention, from a period or a string of L (local) and G."""
     for key in _PATTERN_KEYS:
         pattern = config.take(key)
         if type(pattern) is int and pattern > 0:
@@ -76,7 +76,7 @@ def _patterned(config: Config, layers: int, full: dict[str, Any] | None) -> dict
     return full
 
 
-def _sliding(default: int | None = None, full: dict[str, int] | None = None) -> Rule:
+def _sliding(default: int | None = None, full: dict[str, int] | None = None) -> ConfigRule:
     def rule(config: Config, sizes: Sizes) -> Sizes:
         window = config.optional("sliding_window", default)
         is_used = config.take("use_sliding_window", True)
@@ -87,7 +87,7 @@ def _sliding(default: int | None = None, full: dict[str, int] | None = None) -> 
 
 
 def _no_window(config: Config, sizes: Sizes) -> Sizes:
-    """Pass over the keys of a window, as transformers does in a family that has none."""
+    """Ignore the sliding-window keys, as transformers does in a family that has no window."""
     config.skip("sliding_window", "use_sliding_window", "max_window_layers", *_PATTERN_KEYS)
     _layer_types(config, sizes["layers"], _LAYER_TYPES)
     return {}
@@ -141,7 +141,7 @@ def _mixed(
     return {"d_ffn": dense, "d_expert": expert, "shared_experts": shared, "expert_layers": layers}
 
 
-def _deepseek_experts(dense_layers: int, width: int, shared: int) -> Rule:
+def _deepseek_experts(dense_layers: int, width: int, shared: int) -> ConfigRule:
     """Read experts as DeepSeek arranges them. The arguments are the family's defaults."""
 
     def rule(config: Config, sizes: Sizes) -> Sizes:
@@ -201,7 +201,7 @@ def _latent(config: Config, sizes: Sizes) -> Sizes:
     return {"latent": latent, "head_dim": config.number("qk_nope_head_dim", 128)}
 
 
-def _plain(*numbers: int | None, window: Rule = _no_window, **more: Any) -> Family:
+def _plain(*numbers: int | None, window: ConfigRule = _no_window, **more: Any) -> Family:
     return Family(sizes_of(*numbers, **more), (window,))
 
 
@@ -299,11 +299,12 @@ def named_family(model_type: str, architectures: Any) -> Family | None:
 
 
 def family_by_keys(config: Config) -> Family:
-    """Read an unknown family by the rules of those whose keys it uses, but not by their sizes.
+    """Read an unknown `model_type` with the rules of the families whose keys it has.
 
-    transformers ties the embeddings unless a family says otherwise, and then it saves the key.
+    No default sizes are borrowed. Embeddings default to tied, since transformers writes
+    `tie_word_embeddings` only when it is false.
     """
-    rules: list[Rule] = []
+    rules: list[ConfigRule] = []
     if config.has_any("first_k_dense_replace", "n_shared_experts", "moe_layer_freq"):
         _require(config, "moe_intermediate_size")
         rules.append(_deepseek_experts(dense_layers=0, width=0, shared=0))

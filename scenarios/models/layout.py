@@ -10,12 +10,12 @@ from hlosim.scenarios.models.architecture import Architecture, Size
 from hlosim.scenarios.models.mesh import Mesh
 from hlosim.scenarios.models.quantization import NARROW_TYPES, Narrow, Quantization
 from hlosim.scenarios.models.remat import Remat
-from hlosim.scenarios.models.stacks import Stack, stack_of
+from hlosim.scenarios.models.stacks import LayerStack, stack_of
 
 Float = Literal["f32", "bf16", "f16"]
 
 
-class Layout(Architecture):
+class StepLayout(Architecture):
     """The settings of a step, with the sizes that they leave to one device."""
 
     task: Literal["train", "prefill", "decode"] = "train"
@@ -69,7 +69,7 @@ class Layout(Architecture):
 
     @property
     def activation_dtype(self) -> str:
-        """The type of what lies between matmuls. Only their operands are ever fp8."""
+        """The type of activations. Only the operands of matmuls are ever cast to fp8."""
         return "bf16" if self.compute_dtype == "f8e4m3fn" else self.compute_dtype
 
     @property
@@ -90,7 +90,7 @@ class Layout(Architecture):
 
     @property
     def sequence_shards(self) -> int:
-        """The number of `tp` devices that share out the tokens between matmuls."""
+        """The number of `tp` devices over which sequence parallelism splits the tokens."""
         return self.grid.tp if self.sequence_parallel else 1
 
     @property
@@ -113,7 +113,7 @@ class Layout(Architecture):
 
     @property
     def local_batch(self) -> int:
-        """The number of sequences on one device, in one turn of gradient accumulation."""
+        """The number of sequences on one device, in one step of gradient accumulation."""
         return self.batch // (self.grid.data_shards * (self.accumulation or 1))
 
     @property
@@ -129,12 +129,12 @@ class Layout(Architecture):
 
     @property
     def pipeline_slots(self) -> int:
-        """The most passes through a virtual stage whose activations a device holds at once."""
+        """The most microbatch passes through a virtual stage whose activations are live at once."""
         stages, laps = self.grid.pp, self.pipeline_laps
         passes = self.pipeline_microbatches * laps
         if self.pipeline == "gpipe" or stages == 1:
             return passes + stages - 1
-        return min((laps + 1) * stages - 1, passes + 1)  # the last is for filler
+        return min((laps + 1) * stages - 1, passes + 1)  # the extra slot is for idle ticks
 
     @property
     def tokens_per_step(self) -> int:
@@ -157,12 +157,12 @@ class Layout(Architecture):
 
     @property
     def pads_layers(self) -> bool:
-        """Whether filler may even out a pipeline's stages, as layers of several kinds need."""
+        """Whether filler layers may even out a pipeline's stages, as mixed layer kinds need."""
         return len(set(self.layer_kinds)) > 1 if self.pad_layers is None else self.pad_layers
 
     @property
-    def stack(self) -> Stack:
-        """The layers of one device. A window that takes in the whole sequence counts as none."""
+    def stack(self) -> LayerStack:
+        """The layers of one device. A window that covers the whole sequence counts as none."""
         kinds = self.layer_kinds
         if self.window and self.window >= self.sequence:
             kinds = tuple(kind._replace(window=None) for kind in kinds)

@@ -9,34 +9,34 @@ from hlosim.hlo.ops.groups import MAX_DEVICES
 from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.models.attention import latent_ranks
 from hlosim.scenarios.models.divisions import divisors, nearest_text
-from hlosim.scenarios.models.layout import Layout
+from hlosim.scenarios.models.layout import StepLayout
 
 
-class _Fault(NamedTuple):
+class _Violation(NamedTuple):
     text: str
     keys: Sequence[str] = ()
-    """The settings that may mend it, the likeliest first. Without any, `text` has the cure."""
+    """The settings that could fix it, the likeliest first. If empty, `text` says how to."""
     may_pad: bool = False
 
 
-def check_layout(spec: Layout) -> None:
-    if fault := next(_faults(spec), None):
-        raise SettingError(_Refusal(spec, fault))
+def check_layout(spec: StepLayout) -> None:
+    if violation := next(_violations(spec), None):
+        raise SettingError(_Refusal(spec, violation))
 
 
-def divides(spec: Layout) -> bool:
-    return next(_faults(spec), None) is None
+def divides(spec: StepLayout) -> bool:
+    return next(_violations(spec), None) is None
 
 
 @dataclass(frozen=True)
 class _Refusal:
-    """A message that seeks its cure only when it is read, as a plan drops thousands unread."""
+    """An error message that searches for a fix only when printed. A plan discards thousands."""
 
-    spec: Layout
-    fault: _Fault
+    spec: StepLayout
+    violation: _Violation
 
     def __str__(self) -> str:
-        text, keys, may_pad = self.fault
+        text, keys, may_pad = self.violation
         if not keys:
             return text
         cure = next(filter(None, map(self._nearest, keys)), "")
@@ -47,25 +47,27 @@ class _Refusal:
 
     def _nearest(self, key: str) -> str:
         value, options = _value_and_options(self.spec, key)
-        return nearest_text(key, value, options, lambda n: self._is_mended_by(key, n))
+        return nearest_text(key, value, options, lambda n: self._is_fixed_by(key, n))
 
     def _padding_suffices(self) -> bool:
         padded = self.spec.model_copy(update={"pad_layers": True})
-        return not any("pp" in each.keys for each in _faults(padded))
+        return not any("pp" in each.keys for each in _violations(padded))
 
-    def _is_mended_by(self, key: str, value: int) -> bool:
-        """Say whether a change leaves no faults but those that it has no bearing on."""
+    def _is_fixed_by(self, key: str, value: int) -> bool:
+        """Say whether this value fixes every violation that involves `key`, and adds none."""
         spec = self.spec
         change: dict[str, Any] = {key: value}
         if key in spec.grid.sizes:
             change = {"mesh": spec.grid.model_copy(update=change)}
         changed = spec.model_copy(update=change)
-        others = [each for each in _faults(spec) if key not in each.keys]
-        return changed.grid.devices <= MAX_DEVICES and all(x in others for x in _faults(changed))
+        others = [each for each in _violations(spec) if key not in each.keys]
+        return changed.grid.devices <= MAX_DEVICES and all(
+            x in others for x in _violations(changed)
+        )
 
 
-def _value_and_options(spec: Layout, key: str) -> tuple[int, Sequence[int]]:
-    """Give a setting's value, and values among which are all the nearest that work."""
+def _value_and_options(spec: StepLayout, key: str) -> tuple[int, Sequence[int]]:
+    """Give a setting's current value, and the values to search for the nearest valid ones."""
     mesh = spec.grid
     if key == "virtual_stages":
         return spec.pipeline_laps, range(1, spec.layers // mesh.pp + 1)
@@ -83,37 +85,39 @@ def _value_and_options(spec: Layout, key: str) -> tuple[int, Sequence[int]]:
     return values[key], divisors(split.get(key, spec.batch))
 
 
-def _faults(spec: Layout) -> Iterator[_Fault]:
+def _violations(spec: StepLayout) -> Iterator[_Violation]:
     """Yield what is wrong. Of checks that build on one another, only the first to fail counts."""
     return chain(
         _task_faults(spec),
-        _shard_faults(spec),
+        _shard_violations(spec),
         islice(_stage_faults(spec), 1),
-        islice(_batch_faults(spec), 1),
+        islice(_batch_violations(spec), 1),
         _loss_faults(spec),
     )
 
 
 def _undivided(
     axis: str, ways: int, sizes: Mapping[str, int], keys: Sequence[str] = (), may_pad: bool = False
-) -> Iterator[_Fault]:
+) -> Iterator[_Violation]:
     for name, size in sizes.items():
         if size % ways:
             text = f"{name} ({size}) must be a multiple of {axis} ({ways})."
-            yield _Fault(text, keys or [axis], may_pad)
+            yield _Violation(text, keys or [axis], may_pad)
 
 
-def _task_faults(spec: Layout) -> Iterator[_Fault]:
+def _task_faults(spec: StepLayout) -> Iterator[_Violation]:
     mesh, turns = spec.grid, spec.accumulation or 1
     if spec.task != "train" and (mesh.pp > 1 or turns > 1):
-        yield _Fault(f"`{spec.task}` takes no `pp` and no `accumulation`. Use `tp`, `ep` or `dp`.")
+        yield _Violation(
+            f"`{spec.task}` takes no `pp` and no `accumulation`. Use `tp`, `ep` or `dp`."
+        )
     if spec.task == "decode" and spec.sequence_parallel:
-        yield _Fault("`decode` has one token a sequence to split. Remove `sequence_parallel`.")
+        yield _Violation("`decode` has one token a sequence to split. Remove `sequence_parallel`.")
     if spec.task == "decode" and mesh.cp > 1:
-        yield _Fault("`decode` has one token a sequence to split. Use `tp` or `dp`, not `cp`.")
+        yield _Violation("`decode` has one token a sequence to split. Use `tp` or `dp`, not `cp`.")
 
 
-def _shard_faults(spec: Layout) -> Iterator[_Fault]:
+def _shard_violations(spec: StepLayout) -> Iterator[_Violation]:
     """Check the axes that split the weights and the sequence."""
     mesh = spec.grid
     yield from _undivided("cp", mesh.cp, {"sequence": spec.sequence})
@@ -123,16 +127,16 @@ def _shard_faults(spec: Layout) -> Iterator[_Fault]:
     yield from _undivided("tp", mesh.tp, split_by_tp)
     if spec.kv % mesh.tp and mesh.tp % spec.kv:
         text = f"kv_heads ({spec.kv}) must be a multiple or a divisor of tp ({mesh.tp})."
-        yield _Fault(text, ["tp"])
+        yield _Violation(text, ["tp"])
     sharded, axes = {"d_model": spec.d_model} | latent_ranks(spec), spec.weight_axes
     yield from _undivided(" x ".join(axes), spec.weight_shards, sharded, axes)
     yield from _undivided("ep", mesh.ep, {"experts": spec.experts})
 
 
-def _stage_faults(spec: Layout) -> Iterator[_Fault]:
+def _stage_faults(spec: StepLayout) -> Iterator[_Violation]:
     stages, laps, layers = spec.grid.pp, spec.pipeline_laps, spec.layers
     if laps > 1 and spec.loop == "unrolled":
-        yield _Fault(
+        yield _Violation(
             "an interleaved pipeline picks each tick's layers from their stack, so it needs "
             "`loop: scan`."
         )
@@ -142,17 +146,17 @@ def _stage_faults(spec: Layout) -> Iterator[_Fault]:
         of_stage = {"the layers of a stage": layers // stages}
         yield from _undivided("virtual_stages", laps, of_stage, lap_keys, may_pad=True)
     if stages > layers:
-        yield _Fault(f"pp ({stages}) cannot be above layers ({layers}).", ["pp"])
+        yield _Violation(f"pp ({stages}) cannot be above layers ({layers}).", ["pp"])
     if laps > layers // stages:
         text = f"virtual_stages ({laps}) cannot be above layers ({layers}) over pp ({stages})."
-        yield _Fault(text, lap_keys)
+        yield _Violation(text, lap_keys)
     if spec.pad_layers is False and spec.stack.filler_layers:
         text = f"with pp ({stages}) the stages have layers of different kinds."
-        yield _Fault(text, ["pp"], may_pad=True)
+        yield _Violation(text, ["pp"], may_pad=True)
 
 
-def _batch_faults(spec: Layout) -> Iterator[_Fault]:
-    """Check the split of the batch over devices, and the parts that a device takes in turn."""
+def _batch_violations(spec: StepLayout) -> Iterator[_Violation]:
+    """Check that the batch divides over devices, accumulation steps and microbatches."""
     mesh, turns = spec.grid, spec.accumulation or 1
     keys = [*(axis for axis in ("dp", "fsdp", "ep") if getattr(mesh, axis) > 1), "batch"]
     yield from _undivided("dp x fsdp x ep", mesh.data_shards, {"batch": spec.batch}, keys)
@@ -164,7 +168,7 @@ def _batch_faults(spec: Layout) -> Iterator[_Fault]:
     yield from _undivided("pp", mesh.pp, {"microbatches": count}, keys)
 
 
-def _loss_faults(spec: Layout) -> Iterator[_Fault]:
+def _loss_faults(spec: StepLayout) -> Iterator[_Violation]:
     if spec.task == "train":
         tokens = {"the sequence of one device": spec.local_sequence}
         yield from _undivided("loss_chunks", spec.loss_chunks, tokens)

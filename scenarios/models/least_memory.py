@@ -6,12 +6,12 @@ from functools import lru_cache
 
 from hlosim.hlo.ir.shapes import ELEMENT_BITS
 from hlosim.scenarios.models.attention import cached_heads, cached_tokens, kept_widths
-from hlosim.scenarios.models.layout import Layout
+from hlosim.scenarios.models.layout import StepLayout
 from hlosim.scenarios.models.stacks import LEADING
 from hlosim.scenarios.models.storage import Stored, stored_in_layer, stored_outside_layers
 
 
-def least_bytes(spec: Layout) -> int:
+def least_bytes(spec: StepLayout) -> int:
     """Add up the weights and Adam's state, and the saved tensors and logits or the cache."""
     # A plan asks for thousands of layouts, and most differ only in their activations.
     alike = {"batch": 1, "remat": None, "microbatches": None, "loss_chunks": 1}
@@ -23,7 +23,7 @@ def least_bytes(spec: Layout) -> int:
 
 
 @lru_cache(maxsize=256)
-def _all_state_bytes(spec: Layout) -> int:
+def _all_state_bytes(spec: StepLayout) -> int:
     layers = sum(
         len(places) * _state_bytes(spec, stored_in_layer(spec, kind), LEADING in prefix)
         for prefix, kind, places in spec.stack.groups
@@ -31,7 +31,7 @@ def _all_state_bytes(spec: Layout) -> int:
     return int(_state_bytes(spec, stored_outside_layers(spec), is_outer=True) + layers)
 
 
-def _state_bytes(spec: Layout, weights: dict[str, Stored], is_outer: bool) -> float:
+def _state_bytes(spec: StepLayout, weights: dict[str, Stored], is_outer: bool) -> float:
     """Count what a device holds all through a step for these weights, Adam's state included."""
     wide = ELEMENT_BITS[spec.optimizer_dtype] / 8
     state = wide * (2 if spec.optimizer_dtype == spec.stored_dtype else 3)
@@ -44,7 +44,7 @@ def _state_bytes(spec: Layout, weights: dict[str, Stored], is_outer: bool) -> fl
     return total / spec.weight_shards
 
 
-def _cache_bytes(spec: Layout) -> int:
+def _cache_bytes(spec: StepLayout) -> int:
     """Count the bytes of one device's cache, in prefill and decode."""
     tokens = sum(cached_tokens(spec.sequence, kind.window) for kind in spec.layer_kinds)
     width = sum(map(math.prod, cached_heads(spec, spec.grid.tp)))
@@ -52,15 +52,15 @@ def _cache_bytes(spec: Layout) -> int:
     return bits // 8 // spec.grid.cp
 
 
-def saved_bytes(spec: Layout) -> int:
-    """Count what the layers have saved on the device when they hold the most."""
+def saved_bytes(spec: StepLayout) -> int:
+    """Count the peak bytes of activations saved on the device for the backward pass."""
     return _stacked_bytes(spec, {"layer_input", *spec.policy.keep} - {*spec.policy.offload})
 
 
-def offloaded_bytes(spec: Layout) -> int:
-    """Count what the layers have saved in the host's memory when they hold the most.
+def offloaded_bytes(spec: StepLayout) -> int:
+    """Count the peak bytes of activations offloaded to the host.
 
-    Outside a loop a schedule may fetch a tensor back early, so there the bound is 0.
+    For unrolled layers the bound is 0, since the scheduler may fetch a tensor back early.
     """
     if not spec.policy.offload or spec.task != "train":
         return 0
@@ -68,7 +68,7 @@ def offloaded_bytes(spec: Layout) -> int:
     return _stacked_bytes(spec, {*spec.policy.offload}) if is_looped else 0
 
 
-def _stacked_bytes(spec: Layout, names: Set[str]) -> int:
+def _stacked_bytes(spec: StepLayout, names: Set[str]) -> int:
     mesh, stack = spec.grid, spec.stack
     layers, kinds = stack.depth, [(x.kind, len(x.places)) for block in stack.blocks for x in block]
     mlp = sum(spec.active_width(kind) * count for kind, count in kinds) // (layers * mesh.tp)
@@ -82,13 +82,13 @@ def _stacked_bytes(spec: Layout, names: Set[str]) -> int:
     return column * sum(widths.get(name, 0) for name in names)
 
 
-def logits_bytes(spec: Layout) -> int:
+def logits_bytes(spec: StepLayout) -> int:
     """Count the logits that a device holds at once."""
     mesh = spec.grid
     whole = _column_bytes(spec) * spec.vocab // (mesh.tp * mesh.pp * spec.loss_chunks)
     return whole if spec.pipeline == "gpipe" else whole // spec.pipeline_microbatches
 
 
-def _column_bytes(spec: Layout) -> int:
+def _column_bytes(spec: StepLayout) -> int:
     """Count the bytes of an activation with one element for each of a device's tokens."""
     return spec.local_batch * spec.local_sequence * ELEMENT_BITS[spec.activation_dtype] // 8

@@ -18,18 +18,18 @@ LayerMatrix = Literal[
 ]  # fmt: skip
 
 
-class Format(Section):
+class QuantizedFormat(Section):
     """How the elements of a matrix are stored."""
 
     dtype: Narrow
     group_size: Size | None = None
-    """The weights that share a scale. Scales for whole rows are too few to count."""
+    """How many weights share a scale. None means one scale a row, whose bytes are ignored."""
     scale_dtype: Literal["f32", "bf16", "f8e4m3fn", "u8"] = "bf16"
     zero_points: bool = False
     """Whether each group also has an offset, of the weights' type."""
 
 
-class Quantized(Format):
+class Quantized(QuantizedFormat):
     """Matrices that are stored in one format."""
 
     matrices: tuple[Literal[LayerMatrix, "head"], ...] = get_args(LayerMatrix)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from hlosim.hlo.support.option_checks import OptionError, validated
 from hlosim.scenarios.models.architecture import layer_set
 from hlosim.scenarios.models.configs import Config
-from hlosim.scenarios.models.quantization import Format
+from hlosim.scenarios.models.quantization import QuantizedFormat
 
 Keys = dict[str, Any]
 
@@ -47,7 +47,7 @@ _MODULES = {
     for part, parents in _MLP_PARENTS.items()
     for matrix, names in _MLP.items()
 }
-"""What the families of transformers call each of a layer's matrices."""
+"""The module names that Hugging Face models use for each of a layer's matrices."""
 
 _WRAPPER = re.compile(r"language_model\\?\.")
 """Multimodal models put this in their modules' names, in one place or another."""
@@ -74,8 +74,8 @@ _NAMED_FORMATS: dict[str, Keys] = {
 }
 
 
-class _Rule(NamedTuple):
-    """A format, or None for none, and the modules that it is for. The first that fits holds."""
+class _FormatRule(NamedTuple):
+    """A format (None for unquantised) and the modules that it applies to. The first match wins."""
 
     form: Keys | None
     modules: Sequence[str] = ("*",)
@@ -106,12 +106,12 @@ def _entries(stated_json: str, layers: int) -> list[Keys]:
     skipped = [name for key in _SKIP_LISTS for name in _listed(stated.get(key))]
     skipped += [f"re:{key[2:]}" for key in stated.get("dynamic") or () if key.startswith("-:")]
     rules = [
-        (form and validated(Format, form), _matcher(modules))
-        for form, modules in (_Rule(None, skipped), *_rules(stated))
+        (form and validated(QuantizedFormat, form), _matcher(modules))
+        for form, modules in (_FormatRule(None, skipped), *_rules(stated))
         if modules
     ]
 
-    def format_of(names: list[str]) -> Format | None:
+    def format_of(names: list[str]) -> QuantizedFormat | None:
         return next((form or None for form, matches in rules if any(map(matches, names))), None)
 
     numbers = defaultdict(list)
@@ -135,7 +135,7 @@ def _listed(names: Any) -> list[str]:
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
-    """Match a module by a run of its name's parts, by a glob, or by `re:` and an expression."""
+    """Match a module name by consecutive dotted parts, by a glob, or by `re:` and a regex."""
     runs, globs, expressions = set(), list[str](), []
     for pattern in (_WRAPPER.sub("", written) for written in patterns):
         if pattern.startswith("re:"):
@@ -159,39 +159,39 @@ def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:
     return matches
 
 
-def _rules(stated: Keys) -> list[_Rule]:
+def _rules(stated: Keys) -> list[_FormatRule]:
     method = str(stated.get("quant_method") or "").lower()
     if stated.get("quantized_layers"):
         return _modelopt_mixture(stated["quantized_layers"])
     if stated.get("config_groups"):
         return _compressed_tensors(stated["config_groups"])
     if "quant_algo" in stated:
-        return [_Rule(_modelopt(stated))]
+        return [_FormatRule(_modelopt(stated))]
     if method == "bitsandbytes" or "load_in_4bit" in stated or "load_in_8bit" in stated:
-        return [_Rule(_bitsandbytes(stated))]
+        return [_FormatRule(_bitsandbytes(stated))]
     if method == "quark":
         weight = stated["global_quant_config"]["weight"]
         name = "mxfp4" if weight["dtype"] == "fp4" else weight["dtype"].removeprefix("u")
-        return [_Rule(_named(name) | _group(weight.get("group_size")))]
+        return [_FormatRule(_named(name) | _group(weight.get("group_size")))]
     if method == "fp8":
         return _fp8(stated)
     if method == "mxfp4":  # transformers converts only the experts
-        return [_Rule(_named(method), ["experts"])]
+        return [_FormatRule(_named(method), ["experts"])]
     if method == "quanto":
-        return [_Rule(_named(stated.get("weights", "int8")))]
+        return [_FormatRule(_named(stated.get("weights", "int8")))]
     if method in _NAMED_FORMATS:
-        return [_Rule(_named(method))]
+        return [_FormatRule(_named(method))]
     if method in ("awq", "gptq", "auto-round", "auto_round") or (not method and "bits" in stated):
         form = _integers(stated.get("bits", 4)) | {"zero_points": stated.get("zero_point", True)}
         only = [
             name for names in stated.get("modules_in_block_to_quantize") or () for name in names
         ]
-        return [_Rule(form | _group(stated.get("group_size", 128)), only or ["*"])]
+        return [_FormatRule(form | _group(stated.get("group_size", 128)), only or ["*"])]
     raise OptionError(f"its `quant_method` is `{method or None}`.")
 
 
 def _named(name: str) -> Keys:
-    """Find a format by its name, which may go on to say how it was made, as `INT4_AWQ` does."""
+    """Find a format by name, ignoring a suffix for the method, as in `INT4_AWQ`."""
     for known, form in _NAMED_FORMATS.items():
         if f"{name.lower()}_".startswith(f"{known}_"):
             return form
@@ -213,10 +213,12 @@ def _blocks(sides: Sequence[int] | None) -> Keys:
     return {"group_size": sides[0] * sides[1], "scale_dtype": "f32"} if sides else {}
 
 
-def _fp8(stated: Keys) -> list[_Rule]:
-    experts = [_Rule(_named("mxfp4"), ["experts"])] if stated.get("expert_dtype") == "fp4" else []
+def _fp8(stated: Keys) -> list[_FormatRule]:
+    experts = (
+        [_FormatRule(_named("mxfp4"), ["experts"])] if stated.get("expert_dtype") == "fp4" else []
+    )
     form = _named("fp8") | _blocks(stated.get("weight_block_size"))
-    return [*experts, _Rule(form, stated.get("modules_to_convert") or ["*"])]
+    return [*experts, _FormatRule(form, stated.get("modules_to_convert") or ["*"])]
 
 
 def _bitsandbytes(stated: Keys) -> Keys | None:
@@ -234,14 +236,14 @@ def _modelopt(stated: Keys) -> Keys | None:
     return form | _group(size) if size else form
 
 
-def _modelopt_mixture(by_module: Keys) -> list[_Rule]:
+def _modelopt_mixture(by_module: Keys) -> list[_FormatRule]:
     modules = defaultdict(list)
     for module, stated in by_module.items():
         modules[json.dumps(_modelopt(stated))].append(module)
-    return [_Rule(json.loads(form), names) for form, names in modules.items()]
+    return [_FormatRule(json.loads(form), names) for form, names in modules.items()]
 
 
-def _compressed_tensors(groups: Keys) -> list[_Rule]:
+def _compressed_tensors(groups: Keys) -> list[_FormatRule]:
     """Read each group of modules. One that names them comes before one for the class `Linear`."""
     rules = []
     for group in groups.values():
@@ -259,5 +261,5 @@ def _compressed_tensors(groups: Keys) -> list[_Rule]:
         form = form | _group(weights.get("group_size") or form.get("group_size"))
         targets = _listed(group.get("targets")) or ["Linear"]
         form |= _blocks(weights.get("block_structure"))
-        rules.append(_Rule(form, ["*"] if "Linear" in targets else targets))
+        rules.append(_FormatRule(form, ["*"] if "Linear" in targets else targets))
     return sorted(rules, key=lambda rule: rule.modules == ["*"])

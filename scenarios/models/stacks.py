@@ -1,4 +1,4 @@
-"""How a model's layers are dealt to pipeline stages, and grouped into loops."""
+"""How a model's layers are assigned to pipeline stages, and grouped into scanned loops."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -22,26 +22,26 @@ class Group(NamedTuple):
     prefix: str
     kind: LayerKind
     places: tuple[int, ...]
-    """Where its rows come among the layers that a device runs, lap after lap."""
+    """The position of each of its layers among all that a device runs, over all virtual stages."""
 
 
 Block = tuple[Group, ...]
-"""One loop, each turn of which runs a row of every group."""
+"""One scanned loop. Each iteration runs one layer of every group."""
 
 
 @dataclass(frozen=True)
-class Stack:
-    """The layers of one device. Every stage runs one program, and so the same kinds of layer.
+class LayerStack:
+    """The layers of one device. All stages run the same SPMD program, so the same kinds of layer.
 
-    A place that a stage has no layer for holds filler. Its weights are zero, so it passes its
-    input on and its gradients are zero, but it takes a layer's time and memory.
+    Where a stage has no real layer for a position, it runs a filler layer. That has zero weights,
+    so it is the identity and its gradients are zero, but it costs a layer's time and memory.
     """
 
     leading: tuple[Block, ...]
-    """The layers that run before a pipeline, on all of its stages, which share out the batch."""
+    """Layers that run before the pipeline, data-parallel over its stages."""
     blocks: tuple[Block, ...]
     stages: tuple[tuple[int | None, ...], ...]
-    """For each stage, the model's layer in each place, or None for filler."""
+    """For each stage, the number of the model's layer at each position, or None for filler."""
 
     @property
     def groups(self) -> list[Group]:
@@ -49,7 +49,7 @@ class Stack:
 
     @property
     def depth(self) -> int:
-        """The number of places on a stage."""
+        """The number of layers on a stage, filler included."""
         return len(self.stages[0])
 
     @property
@@ -62,7 +62,7 @@ class Stack:
 
 
 @lru_cache(maxsize=256)
-def stack_of(kinds: Kinds, stages: int, laps: int, is_scanned: bool) -> Stack:
+def stack_of(kinds: Kinds, stages: int, laps: int, is_scanned: bool) -> LayerStack:
     """Arrange the layers so that a device runs as few as can be."""
     first_run = len(list(takewhile(kinds[0].__eq__, kinds)))
     may_lead = stages > 1 and first_run < len(kinds) and kinds[0] not in kinds[first_run:]
@@ -71,26 +71,28 @@ def stack_of(kinds: Kinds, stages: int, laps: int, is_scanned: bool) -> Stack:
         for lead in ((0, first_run) if may_lead else (0,))
     }
     lead = min(patterns, key=lambda lead: lead / stages + laps * len(patterns[lead]))
-    dealt = list(_dealt(kinds[lead:], patterns[lead], stages * laps, lead))
-    return Stack(
+    assigned = list(_assigned(kinds[lead:], patterns[lead], stages * laps, lead))
+    return LayerStack(
         _blocks(LEADING, kinds[:lead], 1, is_scanned),
         _blocks(LAYER, patterns[lead], laps, is_scanned),
-        tuple(tuple(n for lap in dealt[stage::stages] for n in lap) for stage in range(stages)),
+        tuple(tuple(n for lap in assigned[stage::stages] for n in lap) for stage in range(stages)),
     )
 
 
 def _shortest_pattern(kinds: Kinds, parts: int) -> Kinds:
-    """Find the shortest start of the model that, run `parts` times, has a place for every layer."""
+    """Find the shortest prefix of `kinds` whose `parts` repeats hold every layer in order."""
 
     def holds_all(length: int) -> bool:
-        return any(len(kinds) - 1 in part for part in _dealt(kinds, kinds[:length], parts))
+        return any(len(kinds) - 1 in part for part in _assigned(kinds, kinds[:length], parts))
 
     fewest = -(-len(kinds) // parts)
     return kinds[: bisect_left(range(len(kinds)), True, lo=fewest, key=holds_all)]
 
 
-def _dealt(kinds: Kinds, pattern: Kinds, parts: int, first: int = 0) -> Iterator[list[int | None]]:
-    """Put each layer in the next place of its kind, and yield each part's layer numbers."""
+def _assigned(
+    kinds: Kinds, pattern: Kinds, parts: int, first: int = 0
+) -> Iterator[list[int | None]]:
+    """Put each layer at the next position of its kind, and yield each part's layer numbers."""
     placed = 0
     for _ in range(parts):
         part: list[int | None] = []
@@ -117,17 +119,17 @@ def _blocks(name: str, pattern: Kinds, laps: int, is_scanned: bool) -> tuple[Blo
 
 
 def _repeats(pattern: Kinds) -> Iterator[tuple[int, int, int]]:
-    """Cut a pattern into stretches that repeat, and yield the start, stop and period of each."""
+    """Split a pattern into periodic runs, and yield the start, stop and period of each."""
 
-    def turns(start: int, period: int) -> int:
+    def iterations(start: int, period: int) -> int:
         unit = pattern[start : start + period]
         end = next(at for at in count(start, period) if pattern[at : at + period] != unit)
         return (end - start) // period
 
     start = 0
     while start < len(pattern):
-        # The best period leaves the most layers unwritten, and is the shortest that does.
-        saved = {p: p * (turns(start, p) - 1) for p in range(1, _LONGEST_PERIOD + 1)}
+        # Take the period whose loop saves emitting the most layers, and of those the shortest.
+        saved = {p: p * (iterations(start, p) - 1) for p in range(1, _LONGEST_PERIOD + 1)}
         period = max(saved, key=saved.__getitem__)
         yield start, start + period + saved[period], period
         start += period + saved[period]

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from hlosim.hlo.ir.shapes import ELEMENT_BITS
 from hlosim.scenarios.models.architecture import LayerKind
-from hlosim.scenarios.models.layout import Layout
-from hlosim.scenarios.models.quantization import Format, Quantized
+from hlosim.scenarios.models.layout import StepLayout
+from hlosim.scenarios.models.quantization import Quantized, QuantizedFormat
 from hlosim.scenarios.models.weights import Weight, layer_weights, outer_weights
 
 SCALES, ZEROS = "_scales", "_zeros"
-"""How the names of a quantised matrix's scales and zero points end."""
+"""The suffixes of the names of a quantised matrix's scales and zero points."""
 
 
 class Stored(NamedTuple):
@@ -26,7 +26,7 @@ class Stored(NamedTuple):
         return math.prod(self.dims) * ELEMENT_BITS[self.dtype] / 8
 
 
-def stored_outside_layers(spec: Layout) -> dict[str, Stored]:
+def stored_outside_layers(spec: StepLayout) -> dict[str, Stored]:
     arrays = {}
     for name, weight in outer_weights(spec, spec.grid).items():
         form = _format_of(name, spec.quantization)
@@ -34,7 +34,7 @@ def stored_outside_layers(spec: Layout) -> dict[str, Stored]:
     return arrays
 
 
-def stored_in_layer(spec: Layout, kind: LayerKind) -> dict[str, Stored]:
+def stored_in_layer(spec: StepLayout, kind: LayerKind) -> dict[str, Stored]:
     entries, arrays = [spec.quantization[number] for number in kind.quantization], {}
     for name, weight in layer_weights(spec, spec.grid, kind).items():
         form = _format_of(f"expert_{name}" if "e" in weight.axes else name, entries)
@@ -47,12 +47,12 @@ def stored_in_layer(spec: Layout, kind: LayerKind) -> dict[str, Stored]:
     return arrays
 
 
-def _format_of(matrix: str, entries: Iterable[Quantized]) -> Format | None:
+def _format_of(matrix: str, entries: Iterable[Quantized]) -> QuantizedFormat | None:
     return next((entry for entry in entries if matrix in entry.matrices), None)
 
 
 def _groups(weight: Weight, group_size: int, shards: int) -> Weight:
-    """Shape an array with an element for each group. No group spans two experts or two shards."""
+    """Give the shape of the scales: one for each group. No group spans two experts or shards."""
     experts = weight.dims[:1] if "e" in weight.axes else ()
     elements = math.prod(weight.dims[len(experts) :]) // shards
     count = elements // math.gcd(elements, group_size)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from hlosim.scenarios.models.architecture import LayerKind
 from hlosim.scenarios.models.attention import attention_products
-from hlosim.scenarios.models.layout import Layout
+from hlosim.scenarios.models.layout import StepLayout
 from hlosim.scenarios.models.layout_checks import check_layout
 from hlosim.scenarios.models.least_memory import least_bytes
 from hlosim.scenarios.models.mesh import Mesh, mesh_text
@@ -16,7 +16,7 @@ from hlosim.scenarios.models.weights import Weight, layer_weights, outer_weights
 __all__ = ["Mesh", "Remat", "Transformer", "Weight", "mesh_text"]
 
 
-class Transformer(Layout):
+class Transformer(StepLayout):
     """A transformer's sizes, and the way in which a step of it is run."""
 
     def check_mesh(self) -> None:

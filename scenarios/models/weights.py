@@ -7,7 +7,7 @@ from hlosim.scenarios.models.attention import attention_weights
 from hlosim.scenarios.models.mesh import Mesh
 
 SHARED = "shared_"
-"""How the names of the shared experts' weights begin."""
+"""The prefix of the names of the shared experts' weights."""
 
 
 class Weight(NamedTuple):

@@ -1,4 +1,4 @@
-"""The points of a sweep that the real compiler has finished, to set beside the estimate."""
+"""Points of a sweep for which the scenario supplies compiled modules, to check the estimate."""
 
 from dataclasses import dataclass, replace
 from typing import Any

@@ -173,7 +173,8 @@ def _executions(
 ) -> Iterator[tuple[Collective, int, bool]]:
     """Yield each collective, how often it runs if every branch is taken, and whether it blocks.
 
-    `chains` are the TPU chains that are open, by channel. One can run through a loop.
+    A TPU splits an asynchronous collective into a chain of fusions, which may span a loop. `chains`
+    has those that have started and not ended, by channel.
     """
     for each in computation.instructions:
         if each.opcode in CONTROL_FLOW:

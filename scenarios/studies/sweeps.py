@@ -72,7 +72,7 @@ class Sweep(Answer):
     failures: list[tuple[dict[str, Any], str]]
     """The settings of each point that has no result, and why."""
     finished: Sequence[FinishedPoint] = field(default=(), kw_only=True)
-    """What the real compiler made of some points, where the scenario brings those modules."""
+    """Results of compiled modules that the scenario supplies for some points."""
 
     @property
     def keys(self) -> list[str]:
@@ -105,9 +105,9 @@ class Sweep(Answer):
         return self.best(self.work_seconds, lambda n: not self.is_superseded(n))
 
     def is_superseded(self, number: int) -> bool:
-        """Say whether a point is an estimate in a sweep that also asks the real compiler.
+        """Say whether a point is an estimate in a sweep that also runs the real compiler.
 
-        Such a point is no option for the user, however fast it looks.
+        Such a point is never recommended, however fast it looks.
         """
         return self._has_both_compilers and self.points[number].result.compiler == "estimate"
 

@@ -31,7 +31,7 @@ from hlosim.sim.calibration.measurement import Measurement, measure
 from hlosim.sim.profiles.traced_programs import some_names
 from hlosim.sim.result import RESULT_FORMAT, Result
 
-Cause = Literal["none", "trip counts", "one instruction", "idle time", "overlap", "hardware"]
+GapCause = Literal["none", "trip counts", "one instruction", "idle time", "overlap", "hardware"]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Validation(Answer):
     """Every instruction that was timed, the largest miss first."""
     by_kind: dict[str, Times]
     """The sums for each kind of instruction, and `idle`. Kinds may overlap in time."""
-    cause: Cause
+    cause: GapCause
     """What most of the gap comes from."""
     commands: dict[str, str]
     """Lines for a shell. `rerun` has the settings that the gap calls for, if it calls for any.
@@ -146,7 +146,7 @@ def _cause(
     by_kind: dict[str, Times],
     has_other_trips: bool,
     odd: Compared | None,
-) -> Cause:
+) -> GapCause:
     gap = result.step_seconds - measured.step_seconds
     if abs(gap) <= CLOSE * measured.step_seconds:
         return "none"

@@ -30,10 +30,10 @@ if TYPE_CHECKING:
 
 
 class Workloads:
-    """A store of the programs that scenarios name. `given` stands for a workload's file.
+    """A cache of the programs that scenarios name, so that each is read only once.
 
-    Each program is read only once, which standard input also requires. `measured` is a profile
-    that gives no times, and only names the chip.
+    `given` is a module to use in place of a workload's file. `measured` is a profile that is read
+    only to find out the chip.
     """
 
     def __init__(self, given: Module | None = None, measured: Path | None = None) -> None:
@@ -136,7 +136,7 @@ class Workloads:
 
 
 def _as_traced(hardware: Hardware | None, chip: NamedChip, profile: Path) -> Hardware:
-    """Take the chip that a profile names, unless the user named one. Its caveat tells of that."""
+    """Use the chip that a profile names, unless the user named one, and note any caveat."""
     if hardware:
         notes = other_chip_assumptions(chip, hardware)
     else:
@@ -174,9 +174,9 @@ def side_files(scenario: Scenario) -> list[Path]:
 
 
 def is_finished_capture(scenario: Scenario) -> bool:
-    """Say whether the program is JAX code as the compiler finished it, in the same compile.
+    """Say whether a `jax` workload uses the scheduled module that its capture compiled.
 
-    Otherwise it is taken from before the backend, so that passes and the estimate can act on it.
+    Otherwise it uses the module from before the backend, on which passes and the estimate can act.
     """
     settings, workload = scenario.settings, scenario.settings.workload
     return bool(workload.jax) and workload.stage == "scheduled" and not settings.compiler

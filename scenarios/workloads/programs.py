@@ -1,4 +1,4 @@
-"""A program in the form in which it goes to workers, and the module that it stands for."""
+"""A program as it is sent to worker processes, and the module that it yields there."""
 
 import hashlib
 import pickle

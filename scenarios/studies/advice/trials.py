@@ -1,7 +1,7 @@
-"""Tries recipes against a baseline, and judges whether each one's gain holds.
+"""Simulates each recipe against a baseline, and judges whether its gain is real.
 
-The estimate tries them all, and its gains count only if they are larger than its error. The real
-compiler, if it made the baseline, has the last word on the most promising.
+All recipes are estimated, and an estimated gain counts only if it exceeds the estimate's error. If
+the baseline used the real compiler, the best recipes are compiled too, and that result decides.
 """
 
 from collections import Counter
@@ -20,8 +20,8 @@ from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.sim.result import Result
 
 Reason = Literal["no_gain", "too_close_to_call", "untried"]
-Verdict = Result | Failure | Reason
-"""A recipe that holds has its result. Any other has the reason why it is not suggested."""
+TrialOutcome = Result | Failure | Reason
+"""The result of a recipe that is worth suggesting, or else why it is not."""
 
 
 class Gain(NamedTuple):
@@ -53,8 +53,8 @@ _FEWEST_COMPILES = 2
 _INSTRUCTIONS_TO_COMPILE = 20_000
 
 
-def judged(outcome: Outcome, baseline: Result, effect: Effect) -> Verdict:
-    """Keep a result whose gain is worth a change and, unless it was compiled, beyond doubt."""
+def judged(outcome: Outcome, baseline: Result, effect: Effect) -> TrialOutcome:
+    """Accept a result whose gain is worthwhile and, if estimated, exceeds the error margin."""
     if isinstance(outcome, Failure):
         return outcome
     gain, is_short_of_memory = Gain.of(outcome, baseline), baseline.fit != "fits"
@@ -83,7 +83,7 @@ class Trials:
     baseline: Result
     batch: Batch
 
-    def estimated(self, recipes: Sequence[Recipe]) -> list[Verdict]:
+    def estimated(self, recipes: Sequence[Recipe]) -> list[TrialOutcome]:
         outcomes = self._run(each.added_to(self.job) for each in recipes)
         return [
             judged(outcome, self.baseline, recipe.effect)
@@ -92,38 +92,38 @@ class Trials:
             for recipe, outcome in zip(recipes, outcomes, strict=True)
         ]
 
-    def verified(self, recipes: Sequence[Recipe]) -> list[Verdict]:
-        promise = self._promise(recipes)
-        chosen = _most_promising(recipes, promise)[: compile_budget(self.module)]
+    def verified(self, recipes: Sequence[Recipe]) -> list[TrialOutcome]:
+        gains = self._estimated_gains(recipes)
+        chosen = _by_gain(recipes, gains)[: compile_budget(self.module)]
         if chosen:
             progress.info("Compiling %d of %d what-ifs.", len(chosen), len(recipes))
         version = self.baseline.compiler_version
         outcomes = self._run(recipes[n].spelled_for(version).added_to(self.job) for n in chosen)
-        verdicts: list[Verdict] = [
-            "untried" if number in promise else "no_gain" for number in range(len(recipes))
+        judgements: list[TrialOutcome] = [
+            "untried" if number in gains else "no_gain" for number in range(len(recipes))
         ]
         for number, outcome in zip(chosen, outcomes, strict=True):
-            verdicts[number] = judged(outcome, self.baseline, recipes[number].effect)
-        return verdicts
+            judgements[number] = judged(outcome, self.baseline, recipes[number].effect)
+        return judgements
 
-    def _promise(self, recipes: Sequence[Recipe]) -> dict[int, float]:
-        """Give the estimated gain, by its number, of each recipe that the estimate leaves open."""
+    def _estimated_gains(self, recipes: Sequence[Recipe]) -> dict[int, float]:
+        """Give the estimated gain, by index, of each recipe that the estimate does not rule out."""
         job = replace(self.job, options=replace(self.job.options, compiler="estimate"))
         baseline, *outcomes = self._run([job, *(each.added_to(job) for each in recipes)])
-        promise = {}
+        gains = {}
         for number, (recipe, outcome) in enumerate(zip(recipes, outcomes, strict=True)):
             if (
                 isinstance(baseline, Failure)
                 or isinstance(outcome, Failure)
                 or not _is_modelled(recipe, outcome, baseline)
             ):
-                promise[number] = 0.0
+                gains[number] = 0.0
                 continue
             gain = Gain.of(outcome, baseline)
             wanted = gain.time if self.baseline.fit == "fits" else max(gain)
             if any(gain) and wanted > -ESTIMATE_MARGINS[recipe.effect].time:
-                promise[number] = wanted
-        return promise
+                gains[number] = wanted
+        return gains
 
     def _run(self, jobs: Iterable[Job]) -> list[Outcome]:
         shared = SharedProgram(self.module)
@@ -135,16 +135,16 @@ class Trials:
 
 
 def _is_modelled(recipe: Recipe, outcome: Outcome, baseline: Result) -> bool:
-    """Say whether the estimate read the recipe's flags. Of a set, one that acts is enough."""
+    """Say whether the estimate models the recipe's flags, or at least one had an effect."""
     if isinstance(outcome, Failure) or any(Gain.of(outcome, baseline)):
         return True
     return not recipe.flags.keys() & set(outcome.unmodelled_flags)
 
 
-def _most_promising(recipes: Sequence[Recipe], promise: dict[int, float]) -> list[int]:
-    """Order recipes by their promise, but each family's best before any family's second."""
+def _by_gain(recipes: Sequence[Recipe], gains: dict[int, float]) -> list[int]:
+    """Order recipes by estimated gain, with every knob's best before any knob's second."""
     seen, places = Counter[str](), {}
-    for number in sorted(promise, key=lambda number: -promise[number]):
+    for number in sorted(gains, key=lambda number: -gains[number]):
         places[number] = seen[recipes[number].family]
         seen[recipes[number].family] += 1
-    return sorted(places, key=lambda n: (promise[n] <= WORTH_A_CHANGE.time, places[n]))
+    return sorted(places, key=lambda n: (gains[n] <= WORTH_A_CHANGE.time, places[n]))

@@ -110,11 +110,11 @@ def chains(
                 )
 
 
-_Dimension = dict[Tier, list[dict[str, Any]]]
+_SettingsByTier = dict[Tier, list[dict[str, Any]]]
 """One dimension of the search space: its possible settings, by tier."""
 
 
-def _switch(deployment: Deployment, spec: Transformer, key: str, applies: bool) -> _Dimension:
+def _switch(deployment: Deployment, spec: Transformer, key: str, applies: bool) -> _SettingsByTier:
     if key in deployment.written:
         return {Tier.USUAL: [{}]}
     if applies and divides(spec.model_copy(update={key: True})):
@@ -122,7 +122,7 @@ def _switch(deployment: Deployment, spec: Transformer, key: str, applies: bool) 
     return {Tier.USUAL: [{key: False}]}
 
 
-def _contexts(deployment: Deployment, mesh: Mesh) -> _Dimension:
+def _contexts(deployment: Deployment, mesh: Mesh) -> _SettingsByTier:
     if "context" in deployment.written:
         return {Tier.USUAL: [{}]}
     if mesh.cp == 1:
@@ -130,7 +130,7 @@ def _contexts(deployment: Deployment, mesh: Mesh) -> _Dimension:
     return {Tier.USUAL: [{"context": "all-gather"}], Tier.VARIANT: [{"context": "ring"}]}
 
 
-def _policies(deployment: Deployment) -> _Dimension:
+def _policies(deployment: Deployment) -> _SettingsByTier:
     if given := deployment.plan.remat or (
         [deployment.written["remat"]] if "remat" in deployment.written else []
     ):
@@ -141,13 +141,13 @@ def _policies(deployment: Deployment) -> _Dimension:
     }
 
 
-def _padding(deployment: Deployment, spec: Transformer) -> _Dimension:
+def _padding(deployment: Deployment, spec: Transformer) -> _SettingsByTier:
     return {
         Tier.USUAL: [{} if "pad_layers" in deployment.written else {"pad_layers": spec.pad_layers}]
     }
 
 
-def _schedules(deployment: Deployment, spec: Transformer) -> _Dimension:
+def _schedules(deployment: Deployment, spec: Transformer) -> _SettingsByTier:
     def schedule(name: str | None, stages: int | None = None) -> dict[str, Any]:
         chosen = {"pipeline": name, "virtual_stages": stages}
         return {key: value for key, value in chosen.items() if key not in deployment.written}

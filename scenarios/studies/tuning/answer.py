@@ -28,7 +28,7 @@ class Tuning(Sweep):
 
     @property
     def recommended(self) -> int | None:
-        """The best point once the flags that earned nothing are out. None if no point fits."""
+        """The best point, with its useless flags removed. None if no point fits."""
         return self.chosen
 
     @property

@@ -63,7 +63,7 @@ class Compiles:
         return [self.outcomes[each] for each in combinations]
 
     def keep_profile(self, combination: Combination, folder: Path) -> Path | None:
-        """Write the profile of a finished point, under a name that no other profile can take."""
+        """Write the profile of a simulated point, under a name that no other profile can take."""
         outcome = self.outcomes[combination]
         if not isinstance(outcome, _ProfiledResult):  # it was resumed, so its module is cached
             (outcome,) = replace(self.batch, journal=None).attempt([self._task(combination)], [])

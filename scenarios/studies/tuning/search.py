@@ -1,6 +1,6 @@
-"""The search for flags. It decides what to compile next, and knows nothing of how.
+"""The search over compiler flags. It chooses what to compile, and a callback compiles it.
 
-Each step depends only on the measures so far, never on the order in which they arrived.
+Each step depends only on the measurements so far, never on the order in which they arrived.
 """
 
 import re
@@ -13,14 +13,14 @@ from hlosim.scenarios.compilers.flags import FlagSet, Knob
 from hlosim.schedules.flags import FlagValue
 
 NO_GAIN = 0.001
-"""A flag that saves less than this share of a step has earned nothing."""
+"""A flag that saves less than this share of a step is treated as having no effect."""
 CLEAR_GAIN = 0.01
-"""A distrusted flag must save this share. One that did is not tested again as others go."""
+"""The share that a distrusted flag must save. A flag that saves it is not retested in pruning."""
 
 _HARM = 0.05
-# What a choice is hoped to save beyond the evidence, less each time that it is tried.
-_HOPED_TIME, _HOPED_MEMORY = 0.04, 0.25
-_HOPED_OF_REMOVAL = np.array([_HOPED_TIME / 2, 0])
+# An exploration bonus: a saving credited to a choice, which shrinks each time it is tried.
+_TIME_BONUS, _MEMORY_BONUS = 0.04, 0.25
+_REMOVAL_BONUS = np.array([_TIME_BONUS / 2, 0])
 _PARENTS = 3
 _RIDGE = 0.05
 _SHARED_WORDS = re.compile(r"^xla_gpu_(enable_)?|_combine_\w+")
@@ -101,10 +101,10 @@ Compile = Callable[[list[Combination]], Sequence[Measure | None]]
 
 
 class Search:
-    """A search of one compiler's choices, which never compiles more than `compiles` times.
+    """A search of one compiler's flags, which never compiles more than `compiles` times.
 
-    It tries the knobs alone, climbs through their combinations, takes out the flags that earn
-    nothing, and only then tries those that it distrusts.
+    It screens each knob alone, hill-climbs over combinations, prunes the flags that have no effect,
+    and last tries the distrusted flags, whose simulated gains are unreliable.
     """
 
     def __init__(
@@ -150,7 +150,7 @@ class Search:
 
     @property
     def unproven_flags(self) -> list[str]:
-        """The best combination's flags that no compile was left to take out."""
+        """The best combination's flags that pruning had no compile left to test."""
         return [
             name
             for choice in self.best.choices
@@ -187,15 +187,15 @@ class Search:
             self._left -= len(new)
             self.measures.update(zip(new, self._compile_each(new), strict=True))
 
-    def _adopt_the_leader(self) -> None:
-        """Of the combinations that are as good as any, take the one with the fewest flags."""
+    def _update_best(self) -> None:
+        """Of the combinations that tie for best, take the one with the fewest flags."""
         ranked = self._ranked()
         leader = self.measures[ranked[0]]
         equals = [each for each in ranked if not self.gains(leader, self.measures[each])]
         self.best = min(equals, key=lambda each: len(each.flags))
 
     def _open_choices(self) -> list[Choice]:
-        """List the choices still worth a compile, those for memory first if that is short."""
+        """List the choices not known to fail. Those that save memory come first, if it is short."""
         compiled = self._compiled()
         worked = {choice for each in compiled for choice in each.choices}
         suspects = [set(each.choices) - worked for each in self.measures if each not in compiled]
@@ -213,18 +213,18 @@ class Search:
     def _screen(self) -> None:
         alone = [Combination((choice,)) for choice in self._first_choices()]
         self._try(alone[: (self._left + 1) // 2])
-        self._adopt_the_leader()
+        self._update_best()
 
     def _climb(self) -> None:
         width = max(2, self._compiles // 7)
         trials = self._untried(self._seeds()) or self._promising()
         while trials and (spare := self._left - self._kept_for_pruning()) > 0:
             self._try(trials[: min(width, spare)])
-            self._adopt_the_leader()
+            self._update_best()
             trials = self._promising()
 
     def _seeds(self) -> list[Combination]:
-        """Join all that gained alone, and all that did little harm: some pay only in company."""
+        """Combine the choices that gained alone, then add the harmless ones, which may interact."""
         baseline, winners, harmless = self.measures[Combination()], [], []
         for choice in reversed(self._first_choices()):  # so that the more promising one prevails
             alone = self.measures.get(Combination((choice,)))
@@ -237,9 +237,12 @@ class Search:
         return [Combination().plus(*winners), Combination().plus(*harmless, *winners)]
 
     def _promising(self) -> list[Combination]:
-        """List the leaders' neighbours that might beat them, the likeliest change of each knob."""
+        """List the best combinations' neighbours that might beat them, one for each knob."""
         compiled, choices, leaders = self._compiled(), self._open_choices(), self._ranked()
-        effects, hopes = self._effects(), {each: self._hope(each) for each in choices}
+        effects, bonuses = (
+            self._effects(),
+            {each: self._exploration_bonus(each) for each in choices},
+        )
         guesses: list[tuple[tuple[int, float], str, Combination]] = []
         for parent in leaders[:_PARENTS]:
             known = np.array([compiled[parent].step_seconds, compiled[parent].peak_memory_bytes])
@@ -248,7 +251,7 @@ class Search:
                 is_in = choice in parent.choices
                 child = parent.minus(choice) if is_in else parent.plus(choice)
                 change = sum(effects[each] for each in child.choices) - before
-                guess = known * np.exp(change - (_HOPED_OF_REMOVAL if is_in else hopes[choice]))
+                guess = known * np.exp(change - (_REMOVAL_BONUS if is_in else bonuses[choice]))
                 # Rounded, so that the catalogue's order and not the last bit breaks a tie.
                 guesses.append((self._rank(Measure(*guess.round(9))), choice.knob.name, child))
         tier, cost = self._rank(compiled[leaders[0]])
@@ -259,14 +262,14 @@ class Search:
         return self._untried(by_knob.values())
 
     def _effects(self) -> dict[Choice, np.ndarray]:
-        """Fit each choice's effect on the logarithms of time and memory, as if effects added."""
+        """Fit each choice's effect on log time and log memory, by ridge regression."""
         compiled, choices = self._compiled(), self._trusted
         uses = np.array([[c in each.choices for c in choices] for each in compiled], float)
         figures = np.array([[m.step_seconds, m.peak_memory_bytes] for m in compiled.values()])
         logs = np.log(np.maximum(figures, 1e-12))
         normal = uses.T @ uses + _RIDGE * np.eye(len(choices))
         fitted = dict(zip(choices, np.linalg.solve(normal, uses.T @ (logs - logs[0])), strict=True))
-        # One that is untried is taken to do half of what its knob's best does.
+        # An untried choice is assumed to have half the effect of its knob's best choice.
         return {
             choice: fitted[choice]
             if self._uses(choice)
@@ -277,12 +280,12 @@ class Search:
     def _uses(self, choice: Choice) -> int:
         return sum(choice in each.choices for each in self.measures)
 
-    def _hope(self, choice: Choice) -> np.ndarray:
-        hope = (0, _HOPED_MEMORY) if choice.knob.is_for_memory else (_HOPED_TIME, 0)
-        return np.array([each / (1 + self._uses(choice)) for each in hope])
+    def _exploration_bonus(self, choice: Choice) -> np.ndarray:
+        bonus = (0, _MEMORY_BONUS) if choice.knob.is_for_memory else (_TIME_BONUS, 0)
+        return np.array([each / (1 + self._uses(choice)) for each in bonus])
 
     def _removals(self) -> Iterator[tuple[frozenset[str], Combination]]:
-        """Yield each choice and then each flag, with the best, as it then stands, without them."""
+        """Yield each choice's flags, then each single flag, with the current best minus them."""
         for choice in reversed(self.best.choices):
             yield frozenset(choice.flags), self.best.minus(choice)
         for choice in self.best.choices if self._splits_choices else ():
@@ -293,7 +296,7 @@ class Search:
         return min(len(self._untried(trial for _, trial in self._removals())), self._compiles // 3)
 
     def _prune(self) -> None:
-        # Each trial is held against the best figure, so that small losses cannot add up.
+        # Each trial is compared with the best result seen, so that small losses cannot add up.
         to_match = self.measures[self.best]
         settled = {
             names

@@ -1,4 +1,4 @@
-"""In the worker: loads and calls the user's function, and reports its faults in its own terms."""
+"""In the worker: calls the user's function, and reports errors at the user's own lines."""
 
 import inspect
 import sys

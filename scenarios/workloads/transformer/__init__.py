@@ -1,1 +1,1 @@
-"""Writes a transformer as partitioned HLO, which then goes the same way as a dump."""
+"""Generates a transformer's step as partitioned HLO, which is then treated like any dump."""

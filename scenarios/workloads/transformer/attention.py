@@ -7,7 +7,7 @@ from hlosim.scenarios.models.architecture import Latent
 from hlosim.scenarios.models.attention import cached_tokens
 from hlosim.scenarios.workloads.transformer.attention_kernels import Flash, Unfused
 from hlosim.scenarios.workloads.transformer.graph import Values
-from hlosim.scenarios.workloads.transformer.parts import Part
+from hlosim.scenarios.workloads.transformer.parts import ModelPart
 from hlosim.scenarios.workloads.transformer.positions import Positions, Window, rotated
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.ring import Ring
@@ -18,7 +18,7 @@ Cache = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """A cache takes a step's keys and values, and gives all that are to be attended to."""
 
 
-class Attention(Part):
+class Attention(ModelPart):
     def apply(
         self, x: Tensor, w: Tensors, cache: Cache | None, window: int | None = None
     ) -> tuple[Tensor, list[Tensor]]:
@@ -80,7 +80,7 @@ class Attention(Part):
     def _absorbed(
         self, q: Tensor, up: Tensor, rotary: Tensor, latents: Tensor, window: Window | None
     ) -> Tensor:
-        """Attend to cached latents. `up` is applied to query and context, not to the cache."""
+        """Attend to cached latents, with the up-projection absorbed into the query and context."""
         tape, kernel = self.tape, Unfused(self.spec, self.tape, window)
         b, s, n, _, _ = q.value.shape.dims
         to_keys, to_values = split(tape, up, self.spec.width)
@@ -103,29 +103,32 @@ class Attention(Part):
         unfused = Unfused(spec, tape, window)
         kernel = Flash(graph, window) if spec.attention == "flash" else unfused
         if spec.context == "ring" and spec.grid.cp > 1:
-            ring = Ring(graph, kernel, kernel is unfused and self._has_scores_at_hand())
-            return self._as_one_step([q, k, v], ring.forward, ring.backward)
+            ring = Ring(graph, kernel, kernel is unfused and self._backward_has_scores())
+            return self._with_custom_gradient([q, k, v], ring.forward, ring.backward)
         k, v = map(self._gathered, (k, v))
         if spec.attention == "flash":
-            return self._as_one_step([q, k, v], kernel.forward, kernel.backward)
+            return self._with_custom_gradient([q, k, v], kernel.forward, kernel.backward)
         scores = tape.keep("scores", unfused.scores(q, k))
         masked = unfused.masked(scores, Positions.own(graph), Positions())
         return tape.keep("context", unfused.average(masked, v))
 
-    def _has_scores_at_hand(self) -> bool:
-        """Say whether the backward pass can have scores for nothing: saved, or with the context."""
+    def _backward_has_scores(self) -> bool:
+        """Say whether the backward pass already has the scores, saved or recomputed."""
         saved = {*self.tape.policy.keep, *self.tape.policy.offload}
         if "scores" in saved:
             return self.spec.task == "train"
         return "context" not in saved and self.tape.recalled is not None
 
-    def _as_one_step(
+    def _with_custom_gradient(
         self,
         inputs: list[Tensor],
         forward: Callable[[Values], Values],
         backward: Callable[[Values, Values, Instruction], Values],
     ) -> Tensor:
-        """Record attention whose backward pass needs its context and sums, and takes any scores."""
+        """Record attention as one operation with its own backward rule, like `jax.custom_vjp`.
+
+        That rule reads the context, the log-sum-exp, and the scores if `forward` gives them.
+        """
         tape, given = self.tape, [each.value for each in inputs]
         first, second, *rest = forward(given)
         context = tape.keep("context", Tensor(first, "bsngk"))

@@ -1,15 +1,15 @@
-"""The attention of some queries to some keys, as a fused call or written out.
+"""Attention over one block of keys, as a fused custom-call or as plain HLO.
 
-Queries have the axes bsngk, and keys and values bsnk. `sums` is the logarithm of each query's
-softmax denominator, with the axes bngs.
+Queries have the axes bsngk (batch, sequence, key-value head, query head within it, head dimension),
+and keys and values bsnk. `sums` is the log-sum-exp of each query's scores, with the axes bngs.
 """
 
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import Shape, tuple_of
-from hlosim.scenarios.workloads.transformer.graph import Graph, Values
-from hlosim.scenarios.workloads.transformer.parts import Part
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder, Values
+from hlosim.scenarios.workloads.transformer.parts import ModelPart
 from hlosim.scenarios.workloads.transformer.positions import Positions, Window, is_visible
 from hlosim.scenarios.workloads.transformer.tape import Tensor
 
@@ -27,7 +27,7 @@ class Flash:
     Their config gives the mask as far as cost needs it. `query_stride` and `chunk_size` are ours.
     """
 
-    graph: Graph
+    graph: GraphBuilder
     window: Window | None
 
     def forward(self, inputs: Values, keys: Positions = _WHOLE) -> Values:
@@ -72,7 +72,7 @@ class Flash:
 
 
 @dataclass(frozen=True)
-class Unfused(Part):
+class Unfused(ModelPart):
     """Attention as matmuls and a softmax, which compute every score and then mask some."""
 
     window: Window | None
@@ -120,7 +120,7 @@ class Unfused(Part):
         divisor = Tensor(graph.op("negate", graph.transpose(sums, [0, 1, 3, 2])), "bnsg")
         weights = tape.unary("exponential", tape.add(masked, divisor))
         tape.send(own._weighed(weights, v), gradient)
-        # The weights of all keys add up to one, so what one gains is taken from the whole context.
+        # The softmax's gradient subtracts sum(context * d_context), as in FlashAttention.
         product = graph.op("multiply", *(graph.convert(x, "f32") for x in (context, gradient)))
         taken = graph.transpose(graph.reduce(product, [4]), [0, 2, 1, 3])
         tape.send(tape.total(weights, "t"), graph.op("negate", taken))

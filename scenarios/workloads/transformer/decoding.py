@@ -6,12 +6,12 @@ from hlosim.scenarios.models.attention import cached_heads, cached_tokens
 from hlosim.scenarios.models.stacks import Block, Group
 from hlosim.scenarios.workloads.transformer.graph import Values
 from hlosim.scenarios.workloads.transformer.layers import Layer, of_block, of_layer
-from hlosim.scenarios.workloads.transformer.parts import Part
+from hlosim.scenarios.workloads.transformer.parts import ModelPart
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tensor
 
 
-class Decoder(Part):
+class Decoder(ModelPart):
     def cache_shapes(self, group: Group) -> dict[str, Shape]:
         """Give the group's caches by name. A layer with a window holds only what it can see."""
         spec = self.spec
@@ -28,7 +28,7 @@ class Decoder(Part):
         }
 
     def run(self, block: Block, x: Tensor, weights: Tensors, held: Values) -> tuple[Tensor, Values]:
-        """Apply a block's layers. `held` has each group's two caches, and is given back."""
+        """Apply a block's layers. `held` has each group's key and value caches, and is returned."""
         graph, own, is_scanned = self.tape.graph, of_block(weights, block), self.spec.loop == "scan"
 
         def step(index: Instruction, state: Values) -> tuple[Values, Values]:

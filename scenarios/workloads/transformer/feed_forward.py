@@ -4,13 +4,13 @@ import math
 
 from hlosim.hlo.ir import Instruction
 from hlosim.scenarios.models.weights import SHARED
-from hlosim.scenarios.workloads.transformer.parts import Part
+from hlosim.scenarios.workloads.transformer.parts import ModelPart
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.routing import route
 from hlosim.scenarios.workloads.transformer.tape import Tensor
 
 
-class FeedForward(Part):
+class FeedForward(ModelPart):
     def apply(self, x: Tensor, w: Tensors) -> Tensor:
         if "router" not in w:
             return self._mlp(x, w)
@@ -30,7 +30,7 @@ class FeedForward(Part):
         return self.fan_in(self.project(hidden, w["down"], x.axes))
 
     def _experts(self, x: Tensor, w: Tensors) -> Tensor:
-        """Apply the experts. Tokens are dealt out evenly over those that are in use."""
+        """Apply the experts, assuming that tokens are spread evenly over those in use."""
         spec, tape, ep = self.spec, self.tape, self.spec.grid.ep
         tokens, copies = math.prod(x.value.shape.dims[:2]), spec.experts_per_token
         flat = tape.reshape(x, "td", (tokens, spec.d_model))
@@ -50,7 +50,7 @@ class FeedForward(Part):
         return self.tape.communicate(x, "all-to-all", "all-to-all", ["ep"], "p")
 
     def _swapped(self, x: Tensor) -> Tensor:
-        """Swap peers and experts. With experts first, their matmuls are plain batched ones."""
+        """Transpose the `ep` peer and expert axes, which makes the experts a batched matmul."""
         graph, order = self.tape.graph, [1, 0, 2, 3]
 
         def swap(value: Instruction) -> Instruction:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.workloads.transformer.graph import Graph
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 FORWARD_TYPE, GRADIENT_TYPE = "f8e4m3fn", "f8e5m2"
@@ -47,8 +47,8 @@ def is_stored_as(value: Instruction, element_type: str) -> bool:
     return value.opcode == "convert" and value.operands[0].shape.element_type == element_type
 
 
-def _quantised(graph: Graph, x: Tensor, element_type: str) -> _Scaled:
-    """Scale an array and narrow it, once for all the matmuls that read it."""
+def _quantised(graph: GraphBuilder, x: Tensor, element_type: str) -> _Scaled:
+    """Scale an array and cast it to fp8, once for all the matmuls that read it."""
     value = x.value
     if is_stored_as(value, element_type):
         return _Scaled(value.operands[0], graph.constant(1, "f32"), x.axes)
@@ -63,5 +63,5 @@ def _quantised(graph: Graph, x: Tensor, element_type: str) -> _Scaled:
     return _Scaled(*graph.quantised[value, element_type], x.axes)
 
 
-def _spread(graph: Graph, scalar: Instruction, like: Instruction) -> Instruction:
+def _spread(graph: GraphBuilder, scalar: Instruction, like: Instruction) -> Instruction:
     return graph.make("broadcast", like.shape, [scalar], dimensions=[])

@@ -38,7 +38,7 @@ def _packed(shape: Shape) -> Shape:
     return replace(shape, layout=Layout(shape.minor_to_major, "E(4)"))
 
 
-class Graph(Builder):
+class GraphBuilder(Builder):
     """A builder of one device's program. It adds only the instructions that a result needs."""
 
     def __init__(self, name: str, mesh: Mesh, uses_replicas: bool) -> None:
@@ -50,7 +50,7 @@ class Graph(Builder):
         self.quantised: dict[tuple[Instruction, str], tuple[Instruction, Instruction]] = {}
         """For an array and an fp8 type, the narrowed array and its scale."""
         self.phase, self.scopes = "", list[str]()
-        """Where in the step, and where in the model, new instructions are said to be."""
+        """The phase and name scopes that go in the `op_name` of new instructions."""
 
     def make(
         self,
@@ -177,9 +177,10 @@ class Graph(Builder):
         body: Callable[[Instruction, Values], tuple[Values, Values]],
         reverse: bool = False,
     ) -> tuple[Values, Values]:
-        """Write a loop, whose `body` takes index and state to the next state and rows to stack.
+        """Write a while loop like `jax.lax.scan`, and give its last state and stacked outputs.
 
-        It may use nothing from outside but its state. The result is the last state and the stacks.
+        `body` maps the index and state to the next state and the outputs. It may use no outside
+        instruction except through the state.
         """
         whole = self.parameter("state", tuple_of([Shape("s32"), *(x.shape for x in state)]), 0)
         turn, *inside = self.elements(whole)

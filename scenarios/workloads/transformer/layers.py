@@ -11,7 +11,7 @@ from hlosim.scenarios.models.stacks import Block, Group
 from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.attention import Attention, Cache
 from hlosim.scenarios.workloads.transformer.feed_forward import FeedForward
-from hlosim.scenarios.workloads.transformer.parts import Part
+from hlosim.scenarios.workloads.transformer.parts import ModelPart
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors, checkpoint
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
@@ -19,7 +19,7 @@ Output = tuple[Tensor, list[Tensor]]
 """What layers give: their result, and for prefill their keys and values."""
 
 
-class Layer(Part):
+class Layer(ModelPart):
     def apply(
         self, x: Tensor, weights: Tensors, window: int | None, cache: Cache | None = None
     ) -> Output:
@@ -69,7 +69,7 @@ def _run_blocks(
 def _period(
     spec: Transformer, block: Block, tape: Tape, index: Instruction, x: Tensor, weights: Tensors
 ) -> Output:
-    """Write out a layer of each group. Each is computed again only when its gradient is due."""
+    """Emit one layer of each group, unrolled. Each is rematerialised in the backward pass."""
     caches = []
     for group in block:
         own = of_block(weights, (group,))
@@ -96,7 +96,7 @@ def of_layer(weights: Tensors, prefix: str) -> Tensors:
 
 
 def stack_notes(spec: Transformer) -> list[str]:
-    """Say which layers there are, and where a pipeline could not place them as they come."""
+    """Describe the kinds of layer, and any filler or leading layers that a pipeline needed."""
     stack, kinds, notes = spec.stack, Counter(spec.layer_kinds), []
     if len(kinds) > 1 or (spec.experts > 1 and not spec.layer_kinds[0].has_experts):
         counts = (f"{count} {_kind_text(spec, kind)}" for kind, count in kinds.items())

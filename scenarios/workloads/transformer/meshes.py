@@ -23,15 +23,15 @@ def usual_mesh(spec: Transformer, devices: int, hardware: Hardware) -> Mesh:
         needs[layout.grid] = _likely_bytes(layout)
         if needs[layout.grid] <= hardware.chip.usable_bytes:
             return layout.grid
-    # If none divides the model and the batch, the refusal is about the most usual.
+    # If no mesh divides the model and the batch, return the usual one, for the error to name.
     return min(needs, key=needs.__getitem__, default=meshes[0])
 
 
 def _serving_meshes(spec: Transformer, devices: int, hardware: Hardware) -> list[Mesh]:
-    """List the ways to serve a model, the most usual first.
+    """List the meshes for inference, in order of preference.
 
-    That gives each key-value head a device, and copies the model over the rest. Then come a wider
-    `tp`, a narrower one, and `ep`, and last a `tp` that leaves the interconnect.
+    The first has one `tp` device for each key-value head, and replicates the model over the rest.
+    Then come a wider `tp`, a narrower one, `ep`, and last a `tp` that spans slices or domains.
     """
     usual = math.gcd(devices, spec.kv, spec.d_ffn)
     domain = hardware.interconnect.max_chips * hardware.chip.devices

@@ -1,15 +1,17 @@
-"""Pipelines in which forward and backward passes take turns: 1F1B, plain or interleaved.
+"""The 1F1B pipeline schedule (one forward, one backward), plain or interleaved.
 
-All stages run one program, in step. Forward ticks fill the pipeline, then each forward tick is
-followed by a backward one, and backward ticks drain it. A stage that has no work in a tick computes
-on filler, whose gradient is zero. With `virtual_stages`, microbatches go round the stages in groups
-of `pp`, once for each virtual stage. Such a round is a lap.
+All stages run one SPMD program in lockstep, in three loops: a warm-up of forward ticks, a steady
+state that alternates forward and backward ticks, and a drain of backward ticks. A stage that is
+idle in a tick computes on filler data, whose gradient is zero.
 
-A forward tick has `pp` microbatches at work, and the next backward tick `pp`, of which only the
-last stage's is the same. The first stage has begun them all, so in step it cannot hold fewer than
-2 `pp` - 1 without a larger bubble.
+With `virtual_stages`, microbatches circle the stages in groups of `pp`, once for each virtual
+stage. One such round is a lap, and an item is one microbatch in one lap. An item's saved
+activations wait in a slot of a buffer until its backward tick.
 
-Outside the layers, each stage has a part of every sequence, so all of them share the logits.
+Because of the lockstep, stage 0 keeps the activations of 2 * `pp` - 1 microbatches: `pp` are moving
+forward and `pp` backward, and only the last stage's is in both.
+
+The embedding and the loss are split by sequence over all stages, so none holds all the logits.
 """
 
 from collections.abc import Callable
@@ -20,24 +22,24 @@ from hlosim.hlo.ir.marks import PIPELINE_TICK
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.models.stacks import LAYER
 from hlosim.scenarios.models.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.graph import BACKWARD, Graph, Values
+from hlosim.scenarios.workloads.transformer.graph import BACKWARD, GraphBuilder, Values
 from hlosim.scenarios.workloads.transformer.layers import run_layers
-from hlosim.scenarios.workloads.transformer.repetition import Rows, Tensors, summed_with
-from hlosim.scenarios.workloads.transformer.tape import Rule, Tape, Tensor
+from hlosim.scenarios.workloads.transformer.repetition import Tensors, WeightSlice, summed_with
+from hlosim.scenarios.workloads.transformer.tape import GradientRule, Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
 
 Arrays = dict[str, Instruction]
 
 
-def alternate(
+def run_one_f_one_b(
     spec: Transformer, tape: Tape, x: Tensor, weights: Tensors, targets: Instruction
 ) -> Instruction:
     """Give this device's share of the loss, and send `x` and the weights their gradients."""
     tables = ("final_norm", "head" if "head" in weights else "embedding")
     own = {name: w for name, w in weights.items() if name.startswith(LAYER) or name in tables}
     pipeline = _Pipeline(spec, tape.graph, own, x.value.shape.dims[1])
-    inputs = pipeline.dealt(tape, x, 1)
-    wanted = pipeline.dealt(tape.constants(), Tensor(targets, "bs"), spec.sequence_shards)
+    inputs = pipeline.resharded(tape, x, 1)
+    wanted = pipeline.resharded(tape.constants(), Tensor(targets, "bs"), spec.sequence_shards)
     state = pipeline.run(inputs.value, wanted.value)
     tape.send(inputs, state["input_gradients"])
     for name, weight in own.items():
@@ -47,10 +49,10 @@ def alternate(
 
 @dataclass
 class _Pipeline:
-    """The writer of the three loops. Their state is a mapping, which each tick changes in place."""
+    """Emits the three loops. Their carried state is a mapping, which each tick updates in place."""
 
     spec: Transformer
-    graph: Graph
+    graph: GraphBuilder
     weights: Tensors
     length: int
     """The tokens of a sequence that a device has between layers."""
@@ -63,10 +65,11 @@ class _Pipeline:
         self.ticks = spec.pipeline_microbatches * self.laps + self.stages - 1
         self.layers = [name for name in self.weights if name.startswith(LAYER)]
 
-    def dealt(self, tape: Tape, x: Tensor, runs: int) -> Tensor:
-        """Trade a stage's whole sequences for a part of each of all sequences, by microbatch.
+    def resharded(self, tape: Tape, x: Tensor, runs: int) -> Tensor:
+        """Reshard `x` over `pp` from batch to sequence by an all-to-all, and cut microbatches.
 
-        A sequence of `x` has `runs` runs of `length` tokens, and the part takes from each run.
+        Each sequence consists of `runs` runs of `length` tokens, and a stage gets a slice of each
+        run.
         """
         graph, stages, share = self.graph, self.stages, self.share
         rows, _, *width = x.value.shape.dims
@@ -96,7 +99,7 @@ class _Pipeline:
         def fill(tick: Instruction, state: Arrays) -> None:
             self._forward(state, tick, self._new_slot(tick))
 
-        def take_turns(tick: Instruction, state: Arrays) -> None:
+        def steady(tick: Instruction, state: Arrays) -> None:
             ahead = self._math("add", tick, self.warm_up)
             y = self._forward(state, ahead, state["slot"])
             place = self._math("remainder", ahead, state["slots"].shape.dims[0])
@@ -125,7 +128,7 @@ class _Pipeline:
             "slot": self._new_slot(self._int(self.warm_up)),
             "slots": self._new_slot(first_ticks),
         }
-        state = self._loop("pipeline_steady", self.ticks - self.warm_up, state, take_turns)
+        state = self._loop("pipeline_steady", self.ticks - self.warm_up, state, steady)
         with graph.during(BACKWARD):
             state = self._loop("pipeline_drain", self.warm_up, state, drain)
             self._collect(state, self._int(self.ticks - 1))
@@ -156,7 +159,8 @@ class _Pipeline:
     def _backward(self, state: Arrays, tick: Instruction, from_loss: Instruction) -> Instruction:
         """Write a backward tick, and give the slot that it frees.
 
-        It begins by sending on the last tick's result, which can then overlap a forward tick.
+        It first sends the previous tick's gradient, so that the transfer can overlap a forward
+        tick.
         """
         graph, stages = self.graph, self.stages
         with graph.during(BACKWARD):
@@ -185,9 +189,10 @@ class _Pipeline:
         return slot
 
     def _new_slot(self, tick: Instruction) -> Instruction:
-        """Give a forward tick's slot while none has been freed, which is its item's number.
+        """Give a forward tick's slot before any has been freed: the number of its item.
 
-        Filler before the first item uses that item's slot, and filler after the last shares one.
+        Idle ticks before the first item reuse slot 0, and those after the last share one extra
+        slot.
         """
         graph, stage = self.graph, self.graph.place("pp")
         if tick.shape.rank:
@@ -203,20 +208,20 @@ class _Pipeline:
         return self._select(starts, fresh, arrived)
 
     def _collect(self, state: Arrays, tick: Instruction) -> None:
-        """Store the first stage's result of a backward tick. The last lap overwrites the others."""
+        """Store stage 0's input gradient from a backward tick. The last lap's is the one kept."""
         item = self._math("maximum", self._math("subtract", tick, self.stages - 1), 0)
         stack = state["input_gradients"]
         part = self._in_first_lap(
             "pipeline_input_gradient",
             self._math("add", tick, 1),  # a lap after `item`
             state["gradient"],
-            lambda gradient: self._shared(gradient, 0),
+            lambda gradient: self._scattered(gradient, 0),
             stack.shape.with_dims(stack.shape.dims[1:]),
         )
         state["input_gradients"] = self.graph.with_row(stack, self._microbatch(item), part)
 
     def _in_first_lap(
-        self, name: str, item: Instruction, x: Instruction, transfer: Rule, shape: Shape
+        self, name: str, item: Instruction, x: Instruction, transfer: GradientRule, shape: Shape
     ) -> Instruction:
         """Make a transfer that only an item's first lap needs. Other laps get zeros."""
         if self.laps == 1:
@@ -240,7 +245,10 @@ class _Pipeline:
             weights = {
                 n: Tensor(w, self.weights[n].axes) for n, w in zip(names, rest, strict=False)
             }
-            tape, x = Tape(graph, self.spec.policy), Tensor(self._shared(y, self.stages - 1), "bsd")
+            tape, x = (
+                Tape(graph, self.spec.policy),
+                Tensor(self._scattered(y, self.stages - 1), "bsd"),
+            )
             loss = Vocabulary(self.spec, tape).loss(x, weights, Tensor(targets, "bs"))
             tape.send(loss, graph.number(1, loss.value))
             tape.backward()
@@ -262,8 +270,8 @@ class _Pipeline:
         state.update(zip(totals, sums, strict=True))
         return gradient
 
-    def _shared(self, x: Instruction, stage: int) -> Instruction:
-        """Give each stage its part of the sequences that one stage has."""
+    def _scattered(self, x: Instruction, stage: int) -> Instruction:
+        """Scatter one stage's activations over all stages, along the sequence."""
         own = self._select(self._is_stage(stage), x, self.graph.number(0, x))
         padded = self._padded(own, 1, self.stages * self.share - self.length)
         return self.graph.collective("reduce-scatter", padded, ["pp"], 1)
@@ -273,14 +281,14 @@ class _Pipeline:
         return self._padded(whole, 1, self.length - self.stages * self.share)
 
     def _of_lap(self, state: Arrays, name: str, lap: Instruction) -> Tensor:
-        """Give what one virtual stage has of a layer's weight."""
+        """Slice out one virtual stage's layers from a stacked weight."""
         whole, axes = state[name], self.weights[name].axes
         if self.spec.loop == "unrolled":
             return Tensor(whole, axes)
         count, *dims = whole.shape.dims
         first = self._math("multiply", lap, count // self.laps)
         starts, sizes = [first, *(self._int(0) for _ in dims)], (count // self.laps, *dims)
-        return Rows(
+        return WeightSlice(
             self.graph.op("dynamic-slice", whole, *starts, dynamic_slice_sizes=sizes),
             axes,
             whole=whole,

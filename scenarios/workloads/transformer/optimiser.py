@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.models.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.graph import Graph, Values
-from hlosim.scenarios.workloads.transformer.parts import Part
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder, Values
+from hlosim.scenarios.workloads.transformer.parts import ModelPart
 
 
 def state_names(spec: Transformer) -> list[str]:
@@ -18,13 +18,13 @@ def state_names(spec: Transformer) -> list[str]:
 
 @dataclass(frozen=True)
 class Update:
-    """The update of one weight, which is the same on the devices along the `replicas` axes.
+    """The update of one weight, which is replicated along the `replicas` axes.
 
-    With `shard_optimizer`, each of them updates an equal run of the flattened weight.
+    With `shard_optimizer` (ZeRO-1), each replica updates an equal slice of the flattened weight.
     """
 
     spec: Transformer
-    graph: Graph
+    graph: GraphBuilder
     weight: Instruction
     replicas: Sequence[str]
 
@@ -50,7 +50,7 @@ class Update:
     def _summed(self, gradient: Instruction) -> Instruction:
         if self._ways > 1:
             return self.graph.collective("reduce-scatter", self._flat(gradient), self.replicas, 0)
-        if Part.sums_later(self.spec):
+        if ModelPart.sums_later(self.spec):
             return self.graph.collective("all-reduce", gradient, self.replicas)
         return gradient
 
@@ -81,7 +81,11 @@ class Update:
 
 
 def _adam(
-    graph: Graph, weight: Instruction, mean: Instruction, square: Instruction, gradient: Instruction
+    graph: GraphBuilder,
+    weight: Instruction,
+    mean: Instruction,
+    square: Instruction,
+    gradient: Instruction,
 ) -> Values:
     op, number = graph.op, graph.number
 

@@ -16,7 +16,7 @@ from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 
 @dataclass(frozen=True)
-class Part:
+class ModelPart:
     """A piece of the model, which writes its instructions on a tape."""
 
     spec: Transformer
@@ -45,7 +45,7 @@ class Part:
         )
 
     def weight(self, shard: Tensor, is_outer: bool = False) -> Tensor:
-        """Convert and gather a weight. On the way back, its gradient is summed and scattered."""
+        """Cast and all-gather a weight. The backward pass reduce-scatters its gradient."""
         spec, tape = self.spec, self.tape
         if not self.sums_later(spec):
             replicas = spec.replica_axes(shard.axes, is_outer)
@@ -64,7 +64,7 @@ class Part:
 
     @staticmethod
     def sums_later(spec: Transformer) -> bool:
-        """Say whether replicas add their gradients at the end of the step, and not as they come."""
+        """Say whether replicas all-reduce gradients once, at the end of the step."""
         return spec.grid.pp > 1 or (spec.accumulation or 1) > 1 or spec.shard_optimizer
 
     def _gathered_by_dus(self, shard: Tensor, whole: Instruction) -> Instruction:
@@ -114,5 +114,5 @@ class Part:
 
 
 def _tokens(x: Tensor) -> str:
-    """Name the axis that has the tokens: the sequence, or the places in an expert's queue."""
+    """Name the axis that has the tokens: the sequence, or the slots of an expert's buffer."""
     return "s" if "s" in x.axes else "c"

@@ -45,7 +45,8 @@ def _held_in_step(spec: Transformer) -> str:
 def run_gpipe(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Tensor:
     """Run GPipe, in which at each tick every stage works on a microbatch and hands it on.
 
-    Outside it the stages share out the batch, so that none has the vocabulary to itself.
+    The embedding and the loss are split by batch over the stages, so that none holds all the
+    logits.
     """
     graph, stages, count = tape.graph, spec.grid.pp, spec.pipeline_microbatches
     whole = tape.communicate(x, "all-gather", "reduce-scatter", ["pp"], "b")

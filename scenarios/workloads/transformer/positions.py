@@ -1,7 +1,7 @@
-"""Where tokens stand in their sequence: what each may see, and the rotary encoding.
+"""Token positions, for attention masks and the rotary encoding.
 
-With `cp`, tokens are dealt out in turn: device i holds positions i, i + cp, i + 2 cp and so on.
-Each then has as many early queries as late ones, and so an equal share of causal attention.
+With `cp`, tokens are striped: device i holds positions i, i + cp, i + 2 cp and so on. That gives
+every device an equal share of the work of causal attention.
 """
 
 import math
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import Shape
-from hlosim.scenarios.workloads.transformer.graph import Graph
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder
 from hlosim.scenarios.workloads.transformer.slices import joined, sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
@@ -23,12 +23,12 @@ class Positions(NamedTuple):
     stride: int = 1
 
     @staticmethod
-    def own(graph: Graph) -> "Positions":
-        """Give those of this device's part of a sequence."""
+    def own(graph: GraphBuilder) -> "Positions":
+        """Give the positions of this device's part of a sequence."""
         ways = graph.sizes["cp"]
         return Positions(graph.place("cp"), ways) if ways > 1 else Positions()
 
-    def along(self, graph: Graph, dims: tuple[int, ...], dimension: int) -> Instruction:
+    def along(self, graph: GraphBuilder, dims: tuple[int, ...], dimension: int) -> Instruction:
         """Fill an array with the positions, which run along one of its dimensions."""
         found = graph.make("iota", Shape("s32", (dims[dimension],)), iota_dimension=0)
         if self.stride > 1:
@@ -40,14 +40,14 @@ class Positions(NamedTuple):
 
 
 class Window(NamedTuple):
-    """A limit to the earlier tokens that a query sees: the latest, or those of its own chunk."""
+    """Local attention: a query sees only a sliding window of tokens, or its own chunk."""
 
     tokens: int
     is_chunked: bool
 
 
 def is_visible(
-    graph: Graph, query: Instruction, key: Instruction, window: Window | None
+    graph: GraphBuilder, query: Instruction, key: Instruction, window: Window | None
 ) -> Instruction:
     """Say which keys each query sees, given the positions of both."""
     op = graph.op
@@ -64,7 +64,7 @@ def is_visible(
 
 
 def rotated(tape: Tape, x: Tensor, positions: Positions, width: int) -> Tensor:
-    """Turn the last `width` elements of each head in pairs, by angles that grow with position."""
+    """Apply the rotary encoding (RoPE) to the last `width` elements of each head."""
     graph, op, half = tape.graph, tape.graph.op, width // 2
     if not half:
         return x

@@ -14,13 +14,19 @@ from hlosim.scenarios.models.stacks import LAYER
 from hlosim.scenarios.models.storage import Stored, stored_in_layer, stored_outside_layers
 from hlosim.scenarios.models.transformer import Transformer, mesh_text
 from hlosim.scenarios.workloads.transformer.decoding import Decoder
-from hlosim.scenarios.workloads.transformer.graph import BACKWARD, FORWARD, OPTIMISER, Graph, Values
+from hlosim.scenarios.workloads.transformer.graph import (
+    BACKWARD,
+    FORWARD,
+    OPTIMISER,
+    GraphBuilder,
+    Values,
+)
 from hlosim.scenarios.workloads.transformer.layers import (
     run_layers,
     run_leading_layers,
     stack_notes,
 )
-from hlosim.scenarios.workloads.transformer.one_f_one_b import alternate
+from hlosim.scenarios.workloads.transformer.one_f_one_b import run_one_f_one_b
 from hlosim.scenarios.workloads.transformer.optimiser import Update, state_names
 from hlosim.scenarios.workloads.transformer.pipelines import describe_pipeline, run_gpipe
 from hlosim.scenarios.workloads.transformer.slices import sliced
@@ -39,7 +45,7 @@ def generate(spec: Transformer) -> Module:
         raise SettingError(
             f"the limits are {MAX_DEVICES:,} devices and {MAX_UNROLLED_LAYERS:,} unrolled layers."
         )
-    program = _Program(spec)
+    program = _StepBuilder(spec)
     module = {"train": program.train, "prefill": program.prefill, "decode": program.decode}[
         spec.task
     ]()
@@ -111,11 +117,11 @@ def _quantization_note(spec: Transformer) -> str:
     )
 
 
-class _Program:
+class _StepBuilder:
     def __init__(self, spec: Transformer) -> None:
         self.spec, self.parameters = spec, list[Instruction]()
         name = f"{spec.model if spec.model in MODELS else 'transformer'}_{spec.task}"
-        self.graph = Graph(name, spec.grid, spec.devices == "replicas")
+        self.graph = GraphBuilder(name, spec.grid, spec.devices == "replicas")
         self.weights = {
             name: self._shard(name, each) for name, each in stored_outside_layers(spec).items()
         } | {
@@ -153,7 +159,7 @@ class _Program:
         x = ends.embed(Tensor(tokens, "bs"), weights["embedding"])
         x = run_leading_layers(self.spec, tape, x, weights)
         if self.spec.grid.pp > 1 and self.spec.pipeline != "gpipe":
-            loss = Tensor(alternate(self.spec, tape, x, weights, targets), "")
+            loss = Tensor(run_one_f_one_b(self.spec, tape, x, weights, targets), "")
         else:
             x = (
                 run_gpipe(self.spec, tape, x, weights)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.workloads.transformer.graph import Graph, Values
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder, Values
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 Tensors = dict[str, Tensor]
-Step = Callable[[Tape, Instruction, Tensor, Tensors], tuple[Tensor, list[Tensor]]]
-"""A step turns an index, the carried tensor and inputs into the next one and rows to stack."""
+ScanBody = Callable[[Tape, Instruction, Tensor, Tensors], tuple[Tensor, list[Tensor]]]
+"""Maps a tape, an index, the carry and the inputs to the next carry and the outputs to stack."""
 
 
 def _rebound(tensors: Tensors, values: Iterator[Instruction], drop: int = 0) -> Tensors:
@@ -17,11 +17,11 @@ def _rebound(tensors: Tensors, values: Iterator[Instruction], drop: int = 0) -> 
 
 
 @dataclass(eq=False, kw_only=True)
-class Rows(Tensor):
-    """A run of the rows of a stacked weight whose gradient is summed over many passes.
+class WeightSlice(Tensor):
+    """A slice of a stacked weight, whose gradient accumulates over many microbatches.
 
-    A `Scan` reads them in the whole stack, and adds each row's gradient to `total` in place. So
-    neither the rows nor their gradients are ever stacked apart.
+    A `Scan` indexes the whole stack directly, and adds each row's gradient to `total` in place. So
+    neither the slice nor its gradient needs a buffer of its own.
     """
 
     whole: Instruction
@@ -33,7 +33,7 @@ class Rows(Tensor):
 
 def summed_with(tape: Tape, weight: Tensor, total: Instruction) -> Instruction:
     """Give the sum of a weight's earlier gradients and that of the tape's backward pass."""
-    if isinstance(weight, Rows) and weight.total:
+    if isinstance(weight, WeightSlice) and weight.total:
         return weight.total
     return tape.graph.added(total, tape.gradient_of(weight))
 
@@ -44,7 +44,7 @@ class Scan:
 
     name: str
     count: int
-    step: Step
+    step: ScanBody
     stacked: Tensors
     shared: Tensors
     sum_dtype: str | None = None
@@ -68,7 +68,9 @@ class Scan:
         last = Tensor(state[0], first.axes)
         outputs = [Tensor(stack, f"T{axes}") for stack, axes in zip(stacks, row_axes, strict=False)]
         saved = [tape.save(stack) for stack in stacks[len(outputs) :]]
-        summed = {name: each for name, each in self.stacked.items() if isinstance(each, Rows)}
+        summed = {
+            name: each for name, each in self.stacked.items() if isinstance(each, WeightSlice)
+        }
         stacked = {name: each for name, each in self.stacked.items() if name not in summed}
 
         def backward(index: Instruction, state: Values) -> tuple[Values, Values]:
@@ -77,11 +79,11 @@ class Scan:
             fixed = list(values)
             rows = [graph.row(stack, index) for stack in fixed[len(given) :]]
             inner = Tape(graph, tape.policy, iter(rows[len(outputs) :]))
-            x = Tensor(state[0], first.axes)  # its value is recalled
+            x = Tensor(state[0], first.axes)  # a placeholder: the tape has the saved value
             inputs = self._inputs(graph, index, fixed)
             for name, total in sums.items():
                 if (each := inputs[name]).axes.startswith("L"):
-                    inputs[name] = Rows(each.value, each.axes, whole=each.value, total=total)
+                    inputs[name] = WeightSlice(each.value, each.axes, whole=each.value, total=total)
             carried, results = self.step(inner, index, x, inputs)
             for tensor, gradient in zip([carried, *results], [state[0], *rows], strict=False):
                 inner.send(tensor, gradient)
@@ -122,20 +124,20 @@ class Scan:
     @property
     def _first_row(self) -> Instruction | None:
         """Where the stacked tensors begin, which is the same for all."""
-        return next((x.first for x in self.stacked.values() if isinstance(x, Rows)), None)
+        return next((x.first for x in self.stacked.values() if isinstance(x, WeightSlice)), None)
 
     def _given(self) -> Values:
         """List what the loop reads: the stacks, what is shared, and any first row's number."""
         tensors = [*self.stacked.values(), *self.shared.values()]
-        values = [each.whole if isinstance(each, Rows) else each.value for each in tensors]
+        values = [each.whole if isinstance(each, WeightSlice) else each.value for each in tensors]
         return [*values, self._first_row] if self._first_row else values
 
-    def _row_number(self, graph: Graph, index: Instruction, given: Values) -> Instruction:
+    def _row_number(self, graph: GraphBuilder, index: Instruction, given: Values) -> Instruction:
         if not self._first_row:
             return index
         return graph.op("add", index, given[len(self.stacked) + len(self.shared)])
 
-    def _inputs(self, graph: Graph, index: Instruction, given: Values) -> Tensors:
+    def _inputs(self, graph: GraphBuilder, index: Instruction, given: Values) -> Tensors:
         at = self._row_number(graph, index, given)
         rows = (graph.row(stack, at) for stack in given)
         return _rebound(self.stacked, rows, 1) | _rebound(
@@ -144,9 +146,9 @@ class Scan:
 
 
 def checkpoint(
-    tape: Tape, step: Step, index: Instruction, x: Tensor, inputs: Tensors
+    tape: Tape, step: ScanBody, index: Instruction, x: Tensor, inputs: Tensors
 ) -> tuple[Tensor, list[Tensor]]:
-    """Write one iteration out. As in JAX, a barrier holds its recomputation back."""
+    """Emit one unrolled iteration. As in `jax.checkpoint`, a barrier delays its recomputation."""
     graph, forward = tape.graph, Tape(tape.graph, tape.policy)
     result, rows = step(
         forward,

@@ -8,27 +8,27 @@ import numpy as np
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.workloads.transformer.attention_kernels import UNSEEN, Flash, Unfused
-from hlosim.scenarios.workloads.transformer.graph import Graph, Values
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder, Values
 from hlosim.scenarios.workloads.transformer.positions import Positions
 from hlosim.scenarios.workloads.transformer.slices import joined, sliced
 
 
 @dataclass(frozen=True)
 class Ring:
-    """A kernel that is run once for each block, while the next block is on its way.
+    """Runs an attention kernel on each block of keys, while the next block is in transit.
 
-    The last turn is written after the loop, where it sends no keys and values on.
+    The last iteration is peeled off the loop, since it has nothing to send.
     """
 
-    graph: Graph
+    graph: GraphBuilder
     kernel: Flash | Unfused
     gives_scores: bool = False
     """Whether an unfused kernel's scores are handed to the backward pass, or made again there."""
 
     def forward(self, inputs: Values) -> Values:
-        """Give the context and the sums over all blocks, from queries, keys and values.
+        """Give the context and log-sum-exp over all blocks, from queries, keys and values.
 
-        Any scores follow: a stack of those of the loop's turns, and then those of the last turn.
+        With `gives_scores`, the loop's stacked scores and the last iteration's follow.
         """
         graph, q, v = self.graph, inputs[0], inputs[2]
         b, s, n, g, _ = q.shape.dims
@@ -51,7 +51,7 @@ class Ring:
         return [graph.convert(context, q.shape.element_type), sums, *stacked, *last]
 
     def backward(self, inputs: Values, results: Values, gradient: Instruction) -> Values:
-        """Give the inputs' gradients. Those of a block follow it a turn behind, and end at home."""
+        """Give the inputs' gradients. A block's gradients follow it round the ring to its owner."""
         graph, stacked, last = self.graph, results[2:3], results[3:]
 
         def totals(index: Instruction, state: Values, arrived: Values, scores: Values) -> Values:
@@ -77,14 +77,14 @@ class Ring:
         return self.graph.sizes["cp"] - 1
 
     def _passed_on(self, values: Values) -> Values:
-        """Send arrays on as one, since XLA overlaps one collective at a time on GPUs."""
+        """Send arrays in one permute, since XLA overlaps one collective at a time on GPUs."""
         graph = self.graph
         parcel = graph.pass_round(joined(graph, values), "cp")
         edges = accumulate((each.shape.dims[-1] for each in values), initial=0)
         return [sliced(graph, parcel, *ends) for ends in pairwise(edges)]
 
     def _keys_at(self, turn: Instruction) -> Positions:
-        """Give the positions of the block that has come `turn` devices."""
+        """Give the positions of the keys that started `turn` devices back in the ring."""
         graph, ways = self.graph, self.graph.sizes["cp"]
         count = graph.constant(ways, "s32")
         behind = graph.op("subtract", graph.op("add", graph.place("cp"), count), turn)

@@ -1,4 +1,4 @@
-"""Which experts each token visits, and how tokens get to them and back."""
+"""Mixture-of-experts routing: top-k selection, dispatch of tokens and combining of results."""
 
 from dataclasses import dataclass
 
@@ -9,15 +9,16 @@ from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 @dataclass(frozen=True)
 class Routing:
-    """A queue with a place for each visit of a token to an expert, sorted by expert.
+    """A buffer with one place for each visit, sorted by expert. A visit is a (token, expert) pair.
 
-    In axes, t is a token, j one of its visits, r an expert and c a place. The queue is a
-    permutation of the visits, so gradients are gathered by its inverse and need no scatter.
+    In axes, t is a token, j one of its visits, r an expert and c a place. The buffer is a
+    permutation of the visits, so gradients are gathered by the inverse permutation and need no
+    scatter.
     """
 
     tape: Tape
     gates: Tensor
-    """How much each visit counts."""
+    """The router's weight for each visit."""
     visits: Instruction
     """The visit in each place."""
     places: Tensor
@@ -34,7 +35,7 @@ class Routing:
         )
 
     def combine(self, queue: Tensor) -> Tensor:
-        """Give each token the weighted sum of what its experts made of it."""
+        """Give each token the weighted sum of its experts' outputs."""
         tape, (length, width) = self.tape, queue.value.shape.dims
 
         def to_queue(gradient: Instruction) -> Instruction:
@@ -59,7 +60,7 @@ class Routing:
 
 
 def route(tape: Tape, chances: Tensor, copies: int) -> Routing:
-    """Send each token to the experts that have its highest chances."""
+    """Route each token to the experts with the highest router probabilities."""
     graph, (tokens, experts) = tape.graph, chances.value.shape.dims
     best, choices = graph.elements(graph.op("topk", chances.value, k=copies, largest="true"))
 

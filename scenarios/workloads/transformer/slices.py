@@ -1,11 +1,13 @@
 """Cuts arrays and joins them."""
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.workloads.transformer.graph import Graph, Values
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder, Values
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 
-def sliced(graph: Graph, x: Instruction, start: int, stop: int, dimension: int = -1) -> Instruction:
+def sliced(
+    graph: GraphBuilder, x: Instruction, start: int, stop: int, dimension: int = -1
+) -> Instruction:
     if stop - start == x.shape.dims[dimension]:
         return x
     ranges = [f"[0:{size}]" for size in x.shape.dims]
@@ -13,7 +15,7 @@ def sliced(graph: Graph, x: Instruction, start: int, stop: int, dimension: int =
     return graph.op("slice", x, slice=f"{{{', '.join(ranges)}}}")
 
 
-def joined(graph: Graph, parts: Values) -> Instruction:
+def joined(graph: GraphBuilder, parts: Values) -> Instruction:
     """Join arrays along their last dimension."""
     return graph.op("concatenate", *parts, dimensions=[parts[0].shape.rank - 1])
 

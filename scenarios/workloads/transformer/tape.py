@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.models.transformer import Remat
-from hlosim.scenarios.workloads.transformer.graph import BACKWARD, RECOMPUTATION, Graph
+from hlosim.scenarios.workloads.transformer.graph import BACKWARD, RECOMPUTATION, GraphBuilder
 
-Rule = Callable[[Instruction], Instruction]
-"""A rule turns the gradient of a result into that of one operand."""
+GradientRule = Callable[[Instruction], Instruction]
+"""Maps the gradient of a result to the gradient of one operand (a vector-Jacobian product)."""
 
 
 @dataclass(eq=False)
@@ -30,9 +30,13 @@ class Tensor:
 
 @dataclass
 class Tape:
-    """A record of one pass over a function. It recalls, in turn, what an earlier pass `saved`."""
+    """Records a forward pass, so that `backward` can emit its gradients.
 
-    graph: Graph
+    `saved` collects the values kept for the backward pass. A tape that rematerialises is given an
+    earlier tape's values as `recalled`, and reads them in the same order.
+    """
+
+    graph: GraphBuilder
     policy: Remat
     recalled: Iterator[Instruction] | None = None
     is_training: bool = True
@@ -41,7 +45,7 @@ class Tape:
 
     def __post_init__(self) -> None:
         self._outer_phase = self.graph.phase
-        if self.recalled:  # all that is written from here to `backward` was computed before
+        if self.recalled:  # everything emitted from here until `backward` is recomputation
             self.graph.phase = RECOMPUTATION
 
     def backward(self) -> None:
@@ -75,7 +79,7 @@ class Tape:
     def gradient_of(self, tensor: Tensor) -> Instruction:
         return tensor.gradient or self.graph.number(0, tensor.value)
 
-    def record(self, value: Instruction, axes: str, *rules: tuple[Tensor, Rule]) -> Tensor:
+    def record(self, value: Instruction, axes: str, *rules: tuple[Tensor, GradientRule]) -> Tensor:
         result = Tensor(value, axes)
 
         def step() -> None:
@@ -226,7 +230,7 @@ class Tape:
         axes: Sequence[str],
         along: str | None = None,
     ) -> Tensor:
-        """Apply one collective, or none, on the way forward, and another on the way back."""
+        """Apply one collective (or none) in the forward pass, and another to the gradient."""
         dimension = x.axes.index(along) if along else None
 
         def run(kind: str | None, value: Instruction) -> Instruction:

@@ -1,12 +1,12 @@
 """The two ends of the model: from tokens to vectors, and from vectors to logits and the loss."""
 
 from hlosim.hlo.ir import Instruction
-from hlosim.scenarios.workloads.transformer.parts import Part
+from hlosim.scenarios.workloads.transformer.parts import ModelPart
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
 
-class Vocabulary(Part):
+class Vocabulary(ModelPart):
     def _own_ids(self, tokens: Tensor, rows: int) -> Tensor:
         """Turn token ids into rows of this device's part of the vocabulary."""
         graph = self.tape.graph
@@ -28,7 +28,7 @@ class Vocabulary(Part):
         return self.fan_in(tape.mask(found, is_own))
 
     def _head(self, x: Tensor, weights: Tensors) -> tuple[Tensor, Tensor]:
-        """Give the two factors of the logits."""
+        """Give the two operands of the matmul that makes the logits."""
         scale, head = (
             self.weight(w, is_outer=True)
             for w in (weights["final_norm"], weights.get("head") or weights["embedding"])
@@ -48,7 +48,7 @@ class Vocabulary(Part):
             return loss(self.fan_out(x), head, targets)
 
     def _chunked_loss(self, x: Tensor, head: Tensor, targets: Tensor) -> Tensor:
-        """Loop over runs of tokens. Their logits are not kept, but made again on the way back."""
+        """Compute the loss in chunks of tokens, whose logits the backward pass recomputes."""
         tape, count = self.tape, self.spec.loss_chunks
         dims = (count, 1, targets.value.shape.element_count // count)
         chunks = {
