@@ -7,6 +7,7 @@ import numpy as np
 from hlosim.hlo.analysis.known_values import PerDevice, Scope, ValueSource
 from hlosim.hlo.evaluator.values import Array, dtype_of, integer_range
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.marks import UNCOUNTED
 from hlosim.hlo.ir.shapes import ShapeIndex
 from hlosim.hlo.ops.groups import Grid, Ids
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, sequenced_computations
@@ -14,11 +15,6 @@ from hlosim.hlo.ops.opcodes import CONTROL_FLOW, sequenced_computations
 MAX_STEPPED_ITERATIONS = 10_000
 """A loop with no closed form is run step by step, this far."""
 
-FORCED = "hlosim_real_trip_count"
-"""A frontend attribute: this loop's count was forced, and here is what it was before."""
-
-UNCOUNTED = "hlosim_uncounted"
-"""The frontend attribute of a loop whose trip count the user gave, and XLA does not know."""
 
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "NE": "NE"}
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.marks import UNROLLED
 from hlosim.hlo.ir.shapes import tuple_of
 from hlosim.hlo.support.errors import SettingError
 
-_UNROLLED = "hlosim_unrolled"
 _PER_ELEMENT_ATTRIBUTES = ("origin", "sharding")
 _COUNTER_ANNOTATIONS = ("known_induction_variable", "known_init_step", "dynamic_variables")
 
@@ -91,7 +91,7 @@ def note_unrolling(loop: Instruction, factor: int, peeled: int) -> None:
     """Record that each iteration now does `factor` of the old ones, and `peeled` went ahead."""
     earlier_factor, earlier_peeled = _unrolling(loop)
     text = f"{earlier_factor * factor} {earlier_peeled + earlier_factor * peeled}"
-    attributes.set_frontend_attribute(loop, _UNROLLED, text)
+    attributes.set_frontend_attribute(loop, UNROLLED, text)
 
 
 def give_trip_count(loop: Instruction, count: int) -> None:
@@ -107,6 +107,6 @@ def give_trip_count(loop: Instruction, count: int) -> None:
 
 
 def _unrolling(loop: Instruction) -> tuple[int, int]:
-    written = attributes.frontend_attributes(loop).get(_UNROLLED, "")
+    written = attributes.frontend_attributes(loop).get(UNROLLED, "")
     found = re.fullmatch(r"([1-9]\d*) (\d+)", written)
     return (int(found[1]), int(found[2])) if found else (1, 0)

@@ -3,12 +3,11 @@
 from typing import Literal
 
 from hlosim.hlo.ir import Computation, Instruction, Names, attributes, post_order
+from hlosim.hlo.ir.marks import PLACEMENT
 from hlosim.hlo.ops.async_forms import start_shape
 
 Placement = Literal["when-needed", "whole-iteration"]
 """A pass knows no times, so it leaves a wish on a new gather for the scheduler to carry out."""
-
-_PLACEMENT = "hlosim_placement"
 
 
 def split_into_start_and_done(collective: Instruction, names: Names) -> Instruction:
@@ -25,13 +24,13 @@ def split_into_start_and_done(collective: Instruction, names: Names) -> Instruct
 
 
 def wish_for(start: Instruction, placement: Placement) -> None:
-    attributes.set_frontend_attribute(start, _PLACEMENT, placement)
+    attributes.set_frontend_attribute(start, PLACEMENT, placement)
 
 
 def wish_of(start: Instruction) -> str | None:
-    if _PLACEMENT not in start.attributes.get("frontend_attributes", ""):
+    if PLACEMENT not in start.attributes.get("frontend_attributes", ""):
         return None
-    return attributes.frontend_attributes(start).get(_PLACEMENT)
+    return attributes.frontend_attributes(start).get(PLACEMENT)
 
 
 def span_whole_iteration(body: Computation) -> None:

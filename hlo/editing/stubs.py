@@ -5,15 +5,13 @@ from dataclasses import dataclass, replace
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.evaluator.values import literal_text, zeros
 from hlosim.hlo.ir import Instruction, attributes
+from hlosim.hlo.ir.marks import STANDS_FOR
 from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.ir.printer import instruction_text
 from hlosim.hlo.ops.async_forms import async_parts, follows_start, start_of, stem_of
 from hlosim.hlo.ops.collectives import wrapped_collectives
 from hlosim.hlo.ops.custom_calls import Role, role_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES, unfused_computations
-
-_STUBBED = "hlosim_stands_for"
-"""A frontend attribute, by which a result knows that communication was taken out."""
 
 _KEPT_ATTRIBUTES = ("backend_config", "metadata", "sharding")
 
@@ -52,7 +50,7 @@ def stub_out(builder: Builder, what: Stubbing) -> bool:
 def stubbed_opcode(instruction: Instruction) -> str | None:
     """Return the opcode that a stub stands for, or None if this is no stub."""
     is_call = instruction.opcode == "custom-call"
-    return attributes.frontend_attributes(instruction).get(_STUBBED) if is_call else None
+    return attributes.frontend_attributes(instruction).get(STANDS_FOR) if is_call else None
 
 
 def _is_id(instruction: Instruction) -> bool:
@@ -90,7 +88,7 @@ def _make_stub(instruction: Instruction, text: str) -> None:
         instruction.attributes["custom_call_has_side_effect"] = "true"
     if opcode == "outfeed":
         instruction.attributes["sharding"] = "{manual}"
-    attributes.set_frontend_attribute(instruction, _STUBBED, opcode)
+    attributes.set_frontend_attribute(instruction, STANDS_FOR, opcode)
     attributes.set_metadata(instruction, "op_type", text.partition(", metadata=")[0])
 
 

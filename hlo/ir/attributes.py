@@ -8,14 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.ir.origins import ORIGIN_ATTRIBUTE, parse_origins
 from hlosim.hlo.ir.scanner import STRING, without_comments
 from hlosim.hlo.ir.shapes import ShapeIndex
 
 _INTEGER_LIST = re.compile(r"\{\s*(?:-?\d+\s*(?:,\s*-?\d+\s*)*)?\}")
 _KEY_VALUE = re.compile(rf"([\w.\-]+)\s*=\s*({STRING}|\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}}|[^\s,}}]+)")
 _ALIAS = re.compile(r"\{([\d,\s]*)\}\s*:\s*\(\s*(\d+)\s*,\s*\{([\d,\s]*)\}")
-_WRITTEN_ORIGINS = re.compile(rf',?{ORIGIN_ATTRIBUTE}="([^"]*)"')
 _DONOR = re.compile(r"\(\s*(\d+)\s*,\s*\{([\d,\s]*)\}")
 
 
@@ -76,21 +74,6 @@ def op_name(instruction: Instruction) -> str:
 def set_frontend_attribute(holder: Instruction | Module, key: str, value: str) -> None:
     written = holder.attributes.get("frontend_attributes", "")
     holder.attributes["frontend_attributes"] = _with_field(written, key, f'"{value}"', ",")
-
-
-def restore_origins(instruction: Instruction) -> None:
-    """Move the origins that the printer wrote from its frontend attributes back into it."""
-    written = instruction.attributes.get("frontend_attributes", "")
-    if not (found := _WRITTEN_ORIGINS.search(written)):
-        return
-    try:
-        instruction.inherited = parse_origins(found[1])
-    except ValueError:
-        raise instruction.error(f"has a damaged {ORIGIN_ATTRIBUTE}. Remove it.") from None
-    rest = written.replace(found[0], "").replace("{,", "{", 1)
-    instruction.attributes["frontend_attributes"] = rest
-    if rest == "{}":
-        del instruction.attributes["frontend_attributes"]
 
 
 def set_metadata(instruction: Instruction, key: str, value: str) -> None:

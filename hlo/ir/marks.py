@@ -1,9 +1,10 @@
-"""Facts about a module that its frontend attributes keep, so that they survive printing."""
+"""Every `hlosim_*` name in a module. Most are frontend attributes, which survive printing."""
 
 import re
 
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.attributes import frontend_attributes, set_frontend_attribute
+from hlosim.hlo.ir.origins import parse_origins
 
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
@@ -11,6 +12,16 @@ _COSTED_WHOLE = "hlosim_costed_whole"
 _MODEL_FLOPS = "hlosim_model_flops"
 _BUBBLE_SHARE = "hlosim_bubble_share"
 _WRAPPED_NAME = "hlosim_wrapped_name"
+ORIGIN = "hlosim_origin"
+PLACEMENT = "hlosim_placement"  # where the scheduler is to start a gather that a pass made
+UNROLLED = "hlosim_unrolled"
+STANDS_FOR = "hlosim_stands_for"  # the collective that a stub replaced
+REAL_TRIP_COUNT = "hlosim_real_trip_count"  # what a loop's count was before it was forced
+UNCOUNTED = "hlosim_uncounted"  # the user gave this loop's count, and XLA does not know it
+LEFT_OUT = "hlosim_left_out"  # the custom-call in place of a constant that has no data
+PER_DEVICE = "hlosim_per_device"  # the function of one device, as the real compiler is given it
+ANY_MARK = re.compile(r'hlosim_\w+="[^"]*",?')
+_WRITTEN_ORIGINS = re.compile(rf',?{ORIGIN}="([^"]*)"')
 
 PIPELINE_TICK = "pipeline_tick"
 """This is in the `op_name` of all that a generated pipeline's stages also do on filler."""
@@ -78,3 +89,18 @@ def wrapped_name(start: Instruction) -> str | None:
 
 def mark_wrapped_name(start: Instruction, name: str) -> None:
     set_frontend_attribute(start, _WRAPPED_NAME, name)
+
+
+def restore_origins(instruction: Instruction) -> None:
+    """Move the origins that the printer wrote from its frontend attributes back into it."""
+    written = instruction.attributes.get("frontend_attributes", "")
+    if not (found := _WRITTEN_ORIGINS.search(written)):
+        return
+    try:
+        instruction.inherited = parse_origins(found[1])
+    except ValueError:
+        raise instruction.error(f"has a damaged {ORIGIN}. Remove it.") from None
+    rest = written.replace(found[0], "").replace("{,", "{", 1)
+    instruction.attributes["frontend_attributes"] = rest
+    if rest == "{}":
+        del instruction.attributes["frontend_attributes"]

@@ -3,9 +3,6 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-ORIGIN_ATTRIBUTE = "hlosim_origin"
-"""The frontend attribute that keeps origins in printed text."""
-
 
 class Origin(NamedTuple):
     """An instruction of the module as it was loaded, and how much of it lives on in another."""

@@ -1,7 +1,8 @@
 """Instructions and computations as HLO text that both hlosim and XLA read back."""
 
 from hlosim.hlo.ir.graph import CALLEE_LISTS, Computation, Instruction
-from hlosim.hlo.ir.origins import ORIGIN_ATTRIBUTE, Origin, origins_text
+from hlosim.hlo.ir.marks import ORIGIN
+from hlosim.hlo.ir.origins import Origin, origins_text
 
 # The long ones go last, as XLA prints them, so that the start of a line says what it does.
 _TRAILING = ("sharding", "frontend_attributes", "metadata", "backend_config")
@@ -19,7 +20,7 @@ def instruction_text(instruction: Instruction) -> str:
     attributes.update(instruction.attributes)
     if _has_other_origins(instruction):
         others = attributes.get("frontend_attributes", "{}")[1:-1].strip()
-        own = f'{ORIGIN_ATTRIBUTE}="{origins_text(instruction.inherited)}"'
+        own = f'{ORIGIN}="{origins_text(instruction.inherited)}"'
         attributes["frontend_attributes"] = f"{{{others},{own}}}" if others else f"{{{own}}}"
     head = f"%{instruction.name} = {instruction.shape} {instruction.opcode}({inside})"
     return head + attribute_text(attributes)

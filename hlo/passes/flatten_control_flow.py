@@ -12,11 +12,12 @@ from typing import Annotated
 from pydantic import Field
 
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.analysis.trip_counts import FORCED, annotated_trip_count, known_trip_counts
+from hlosim.hlo.analysis.trip_counts import annotated_trip_count, known_trip_counts
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loops import add_state, loops_of, set_trip_count, unshare_loops
 from hlosim.hlo.editing.stubs import Stubbing, stub_out
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.marks import REAL_TRIP_COUNT
 from hlosim.hlo.ir.shapes import UNBOUNDED, Shape, tuple_of
 from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.passes.dce import remove_dead_code
@@ -70,10 +71,10 @@ class FlattenControlFlow(Pass):
             bound = guessed_bound(loop)
             count = min(bound, self.max_loop_count) if bound > 0 else self.while_execution_count
             count = count if holder in inner else min(count, self.max_outer_loop_count)
-            if FORCED not in attributes.frontend_attributes(loop):
+            if REAL_TRIP_COUNT not in attributes.frontend_attributes(loop):
                 real = real_counts.get(loop)
                 attributes.set_frontend_attribute(
-                    loop, FORCED, "unknown" if real is None else str(real)
+                    loop, REAL_TRIP_COUNT, "unknown" if real is None else str(real)
                 )
             _add_counter(builder, holder, loop, count)
             forced.append(f"`{loop.name}` to {count}")

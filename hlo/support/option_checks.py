@@ -21,16 +21,21 @@ class OptionError(SettingError):
         self.path = path
 
 
-def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
-    """Build the model from the user's values, or raise an OptionError for the first fault."""
+def validated(
+    model: type[Model], given: Mapping[str, Any], spellings: Mapping[str, str] | None = None
+) -> Model:
+    """Build the model from the user's values, or raise an OptionError for the first fault.
+
+    `spellings` has the names that keys go by in the user's file. Validators get it as context.
+    """
     try:
-        return model.model_validate(given)
+        return model.model_validate(given, context=spellings)
     except ValidationError as failure:
         # A misspelt key is also a missing one, and the spelling is the more useful news.
         fault = min(failure.errors(), key=lambda each: each["type"] != "extra_forbidden")
     # Pydantic also names the member of a union that it tried, which is no key.
     path = tuple(p for p in fault["loc"] if not re.search(r"\[|^constrained-", str(p)))
-    key = ".".join(map(str, path))
+    key = ".".join((spellings or {}).get(name, name) for name in map(str, path))
     match fault["type"]:
         case "extra_forbidden":
             message = (
@@ -42,7 +47,7 @@ def validated(model: type[Model], given: Mapping[str, Any]) -> Model:
             choices = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
             typed = str(fault["input"])
             if typed.lower() in choices and (lowered := _lowered(given, path, typed)) != given:
-                return validated(model, lowered)
+                return validated(model, lowered, spellings)
             message = f"`{key}` cannot be `{typed}`. {suggest(typed, choices)}"
         case "value_error":
             message = f"`{key}`: {fault['ctx']['error']}" if key else str(fault["ctx"]["error"])

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from hlosim.hlo.ir import Computation, Instruction, Module
-from hlosim.hlo.ir.attributes import restore_origins
 from hlosim.hlo.ir.graph import CALLEE_LISTS
-from hlosim.hlo.ir.origins import ORIGIN_ATTRIBUTE
+from hlosim.hlo.ir.marks import ORIGIN, restore_origins
 from hlosim.hlo.ir.scanner import (
     BRACKETED,
     MAX_RECURSIVE_NESTING,
@@ -66,7 +65,7 @@ _SPACED_VALUES = {
 def parse_module(text: str, source: str = "") -> Module:
     with located(source), collector_paused():
         module = _Parser(text).module()
-        for instruction in module.instructions() if ORIGIN_ATTRIBUTE in text else ():
+        for instruction in module.instructions() if ORIGIN in text else ():
             restore_origins(instruction)
         if "-start" in text:
             unify_async_spellings(module)

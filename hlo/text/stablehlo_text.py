@@ -6,8 +6,8 @@ Lines keep their numbers, so that errors and reports still point into the user's
 import re
 
 from hlosim.hlo.ir import Module, attributes
+from hlosim.hlo.ir.marks import LEFT_OUT
 
-_LEFT_OUT = "hlosim_left_out"
 _TENSOR = r"(?P<type>tensor<[^\n]*?>)(?=\s|\}|$)"
 _RESOURCE = r'dense_resource<(?:"[^"\n]*"|[^>\n]*)>'
 _RESOURCE_CONSTANTS = (
@@ -27,14 +27,14 @@ def translatable(text: str) -> str:
     if "dense_resource" in text:
         text = _RESOURCE_DATA.sub(_blank, text)
         for constant in _RESOURCE_CONSTANTS:
-            text = constant.sub(rf"stablehlo.custom_call @{_LEFT_OUT}() : () -> \g<type>", text)
+            text = constant.sub(rf"stablehlo.custom_call @{LEFT_OUT}() : () -> \g<type>", text)
     return _FOREIGN_DECLARATION.sub(_blank, text)
 
 
 def restore_constants(module: Module) -> None:
     """Make each marked constant one whose values are unknown, as an elided one in a dump is."""
     for instruction in module.instructions():
-        if attributes.custom_call_target(instruction) == _LEFT_OUT:
+        if attributes.custom_call_target(instruction) == LEFT_OUT:
             instruction.opcode, instruction.payload = "constant", "{...}"
             written = instruction.attributes
             instruction.attributes = {k: v for k, v in written.items() if k == "metadata"}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.reading import read_bytes
 from hlosim.scenarios.compilers.records import FILES, Delivery, Platform
@@ -64,10 +65,13 @@ class LocalInputs:
             for name, flags in self.variables.items()
         ]
 
-    def unread_notes(self) -> list[str]:
+    def unread_notes(self) -> list[Assumption]:
         return [
-            f"The estimate does not read {name} from the environment ({flags_text(flags)}). "
-            "Give flags with --flag, or use --compiler xla."
+            Assumption(
+                "environment flags",
+                f"The estimate does not read {name} from the environment ({flags_text(flags)}). "
+                "Give flags with --flag, or use --compiler xla.",
+            )
             for name, flags in self.variables.items()
         ]
 

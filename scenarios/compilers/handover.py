@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.marks import ANY_MARK
 from hlosim.hlo.ir.scanner import Scanner
 from hlosim.hlo.ir.shapes import HOST_SPACE, Shape, tuple_of
 from hlosim.hlo.ops.async_forms import is_done, is_start, start_of, stem_of, synchronous_twin
@@ -15,7 +16,6 @@ from hlosim.hlo.text.stage import Stage, stage_of
 from hlosim.scenarios.compilers.provenance import tag
 from hlosim.scenarios.compilers.records import Program, Topology
 
-_OWN_ATTRIBUTES = re.compile(r'hlosim_\w+="[^"]*",?')
 _SHARDY_ATTRIBUTES = re.compile(r'xla\.sdy\.\w+="(?:[^"\\]|\\.)*",?')
 
 
@@ -31,7 +31,7 @@ def program_of(module: Module, grid: Grid, topology: Topology) -> Program:
         _make_synchronous(computation)
     kept = () if is_partitioned else ("frontend_attributes",)
     header = {key: value for key, value in module.attributes.items() if key in kept}
-    _remove(_OWN_ATTRIBUTES, header)
+    _remove(ANY_MARK, header)
     text = str(replace(module, attributes=header, tables={}))
     return Program(
         text, topology, grid.replicas, grid.partitions, is_partitioned, arguments, results
@@ -66,7 +66,7 @@ def _make_plain(instruction: Instruction, is_partitioned: bool) -> None:
     """Take out what XLA would misread, or the way to it through StableHLO would lose."""
     written = instruction.attributes
     instruction.inherited = ()
-    _remove(_OWN_ATTRIBUTES, written)  # they would keep equal instructions apart
+    _remove(ANY_MARK, written)  # they would keep equal instructions apart
     if is_partitioned:  # left-over shardings would split the arrays again
         written.pop("sharding", None)
         _remove(_SHARDY_ATTRIBUTES, written)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from hlosim.hlo.analysis.trip_counts import annotated_trip_count, known_trip_counts
 from hlosim.hlo.editing.loops import loops_of, set_trip_count
 from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ir.marks import REAL_TRIP_COUNT, STANDS_FOR
 from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.groups import Grid
 from hlosim.hlo.ops.opcodes import unfused_computations
@@ -14,7 +15,6 @@ from hlosim.scenarios.compilers.provenance import Heirs, restore
 from hlosim.sim.simulation import Options
 
 # What passes leave for a result to report, as opposed to their wishes for the scheduler.
-_REPORTED = ("hlosim_real_trip_count", "hlosim_stands_for")
 
 
 def with_settings(module: Module, options: Options) -> tuple[Module, Options]:
@@ -38,7 +38,7 @@ def carry_settings(given: Module, finished: Module, options: Options, grid: Grid
     heirs = restore(finished, given, is_timed)
     for source, found in heirs.items():
         written = attributes.frontend_attributes(source)
-        for key in written.keys() & _REPORTED:
+        for key in written.keys() & {REAL_TRIP_COUNT, STANDS_FOR}:
             for heir in found:
                 attributes.set_frontend_attribute(heir, key, written[key])
     _carry_trip_counts(given, finished, heirs, options, grid)

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from hlosim.hlo.ir.marks import PER_DEVICE
 from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import cudnn_calls
 from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
@@ -32,7 +33,6 @@ _WITHOUT_A_GPU = {
     "xla_gpu_mock_custom_calls": True,
 }
 _RAGGED_DOT = re.compile(r'"mhlo\.ragged_dot"\(.*?\}>')
-_PER_DEVICE = "hlosim_per_device"
 _TRIED_VERSIONS = "0.10.2 and 0.12.1"
 
 
@@ -165,7 +165,7 @@ def _as_mlir(program: Program, jaxlib: Any) -> Any:
             del header[name]
     main = symbols["main"]
     if program.is_partitioned and program.partitions > 1:
-        symbols.set_symbol_name(main, _PER_DEVICE)
+        symbols.set_symbol_name(main, PER_DEVICE)
         main.attributes["sym_visibility"] = ir.StringAttr.get("private")
         signature = ir.FunctionType(ir.TypeAttr(main.attributes["function_type"]).value)
         text = _on_each_device(signature, program.partitions)
@@ -221,12 +221,12 @@ def _on_each_device(signature: Any, partitions: int) -> str:
     arguments = ", ".join(f"%a{n}: {each}" for n, each in enumerate(sharded(inputs)))
     return f"""
         sdy.mesh @mesh = <["devices"={partitions}]>
-        func.func private @{_PER_DEVICE}({taken}) -> ({given})
+        func.func private @{PER_DEVICE}({taken}) -> ({given})
         func.func public @main({arguments}) -> ({", ".join(sharded(results))}) {{
           {values("r", results)} = sdy.manual_computation({values("a", inputs)})
               in_shardings=[{", ".join(whole(inputs))}] out_shardings=[{", ".join(whole(results))}]
               manual_axes={{"devices"}} ({declared("b", inputs)}) {{
-            {values("s", results)} = func.call @{_PER_DEVICE}({values("b", inputs)})
+            {values("s", results)} = func.call @{PER_DEVICE}({values("b", inputs)})
                 : ({taken}) -> ({given})
             sdy.return {values("s", results)} : {given}
           }} : ({taken}) -> ({given})

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from hlosim.sim.hardware.schema import Section
 
@@ -132,11 +132,14 @@ class Architecture(Section):
     rotary: bool = True
 
     @model_validator(mode="after")
-    def _is_a_model(self) -> Self:
+    def _is_a_model(self, info: ValidationInfo) -> Self:
+        key = {
+            name: f"`{(info.context or {}).get(name, name)}`" for name in type(self).model_fields
+        }
         if self.heads % self.kv or (self.head_dim is None and self.d_model % self.heads):
             raise ValueError(
-                "`heads` must divide `d_model` (or give `head_dim`), and `kv_heads` must divide "
-                "`heads`."
+                f"{key['heads']} must divide {key['d_model']} (or give `head_dim`), and "
+                f"{key['kv_heads']} must divide {key['heads']}."
             )
         if self.latent and (self.kv != self.heads or not self.rotary):
             raise ValueError(
@@ -144,7 +147,7 @@ class Architecture(Section):
                 "to `heads`, and leave `rotary` on."
             )
         if self.experts_per_token > self.experts:
-            raise ValueError("`experts_per_token` cannot be above `experts`.")
+            raise ValueError(f"{key['experts_per_token']} cannot be above {key['experts']}.")
         if self.experts == 1 and (self.d_expert or self.shared_experts or self.expert_layers):
             raise ValueError(
                 "`d_expert`, `shared_experts` and `expert_layers` need `experts` above 1."

@@ -6,6 +6,7 @@ from typing import Any
 
 from hlosim.hlo.support.errors import suggest
 from hlosim.hlo.support.option_checks import OptionError, validated
+from hlosim.scenarios.models.architecture import Architecture
 from hlosim.scenarios.models.configs import Config
 from hlosim.scenarios.models.families import Sizes, family_by_keys, named_family, sizes_of
 from hlosim.scenarios.models.quantized_configs import read_quantization
@@ -71,10 +72,8 @@ def read_transformer(given: dict[str, Any], folder: Path) -> Transformer:
     if not name or name.lower() in MODELS:
         return validated(Transformer, overridden(sizes, given))
     config = Config(_config_path(name, folder))
-    try:
-        spec = validated(Transformer, overridden(sizes, given))
-    except OptionError as error:
-        raise _in_its_own_words(config, error, given) from None
+    _check_sizes(config, overridden(sizes, given), given)
+    spec = validated(Transformer, overridden(sizes, given))
     # Training starts from wide weights, however the checkpoint is published.
     if spec.task == "train" or spec.weights_dtype or "quantization" in given:
         return spec
@@ -82,16 +81,20 @@ def read_transformer(given: dict[str, Any], folder: Path) -> Transformer:
     return validated(Transformer, overridden(sizes, given) | stored)
 
 
-def _in_its_own_words(config: Config, error: OptionError, given: dict[str, Any]) -> OptionError:
-    """Put a config's name and keys in an error about the sizes that came from it."""
-    message = str(error)
-    if error.path[:1] and error.path[0] in given:
-        return error
-    for key in _CONFIG_KEYS.keys() - given.keys():
-        spellings = _CONFIG_KEYS[key]
-        spelling = next((each for each in spellings if each in config), spellings[0])
-        message = message.replace(f"`{key}`", f"`{spelling}`")
-    return error if message == str(error) else OptionError(f"{config.path}: {message}", ("model",))
+def _check_sizes(config: Config, settings: dict[str, Any], given: dict[str, Any]) -> None:
+    """Check the architecture alone, so that an error names the config and the config's keys."""
+    spellings = {
+        key: next((name for name in names if name in config), names[0])
+        for key, names in _CONFIG_KEYS.items()
+        if key not in given
+    }
+    sizes = {key: value for key, value in settings.items() if key in Architecture.model_fields}
+    try:
+        validated(Architecture, sizes, spellings)
+    except OptionError as error:
+        if error.path and error.path[0] in given:
+            raise
+        raise OptionError(f"{config.path}: {error}", ("model",)) from None
 
 
 def _config_path(name: str, folder: Path) -> Path:

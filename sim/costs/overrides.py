@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import NonNegativeFloat, model_validator
 
-from hlosim.hlo.analysis.trip_counts import UNCOUNTED, computation_scopes, is_counted_by_xla
+from hlosim.hlo.analysis.trip_counts import computation_scopes, is_counted_by_xla
 from hlosim.hlo.editing.loops import give_trip_count, loops_of
 from hlosim.hlo.ir import Instruction, Module, attributes
-from hlosim.hlo.ir.marks import mark_costed_whole
+from hlosim.hlo.ir.marks import UNCOUNTED, mark_costed_whole
 from hlosim.hlo.ir.origins import Origin
 from hlosim.hlo.ops.async_forms import async_parts, follows_start, stem_of
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, unfused_computations

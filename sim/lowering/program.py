@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hlosim.hlo.analysis.known_values import Scope
-from hlosim.hlo.analysis.trip_counts import FORCED, is_counted_by_xla, trip_counts
+from hlosim.hlo.analysis.trip_counts import is_counted_by_xla, trip_counts
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.marks import REAL_TRIP_COUNT
 from hlosim.hlo.ops.groups import Ids
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, VIEWS
 from hlosim.hlo.support.assumptions import Assumption
@@ -162,7 +163,7 @@ class _Lowering:
                     override=f"--trip-count {name}=N",
                 )
             ] = name
-        if real := attributes.frontend_attributes(loop).get(FORCED):
+        if real := attributes.frontend_attributes(loop).get(REAL_TRIP_COUNT):
             self.facts[
                 f"The trip count of `{name}` was forced by flattening. The real one is {real}."
             ] = None
