@@ -18,8 +18,9 @@ from scipy.optimize import least_squares
 from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.collectives import collectives_in
 from hlosim.hlo.ops.opcodes import COLLECTIVES, sequenced_computations
+from hlosim.sim.costs.kernel_work import work_of
 from hlosim.sim.costs.roofline import roofline
-from hlosim.sim.costs.work import Work, work_of
+from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Chip, GpuKernels
 from hlosim.sim.network.traffic import Floats

@@ -16,8 +16,9 @@ import hlosim
 import measurements as data
 from hlosim.hlo.ir import Module
 from hlosim.sim.calibration.samples import TimedKernel, matmul_work
+from hlosim.sim.costs.kernel_work import work_of
 from hlosim.sim.costs.roofline import roofline
-from hlosim.sim.costs.work import Work, work_of
+from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Chip
 from rows import Comparison, Pair

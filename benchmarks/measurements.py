@@ -19,7 +19,8 @@ from hlosim.hlo.ops.devices import count_devices
 from hlosim.sim.calibration.collective_names import kind_named
 from hlosim.sim.calibration.samples import TimedCollective, TimedKernel, matmul_work
 from hlosim.sim.costs.compiler_cycles import timed_instructions
-from hlosim.sim.costs.work import Work, work_of
+from hlosim.sim.costs.kernel_work import work_of
+from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.files import load_hardware
 
 MIB = 2**20

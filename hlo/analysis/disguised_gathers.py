@@ -92,7 +92,8 @@ def _partial(part: Shape, whole: Shape) -> list[int]:
 
 
 ShardPlacement = tuple[Instruction, Ids]
-"""An array is zero but for this shard, whose first corner lies here: by device and dimension."""
+"""An array that is zero except for one shard: the shard, and its offsets by device and dimension.
+"""
 
 
 @dataclass
@@ -112,7 +113,7 @@ class _GatherMatcher:
 
     def _inner(self, part: Instruction, scope: Scope) -> ShardPlacement:
         """Follow `part`, which is the shard or else holds it among zeros."""
-        if reason := self._misfit(part.shape):
+        if reason := self._shape_mismatch(part.shape):
             if part.opcode in _STEPS:
                 return self.place(part, scope)
             raise _RefusalError(reason)
@@ -122,7 +123,7 @@ class _GatherMatcher:
                 raise _RefusalError("its shard is made inside a branch")
         return part, np.zeros((self.grid.devices, self.whole.rank), np.int64)
 
-    def _misfit(self, shard: Shape) -> str | None:
+    def _shape_mismatch(self, shard: Shape) -> str | None:
         if shard.element_type != self.whole.element_type or shard.dynamic_dims:
             return "the shard and the result are not fixed-size arrays of one type"
         if len(partial := _partial(shard, self.whole)) > 1:

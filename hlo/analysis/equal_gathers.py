@@ -26,12 +26,12 @@ class GatherTraits(NamedTuple):
 
 
 class Identity(NamedTuple):
-    """Two gathers or permutes are equal if their sources and traits are, and spellings agree."""
+    """Two gathers or permutes are equal if their sources and traits are, and options agree."""
 
     sources: tuple[Instruction, ...]
     traits: GatherTraits
-    spelling: Hashable | None
-    """What only a real gather has. A disguised one, with None, agrees with any."""
+    options: Hashable | None
+    """The attributes of a real all-gather. A disguised one has None, which matches any."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class MergeCandidate:
     instruction: Instruction
     sources: tuple[Instruction, ...]
     traits: GatherTraits
-    spelling: Hashable | None
+    options: Hashable | None
     height: int
     last_use: int | None
     """The smallest height among its users."""
@@ -82,7 +82,7 @@ def find_candidates(
 @dataclass
 class _Representative:
     instruction: Instruction
-    spelling: Hashable | None
+    options: Hashable | None
     last: int
 
 
@@ -105,7 +105,7 @@ def plan_merges(candidates: list[MergeCandidate], distance_threshold: int) -> Me
                 continue
             merges.next_threshold = min(distance, merges.next_threshold or distance)
             alike.remove(earlier)
-        alike.append(_Representative(later.instruction, later.spelling, last))
+        alike.append(_Representative(later.instruction, later.options, last))
     return merges
 
 
@@ -136,7 +136,7 @@ def _related_candidates(candidates: list[MergeCandidate]) -> list[list[MergeCand
 
 
 def _agree(earlier: _Representative, later: MergeCandidate) -> bool:
-    return None in (earlier.spelling, later.spelling) or earlier.spelling == later.spelling
+    return None in (earlier.options, later.options) or earlier.options == later.options
 
 
 def _may_be_candidate(instruction: Instruction) -> bool:
@@ -149,18 +149,18 @@ def identity_of(instruction: Instruction, scope: Scope) -> Identity | None:
     """Return what equal gathers have in common, or None for an all-reduce that is no gather."""
     dimensions: tuple[int, ...]
     groups: Hashable
-    spelling: Hashable | None
+    options: Hashable | None
     if instruction.opcode == "all-reduce":
         proof = prove_gather(instruction, scope)
         if not isinstance(proof, DisguisedGather):
             return None
         kind, first, rest = "all-gather", proof.shard, []
-        dimensions, groups, spelling = (proof.dimension,), proof.groups, None
+        dimensions, groups, options = (proof.dimension,), proof.groups, None
     else:
         kind, (first, *rest) = instruction.opcode, instruction.operands
         dimensions = attributes.integers(instruction, "dimensions")
         groups = comparable_groups(instruction, scope.grid)
-        spelling = (
+        options = (
             attributes.flag(instruction, "use_global_device_ids"),
             _config_text(instruction),
             instruction.attributes.get("slice_sizes"),
@@ -168,7 +168,7 @@ def identity_of(instruction: Instruction, scope: Scope) -> Identity | None:
     has_channel = "channel_id" in instruction.attributes
     shape = instruction.shape.with_explicit_layout()
     traits = GatherTraits(kind, has_channel, shape, dimensions, groups, first.shape.dims)
-    return Identity((_skip_added_unit_dimensions(first), *rest), traits, spelling)
+    return Identity((_skip_added_unit_dimensions(first), *rest), traits, options)
 
 
 def _config_text(instruction: Instruction) -> str:

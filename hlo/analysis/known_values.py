@@ -28,11 +28,11 @@ _FORWARDING = ("copy", "opt-barrier", "add-dependency", "domain")
 
 
 @dataclass(slots=True)
-class _Findings:
+class _ValueCache:
     """What has been worked out in one execution of a computation, and in its calls and fusions."""
 
     values: dict[tuple[Instruction, ShapeIndex], PerDevice | None] = field(default_factory=dict)
-    callees: dict[Instruction, _Findings] = field(default_factory=dict)
+    callees: dict[Instruction, _ValueCache] = field(default_factory=dict)
 
 
 @dataclass(eq=False, slots=True)
@@ -44,8 +44,10 @@ class Scope:
     arguments: Sequence[tuple[Scope, Instruction]] = ()
     changed_by: Computation | None = None
     """A loop's body, if this stands for every iteration: state that it changes is unknown."""
-    _found: _Findings = field(default_factory=_Findings)
-    _asked: dict[tuple[Instruction, ShapeIndex], ValueSource] = field(default_factory=dict)
+    _cache: _ValueCache = field(default_factory=_ValueCache)
+    _parameter_sources: dict[tuple[Instruction, ShapeIndex], ValueSource] = field(
+        default_factory=dict
+    )
     """The parts of its parameters that were asked about, each with its source."""
 
     def calling(self, operands: Sequence[Instruction]) -> Scope:
@@ -63,19 +65,19 @@ class Scope:
         repeat each value once for each device.
         """
         scope = self.any_iteration(loop)
-        scope._found.values = {(callee.parameters[0], index): values for callee in loop.called}
+        scope._cache.values = {(callee.parameters[0], index): values for callee in loop.called}
         return scope
 
     def next_iteration(self, loop: Instruction) -> Scope:
         return self.calling([loop.callee("body").root])
 
     def reads_the_same_as(self, following: Scope) -> bool:
-        """Say whether all that was asked of this iteration's state is the same in the next.
+        """Say whether the loop state that this iteration read is unchanged in the next.
 
-        So is whatever that state is computed from, so every later iteration is like this one.
+        The check covers what that state is computed from, so every later iteration is the same too.
         """
         compared: set[tuple[Instruction, ShapeIndex]] = set()
-        while left := [asked for asked in self._asked if asked not in compared]:
+        while left := [asked for asked in self._parameter_sources if asked not in compared]:
             compared.update(left)
             for parameter, index in left:
                 for leaf in parameter.shape.at(index).leaves:
@@ -89,28 +91,28 @@ class Scope:
         stack = [goal]  # not recursion: each iteration of a loop lengthens the chain
         while stack:
             scope, current, part = stack[-1]
-            if needed := scope._settle(current, part):
+            if needed := scope._evaluate(current, part):
                 stack.append(needed)
             else:
                 stack.pop()
-        return goal[0]._found.values[goal[1:]]
+        return goal[0]._cache.values[goal[1:]]
 
-    def _settle(self, instruction: Instruction, index: ShapeIndex) -> ValueSource | None:
-        """Record the value, or else return an operand that has to be settled first."""
-        if (instruction, index) in self._found.values:
+    def _evaluate(self, instruction: Instruction, index: ShapeIndex) -> ValueSource | None:
+        """Cache the value, or else return an operand that has to be evaluated first."""
+        if (instruction, index) in self._cache.values:
             return None
         operands: list[PerDevice] = []
         is_known = _is_computable(instruction)
         for operand in instruction.operands if is_known else ():
             scope, source, part = found = self.source(operand)
-            if (source, part) not in scope._found.values:
+            if (source, part) not in scope._cache.values:
                 return found
-            if (value := scope._found.values[source, part]) is None:
+            if (value := scope._cache.values[source, part]) is None:
                 is_known = False
                 break
             operands.append(value)
         result = _compute(instruction, index, operands, self.grid) if is_known else None
-        self._found.values[instruction, index] = result
+        self._cache.values[instruction, index] = result
         return None
 
     def source(self, instruction: Instruction, index: ShapeIndex = ()) -> ValueSource:
@@ -132,7 +134,7 @@ class Scope:
                 instruction = operands[0]
             elif opcode == "parameter" and scope._is_bound(instruction, index):
                 # Remembered, or state that a loop hands on would be traced back anew each time.
-                if known := scope._asked.get((instruction, index)):
+                if known := scope._parameter_sources.get((instruction, index)):
                     scope, instruction, index = known
                     break
                 passed.append((scope, (instruction, index)))
@@ -140,19 +142,19 @@ class Scope:
             else:
                 break
         for visited, asked in passed:
-            visited._asked[asked] = scope, instruction, index
+            visited._parameter_sources[asked] = scope, instruction, index
         return scope, instruction, index
 
     def _inside(self, caller: Instruction) -> Scope:
         """Return the scope of a call or a fusion.
 
-        Only its findings are kept. The scope refers back to this one, and such a cycle would keep
+        Only its cache are kept. The scope refers back to this one, and such a cycle would keep
         the whole module in memory until Python's collector had searched it.
         """
-        if caller not in self._found.callees:
-            self._found.callees[caller] = _Findings()
+        if caller not in self._cache.callees:
+            self._cache.callees[caller] = _ValueCache()
         arguments = [(self, operand) for operand in caller.operands]
-        return Scope(self.grid, arguments, _found=self._found.callees[caller])
+        return Scope(self.grid, arguments, _cache=self._cache.callees[caller])
 
     def _is_bound(self, parameter: Instruction, index: ShapeIndex) -> bool:
         if int(parameter.payload) >= len(self.arguments):
@@ -168,7 +170,7 @@ def _differ(one: PerDevice | None, other: PerDevice | None) -> bool:
 
 
 def is_invariant(body: Computation, index: ShapeIndex) -> bool:
-    """Say whether a loop's body hands this part of the state on unchanged."""
+    """Say whether this part of a loop's state is loop-invariant."""
     _, source, part = Scope(None).source(body.root, index)
     return source.opcode == "parameter" and part == index
 

@@ -96,7 +96,7 @@ def computation_scopes(module: Module, grid: Grid | None) -> dict[Computation, S
 
 @dataclass(frozen=True)
 class Counter:
-    """Loop state that goes `first, first + step, ...` while it stands in `direction` to `bound`."""
+    """An induction variable: `first, first + step, ...` while `value direction bound` holds."""
 
     index: ShapeIndex
     element_type: str

@@ -1,4 +1,4 @@
-"""How evaluated devices talk. Each is a generator, which yields while it waits for a peer."""
+"""Communication between evaluated devices. Each is a generator that yields while it is blocked."""
 
 from collections import defaultdict, deque
 from collections.abc import Generator, Hashable, Sequence
@@ -19,7 +19,7 @@ Waiting = Generator[tuple[Instruction, int], None, Result]
 class Mailboxes:
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self._letters: dict[Hashable, deque[list[Array]]] = defaultdict(deque)
+        self._queues: dict[Hashable, deque[list[Array]]] = defaultdict(deque)
         self._events = 0
 
     def run(self, devices: Sequence[Waiting[Any]]) -> list[Any]:
@@ -66,27 +66,27 @@ class Mailboxes:
     def send(self, device: int, message: Instruction, given: list[Array]) -> None:
         for pair in device_groups(message, self.grid).rows:
             if pair[0] == device:
-                self._post((_line(message), pair, tuple(x.shape for x in given)), given)
+                self._post((_channel(message), pair, tuple(x.shape for x in given)), given)
 
     def receive(self, device: int, message: Instruction, shape: Shape) -> Waiting[list[Array]]:
         """Wait for a message and return it. A device to which nobody sends gets zeros."""
         for pair in device_groups(message, self.grid).rows:
             if pair[1] == device:
-                key = (_line(message), pair, tuple(leaf.dims for leaf in shape.leaves.values()))
+                key = (_channel(message), pair, tuple(leaf.dims for leaf in shape.leaves.values()))
                 return (yield from self._take(key, message, pair[0]))
         return zeros(shape)
 
     def _post(self, key: Hashable, arrays: list[Array]) -> None:
-        self._letters[key].append(arrays)
+        self._queues[key].append(arrays)
         self._events += 1
 
     def _take(self, key: Hashable, instruction: Instruction, peer: int) -> Waiting[list[Array]]:
-        while not self._letters[key]:
+        while not self._queues[key]:
             yield instruction, peer
         self._events += 1
-        return self._letters[key].popleft()
+        return self._queues[key].popleft()
 
 
-def _line(message: Instruction) -> str | None:
-    """Return the channel that pairs a send with its recv. Permutes pair by turn instead."""
+def _channel(message: Instruction) -> str | None:
+    """Return the channel that pairs a send with its recv. Permutes pair by issue order."""
     return message.attributes.get("channel_id", "") if message.opcode in ("send", "recv") else None

@@ -34,7 +34,7 @@ class Instruction:
     line: int = 0
     """Where it, or what it was made from, stands in the source text."""
     inherited: Origins = ()
-    """What it was made from. Empty for one that was loaded or made from nothing."""
+    """Its provenance. Empty if it was loaded from the source or created from scratch."""
 
     @property
     def origins(self) -> Origins:
@@ -73,7 +73,7 @@ class Instruction:
         return self.callees[attribute][0]
 
     def copy(self, name: str, operands: Iterable[Instruction]) -> Instruction:
-        """Make a twin of the same origin, with another name and operands and no control edges."""
+        """Make a copy of the same origin, with another name and operands and no control edges."""
         return Instruction(
             name,
             self.shape,
@@ -140,7 +140,7 @@ class Computation:
         return post_order(each for each in self.instructions if each not in used)
 
     def redirect(self, replacements: Mapping[Instruction, Instruction]) -> None:
-        """Give every use of each key, being the root included, to its value."""
+        """Replace all uses of each key with its value, including its use as the root."""
 
         def final(instruction: Instruction) -> Instruction:
             while instruction in replacements:
@@ -159,7 +159,7 @@ class Computation:
         self.root = final(self.root)
 
     def replace(self, replacements: Mapping[Instruction, Instruction]) -> None:
-        """Drop each key, and let its value stand for it. A new one takes its place in the order."""
+        """Replace each key with its value and remove it. A new value takes the key's position."""
         if replacements:
             order = []
             for each in self.instructions:

@@ -42,13 +42,13 @@ class Module:
         self.computations = post_order(self.computations, lambda caller: caller.called)
 
     def clone(self) -> Module:
-        twins: dict[Computation, Computation] = {}
+        clones: dict[Computation, Computation] = {}
         for computation in self.computations:
             copies = copy_instructions(computation.instructions, {}, lambda name: name)
             for each in [each for each in copies.values() if each.callees]:
                 for key, callees in each.callees.items():
-                    each.callees[key] = tuple(twins[callee] for callee in callees)
-            twins[computation] = Computation(
+                    each.callees[key] = tuple(clones[callee] for callee in callees)
+            clones[computation] = Computation(
                 computation.name,
                 list(copies.values()),
                 copies[computation.root],
@@ -56,8 +56,8 @@ class Module:
             )
         return Module(
             self.name,
-            list(twins.values()),
-            twins[self.entry],
+            list(clones.values()),
+            clones[self.entry],
             dict(self.attributes),
             dict(self.tables),
             self.source,
@@ -94,7 +94,7 @@ class Names:
 
     @classmethod
     def of(cls, module: Module) -> Names:
-        """Names that live on only as an origin stay taken, so a setting finds no stranger."""
+        """Reserve the module's names, and its origins' too, so that no override hits a new one."""
         taken = {computation.name for computation in module.computations}
         for each in module.instructions():
             taken.add(each.name)

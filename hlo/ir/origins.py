@@ -1,18 +1,18 @@
-"""Where an instruction came from. Settings follow this, since passes rename and copy freely."""
+"""Provenance. Overrides find instructions by their origin, since passes rename and copy them."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 
 class Origin(NamedTuple):
-    """An instruction of the module as it was loaded, and how much of it lives on in another."""
+    """An instruction of the loaded module from which a later instruction was derived."""
 
     name: str
     opcode: str
     share: float = 1
-    """How much of its work the heir does: 8 for a gather of 8 layers at once, 0 for a stub."""
+    """The multiple of its work that the derived one does: 8 for 8 layers' gathers, 0 for a stub."""
     part: float = 1
-    """How much of the heir it accounts for: less than 1 in a combined collective."""
+    """The fraction of the derived one that it accounts for: under 1 in a combined collective."""
 
 
 Origins = tuple[Origin, ...]

@@ -1,4 +1,4 @@
-"""Computations as flat lists. Pickled as the graph that they are, they would overflow the stack."""
+"""Flattens computations into lists, since pickling the graph recursively overflows the stack."""
 
 from typing import Any
 

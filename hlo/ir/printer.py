@@ -27,7 +27,7 @@ def instruction_text(instruction: Instruction) -> str:
 
 
 def _has_other_origins(instruction: Instruction) -> bool:
-    """Say whether a setting could miss it, were it read back under its name alone."""
+    """Say whether its origins must be printed, for overrides to find it once it is reparsed."""
     if not instruction.inherited or instruction.opcode in _NEVER_SET:
         return False
     return instruction.inherited != (Origin(instruction.name, instruction.opcode),)

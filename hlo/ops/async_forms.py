@@ -85,12 +85,12 @@ def bound_operands(done: Instruction) -> list[Instruction]:
 
 
 def result_index(stem: str) -> ShapeIndex:
-    """Say where in a start's shape lies the result that its done hands on."""
+    """Return the index, in a start's tuple shape, of the result that its done returns."""
     return _RESULT_AT.get(stem, (1,))
 
 
 def operands_index(stem: str) -> ShapeIndex | None:
-    """Say where in a start's shape it holds on to its operands, if it does."""
+    """Return the index, in a start's tuple shape, of its aliased operands, if it has them."""
     return _OPERANDS_AT.get(stem, (0,))
 
 

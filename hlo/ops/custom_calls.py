@@ -20,11 +20,11 @@ class Role(enum.StrEnum):
     PLACEHOLDER = enum.auto()
     """Its result has memory but no defined value."""
     ANNOTATION = enum.auto()
-    """It hands on the value of its operand."""
+    """Its result has the value of its operand."""
     VIEW = enum.auto()
-    """It hands on the memory of its operand too."""
+    """Its result aliases its operand."""
     JOINED_VIEW = enum.auto()
-    """Its operands lie side by side, and are the memory of its result."""
+    """Its result aliases its operands, which are adjacent in memory."""
     BOOKKEEPING = enum.auto()
     SLICE_ID = enum.auto()
     CHAIN_START = enum.auto()
@@ -82,6 +82,7 @@ FREE_ROLES = frozenset(
     | {Role.SLICE_ID, Role.CHAIN_START, Role.CHAIN_DONE}
 )
 HOST_MOVES = frozenset({Role.TO_HOST, Role.TO_DEVICE})
+SORTS = frozenset({Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K})
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,9 @@ ROOTED_COLLECTIVES = family("collective-broadcast collective-reduce")
 CONTROL_FLOW = family("call conditional while")
 MATMULS = family("convolution dot ragged-dot scaled-dot")
 MAIN_WORK = CONTROL_FLOW | MATMULS | {"custom-call"}
-"""What is long enough to hide a transfer behind."""
+"""The opcodes that run long enough to overlap a transfer with."""
 VIEWS = family("add-dependency bitcast domain get-tuple-element opt-barrier tuple")
-"""These name their operands' data anew, and move none of it."""
+"""These alias their operands, and move no data."""
 LOCAL = ELEMENTWISE | REARRANGING | SLICING | VIEWS | family("constant dot parameter")
 """Most of a module has one of these opcodes, which have no callee, side effect or transfer."""
 

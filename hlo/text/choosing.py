@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from hlosim.hlo.ops.opcodes import COLLECTIVES, family
+from hlosim.hlo.ops.opcodes import COLLECTIVES, MATMULS, family
 
 _OPCODE = re.compile(r"[\]})=] +([a-z][a-z\-]*?)(?:-start)?\(")
 _DEVICE_COUNT = re.compile(r"\b(?:num_partitions|replica_count)=(\d{1,7})")
-_HEAVY = COLLECTIVES | family("convolution custom-call dot ragged-dot scaled-dot")
+_HEAVY = COLLECTIVES | MATMULS | {"custom-call"}
 _NO_ARITHMETIC = family(
     "bitcast broadcast call concatenate constant convert copy dynamic-slice fusion "
     "get-tuple-element iota parameter reshape slice transpose tuple"

@@ -106,14 +106,14 @@ class _Unwrapping:
         is_global = any(operand in self._arrays for operand in each.operands)
         if each.opcode in ("parameter", "constant"):
             _require(not each.shape.is_tuple)
-            self._hold(each, [each])
+            self._bind(each, [each])
             return True
         if target in _TO_LOCAL:
             return self._enter_region(each)
         if target in _TO_GLOBAL:
             _require(not is_global and each.operands)
             self._require_all_axes_manual(each)
-            self._hold(each, each.operands, "xla.sdy.out_shardings")
+            self._bind(each, each.operands, "xla.sdy.out_shardings")
             return False
         if not is_global:
             if target in _ANNOTATIONS:
@@ -130,7 +130,7 @@ class _Unwrapping:
             _require(each.shape.dims == each.operands[0].shape.dims)
         else:
             _require(each.opcode == "tuple" or target in _ANNOTATIONS)
-        self._hold(each, arrays)
+        self._bind(each, arrays)
         return False
 
     def _enter_region(self, each: Instruction) -> bool:
@@ -138,7 +138,7 @@ class _Unwrapping:
         arrays, shapes = self._arrays_in(each), list(each.shape.leaves.values())
         _require(len(arrays) == len(shapes))
         if self._is_shardy:
-            self._agree(each, arrays, "xla.sdy.in_shardings")
+            self._require_same_shardings(each, arrays, "xla.sdy.in_shardings")
         for array, shape in zip(arrays, shapes, strict=True):
             if array.opcode == "parameter" and array not in self._split:
                 array.shape = shape
@@ -160,14 +160,16 @@ class _Unwrapping:
         _require(all(operand in self._arrays for operand in each.operands))
         return [array for operand in each.operands for array in self._arrays[operand]]
 
-    def _hold(
+    def _bind(
         self, each: Instruction, arrays: list[Instruction], key: str = "xla.sdy.sharding"
     ) -> None:
         _require(len(arrays) == len(each.shape.leaves))
         self._arrays[each] = list(arrays)
-        self._agree(each, arrays, key)
+        self._require_same_shardings(each, arrays, key)
 
-    def _agree(self, each: Instruction, arrays: list[Instruction], key: str) -> None:
+    def _require_same_shardings(
+        self, each: Instruction, arrays: list[Instruction], key: str
+    ) -> None:
         """Require that what `each` says of the arrays' shardings is what was said before."""
         if self._is_shardy:
             stated = _SHARDY_SHARDING.findall(attributes.frontend_attributes(each).get(key, ""))

@@ -7,7 +7,7 @@ OpenXLA.
 from functools import cache
 from typing import Any
 
-from hlosim.hlo.support.errors import ParseError, SettingError
+from hlosim.hlo.support.errors import ParseError
 
 # The fields that hlosim reads, as (number, type). A type in brackets is a repeated field.
 _MESSAGES = {
@@ -63,12 +63,8 @@ def opcodes_of(module: bytes, source: str) -> list[str]:
 
 
 def _decode(message: str, data: bytes, source: str, expected: str) -> Any:
-    try:
-        from google.protobuf.message import DecodeError
-    except ImportError:
-        raise SettingError(
-            f"reading {source} needs protobuf. Run `pip install protobuf`."
-        ) from None
+    from google.protobuf.message import DecodeError
+
     try:
         return _classes()[message].FromString(data)
     except (DecodeError, UnicodeDecodeError):

@@ -10,7 +10,7 @@ from hlosim.hlo.text.other_formats import HOW_TO_DUMP
 from hlosim.hlo.text.protos import bare_module, decode_xplane
 
 MODULE_LINE = "XLA Modules"
-_MOST_RIVALS_NAMED = 3
+_MOST_OTHERS_NAMED = 3
 
 
 class XplaneEvent(NamedTuple):
@@ -50,14 +50,14 @@ def main_module(data: bytes, source: str) -> tuple[bytes, list[str]]:
             f"source, and this file as --profile. {HOW_TO_DUMP}"
         )
     seconds = _seconds_by_program(space)
-    chosen, *rivals = sorted(protos, key=lambda name: (-seconds[name], -len(protos[name]), name))
+    chosen, *others = sorted(protos, key=lambda name: (-seconds[name], -len(protos[name]), name))
     if seconds[chosen]:
         share = seconds[chosen] / sum(seconds.values())
         reason = f"which ran the longest ({share:.0%} of the time of all modules)"
     else:
         reason = "which is the largest (the profile times none)"
     notes = [f"Chose `{chosen}`, {reason} of {len(protos)} module(s) in {source}."]
-    if timed := [name for name in rivals[:_MOST_RIVALS_NAMED] if seconds[name]]:
+    if timed := [name for name in others[:_MOST_OTHERS_NAMED] if seconds[name]]:
         listed = ", ".join(f"`{name}` ({seconds_text(seconds[name])})" for name in timed)
         notes[0] += f" Next come {listed}. To choose another, trace it alone or give its dump."
     longest = max(seconds, key=lambda name: seconds[name], default=chosen)

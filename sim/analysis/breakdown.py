@@ -34,7 +34,7 @@ class Breakdown:
     by_kind: dict[str, float]
     by_phase: dict[str, float]
     by_source: dict[str, float]
-    """A generated transformer has no lines, so the parts of the model stand for them."""
+    """By source line or, for a generated transformer, by part of the model."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Peaks:
 
 
 class _KernelSignature(NamedTuple):
-    """What kernels must share to be listed as one."""
+    """Kernels with equal signatures are listed as one."""
 
     kind: str
     phase: str
@@ -80,22 +80,22 @@ def compute_breakdown(
     timeline: Timeline, scheduled: Module, costs: CostModel
 ) -> tuple[Breakdown, list[CostlyInstruction]]:
     """Split the compute time of a timeline that has `runs`, and list its costliest kernels."""
-    homes = {each.name: each.instructions for each in scheduled.computations}
+    schedules = {each.name: each.instructions for each in scheduled.computations}
     phases, sources = Phases(scheduled), _Sources(scheduled)
     by_kind, by_phase, by_source = Counter[str](), Counter[str](), Counter[str]()
     alike: dict[_KernelSignature, list[tuple[Instruction, Runs]]] = {}
     for (stream, ref), runs in timeline.runs.items():
         if not runs.picoseconds or (stream != "compute" and stream not in _NOT_KERNELS):
             continue
-        instruction = homes[ref.computation][ref.position]
+        instruction = schedules[ref.computation][ref.position]
         phase, source = phases.of(instruction), sources.of(phases.part_of(instruction))
         if not (kind := _NOT_KERNELS.get(stream)):
             work = costs.cost(instruction).work or Work()
             # Given FLOPs are costed as a matmul's, whatever the instruction is.
             kind = kind_of(instruction, None if costs.overrides.costs else work)
             shape, moved = instruction.shape.text_without_layout, work.moved_bytes.get(HBM_SPACE, 0)
-            likeness = _KernelSignature(kind, phase, source, shape, work.flops, moved)
-            alike.setdefault(likeness, []).append((instruction, runs))
+            signature = _KernelSignature(kind, phase, source, shape, work.flops, moved)
+            alike.setdefault(signature, []).append((instruction, runs))
         by_kind[kind] += runs.picoseconds
         by_phase[phase] += runs.picoseconds
         by_source[source or NO_SOURCE] += runs.picoseconds
@@ -135,7 +135,7 @@ def _in_seconds(times: Counter[str]) -> dict[str, float]:
 
 
 def _described(
-    likeness: _KernelSignature,
+    signature: _KernelSignature,
     members: list[tuple[Instruction, Runs]],
     phases: Phases,
     costs: CostModel,
@@ -144,17 +144,17 @@ def _described(
     count = sum(runs.times for _, runs in members)
     return CostlyInstruction(
         slowest.name,
-        likeness.shape,
-        likeness.kind,
-        likeness.phase,
+        signature.shape,
+        signature.kind,
+        signature.phase,
         len(members),
         count,
         sum(runs.picoseconds for _, runs in members) / PICOSECONDS,
-        count * likeness.flops,
-        count * likeness.hbm_bytes,
+        count * signature.flops,
+        count * signature.hbm_bytes,
         _bound_of(costs.cost(slowest).work, costs.cluster.hardware.chip),
         attributes.op_name(phases.part_of(slowest)),
-        likeness.source,
+        signature.source,
     )
 
 

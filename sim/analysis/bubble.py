@@ -1,4 +1,4 @@
-"""Finds the time in which a generated pipeline's stages compute on filler."""
+"""Measures the pipeline bubble: the time in which a generated stage computes on dummy data."""
 
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ir.marks import PIPELINE_TICK, bubble_share
@@ -8,7 +8,7 @@ from hlosim.sim.lowering.steps import PICOSECONDS
 
 
 def bubble_seconds(timeline: Timeline, scheduled: Module) -> float:
-    """Take filler's share of the time of the ticks' kernels, since filler costs what work does."""
+    """Scale the pipeline's kernel time by its share of dummy ticks, which cost as real ones do."""
     if not (share := bubble_share(scheduled)):
         return 0.0
     ran = {ref.computation for _, ref in timeline.runs}
@@ -22,7 +22,7 @@ def bubble_seconds(timeline: Timeline, scheduled: Module) -> float:
 
 
 def _in_tick(computation: Computation) -> list[bool]:
-    """Say which instructions are in a tick. One with no name, such as a copy, follows the last."""
+    """Flag the instructions of a pipeline tick. One with no op_name is like the one before it."""
     found, is_inside = [], False
     for each in computation.instructions:
         if name := _op_name(each):

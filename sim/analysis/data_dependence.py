@@ -18,7 +18,7 @@ _MOST_LISTED = 5
 
 @dataclass(frozen=True)
 class DataDependence:
-    """A kernel that is costed for its best data, and how much longer its worst would take."""
+    """A kernel that is costed for its best-case input, with the extra time of its worst case."""
 
     instruction: Instruction
     runs: int
@@ -35,10 +35,10 @@ def modelled_kernels(
     timeline: Timeline, scheduled: Module, costs: CostModel
 ) -> Iterator[tuple[Instruction, int, float, Work]]:
     """Yield a device's kernels whose time was not given, with their runs, seconds and work."""
-    homes = {each.name: each.instructions for each in scheduled.computations}
+    schedules = {each.name: each.instructions for each in scheduled.computations}
     for (stream, ref), runs in timeline.runs.items():
         if stream == "compute":
-            instruction = homes[ref.computation][ref.position]
+            instruction = schedules[ref.computation][ref.position]
             cost = costs.cost(instruction)
             if cost.work and not cost.is_given:
                 yield instruction, runs.times, cost.seconds, cost.work
@@ -47,7 +47,7 @@ def modelled_kernels(
 def data_dependences(
     timeline: Timeline, scheduled: Module, costs: CostModel
 ) -> list[DataDependence]:
-    """Return those of a device's kernels whose time was not given, the most uncertain first."""
+    """Return a device's data-dependent kernels, those that could add the most time first."""
     if not (kernels := costs.cluster.hardware.chip.kernels):
         return []
     found = [

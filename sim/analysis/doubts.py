@@ -1,7 +1,6 @@
-"""The kernels whose time is known less well than the usual errors allow, and what they could add.
+"""Widens the step's range for kernels whose cost model is rough or missing.
 
-Some have only a rough model, and could be faster or slower. Others have none, and are charged for
-their bytes alone.
+A rough model may be too fast or too slow. A kernel with no model is charged for its bytes alone.
 """
 
 import shlex
@@ -42,7 +41,7 @@ class Uncosted:
     seconds: float
     """What they were charged."""
     most_seconds: float
-    """The most that their shapes suggest."""
+    """An upper estimate of their time, from their shapes."""
     is_bounded: bool
     """False if shapes say nothing of their time, as for a call to Python."""
     override: str
@@ -58,7 +57,7 @@ class Doubts:
     assumptions: list[str] = field(default_factory=list)
 
 
-class _Rough(NamedTuple):
+class _RoughPart(NamedTuple):
     what: str
     less_seconds: float
     more_seconds: float
@@ -67,7 +66,7 @@ class _Rough(NamedTuple):
 def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts:
     chip = costs.cluster.hardware.chip
     uncosted: dict[str, Uncosted] = {}
-    rough: dict[str, list[tuple[_Rough, int, Instruction]]] = {}
+    rough: dict[str, list[tuple[_RoughPart, int, Instruction]]] = {}
     for kernel, runs, seconds, work in modelled_kernels(timeline, scheduled, costs):
         parts = list(_rough_parts(work, chip))
         most = _most_seconds(work, seconds, chip) if work.unknown else seconds
@@ -75,7 +74,7 @@ def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts
         if transfer and transfer.traffic and transfer.worst_seconds:
             counted = costs.cluster.seconds(transfer.traffic, transfer.size_bytes)
             extra = max(transfer.worst_seconds - max(counted, seconds), 0)
-            parts.append(_Rough("expert parallelism", 0, extra))
+            parts.append(_RoughPart("expert parallelism", 0, extra))
         elif transfer:
             most += transfer.worst_seconds
         if most > seconds or work.unknown:
@@ -106,18 +105,18 @@ def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts
     return doubts
 
 
-def _rough_parts(work: Work, chip: Chip) -> Iterator[_Rough]:
+def _rough_parts(work: Work, chip: Chip) -> Iterator[_RoughPart]:
     for solve in work.solves:
         seconds = solve_seconds(solve, chip)
         least = max(seconds / _ROUGH_FACTOR, peak_seconds(solve, chip))
-        yield _Rough("dense linear algebra", seconds - least, seconds * (_ROUGH_FACTOR - 1))
+        yield _RoughPart("dense linear algebra", seconds - least, seconds * (_ROUGH_FACTOR - 1))
     if seconds := element_seconds(work.lookups, chip):
         what = "scatters and gathers of single elements"
-        yield _Rough(what, seconds - seconds / _ROUGH_FACTOR, seconds * (_ROUGH_FACTOR - 1))
+        yield _RoughPart(what, seconds - seconds / _ROUGH_FACTOR, seconds * (_ROUGH_FACTOR - 1))
     for matmul in work.matmuls:
         if matmul.worst_slowdown > 1:
             extra = matmul_seconds(matmul, chip) * (matmul.worst_slowdown - 1)
-            yield _Rough("Pallas attention", 0, extra)
+            yield _RoughPart("Pallas attention", 0, extra)
 
 
 def _most_seconds(work: Work, seconds: float, chip: Chip) -> float:

@@ -6,9 +6,10 @@ from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import HOST_SPACE
 from hlosim.hlo.ops.async_forms import async_parts, stem_of, wrapped_instructions
 from hlosim.hlo.ops.collectives import collectives_in
-from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.custom_calls import SORTS, Role, role_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES, ELEMENTWISE, family
-from hlosim.sim.costs.work import Work, work_of
+from hlosim.sim.costs.kernel_work import work_of
+from hlosim.sim.costs.work import Work
 
 WorkKind = Literal[
     "matmul",
@@ -42,7 +43,6 @@ _CONVOLUTIONS = (
     Role.CONVOLUTION_FILTER_GRADIENT,
 )
 _MESSAGES = ("send", "recv")
-_SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
 
 
 def kind_of(instruction: Instruction, work: Work | None = None) -> WorkKind:
@@ -64,7 +64,7 @@ def kind_of(instruction: Instruction, work: Work | None = None) -> WorkKind:
         return "collective"
     if work.moved_bytes.get(HOST_SPACE):
         return "host copy"
-    if "custom-call" in opcodes and any(role_of(each) in _SORTS for each in parts):
+    if "custom-call" in opcodes and any(role_of(each) in SORTS for each in parts):
         return "sort"
     rest: WorkKind = (
         "other" if opcodes & {"custom-call", "while", "conditional"} else "data movement"

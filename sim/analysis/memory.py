@@ -71,7 +71,7 @@ class Memory:
 
 
 class _PeakFrame(NamedTuple):
-    """Where one computation stands at the peak."""
+    """One level of the call stack at the moment of peak memory."""
 
     computation: Computation
     position: int
@@ -79,10 +79,10 @@ class _PeakFrame(NamedTuple):
 
 
 class _Live(NamedTuple):
-    """A buffer's kind, and the positions between which it lives in its computation."""
+    """A buffer's kind, and its live range as positions in its computation."""
 
     kind: BufferKind
-    stop: _PeakFrame
+    frame: _PeakFrame
     first: int
     last: int
 
@@ -96,19 +96,19 @@ def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
     used = {buffer.shape.memory_space for buffer in buffers}
     for name, space in (("vmem", VMEM_SPACE), ("host", HOST_SPACE)):
         spaces[name] = Liveness(module, space, liveness).peak_bytes if space in used else 0
-    stops, live = _live_at_peak(liveness, timeline)
+    frames, live = _live_at_peak(liveness, timeline)
     kinds: dict[str, int] = {}
     for buffer, each in live.items():
         kinds[each.kind] = kinds.get(each.kind, 0) + buffer.size_bytes
     largest = sorted(live, key=lambda buffer: -buffer.size_bytes)[:MOST_BUFFERS]
     lines = SourceLines(module)
-    idle, innermost = _idle_gathers(liveness, live, lines), stops[-1]
+    idle, innermost = _idle_gathers(liveness, live, lines), frames[-1]
     return Memory(
         spaces,
         innermost.computation.instructions[innermost.position].name,
         {kind: size for kind, size in kinds.items() if size},
         [_described(b, live[b], timeline, lines) for b in largest if b.size_bytes],
-        _peak_seconds(stops),
+        _peak_seconds(frames),
         idle[:MOST_BUFFERS],
         sum(each.bytes for each in idle),
         padded_arrays(live, lines),
@@ -119,9 +119,9 @@ def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
 def _live_at_peak(
     liveness: Liveness, timeline: Timeline
 ) -> tuple[list[_PeakFrame], dict[Buffer, _Live]]:
-    """Follows the peak down into the loop or call in which it lies."""
+    """Return the call stack at the peak, and the buffers that are live there."""
     module: Module = liveness.module
-    stops, live = list[_PeakFrame](), dict[Buffer, _Live]()
+    frames, live = list[_PeakFrame](), dict[Buffer, _Live]()
     computation, outer = module.entry, dict[Buffer, Buffer]()
     while True:
         footprint, order = liveness.footprints[computation], computation.instructions
@@ -130,20 +130,20 @@ def _live_at_peak(
             footprint.live_bytes.index(footprint.peak_bytes),
         )
         at, results = order[position], set(buffers.results.values())
-        stops.append(stop := _PeakFrame(computation, position, times_of(computation, timeline)))
+        frames.append(frame := _PeakFrame(computation, position, times_of(computation, timeline)))
         if computation is module.entry:
-            live = dict.fromkeys(liveness.arguments, _Live("argument", stop, 0, len(order)))
+            live = dict.fromkeys(liveness.arguments, _Live("argument", frame, 0, len(order)))
         descends = (
             at.opcode in CONTROL_FLOW and footprint.peak_bytes > footprint.own_bytes[position]
         )
         for buffer, first, last, sign in footprint.lifetimes:
-            is_callee_s = descends and buffer.owner is at and first == position
-            if not first <= position <= last or is_callee_s:
+            belongs_to_callee = descends and buffer.owner is at and first == position
+            if not first <= position <= last or belongs_to_callee:
                 continue
             if sign < 0:
                 live.pop(outer.get(buffer, buffer), None)
             elif buffer in results and computation is module.entry:
-                live[buffer] = _Live("result", stop, first, len(order))
+                live[buffer] = _Live("result", frame, first, len(order))
             else:
                 is_state = at.opcode == "while" and buffer in buffers.read[at]
                 kind: BufferKind = (
@@ -153,9 +153,9 @@ def _live_at_peak(
                     if is_state
                     else "temporary"
                 )
-                live[buffer] = _Live(kind, stop, first, last)
+                live[buffer] = _Live(kind, frame, first, last)
         if not descends:
-            return stops, live
+            return frames, live
         computation = liveness.fullest_callee(at)
         if at.opcode == "while":
             inside = liveness.buffers[computation].values[computation.parameters[0]]
@@ -170,17 +170,17 @@ def _is_gathered(buffer: Buffer) -> bool:
     )
 
 
-def _peak_seconds(stops: list[_PeakFrame]) -> float | None:
+def _peak_seconds(frames: list[_PeakFrame]) -> float | None:
     """Find when the peak is first reached.
 
     A loop that was simulated as one kernel has no times inside, so its start stands in.
     """
-    for computation, position, times in reversed(stops):
+    for computation, position, times in reversed(frames):
         if times:
-            edges = times.edges
-            is_timed = edges[position + 1] > edges[position]
-            is_innermost = computation is stops[-1].computation
-            return edges[position] / PICOSECONDS if is_timed or is_innermost else None
+            boundaries = times.boundaries
+            is_timed = boundaries[position + 1] > boundaries[position]
+            is_innermost = computation is frames[-1].computation
+            return boundaries[position] / PICOSECONDS if is_timed or is_innermost else None
     return None
 
 
@@ -189,7 +189,7 @@ def _idle_gathers(
 ) -> list[IdleGather]:
     gathered = {buffer: each for buffer, each in live.items() if each.kind == "gathered"}
     uses: dict[Buffer, list[int]] = {buffer: [] for buffer in gathered}
-    for computation in {each.stop.computation for each in gathered.values()}:
+    for computation in {each.frame.computation for each in gathered.values()}:
         read = liveness.buffers[computation].read
         for position, reader in enumerate(computation.instructions):
             for buffer in read[reader]:
@@ -217,15 +217,15 @@ def _only_finishes(reader: Instruction) -> bool:
 
 def _idle_gap(buffer: Buffer, live: _Live, uses: list[int]) -> tuple[int, str] | None:
     """Find how long a buffer lies unused around the peak, and the reader that ends that."""
-    computation, peak, times = live.stop
+    computation, peak, times = live.frame
     if not times or peak in uses or buffer.owner not in times.arrivals:
         return None
-    edges, order = times.edges, computation.instructions
-    since = max([times.arrivals[buffer.owner], *(edges[u + 1] for u in uses if u < peak)])
+    boundaries, order = times.boundaries, computation.instructions
+    since = max([times.arrivals[buffer.owner], *(boundaries[u + 1] for u in uses if u < peak)])
     following = min((use for use in uses if use > peak), default=min(live.last, len(order)))
-    if since > edges[peak + 1] or edges[following] <= since:
+    if since > boundaries[peak + 1] or boundaries[following] <= since:
         return None
-    return edges[following] - since, _name_at(computation, following)
+    return boundaries[following] - since, _name_at(computation, following)
 
 
 def _name_at(computation: Computation, position: int) -> str:
@@ -236,10 +236,12 @@ def _name_at(computation: Computation, position: int) -> str:
 def _live_seconds(live: _Live, timeline: Timeline) -> float | None:
     if live.kind == "argument":
         return timeline.end / PICOSECONDS
-    if not live.stop.times:
+    if not live.frame.times:
         return None
-    edges = live.stop.times.edges
-    return (edges[min(live.last + 1, len(edges) - 1)] - edges[live.first]) / PICOSECONDS
+    boundaries = live.frame.times.boundaries
+    return (
+        boundaries[min(live.last + 1, len(boundaries) - 1)] - boundaries[live.first]
+    ) / PICOSECONDS
 
 
 def _described(buffer: Buffer, live: _Live, timeline: Timeline, lines: SourceLines) -> LiveBuffer:
@@ -250,7 +252,7 @@ def _described(buffer: Buffer, live: _Live, timeline: Timeline, lines: SourceLin
         live.kind,
         shape.padded_bytes,
         shape.padded_bytes - shape.data_bytes,
-        _name_at(live.stop.computation, live.last),
+        _name_at(live.frame.computation, live.last),
         attributes.op_name(owner),
         lines.of(owner),
         _live_seconds(live, timeline),

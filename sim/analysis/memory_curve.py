@@ -13,13 +13,13 @@ from hlosim.sim.engine.timeline import InstructionRef, Span, Timeline
 
 
 class Level(NamedTuple):
-    """A stretch of time, in picoseconds, during which the bytes in HBM stay the same."""
+    """An interval, in picoseconds, during which the bytes in HBM stay the same."""
 
     start: int
     end: int
     bytes: int
     is_ceiling: bool = False
-    """Whether it is the highest point of iterations that were not followed one by one."""
+    """Whether it is only the maximum over iterations that were fast-forwarded or merged."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None
 
 
 def _occupancy(liveness: Liveness) -> Occupancy:
-    """Find the bytes at each instruction. A computation is taken at its fullest caller."""
+    """Find the live bytes at each instruction. A shared callee gets its worst-case call site."""
     found, outside = Occupancy(), {liveness.module.entry: liveness.argument_bytes}
     for computation in reversed(liveness.computations):  # callers first
         footprint, base = liveness.footprints[computation], outside.get(computation, 0)

@@ -15,7 +15,7 @@ from hlosim.sim.engine.timeline import InstructionRef, Stream, Timeline
 class ScheduleTimes:
     """The times of the first run of a computation, in picoseconds."""
 
-    edges: list[int]
+    boundaries: list[int]
     """When each instruction began, and then when the last one ended."""
     arrivals: dict[Instruction, int]
     """When each transfer that it started ended, by the instruction that started it."""
@@ -77,10 +77,10 @@ def times_of(computation: Computation, timeline: Timeline) -> ScheduleTimes | No
             return None
     if began is None:
         return None
-    edges = [began]
+    boundaries = [began]
     for position in range(len(order)):
-        edges.append(ends.get(position, edges[-1]))
-    return ScheduleTimes(edges, _arrivals(computation, edges, timeline))
+        boundaries.append(ends.get(position, boundaries[-1]))
+    return ScheduleTimes(boundaries, _arrivals(computation, boundaries, timeline))
 
 
 def _reached_from(caller: Instruction) -> set[Computation]:
@@ -95,11 +95,11 @@ def _reached_from(caller: Instruction) -> set[Computation]:
 
 
 def _arrivals(
-    computation: Computation, edges: Sequence[int], timeline: Timeline
+    computation: Computation, boundaries: Sequence[int], timeline: Timeline
 ) -> dict[Instruction, int]:
     arrivals: dict[Instruction, int] = {}
     for span in [each for each in timeline.spans if each.stream == "communication"]:
         ref = span.instruction
-        if ref.computation == computation.name and span.start >= edges[ref.position]:
+        if ref.computation == computation.name and span.start >= boundaries[ref.position]:
             arrivals.setdefault(computation.instructions[ref.position], span.end)
     return arrivals

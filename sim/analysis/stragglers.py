@@ -1,4 +1,4 @@
-"""Finds the slow chip or bad link that costs most, by trying each alone on sound hardware."""
+"""Finds the slow chip or bad link that costs most, by trying each alone on healthy hardware."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class _Suspect:
     device: int
     speed: float
     fault: Mapping[str, object]
-    """The fields that give sound hardware this fault alone."""
+    """The fields that give healthy hardware this fault alone."""
 
 
 def find_straggler(
@@ -53,15 +53,19 @@ def find_straggler(
     hardware = cluster.hardware
     if not (faults := len(hardware.slow_chips) + len(hardware.bad_links)):
         return None, []
-    steady = hardware.model_copy(update={"jitter": None})
-    sound = steady.model_copy(update={"slow_chips": {}, "bad_links": ()})
-    even = step_on(sound)
-    together = (step_on(steady) if hardware.jitter else step_picoseconds) - even
+    no_jitter = hardware.model_copy(update={"jitter": None})
+    healthy = no_jitter.model_copy(update={"slow_chips": {}, "bad_links": ()})
+    baseline = step_on(healthy)
+    together = (step_on(no_jitter) if hardware.jitter else step_picoseconds) - baseline
 
     def cost(suspect: _Suspect) -> int:
-        return together if faults == 1 else step_on(sound.model_copy(update=suspect.fault)) - even
+        return (
+            together
+            if faults == 1
+            else step_on(healthy.model_copy(update=suspect.fault)) - baseline
+        )
 
-    suspects, assumptions = _suspects(cluster, plans_on(sound)), []
+    suspects, assumptions = _suspects(cluster, plans_on(healthy)), []
     costs = [(cost(each), each) for each in suspects[:_MOST_SUSPECTS]]
     if len(suspects) > len(costs):
         assumptions.append(
@@ -69,10 +73,10 @@ def find_straggler(
             "tried: the slowest chips and links. Another may cost more."
         )
     most, worst = max(costs, key=lambda each: each[0], default=(0, None))
-    if worst and most > even * _ROUNDING:
+    if worst and most > baseline * _ROUNDING:
         seconds = most / PICOSECONDS, together / PICOSECONDS
         return Straggler(worst.name, worst.device, worst.speed, *seconds), assumptions
-    if together > even * _ROUNDING:
+    if together > baseline * _ROUNDING:
         assumptions.append(
             f"No straggler is named: the faults cost {seconds_text(together / PICOSECONDS)} "
             "together, but none that was tried costs anything alone."
@@ -80,12 +84,12 @@ def find_straggler(
     return None, assumptions
 
 
-def _suspects(cluster: Cluster, sound_plans: Iterable[TransferPlan]) -> list[_Suspect]:
-    """List chips and used links in turn, each slowest first, since their speeds do not compare."""
+def _suspects(cluster: Cluster, healthy_plans: Iterable[TransferPlan]) -> list[_Suspect]:
+    """Interleave slow chips and bad links, each slowest first, as their speeds do not compare."""
     hardware = cluster.hardware
     faults = Faults(cluster.wiring, cluster.placement, hardware.bad_links)
     is_used = np.zeros(len(faults.widths), bool)
-    for plan in sound_plans:
+    for plan in healthy_plans:
         for phase in plan.phases:
             is_used[phase.loads.link] = True
     chips = [

@@ -37,8 +37,8 @@ def step_range(
 ) -> tuple[float, float]:
     """Return the range in which the true step time is likely to lie.
 
-    Errors are taken to pull the same way, since a kind of kernel or link is wrong throughout.
-    The last two are what the step's data and its least known kernels could add and take away.
+    Errors are taken to be fully correlated, since a kind of kernel or link is wrong throughout.
+    `more_seconds` and `less_seconds` widen it for data-dependent and roughly modelled kernels.
     """
     fitted = hardware.calibration
     links = fitted.network_error if uses_network else fitted.interconnect_error

@@ -228,12 +228,12 @@ def _fit(predictor: Predictor, keys: list[str]) -> dict[str, float]:
 
 def _fit_warnings(kind: str, errors: Errors) -> list[str]:
     cure = "Check their units, and that --hardware is what they were timed on."
-    doubts = []
+    warnings = []
     if errors.is_far_from_base:
-        doubts.append(f"the {kind} timings are over {_DOUBTFUL_FACTOR} times off the preset")
+        warnings.append(f"the {kind} timings are over {_DOUBTFUL_FACTOR} times off the preset")
     if errors.after[0] > _DOUBTFUL_ERROR:
-        doubts.append(f"the fit does not explain the {kind} timings")
-    return [f"WARNING: {', and '.join(doubts)}. {cure}"] if doubts else []
+        warnings.append(f"the fit does not explain the {kind} timings")
+    return [f"WARNING: {', and '.join(warnings)}. {cure}"] if warnings else []
 
 
 def _score(predictor: Predictor, figures: dict[str, float]) -> tuple[float, float]:

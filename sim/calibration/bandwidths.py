@@ -1,4 +1,4 @@
-"""Sets the bus bandwidth of timed collectives beside what the hardware is expected to reach."""
+"""Compares the bus bandwidth of timed collectives with what the hardware should reach."""
 
 import statistics
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Sets each instruction's predicted time beside its measured time, like for like."""
+"""Compares each instruction's predicted time with its measured time."""
 
 import statistics
 from collections import Counter, defaultdict
@@ -84,7 +84,7 @@ def untimed(result: Result, measured: Measurement, path: Path) -> dict[str, floa
 
 
 def dominant_outlier(compared: Sequence[Compared], step_seconds: float) -> Compared | None:
-    """Return the kernel that makes most of the gap, if it is far more wrong than the others."""
+    """Return the kernel that explains most of the step's error, if it is an outlier."""
     kernels = [each for each in compared if each.runs and not each.is_wait]
     if len(kernels) < 2:
         return None

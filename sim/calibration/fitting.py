@@ -12,8 +12,9 @@ from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.traffic import Floats
 
 _OUTLIER_ERROR = 0.1
-_PULL = 0.04
-"""How hard a figure is held to its old value, so that one that the timings say little of stays."""
+_PRIOR_WEIGHT = 0.04
+"""Regularises each figure towards its old value, so that one the timings barely affect stays put.
+"""
 _FRACTIONS = ("matmul_efficiency", "memory_efficiency", "vector_efficiency", "attention_efficiency")
 _AT_MOST_ONE = (
     *_FRACTIONS,
@@ -57,30 +58,34 @@ def fit(
         # A soft absolute value, so that a few noisy timings cannot drag the rest.
         return np.asarray(weights * logs / (1 + (logs / _OUTLIER_ERROR) ** 2) ** 0.25)
 
-    def is_felt(key: str) -> bool:
+    def affects_timings(key: str) -> bool:
         changed = (errors(start | {key: start[key] * factor}) for factor in (0.5, 2))
         return any(np.abs(each - errors(start)).max() > 1e-3 for each in changed)
 
-    felt = list(filter(is_felt, start))
-    if not felt:
+    free_keys = list(filter(affects_timings, start))
+    if not free_keys:
         return {}
-    old = np.log([start[key] for key in felt])
-    upper = np.array([0 if key.endswith((*_AT_MOST_ONE, *at_most_one)) else np.inf for key in felt])
+    old = np.log([start[key] for key in free_keys])
+    upper = np.array(
+        [0 if key.endswith((*_AT_MOST_ONE, *at_most_one)) else np.inf for key in free_keys]
+    )
 
     def residuals(logs: Floats) -> Floats:
-        figures = start | dict(zip(felt, np.exp(logs).tolist(), strict=True))
-        return np.concatenate([errors(figures), _PULL * (logs - old)])
+        figures = start | dict(zip(free_keys, np.exp(logs).tolist(), strict=True))
+        return np.concatenate([errors(figures), _PRIOR_WEIGHT * (logs - old)])
 
     # The cheapest protocol wins, so the surface has kinks, and one start can get stuck on one.
-    nudges = np.random.default_rng(0).normal(0, 0.3, (3, len(felt))) * [[0], [1], [1]]
+    offsets = np.random.default_rng(0).normal(0, 0.3, (3, len(free_keys))) * [[0], [1], [1]]
     solutions = (
         least_squares(
             residuals, np.minimum(old + each, upper - 1e-6), bounds=(-np.inf, upper), max_nfev=40
         )
-        for each in nudges
+        for each in offsets
     )
     best = min(solutions, key=lambda each: each.cost)
-    return {key: float(f"{value:.3g}") for key, value in zip(felt, np.exp(best.x), strict=True)}
+    return {
+        key: float(f"{value:.3g}") for key, value in zip(free_keys, np.exp(best.x), strict=True)
+    }
 
 
 def _of_links(section: str, extra: Sequence[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Tells which kind of timings each file holds, and has each read."""
+"""Detects which kind of timings each file holds, and calls its reader."""
 
 import re
 from collections.abc import Sequence

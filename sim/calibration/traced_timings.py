@@ -25,8 +25,8 @@ from hlosim.sim.calibration.comparison import (
 )
 from hlosim.sim.calibration.measurement import Measurement, measure
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedCollective, TimedKernel, Timings
+from hlosim.sim.costs.kernel_work import work_of
 from hlosim.sim.costs.overrides import Overrides
-from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.profiles.kernel_times import read_profile

@@ -1,4 +1,4 @@
-"""The most arithmetic that a kernel's shapes leave room for, when nothing says what it does."""
+"""An upper bound on the arithmetic of an opaque kernel, from its shapes alone."""
 
 import math
 
@@ -48,7 +48,7 @@ def _product_flops(operands: list[Shape], results: list[Shape]) -> float:
 
 
 def _attention_flops(operands: list[Shape], results: list[Shape]) -> float:
-    """Every query may meet every key, and the sequence is at most the longest axis."""
+    """Bound attention: no mask, and a sequence as long as the longest axis."""
     heads = [shape for shape in operands if shape.rank > 2 and shape.dims[-1] <= _WIDEST_HEAD]
     if len(heads) < 2 or not results:
         return 0

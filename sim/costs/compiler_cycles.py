@@ -5,8 +5,8 @@ import re
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.shapes import HBM_SPACE
 from hlosim.hlo.ops.opcodes import sequenced_computations
+from hlosim.sim.costs.kernel_work import work_of
 from hlosim.sim.costs.matmul_times import peak_rate
-from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.schema import Chip
 
 _CYCLES = re.compile(r'"estimated_cycles\\?":\s*\\?"?(\d{1,17})\b')
@@ -25,8 +25,10 @@ def timed_instructions(module: Module) -> dict[Instruction, int]:
 
 
 def were_estimated_for(timed: dict[Instruction, int], chip: Chip) -> bool:
-    """A dump does not name its chip. But on its own, and on no other generation, the best of its
-    long kernels comes near to the peak of arithmetic or of memory, and none passes it.
+    """Say whether a dump's cycle estimates are for this chip, which the dump does not name.
+
+    Only on the right chip does the most efficient long kernel come close to the roofline without
+    exceeding it.
     """
     if chip.kind != "tpu" or not chip.clock:
         return False

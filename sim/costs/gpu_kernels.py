@@ -13,20 +13,22 @@ _OPERATIONS_PER_TRANSCENDENTAL = 8
 
 def kernel_time(work: Work, chip: Chip, kernels: GpuKernels) -> tuple[float, bool]:
     """Return the seconds of a kernel that has no matmul, and whether memory bounds it."""
-    walk = work.walk
-    share = chip.memory_efficiency * kernels.relative_bandwidth.get(walk.kind, 1)
+    access = work.access
+    share = chip.memory_efficiency * kernels.relative_bandwidth.get(access.kind, 1)
     moved = work.moved_bytes.get(HBM_SPACE, 0) + work.wasted_bytes
     memory = moved / (chip.memory_bandwidth * min(share, 1))
-    each = (
-        kernels.element_overhead.get(walk.kind, 0) if walk.is_unrolled else kernels.thread_overhead
+    per_element = (
+        kernels.element_overhead.get(access.kind, 0)
+        if access.is_unrolled
+        else kernels.thread_overhead
     )
-    overhead = walk.elements * each
+    overhead = access.elements * per_element
     issuing = (arithmetic(work) + overhead) / (chip.vector * chip.vector_efficiency)
     # Each warp waits and computes by turns, so when the two times are alike neither is hidden.
     busy = math.hypot(memory, issuing)
     longest = max(
         busy + chip.serial_fraction * (memory + issuing - busy),
-        walk.reads_in_turn * kernels.read_latency,
+        access.serial_reads * kernels.read_latency,
         work.moved_bytes.get(HOST_SPACE, 0) / chip.host_bandwidth,
     )
     floor = work.passes.count * chip.launch * kernels.relative_launch
@@ -43,7 +45,7 @@ def arithmetic(work: Work) -> float:
 def collision_seconds(work: Work, kernels: GpuKernels) -> float:
     """Return what its scatters would take in addition, if all of their indices were the same."""
     return sum(
-        most_collisions(each)
-        * (kernels.atomic_collision if has_native_atomic(each) else kernels.swap_collision)
-        for each in work.scatters
+        most_collisions(per_element)
+        * (kernels.atomic_collision if has_native_atomic(per_element) else kernels.swap_collision)
+        for per_element in work.scatters
     )

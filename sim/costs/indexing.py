@@ -1,4 +1,4 @@
-"""What gathers and scatters cost because their places come from indices."""
+"""The extra cost of the indirect memory accesses in gathers and scatters."""
 
 import math
 from typing import NamedTuple
@@ -17,10 +17,10 @@ _FEW_ELEMENTS = 8
 
 
 class Lookups(NamedTuple):
-    """The places that gathers and scatters visit, which a TPU does one after another."""
+    """Counts the indexed accesses of gathers and scatters, which a TPU makes serially."""
 
     rows: float = 0
-    """A scatter's count twice, since it reads them and writes them."""
+    """A scatter's rows count twice, since it both reads and writes them."""
     elements_read: float = 0
     elements_updated: float = 0
 

@@ -1,4 +1,4 @@
-"""The kind of a kernel, and what its threads walk over.
+"""Classifies a kernel by its memory access pattern.
 
 XLA's GPU backend picks a fusion's emitter by its most demanding operation, and so does this.
 """
@@ -11,13 +11,12 @@ from typing import Literal
 from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.ir.attributes import integers
 from hlosim.hlo.ir.shapes import Shape
-from hlosim.hlo.ops.custom_calls import Role, role_of
+from hlosim.hlo.ops.custom_calls import SORTS, role_of
 from hlosim.sim.hardware.schema import FusionKind
 
 KernelKind = FusionKind | Literal["matmul"]
 """`matmul` includes convolutions and attention."""
 
-_SORTS = (Role.SORT, Role.TOP_K, Role.PARTIAL_TOP_K)
 _WARP = 32
 _MOST_ROWS_PER_BLOCK = 4096
 """XLA splits a longer column reduction in two, each about as long as its square root."""
@@ -27,12 +26,12 @@ _LEAST_TILED_LENGTH = 4
 
 @dataclass(frozen=True)
 class AccessPattern:
-    """How a kernel goes through its data."""
+    """How a kernel's threads traverse its data."""
 
     kind: FusionKind = "loop"
     elements: int = 0
     """The points that its threads visit in one pass."""
-    reads_in_turn: int = 0
+    serial_reads: int = 0
     """The reads that one thread makes one after another, however idle the rest of the chip is."""
     is_unrolled: bool = True
     """Whether each thread takes several elements, and so shares its fixed cost among them."""
@@ -61,7 +60,7 @@ def access_pattern_of(
 
     if having("fft"):
         return AccessPattern("fft", written_elements)
-    if having("sort", "topk") or role_of(instruction) in _SORTS:
+    if having("sort", "topk") or role_of(instruction) in SORTS:
         return AccessPattern("sort", written_elements)
     if scatters := having("scatter"):
         return AccessPattern(
@@ -85,10 +84,12 @@ def _is_from_old_emitters(fusion: Instruction, parts: list[Instruction]) -> bool
 
     A dump names no version. But XLA began to record a `scheduling_name` at about that time.
     """
-    is_xla_s = fusion.name.startswith(("loop_", "wrapped_"))
+    is_named_by_xla = fusion.name.startswith(("loop_", "wrapped_"))
     has_metadata = any("metadata" in each.attributes for each in (fusion, *parts))
     return (
-        is_xla_s and has_metadata and "scheduling_name" not in fusion.attributes.get("metadata", "")
+        is_named_by_xla
+        and has_metadata
+        and "scheduling_name" not in fusion.attributes.get("metadata", "")
     )
 
 

@@ -83,7 +83,7 @@ def dot(instruction: Instruction, result: Shape, contracting: Sequence[int]) -> 
 def grouped_dot(
     instruction: Instruction, result: Shape, shared: Sequence[int], group_dims: Sequence[int]
 ) -> Matmul:
-    """Each element on the left meets one group's columns, however the rows are grouped.
+    """Describe a grouped matmul. Each left row is multiplied by exactly one group's weights.
 
     `shared` are the contracting and batch dimensions on the right, and `group_dims` its groups.
     """
@@ -95,7 +95,7 @@ def grouped_dot(
 
 
 def in_groups(matmul: Matmul, rows: float, groups: int, weights: Shape) -> Matmul:
-    """Deal the rows out to the groups at random. The weights of an empty group are not read."""
+    """Assume rows go to groups uniformly at random. An empty group's weights are not read."""
     if groups < 2 or rows < 1:
         return matmul
     empty = (1 - 1 / groups) ** rows

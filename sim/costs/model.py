@@ -27,10 +27,11 @@ from hlosim.schedules.target import TransferEstimate
 from hlosim.sim.costs.compiler_cycles import estimated_cycles
 from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.kernel_kinds import below_bitcasts
+from hlosim.sim.costs.kernel_work import work_of
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.overrides import GivenCost, Overrides
 from hlosim.sim.costs.roofline import roofline
-from hlosim.sim.costs.work import Work, work_of
+from hlosim.sim.costs.work import Work
 from hlosim.sim.hardware.schema import Chip
 from hlosim.sim.network.cluster import Cluster, fixed_plan
 from hlosim.sim.network.traffic import Traffic, TransferPlan
@@ -45,7 +46,7 @@ class KernelCost:
     work: Work | None = None
     is_memory_bound: bool = False
     is_given: bool = False
-    """A time that was measured or given already holds whatever overlap costs."""
+    """Whether the time was measured or given, and so already includes any slowdown by overlap."""
 
 
 def traffic_of(collective: Collective, grid: Grid) -> Traffic:
@@ -79,7 +80,7 @@ class CostModel:
         return replace(self, cluster=cluster)
 
     def forget(self) -> None:
-        """Drop what is remembered, after edits that change what instructions cost."""
+        """Clear the cache, after edits that change what instructions cost."""
         self._costs.clear()
 
     def cost(self, instruction: Instruction) -> KernelCost:
@@ -123,12 +124,12 @@ class CostModel:
                 return KernelCost()
         elif seconds is not None:
             return KernelCost(seconds, replace(work, unknown=()), is_given=True)
-        stock = self.compiled_for
-        if stock and stock.clock and not given and (cycles := estimated_cycles(instruction)):
+        original = self.compiled_for
+        if original and original.clock and not given and (cycles := estimated_cycles(instruction)):
             # Scaled by what the user's changes to the chip do to our own figure.
-            scale = 1 if stock is chip else modelled / (roofline(work, stock)[0] or 1)
+            scale = 1 if original is chip else modelled / (roofline(work, original)[0] or 1)
             return KernelCost(
-                scale * cycles / stock.clock, replace(work, unknown=()), is_memory_bound
+                scale * cycles / original.clock, replace(work, unknown=()), is_memory_bound
             )
         return KernelCost(modelled, work, is_memory_bound)
 
@@ -146,9 +147,11 @@ class CostModel:
             return given
         if instruction.opcode == "while":
             trips = uniform_trip_count(instruction, Scope(self.grid))
-            return (1 if trips is None else trips) * sum(map(self._all_of, instruction.called))
+            return (1 if trips is None else trips) * sum(
+                map(self._total_compute_seconds, instruction.called)
+            )
         if instruction.opcode in CONTROL_FLOW:
-            return max(map(self._all_of, instruction.called))
+            return max(map(self._total_compute_seconds, instruction.called))
         return 0 if is_background_copy(instruction) else self.cost(instruction).seconds
 
     def transfer(self, instruction: Instruction) -> TransferEstimate | None:
@@ -172,12 +175,16 @@ class CostModel:
         inner = [c for i in computation.instructions if i.opcode in CONTROL_FLOW for c in i.called]
         collectives = filter(None, map(as_collective, computation.instructions))
         transfers = sum(self._alone_seconds(collective) for collective in collectives)
-        return self._all_of(computation) + transfers + sum(map(self.rough_seconds, inner))
+        return (
+            self._total_compute_seconds(computation)
+            + transfers
+            + sum(map(self.rough_seconds, inner))
+        )
 
     def _alone_seconds(self, collective: Collective) -> float:
         return self.cluster.seconds(traffic_of(collective, self.grid), collective.size_bytes)
 
-    def _all_of(self, computation: Computation) -> float:
+    def _total_compute_seconds(self, computation: Computation) -> float:
         return sum(map(self.compute_seconds, computation.instructions))
 
 

@@ -12,10 +12,10 @@ from hlosim.sim.hardware.schema import Chip
 def roofline(work: Work, chip: Chip) -> tuple[float, bool]:
     """Return the kernel's seconds, and whether HBM is its busiest unit."""
     seconds, is_memory_bound = _overlapped(work, chip)
-    in_turn = 0 if work.is_scalar else lookup_seconds(work.lookups, chip)
+    serial = 0 if work.is_scalar else lookup_seconds(work.lookups, chip)
     for solve in work.solves:
-        in_turn += solve_seconds(solve, chip)
-    return seconds + in_turn, is_memory_bound and in_turn < seconds
+        serial += solve_seconds(solve, chip)
+    return seconds + serial, is_memory_bound and serial < seconds
 
 
 def _overlapped(work: Work, chip: Chip) -> tuple[float, bool]:

@@ -11,7 +11,7 @@ from hlosim.sim.lowering.steps import Compute, Kernel, Step, all_steps, picoseco
 
 
 def after_round_trip(caller: Instruction, steps: list[Step], chip: Chip) -> list[Step]:
-    """Put before the steps the wait in which the host reads the value that decides on them."""
+    """Prepend the wait in which the host reads a loop's condition or a branch's selector."""
     if not chip.host_round_trip or holds_given_times(steps):
         return steps
     return _after_waiting(caller, chip.host_round_trip, steps)

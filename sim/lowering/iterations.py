@@ -1,4 +1,4 @@
-"""Sorts a loop's iterations by the branches that its counter picks, and finds their pattern."""
+"""Classifies a loop's iterations by the branches that they take, and compresses the sequence."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ from hlosim.hlo.ops.groups import Ids
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 
 MAX_EVALUATIONS = 20_000_000
-"""Of one selector: the iterations, times the devices if they differ."""
+"""The most evaluations of one selector: iterations, times devices if those differ."""
 
 _BATCH = 1 << 16
 _LONGEST_PERIOD = 64
 
 CallPath = tuple[tuple[Instruction, int], ...]
-"""The way into a computation: each caller, with the number of its callee."""
+"""A call stack: each caller, with the index of its callee."""
 
 ConditionalSite = tuple[CallPath, Instruction]
 """A conditional. Its computation may have several callers, which pass different values."""
@@ -42,7 +42,7 @@ class Iterations:
     counter: Counter
 
     def example(self, kind: int) -> int:
-        """Pick an iteration of this kind, the first only as a last resort: it sees no updates."""
+        """Pick an iteration of this kind, avoiding iteration 0, whose state is the initial one."""
         return int(np.argmax(later)) + 1 if (later := self.sequence[1:] == kind).any() else 0
 
 
@@ -105,7 +105,8 @@ def sort_iterations(
 def iteration_scope(loop: Instruction, scope: Scope, number: int, counter: Counter | None) -> Scope:
     """Return the scope of one iteration.
 
-    It knows all of the state, or the counter alone where it is too far to step there.
+    It knows the whole loop state, or only the counter if stepping to that iteration would take too
+    long.
     """
     if counter and number > MAX_STEPPED_ITERATIONS:
         return _counting(loop, scope, counter, np.array([number]))

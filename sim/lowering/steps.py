@@ -44,10 +44,6 @@ class Kernel:
             self, picoseconds=self.picoseconds + picoseconds, idle=self.idle + picoseconds
         )
 
-    @property
-    def name(self) -> str:
-        return self.instruction.name
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Compute:
@@ -115,13 +111,13 @@ class Communicate:
     hbm_share: float
     """The share of the device's HBM bandwidth that it takes while it runs."""
     side: Literal["source", "target"] | None = None
-    """A send or a recv has a side. It needs no channel, or a ring of them would jam."""
+    """A send or a recv has a side. It needs no channel, or a ring of them would deadlock."""
     channel_id: str | None = None
     is_synchronous: bool = False
     kernel_drag: float = 0
     """The time that it loses for each second in which a kernel runs beside it."""
     intensity: float = 1
-    """Its rate as a share of the interconnect's, and so of the cores that a collective can take."""
+    """Its rate as a fraction of the interconnect's. It scales the slowdown of kernels."""
 
     @property
     def name(self) -> str:

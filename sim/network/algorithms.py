@@ -48,23 +48,23 @@ class Router:
 
     def __init__(self, wiring: Wiring, placement: Ids) -> None:
         self._wiring, self._placement = wiring, placement
-        self._spreads: dict[Groups, _GroupLayout] = {}
+        self._layouts: dict[Groups, _GroupLayout] = {}
 
     def routes(self, traffic: Traffic) -> list[Route]:
         group, device = traffic.groups.members
         is_rooted = traffic.kind in ROOTED_COLLECTIVES
         if traffic.kind == PERMUTE or (is_rooted and isinstance(self._wiring.fabric, Torus)):
             return [_chain(traffic, self._wiring, group, self._placement[device])]
-        if traffic.groups not in self._spreads:
-            self._spreads[traffic.groups] = _GroupLayout(
+        if traffic.groups not in self._layouts:
+            self._layouts[traffic.groups] = _GroupLayout(
                 self._wiring, group, self._placement[device]
             )
-        spread = self._spreads[traffic.groups]
+        layout = self._layouts[traffic.groups]
         if is_rooted:
-            return [spread.rooted()]
+            return [layout.rooted()]
         if traffic.kind.endswith("all-to-all"):
-            return [spread.all_to_all()]
-        return list(spread.gathers(traffic.kind))
+            return [layout.all_to_all()]
+        return list(layout.gathers(traffic.kind))
 
 
 def _chain(traffic: Traffic, wiring: Wiring, group: Ids, chip: Ids) -> Route:
@@ -92,8 +92,8 @@ def _chain(traffic: Traffic, wiring: Wiring, group: Ids, chip: Ids) -> Route:
 
 
 @dataclass(frozen=True)
-class _Parts:
-    """Parts of groups, each being the chips of a group that share a domain. All have one size."""
+class _LocalGroups:
+    """Equally sized parts of groups. A part is the chips of one group within one domain."""
 
     group: Ids
     chips: Ids
@@ -108,7 +108,7 @@ class _Parts:
 
 
 class _GroupLayout:
-    """The way that some groups lie over the domains. Two devices on one chip count once."""
+    """How groups are distributed over the domains. Two devices on one chip count once."""
 
     def __init__(self, wiring: Wiring, group: Ids, chip: Ids) -> None:
         self.wiring = wiring
@@ -130,7 +130,7 @@ class _GroupLayout:
         outside = self.chips[owner] - np.bincount(unit_number, sizes)[unit_number]
         leaves_unit = outside / np.maximum(self.chips[owner] - sizes, 1)
         self.parts = [
-            _Parts(
+            _LocalGroups(
                 owner[chosen],
                 chip[firsts[chosen, None] + np.arange(size)],
                 leaves_unit[chosen],
@@ -141,16 +141,18 @@ class _GroupLayout:
         ]
         self.own_share = np.where(self.devices > 1, 1 / self.devices, 0)
         self.crosses = self.domains > 1
-        self._turns: dict[tuple[str, bool, bool], list[RouteStage]] = {}
+        self._stage_cache: dict[tuple[str, bool, bool], list[RouteStage]] = {}
 
     def all_to_all(self) -> Route:
-        sharers, loads, hops = self.devices / self.chips, [], np.zeros_like(self.chips)
+        devices_per_chip, loads, hops = self.devices / self.chips, [], np.zeros_like(self.chips)
         for part in self.parts:
             local = part.size / self.chips[part.group]
             if part.size > 1:
                 inner = self.wiring.fabric.all_to_all(part.chips)
-                loads.append(self._routed(part, inner, local * sharers[part.group], hops))
-            loads += self._nics(part, (1 - local) * sharers[part.group], (part.leaves_unit,) * 2)
+                loads.append(self._routed(part, inner, local * devices_per_chip[part.group], hops))
+            loads += self._nics(
+                part, (1 - local) * devices_per_chip[part.group], (part.leaves_unit,) * 2
+            )
         stage = self._stage(loads, hops, self.crosses.astype(np.int64))
         peers = max(int((self.chips[part.group] - part.size).max()) for part in self.parts)
         return Route("direct", "all-to-all", [stage], self.own_share, max(peers - 1, 0))
@@ -212,12 +214,16 @@ class _GroupLayout:
         stages, is_symmetric = [], all(each.is_symmetric for inner in rounds for each in inner)
         for half in ("reduce-scatter", "all-gather") if kind == "all-reduce" else (kind,):
             is_reversed = half != "all-gather" and not is_symmetric
-            if (key := (name, is_reversed, foreign is None)) not in self._turns:
-                self._turns[key] = list(self._in_turn(rounds, is_reversed, network_hops, foreign))
-            stages += self._turns[key] if half == "all-gather" else self._turns[key][::-1]
+            if (key := (name, is_reversed, foreign is None)) not in self._stage_cache:
+                self._stage_cache[key] = list(
+                    self._round_stages(rounds, is_reversed, network_hops, foreign)
+                )
+            stages += (
+                self._stage_cache[key] if half == "all-gather" else self._stage_cache[key][::-1]
+            )
         return stages
 
-    def _in_turn(
+    def _round_stages(
         self,
         rounds: list[list[Round]],
         is_reversed: bool,
@@ -264,7 +270,7 @@ class _GroupLayout:
             )
         return self._stage(loads, hops, 2 * depth)
 
-    def _routed(self, part: _Parts, inner: Round, scale: Floats, hops: Ids) -> Loads:
+    def _routed(self, part: _LocalGroups, inner: Round, scale: Floats, hops: Ids) -> Loads:
         """Put a round's sends on the links, and raise each group's `hops` to what it takes."""
         np.maximum.at(hops, part.group, inner.hops)
         sends = inner.sends
@@ -272,7 +278,9 @@ class _GroupLayout:
             replace(sends, group=part.group[sends.group], bytes=sends.bytes * scale[sends.group])
         )
 
-    def _nics(self, part: _Parts, size: Floats, over_spine: tuple[Floats, ...]) -> list[Loads]:
+    def _nics(
+        self, part: _LocalGroups, size: Floats, over_spine: tuple[Floats, ...]
+    ) -> list[Loads]:
         group, each = np.repeat(part.group, part.size), np.repeat(size, part.size)
         return [
             loads

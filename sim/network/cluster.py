@@ -10,7 +10,7 @@ from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.algorithms import Route, Router, RouteStage
 from hlosim.sim.network.faults import Faults
-from hlosim.sim.network.protocols import ProtocolRates, prices
+from hlosim.sim.network.protocols import ProtocolRates, protocol_rates
 from hlosim.sim.network.traffic import Fabric, Floats, Loads, Traffic, TransferPhase, TransferPlan
 from hlosim.sim.network.wiring import Wiring
 
@@ -27,7 +27,7 @@ class _RouteLoad:
 
 @dataclass(frozen=True, eq=False)
 class _PricedRoute:
-    """A route under one protocol, whose time is a straight line in the collective's size."""
+    """A route under one protocol, whose time is linear in the collective's size."""
 
     route: Route
     price: ProtocolRates
@@ -51,7 +51,7 @@ class Cluster:
     _options: dict[Traffic, list[_PricedRoute]] = field(default_factory=dict)
     _choices: dict[tuple[Traffic, float], _PricedRoute] = field(default_factory=dict)
     _plans: dict[_PricedRoute, TransferPlan] = field(default_factory=dict)
-    _held: dict[tuple[RouteStage, float, float], Loads] = field(default_factory=dict)
+    _scaled: dict[tuple[RouteStage, float, float], Loads] = field(default_factory=dict)
 
     @property
     def fabric(self) -> Fabric:
@@ -79,7 +79,7 @@ class Cluster:
 
     def with_speeds_of(self, hardware: Hardware) -> "Cluster":
         """Copy the cluster with other latencies and bandwidths, and the same wiring and routes."""
-        return replace(self, hardware=hardware, _options={}, _choices={}, _plans={}, _held={})
+        return replace(self, hardware=hardware, _options={}, _choices={}, _plans={}, _scaled={})
 
     def with_links_of(self, hardware: Hardware) -> "Cluster":
         """Return the cluster with the bad links of other hardware, and the same placement."""
@@ -119,7 +119,7 @@ class Cluster:
         options = [
             self._option(each, price)
             for each in self._routes[traffic]
-            for price in prices(hardware, each.route.style, each.network_hops > 0)
+            for price in protocol_rates(hardware, each.route.style, each.network_hops > 0)
         ]
         known = {str(kind): names for kind, names in hardware.algorithms.items()}.get(
             traffic.kind, ()
@@ -169,15 +169,15 @@ class Cluster:
             remote = network.launch_seconds + route.messages * self.hardware.network.message_time
             latency = latency + inner.launch_seconds * moves + remote * is_remote
         copying = route.copied * is_first / self._copy_rate
-        loads = self._held_loads(stage, inner.relative_bandwidth, network.relative_bandwidth)
+        loads = self._scaled_loads(stage, inner.relative_bandwidth, network.relative_bandwidth)
         return TransferPhase(latency.astype(float), copying, loads)
 
-    def _held_loads(self, stage: RouteStage, inner: float, network: float) -> Loads:
+    def _scaled_loads(self, stage: RouteStage, inner: float, network: float) -> Loads:
         """Scale up a stage's loads for a protocol that gets these shares of the bandwidths."""
-        if (key := (stage, inner, network)) not in self._held:
+        if (key := (stage, inner, network)) not in self._scaled:
             shares = np.where(stage.loads.link < self.wiring.first_nic_link, inner, network)
-            self._held[key] = replace(stage.loads, bytes=stage.loads.bytes / shares)
-        return self._held[key]
+            self._scaled[key] = replace(stage.loads, bytes=stage.loads.bytes / shares)
+        return self._scaled[key]
 
 
 @lru_cache(maxsize=4096)

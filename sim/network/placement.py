@@ -26,7 +26,7 @@ _RINGS = {
 def logical_mesh(traffic: Mapping[Traffic, float], devices: int) -> tuple[int, ...] | None:
     """Infer the sizes of the mesh axes from the groups, outermost first, or None if none fit."""
     cuts, has_evidence = [1, devices], False
-    # The weightiest first, since a small collective that reshards may cut across the axes.
+    # Most bytes first, since a small collective that reshards may cut across the axes.
     for each in sorted(traffic, key=lambda each: -traffic[each]):
         strides = {stride for stride in _strides(each, devices) if stride <= devices}
         finer = sorted({*cuts, *strides})

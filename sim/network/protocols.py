@@ -25,7 +25,7 @@ class ProtocolRates:
     network: LinkRates
 
 
-def prices(hardware: Hardware, style: Style, uses_network: bool) -> list[ProtocolRates]:
+def protocol_rates(hardware: Hardware, style: Style, uses_network: bool) -> list[ProtocolRates]:
     inner, network = hardware.interconnect, hardware.network
     forwarding = network.forwarding_efficiency if uses_network else 1
 

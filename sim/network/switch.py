@@ -28,7 +28,7 @@ class Switch:
         return {"ring": [Round(_all_but_own_share(members), np.full(groups, size - 1))]}
 
     def all_to_all(self, members: Ids) -> Round:
-        # A switch minds only how much each chip sends and receives, not to whom.
+        # On a switch it matters only how much each chip sends and receives, not to whom.
         return Round(_all_but_own_share(members), np.ones(len(members), np.int64))
 
 

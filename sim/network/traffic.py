@@ -1,4 +1,4 @@
-"""What a collective asks of the network, and what the network makes of it."""
+"""The network model's types: a collective's traffic, its sends, their link loads and its plan."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

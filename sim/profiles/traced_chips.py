@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 
 from hlosim.hlo.support.reading import read_bytes, unzipped
@@ -17,7 +16,7 @@ def traced_chip(profile: Path) -> NamedChip | None:
     """Give the chip that an xplane describes. A JSON trace describes none, but its xplane may."""
     file = profile_file(profile)
     if recording := re.fullmatch(r"(.*)[._]trace\.json(\.gz)?", file.name):
-        beside = sorted(file.parent.glob("*.xplane.pb*")) if find_spec("google") else []
+        beside = sorted(file.parent.glob("*.xplane.pb*"))
         # The profiler names a trace for its host, but for the one that it makes for Perfetto.
         own = (x for x in beside if recording[1] in ("perfetto", x.name.rpartition(".xplane")[0]))
         file = next(own, file)

@@ -14,8 +14,8 @@ from hlosim.sim.profiles.events import Event
 from hlosim.sim.profiles.traced_steps import places_in
 from hlosim.sim.profiles.traces import HOW_TO_TRACE, OPS_LINE, kernel_events
 
-_MOST_STRANGE_TIME = 0.1
-_MOST_STRANGE_NAMES = 1 / 3
+_MOST_UNMATCHED_TIME = 0.1
+_MOST_UNMATCHED_NAMES = 1 / 3
 """The shares of a program's time and names that may be unknown, as a runtime's own kernels are."""
 
 
@@ -24,16 +24,16 @@ class _TracedProgram:
     """The kernels of one compiled program, split by whether the module has their instruction."""
 
     known: list[Event]
-    strange: list[Event]
+    unmatched: list[Event]
 
     @property
     def is_the_module(self) -> bool:
-        every = self.known + self.strange
+        every = self.known + self.unmatched
         return (
             bool(self.known)
-            and not any(each.shape for each in self.strange)  # only instructions have shapes
-            and _seconds(self.strange) <= _MOST_STRANGE_TIME * _seconds(every)
-            and len(_names(self.strange)) <= _MOST_STRANGE_NAMES * len(_names(every))
+            and not any(each.shape for each in self.unmatched)  # only instructions have shapes
+            and _seconds(self.unmatched) <= _MOST_UNMATCHED_TIME * _seconds(every)
+            and len(_names(self.unmatched)) <= _MOST_UNMATCHED_NAMES * len(_names(every))
         )
 
 
@@ -66,11 +66,8 @@ def with_start_names(events: list[Event], module: Module) -> list[Event]:
     XLA prints `reduce-scatter-start` for a start around `reduce-scatter.7`, and traces only the
     second name. Where there are as many such names as starts, they pair up in order.
     """
-    scheduled, places, known = (
-        scheduled_instructions(module),
-        places_in(module),
-        traced_names(module),
-    )
+    scheduled, places = scheduled_instructions(module), places_in(module)
+    known = traced_names(module)
     own = [each.instruction for each in events if each.module in (None, module.name)]
     timed = {known[name] for name in own if name in known}
     first = min(timed & places.keys(), key=lambda name: places[name].rank, default="")
@@ -100,9 +97,8 @@ def _opcode_in(name: str) -> str:
 def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
     """Return the module's kernels on all devices, and note what else the profile held."""
     require_finished(module)
-    instructions = {each.name: each for each in module.instructions()} | scheduled_instructions(
-        module
-    )
+    instructions = {each.name: each for each in module.instructions()}
+    instructions |= scheduled_instructions(module)
     programs: dict[str, _TracedProgram] = defaultdict(lambda: _TracedProgram([], []))
     others: set[str] = set()
     for event in with_start_names(list(kernel_events(path)), module):
@@ -111,7 +107,7 @@ def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
         elif (named := instructions.get(event.instruction)) and _has_shape(named, event.shape):
             programs[event.program].known.append(event)
         elif _names_an_instruction(event):
-            programs[event.program].strange.append(event)
+            programs[event.program].unmatched.append(event)
     if not (fitting := [each for each in programs.values() if each.is_the_module]):
         raise SettingError(_refusal(path, module, list(programs.values()), others))
     chosen = max(fitting, key=lambda each: (len(_names(each.known)), _seconds(each.known)))
@@ -122,10 +118,10 @@ def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
             f"WARNING: {len(fitting)} programs in the profile could be `{module.name}`. The one "
             "that ran the most of its instructions, and then the longest, is taken."
         )
-    if chosen.strange:
+    if chosen.unmatched:
         notes.append(
             "WARNING: these kernels are not in the module, and count as idle time: "
-            f"{some_names(_names(chosen.strange))}."
+            f"{some_names(_names(chosen.unmatched))}."
         )
     if not any(each.module for each in chosen.known):
         notes.append("The profile names no module, so it is matched by instruction names alone.")
@@ -149,15 +145,15 @@ def _names_an_instruction(event: Event) -> bool:
 
 
 def _refusal(path: Path, module: Module, programs: list[_TracedProgram], others: set[str]) -> str:
-    strange = _names(event for each in programs for event in each.strange)
-    if any(name.startswith("command_buffer") for name in strange):
+    unmatched = _names(event for each in programs for event in each.unmatched)
+    if any(name.startswith("command_buffer") for name in unmatched):
         return (
             f"in {path}, command buffers hide which instruction launched each kernel. Dump and "
             "trace again with XLA_FLAGS=--xla_gpu_enable_command_buffer=''."
         )
-    if strange:
+    if unmatched:
         return (
-            f"{path} is a profile of another module: it times {some_names(strange)}, which "
+            f"{path} is a profile of another module: it times {some_names(unmatched)}, which "
             f"`{module.name}` lacks or has in another shape. {HOW_TO_TRACE}"
         )
     if others:

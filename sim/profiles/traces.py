@@ -69,7 +69,7 @@ def profile_file(path: Path) -> Path:
     """Give the file that is read for a profile, which may be named by its directory.
 
     That is in the last folder by name, since the profiler names each for its time. Within that
-    folder a JSON trace comes first, since it can be read without `protobuf`.
+    folder a JSON trace comes first, since reading it does not import `protobuf`.
     """
     if not os.path.isdir(path):  # noqa: PTH112 (a long name must not raise)
         return path

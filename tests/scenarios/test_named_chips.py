@@ -17,7 +17,6 @@ HOPPER = {"device_vendor": "Nvidia", "compute_cap_major": 9, "compute_cap_minor"
 
 def recording(stats):
     """Write a profiler's folder: a JSON trace, and an xplane that describes the device."""
-    pytest.importorskip("google.protobuf")
     space = decode_xplane(b"", "")
     plane = space.planes.add(name="/device:GPU:0")
     for key, (name, value) in enumerate(stats.items(), 1):

@@ -9,7 +9,7 @@ from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import array_of
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 from hlosim.hlo.text.old_syntax import RENAMED_OPCODES
-from hlosim.sim.costs.work import work_of
+from hlosim.sim.costs.kernel_work import work_of
 from support import module_of
 
 # These launch no kernel of their own: the simulator follows their callees or their transfer.

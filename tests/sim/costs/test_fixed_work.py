@@ -5,7 +5,7 @@ from pytest import approx
 
 import hlosim
 from hlosim.hlo.ir.shapes import HBM_SPACE
-from hlosim.sim.costs.work import work_of
+from hlosim.sim.costs.kernel_work import work_of
 from support import module_of, named
 
 ELEMENTS = 64 * 4096

@@ -3,7 +3,7 @@
 import pytest
 
 import hlosim
-from hlosim.sim.costs.work import work_of
+from hlosim.sim.costs.kernel_work import work_of
 from support import SHARED, loaded, module_of, needs_data, round_hardware
 
 SCHEDULED = "is_scheduled=true"

@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 import hlosim
-from hlosim.sim.costs.work import work_of
+from hlosim.sim.costs.kernel_work import work_of
 from support import FAULTS, module_of, named
 
 

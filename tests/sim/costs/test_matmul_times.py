@@ -4,9 +4,9 @@ import pytest
 
 import hlosim
 from hlosim.sim.calibration import calibrate
+from hlosim.sim.costs.kernel_work import work_of
 from hlosim.sim.costs.matmul_times import matmul_overhead, matmul_seconds
 from hlosim.sim.costs.matmuls import Matmul
-from hlosim.sim.costs.work import work_of
 from hlosim.sim.hardware.files import load_hardware, preset_names
 from hlosim.sim.hardware.schema import Chip
 from hlosim.sim.simulation import Options, simulate

@@ -2,7 +2,7 @@ import pytest
 
 import hlosim
 import xla
-from hlosim.sim.costs.work import work_of
+from hlosim.sim.costs.kernel_work import work_of
 from support import text_of
 
 pytestmark = xla.needed

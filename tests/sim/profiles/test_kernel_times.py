@@ -26,7 +26,6 @@ def test_launches_and_derived_lines_are_not_kernels(name, microseconds):
 
 
 def test_a_directory_gives_its_latest_profile_in_either_form(tmp_path):
-    pytest.importorskip("google.protobuf")
     trace, xplane = FAULTS / "host_launches.trace.json", FAULTS / "worker-a.xplane.pb"
 
     def record(day, file):
