@@ -1,10 +1,14 @@
 """Every `hlosim_*` name in a module. Most are frontend attributes, which survive printing."""
 
-import re
+from __future__ import annotations
 
-from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.ir.attributes import frontend_attributes, set_frontend_attribute
+import re
+from typing import TYPE_CHECKING
+
 from hlosim.hlo.ir.origins import parse_origins
+
+if TYPE_CHECKING:
+    from hlosim.hlo.ir import Instruction, Module
 
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
@@ -104,3 +108,15 @@ def restore_origins(instruction: Instruction) -> None:
     instruction.attributes["frontend_attributes"] = rest
     if rest == "{}":
         del instruction.attributes["frontend_attributes"]
+
+
+def frontend_attributes(holder: Instruction | Module) -> dict[str, str]:
+    from hlosim.hlo.ir import attributes  # the printer imports this file before `Module` exists
+
+    return attributes.frontend_attributes(holder)
+
+
+def set_frontend_attribute(holder: Instruction | Module, key: str, value: str) -> None:
+    from hlosim.hlo.ir import attributes
+
+    attributes.set_frontend_attribute(holder, key, value)
