@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.support.errors import HlosimError
-from hlosim.sim.answers import Answer
 
 if TYPE_CHECKING:
     from hlosim.functions import (
@@ -31,10 +30,10 @@ if TYPE_CHECKING:
         validate,
     )
     from hlosim.hlo.ir import Module
-    from hlosim.reports.capture import Captured
-    from hlosim.reports.runs import Run
+    from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.studies.differences import Difference
     from hlosim.scenarios.studies.inspection import Inspection
+    from hlosim.scenarios.studies.runs import Run
     from hlosim.scenarios.studies.tuning.answer import Tuning
     from hlosim.scenarios.studies.validation import Validation
     from hlosim.sim.calibration import Calibrated
@@ -73,12 +72,12 @@ __all__ = [
 
 _MODULE_OF_TYPE = {
     "Calibrated": "sim.calibration",
-    "Captured": "reports.capture",
+    "Captured": "scenarios.studies.captures",
     "Difference": "scenarios.studies.differences",
     "Inspection": "scenarios.studies.inspection",
     "Module": "hlo.ir",
     "Result": "sim.result",
-    "Run": "reports.runs",
+    "Run": "scenarios.studies.runs",
     "Tuning": "scenarios.studies.tuning.answer",
     "Validation": "scenarios.studies.validation",
 }
@@ -93,12 +92,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
-
-
-def _notebook_html(answer: Answer) -> str:
-    from hlosim.reports.notebook import notebook_html
-
-    return notebook_html(answer)
-
-
-Answer.render_html = _notebook_html

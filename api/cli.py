@@ -4,7 +4,7 @@ import atexit
 import gc
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,14 +13,13 @@ import typer
 from hlosim.activity import working
 from hlosim.console import (
     BAD_INPUT,
+    Output,
     batch_of_points,
     compiler_progress,
-    conclude,
     fail_if,
     show,
     show_text,
     tell,
-    tell_written,
 )
 from hlosim.hlo.support.errors import HlosimError
 from hlosim.hlo.support.gc import collector_paused
@@ -30,7 +29,8 @@ from hlosim.standard_output import checked_standard_output
 
 if TYPE_CHECKING:
     from hlosim.questions import Question
-    from hlosim.sim.answers import Answer
+    from hlosim.reports.answers import AnswerType
+    from hlosim.scenarios.running.batches import Batch
 
 Options = dict[str, Any]
 Source = Annotated[
@@ -60,25 +60,24 @@ def _question(source: str, options: Options) -> "Question":
     return Question.of(source, options)
 
 
-def _check_out(out: Path | None, names: Sequence[str], inputs: list[Path]) -> None:
-    """Refuse, before the work, an `out` in which these files would harm any of the user's.
-
-    The first of them is the record, which says what hlosim wrote there before.
-    """
-    from hlosim.reports.folders import OutFolder
-
-    if out:
-        OutFolder(out, inputs, record=names[0]).check(names)
-
-
-def _write(answer: "Answer", out: Path | None) -> list[str]:
-    """Write an answer's files, if they are wanted. They come first, in case printing fails."""
-    if out is None:
-        return []
-    from hlosim.reports.answers import write_answer
-
-    with working("Writing the files"):
-        return [file.name for file in write_answer(answer, out)]
+def _search(
+    answer_type: "AnswerType",
+    title: str,
+    study: "Callable[[Batch], Any]",
+    question: "Question",
+    output: Output,
+) -> None:
+    """Run a study of many points, which resumes from `--out`, and present its answer."""
+    output.check(answer_type, question.inputs)
+    with batch_of_points(question.options, output.folder) as batch:
+        with working(title):
+            found = study(batch)
+        output.present(found)
+    # Only now that the answer is out may its points leave the journal.
+    if batch.journal and not getattr(found, "sweep", found).failures:
+        batch.journal.discard()
+    if all(point.over_budget for point in found.points):
+        fail_if(["No point is within the budget."])
 
 
 def _print_version(is_wanted: bool) -> None:
@@ -114,46 +113,30 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Simulate one step."""
-    from hlosim.reports.folders import RUN_FILES
+    from hlosim.reports.summaries.runs import full_summary
 
-    question = _question(source, options)
-    _check_out(out, RUN_FILES, question.inputs)
+    question, output = _question(source, options), Output(as_json, out)
+    output.check("Result", question.inputs)
     if wants_advice:
         with batch_of_points({}, None) as batch, working("Trying changes"):
             found = question.run(batch)
     else:
         with working("Reading and simulating"):
             found = question.run()
-    written = _write(found, out)
-    summarise = found.report.full_summary if in_full else found.report.summary
-    show(found.to_dict() if as_json else summarise())
+    output.present(found, full_summary if in_full else None)
     if question.scenario.sweep:
         tell("The scenario's sweep was not run. For that, use hlosim sweep.")
     if question.scenario.settings.plan:
         tell("The scenario's plan was not run. For that, use hlosim plan.")
-    tell_written(written, out)
     fail_if(found.over_budget)
 
 
 @app.command()
 @with_flags(*MANY_RUNS)
-def sweep(
-    source: Source,
-    options: Options,
-    out: Out = None,
-    as_json: Json = False,
-) -> None:
+def sweep(source: Source, options: Options, out: Out = None, as_json: Json = False) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
-    from hlosim.reports.folders import SWEEP_FILES
-    from hlosim.reports.summaries.sweeps import summarise_sweep
-
     question = _question(source, options)
-    _check_out(out, SWEEP_FILES, question.inputs)
-    with batch_of_points(options, out) as batch:
-        with working("Sweeping"):
-            found = question.sweep(batch)
-        written = _write(found, out)
-    conclude(found, found.to_dict() if as_json else summarise_sweep(found), batch, written, out)
+    _search("Sweep", "Sweeping", question.sweep, question, Output(as_json, out))
 
 
 @app.command()
@@ -167,39 +150,16 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
-    from hlosim.reports.folders import PLAN_FILES
-    from hlosim.reports.summaries.plans import summarise_plan
-
     question = _question(source, options)
-    _check_out(out, PLAN_FILES, question.inputs)
-    with batch_of_points(options, out) as batch:
-        with working("Planning"):
-            found = question.plan(batch, tell)
-        written = _write(found, out)
-    conclude(
-        found.sweep, found.to_dict() if as_json else summarise_plan(found), batch, written, out
-    )
+    _search("Plan", "Planning", question.plan, question, Output(as_json, out))
 
 
 @app.command()
 @with_flags(*TUNING)
-def tune(
-    source: Source,
-    options: Options,
-    out: Out = None,
-    as_json: Json = False,
-) -> None:
+def tune(source: Source, options: Options, out: Out = None, as_json: Json = False) -> None:
     """Search the real compiler's flags for the fastest step that fits, and print them."""
-    from hlosim.reports.folders import TUNING_FILES
-    from hlosim.reports.summaries.tuning import summarise_tuning
-
     question = _question(source, options)
-    _check_out(out, TUNING_FILES, question.inputs)
-    with batch_of_points(options, out) as batch:
-        with working("Tuning"):
-            found = question.tune(batch, out)
-        written = _write(found, out)
-    conclude(found, found.to_dict() if as_json else summarise_tuning(found), batch, written, out)
+    _search("Tuning", "Tuning", question.tune, question, Output(as_json, out))
 
 
 @app.command()
@@ -219,16 +179,19 @@ def capture(
 ) -> None:
     """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
     from hlosim import questions
-    from hlosim.reports.capture import summarise_capture, write_capture
+    from hlosim.reports.capture import copied_to, write_capture
+    from hlosim.reports.folders import OutFolder
     from hlosim.scenarios.compilers.records import BEFORE_CSE, MANIFEST, SCHEDULED
 
-    _check_out(out, [MANIFEST, SCHEDULED, BEFORE_CSE], [])
+    if out:
+        OutFolder(out, record=MANIFEST).check([MANIFEST, SCHEDULED, BEFORE_CSE])
     with working("Compiling"):
         found = questions.capture(
             target, hardware, read_mapping("--arg", arguments), read_mapping("--flag", flags)
         )
-    found = write_capture(found, out) if out else found
-    show(found.to_dict() if as_json else summarise_capture(found))
+    if out:
+        write_capture(found, out)
+    Output(as_json).present(copied_to(found, out) if out else found)
 
 
 @app.command()
@@ -242,39 +205,26 @@ def diff(
 ) -> None:
     """Say what changed from A to B: time, memory and collectives. --pass is for B alone."""
     from hlosim.questions import sides_of_diff
-    from hlosim.reports.folders import REPORT_FILES
-    from hlosim.reports.summaries.differences import summarise_difference
 
-    first, second = sides_of_diff(before, after, options)
-    _check_out(out, REPORT_FILES, [*first.inputs, *second.inputs])
+    (first, second), output = sides_of_diff(before, after, options), Output(as_json, out)
+    output.check("Difference", [*first.inputs, *second.inputs])
     with working("Reading and simulating"):
         found = first.diff(second)
-    written = _write(found, out)
-    show(found.to_dict() if as_json else summarise_difference(found))
-    tell_written(written, out)
+    output.present(found)
 
 
 @app.command()
 @with_flags("source", "devices")
-def inspect(
-    source: Source,
-    options: Options,
-    as_json: Json = False,
-) -> None:
+def inspect(source: Source, options: Options, as_json: Json = False) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
-    from hlosim.reports.summaries.inspection import summarise_inspection
-
     with working("Reading"):
         found = _question(source, options).inspect()
-    show(found.to_dict() if as_json else summarise_inspection(found))
+    Output(as_json).present(found)
 
 
 @app.command()
 @with_flags("source", "devices", "passes")
-def transform(
-    source: Source,
-    options: Options,
-) -> None:
+def transform(source: Source, options: Options) -> None:
     """Run passes on a module, and print it as HLO."""
     from hlosim.hlo.passes import run_passes
 
@@ -301,17 +251,13 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """Compare the prediction with a profile of a real run, and say what would close the gap."""
-    from hlosim.reports.folders import VALIDATION_FILES
-    from hlosim.reports.summaries.validation import summarise_validation
     from hlosim.sim.profiles.traces import profile_file
 
-    question = _question(source, options)
-    _check_out(out, VALIDATION_FILES, [*question.inputs, profile_file(profile)])
+    question, output = _question(source, options), Output(as_json, out)
+    output.check("Validation", [*question.inputs, profile_file(profile)])
     with working("Reading and simulating"):
         found = question.validate(profile)
-    written = _write(found, out)
-    show(found.to_dict() if as_json else summarise_validation(found))
-    tell_written(written, out)
+    output.present(found)
 
 
 @app.command()
@@ -339,7 +285,8 @@ def calibrate(
 ) -> None:
     """Fit hardware figures to your own timings, and write them as a hardware file."""
     from hlosim import questions
-    from hlosim.reports.folders import hardware_file
+    from hlosim.reports.calibration import hardware_file, write_hardware
+    from hlosim.reports.folders import OutFolder
     from hlosim.reports.summaries.calibration import hardware_text, summarise_calibration
     from hlosim.reports.summaries.terminal import print_summary
     from hlosim.reports.text import printable
@@ -347,10 +294,12 @@ def calibrate(
     paths = [*timings, *filter(None, [profile])]
     if out:
         out = hardware_file(out)
-        _check_out(out.parent, [out.name], questions.calibration_inputs(paths, hardware))
+        inputs = questions.calibration_inputs(paths, hardware)
+        OutFolder(out.parent, inputs, record=out.name).check([out.name])
     with working("Fitting"):
         fitted = questions.calibrate(paths, hardware, collective)
-    _write(fitted, out)
+    if out:
+        write_hardware(fitted, out)
     if as_json:
         show(fitted.to_dict())
     else:

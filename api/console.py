@@ -3,24 +3,28 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from hlosim.activity import working
+
 if TYPE_CHECKING:
+    from hlosim.reports.answers import AnswerType
     from hlosim.reports.summaries.summary import Summary
     from hlosim.scenarios.running.batches import Batch
-    from hlosim.scenarios.studies.sweeps import Sweep
+    from hlosim.sim.answers import Answer
 
 OVER_BUDGET = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
 
 
-class _Teller(logging.Handler):
+class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         tell(record.getMessage())
 
@@ -28,7 +32,7 @@ class _Teller(logging.Handler):
 @contextmanager
 def compiler_progress() -> Iterator[None]:
     """Show what the real compiler logs about its progress."""
-    logger, handler = logging.getLogger("hlosim.compiler"), _Teller()
+    logger, handler = logging.getLogger("hlosim.compiler"), _ToStandardError()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
@@ -45,27 +49,38 @@ def batch_of_points(options: Mapping[str, Any], out: Path | None) -> Iterator["B
     try:
         yield Batch.of(options, out)
     except KeyboardInterrupt:
-        tell(
-            "Stopped. "
-            + ("The same command will resume." if out else "With --out, it could have resumed.")
-        )
+        cure = "The same command will resume." if out else "With --out, it could have resumed."
+        tell(f"Stopped. {cure}")
         raise typer.Exit(INTERRUPTED) from None
 
 
-def conclude(
-    found: "Sweep",
-    answer: "dict[str, Any] | Summary",
-    batch: "Batch",
-    written: list[str],
-    out: Path | None,
-) -> None:
-    """Show the answer of a search or a sweep, and only then drop its points from the journal."""
-    show(answer)
-    if batch.journal and not found.failures:
-        batch.journal.discard()
-    tell_written(written, out)
-    if all(point.over_budget for point in found.points):
-        fail_if(["No point is within the budget."])
+@dataclass(frozen=True)
+class Output:
+    """Where a command's answer goes: to the terminal, and to a folder if there is one."""
+
+    as_json: bool
+    folder: Path | None = None
+
+    def check(self, answer_type: "AnswerType", inputs: Sequence[Path]) -> None:
+        from hlosim.reports.answers import report_for
+
+        if self.folder:
+            report_for(answer_type).check(self.folder, inputs)
+
+    def present(
+        self, answer: "Answer", summarise: "Callable[[Any], Summary] | None" = None
+    ) -> None:
+        """Write the answer's files, and then print it, since printing may fail."""
+        from hlosim.reports.answers import report_of, write_answer
+
+        written = []
+        if self.folder:
+            with working("Writing the files"):
+                written = [file.name for file in write_answer(answer, self.folder)]
+        summarise = summarise or report_of(answer).summarise
+        show(answer.to_dict() if self.as_json else summarise(answer))
+        if written:
+            tell(f"Wrote {', '.join(written)} in {self.folder}")
 
 
 def show(answer: "dict[str, Any] | Summary") -> None:
@@ -90,11 +105,6 @@ def tell(message: str) -> None:
     if sys.stderr:
         with suppress(OSError):  # there is nowhere left to say so, and the status still tells
             print(printable(message), file=sys.stderr)
-
-
-def tell_written(names: list[str], folder: Path | None) -> None:
-    if names:
-        tell(f"Wrote {', '.join(names)} in {folder}")
 
 
 def fail_if(complaints: list[str]) -> None:

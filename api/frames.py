@@ -1,37 +1,31 @@
-"""The frames that `sweep` and `plan` return, each tied to the answer that it lists."""
+"""The frame that `sweep` and `plan` return."""
 
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
-from hlosim.hlo.support.errors import SettingError
+import pandas as pd
+
 from hlosim.sim.answers import Answer
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-_ANSWER = "_hlosim_answer"
+class AnswerFrame(pd.DataFrame):
+    """A frame of points that can be reported, and that shows its charts above its rows.
 
-
-def tied(frame: "pd.DataFrame", answer: Answer) -> "pd.DataFrame":
-    """Let a plain frame be reported, and show its answer's charts above its rows.
-
-    The answer is not in `attrs`, which pandas copies to every frame made from this one, and stores.
+    Any frame made from it, by a selection, a copy or pickling, is a plain `DataFrame`.
     """
-    vars(frame).update({_ANSWER: answer, "_repr_html_": partial(_html, frame, answer)})
-    return frame
 
+    _metadata = ["answer"]  # noqa: RUF012 (this tells pandas that it is no column)
+    answer: Answer
 
-def answer_in(given: object) -> Answer:
-    """Give an answer as it is, or the one that a frame is tied to."""
-    answer = getattr(given, "__dict__", {}).get(_ANSWER, given)
-    if not isinstance(answer, Answer):
-        raise SettingError(
-            f"this {type(given).__name__} is not an answer. Give what one of hlosim's functions "
-            "returned: of a sweep or a plan, the frame itself, and not a copy or a part of it."
-        )
-    return answer
+    @classmethod
+    def of(cls, points: pd.DataFrame, answer: Answer) -> pd.DataFrame:
+        frame = cls(points)
+        frame.attrs, frame.answer = points.attrs, answer
+        return frame
 
+    def _repr_html_(self) -> str:
+        plain: Any = self.copy()
+        rows = plain._repr_html_()  # None if the user has turned tables off
+        return f"{self.answer._repr_html_()}{rows or ''}"
 
-def _html(frame: "pd.DataFrame", answer: Answer) -> str:
-    rows = vars(type(frame))["_repr_html_"](frame)  # None if the user has turned tables off
-    return f"{answer._repr_html_()}{rows or ''}"
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pd.DataFrame.copy, (self.copy(),)

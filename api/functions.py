@@ -1,42 +1,49 @@
 """The public functions. Each imports what only it needs when it is called."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from hlosim import questions
 from hlosim.activity import working_if_watched
-from hlosim.frames import answer_in, tied
 from hlosim.hlo.ir import Module
 from hlosim.hlo.ops.devices import set_device_counts
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.reading import as_path
 from hlosim.hlo.text.files import load_module, parse_bytes, parse_text
-from hlosim.keywords import with_keywords
-from hlosim.questions import PathLike, Question, Source
-from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
+from hlosim.keywords import (
+    InspectKeywords,
+    PassLike,
+    PathLike,
+    RunKeywords,
+    SimulateKeywords,
+    SweepKeywords,
+    TuneKeywords,
+    ValidateKeywords,
+    with_keywords,
+)
+from hlosim.questions import Question, Source
 from hlosim.scenarios.settings.scenario import read_passes
 from hlosim.scenarios.settings.sources import listed_passes, scenario_file
+from hlosim.sim.answers import Answer
 from hlosim.sim.hardware.files import load_hardware
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hlosim.reports.capture import Captured
-    from hlosim.reports.runs import Run
     from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.studies.differences import Difference
     from hlosim.scenarios.studies.inspection import Inspection
+    from hlosim.scenarios.studies.runs import Run
     from hlosim.scenarios.studies.tuning.answer import Tuning
     from hlosim.scenarios.studies.validation import Validation
-    from hlosim.sim.answers import Answer
     from hlosim.sim.calibration import Calibrated
 
-PassLike = str | Mapping[str, Any]
+Found = TypeVar("Found", bound=Answer)
 
 
 @working_if_watched("Reading")
@@ -65,104 +72,113 @@ def transform(module: Module, passes: Iterable[PassLike]) -> Module:
     return run_passes(_checked(module), read_passes(listed_passes(passes)))
 
 
-@with_keywords("devices", "passes", "simulation")
-@working_if_watched("Simulating")
+@with_keywords
 def simulate(
-    module: Module, hardware: PathLike | None = None, schedule: str = "auto", **options: Any
+    module: Module,
+    hardware: PathLike | None = None,
+    schedule: str = "auto",
+    **options: Unpack[SimulateKeywords],
 ) -> "Run":
     """Simulate one step on hardware such as `"h100:2x8"`, `"v5e"` or a YAML file.
 
     `trip_counts`, `branches` and `costs` are mappings, by instruction name. A cost is a time, such
     as `"1.5 ms"`, or `{"flops": ...}`. `folding` and `fast_forward` change no result.
     """
-    options |= {"hardware": hardware, "schedule": schedule}
-    return Question.of(_checked(module), options).run()
+    return run(_checked(module), hardware, schedule=schedule, **options)
 
 
-@with_keywords(*ONE_RUN)
+@with_keywords
 @working_if_watched("Reading and simulating")
-def run(source: Source, hardware: PathLike | None = None, **options: Any) -> "Run":
+def run(source: Source, hardware: PathLike | None = None, **options: Unpack[RunKeywords]) -> "Run":
     """Simulate one step of a path, a bundled scenario, a module, or a scenario as a mapping.
 
     Exceeding the scenario's budget raises nothing: the answer's `over_budget` says so.
     """
-    return Question.of(source, options | {"hardware": hardware}).run()
+    return Question.of(source, {**options, "hardware": hardware}).run()
 
 
-@with_keywords(*ONE_RUN)
-def advise(source: Source, hardware: PathLike | None = None, **options: Any) -> "Run":
+@with_keywords
+def advise(
+    source: Source, hardware: PathLike | None = None, **options: Unpack[RunKeywords]
+) -> "Run":
     """Run, and also try and rank flags and edits. They are the answer's `suggestions`."""
-    with _batch("Trying changes", {}, None) as batch:
-        return Question.of(source, options | {"hardware": hardware}).run(batch)
+    return _search("Trying changes", Question.run, source, {**options, "hardware": hardware}, None)
 
 
-@with_keywords(*ONE_RUN)
+@with_keywords
 @working_if_watched("Reading and simulating")
 def diff(
-    before: Source, after: Source, hardware: PathLike | None = None, **options: Any
+    before: Source, after: Source, hardware: PathLike | None = None, **options: Unpack[RunKeywords]
 ) -> "Difference":
     """Say what changed in time, memory and collectives. `passes` are for `after` alone."""
-    first, second = questions.sides_of_diff(before, after, options | {"hardware": hardware})
+    first, second = questions.sides_of_diff(before, after, {**options, "hardware": hardware})
     return first.diff(second)
 
 
-@with_keywords("source", "devices")
+@with_keywords
 @working_if_watched("Reading")
-def inspect(source: Source, **options: Any) -> "Inspection":
+def inspect(source: Source, **options: Unpack[InspectKeywords]) -> "Inspection":
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     return Question.of(source, options).inspect()
 
 
-@with_keywords(*MANY_RUNS)
-def sweep(source: Source, *, resume: PathLike | None = None, **options: Any) -> "pd.DataFrame":
+@with_keywords
+def sweep(
+    source: Source, *, resume: PathLike | None = None, **options: Unpack[SweepKeywords]
+) -> "pd.DataFrame":
     """Simulate each combination of settings: a row for each point.
 
     `over` maps settings to lists of values, or to `"auto"`, as `sweep:` does in a scenario.
     Finished points are kept in the folder `resume`, and not run again.
     """
-    from hlosim.reports.exports.frames import sweep_frame  # pandas is slow to import
+    from hlosim.frames import AnswerFrame  # pandas is slow to import
+    from hlosim.reports.exports.frames import sweep_frame
 
-    with _batch("Sweeping", options, resume) as batch:
-        found = Question.of(source, options).sweep(batch)
-    return tied(sweep_frame(found), found)
+    found = _search("Sweeping", Question.sweep, source, options, resume)
+    return AnswerFrame.of(sweep_frame(found), found)
 
 
-@with_keywords(*MANY_RUNS)
-def plan(source: Source, *, resume: PathLike | None = None, **options: Any) -> "pd.DataFrame":
+@with_keywords
+def plan(
+    source: Source, *, resume: PathLike | None = None, **options: Unpack[SweepKeywords]
+) -> "pd.DataFrame":
     """Search as a scenario's `plan:` says: a row for each point. The options are those of `sweep`.
 
     The columns `recommended`, `fewest_chips` and `cheapest` mark the answers.
     """
+    from hlosim.frames import AnswerFrame
     from hlosim.reports.exports.frames import plan_frame
 
-    with _batch("Planning", options, resume) as batch:
-        found = Question.of(source, options).plan(batch)
-    return tied(plan_frame(found), found)
+    found = _search("Planning", Question.plan, source, options, resume)
+    return AnswerFrame.of(plan_frame(found), found)
 
 
-@with_keywords(*TUNING)
-def tune(source: Source, *, resume: PathLike | None = None, **options: Any) -> "Tuning":
+@with_keywords
+def tune(
+    source: Source, *, resume: PathLike | None = None, **options: Unpack[TuneKeywords]
+) -> "Tuning":
     """Search the real compiler's flags for the fastest step that fits.
 
     The answer has `points`, `recommended`, `environment` and `to_dict()`. The folder `resume` keeps
     finished points, and a profile that `environment` names, which otherwise goes in the cache.
     """
-    folder = as_path(resume) if resume else None
-    with _batch("Tuning", options, resume) as batch:
-        return Question.of(source, options).tune(batch, folder)
+    return _search("Tuning", Question.tune, source, options, resume)
 
 
-@with_keywords("source", "devices", "simulation")
+@with_keywords
 @working_if_watched("Reading and simulating")
 def validate(
-    source: Source, profile: PathLike, hardware: PathLike | None = None, **options: Any
+    source: Source,
+    profile: PathLike,
+    hardware: PathLike | None = None,
+    **options: Unpack[ValidateKeywords],
 ) -> "Validation":
     """Compare the prediction for a finished module with a profile of it, which it does not use.
 
     The answer has `predicted_step_seconds`, `measured_step_seconds`, `instructions`, `by_kind`,
     `commands` and `to_dict()`.
     """
-    return Question.of(source, options | {"hardware": hardware}).validate(as_path(profile))
+    return Question.of(source, {**options, "hardware": hardware}).validate(as_path(profile))
 
 
 @working_if_watched("Compiling")
@@ -211,8 +227,8 @@ def calibrate(
     )
     with TemporaryDirectory() as scratch:
         paths = [
-            _file_of(each, Path(scratch, f"module-{n}.hlo"), hardware)
-            for n, each in enumerate([*given, *filter(None, [profile])])
+            _file_of(source, Path(scratch, f"module-{n}.hlo"), hardware)
+            for n, source in enumerate([*given, *filter(None, [profile])])
         ]
         return questions.calibrate(paths, str(hardware) if hardware else None, collective)
 
@@ -222,7 +238,13 @@ def report(answer: "Answer | pd.DataFrame", folder: PathLike) -> list[Path]:
     """Write what `--out` does for an answer, or a sweep's or a plan's frame, and list the files."""
     from hlosim.reports.answers import write_answer
 
-    return write_answer(answer_in(answer), as_path(folder))
+    found = getattr(answer, "answer", answer)  # as an `AnswerFrame` has
+    if not isinstance(found, Answer):
+        raise SettingError(
+            f"this {type(answer).__name__} is not an answer. Give what one of hlosim's functions "
+            "returned: of a sweep or a plan, the frame itself, and not a copy or a part of it."
+        )
+    return write_answer(found, as_path(folder))
 
 
 def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Any]:
@@ -275,13 +297,19 @@ def _file_of(source: Source, spare: Path, hardware: PathLike | None) -> Path:
     return spare
 
 
-@contextmanager
-def _batch(title: str, options: Mapping[str, Any], resume: PathLike | None) -> Iterator["Batch"]:
+def _search(
+    title: str,
+    study: Callable[[Question, "Batch"], Found],
+    source: Source,
+    options: Mapping[str, Any],
+    resume: PathLike | None,
+) -> Found:
+    """Run a study of many simulations, on the workers that the options ask for."""
     from hlosim.scenarios.running.batches import Batch
 
     batch = Batch.of(options, as_path(resume) if resume else None)
     with working_if_watched(title):
-        yield batch
+        return study(Question.of(source, options), batch)
 
 
 def _checked(module: object) -> Module:

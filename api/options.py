@@ -29,12 +29,12 @@ def with_flags(*topics: Topic, without: tuple[str, ...] = ()) -> Callable[[Comma
 
     That parameter then receives their values, as the keywords of a Python function would be.
     """
-    options = [each for each in options_of(topics) if each.name not in without]
+    options = [option for option in options_of(topics) if option.name not in without]
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_options(**given: Any) -> None:
-            values = {each.name: _read(each, given.pop(each.name)) for each in options}
+            values = {option.name: _read(option, given.pop(option.name)) for option in options}
             command(options=values, **given)
 
         parameters: list[inspect.Parameter] = []
@@ -44,7 +44,7 @@ def with_flags(*topics: Topic, without: tuple[str, ...] = ()) -> Callable[[Comma
             else:
                 parameters.append(own.replace(kind=own.KEYWORD_ONLY))
         vars(with_options)["__signature__"] = inspect.Signature(parameters)
-        with_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        with_options.__annotations__ = {given.name: given.annotation for given in parameters}
         return with_options
 
     return decorate

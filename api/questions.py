@@ -1,10 +1,10 @@
 """The work behind both the commands and the public functions.
 
-Each piece imports its own study when it is called, so that no question waits for another's code.
+Each method imports its study when it is called, so that no command waits for another's code.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,19 +15,18 @@ from hlosim.scenarios.settings import sources
 from hlosim.scenarios.settings.scenario import Scenario
 
 if TYPE_CHECKING:
-    from hlosim.reports.capture import Captured
-    from hlosim.reports.runs import Run
     from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.studies.differences import Difference
     from hlosim.scenarios.studies.inspection import Inspection
     from hlosim.scenarios.studies.planning.plans import Plan
+    from hlosim.scenarios.studies.runs import Run
     from hlosim.scenarios.studies.sweeps import Sweep
     from hlosim.scenarios.studies.tuning.answer import Tuning
     from hlosim.scenarios.studies.validation import Validation
     from hlosim.sim.calibration import Calibrated
 
-PathLike = str | os.PathLike[str]
-Source = PathLike | Module | Mapping[str, Any]
+Source = str | os.PathLike[str] | Module | Mapping[str, Any]
 Options = Mapping[str, Any]
 
 
@@ -69,54 +68,43 @@ class Question:
         return Workloads(self.module).module(self.scenario)
 
     def run(self, advice_batch: "Batch | None" = None) -> "Run":
-        """Simulate one step. Given a batch to try changes in, also find advice."""
-        from hlosim.reports.runs import Run
-        from hlosim.scenarios.running.runs import over_budget, task_of
-        from hlosim.scenarios.workloads.loading import Workloads
+        from hlosim.scenarios.studies.runs import run_scenario
 
-        shared, job = task_of(self.scenario, Workloads(self.module))
-        module = shared.module
-        if advice_batch:
-            from hlosim.scenarios.studies.advice.adviser import run_and_advise
-
-            module, result, advice = run_and_advise(module, job, advice_batch)
-        else:
-            module, job = job.after_compiler(module)
-            result, advice = job.run(module), None
-        exceeded = over_budget(result, self.scenario.settings.budget)
-        return Run.of(result, module, exceeded, advice).read_from(self.inputs)
+        return run_scenario(self.scenario, self.module, advice_batch).with_inputs(self.inputs)
 
     def sweep(self, batch: "Batch") -> "Sweep":
         from hlosim.scenarios.studies.sweeps import run_sweep
 
-        return run_sweep(self.scenario, batch, self.module).read_from(self.inputs)
+        return run_sweep(self.scenario, batch, self.module).with_inputs(self.inputs)
 
-    def plan(self, batch: "Batch", tell: Callable[[str], None] = lambda _: None) -> "Plan":
+    def plan(self, batch: "Batch") -> "Plan":
+        from hlosim.scenarios.compilers.process import progress
         from hlosim.scenarios.studies.planning.planner import run_plan
 
-        return run_plan(self.scenario, batch, tell, self.module).read_from(self.inputs)
+        return run_plan(self.scenario, batch, progress.info, self.module).with_inputs(self.inputs)
 
-    def tune(self, batch: "Batch", folder: Path | None) -> "Tuning":
+    def tune(self, batch: "Batch") -> "Tuning":
         from hlosim.scenarios.studies.tuning.tuner import run_tuning
 
         compiles = self.options.get("compiles")
+        folder = batch.journal.path.parent if batch.journal else None
         found = run_tuning(self.scenario, batch, compiles, folder, self.module)
-        return found.read_from(self.inputs)
+        return found.with_inputs(self.inputs)
 
     def diff(self, after: "Question") -> "Difference":
         from hlosim.scenarios.studies.differences import compare
 
         found = compare(self.scenario, after.scenario, (self.module, after.module))
-        return found.read_from([*self.inputs, *after.inputs])
+        return found.with_inputs([*self.inputs, *after.inputs])
 
     def inspect(self) -> "Inspection":
         from hlosim.scenarios.studies.inspection import inspect_module
 
-        return inspect_module(self.loaded()).read_from(self.inputs)
+        return inspect_module(self.loaded()).with_inputs(self.inputs)
 
     def capture(self) -> "Captured":
-        from hlosim.reports.capture import Captured
         from hlosim.scenarios.compilers.topologies import topology_of
+        from hlosim.scenarios.studies.captures import Captured
         from hlosim.scenarios.workloads.loading import Workloads
 
         target, hardware = self.scenario.settings.workload.jax, self.scenario.hardware
@@ -133,7 +121,7 @@ class Question:
         from hlosim.sim.profiles.traces import profile_file
 
         found = run_validation(self.scenario, profile, self.options, self.module)
-        return found.read_from([*self.inputs, profile_file(profile)])
+        return found.with_inputs([*self.inputs, profile_file(profile)])
 
 
 def sides_of_diff(before: Source, after: Source, options: Options) -> tuple[Question, Question]:
@@ -144,8 +132,8 @@ def sides_of_diff(before: Source, after: Source, options: Options) -> tuple[Ques
 
 
 def capture(target: str, hardware: str, arguments: Options, flags: Options) -> "Captured":
-    from hlosim.reports.capture import Captured
     from hlosim.scenarios.compilers.delivery import typed_flags
+    from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.workloads import capture as capturing
     from hlosim.sim.hardware.files import load_hardware
 
@@ -162,4 +150,4 @@ def calibrate(paths: Sequence[Path], hardware: str | None, collective: str | Non
     from hlosim.sim import calibration
 
     inputs = calibration_inputs(paths, hardware)
-    return calibration.calibrate(paths, hardware, collective).read_from(inputs)
+    return calibration.calibrate(paths, hardware, collective).with_inputs(inputs)

@@ -1,99 +1,114 @@
-"""The summary, the page and the files of each kind of answer."""
+"""The one table from an answer's type to its summary and its files."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, Literal, get_args
 
-from hlosim.hlo.support.errors import SettingError
 from hlosim.reports import files
-from hlosim.reports.capture import Captured, summarise_capture, write_capture
-from hlosim.reports.folders import OutFolder, hardware_file
-from hlosim.reports.html.page import page
-from hlosim.reports.runs import Run
-from hlosim.reports.summaries.calibration import hardware_text, summarise_calibration
-from hlosim.reports.summaries.differences import summarise_difference
-from hlosim.reports.summaries.inspection import summarise_inspection
-from hlosim.reports.summaries.plans import summarise_plan
-from hlosim.reports.summaries.runs import RunReport
+from hlosim.reports.folders import RESULT, OutFolder
 from hlosim.reports.summaries.summary import Summary
-from hlosim.reports.summaries.sweeps import summarise_sweep
-from hlosim.reports.summaries.tuning import summarise_tuning
-from hlosim.reports.summaries.validation import summarise_validation
-from hlosim.scenarios.compilers.records import MANIFEST
-from hlosim.scenarios.studies.differences import Difference
-from hlosim.scenarios.studies.inspection import Inspection
-from hlosim.scenarios.studies.planning.plans import Plan
-from hlosim.scenarios.studies.sweeps import Sweep
-from hlosim.scenarios.studies.tuning.answer import Tuning
-from hlosim.scenarios.studies.validation import Validation
 from hlosim.sim.answers import Answer
-from hlosim.sim.calibration import Calibrated
-from hlosim.sim.result import Result
+
+AnswerType = Literal[
+    "Calibrated",
+    "Captured",
+    "Difference",
+    "Inspection",
+    "Plan",
+    "Result",
+    "Sweep",
+    "Tuning",
+    "Validation",
+]
+"""Types are named and not imported, so that no command waits for another's code to load."""
 
 
-def summary_and_page(answer: Answer) -> tuple[Summary, bytes]:
-    """Give the summary with which an answer's page opens, and that page."""
-    match answer:
-        case Result():
-            run = answer.report if isinstance(answer, Run) else RunReport(answer, [])
-            return run.summary(in_full=True), files.page_of_run(run)
-        case Difference():
-            return summarise_difference(answer, in_full=True), files.page_of_difference(answer)
-        case Tuning():
-            return summarise_tuning(answer), files.tuning_files(answer)[files.PAGE]
-        case Sweep():
-            return summarise_sweep(answer), files.sweep_files(answer)[files.PAGE]
-        case Plan():
-            return summarise_plan(answer), files.plan_files(answer)[files.PAGE]
-        case Validation():
-            summary = summarise_validation(answer, in_full=True)
-            return summary, files.validation_files(answer)[files.PAGE]
-        case Inspection():
-            summary = summarise_inspection(answer)
-        case Calibrated():
-            summary = summarise_calibration(answer)
-        case Captured():
-            summary = summarise_capture(answer)
-        case _:
-            raise _no_answer(answer)
-    return summary, page(summary)
+@dataclass(frozen=True)
+class Report:
+    """How one type of answer is shown and written."""
+
+    summarise: Callable[[Any], Summary]
+    render: Callable[[Any, Summary, Path], files.Files] = files.page_alone
+    names: Sequence[str] = ()
+    """The files that it may write besides the record and the page."""
+    summarise_for_page: Callable[[Any], Summary] | None = None
+    """If the page says more than the terminal does."""
+    write: Callable[[Any, Path], list[Path]] | None = None
+    """If `--out` writes something other than a page and its record."""
+
+    def check(self, out: Path, inputs: Sequence[Path]) -> None:
+        """Refuse, before the work, a folder in which these files would harm any of the user's."""
+        OutFolder(out, inputs).check([RESULT, files.PAGE, *self.names])
+
+    def page_summary(self, answer: Answer) -> Summary:
+        return (self.summarise_for_page or self.summarise)(answer)
+
+
+def report_for(answer_type: AnswerType) -> Report:
+    match answer_type:
+        case "Result":
+            from hlosim.reports.summaries.runs import page_summary, summarise_run
+
+            names = ["trace.json", "profile.pbtxt", "roofline.svg"]
+            return Report(summarise_run, files.run_files, names, page_summary)
+        case "Difference":
+            from hlosim.reports.summaries.differences import summarise_difference
+
+            in_full = partial(summarise_difference, in_full=True)
+            return Report(summarise_difference, files.difference_files, [], in_full)
+        case "Sweep":
+            from hlosim.reports.summaries.sweeps import summarise_sweep
+
+            return Report(summarise_sweep, files.sweep_files, [files.POINTS, *_plots("trade-off")])
+        case "Tuning":
+            from hlosim.reports.summaries.tuning import summarise_tuning
+
+            names = [files.POINTS, *_plots("trade-off", "search")]
+            return Report(summarise_tuning, files.tuning_files, names)
+        case "Plan":
+            from hlosim.reports.summaries.plans import summarise_plan
+
+            names = [files.POINTS, *_plots("cost", "scaling", "memory", "bandwidth", "meshes")]
+            in_full = partial(summarise_plan, every_point=True)
+            return Report(summarise_plan, files.plan_files, names, in_full)
+        case "Validation":
+            from hlosim.reports.summaries.validation import summarise_validation
+
+            in_full = partial(summarise_validation, in_full=True)
+            return Report(summarise_validation, files.validation_files, _plots("scatter"), in_full)
+        case "Inspection":
+            from hlosim.reports.summaries.inspection import summarise_inspection
+
+            return Report(summarise_inspection)
+        case "Calibrated":
+            from hlosim.reports.calibration import write_hardware
+            from hlosim.reports.summaries.calibration import summarise_calibration
+
+            return Report(summarise_calibration, write=write_hardware)
+        case "Captured":
+            from hlosim.reports.capture import summarise_capture, write_capture
+
+            return Report(summarise_capture, write=write_capture)
+
+
+def report_of(answer: Answer) -> Report:
+    """Find the report of an answer's type, or else of the nearest type that it extends."""
+    names: list[Any] = [base.__name__ for base in type(answer).__mro__]
+    return report_for(next(name for name in names if name in get_args(AnswerType)))
 
 
 def write_answer(answer: Answer, out: Path) -> list[Path]:
     """Write what `--out` does for an answer, and list the files."""
-    folder = OutFolder(out, answer.inputs)
-    match answer:
-        case Run():
-            names = files.write_run(answer.report, answer.program, folder)
-        case Result():
-            names = files.write_run(RunReport(answer, []), None, folder)
-        case Difference():
-            names = folder.write_with_record(
-                answer.to_dict(), {files.PAGE: files.page_of_difference(answer)}
-            )
-        case Tuning():
-            profiles = files.tuned_profiles(answer, out)
-            names = folder.write_with_record(
-                answer.to_dict(), files.tuning_files(answer) | profiles
-            )
-        case Sweep():
-            names = folder.write_with_record(answer.to_dict(), files.sweep_files(answer))
-        case Plan():
-            names = folder.write_with_record(answer.to_dict(), files.plan_files(answer))
-        case Validation():
-            names = folder.write_with_record(answer.to_dict(), files.validation_files(answer))
-        case Inspection():
-            names = folder.write_with_record(answer.to_dict(), files.inspection_files(answer))
-        case Calibrated():
-            file = hardware_file(out)
-            text = hardware_text(answer, file)
-            OutFolder(file.parent, answer.inputs, file.name).write({file.name: text.encode()})
-            return [file]
-        case Captured():
-            copy = write_capture(answer, out)
-            return [*filter(None, [copy.scheduled, copy.before_cse]), out / MANIFEST]
-        case _:
-            raise _no_answer(answer)
+    report = report_of(answer)
+    if report.write:
+        return report.write(answer, out)
+    # All is rendered first, so that a failure leaves an earlier report whole.
+    contents = dict(report.render(answer, report.page_summary(answer), out))
+    names = OutFolder(out, answer.inputs).write_with_record(answer.to_dict(), contents)
     return [out / name for name in names]
 
 
-def _no_answer(answer: Answer) -> SettingError:
-    return SettingError(f"a {type(answer).__name__} has no report.")
+def _plots(*names: str) -> list[str]:
+    return [f"{name}.{suffix}" for name in names for suffix in ("png", "svg")]

@@ -1,46 +1,27 @@
 """What `hlosim capture` says and writes."""
 
-import json
 import shlex
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.folders import OutFolder
 from hlosim.reports.summaries.summary import Summary
-from hlosim.scenarios.compilers.records import CAPTURE_FORMAT, MANIFEST
-from hlosim.scenarios.workloads.capture import Capture
-from hlosim.sim.answers import Answer
+from hlosim.scenarios.compilers.records import MANIFEST
+from hlosim.scenarios.studies.captures import Captured
 
 
-@dataclass(frozen=True, repr=False)
-class Captured(Capture, Answer):
-    """A capture, with the function and the hardware as the user named them."""
-
-    target: str
-    hardware: str
-
-    def __repr__(self) -> str:
-        return f"<Captured {Path(self.target).name} for {self.hardware}>"
-
-    def to_dict(self) -> dict[str, Any]:
-        """Give the object that `hlosim capture --json` prints."""
-        content = {each.name: getattr(self, each.name) for each in fields(Capture)}
-        return {"format": CAPTURE_FORMAT, **json.loads(json.dumps(content, default=str))}
+def copied_to(found: Captured, folder: Path) -> Captured:
+    """Give the capture with the paths that its modules have in a folder."""
+    before_cse = found.before_cse and folder / found.before_cse.name
+    return replace(found, scheduled=folder / found.scheduled.name, before_cse=before_cse)
 
 
-def write_capture(found: Captured, folder: Path) -> Captured:
-    """Copy a capture out of the cache, and give the copy."""
-    copies: dict[str, Any] = {
-        key: folder / path.name
-        for key in ("scheduled", "before_cse")
-        if (path := getattr(found, key))
-    }
-    copy = replace(found, **copies)
-    files = {path.name: getattr(found, key).read_bytes() for key, path in copies.items()}
-    OutFolder(folder, [found.scheduled], MANIFEST).write_with_record(copy.to_dict(), files)
-    return copy
+def write_capture(found: Captured, folder: Path) -> list[Path]:
+    files = {path.name: path.read_bytes() for path in (found.scheduled, found.before_cse) if path}
+    record = copied_to(found, folder).to_dict()
+    names = OutFolder(folder, [found.scheduled], MANIFEST).write_with_record(record, files)
+    return [folder / name for name in names]
 
 
 def summarise_capture(found: Captured) -> Summary:

@@ -1,110 +1,101 @@
-"""What `--out` writes. All is rendered first, so a failure leaves an earlier report whole."""
+"""The files that `--out` writes for each kind of answer, by name and with the page first.
+
+Each function is given the summary for the page and the folder. They import pandas and matplotlib
+only when they run, since those take a second to load.
+"""
 
 import json
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hlosim.hlo.ir import Module
-from hlosim.reports.exports.trace import trace_events
-from hlosim.reports.folders import TUNED_PROFILES, OutFolder
-from hlosim.reports.html.page import difference_page, page, roofline_files, run_page
+from hlosim.reports.folders import TUNED_PROFILES
 from hlosim.reports.ownership import digest
-from hlosim.reports.summaries.differences import summarise_difference
-from hlosim.reports.summaries.inspection import summarise_inspection
-from hlosim.reports.summaries.memory_tables import memory_tables
-from hlosim.reports.summaries.plans import summarise_plan
-from hlosim.reports.summaries.runs import RunReport
-from hlosim.reports.summaries.sweeps import summarise_sweep
-from hlosim.reports.summaries.tuning import summarise_tuning
-from hlosim.reports.summaries.validation import summarise_validation
-from hlosim.scenarios.compilers.flags import PROFILE
-from hlosim.scenarios.compilers.profiles import pgle_profile
-from hlosim.scenarios.studies.differences import Difference
-from hlosim.scenarios.studies.inspection import Inspection
-from hlosim.scenarios.studies.planning.plans import Plan
-from hlosim.scenarios.studies.sweeps import Sweep
-from hlosim.scenarios.studies.tuning.answer import Tuning
-from hlosim.scenarios.studies.validation import Validation
+from hlosim.reports.summaries.summary import Summary
+from hlosim.sim.answers import Answer
+from hlosim.sim.result import Result
 
-PAGE = "report.html"
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hlosim.scenarios.studies.differences import Difference
+    from hlosim.scenarios.studies.planning.plans import Plan
+    from hlosim.scenarios.studies.sweeps import Sweep
+    from hlosim.scenarios.studies.tuning.answer import Tuning
+    from hlosim.scenarios.studies.validation import Validation
+
+PAGE, POINTS = "report.html", "points.csv"
+Files = Iterator[tuple[str, bytes]]
 
 
-def page_of_run(run: RunReport) -> bytes:
-    result, summary = run.result, run.summary(in_full=True)
-    summary = replace(summary, tables=[*summary.tables, *memory_tables(result.memory)])
-    return run_page(summary, result)
+def page_alone(_: Answer, summary: Summary, out: Path) -> Files:
+    return _page_and_plots(summary, {})
 
 
-def write_run(run: RunReport, module: Module | None, folder: OutFolder) -> list[str]:
-    """Write a run's files. Without its `module`, no profile for the compiler is among them."""
-    result = run.result
-    files = {
-        PAGE: page_of_run(run),
-        "trace.json": json.dumps(trace_events(result)).encode(),
-        **roofline_files(result),
-    }
-    if module and result.schedule == "dumped":  # only then are the kernels the compiler's
-        files["profile.pbtxt"] = pgle_profile(result, module).encode(errors="replace")
-    return folder.write_with_record(run.to_dict(), files)
+def run_files(result: Result, summary: Summary, out: Path) -> Files:
+    from hlosim.reports.exports.trace import trace_events
+    from hlosim.reports.html.page import roofline_files, run_page
+    from hlosim.scenarios.compilers.profiles import pgle_profile
+    from hlosim.scenarios.studies.runs import Run
+
+    yield PAGE, run_page(summary, result)
+    yield "trace.json", json.dumps(trace_events(result)).encode()
+    yield from roofline_files(result).items()
+    # Only in a dumped schedule are the kernels the compiler's.
+    if isinstance(result, Run) and result.program and result.schedule == "dumped":
+        yield "profile.pbtxt", pgle_profile(result, result.program).encode(errors="replace")
 
 
-def page_of_difference(found: Difference) -> bytes:
-    return difference_page(summarise_difference(found, in_full=True), found)
+def difference_files(found: "Difference", summary: Summary, out: Path) -> Files:
+    from hlosim.reports.html.page import difference_page
+
+    yield PAGE, difference_page(summary, found)
 
 
-def sweep_files(sweep: Sweep) -> dict[str, bytes]:
-    # pandas and matplotlib take a second to import, which a single run need not pay.
-    from hlosim.reports.exports.frames import frame_csv, sweep_frame
+def sweep_files(sweep: "Sweep", summary: Summary, out: Path) -> Files:
+    from hlosim.reports.exports.frames import sweep_frame
     from hlosim.reports.plots.drawing import render
     from hlosim.reports.plots.trade_off import trade_off_figure
 
     plots = render("trade-off", lambda: trade_off_figure(sweep))
-    return {
-        PAGE: page(summarise_sweep(sweep), plots),
-        "points.csv": frame_csv(sweep_frame(sweep)).encode(),
-        **plots,
-    }
+    return _page_and_plots(summary, plots, sweep_frame(sweep))
 
 
-def plan_files(plan: Plan) -> dict[str, bytes]:
-    from hlosim.reports.exports.frames import frame_csv, plan_frame
+def plan_files(plan: "Plan", summary: Summary, out: Path) -> Files:
+    from hlosim.reports.exports.frames import plan_frame
     from hlosim.reports.plots.plans import render_plan
 
-    plots = render_plan(frame := plan_frame(plan))
-    return {
-        PAGE: page(summarise_plan(plan, every_point=True), plots),
-        "points.csv": frame_csv(frame).encode(),
-        **plots,
-    }
+    frame = plan_frame(plan)
+    return _page_and_plots(summary, render_plan(frame), frame)
 
 
-def tuning_files(tuning: Tuning) -> dict[str, bytes]:
-    from hlosim.reports.exports.frames import frame_csv, tuning_frame
+def tuning_files(tuning: "Tuning", summary: Summary, out: Path) -> Files:
+    from hlosim.reports.exports.frames import tuning_frame
     from hlosim.reports.plots.tuning import render_tuning
+    from hlosim.scenarios.compilers.flags import PROFILE
 
-    plots = render_tuning(tuning)
-    return {
-        PAGE: page(summarise_tuning(tuning), plots),
-        "points.csv": frame_csv(tuning_frame(tuning)).encode(),
-        **plots,
-    }
-
-
-def tuned_profiles(tuning: Tuning, folder: Path) -> dict[str, bytes]:
-    """Read the profiles that the search has left in a folder, so that the record lists them."""
+    yield from _page_and_plots(summary, render_tuning(tuning), tuning_frame(tuning))
+    # The search has already written its profiles. They are given so that the record lists them.
     named = {str(point.result.flags.get(PROFILE)) for point in tuning.points}
-    files = sorted(folder.resolve().glob(TUNED_PROFILES))
-    found = {file.name: file.read_bytes() for file in files if str(file) in named}
-    return {name: content for name, content in found.items() if digest(content)[:12] in name}
+    for file in sorted(out.resolve().glob(TUNED_PROFILES)):
+        if str(file) in named and digest(content := file.read_bytes())[:12] in file.name:
+            yield file.name, content
 
 
-def validation_files(found: Validation) -> dict[str, bytes]:
+def validation_files(found: "Validation", summary: Summary, out: Path) -> Files:
     from hlosim.reports.plots.validation import render_validation
 
-    plots = render_validation(found)
-    report = page(summarise_validation(found, in_full=True), plots)
-    return {PAGE: report, **plots}
+    return _page_and_plots(summary, render_validation(found))
 
 
-def inspection_files(found: Inspection) -> dict[str, bytes]:
-    return {PAGE: page(summarise_inspection(found))}
+def _page_and_plots(
+    summary: Summary, plots: dict[str, bytes], points: "pd.DataFrame | None" = None
+) -> Files:
+    from hlosim.reports.html.page import page
+
+    yield PAGE, page(summary, plots)
+    if points is not None:
+        from hlosim.reports.exports.frames import frame_csv
+
+        yield POINTS, frame_csv(points).encode()
+    yield from plots.items()

@@ -17,23 +17,6 @@ TUNED_PROFILES = "profile-*.pbtxt"
 """The profiles that `tune` leaves. They are never removed, since a job's script may name one."""
 
 
-def _plots(*names: str) -> tuple[str, ...]:
-    return tuple(f"{name}.{suffix}" for name in names for suffix in ("png", "svg"))
-
-
-REPORT_FILES = (RESULT, "report.html")
-RUN_FILES = (*REPORT_FILES, "trace.json", "profile.pbtxt", "roofline.svg")
-SWEEP_FILES = (*REPORT_FILES, "points.csv", *_plots("trade-off"))
-TUNING_FILES = (*SWEEP_FILES, *_plots("search"))
-PLAN_FILES = (
-    *REPORT_FILES,
-    "points.csv",
-    *_plots("cost", "scaling", "memory", "bandwidth", "meshes"),
-)
-VALIDATION_FILES = (*REPORT_FILES, *_plots("scatter"))
-"""What each command may write, to be checked before it starts. The record comes first."""
-
-
 @dataclass(frozen=True)
 class OutFolder:
     """A folder to write in. Only hlosim's own, unchanged files are ever replaced or removed."""
@@ -136,12 +119,6 @@ class OutFolder:
 
     def _refusal(self, error: OSError) -> SettingError:
         return SettingError(f"cannot write to {self.path}: {error.strerror}. Choose another --out.")
-
-
-def hardware_file(out: Path) -> Path:
-    """Name the file that a calibration goes in: `out`, or one inside it if it is a folder."""
-    is_folder = not out.suffix or os.path.isdir(out)  # noqa: PTH112 (a long name must not raise)
-    return out / "hardware.yaml" if is_folder else out
 
 
 def _nearest_existing(path: Path) -> Path:

@@ -1,8 +1,9 @@
 """An answer in a notebook: its findings as text, and the rest of its page in a frame."""
 
 from html import escape
+from pathlib import Path
 
-from hlosim.reports.answers import summary_and_page
+from hlosim.reports.answers import report_of
 from hlosim.reports.text import printable
 from hlosim.sim.answers import Answer
 
@@ -18,7 +19,9 @@ def notebook_html(answer: Answer) -> str:
     The frame keeps the page's styles and script apart from the notebook's. The findings stand
     outside it, so that they also show in viewers that drop frames.
     """
-    summary, page = summary_and_page(answer)
+    report = report_of(answer)
+    summary = report.page_summary(answer)
+    _, page = next(report.render(answer, summary, Path()))
     title, *findings = (escape(printable(line)) for line in (summary.title, *summary.verdict))
     document = page.decode().replace("</head>", f"{_WITHOUT_FINDINGS}</head>", 1)
     # Only these two characters mean anything inside a quoted attribute.

@@ -141,7 +141,7 @@ class Result(Answer):
         fields = {
             key: list(value) if isinstance(value, tuple) else value
             for key, value in vars(self).items()
-            if key not in ("timelines", "links")
+            if key not in ("inputs", "timelines", "links")
         }
         return {
             "format": RESULT_FORMAT,
@@ -164,10 +164,15 @@ class Result(Answer):
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Result":
-        # The first release stored no compiler.
-        compiler = "dump" if stored.get("schedule") == "dumped" else "estimate"
-        parts = {"assumptions": stored["assumption_parts"]} if "assumption_parts" in stored else {}
-        return _reader().validate_python({"compiler": compiler, **stored, **parts})
+        return _reader().validate_python(_migrated(stored))
+
+
+def _migrated(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn a result as any release stored it into today's fields. Others take their defaults."""
+    # The first release stored no compiler, and its assumptions only as sentences.
+    compiler = "dump" if stored.get("schedule") == "dumped" else "estimate"
+    parts = {"assumptions": stored["assumption_parts"]} if "assumption_parts" in stored else {}
+    return {"compiler": compiler, **stored, **parts}
 
 
 @cache

@@ -1,8 +1,6 @@
 """What `hlosim run` says: one screen of it, or all, with its budget and any advice."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.communication import (
@@ -23,47 +21,27 @@ from hlosim.reports.summaries.summary import (
     memory_verdict,
     step_cell,
 )
+from hlosim.scenarios.studies.runs import Run
 from hlosim.sim.result import Result
-
-if TYPE_CHECKING:
-    from hlosim.scenarios.studies.advice.adviser import Advice
 
 _NOTABLE_SHARE = 0.05
 _MOSTLY_EXPOSED_SHARE = 0.25
 """From this share of the step on, the one table on the screen is of collectives."""
 
 
-@dataclass(frozen=True)
-class RunReport:
-    """The result of a run, with the budgets that it exceeds and any advice."""
-
-    result: Result
-    over_budget: list[str]
-    advice: "Advice | None" = None
-
-    def summary(self, in_full: bool = False) -> Summary:
-        summary = summarise_run(self.result, in_full, self.over_budget)
-        if self.advice is None:
-            return summary
-        from hlosim.reports.summaries.advice import with_advice
-
-        return with_advice(summary, self.advice)
-
-    def full_summary(self) -> Summary:
-        """Give what `--full` prints: the page's tables, less a column too wide for a terminal."""
-        summary = self.summary(in_full=True)
-        tables = [*summary.tables, *memory_tables(self.result.memory)]
-        return replace(summary, tables=[_without(table, "op_name") for table in tables])
-
-    def to_dict(self) -> dict[str, Any]:
-        """Give the object that `hlosim run --json` prints."""
-        content = self.result.to_dict()
-        content |= {"over_budget": self.over_budget} if self.over_budget else {}
-        return content | ({"advice": self.advice.to_dict()} if self.advice else {})
+def full_summary(result: Result) -> Summary:
+    """Give what `--full` prints: the page's tables, less a column too wide for a terminal."""
+    summary = page_summary(result)
+    return replace(summary, tables=[_without(table, "op_name") for table in summary.tables])
 
 
-def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str] = ()) -> Summary:
-    """Summarise a run on one screen, or `in_full` for the page, which lists buffers itself."""
+def page_summary(result: Result) -> Summary:
+    summary = summarise_run(result, in_full=True)
+    return replace(summary, tables=[*summary.tables, *memory_tables(result.memory)])
+
+
+def summarise_run(result: Result, in_full: bool = False) -> Summary:
+    """Summarise a run on one screen, or `in_full` but for the tables of buffers."""
     exposed = result.exposed_communication_seconds
     share = exposed / result.step_seconds if result.step_seconds else 0
     time = (
@@ -72,7 +50,7 @@ def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str]
     )
     memory, fits = f"Peak memory is {memory_verdict(result)}.", result.fit == "fits"
     verdict = [
-        *warnings,
+        *(result.over_budget if isinstance(result, Run) else []),
         *([memory, time] if result.fit == "does not fit" else [time, memory]),
         *(_at_the_peak(result) if in_full or not fits else []),
         *padding_lines(result),
@@ -92,7 +70,12 @@ def summarise_run(result: Result, in_full: bool = False, warnings: Sequence[str]
     devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
     title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
     summary = Summary(title, verdict, [table for table in tables if table.rows], result.assumptions)
-    return summary if in_full else on_one_screen(summary)
+    summary = summary if in_full else on_one_screen(summary)
+    if isinstance(result, Run) and result.advice:
+        from hlosim.reports.summaries.advice import with_advice
+
+        return with_advice(summary, result.advice)
+    return summary
 
 
 def _how_sure(result: Result) -> str:

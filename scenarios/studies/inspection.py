@@ -1,7 +1,7 @@
 """What can be said of a module without simulating it."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from hlosim.hlo.analysis.backends import backend_of
@@ -25,7 +25,7 @@ from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT
 
 
-@dataclass(repr=False)
+@dataclass(frozen=True, repr=False)
 class Inspection(Answer):
     """The facts about a module that need no simulation."""
 
@@ -56,7 +56,8 @@ class Inspection(Answer):
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim inspect --json` prints."""
-        return {"format": RESULT_FORMAT, **asdict(self)}
+        facts = {key: value for key, value in asdict(self).items() if key != "inputs"}
+        return {"format": RESULT_FORMAT, **facts}
 
 
 def inspect_module(module: Module) -> Inspection:
@@ -80,26 +81,28 @@ def inspect_module(module: Module) -> Inspection:
     try:
         verify(module)
     except InvalidModuleError as error:
-        inspection.problem = str(error)
-    else:
-        _add_analyses(inspection, module, count.known_grid)
-    return inspection
+        return replace(inspection, problem=str(error))
+    return _with_analyses(inspection, module, count.known_grid)
 
 
-def _add_analyses(inspection: Inspection, module: Module, grid: Grid | None) -> None:
-    inspection.collectives = dict(sorted(Counter(c.kind for c in collectives_of(module)).items()))
-    inspection.trip_counts = {loop.name: n for loop, n in known_trip_counts(module, grid).items()}
+def _with_analyses(inspection: Inspection, module: Module, grid: Grid | None) -> Inspection:
     scope = Scope(slice_grid(module))
-    proofs = (
-        prove_gather(each, scope) for each in module.instructions() if looks_like_gather(each)
-    )
-    inspection.disguised_gathers = sum(isinstance(proof, DisguisedGather) for proof in proofs)
-    inspection.cse_thresholds = AllGatherCse().turning_points(module)
-    inspection.merges, inspection.near_misses = explain_merges(module, scope.grid)
+    proofs = [prove_gather(op, scope) for op in module.instructions() if looks_like_gather(op)]
+    merges, near_misses = explain_merges(module, scope.grid)
+    lookups, indexed_array = dict[str, str](), None
     for computation in sequenced_computations(module):
         nodes = describe(computation)
-        inspection.table_lookups |= {
-            each.name: node_text(nodes[each]) for each in last_lookups(computation, nodes)
-        }
+        lookups |= {op.name: node_text(nodes[op]) for op in last_lookups(computation, nodes)}
         if computation is module.entry:
-            inspection.indexed_array = node_text(nodes[computation.root])
+            indexed_array = node_text(nodes[computation.root])
+    return replace(
+        inspection,
+        collectives=dict(sorted(Counter(c.kind for c in collectives_of(module)).items())),
+        trip_counts={loop.name: n for loop, n in known_trip_counts(module, grid).items()},
+        disguised_gathers=sum(isinstance(proof, DisguisedGather) for proof in proofs),
+        cse_thresholds=AllGatherCse().turning_points(module),
+        merges=merges,
+        near_misses=near_misses,
+        indexed_array=indexed_array,
+        table_lookups=lookups,
+    )

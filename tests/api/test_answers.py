@@ -149,7 +149,8 @@ def test_a_bad_source_is_named(source, message):
 
 def test_a_frame_stays_plain_and_only_the_whole_one_is_reported():
     frame = hlosim.sweep(MODULE, jobs=1)
-    assert type(frame) is pd.DataFrame
+    for made in (frame.copy(), frame.head(1), pickle.loads(pickle.dumps(frame))):
+        assert (type(made), made.attrs) == (pd.DataFrame, frame.attrs)
     assert json.dumps(frame.attrs)  # as `to_parquet` does
     shown = Parsed(frame._repr_html_())
     assert "<img" in shown.frame["srcdoc"]

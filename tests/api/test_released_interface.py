@@ -1,4 +1,4 @@
-"""What a program written against a release may rely on. Add samples; never edit one."""
+"""What a program written against a release may rely on: the names that its user docs show."""
 
 import dataclasses
 import inspect

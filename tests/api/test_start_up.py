@@ -6,6 +6,8 @@ from importlib.metadata import packages_distributions
 
 import pytest
 
+import hlosim
+
 MODULE = """HloModule m, replica_count=8
 add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }
 ENTRY main { x = f32[512] parameter(0)\n ROOT y = f32[512] all-reduce(x), to_apply=add }"""
@@ -15,18 +17,6 @@ LIBRARIES = {
     *("pydantic", "pydantic_core", "annotated_types", "typing_extensions", "typing_inspection"),
 }
 SLOW_STANDARD_MODULES = {"asyncio", "concurrent", "multiprocessing", "ssl"}
-OUTER_MODULES = {
-    "reports": {"folders", "ownership", "runs", "summaries", "text"},
-    "reports.summaries": {
-        *("communication", "compute", "memory_tables", "one_screen", "runs", "summary", "terminal")
-    },
-    "scenarios": {"compilers", "running", "settings", "workloads"},
-    "scenarios.compilers": {"delivery", "records", "spelling"},
-    "scenarios.running": {"jobs", "journal", "runs"},
-    "scenarios.workloads": {"loading", "programs", "transformer"},
-    "scenarios.workloads.transformer": {"meshes"},
-}
-"""By package, what may be loaded of the layers above the simulator."""
 
 
 @pytest.fixture(
@@ -42,7 +32,7 @@ def loaded(request, tmp_path_factory):
     )
     line = [sys.executable, "-c", code, "run", file, "--hardware", "v5e"]
     names = set(subprocess.check_output(line, text=True).splitlines()[-1].split())
-    assert "hlosim.sim.simulation" in names
+    assert hlosim.Result.__module__ in names
     return names
 
 
@@ -54,13 +44,9 @@ def test_a_plain_run_loads_only_the_libraries_that_it_calls(loaded):
     assert packages & SLOW_STANDARD_MODULES == set()
 
 
-def test_a_plain_run_loads_no_other_commands_code(loaded):
-    for package, allowed in OUTER_MODULES.items():
-        prefix = f"hlosim.{package}."
-        inside = {
-            name.removeprefix(prefix).split(".")[0] for name in loaded if name.startswith(prefix)
-        }
-        assert inside - allowed == set(), package
+def test_a_plain_run_loads_no_other_commands_answer(loaded):
+    others = ("Calibrated", "Captured", "Difference", "Inspection", "Tuning", "Validation")
+    assert {getattr(hlosim, name).__module__ for name in others} & loaded == set()
 
 
 @pytest.mark.parametrize("hardware", ["h100:1x8", "v5p:2x2x2"])

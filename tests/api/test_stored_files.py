@@ -30,6 +30,18 @@ def test_a_result_still_has_every_field_of_format_1():
     assert types_in(stored) <= types_in(now)
 
 
+@pytest.mark.parametrize(("schedule", "compiler"), [("dumped", "dump"), ("memory", "estimate")])
+def test_a_result_of_the_first_release_is_migrated(schedule, compiler):
+    stored = json.loads((SAMPLES / "result-format-1.json").read_text()) | {"schedule": schedule}
+    result = hlosim.Result.from_dict(stored)
+    assert (result.compiler, result.breakdown, result.mfu) == (compiler, None, None)
+    assert (result.step_seconds, result.assumptions) == (
+        stored["step_seconds"],
+        stored["assumptions"],
+    )
+    assert hlosim.Result.from_dict(result.to_dict()) == result
+
+
 def test_an_unfinished_sweep_of_format_1_is_read_and_its_point_is_run_again(tmp_path):
     stored = json.loads((SAMPLES / "unfinished-format-1.jsonl").read_text())
     stored["result"]["step_seconds"] = 123.0  # so that it shows if it is used

@@ -12,12 +12,12 @@ import pytest
 
 import hlosim
 from hlosim.hlo.support.errors import SettingError
-from hlosim.reports import folders
-from hlosim.reports.capture import Captured
+from hlosim.scenarios.studies.captures import Captured
 from support import FAULTS, SAMPLES
 
 MODULE, DUMP = SAMPLES / "two-gathers.hlo", FAULTS / "scan_scheduled.hlo"
 PROFILE_FLAG = "xla_gpu_pgle_profile_file_or_directory_path"
+RUN_FILES = {"result.json", "report.html", "trace.json", "profile.pbtxt", "roofline.svg"}
 TIMINGS = "collective,size_bytes,seconds,gpus\nall-reduce,1e6,3e-5,8\nall-reduce,1e9,5e-3,8\n"
 
 
@@ -49,7 +49,7 @@ def test_the_record_has_the_hash_of_every_other_file(cli):
     written = contents()
     listed = json.loads(written.pop("result.json"))["files"]
     assert listed == {name: hashlib.sha256(data).hexdigest() for name, data in written.items()}
-    assert set(listed) <= set(folders.RUN_FILES)
+    assert set(listed) <= RUN_FILES
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_a_write_that_is_stopped_does_not_lock_the_folder(cli, monkeypatch, exch
         patched.setattr(Path, "replace", stopping)
         hlosim.report(hlosim.run(DUMP, "b200"), "out")
     assert cli("run", DUMP, "--hardware", "a100", "--out", "out").status == 0
-    assert set(contents()) == set(folders.RUN_FILES)
+    assert set(contents()) == RUN_FILES
 
 
 def test_a_users_line_among_unfinished_points_stays(cli):
@@ -137,7 +137,14 @@ def test_a_users_line_among_unfinished_points_stays(cli):
     edit("unfinished.jsonl", b"", b"\nmy note")
     assert cli("sweep", MODULE, "--jobs", 1, "--out", "out").status == 0
     assert contents()["unfinished.jsonl"].split() == [b"my", b"note"]
-    assert set(contents()) == {*folders.SWEEP_FILES, "unfinished.jsonl"}
+    assert set(contents()) == {
+        "result.json",
+        "report.html",
+        "points.csv",
+        "trade-off.png",
+        "trade-off.svg",
+        "unfinished.jsonl",
+    }
 
 
 def test_a_hardware_file_is_replaced_until_it_is_edited(cli):

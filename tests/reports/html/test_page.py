@@ -8,11 +8,8 @@ from pathlib import Path
 import pytest
 
 import hlosim
-from hlosim.reports.files import write_run
-from hlosim.reports.folders import OutFolder
 from hlosim.reports.html.page import difference_page, page, run_page
 from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell, share_cell
-from hlosim.reports.summaries.runs import RunReport
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
 from hlosim.scenarios.studies.differences import Difference
@@ -236,11 +233,8 @@ def test_names_stay_text(opened, tmp_path):
     for each in module.entry.instructions:
         each.name += HOSTILE
     advice = Advice([Suggestion(HOSTILE, 0, 0, "fits", HOSTILE, title="\x1b[2J")], [], [])
-    write_run(
-        RunReport(hlosim.simulate(module, "h100", schedule="memory"), [], advice),
-        module,
-        OutFolder(tmp_path),
-    )
+    run = hlosim.simulate(module, "h100", schedule="memory")
+    hlosim.report(replace(run, advice=advice), tmp_path)
     tab = opened(tmp_path / "report.html")
     assert tab.locator("img, #made").count() == 0
     assert tab.locator("script").count() == 1
@@ -255,6 +249,4 @@ def test_names_stay_text(opened, tmp_path):
 
 def test_a_step_that_takes_no_time_has_a_page(tmp_path):
     module = hlosim.parse("HloModule m\nENTRY e {\n ROOT x = f32[0] parameter(0)\n}")
-    assert "report.html" in write_run(
-        RunReport(hlosim.simulate(module, "h100"), []), module, OutFolder(tmp_path)
-    )
+    assert tmp_path / "report.html" in (hlosim.report(hlosim.simulate(module, "h100"), tmp_path))

@@ -1,13 +1,16 @@
-"""The answer of `run`, `advise` and `simulate`."""
+"""One simulation of a scenario, with or without advice, and its answer."""
 
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.ir import Module
+from hlosim.scenarios.running.runs import over_budget, task_of
+from hlosim.scenarios.settings.scenario import Scenario
+from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
-    from hlosim.reports.summaries.runs import RunReport
+    from hlosim.scenarios.running.batches import Batch
     from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
 
 
@@ -20,26 +23,16 @@ class Run(Result):
     over_budget: list[str] = field(default_factory=list)
     advice: "Advice | None" = None
 
-    @classmethod
-    def of(
-        cls, result: Result, program: Module, over_budget: list[str], advice: "Advice | None"
-    ) -> "Run":
-        return cls(**_figures(result), program=program, over_budget=over_budget, advice=advice)
-
     @property
     def suggestions(self) -> "list[Suggestion]":
         """The changes that `advise` found to help, the best first."""
         return self.advice.suggestions if self.advice else []
 
-    @property
-    def report(self) -> "RunReport":
-        from hlosim.reports.summaries.runs import RunReport
-
-        return RunReport(Result(**_figures(self)), self.over_budget, self.advice)
-
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim run --json` prints."""
-        return self.report.to_dict()
+        content = Result(**_figures(self)).to_dict()
+        content |= {"over_budget": self.over_budget} if self.over_budget else {}
+        return content | ({"advice": self.advice.to_dict()} if self.advice else {})
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"program": None}
@@ -49,5 +42,19 @@ class Run(Result):
         return isinstance(other, Result) and Result(**_figures(self)) == Result(**_figures(other))
 
 
+def run_scenario(scenario: Scenario, module: Module | None, advice_batch: "Batch | None") -> Run:
+    """Simulate one step. Given a batch to try changes in, also find advice."""
+    shared, job = task_of(scenario, Workloads(module))
+    if advice_batch:
+        from hlosim.scenarios.studies.advice.adviser import run_and_advise
+
+        module, result, advice = run_and_advise(shared.module, job, advice_batch)
+    else:
+        module, job = job.after_compiler(shared.module)
+        result, advice = job.run(module), None
+    exceeded = over_budget(result, scenario.settings.budget)
+    return Run(**_figures(result), program=module, over_budget=exceeded, advice=advice)
+
+
 def _figures(result: Result) -> dict[str, Any]:
-    return {each.name: getattr(result, each.name) for each in fields(Result)}
+    return {figure.name: getattr(result, figure.name) for figure in fields(Result)}
