@@ -72,7 +72,7 @@ def plan_files(plan: "Plan", summary: Summary, out: Path) -> Files:
 def tuning_files(tuning: "Tuning", summary: Summary, out: Path) -> Files:
     from hlosim.reports.exports.frames import tuning_frame
     from hlosim.reports.plots.tuning import render_tuning
-    from hlosim.scenarios.compilers.flags import PROFILE
+    from hlosim.schedules.gpu.flags import PROFILE
 
     yield from _page_and_plots(summary, render_tuning(tuning), tuning_frame(tuning))
     # The search has already written its profiles. They are given so that the record lists them.

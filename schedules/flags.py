@@ -49,6 +49,11 @@ class Flags:
         return [name for name in self.given if name not in self._asked]
 
 
+def per_kind(pattern: str, *kinds: str) -> dict[str, str]:
+    """Name a flag for each kind of collective: `all-gather` fills the pattern as `all_gather`."""
+    return {kind: pattern.format(kind.replace("-", "_")) for kind in kinds}
+
+
 def level_of(name: str, value: FlagValue) -> str:
     """Read a level such as `O1`, which may also be written `1`, `19` or `EFFORT_O1`."""
     text = flag_text(value).upper().removeprefix("EFFORT_")

@@ -35,8 +35,6 @@ class Target:
     preset: str | None
     """The chip that the compiler would be told of, such as `h100` or `v6e`."""
     grid: Grid
-    devices_per_domain: int
-    """How many devices share one slice or NVLink domain."""
     costs: Costs
     memory_bytes: int
     memory_limit_bytes: int

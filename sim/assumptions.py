@@ -11,7 +11,7 @@ from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import bytes_text
 from hlosim.schedules.flags import Flags, FlagValue, flags_text
-from hlosim.schedules.ordering.base import Scheduler
+from hlosim.schedules.scheduling import Scheduler
 from hlosim.sim.costs.compiler_cycles import timed_instructions, were_estimated_for
 from hlosim.sim.hardware.architectures import NamedChip, chip_beside_dump, preset_for_dump
 from hlosim.sim.hardware.files import load_hardware, preset_names
@@ -139,7 +139,7 @@ def schedule_assumptions(
     elif not module.is_scheduled:
         yield Assumption(
             "kernel order",
-            "The module is from before the backend, so fusion and reduce-scatters are hlosim's "
+            "The module is from before the backend, so its kernels and collectives are hlosim's "
             f"estimate. The order ({scheduler.text}) is what an ideal scheduler could do, and the "
             "real one can be far from it.",
         )

@@ -17,7 +17,7 @@ from hlosim.hlo.text.stage import require_partitioned
 from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.ordering.base import ScheduleName
-from hlosim.schedules.scheduling import assumed_flags, make_scheduler
+from hlosim.schedules.scheduling import BACKENDS, make_scheduler
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
 from hlosim.sim.analysis.breakdown import Peaks, compute_breakdown
@@ -71,8 +71,8 @@ def simulate(
         module = options.overrides.applied(with_side_calls_in_line(module))
         scheduler = make_scheduler(options.schedule, module, options.max_prefetch)
         hardware = hardware or assume.default_hardware(module, assumptions)
-        chip, is_followed = hardware.chip, scheduler.name == "compiler"
-        tuned = assumed_flags(module, chip.kind, hardware.preset) if is_followed else {}
+        chip, is_followed = hardware.chip, not module.is_scheduled
+        tuned = BACKENDS[chip.kind].assumed_flags(module, hardware.preset) if is_followed else {}
         flags = Flags(options.flags, tuned)
         hardware = with_runtime_streams(hardware, flags)
         assumptions += assume.schedule_assumptions(module, scheduler, options.compiler == "xla")
@@ -190,7 +190,6 @@ def _target(costs: CostModel, flags: Flags) -> Target:
         kind=chip.kind,
         preset=hardware.preset,
         grid=costs.grid,
-        devices_per_domain=costs.cluster.fabric.chips * chip.devices,
         costs=costs,
         memory_bytes=chip.memory,
         memory_limit_bytes=chip.usable_bytes,

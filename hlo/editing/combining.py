@@ -1,46 +1,117 @@
 """Joins independent collectives into one, for the pass and for the estimate of the compiler."""
 
 import heapq
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
+from itertools import chain
 
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.transfers import CollectiveEnds, transfer_like
-from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.editing.transfers import CollectiveEnds, find_transfers, transfer_like
+from hlosim.hlo.ir import Computation, Instruction, attributes, post_order
 from hlosim.hlo.ir.origins import scaled
 from hlosim.hlo.ir.shapes import Layout, Shape
+from hlosim.hlo.ops.collectives import reducer_opcode
+from hlosim.hlo.ops.groups import Grid, comparable_groups
+from hlosim.hlo.ops.opcodes import previous_effects
 
 Batch = list[CollectiveEnds]
 Effects = Mapping[Instruction, Instruction]
 """A computation's `previous_effects`, which combining leaves as they are."""
 
-
-def plan_batches(
-    computation: Computation,
-    effects: Effects,
-    transfers: list[CollectiveEnds],
-    size_of: Callable[[CollectiveEnds], int],
-    limit_bytes: int,
-    most: int | None = None,
-) -> list[Batch]:
-    """Return runs of neighbours, each of which ends where the next would need or overfill it."""
-    by_start = {transfer.start: transfer for transfer in transfers}
-    batches: list[Batch] = [[]]
-    needs_batch, size = set[Instruction](), 0
-    for each in computation.instructions:
-        depends = not needs_batch.isdisjoint(each.predecessors) or effects.get(each) in needs_batch
-        if transfer := by_start.get(each):
-            if depends or size + size_of(transfer) > limit_bytes or len(batches[-1]) == most:
-                batches.append([])
-                needs_batch, size = set(), 0
-            batches[-1].append(transfer)
-            size += size_of(transfer)
-        if depends or transfer:
-            needs_batch.add(each)
-    return batches
+MAX_COMPILER_CLASSES = 32
+"""Each class costs a walk of the computation. Real programs have a few for each mesh axis."""
 
 
-def combine(
+@dataclass(frozen=True)
+class Combiner:
+    """Joins neighbouring collectives of one class: the same kind, groups, reduction and `key`."""
+
+    limit_bytes: Mapping[str, int]
+    """The largest combined collective, by kind. Other kinds are left alone."""
+    size_bytes: Callable[[CollectiveEnds], int]
+    key: Callable[[Instruction], Hashable] = lambda _: None
+    accepts: Callable[[CollectiveEnds], bool] = lambda _: True
+    max_count: int | None = None
+    max_classes: int | None = None
+    in_post_order: bool = False
+    """Whether to take one kind after another and find neighbours in post order, as XLA does."""
+
+    def apply(
+        self,
+        builder: Builder,
+        computation: Computation,
+        grid: Grid | None,
+        refusals: dict[str, str],
+    ) -> bool:
+        """Say whether any were joined, and note in `refusals` why others were not."""
+        effects, limits, changed = previous_effects(computation), self.limit_bytes, False
+        if self.in_post_order:
+            _put_in_post_order(computation, effects)
+        alike: dict[Hashable, list[CollectiveEnds]] = {}
+        transfers = find_transfers(computation, computation.users(), limits, refusals)
+        for transfer in filter(self.accepts, transfers):
+            if self.size_bytes(transfer) > limits[transfer.kind]:
+                refusals[transfer.start.name] = "it is larger than threshold_bytes"
+            else:
+                key = _common_key(transfer, grid), self.key(transfer.start)
+                alike.setdefault(key, []).append(transfer)
+        classes = [members for members in alike.values() if len(members) > 1]
+        if self.in_post_order:
+            classes.sort(key=lambda members: list(limits).index(members[0].kind))
+        # One class after the other: two that were planned together could close a cycle.
+        for members in classes[: self.max_classes]:
+            batches = self._batches(computation, effects, members)
+            for (alone,) in (batch for batch in batches if len(batch) == 1):
+                refusals[alone.start.name] = "its neighbours depend on it or would overfill it"
+            if batches := [batch for batch in batches if len(batch) > 1]:
+                _combine(builder, computation, effects, batches)
+                changed = True
+                if self.in_post_order:
+                    _put_in_post_order(computation, effects)
+        return changed
+
+    def _batches(
+        self, computation: Computation, effects: Effects, transfers: list[CollectiveEnds]
+    ) -> list[Batch]:
+        """Return runs of neighbours. One ends where the next would depend on it or overfill it."""
+        by_start = {transfer.start: transfer for transfer in transfers}
+        batches: list[Batch] = [[]]
+        dependents, size = set[Instruction](), 0
+        for instruction in computation.instructions:
+            depends = not dependents.isdisjoint(instruction.predecessors)
+            depends |= effects.get(instruction) in dependents
+            if transfer := by_start.get(instruction):
+                overfills = size + self.size_bytes(transfer) > self.limit_bytes[transfer.kind]
+                if depends or overfills or len(batches[-1]) == self.max_count:
+                    batches.append([])
+                    dependents, size = set(), 0
+                batches[-1].append(transfer)
+                size += self.size_bytes(transfer)
+            if depends or transfer:
+                dependents.add(instruction)
+        return batches
+
+
+def _common_key(transfer: CollectiveEnds, grid: Grid | None) -> Hashable:
+    start = transfer.start
+    reduction = [(reducer_opcode(c) or c, transfer.shapes[0].element_type) for c in start.called]
+    return (
+        start.opcode,
+        comparable_groups(start, grid),
+        "channel_id" in start.attributes,
+        *reduction,
+    )
+
+
+def _put_in_post_order(computation: Computation, effects: Effects) -> None:
+    earlier = {each: each.predecessors for each in computation.instructions}
+    earlier |= {each: [*each.predecessors, effect] for each, effect in effects.items()}
+    needed = set(chain.from_iterable(earlier.values()))
+    ends = [each for each in computation.instructions if each not in needed]
+    computation.instructions = post_order(ends, earlier.__getitem__)
+
+
+def _combine(
     builder: Builder, computation: Computation, effects: Effects, batches: list[Batch]
 ) -> None:
     """Make one collective of each batch, and move as little else as that allows."""

@@ -16,8 +16,8 @@ from hlosim.scenarios.compilers.overrides import carry_settings, with_settings
 from hlosim.scenarios.compilers.records import Platform
 from hlosim.scenarios.compilers.topologies import topology_of
 from hlosim.schedules.flags import FlagValue
-from hlosim.schedules.scheduling import assumed_flags
-from hlosim.schedules.steps import replaceable
+from hlosim.schedules.gpu.flags import AUTOTUNE_LEVEL
+from hlosim.schedules.scheduling import BACKENDS
 from hlosim.sim import assumptions as assume
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.simulation import Options
@@ -56,8 +56,9 @@ def finish(
 
         notes += local.notes(platform)
         flags = _flags(module, hardware, options, local, platform, notes)
-        switches = replaceable.switches(module, hardware.chip.kind)
-        notes += replaceable.replacement_notes(module, hardware.chip.kind, flags)
+        backend = BACKENDS[hardware.chip.kind]
+        switches = backend.disabling_flags(module)
+        notes += backend.replacement_notes(module, flags)
         flags = {name: value for name, value in flags.items() if name not in switches}
         sent = flags | {name: value for name, value in switches.items() if value is not None}
         delivery = deliver(sent, platform, local.files, local.homes(platform))
@@ -87,10 +88,10 @@ def _flags(
 ) -> dict[str, FlagValue]:
     """Merge the flags: `--flag` prevails over the environment, and that over a tuned job's."""
     given = local.flags(platform) | dict(options.flags)
-    tuned = assumed_flags(module, hardware.chip.kind, hardware.preset)
+    tuned = BACKENDS[hardware.chip.kind].assumed_flags(module, hardware.preset)
     if assumed := {name: value for name, value in tuned.items() if name not in given}:
         notes.append(assume.tuned_flags_assumption(assumed))
-    if given.get("xla_gpu_autotune_level"):
-        del given["xla_gpu_autotune_level"]
+    if given.get(AUTOTUNE_LEVEL):
+        del given[AUTOTUNE_LEVEL]
         notes.append("`xla_gpu_autotune_level` is left at 0, since autotuning needs a GPU.")
     return assumed | given

@@ -11,15 +11,13 @@ from dataclasses import dataclass
 from hlosim.hlo.ops.opcodes import COLLECTIVES
 from hlosim.scenarios.compilers.traits import COMMON_KINDS, MERGE_ALL, Traits
 from hlosim.schedules.flags import FlagValue
+from hlosim.schedules.gpu import flags as gpu_flags
 from hlosim.schedules.gpu.latency_estimator import ESTIMATED_CHIPS
-from hlosim.schedules.steps.replaceable import COMBINER_THRESHOLDS, CSE_THRESHOLD
+from hlosim.schedules.scheduling import BACKENDS
 from hlosim.schedules.target import ChipKind
 from hlosim.schedules.tpu import flags as tpu_flags
 
 FlagSet = Mapping[str, FlagValue]
-
-PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
-OVERLAP_LIMIT = "xla_gpu_experimental_parallel_collective_overlap_limit"
 
 _MIB = 2**20
 _GATHERS = frozenset({"all-gather"})
@@ -67,21 +65,21 @@ class Knob:
 
 def knobs(kind: ChipKind, traits: Traits) -> list[Knob]:
     """List a compiler's knobs, the most promising first, whether or not they can act."""
-    return [_merging(kind, traits), *(_GPU_KNOBS if kind == "gpu" else _TPU_KNOBS)]
+    return [_merging(kind, traits), *_KNOBS[kind]]
 
 
 def _combining(kind: ChipKind, threshold_bytes: int) -> dict[str, FlagValue]:
     """Give the flags that set one limit for combining gathers and both kinds of reduction."""
-    names = COMBINER_THRESHOLDS[kind]
+    names = BACKENDS[kind].combiner_flags
     return {names[each]: threshold_bytes for each in sorted(_GATHERS | _REDUCTIONS)}
 
 
 def _merging(kind: ChipKind, traits: Traits) -> Knob:
-    distances, flag = traits.cse_thresholds, CSE_THRESHOLD[kind]
+    distances, flag = traits.cse_thresholds, BACKENDS[kind].cse_flag
     choices = {"merge all gathers": {flag: max((MERGE_ALL, *distances))}}
     for distance in [distances[len(distances) * third // 3] for third in (2, 1) if distances[1:]]:
         choices[f"merge gathers within {distance}"] = {flag: distance}
-    if kind == "tpu":  # where, unlike on GPUs, some merge by default
+    if BACKENDS[kind].default_cse_distance:
         choices["merge no gathers"] = {flag: 0}
     repeats = Condition(lambda t: t.cse_thresholds, "no gather is repeated")
     return Knob("gather CSE", choices, repeats, step="all-gather-cse")
@@ -138,12 +136,12 @@ PROFILE_KNOB = Knob(
 _GPU_KNOBS = (
     _switch(
         "latency hiding",
-        _on("xla_gpu_enable_latency_hiding_scheduler"),
+        _on(gpu_flags.LATENCY_HIDING),
         Condition(lambda t: not _hides_latency_by_default(t), "it is on by default", _COMMUNICATES),
     ),
     _switch(
         "pipeline all-reduces",
-        _on("xla_gpu_enable_pipelined_all_reduce"),
+        _on(gpu_flags.PIPELINED["all-reduce"]),
         _loops_over({"all-reduce"}, "an all-reduce"),
     ),
     Knob(
@@ -153,37 +151,32 @@ _GPU_KNOBS = (
             "combine to 1 GiB": _combining("gpu", 1024 * _MIB),
             "combine nothing": _combining("gpu", 0),
             "combine reduce-scatters to 4 MiB": {
-                COMBINER_THRESHOLDS["gpu"]["reduce-scatter"]: 4 * _MIB
+                gpu_flags.COMBINER_THRESHOLDS["reduce-scatter"]: 4 * _MIB
             },
-            "combine gathers to 128 MiB": {COMBINER_THRESHOLDS["gpu"]["all-gather"]: 128 * _MIB},
+            "combine gathers to 128 MiB": {gpu_flags.COMBINER_THRESHOLDS["all-gather"]: 128 * _MIB},
         },
         _COMBINABLE,
         step="combiners",
     ),
     _switch(
         "pipeline gathers",
-        _on("xla_gpu_enable_pipelined_all_gather"),
+        _on(gpu_flags.PIPELINED["all-gather"]),
         _loops_over(_GATHERS, "a gather"),
     ),
     _switch(
         "double buffering",
-        _on("xla_gpu_enable_while_loop_double_buffering"),
+        _on(gpu_flags.DOUBLE_BUFFERING),
         _loops_over(COLLECTIVES, "a collective"),
     ),
     Knob(
         "combine by dimension",
-        {
-            "combine by dimension": _on(
-                "xla_gpu_enable_all_gather_combine_by_dim",
-                "xla_gpu_enable_reduce_scatter_combine_by_dim",
-            )
-        },
+        {"combine by dimension": _on(*gpu_flags.COMBINE_BY_DIMENSION.values())},
         _COMBINABLE,
         step="combiners",
     ),
     Knob(
         "overlap limit",
-        {"overlap limit 2": {OVERLAP_LIMIT: 2}},
+        {"overlap limit 2": {gpu_flags.OVERLAP_LIMIT: 2}},
         _COMMUNICATES,
         is_distrusted=True,
         caution="The overlap limit is experimental, and its gain depends on how the runtime "
@@ -191,7 +184,7 @@ _GPU_KNOBS = (
     ),
     Knob(
         "cuBLAS matmuls",
-        {"cuBLAS matmuls": _off("xla_gpu_enable_triton_gemm")},
+        {"cuBLAS matmuls": _off(gpu_flags.TRITON_GEMM)},
         _MULTIPLIES,
         is_distrusted=True,
         caution="On a real GPU the autotuner chooses between Triton and cuBLAS, so turning Triton "
@@ -199,13 +192,13 @@ _GPU_KNOBS = (
     ),
     _switch(
         "unpipelined reduce-scatters",
-        _off("xla_gpu_enable_pipelined_reduce_scatter"),
+        _off(gpu_flags.PIPELINED["reduce-scatter"]),
         _loops_over({"reduce-scatter"}, "a reduce-scatter"),
     ),
     Knob(
         "scheduler's memory limit",
         {
-            f"memory limit {percent}%": {"xla_gpu_memory_limit_slop_factor": percent}
+            f"memory limit {percent}%": {gpu_flags.MEMORY_PERCENT: percent}
             for percent in (50, 15, 3)
         },
         _COMMUNICATES,
@@ -213,12 +206,7 @@ _GPU_KNOBS = (
     ),
     Knob(
         "no latency hiding",
-        {
-            "no latency hiding": _off(
-                "xla_gpu_enable_analytical_sol_latency_estimator",
-                "xla_gpu_enable_latency_hiding_scheduler",
-            )
-        },
+        {"no latency hiding": _off(gpu_flags.LATENCY_ESTIMATOR, gpu_flags.LATENCY_HIDING)},
         _COMMUNICATES,
         is_for_memory=True,
     ),
@@ -232,8 +220,7 @@ _TPU_KNOBS = (
     ),
     _switch(
         "async all-reduces",
-        _on("xla_enable_async_all_reduce", "xla_tpu_enable_async_collective_fusion_fuse_all_reduce")
-        | tpu_flags.ASYNC_FUSION,
+        _on(tpu_flags.ASYNC["all-reduce"], tpu_flags.FUSED["all-reduce"]) | tpu_flags.ASYNC_FUSION,
         _has(_REDUCTIONS, "reduction"),
         "Async all-reduces have been reported to give NaNs on v6e, so check the loss.",
     ),
@@ -250,10 +237,10 @@ _TPU_KNOBS = (
     Knob(
         "SparseCore",
         {
-            "all-reduces on SparseCore": tpu_flags.on_sparse_core("all_reduce"),
-            "gathers on SparseCore": tpu_flags.on_sparse_core("all_gather"),
+            "all-reduces on SparseCore": tpu_flags.on_sparse_core("all-reduce"),
+            "gathers on SparseCore": tpu_flags.on_sparse_core("all-gather"),
             "all on SparseCore": tpu_flags.on_sparse_core(
-                "all_gather", "reduce_scatter", "all_reduce"
+                "all-gather", "reduce-scatter", "all-reduce"
             ),
         },
         _only_on({"v5p", "v6e"}, _has(_GATHERS | _REDUCTIONS, "gather or reduction")),
@@ -261,7 +248,7 @@ _TPU_KNOBS = (
     _switch(
         "gathers across iterations",
         {
-            "xla_tpu_enable_ici_ag_pipelining": True,
+            tpu_flags.GATHER_PIPELINING: True,
             "xla_should_allow_loop_variant_parameter_in_chain": "ENABLED",
             "xla_should_add_loop_invariant_op_in_chain": "ENABLED",
         },
@@ -270,7 +257,7 @@ _TPU_KNOBS = (
     _switch(
         "v5p gathers",
         _off("xla_tpu_megacore_fusion_allow_ags")
-        | _on("xla_enable_async_collective_permute", "xla_tpu_enable_ag_backward_pipelining"),
+        | _on(tpu_flags.ASYNC["collective-permute"], "xla_tpu_enable_ag_backward_pipelining"),
         _only_on({"v5p"}, _has(_GATHERS, "gather")),
     ),
     Knob(
@@ -286,7 +273,7 @@ _TPU_KNOBS = (
     ),
     _switch(
         "async all-to-alls",
-        _on("xla_tpu_enable_async_all_to_all"),
+        _on(tpu_flags.ASYNC_ALL_TO_ALL),
         _has({"all-to-all"}, "all-to-all"),
     ),
     _switch(
@@ -315,7 +302,7 @@ _TPU_KNOBS = (
         "scheduler's memory limit",
         {
             "reschedule for memory": {"xla_latency_hiding_scheduler_rerun": 5},
-            "memory limit 50%": {"xla_tpu_scheduler_percent_shared_memory_limit": 50},
+            "memory limit 50%": {tpu_flags.MEMORY_PERCENT: 50},
         },
         _ALWAYS,
         is_for_memory=True,
@@ -327,3 +314,4 @@ _TPU_KNOBS = (
         is_for_memory=True,
     ),
 )
+_KNOBS = {"gpu": _GPU_KNOBS, "tpu": _TPU_KNOBS}

@@ -6,18 +6,15 @@ from collections.abc import Mapping
 
 from hlosim.hlo.support.errors import SettingError
 from hlosim.schedules.flags import FlagValue, flag_text, level_of
+from hlosim.schedules.gpu.flags import OPTIMIZATION_LEVEL, PIPELINED, PIPELINING_MODE
+from hlosim.schedules.scheduling import BACKENDS
 from hlosim.schedules.target import ChipKind
-
-VARIABLES: dict[ChipKind, str] = {"gpu": "XLA_FLAGS", "tpu": "LIBTPU_INIT_ARGS"}
 
 # From this JAX on, compiler options take only the new names. XLA_FLAGS takes the old ones too.
 _RENAMED_IN = (0, 11, 1)
-_RENAMED = {
-    f"xla_gpu_enable_pipelined_{kind}": f"xla_gpu_pipeline_{kind}"
-    for kind in ("all_gather", "all_reduce", "reduce_scatter")
-}
+_RENAMED = {PIPELINED[kind]: PIPELINING_MODE[kind] for kind in PIPELINED}
 JAX_OPTIONS = (
-    "optimization_level",
+    OPTIMIZATION_LEVEL,
     "memory_fitting_level",
     "exec_time_optimization_effort",
     "memory_fitting_effort",
@@ -44,7 +41,10 @@ def spelled(flags: Mapping[str, FlagValue], jax_version: str | None) -> dict[str
 
 def environment(flags: Mapping[str, FlagValue], kind: ChipKind) -> dict[str, str]:
     """Give the environment variables under which a job is compiled with these flags."""
-    words = [_word(name, value, kind) for name, value in flags.items() if name not in JAX_OPTIONS]
+    variable = BACKENDS[kind].flags_variable
+    words = [
+        _word(name, value, variable) for name, value in flags.items() if name not in JAX_OPTIONS
+    ]
     options = {
         f"JAX_{name.upper()}": level_of(name, value)
         if name.endswith("_level")
@@ -52,7 +52,7 @@ def environment(flags: Mapping[str, FlagValue], kind: ChipKind) -> dict[str, str
         for name, value in flags.items()
         if name in JAX_OPTIONS
     }
-    return {VARIABLES[kind]: " ".join(words), **options}
+    return {variable: " ".join(words), **options}
 
 
 def shell_line(variables: Mapping[str, str]) -> str:
@@ -70,11 +70,11 @@ def needs_quotes(text: str) -> bool:
     return bool(re.search(r"""[\s'"]""", text))
 
 
-def _word(name: str, value: FlagValue, kind: ChipKind) -> str:
+def _word(name: str, value: FlagValue, variable: str) -> str:
     text = flag_text(value)
     if not needs_quotes(text):
         return f"--{name}={text}"
-    if kind == "tpu":
+    if variable == "LIBTPU_INIT_ARGS":
         raise SettingError(
             f"the value of the flag `{name}` has a space or a quote, which LIBTPU_INIT_ARGS "
             "cannot hold. Give one without."

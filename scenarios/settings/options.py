@@ -68,7 +68,7 @@ _AT_TOP_LEVEL = (
     Option(
         "max_prefetch",
         "--max-prefetch N",
-        "With latency-hiding, which it implies: gathers started early (1).",
+        "Gathers started early (1). Any other N implies latency-hiding.",
     ),
     Option(
         "compiler_cycles",

@@ -8,13 +8,16 @@ from hlosim.hlo.ir.attributes import integers
 from hlosim.hlo.ir.marks import is_generated
 from hlosim.hlo.ops.opcodes import ELEMENTWISE, REARRANGING, SLICING, family
 from hlosim.schedules.gpu.row_fusions import reduces_rows
-from hlosim.schedules.steps.fusion import Choices
+from hlosim.schedules.steps.fusion import Choices, cheap_to_recompute
 
 _AROUND_MATMULS = ELEMENTWISE | family("reshape transpose")
 _BACK_TO_ROWS = ELEMENTWISE | family("broadcast reshape")
 _INDEXING = REARRANGING | SLICING
 _MOST_READS_TOLD_APART = 32
 _LONGEST_PROLOGUE = 16
+_REPEAT_SLACK = 1.1
+_LONGEST_REPEATED = 64
+"""A batch norm reads its own size and a few small vectors, through some dozens of instructions."""
 _NARROW_TYPES = ("f4", "f8", "s4", "s8", "u4", "u8")
 
 
@@ -36,6 +39,8 @@ def _choose(
         return user if (user := users[value][0]) not in pinned and may_fuse(user) else None
 
     choices = Choices(written=_dear_to_repeat(computation, users))
+    # Repeating a producer saves its write as well, so XLA repeats what reads about its own size.
+    choices.repeated = cheap_to_recompute(computation, _REPEAT_SLACK, _LONGEST_REPEATED)
     for each in filter(may_fuse, computation.having("dot", "reduce", "reduce-window", "sort")):
         if each.opcode == "sort":
             choices.roots.add(each)

@@ -3,7 +3,6 @@
 import json
 
 from hlosim.hlo.editing.inlining import remove_barriers
-from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, attributes
 from hlosim.hlo.ops.async_forms import async_parts, is_async, is_done, start_of
 from hlosim.hlo.ops.opcodes import (
@@ -14,7 +13,7 @@ from hlosim.hlo.ops.opcodes import (
     sequenced_computations,
 )
 from hlosim.hlo.passes.dce import remove_dead_from
-from hlosim.schedules.gpu.flags import Settings
+from hlosim.schedules.gpu.flags import LATENCY_HIDING, SchedulerFlags
 from hlosim.schedules.gpu.latency_estimator import (
     ESTIMATED_CHIPS,
     Beliefs,
@@ -25,8 +24,6 @@ from hlosim.schedules.gpu.latency_hiding import Memory, hide_latency
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.base import make_collectives_async
 from hlosim.schedules.ordering.xla_memory_order import order_for_memory
-from hlosim.schedules.steps.copies import insert_copies
-from hlosim.schedules.steps.loop_state import copy_state
 from hlosim.schedules.target import Target
 
 _BEYOND_THE_ESTIMATOR = ROOTED_COLLECTIVES | family("ragged-all-to-all recv send")
@@ -36,7 +33,7 @@ _SCHEDULERS_SHARE = 0.8
 """Of the device's memory."""
 _NO_LATENCY_HIDING = (
     "XLA's latency-hiding scheduler is off for this chip, module and flags, so transfers overlap "
-    "only by chance. The flag xla_gpu_enable_latency_hiding_scheduler=true turns it on."
+    f"only by chance. The flag {LATENCY_HIDING}=true turns it on."
 )
 _OVER_THE_LIMIT = (
     "The step needs more than the memory limit of XLA's scheduler, which then gives up overlap to "
@@ -45,8 +42,8 @@ _OVER_THE_LIMIT = (
 
 
 def order(module: Module, target: Target) -> None:
-    """Schedule a module that `backend.gpu` has prepared, in place."""
-    settings, names = Settings.of(target.flags), Names.of(module)
+    """Schedule a module whose kernels are made, in place."""
+    settings, names = SchedulerFlags.of(target.flags), Names.of(module)
     computations = sequenced_computations(module)
     for computation in computations:
         make_collectives_async(computation, names, settings.asynchronous)
@@ -60,12 +57,9 @@ def order(module: Module, target: Target) -> None:
         remove_barriers(computation)
         _mark_synchronous(computation)
     remove_dead_from(module, computations)
-    for body in {loop.callee("body"): None for _, loop in loops_of(module)}:
-        copy_state(body, names)
-    insert_copies(module, names)
 
 
-def _beliefs(module: Module, target: Target, settings: Settings) -> Beliefs | None:
+def _beliefs(module: Module, target: Target, settings: SchedulerFlags) -> Beliefs | None:
     """Return what the latency-hiding scheduler would believe, or None if it would not run."""
     if settings.hides_latency is False:
         return None
@@ -84,7 +78,7 @@ def _hide_latency(
     computations: list[Computation],
     beliefs: Beliefs,
     target: Target,
-    settings: Settings,
+    settings: SchedulerFlags,
 ) -> None:
     limit = _memory_limit_bytes(liveness, target, settings)
     state_bytes, communicating = _state_bytes(liveness), _communicating(liveness.computations)
@@ -97,7 +91,7 @@ def _hide_latency(
         liveness.module.notes.append(_OVER_THE_LIMIT)
 
 
-def _memory_limit_bytes(liveness: Liveness, target: Target, settings: Settings) -> float:
+def _memory_limit_bytes(liveness: Liveness, target: Target, settings: SchedulerFlags) -> float:
     entry = liveness.module.entry
     outputs = set(liveness.buffers[entry].results.values())
     outputs.difference_update(liveness.homes[entry], liveness.arguments)

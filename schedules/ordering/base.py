@@ -1,29 +1,12 @@
-"""What every scheduler is: a frozen record of its options, with one `apply`."""
+"""The names of the orders, and the split into starts and dones that they all need."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from hlosim.hlo.editing.starts import split_into_start_and_done
-from hlosim.hlo.ir import Computation, Module, Names
+from hlosim.hlo.ir import Computation, Names
 from hlosim.hlo.ops.opcodes import COLLECTIVES
-from hlosim.schedules.target import Target
 
 ScheduleName = Literal["auto", "dumped", "compiler", "memory", "latency-hiding"]
-
-
-@dataclass(frozen=True)
-class Scheduler(ABC):
-    name: ClassVar[ScheduleName]
-
-    @abstractmethod
-    def apply(self, module: Module, target: Target) -> Module:
-        """Return a scheduled module, and leave the given one as it is."""
-
-    @property
-    def text(self) -> str:
-        """Its name and options, for a sentence."""
-        return self.name
 
 
 def make_collectives_async(

@@ -17,6 +17,8 @@ from hlosim.schedules.memory.buffers import Buffer, Buffers
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.target import Costs, TransferEstimate
 
+DEFAULT_PREFETCH = 1
+
 _MOST_TIMES_HELD = 16
 """Without a limit, a chain of transfers would be held back whole behind each of its links."""
 _CAPPED = (

@@ -3,8 +3,8 @@
 Working from the end, a producer joins its consumers' kernel if they all share one. It is repeated
 in several kernels only where recomputing it reads less than reading its result would.
 
-Where kernels may have several outputs, a producer that others need too joins the first of its
-consumers, which then writes both results. Being first, that one can depend on none of the others.
+A producer that others need too joins the first of its consumers, which then writes both results.
+Being first, that one can depend on none of the others.
 """
 
 from collections.abc import Callable
@@ -29,9 +29,6 @@ _PRODUCERS = (ELEMENTWISE | REARRANGING | SLICING) - {"copy"}
 _ROOTS = _PRODUCERS | MATMULS | family("dynamic-update-slice reduce reduce-window scatter")
 _STREAMING = ELEMENTWISE | _RELABELLING | family("reduce transpose")
 """These visit each element of their operands once, so a kernel can write it out on the way."""
-_NEARLY = 1.1
-_LONGEST_ON_GPUS = 64
-"""A batch norm reads its own size and a few small vectors, through some dozens of instructions."""
 _MAX_REPEATED_CHAIN = 12
 _MAX_MATMULS_REPEATED_IN = 3
 _LONGEST_ROW = 2048
@@ -92,9 +89,9 @@ class _Kernel:
 
 def fuse(
     module: Module,
-    fuses_around_matmuls: bool,
     may_fuse: Callable[[Instruction], bool],
-    several_outputs: bool = False,
+    *,
+    fuses_around_matmuls: bool,
     choose: Callable[[Computation], Choices] = lambda _: Choices(),
 ) -> None:
     """TPU backends fuse elementwise work into both ends of a matmul; GPU ones call a library."""
@@ -105,7 +102,7 @@ def fuse(
         if computation in sequenced:
             _separate_fills(computation, names)
             kernels = _plan_kernels(
-                computation, fuses_around_matmuls, may_fuse, several_outputs, choose(computation)
+                computation, fuses_around_matmuls, may_fuse, choose(computation)
             )
             # Bodies are copied before any root is rewritten, since a root may be in other kernels.
             bodies = [(kernel, _body(kernel, names)) for kernel in kernels]
@@ -114,8 +111,7 @@ def fuse(
                     computations.append(body)
                 if kernel.side_outputs:
                     _split_outputs(kernel, body, names)
-            if several_outputs:
-                computation.restore_order()
+            computation.restore_order()
             remove_dead_instructions(computation, set())
         computations.append(computation)
     module.computations = computations
@@ -156,7 +152,7 @@ def _separate_fills(computation: Computation, names: Names) -> None:
         computation.restore_order()
 
 
-def _repeatable(
+def cheap_to_recompute(
     computation: Computation, slack: float = 1, longest: int = _MAX_REPEATED_CHAIN
 ) -> set[Instruction]:
     """Find what can be recomputed by reading less than `slack` times its own size."""
@@ -192,14 +188,10 @@ def _plan_kernels(
     computation: Computation,
     fuses_around_matmuls: bool,
     may_fuse: Callable[[Instruction], bool],
-    several_outputs: bool,
     choices: Choices,
 ) -> list[_Kernel]:
-    users, repeatable = computation.users(), _repeatable(computation)
-    epilogues = _matmul_epilogues(computation, users) if several_outputs else set()
-    # XLA's GPU fusion saves the write as well, so it repeats what reads about its own size.
-    is_gpu = several_outputs and not fuses_around_matmuls
-    worth_not_writing = _repeatable(computation, _NEARLY, _LONGEST_ON_GPUS) if is_gpu else set()
+    users, repeatable = computation.users(), cheap_to_recompute(computation)
+    epilogues = _matmul_epilogues(computation, users)
     position = {each: place for place, each in enumerate(computation.instructions)}
     pinned = computation.control_ends()
     kernels: list[_Kernel] = []
@@ -221,22 +213,18 @@ def _plan_kernels(
             willing = [k for k in consumers if k and (k.has_matmul or k in willing)]
         if each in choices.written or each in matmul_roots:
             willing = []
-        if several_outputs and fuses_around_matmuls and len(consumers) == 1:
+        if fuses_around_matmuls and len(consumers) == 1:
             willing = willing or [k for k in consumers if k and _is_softmax(each, k)]
         stands_alone = each is computation.root or len(willing) < len(consumers)
         may_repeat = each in repeatable or (
-            several_outputs and not stands_alone and each not in epilogues and _hides(each, willing)
+            not stands_alone and each not in epilogues and _hides(each, willing)
         )
         may_repeat |= each in choices.prologues
-        may_repeat |= not stands_alone and (each in worth_not_writing or each in choices.repeated)
+        may_repeat |= not stands_alone and each in choices.repeated
         if not may_repeat and (stands_alone or len(willing) != 1):
             unfused = [position[user] for user in users[each] if user not in places]
             first = min([*unfused, *(k.position for k in consumers if k)], default=None)
-            willing = [
-                k
-                for k in willing
-                if several_outputs and k.position == first and _may_write(k, each)
-            ]
+            willing = [k for k in willing if k.position == first and _may_write(k, each)]
             stands_alone = not willing
             for kernel in willing:
                 kernel.side_outputs.append(each)

@@ -1,21 +1,36 @@
-"""What the TPU compiler's flags, and its defaults on each generation, mean for the estimate."""
+"""The flags of XLA's TPU compiler: their names, and their defaults on each generation."""
 
 from typing import Literal
 
 from hlosim.hlo.support.errors import SettingError
-from hlosim.schedules.flags import Flags, FlagValue
-from hlosim.schedules.steps.replaceable import COMBINER_THRESHOLDS
+from hlosim.schedules.flags import Flags, FlagValue, per_kind
 from hlosim.schedules.target import Target
 
 Overlap = Literal["synchronous", "chain", "offloaded", "asynchronous"]
-"""A chain advances only while matmuls carry it. SparseCore runs what is offloaded."""
+"""A chain is fused with matmuls, and advances only while they run. Offloading is to SparseCore."""
 
+CSE_THRESHOLD = "xla_tpu_spmd_threshold_for_allgather_cse"
+GATHER_PIPELINING = "xla_tpu_enable_ici_ag_pipelining"
+LATENCY_HIDING = "xla_tpu_enable_latency_hiding_scheduler"
+MEMORY_PERCENT = "xla_tpu_scheduler_percent_shared_memory_limit"
+ASYNC_ALL_TO_ALL = "xla_tpu_enable_async_all_to_all"
 _FUSION = "xla_tpu_enable_async_collective_fusion"
-_OFFLOAD = "xla_tpu_enable_sparse_core_collective_offload"
 SCOPED_VMEM = "xla_tpu_scoped_vmem_limit_kib"
 _MINOR_SHARDING = "xla_tpu_use_minor_sharding_for_major_trivial_input"
 _RELAYOUT_GROUP = "xla_tpu_relayout_group_size_threshold_for_reduce_scatter"
 _SCATTER_LAYOUT = "xla_tpu_assign_all_reduce_scatter_layout"
+# These have one name for each kind of collective.
+_KINDS = ("all-gather", "all-reduce", "reduce-scatter")
+ASYNC = per_kind("xla_enable_async_{}", "all-gather", "all-reduce", "collective-permute")
+FUSED = per_kind(_FUSION + "_fuse_{}", *_KINDS)
+_OFFLOADED = per_kind("xla_tpu_enable_sparse_core_collective_offload_{}", *_KINDS)
+COMBINER_THRESHOLDS = {
+    "all-gather": "xla_tpu_agf_combiner_threshold_in_bytes",
+    "all-reduce": "xla_tpu_arf_combiner_threshold_in_bytes",
+    "reduce-scatter": "xla_tpu_ars_combiner_threshold_in_bytes",
+}
+
+DEFAULT_CSE_DISTANCE = 100
 _WITHOUT_SPARSE_CORE = ("v3", "v4", "v5e")
 _COMBINED_BYTES = 120 * 2**20
 _WORDS = {"true": True, "enabled": True, "1": True, "false": False, "disabled": False, "0": False}
@@ -26,8 +41,8 @@ ASYNC_FUSION: dict[str, FlagValue] = {
     "xla_tpu_overlap_compute_collective_tc": True,
 }
 ASYNC_GATHERS: dict[str, FlagValue] = {
-    "xla_enable_async_all_gather": True,
-    f"{_FUSION}_fuse_all_gather": True,
+    ASYNC["all-gather"]: True,
+    FUSED["all-gather"]: True,
     **ASYNC_FUSION,
 }
 FUSED_REDUCE_SCATTERS: dict[str, FlagValue] = {
@@ -38,10 +53,10 @@ FUSED_REDUCE_SCATTERS: dict[str, FlagValue] = {
 
 
 def on_sparse_core(*kinds: str) -> dict[str, FlagValue]:
-    """Give the flags that offload these kinds of collective, such as `all_reduce`."""
+    """Give the flags that offload these kinds of collective, such as `all-reduce`."""
     return {
-        **{f"{_OFFLOAD}_{kind}": True for kind in kinds},
-        **{f"{_FUSION}_fuse_{kind}": False for kind in kinds},
+        **{_OFFLOADED[kind]: True for kind in kinds},
+        **{FUSED[kind]: False for kind in kinds},
         "xla_tpu_use_tc_device_shape_on_sc": True,
         "xla_sc_disable_megacore_partitioning": True,
         "xla_sc_enable_instruction_fusion": False,
@@ -51,11 +66,11 @@ def on_sparse_core(*kinds: str) -> dict[str, FlagValue]:
 
 TUNED_FLAGS: dict[str | None, dict[str, FlagValue]] = {
     "v3": {},
-    "v4": {"xla_enable_async_all_gather": True},
+    "v4": {ASYNC["all-gather"]: True},
     "v5e": ASYNC_GATHERS,
     "v6e": ASYNC_GATHERS
     | FUSED_REDUCE_SCATTERS
-    | on_sparse_core("all_reduce")
+    | on_sparse_core("all-reduce")
     | {SCOPED_VMEM: 98304},
     "7x": {SCOPED_VMEM: 65536},
     None: ASYNC_GATHERS | FUSED_REDUCE_SCATTERS,
@@ -68,15 +83,10 @@ def overlaps(target: Target) -> dict[str, Overlap]:
     flags, preset = target.flags, target.preset
     may_chain = flags.value(_FUSION, True)
 
-    def offloaded(kind: str) -> bool:
-        return preset not in _WITHOUT_SPARSE_CORE and flags.value(
-            f"{_OFFLOAD}_{kind}", preset == "7x"
-        )
-
     def overlap(kind: str, is_async: bool, is_fused: bool) -> Overlap:
-        is_async = _switch(flags, f"xla_enable_async_{kind}", is_async)
-        is_fused = flags.value(f"{_FUSION}_fuse_{kind}", is_fused)
-        if offloaded(kind):
+        is_async = _switch(flags, ASYNC[kind], is_async)
+        is_fused = flags.value(FUSED[kind], is_fused)
+        if _is_offloaded(target, kind):
             return "offloaded"
         return "chain" if may_chain and is_async and is_fused else "synchronous"
 
@@ -84,11 +94,11 @@ def overlaps(target: Target) -> dict[str, Overlap]:
         return "asynchronous" if is_on else "synchronous"
 
     return {
-        "all-gather": overlap("all_gather", is_async=preset == "v5e", is_fused=True),
-        "all-reduce": overlap("all_reduce", is_async=False, is_fused=False),
-        "reduce-scatter": "offloaded" if offloaded("reduce_scatter") else "synchronous",
-        "all-to-all": plain(flags.value("xla_tpu_enable_async_all_to_all", False)),
-        "collective-permute": plain(_switch(flags, "xla_enable_async_collective_permute", True)),
+        "all-gather": overlap("all-gather", is_async=preset == "v5e", is_fused=True),
+        "all-reduce": overlap("all-reduce", is_async=False, is_fused=False),
+        "reduce-scatter": "offloaded" if _is_offloaded(target, "reduce-scatter") else "synchronous",
+        "all-to-all": plain(flags.value(ASYNC_ALL_TO_ALL, False)),
+        "collective-permute": plain(_switch(flags, ASYNC["collective-permute"], True)),
     }
 
 
@@ -99,13 +109,13 @@ def scatters_in_any_group(target: Target) -> bool:
         target.flags.value(_RELAYOUT_GROUP, 0) == 1,
         target.flags.value(_SCATTER_LAYOUT, False),
     ]
-    return overlaps(target)["reduce-scatter"] == "offloaded" or all(given)
+    return _is_offloaded(target, "reduce-scatter") or all(given)
 
 
 def combiner_thresholds(flags: Flags) -> dict[str, int]:
     """Return the most bytes in one combined collective, by kind. Gathers are never combined."""
     return {
-        kind: flags.value(COMBINER_THRESHOLDS["tpu"][kind], _COMBINED_BYTES)
+        kind: flags.value(COMBINER_THRESHOLDS[kind], _COMBINED_BYTES)
         for kind in ("all-reduce", "reduce-scatter")
     }
 
@@ -125,6 +135,11 @@ def notes(target: Target) -> list[str]:
         f"{SCOPED_VMEM} changes only the VMEM left for buffers. What kernels gain from larger "
         "tiles is not modelled."
     ]
+
+
+def _is_offloaded(target: Target, kind: str) -> bool:
+    has_sparse_core = target.preset not in _WITHOUT_SPARSE_CORE
+    return has_sparse_core and target.flags.value(_OFFLOADED[kind], target.preset == "7x")
 
 
 def _switch(flags: Flags, name: str, automatic: bool) -> bool:

@@ -9,7 +9,6 @@ from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.base import make_collectives_async
 from hlosim.schedules.ordering.latency_hiding import hide_latency
 from hlosim.schedules.ordering.xla_memory_order import order_for_memory
-from hlosim.schedules.steps.copies import insert_copies
 from hlosim.schedules.target import Target
 from hlosim.schedules.tpu import flags as tpu_flags
 from hlosim.schedules.tpu.chains import GatherChains, gather_when_needed
@@ -18,34 +17,29 @@ from hlosim.schedules.tpu.collective_matmuls import (
     order_in_rounds,
     postpone_gradient_loops,
 )
-from hlosim.schedules.tpu.vmem import assign_vmem
 
 _PERMUTES_IN_FLIGHT = 5
 _REACHES = (16, 1, 0)
 """How many matmuls early a gather may start: the most seen, then fewer to save memory."""
 _CAPPED = (
     "Gathers were overlapped less than they could be, to stay within the scheduler's memory limit "
-    "(xla_tpu_scheduler_percent_shared_memory_limit)."
+    f"({tpu_flags.MEMORY_PERCENT})."
 )
 
 
 def order(module: Module, target: Target) -> None:
-    """Schedule a module that `backend.tpu` has prepared, in place."""
+    """Schedule a module whose kernels are made, in place."""
     order_for_memory(Liveness(module))
     for computation in (computations := sequenced_computations(module)):
         remove_barriers(computation)  # they only stop merging and fusion, which are over
     remove_dead_from(module, computations)
-    names = Names.of(module)
-    if target.flags.value("xla_tpu_enable_latency_hiding_scheduler", True):
-        _overlap(module, target, names)
-    insert_copies(module, names)
-    if room_bytes := tpu_flags.buffer_vmem_bytes(target):
-        assign_vmem(Liveness(module), room_bytes, names)
-
-
-def _overlap(module: Module, target: Target, names: Names) -> None:
     overlaps = tpu_flags.overlaps(target)
-    percent = target.flags.value("xla_tpu_scheduler_percent_shared_memory_limit", 95.0)
+    if target.flags.value(tpu_flags.LATENCY_HIDING, True):
+        _overlap(module, target, overlaps)
+
+
+def _overlap(module: Module, target: Target, overlaps: dict[str, tpu_flags.Overlap]) -> None:
+    names, percent = Names.of(module), target.flags.value(tpu_flags.MEMORY_PERCENT, 95.0)
     limit_bytes = int(target.memory_bytes * percent / 100)
     computations = sequenced_computations(module)
     if collective_matmuls := set(filter(is_collective_matmul, computations)):

@@ -1,9 +1,9 @@
 """What XLA's flags change in the runtime, whoever compiled the module."""
 
 from hlosim.schedules.flags import Flags
+from hlosim.schedules.gpu.flags import MULTI_STREAMING
 from hlosim.sim.hardware.schema import Hardware
 
-MULTI_STREAMING = "xla_gpu_experimental_enable_collective_multi_streaming"
 _STREAMS = 2
 
 

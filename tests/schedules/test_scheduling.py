@@ -1,12 +1,13 @@
 import pytest
 
 import hlosim
-from support import looped, module_of, round_hardware
+from support import BUNDLED, looped, module_of, round_hardware
 
 GLOBAL = "channel_id=1, use_global_device_ids=true, replica_groups={{0,1}}"
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 PAIR = round_hardware("switch", "1x2")
 MB = 10**6
+COMBINING = "xla_gpu_all_gather_combine_threshold_bytes"
 
 
 def layers(count=5, rows=4000):
@@ -22,27 +23,56 @@ def layers(count=5, rows=4000):
     return module_of("\n".join(lines))
 
 
+def uncombined(module, hardware, **options):
+    """The compiler would make one gather of all these small ones."""
+    return hlosim.run(module, hardware, flags={COMBINING: 0}, **options)
+
+
 def test_the_memory_schedule_gathers_each_weight_just_before_its_use():
-    result = hlosim.simulate(layers(), PAIR, "memory")
+    result = uncombined(layers(), PAIR, schedule="memory")
     assert result.step_seconds == pytest.approx(5 * (0.5e-3 + 2e-3))
     assert result.peak_memory_bytes - result.argument_bytes == 2 * 8 * MB + 1 * MB
 
 
 def test_latency_hiding_leaves_only_the_first_gather_exposed_for_one_more_weight():
-    result = hlosim.simulate(layers(), PAIR, schedule="latency-hiding")
+    result = uncombined(layers(), PAIR, schedule="latency-hiding")
     assert result.schedule == "latency-hiding"
     assert result.exposed_communication_seconds == pytest.approx(0.5e-3)
     assert result.peak_memory_bytes - result.argument_bytes == 2 * 8 * MB + 2 * MB
 
 
 def test_spare_memory_and_prefetches_are_not_used_once_a_gather_is_covered():
-    assert hlosim.simulate(layers(), PAIR, max_prefetch=5).peak_memory_bytes == (
-        hlosim.simulate(layers(), PAIR, "latency-hiding").peak_memory_bytes
+    assert uncombined(layers(), PAIR, max_prefetch=5).peak_memory_bytes == (
+        uncombined(layers(), PAIR, schedule="latency-hiding").peak_memory_bytes
     )
 
 
+@pytest.mark.parametrize("hardware", ["h100:2x8", "v5e:4x4"])
+def test_the_schedule_chooses_only_the_order(hardware):
+    def outcome(**options):
+        result = hlosim.run(BUNDLED / "regather_partitions16.hlo.gz", hardware, **options)
+        sent = {kind: (totals.count, totals.bytes) for kind, totals in result.collectives.items()}
+        return (sent, result.flops), (result.step_seconds, result.peak_memory_bytes)
+
+    work, figures = outcome()
+    assert outcome(max_prefetch=1) == (work, figures)
+    for schedule in ("memory", "latency-hiding"):
+        other_work, other_figures = outcome(schedule=schedule)
+        assert other_work == work
+        assert other_figures != figures
+
+
+def test_another_order_follows_the_flags_of_the_kernels_but_not_those_of_the_scheduler():
+    scheduling = "xla_gpu_enable_latency_hiding_scheduler"
+    for threshold, gathers in ((0, 5), (5 * MB, 1)):
+        flags = {COMBINING: threshold, scheduling: True}
+        result = hlosim.run(layers(), "h100:1x2", schedule="memory", flags=flags)
+        assert result.collectives["all-gather"].count == gathers
+        assert result.unmodelled_flags == [scheduling]
+
+
 def test_no_prefetch_hides_nothing():
-    result = hlosim.simulate(layers(), PAIR, max_prefetch=0)
+    result = uncombined(layers(), PAIR, max_prefetch=0)
     assert result.exposed_communication_seconds == pytest.approx(5 * 0.5e-3)
 
 
@@ -52,10 +82,10 @@ def test_the_memory_limit_is_a_cap(tmp_path, count, overlapped_mb):
         f"extends: {round_hardware('switch')}\nchip: {{memory: {overlapped_mb - 0.5} MB, memory_headroom: 0}}"
     )
     assert (
-        hlosim.simulate(layers(count), PAIR, "latency-hiding").peak_memory_bytes
+        uncombined(layers(count), PAIR, schedule="latency-hiding").peak_memory_bytes
         == overlapped_mb * MB
     )
-    capped = hlosim.simulate(layers(count), small, "latency-hiding")
+    capped = uncombined(layers(count), small, schedule="latency-hiding")
     assert capped.fit == "fits"
     assert "were not overlapped" in " ".join(capped.assumptions)
 

@@ -1,5 +1,4 @@
 import re
-from itertools import pairwise
 
 import pytest
 
@@ -20,20 +19,29 @@ THRESHOLD = "all-gather-cse.distance_threshold"
 )  # fmt: skip
 def test_merging_gathers_trades_communication_for_memory(path, hardware, gathers):
     over = {THRESHOLD: [0, 20, 40, 80, 160, 100000]}
-    points = hlosim.sweep(path, hardware=hardware, schedule="latency-hiding", over=over)
+    points = hlosim.sweep(path, hardware=hardware, over=over)
     assert points["all-gather.count"].iloc[[0, -1]].tolist() == [gathers, gathers // 2]
     assert points["all-gather.bytes"].is_monotonic_decreasing
     assert points["all-gather.seconds"].iloc[-1] < 0.6 * points["all-gather.seconds"].iloc[0]
-    memory = points["peak_memory_bytes"].tolist()
-    assert all(later >= earlier for earlier, later in pairwise(memory))
-    assert memory[-1] > 1.5 * memory[0]
+    memory, seconds = points["peak_memory_bytes"].tolist(), points["step_seconds"].tolist()
+    lowest = memory.index(min(memory))
+    assert memory[lowest:] == sorted(memory[lowest:])
+    if hardware.startswith("h100"):
+        # Merging first shrinks the pile of gathers that the scheduler could not hide.
+        assert memory[0] > memory[-1] > 1.25 * memory[lowest]
+        assert seconds[-1] < 0.85 * seconds[0]
+    else:
+        # The gathers were hidden already, so merging only costs memory.
+        assert memory[-1] > 1.5 * memory[0]
+        assert seconds[-1] == pytest.approx(seconds[0], rel=0.05)
 
 
 def test_recognising_the_dus_idiom_halves_its_time():
     module = hlosim.load(BUNDLED / "regather_dus_partitions16.hlo.gz")
     # Without overlap, so that each transfer has the links to itself.
+    unmerged = {"xla_tpu_spmd_threshold_for_allgather_cse": 0}
     before, after = (
-        hlosim.simulate(hlosim.transform(module, passes), "v5e:4x4", "memory").collectives
+        hlosim.run(module, "v5e:4x4", passes=passes, schedule="memory", flags=unmerged).collectives
         for passes in ([], ["dus-to-all-gather"])
     )
     assert "all-gather" not in before

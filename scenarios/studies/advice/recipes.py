@@ -20,7 +20,7 @@ from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
 from hlosim.scenarios.compilers.traits import MERGE_ALL, Traits
 from hlosim.scenarios.running.jobs import Job
 from hlosim.schedules.flags import flag_text
-from hlosim.schedules.steps.replaceable import CSE_THRESHOLD
+from hlosim.schedules.scheduling import BACKENDS
 from hlosim.schedules.target import ChipKind
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
@@ -98,7 +98,7 @@ def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Itera
 def _effect(knob: catalogue.Knob, flags: catalogue.FlagSet, kind: ChipKind) -> Effect:
     if knob.is_distrusted:
         return Effect.DISTRUSTED
-    if (distance := flags.get(CSE_THRESHOLD[kind])) is not None:
+    if (distance := flags.get(BACKENDS[kind].cse_flag)) is not None:
         # Which gathers lie within a shorter distance depends on the compiler's earlier passes.
         merges_all = int(distance) >= MERGE_ALL
         return Effect.FEWER_BYTES if merges_all else Effect.LITTLE_CHECKED

@@ -1,7 +1,7 @@
 """Checks of a gain against its timeline, since a search exploits every error of a simulation."""
 
 from hlosim.hlo.support.units import flops_text, seconds_text
-from hlosim.sim.hardware.runtime import MULTI_STREAMING
+from hlosim.schedules.gpu.flags import MULTI_STREAMING
 from hlosim.sim.result import Result
 
 REPEAT_ERROR = 0.05

@@ -7,8 +7,8 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers.cache import cache_folder
 from hlosim.scenarios.compilers.delivery import environment_flags
-from hlosim.scenarios.compilers.flags import PROFILE, PROFILE_KNOB, FlagSet, Knob, knobs
-from hlosim.scenarios.compilers.spelling import VARIABLES, environment, spelled
+from hlosim.scenarios.compilers.flags import PROFILE_KNOB, FlagSet, Knob, knobs
+from hlosim.scenarios.compilers.spelling import environment, spelled
 from hlosim.scenarios.compilers.traits import Traits
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
@@ -23,6 +23,9 @@ from hlosim.scenarios.studies.tuning.checks import is_within_error
 from hlosim.scenarios.studies.tuning.compiles import Compiles
 from hlosim.scenarios.studies.tuning.search import CLEAR_GAIN, Choice, Combination, Measure, Search
 from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.schedules.gpu.backend import GPU
+from hlosim.schedules.gpu.flags import PROFILE
+from hlosim.schedules.ordering.latency_hiding import DEFAULT_PREFETCH
 from hlosim.schedules.target import ChipKind
 from hlosim.sim.assumptions import default_hardware
 from hlosim.sim.result import Result
@@ -118,7 +121,7 @@ def _check(scenario: Scenario, most_compiles: int) -> None:
             "use hlosim sweep --over flags.NAME=V1,V2."
         )
     if scenario.settings.schedule in ("memory", "latency-hiding") or (
-        scenario.settings.max_prefetch is not None
+        scenario.settings.max_prefetch not in (None, DEFAULT_PREFETCH)
     ):
         raise SettingError(
             "tune judges the compiler's own schedule, which `schedule` and `max_prefetch` would "
@@ -221,7 +224,7 @@ def _answer(
 
 def _environment(result: Result, given: FlagSet, kind: ChipKind) -> dict[str, str]:
     """Write all the flags of a compile, but for those that stay in the other compiler variable."""
-    elsewhere = environment_flags().get(VARIABLES["gpu"], {}) if kind == "tpu" else {}
+    elsewhere = environment_flags().get(GPU.flags_variable, {}) if kind == "tpu" else {}
     flags = {
         name: str(Path(str(value)).absolute()) if name in FILE_FLAGS and value else value
         for name, value in result.flags.items()

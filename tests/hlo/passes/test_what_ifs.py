@@ -19,6 +19,7 @@ PAIR = "channel_id=1, use_global_device_ids=true, replica_groups={{0,1}}"
 GATHER = f"dimensions={{0}}, {PAIR}"
 W = "w = f32[2] parameter(0)\n v = f32[2] parameter(1)\n"
 SCHEDULED = "is_scheduled=true"
+UNCOMBINED = {"xla_gpu_all_gather_combine_threshold_bytes": 0}
 HARDWARE = round_hardware("switch")
 FORMS = {
     "synchronous": f"g = f32[4] all-gather(w), {GATHER}",
@@ -38,7 +39,7 @@ def gathers(module):
 
 def executed(module, kind="all-gather"):
     schedule = "dumped" if module.is_scheduled else "latency-hiding"
-    return hlosim.simulate(module, HARDWARE, schedule).collectives[kind].count
+    return hlosim.run(module, HARDWARE, schedule=schedule, flags=UNCOMBINED).collectives[kind].count
 
 
 @pytest.mark.parametrize("header", ["", SCHEDULED])
@@ -290,7 +291,7 @@ def test_combining_saves_latency_and_loses_overlap(tmp_path):
             f"extends: {HARDWARE}\ninterconnect: {{launch: {launch} ms}}"
         )
         return [
-            1e3 * hlosim.simulate(m, path, "latency-hiding").step_seconds
+            1e3 * hlosim.run(m, path, schedule="latency-hiding", flags=UNCOMBINED).step_seconds
             for m in (module, after(module, "combine-collectives"))
         ]
 

@@ -9,11 +9,12 @@ import pytest
 
 import hlosim
 from hlosim.hlo.support.errors import SettingError
-from hlosim.scenarios.compilers.flags import PROFILE, knobs
+from hlosim.scenarios.compilers.flags import knobs
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
 from hlosim.scenarios.compilers.traits import Traits
-from hlosim.schedules.steps.replaceable import CSE_THRESHOLD
+from hlosim.schedules.gpu.flags import CSE_THRESHOLD, PROFILE
+from hlosim.schedules.scheduling import BACKENDS
 from hlosim.sim.hardware.files import load_hardware
 from support import SAMPLES, looped, module_of
 
@@ -74,7 +75,7 @@ def test_an_effort_stays_out_of_xla_flags_too():
 
 @pytest.mark.parametrize(("hardware", "kind"), [("h100:1x4", "gpu"), ("v5e:2x2", "tpu")])
 def test_the_estimate_says_that_a_pass_has_made_a_flag_idle(hardware, kind):
-    module, flag = hlosim.transform(TWO_GATHERS, ["all-gather-cse"]), CSE_THRESHOLD[kind]
+    module, flag = hlosim.transform(TWO_GATHERS, ["all-gather-cse"]), BACKENDS[kind].cse_flag
     result = hlosim.simulate(module, hardware, flags={flag: 5})
     (note,) = (each for each in result.assumptions if flag in each)
     assert note.startswith("A pass took the place") and not result.unmodelled_flags
@@ -141,7 +142,7 @@ def test_the_real_compiler_accepts_every_gpu_flag_from_a_shell(tmp_path):
     for knob in knobs("gpu", Traits.of(TWO_GATHERS, "h100")):
         for flags in knob.choices.values():
             every |= flags
-    assert CSE_THRESHOLD["gpu"] in every
+    assert CSE_THRESHOLD in every
     accepted = capture(every)
     assert accepted.returncode == 0, accepted.stderr
     assert "xla_gpu_no_such_flag" in capture({"xla_gpu_no_such_flag": True}).stderr

@@ -9,7 +9,7 @@ from hlosim.hlo.ops.collectives import collectives_of
 from hlosim.hlo.ops.groups import Grid
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.schedules.flags import Flags
-from hlosim.schedules.gpu.flags import Settings
+from hlosim.schedules.gpu.flags import KernelFlags
 from hlosim.schedules.gpu.latency_estimator import ESTIMATED_CHIPS, SpeedOfLight
 from programs import programs
 from support import FAULTS, after, looped, module_of, named
@@ -306,7 +306,7 @@ def test_when_the_scheduler_runs(preset, flags, is_on):
     ],
 )
 def test_an_old_pipelining_flag_s_false_is_the_default_and_not_off(flags, is_pipelined):
-    assert ("reduce-scatter" in Settings.of(Flags(flags)).pipelined) == is_pipelined
+    assert ("reduce-scatter" in KernelFlags.of(Flags(flags)).pipelined) == is_pipelined
 
 
 def test_collectives_can_be_kept_synchronous():

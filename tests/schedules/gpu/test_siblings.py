@@ -23,7 +23,7 @@ def test_only_independent_reductions_of_the_same_axis_merge(factor, axis, kernel
       b = f32[8] reduce(product, zero), dimensions={{{axis}}}, to_apply=sum
       ROOT both = (f32[8], f32[8]) tuple(a, b)""")
     module = hlosim.transform(original, ["dce"])
-    fuse(module, False, bool)
+    fuse(module, bool, fuses_around_matmuls=False)
     fuse_siblings(Builder(module), module.entry, bool)
     module.restore_order()
     module = hlosim.transform(module, ["dce"])

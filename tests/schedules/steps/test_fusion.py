@@ -10,11 +10,11 @@ DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
 SQUARES = "x = f32[8,8] parameter(0)\nw = f32[8,8] parameter(1)\nzero = f32[] constant(0)\n"
 
 
-def kernels(body, several_outputs=True):
+def kernels(body):
     """What each kernel holds, once it is shown that the values are the same."""
     module = module_of(body)
     fused = module.clone()
-    fuse(fused, True, lambda _: True, several_outputs)
+    fuse(fused, lambda _: True, fuses_around_matmuls=True)
     remove_dead_code(fused)
     verify(fused)
     arguments = random_arguments(module)
@@ -27,12 +27,11 @@ def kernels(body, several_outputs=True):
     )
 
 
-@pytest.mark.parametrize(("several", "expected"), [(True, [["s", "y"]]), (False, [["s"], ["y"]])])
-def test_a_matmul_and_a_reduction_of_its_result(several, expected):
+def test_a_matmul_and_a_reduction_of_its_result():
     body = f"""y = dot(x, w), {DOT}
         s = f32[8] reduce(y, zero), dimensions={{1}}, to_apply=sum
         ROOT out = tuple(y, s)"""
-    assert kernels(SQUARES + body, several) == expected
+    assert kernels(SQUARES + body) == [["s", "y"]]
 
 
 def test_an_optimiser_writes_its_three_arrays_from_one_kernel():

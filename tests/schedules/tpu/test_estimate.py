@@ -10,10 +10,10 @@ from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.errors import SettingError
-from hlosim.schedules.compilers import EstimatedCompiler
 from hlosim.schedules.flags import Flags
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.target import Target
+from hlosim.schedules.tpu.backend import TPU
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.simulation import Options, cost_model
 from programs import programs
@@ -36,9 +36,9 @@ def finished(module, preset="v6e", flags=None, proved=True, memory_bytes=None):
     costs, chip = cost_model(module, hardware, Options(), []), hardware.chip
     memory = memory_bytes or chip.memory
     target = Target(
-        "tpu", preset, costs.grid, 256, costs, memory, memory, chip.vmem, bool, Flags(flags or {})
+        "tpu", preset, costs.grid, costs, memory, memory, chip.vmem, bool, Flags(flags or {})
     )
-    result = EstimatedCompiler().apply(module, target)
+    result = TPU.compile(module, target)
     verify(result)
     if proved:
         arguments = random_arguments(module)

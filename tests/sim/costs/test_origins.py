@@ -96,7 +96,7 @@ def test_a_cost_whose_instruction_a_pass_removed_is_reported(cli):
 
 def test_a_fusion_stands_for_all_its_members():
     module = module_of("x = f32[8] parameter(0)\n a = f32[8] negate(x)\n ROOT b = f32[8] abs(a)")
-    fuse(module, False, lambda _: True)
+    fuse(module, lambda _: True, fuses_around_matmuls=False)
     assert module.entry.root.origins == (Origin("b", "abs"), Origin("a", "negate"))
 
 

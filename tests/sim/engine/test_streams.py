@@ -3,7 +3,7 @@
 import pytest
 
 import hlosim
-from hlosim.sim.hardware.runtime import MULTI_STREAMING
+from hlosim.schedules.gpu.flags import MULTI_STREAMING
 from support import module_of
 
 BOTH_IN_FLIGHT = """

@@ -16,15 +16,14 @@ import hlosim
 from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.compilers.finishing import Finished
-from hlosim.scenarios.compilers.flags import OVERLAP_LIMIT, PROFILE
 from hlosim.scenarios.running import jobs, workers
 from hlosim.scenarios.studies.tuning.checks import objection
-from hlosim.schedules.steps.replaceable import CSE_THRESHOLD
+from hlosim.schedules.gpu.flags import CSE_THRESHOLD, OVERLAP_LIMIT, PROFILE
 from hlosim.sim.costs.overrides import GivenCost, Overrides
 from support import SAMPLES
 
 MODULE = SAMPLES / "two-gathers.hlo"
-CSE, COMBINE = CSE_THRESHOLD["gpu"], "xla_gpu_all_gather_combine_threshold_bytes"
+CSE, COMBINE = CSE_THRESHOLD, "xla_gpu_all_gather_combine_threshold_bytes"
 ASYNC = "xla_enable_async_all_gather"
 FINISHED = """HloModule finished, is_scheduled=true, num_partitions=4
 ENTRY main {{

@@ -1,52 +1,46 @@
-"""What XLA's GPU compiler does to a partitioned module before it schedules it.
+"""XLA's GPU compiler: its steps in order, and the `Backend` that stands for it.
 
 docs/reference/gpu-estimate.md lists the steps, and what is left out.
 """
 
+from collections.abc import Hashable
+
 from hlosim.hlo.editing.builder import Builder
+from hlosim.hlo.editing.combining import MAX_COMPILER_CLASSES, Combiner
 from hlosim.hlo.editing.loops import loops_of
-from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir import Instruction, Module, Names, attributes
 from hlosim.hlo.ir.marks import replaced_steps
 from hlosim.hlo.ops.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.passes.unroll import Unroll
-from hlosim.schedules import plain
-from hlosim.schedules.flags import FlagValue
-from hlosim.schedules.gpu.combiners import combine_collectives
+from hlosim.schedules.backend import Backend
+from hlosim.schedules.gpu import flags as gpu_flags
 from hlosim.schedules.gpu.cse import merge_equal_instructions
 from hlosim.schedules.gpu.expansions import expand
-from hlosim.schedules.gpu.flags import Settings
+from hlosim.schedules.gpu.flags import KernelFlags
 from hlosim.schedules.gpu.fusion_choices import chooser
 from hlosim.schedules.gpu.reassociation import reassociate_reductions
 from hlosim.schedules.gpu.row_fusions import fuse_rows
 from hlosim.schedules.gpu.scans import fuse_scans
+from hlosim.schedules.gpu.scheduler import order
 from hlosim.schedules.gpu.siblings import fuse_siblings
+from hlosim.schedules.steps.copies import insert_copies
+from hlosim.schedules.steps.flattening import flatten
 from hlosim.schedules.steps.fusion import fuse
+from hlosim.schedules.steps.loop_state import copy_state
 from hlosim.schedules.steps.offloading import offload
 from hlosim.schedules.steps.pipelining import pipeline_collectives
 from hlosim.schedules.steps.quantised_matmuls import use_quantised_operands
 from hlosim.schedules.steps.reduce_scatters import form_reduce_scatters
 from hlosim.schedules.target import Target
 
-TUNED_FLAGS: dict[str, FlagValue] = {
-    "xla_gpu_enable_latency_hiding_scheduler": True,
-    "xla_gpu_enable_pipelined_all_gather": True,
-    "xla_gpu_enable_pipelined_all_reduce": True,
-    "xla_gpu_enable_pipelined_reduce_scatter": True,
-}
 
-
-def tuned_flags(preset: str | None) -> dict[str, FlagValue]:
-    """Return the flags that a tuned job sets, which are the same on every GPU."""
-    return dict(TUNED_FLAGS)
-
-
-def prepare(module: Module, target: Target) -> None:
+def _make_kernels(module: Module, target: Target) -> None:
     """Edit the module into the kernels and collectives that the compiler would schedule."""
-    settings, grid = Settings.of(target.flags), target.grid.one_slice
+    settings, grid = KernelFlags.of(target.flags), target.grid.one_slice
     replaced = replaced_steps(module)
-    plain.flatten(module, target)
+    flatten(module, target)
     expand(module, target)
     _simplify(module, target, "all-gather-cse" not in replaced)
     pipelined = _scatter_and_pipeline(module, target, settings)
@@ -56,19 +50,16 @@ def prepare(module: Module, target: Target) -> None:
     use_quantised_operands(module)
     remove_dead_code(module)
     fuse(
-        module,
-        False,
-        target.may_fuse,
-        several_outputs=True,
-        choose=chooser(module, target.may_fuse),
+        module, target.may_fuse, fuses_around_matmuls=False, choose=chooser(module, target.may_fuse)
     )
+    combiner = _combiner(settings, pipelined)
     builder = Builder(module)
     for computation in sequenced_computations(module):
         fuse_rows(computation, builder.names)
         fuse_scans(builder, computation, target.may_fuse)
         fuse_siblings(builder, computation, target.may_fuse)
-        if "combiners" not in replaced:
-            combine_collectives(builder, computation, grid, settings, pipelined)
+        if "combiners" not in replaced and len(computation.having(*settings.combine_bytes)) > 1:
+            combiner.apply(builder, computation, grid, {})
     module.restore_order()
     if settings.unrolling != 1:
         _unroll(builder, settings)
@@ -86,7 +77,9 @@ def _simplify(module: Module, target: Target, merges_collectives: bool) -> None:
     remove_dead_code(module)
 
 
-def _scatter_and_pipeline(module: Module, target: Target, settings: Settings) -> set[Instruction]:
+def _scatter_and_pipeline(
+    module: Module, target: Target, settings: KernelFlags
+) -> set[Instruction]:
     """Form reduce-scatters, pipeline collectives, and return those that were pipelined.
 
     XLA pipelines first, so a reduce-scatter that it forms moves under the all-reduce's flag. The
@@ -105,9 +98,46 @@ def _scatter_and_pipeline(module: Module, target: Target, settings: Settings) ->
     return pipeline_collectives(module, grid, is_wanted)
 
 
-def _unroll(builder: Builder, settings: Settings) -> None:
+def _combiner(settings: KernelFlags, pipelined: set[Instruction]) -> Combiner:
+    def key(start: Instruction) -> Hashable:
+        by_dimension = start.opcode in settings.combined_by_dimension
+        dimensions = attributes.integers(start, "dimensions") if by_dimension else ()
+        return attributes.flag(start, "use_global_device_ids"), dimensions, start in pipelined
+
+    return Combiner(
+        settings.combine_bytes,
+        size_bytes=lambda transfer: transfer.done.shape.data_bytes,
+        key=key,
+        # XLA leaves alone one that is combined already, or that permutes in place.
+        accepts=lambda transfer: not transfer.is_async and len(transfer.start.operands) == 1,
+        max_count=2048,
+        max_classes=MAX_COMPILER_CLASSES,
+        in_post_order=True,
+    )
+
+
+def _unroll(builder: Builder, settings: KernelFlags) -> None:
     """XLA makes each copy of a body wait for the one before, so a barrier goes between them."""
     for body in {loop.callee("body"): None for _, loop in loops_of(builder.module)}:
         body.root = builder.make("opt-barrier", body.root.shape, [body.root])
         body.instructions.append(body.root)
     Unroll(factor=settings.unrolling).rewrite(builder, {})
+
+
+def _place_buffers(module: Module, target: Target) -> None:
+    names = Names.of(module)
+    for body in {loop.callee("body"): None for _, loop in loops_of(module)}:
+        copy_state(body, names)
+    insert_copies(module, names)
+
+
+GPU = Backend(
+    make_kernels=_make_kernels,
+    order=order,
+    place_buffers=_place_buffers,
+    flags_variable="XLA_FLAGS",
+    cse_flag=gpu_flags.CSE_THRESHOLD,
+    default_cse_distance=gpu_flags.DEFAULT_CSE_DISTANCE,
+    combiner_flags=gpu_flags.COMBINER_THRESHOLDS,
+    tuned_flags={None: gpu_flags.TUNED_FLAGS},
+)
