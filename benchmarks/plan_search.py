@@ -17,13 +17,13 @@ CASES: list[tuple[dict[str, Any], str, int]] = [
     ({"model": "llama2-7b", "sequence": 4096, "batch": 8}, "v6e", 8),
 ]
 
-Family = tuple[int, int, int]
+MeshGroup = tuple[int, int, int]
 
 
-def searched(transformer: dict[str, Any], **plan: Any) -> tuple[dict[Family, float], int]:
+def searched(transformer: dict[str, Any], **plan: Any) -> tuple[dict[MeshGroup, float], int]:
     """Give the least time that fits for each `pp`, `ep` and `tp`, and the simulations run."""
     frame = hlosim.plan({"workload": {"transformer": transformer}, "plan": plan})
-    best: dict[Family, float] = {}
+    best: dict[MeshGroup, float] = {}
     fitting = frame[frame.fit == "fits"].sort_values("step_seconds")
     for mesh, seconds in zip(fitting.mesh, fitting.step_seconds, strict=True):
         best.setdefault((mesh["pp"], mesh["ep"], mesh["tp"]), seconds)
@@ -31,12 +31,12 @@ def searched(transformer: dict[str, Any], **plan: Any) -> tuple[dict[Family, flo
 
 
 def main() -> None:
-    print("| Plan | Simulations | Thorough | Fastest point | Families: mean | Worst | Missing |")
+    print("| Plan | Simulations | Thorough | Fastest point | Groups: mean | Worst | Missing |")
     print("| --- | --: | --: | --: | --: | --: | --: |")
     for transformer, hardware, chips in CASES:
         found, count = searched(transformer, hardware=hardware, chips=chips)
         best, all_count = searched(transformer, hardware=hardware, chips=chips, thorough=True)
-        losses = [seconds / best[family] - 1 for family, seconds in found.items()]
+        losses = [seconds / best[group] - 1 for group, seconds in found.items()]
         print(
             f"| `{transformer['model']}`, {transformer['sequence']:,} tokens, {chips} {hardware} "
             f"| {count} | {all_count} | {min(found.values()) / min(best.values()) - 1:.1%} "

@@ -171,8 +171,8 @@ def deployments(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> lis
     found = list(_named_apart(clusters, notes))
     names = {
         name.lower()
-        for each in found
-        for name in (each.hardware.name, each.hardware.preset)
+        for deployment in found
+        for name in (deployment.hardware.name, deployment.hardware.preset)
         if name
     }
     notes += [

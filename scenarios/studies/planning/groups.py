@@ -61,7 +61,7 @@ class MeshGroup:
 
     @property
     def results(self) -> list[Simulated]:
-        return [(each, x) for each, x in self.outcomes.items() if isinstance(x, Result)]
+        return [(candidate, x) for candidate, x in self.outcomes.items() if isinstance(x, Result)]
 
     @property
     def fitting(self) -> list[Candidate]:
@@ -80,7 +80,7 @@ class MeshGroup:
             Incumbent(chip.usable_bytes, self.best_seconds),
             Incumbent(chip.memory, self._least_seconds("tight")),
         )
-        return next((each for each in incumbents if each.seconds < math.inf), None)
+        return next((best for best in incumbents if best.seconds < math.inf), None)
 
     def _least_seconds(self, fit: Fit) -> float:
         return min((x.step_seconds for _, x in self.results if x.fit == fit), default=math.inf)
@@ -88,7 +88,7 @@ class MeshGroup:
     @property
     def needed_tiers(self) -> list[Tier]:
         """The tiers besides `Tier.USUAL` that could hold the group's best candidate."""
-        needs_last_resort = all(each.is_last_resort for each in self.fitting)
+        needs_last_resort = all(candidate.is_last_resort for candidate in self.fitting)
         return [Tier.VARIANT, Tier.LAST_RESORT] if needs_last_resort else [Tier.VARIANT]
 
     def unpruned(self, chain: CandidateChain) -> Iterator[Candidate]:
@@ -120,7 +120,7 @@ class MeshGroup:
         for attempt in self.outcomes.items():
             choices = attempt[0].choices
             key = repr((choices.get("mesh", {}).get("dp"), choices.get("remat")))
-            best[key] = min(best.get(key, attempt), attempt, key=lambda each: _rank(each[1]))
+            best[key] = min(best.get(key, attempt), attempt, key=lambda tried: _rank(tried[1]))
         return list(best.values())
 
 

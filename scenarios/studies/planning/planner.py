@@ -52,43 +52,46 @@ def _plan(
     groups = _all_groups(scenario, settings, notes)
 
     def simulate(candidates: list[Candidate]) -> list[Outcome]:
-        scenarios = [each.scenario for each in candidates]
+        scenarios = [candidate.scenario for candidate in candidates]
         if not scenario.transformer:
             return run_each(scenarios, workloads, batch, [])
-        return batch.attempt([task_of(each, workloads) for each in scenarios], [])
+        return batch.attempt([task_of(point, workloads) for point in scenarios], [])
 
     search = PlanSearch(groups, simulate, settings.thorough)
     if any(group.deployment.scenario.settings.compiler == "xla" for group in groups):
         tell(_compiles_text(*search.expected_simulations()))
     search.run()
-    attempts = [each for group in groups for each in group.kept()]
+    attempts = [attempt for group in groups for attempt in group.kept()]
     attempts += _tight_leaders(groups, {candidate for candidate, _ in attempts})
     if all(isinstance(outcome, Failure) for _, outcome in attempts):
-        raise HlosimError(next(each.message for _, each in attempts if isinstance(each, Failure)))
+        raise HlosimError(
+            next(outcome.message for _, outcome in attempts if isinstance(outcome, Failure))
+        )
     if batch.journal:
         notes += batch.journal.notes(batch.journal.claimed)
-    if any(isinstance(each, Result) and not each.model_flops for _, each in attempts):
+    if any(isinstance(outcome, Result) and not outcome.model_flops for _, outcome in attempts):
         notes.append("MFU counts every FLOP that the module runs, recomputation included.")
     sweep = collect(
         scenario.name,
-        [each.settings for each, _ in attempts],
-        [each.scenario for each, _ in attempts],
+        [candidate.settings for candidate, _ in attempts],
+        [candidate.scenario for candidate, _ in attempts],
         [outcome for _, outcome in attempts],
         notes,
     )
-    done = [each for each, outcome in attempts if isinstance(outcome, Result)]
+    done = [candidate for candidate, outcome in attempts if isinstance(outcome, Result)]
     economics = [
-        _economics(each, p.result, settings) for each, p in zip(done, sweep.points, strict=True)
+        _economics(candidate, p.result, settings)
+        for candidate, p in zip(done, sweep.points, strict=True)
     ]
     plan = Plan(
         settings,
         replace(sweep, points=_with_front(sweep.points, economics)),
         economics,
-        [scenario_content(each.scenario) for each in done],
+        [scenario_content(candidate.scenario) for candidate in done],
         search.effort(),
         ruled_out(groups),
     )
-    return replace(plan, sensitivities=_sensitivities(plan, done, workloads, batch))
+    return replace(plan, sensitivities=bandwidth_sensitivities(plan, done, workloads, batch))
 
 
 def _all_groups(scenario: Scenario, settings: PlanSettings, notes: list[str]) -> list[MeshGroup]:
@@ -145,9 +148,9 @@ def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
     front: dict[int, bool] = {}
     for is_priced in (True, False):
         objectives = {
-            n: (each.work_seconds, each.cost or each.chip_hours)
-            for n, each in enumerate(economics)
-            if (each.cost is not None) == is_priced and points[n].result.fit != "does not fit"
+            n: (figures.work_seconds, figures.cost or figures.chip_hours)
+            for n, figures in enumerate(economics)
+            if (figures.cost is not None) == is_priced and points[n].result.fit != "does not fit"
         }
         front |= dict(zip(objectives, pareto_front(list(objectives.values())), strict=True))
     return [
@@ -160,7 +163,7 @@ def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
     ]
 
 
-def _sensitivities(
+def bandwidth_sensitivities(
     plan: Plan, done: list[Candidate], workloads: Workloads, batch: Batch
 ) -> list[Sensitivity]:
     """Vary the links' bandwidth for the fastest point on each kind of hardware."""
@@ -185,9 +188,9 @@ def _sensitivities(
     for number, links in lines:
         own = plan.points[number].result
         row = {
-            factor: each.step_seconds
+            factor: outcome.step_seconds
             for factor in _BANDWIDTH_FACTORS
-            if isinstance(each := outcomes.get((number, links, factor), own), Result)
+            if isinstance(outcome := outcomes.get((number, links, factor), own), Result)
         }
         found.append(Sensitivity(number, links, list(row), list(row.values())))
     return found

@@ -10,27 +10,27 @@ from hlosim.scenarios.studies.planning.plans import RuledOut
 
 def ruled_out(groups: list[MeshGroup]) -> list[RuledOut]:
     clusters: dict[tuple[str, int], list[MeshGroup]] = {}
-    for each in groups:
-        settings = each.deployment.settings
-        clusters.setdefault((settings["hardware"], settings["chips"]), []).append(each)
-    return [found for each in clusters.values() if (found := _shortfall(each))]
+    for group in groups:
+        settings = group.deployment.settings
+        clusters.setdefault((settings["hardware"], settings["chips"]), []).append(group)
+    return [found for members in clusters.values() if (found := _shortfall(members))]
 
 
 def _shortfall(groups: list[MeshGroup]) -> RuledOut | None:
-    results = [each for group in groups for each in group.results]
+    results = [run for group in groups for run in group.results]
     if any(result.fit != "does not fit" for _, result in results):
         return None
     hardware = groups[0].deployment.hardware
     if results:
-        nearest, result = min(results, key=lambda each: each[1].fullness)
+        nearest, result = min(results, key=lambda run: run[1].fullness)
         needed, parts = result.peak_memory_bytes, dict(result.memory.peak_bytes_by_kind)
         host_bytes = result.host_bytes
         chips = nearest.settings["chips"] or -(-result.devices // hardware.chip.devices)
     else:
-        candidates = [candidate for each in groups if (candidate := smallest(each))]
-        if not candidates or any(each.outcomes for each in groups):
+        candidates = [candidate for group in groups if (candidate := smallest(group))]
+        if not candidates or any(group.outcomes for group in groups):
             return None  # it failed for another reason than memory
-        nearest = min(candidates, key=lambda each: each.least_bytes)
+        nearest = min(candidates, key=lambda candidate: candidate.least_bytes)
         needed, parts, chips = nearest.least_bytes, _parts(nearest), nearest.settings["chips"]
         host_bytes = nearest.least_host_bytes
     return RuledOut(
@@ -41,8 +41,8 @@ def _shortfall(groups: list[MeshGroup]) -> RuledOut | None:
         hardware.chip.memory,
         not results,
         parts,
-        _values([each for group in groups for each in group.considered]),
-        sum(len(each.outcomes) for each in groups),
+        _values([candidate for group in groups for candidate in group.considered]),
+        sum(len(group.outcomes) for group in groups),
         _savings(nearest),
         host_bytes,
         hardware.chip.host_memory,
@@ -75,13 +75,13 @@ def _parts(candidate: Candidate) -> dict[str, int]:
 
 def _values(candidates: list[Candidate]) -> dict[str, list[Any]]:
     values: dict[str, dict[str, Any]] = {}
-    for each in candidates:
-        for key, value in (each.choices.get("mesh", {}) | each.choices).items():
+    for candidate in candidates:
+        for key, value in (candidate.choices.get("mesh", {}) | candidate.choices).items():
             if key != "mesh" and value is not None:
                 values.setdefault(key, {})[repr(value)] = value
-    listed = {key: list(each.values()) for key, each in values.items()}
+    listed = {key: list(seen.values()) for key, seen in values.items()}
     return {
-        key: sorted(each) if isinstance(each[0], int) else each
-        for key, each in listed.items()
-        if each not in ([0], [1]) or each[0] is True
+        key: sorted(seen) if isinstance(seen[0], int) else seen
+        for key, seen in listed.items()
+        if seen not in ([0], [1]) or seen[0] is True
     }

@@ -106,7 +106,8 @@ def chains(
             for sequences in sizes:
                 candidates = _chain_members(deployment, spec, choices, sequences)
                 yield CandidateChain(
-                    Candidate(deployment, *each, Tier.LAST_RESORT in tiers) for each in candidates
+                    Candidate(deployment, *member, Tier.LAST_RESORT in tiers)
+                    for member in candidates
                 )
 
 
@@ -134,10 +135,10 @@ def _policies(deployment: Deployment) -> _SettingsByTier:
     if given := deployment.plan.remat or (
         [deployment.written["remat"]] if "remat" in deployment.written else []
     ):
-        return {Tier.USUAL: [{"remat": each} for each in given]}
+        return {Tier.USUAL: [{"remat": policy} for policy in given]}
     return {
-        Tier.USUAL: [{"remat": each} for each in _KEEPING],
-        Tier.LAST_RESORT: [{"remat": each} for each in _OFFLOADING],
+        Tier.USUAL: [{"remat": policy} for policy in _KEEPING],
+        Tier.LAST_RESORT: [{"remat": policy} for policy in _OFFLOADING],
     }
 
 

@@ -9,4 +9,4 @@ from hlosim.scenarios.studies.planning import planner
 def no_sensitivities(tmp_path, monkeypatch):
     """Plan in an empty folder, without the eight further simulations for each hardware."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(planner, "_sensitivities", lambda *_: [])
+    monkeypatch.setattr(planner, "bandwidth_sensitivities", lambda *_: [])

@@ -133,7 +133,7 @@ def test_a_faster_tight_point_is_named_and_a_point_is_described_once():
     assert [row[-2:] for row in summary.tables[0].rows] == [["fits", ">"], ["tight", "*"]]
 
 
-def test_a_tight_point_is_not_hidden_by_its_cured_twin():
+def test_a_tight_point_is_not_hidden_by_a_slower_variant_that_fits():
     large = FIXED.replace("batch: 4", "batch: 16").replace("1024, seq", "32768, seq")
     (whole,) = planned("hardware: h100, chips: 1", large).points
     chip = f"{{extends: h100, chip: {{memory: {whole.result.peak_memory_bytes + 1}}}}}"

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import pytest
 
+import hlosim
 from hlosim.hlo.support.errors import SettingError
 from hlosim.questions import Question
 from hlosim.scenarios.models.layout_checks import divides
+from hlosim.scenarios.models.mesh import Mesh
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.workers import Workers
 from hlosim.scenarios.settings.sources import configure, load_scenario
@@ -72,7 +74,7 @@ def best_of_each(plan):
     return best
 
 
-def test_the_best_of_each_family_is_that_of_an_exhaustive_search():
+def test_the_best_of_each_mesh_group_is_that_of_an_exhaustive_search():
     scenario = loaded(
         f"{SMALL}, sequence: 2048, batch: 8, sequence_parallel: false, shard_optimizer: false",
         f"hardware: [{v5e_with('1.5 GiB')}], chips: 2, mesh: {{pp: 1}}, remat: [full, none]",
@@ -172,6 +174,28 @@ def test_the_forecast_follows_the_layers_that_a_model_has():
     assert periodic.forecast.compute / plain.forecast.compute == pytest.approx(12 / 8, 0.01)
 
 
+@pytest.mark.parametrize("hardware", ["h100:8x8", "v6e:8x8", "v5p:4x4x4"])
+def test_the_forecast_s_collectives_take_as_long_as_the_simulator_s(hardware):
+    scenario = loaded(f"{SMALL}, sequence: 512, batch: 64", f"hardware: '{hardware}'")
+    (deployment,) = deployments(scenario, scenario.settings.plan, [])
+    mesh = Mesh(fsdp=16, tp=4)
+    along = {
+        "tp": [range(first, first + 4) for first in range(0, 64, 4)],
+        "fsdp": [range(first, 64, 4) for first in range(4)],
+    }
+    for (axis, members), size in itertools.product(along.items(), (4e6, 4e8)):
+        expected = hlosim.collective_seconds(hardware, "all-gather", size, members)
+        assert deployment.network.seconds("all-gather", mesh, axis, size) == expected
+
+
+def test_hardware_that_cannot_be_built_fails_alone():
+    unusable = "{extends: h100, name: odd, placement: [[0, 0]]}"
+    model = f"{SMALL}, sequence: 512, batch: 2, remat: full"
+    plan = planned(loaded(model, f"hardware: [h100, {unusable}], chips: 2, mesh: {{tp: 2}}"))
+    assert {point.settings["hardware"] for point in plan.points} == {"h100"}
+    assert {settings["hardware"] for settings, _ in plan.sweep.failures} == {"odd"}
+
+
 def test_time_has_no_bound_once_a_pass_may_remove_work():
     scenario = loaded(f"{SMALL}, sequence: 128, batch: 1", "hardware: h100, chips: 1")
     flattened = configure(scenario, {"passes": ["flatten-control-flow"]})
@@ -212,6 +236,7 @@ def test_it_offloads_only_where_nothing_else_fits(memory, offloads):
     assert {"offload" in each.settings["remat"] for each in plan.points} == {offloads}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sequence", "batch"), [(32768, 128), (131072, 32)])
 def test_llama_3_70b_fits_256_v6e_chips_at_long_context(sequence, batch, monkeypatch):
     monkeypatch.setattr(search, "BUDGET_SIMULATIONS", 0)

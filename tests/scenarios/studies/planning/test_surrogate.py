@@ -20,7 +20,7 @@ def ran(candidate, seconds, peak):
     return candidate, SimpleNamespace(step_seconds=seconds, peak_memory_bytes=peak)
 
 
-def test_with_no_experience_the_forecast_stands():
+def test_with_no_simulations_the_forecast_stands():
     (prediction,) = ErrorModel([]).predict([point(0, 0)])
     assert (prediction.seconds, prediction.working_bytes) == (10, 100)
     assert prediction.chance_within(1100) == 0.5
@@ -35,7 +35,7 @@ def test_an_error_carries_over_the_more_as_points_are_alike():
     assert same.stddev_scale < near.stddev_scale < far.stddev_scale < 1
 
 
-def test_errors_that_two_traits_cause_apart_are_expected_together():
+def test_the_errors_of_two_features_combine():
     known = [((0, 0), 10), ((1, 0), 11), ((0, 1), 12)]
     error_model = ErrorModel([ran(point(*features), seconds, 1100) for features, seconds in known])
     (both,) = error_model.predict([point(1, 1)])
