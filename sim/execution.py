@@ -22,7 +22,7 @@ from hlosim.sim.engine.recorder import Recorder, recorders_for, slowest_first, t
 from hlosim.sim.engine.refolding import share_uniform_regions
 from hlosim.sim.engine.timeline import Timeline, instruction_refs
 from hlosim.sim.hardware.schema import BadLink, Hardware
-from hlosim.sim.lowering.program import LoweredProgram, lower
+from hlosim.sim.lowering.program import StepList, lower
 from hlosim.sim.lowering.steps import PICOSECONDS, Choose, Repeat, Step, plans_of
 from hlosim.sim.network.traffic import Floats
 
@@ -94,10 +94,10 @@ class _StepSimulator:
     ) -> None:
         self._scheduled, self._costs = scheduled, costs
         self._folds, self._fast_forwards = folding, fast_forward
-        self._programs: dict[tuple[BadLink, ...], LoweredProgram] = {}
+        self._programs: dict[tuple[BadLink, ...], StepList] = {}
         self.refs = instruction_refs(scheduled)
 
-    def program_on(self, hardware: Hardware) -> LoweredProgram:
+    def program_on(self, hardware: Hardware) -> StepList:
         """Lower the schedule, once for each set of bad links, since those change the routes."""
         if hardware.bad_links not in self._programs:
             costs = self._costs.on(self._costs.cluster.with_links_of(hardware))

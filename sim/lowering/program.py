@@ -1,6 +1,5 @@
 """Turns a scheduled module into the engine's steps, deciding its loops and branches."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import is_counted_by_xla, trip_counts
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ir.marks import REAL_TRIP_COUNT
+from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.groups import Ids
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, VIEWS
 from hlosim.hlo.support.assumptions import Assumption
@@ -31,19 +31,19 @@ from hlosim.sim.lowering.transfers import Transfers
 _WITHOUT_STEPS = VIEWS | {"constant", "parameter"}
 """These take no time, unless a cost is given for them."""
 _MAX_FOLLOWED_INSTRUCTIONS = 2_000_000
-"""Iterations that differ and do not repeat are written out one by one, this far."""
+"""The limit for unrolling a loop whose iterations differ and have no repeating pattern."""
 _MAX_NESTED_TRIALS = 3
 """Each trial of one iteration lowers a body again, so trials within trials double the time."""
 
 
 @dataclass
-class LoweredProgram:
+class StepList:
     steps: list[Step] = field(default_factory=list)
     guesses: dict[str, str | None] = field(default_factory=dict)
     """Each guess, with the name of the loop or conditional that it is about, if any."""
 
 
-def lower(module: Module, costs: CostModel) -> LoweredProgram:
+def lower(module: Module, costs: CostModel) -> StepList:
     lowering = _Lowering(module, costs)
     program = lowering.computation(module.entry, Scope(costs.grid), ())
     program.steps = dispatched(module.entry.root, program.steps, lowering.chip)
@@ -65,10 +65,10 @@ class _Lowering:
         self._open_trials = 0
         self._tested_on_host: set[Instruction] = set()
         self._counted_on_host: set[Instruction] = set()
-        """The loops whose bodies a GPU's runtime launches so many times, with no test."""
+        """The loops that a GPU's runtime runs a known number of times, without their condition."""
 
-    def computation(self, computation: Computation, scope: Scope, path: CallPath) -> LoweredProgram:
-        program = LoweredProgram()
+    def computation(self, computation: Computation, scope: Scope, path: CallPath) -> StepList:
+        program = StepList()
         for instruction in computation.instructions:
             if instruction.opcode in CONTROL_FLOW:
                 inner = self._control_flow(instruction, scope, path)
@@ -80,20 +80,23 @@ class _Lowering:
         return program
 
     def cost_assumptions(self) -> list[str]:
-        costs = map(self.costs.cost, self._fixed)
-        works = [cost.work for cost in costs if cost.work and not cost.is_given]
-        unknown = Counter(name for work in works for name in work.unknown)
-        guesses = [each.guess for work in works for each in work.matmuls if each.guess]
-        guesses += [guess for work in works for guess in work.guesses]
+        costs = {kernel: self.costs.cost(kernel) for kernel in self._fixed}
+        works = {kernel: c.work for kernel, c in costs.items() if c.work and not c.is_given}
+        unknown: dict[str, list[Instruction]] = {}
+        for kernel, work in works.items():
+            for name in work.unknown:
+                unknown.setdefault(name, []).append(kernel)
+        guesses = [dot.guess for work in works.values() for dot in work.matmuls if dot.guess]
+        guesses += [guess for work in works.values() for guess in work.guesses]
         return guesses + [
             Assumption(
                 "uncosted",
-                f"`{name}` ({count} in the module) is costed by the bytes that it reads and "
+                f"`{name}` ({len(kernels)} in the module) is costed by the bytes that it reads and "
                 "writes alone.",
                 "If it is heavy in arithmetic, the step time is too low.",
-                override=f"--cost {name}=TIME, or for one of them by its name",
+                override=_cost_override(name, kernels),
             )
-            for name, count in unknown.items()
+            for name, kernels in unknown.items()
         ]
 
     def _fixed_steps(self, instruction: Instruction) -> list[Step]:
@@ -119,30 +122,28 @@ class _Lowering:
             self._fixed[instruction] = self.transfers.around(instruction, compute)
         return self._fixed[instruction]
 
-    def _callees(self, caller: Instruction, scope: Scope, path: CallPath) -> LoweredProgram:
+    def _callees(self, caller: Instruction, scope: Scope, path: CallPath) -> StepList:
         """Lower a call, or one iteration of a loop."""
-        program = LoweredProgram()
+        program = StepList()
         for number, callee in enumerate(callees(caller)):
             part = self._callee(caller, callee, scope, (*path, (caller, number)))
             program.steps += part.steps
             program.guesses |= part.guesses
         if caller in self._tested_on_host:
             program.steps = after_round_trip(caller, program.steps, self.chip)
-        return LoweredProgram(_merge_compute(program.steps), program.guesses)
+        return StepList(_merge_compute(program.steps), program.guesses)
 
     def _callee(
         self, caller: Instruction, callee: Computation, scope: Scope, path: CallPath
-    ) -> LoweredProgram:
+    ) -> StepList:
         """Lower it, unless it is a condition that does not run. One that was timed did run."""
         program = self.computation(callee, scope, path)
         is_skipped = caller in self._counted_on_host and callee is caller.callee("condition")
-        return LoweredProgram() if is_skipped and not holds_given_times(program.steps) else program
+        return StepList() if is_skipped and not holds_given_times(program.steps) else program
 
-    def _control_flow(
-        self, instruction: Instruction, scope: Scope, path: CallPath
-    ) -> LoweredProgram:
+    def _control_flow(self, instruction: Instruction, scope: Scope, path: CallPath) -> StepList:
         if (seconds := self.costs.given_seconds(instruction)) is not None:
-            return LoweredProgram(
+            return StepList(
                 [Compute.of([Kernel(instruction, picoseconds(seconds), is_given=True)])]
             )
         if instruction.opcode == "call":
@@ -151,7 +152,7 @@ class _Lowering:
             return self._loop(instruction, scope, path)
         return self._conditional(instruction, scope, path)
 
-    def _loop(self, loop: Instruction, scope: Scope, path: CallPath) -> LoweredProgram:
+    def _loop(self, loop: Instruction, scope: Scope, path: CallPath) -> StepList:
         guesses: dict[str, str | None] = {}
         name, counts = loop.loaded_name, trip_counts(loop, scope)
         if counts is None:
@@ -176,17 +177,15 @@ class _Lowering:
         last_test = self._callee(loop, loop.callee("condition"), inside, (*path, (loop, -1)))
         if loop in self._tested_on_host and not holds_given_times(program.steps):
             last_test.steps = after_round_trip(loop, last_test.steps, self.chip)
-        return LoweredProgram(program.steps + last_test.steps, guesses | program.guesses)
+        return StepList(program.steps + last_test.steps, guesses | program.guesses)
 
-    def _iterations(
-        self, loop: Instruction, scope: Scope, path: CallPath, counts: Ids
-    ) -> LoweredProgram:
-        """Lower the iterations all alike if that needs no guess, else by kind, else one by one."""
+    def _iterations(self, loop: Instruction, scope: Scope, path: CallPath, counts: Ids) -> StepList:
+        """Lower one shared body if that needs no guess, else one per kind, else unroll."""
         general = self._callees(loop, scope.any_iteration(loop), path)
-        program = LoweredProgram(_repeated(loop, counts, general.steps), general.guesses)
+        program = StepList(_repeated(loop, counts, general.steps), general.guesses)
         count = int(counts.max())
         if not general.guesses or not count:
-            return LoweredProgram(program.steps)
+            return StepList(program.steps)
         most = _MAX_FOLLOWED_INSTRUCTIONS // len(loop.callee("body").instructions)
         found = sort_iterations(loop, scope, path, count, most) if counts.min() == count else None
         examples = {min(count - 1, 1): general}
@@ -214,7 +213,7 @@ class _Lowering:
 
     def _by_kind(
         self, loop: Instruction, scope: Scope, path: CallPath, found: Iterations
-    ) -> tuple[LoweredProgram, list[LoweredProgram]]:
+    ) -> tuple[StepList, list[StepList]]:
         """Return the whole loop, and one iteration of each kind."""
         kinds, outer = [], self._decided
         for decided in found.kinds:
@@ -223,12 +222,10 @@ class _Lowering:
         self._decided = outer
         steps = _in_pattern(loop, found.pattern, dict(enumerate(kind.steps for kind in kinds)))
         guesses = {text: name for kind in kinds for text, name in kind.guesses.items()}
-        return LoweredProgram(steps, guesses), kinds
+        return StepList(steps, guesses), kinds
 
-    def _one_by_one(
-        self, loop: Instruction, scope: Scope, path: CallPath, counts: Ids
-    ) -> LoweredProgram:
-        program, iteration = LoweredProgram(), scope.calling(loop.operands)
+    def _one_by_one(self, loop: Instruction, scope: Scope, path: CallPath, counts: Ids) -> StepList:
+        program, iteration = StepList(), scope.calling(loop.operands)
         for number in range(counts.max()):
             particular = self._callees(loop, iteration, path)
             program.guesses |= particular.guesses
@@ -240,17 +237,15 @@ class _Lowering:
             iteration = following
         return program
 
-    def _conditional(
-        self, conditional: Instruction, scope: Scope, path: CallPath
-    ) -> LoweredProgram:
+    def _conditional(self, conditional: Instruction, scope: Scope, path: CallPath) -> StepList:
         selector, *operands = conditional.operands
         branches, name = conditional.branches, conditional.loaded_name
         guesses: dict[str, str | None] = {}
 
-        def branch(number: int) -> LoweredProgram:
+        def branch(number: int) -> StepList:
             inside = scope.calling([operands[number]])
             program = self.computation(branches[number], inside, (*path, (conditional, number)))
-            return LoweredProgram(
+            return StepList(
                 after_round_trip(conditional, program.steps, self.chip), program.guesses
             )
 
@@ -274,9 +269,17 @@ class _Lowering:
         for each in taken.values():
             guesses |= each.guesses
         if len(taken) == 1:
-            return LoweredProgram(taken[int(choices[0])].steps, guesses)
-        steps = [taken.get(number, LoweredProgram()).steps for number in range(len(branches))]
-        return LoweredProgram([Choose(choices.astype(np.int64), steps)], guesses)
+            return StepList(taken[int(choices[0])].steps, guesses)
+        steps = [taken.get(number, StepList()).steps for number in range(len(branches))]
+        return StepList([Choose(choices.astype(np.int64), steps)], guesses)
+
+
+def _cost_override(name: str, kernels: list[Instruction]) -> str:
+    """Suggest a `--cost` that applies. An opcode or a target does not match inside a fusion."""
+    for kernel in kernels:
+        if name not in (attributes.custom_call_target(kernel), stem_of(kernel)):
+            return f"--cost {kernel.loaded_name}=TIME, and likewise for each kernel that holds it"
+    return f"--cost {name}=TIME, or for one of them by its name"
 
 
 def _branch_hint(selector: Instruction) -> str:
