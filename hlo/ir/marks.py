@@ -1,14 +1,10 @@
-"""Every `hlosim_*` name in a module. Most are frontend attributes, which survive printing."""
-
-from __future__ import annotations
+"""The `hlosim_*` names in a module. Most are frontend attributes, which survive printing."""
 
 import re
-from typing import TYPE_CHECKING
 
-from hlosim.hlo.ir.origins import parse_origins
-
-if TYPE_CHECKING:
-    from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir.attributes import frontend_attributes, set_frontend_attribute
+from hlosim.hlo.ir.origins import ORIGIN, parse_origins
 
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
@@ -16,7 +12,6 @@ _COSTED_WHOLE = "hlosim_costed_whole"
 _MODEL_FLOPS = "hlosim_model_flops"
 _BUBBLE_SHARE = "hlosim_bubble_share"
 _WRAPPED_NAME = "hlosim_wrapped_name"
-ORIGIN = "hlosim_origin"
 PLACEMENT = "hlosim_placement"  # where the scheduler is to start a gather that a pass made
 UNROLLED = "hlosim_unrolled"
 STANDS_FOR = "hlosim_stands_for"  # the collective that a stub replaced
@@ -108,15 +103,3 @@ def restore_origins(instruction: Instruction) -> None:
     instruction.attributes["frontend_attributes"] = rest
     if rest == "{}":
         del instruction.attributes["frontend_attributes"]
-
-
-def frontend_attributes(holder: Instruction | Module) -> dict[str, str]:
-    from hlosim.hlo.ir import attributes  # the printer imports this file before `Module` exists
-
-    return attributes.frontend_attributes(holder)
-
-
-def set_frontend_attribute(holder: Instruction | Module, key: str, value: str) -> None:
-    from hlosim.hlo.ir import attributes
-
-    attributes.set_frontend_attribute(holder, key, value)

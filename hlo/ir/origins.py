@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+ORIGIN = "hlosim_origin"
+"""The frontend attribute of origins. It is not in `marks`, which the printer cannot import."""
+
 
 class Origin(NamedTuple):
     """An instruction of the loaded module from which a later instruction was derived."""

@@ -1,8 +1,7 @@
 """Instructions and computations as HLO text that both hlosim and XLA read back."""
 
 from hlosim.hlo.ir.graph import CALLEE_LISTS, Computation, Instruction
-from hlosim.hlo.ir.marks import ORIGIN
-from hlosim.hlo.ir.origins import Origin, origins_text
+from hlosim.hlo.ir.origins import ORIGIN, Origin, origins_text
 
 # The long ones go last, as XLA prints them, so that the start of a line says what it does.
 _TRAILING = ("sharding", "frontend_attributes", "metadata", "backend_config")

@@ -7,7 +7,8 @@ from functools import cached_property, lru_cache
 
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.ir.graph import CALLEE_LISTS
-from hlosim.hlo.ir.marks import ORIGIN, restore_origins
+from hlosim.hlo.ir.marks import restore_origins
+from hlosim.hlo.ir.origins import ORIGIN
 from hlosim.hlo.ir.scanner import (
     BRACKETED,
     MAX_RECURSIVE_NESTING,
