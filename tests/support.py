@@ -182,3 +182,11 @@ def facts(path):
 def round_hardware(topology, size=""):
     """1 TFLOP/s, links of 1 GB/s, NICs of 0.1 GB/s, no latency, and memory that costs no time."""
     return f"{SAMPLES / f'round-{topology}.yaml'}{size and ':'}{size}"
+
+
+def topics(result):
+    return {assumption.topic for assumption in result.assumptions}
+
+
+def overrides(result):
+    return {assumption.override for assumption in result.assumptions}

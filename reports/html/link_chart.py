@@ -58,7 +58,7 @@ class LinkChart:
 def links_chart(links: list[LinkUse], devices: int) -> LinkChart | None:
     if not (highest := max((link.utilisation for link in links), default=0)):
         return None
-    top = next((each for each in (0.01, 0.05, 0.1, 0.25, 0.5) if each >= highest), 1)
+    top = next((share for share in (0.01, 0.05, 0.1, 0.25, 0.5) if share >= highest), 1)
     is_torus = any(link.kind not in _NOT_TORUS for link in links)
     groups: dict[tuple[int, ...], list[LinkUse]] = defaultdict(list)
     for link in links:

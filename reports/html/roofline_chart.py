@@ -1,7 +1,4 @@
-"""The roofline plot of a run's costliest kernels.
-
-It is SVG from a template, so that a run's report need not wait for matplotlib to import.
-"""
+"""The roofline plot of a run's costliest kernels, as SVG of our own so that it has tooltips."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -34,7 +31,7 @@ class Dot(NamedTuple):
     tip: str
 
 
-class Label(NamedTuple):
+class PlacedText(NamedTuple):
     x: float
     y: float
     text: str
@@ -46,17 +43,17 @@ class Roofline:
 
     title: str
     roof: list[tuple[float, float]]
-    roof_label: Label
+    roof_label: PlacedText
     dots: list[Dot]
-    x_ticks: list[Label]
-    y_ticks: list[Label]
+    x_ticks: list[PlacedText]
+    y_ticks: list[PlacedText]
     legend: dict[str, str]
     caption: str
     frame: tuple[int, int, int, int] = _LEFT, _RIGHT, _TOP, _BOTTOM
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _LogAxis:
     """A logarithmic axis between two powers of ten, drawn from `start` to `end`."""
 
     lowest: int
@@ -65,7 +62,7 @@ class _Axis:
     end: int
 
     @classmethod
-    def around(cls, values: Iterable[float], start: int, end: int) -> "_Axis":
+    def around(cls, values: Iterable[float], start: int, end: int) -> "_LogAxis":
         powers = list(map(math.log10, values))
         return cls(math.floor(min(powers) - 0.1), math.ceil(max(powers) + 0.2), start, end)
 
@@ -81,33 +78,33 @@ class _Axis:
 
 def roofline_of(result: Result) -> Roofline | None:
     """Lay out the plot, unless no costly kernel has both arithmetic and HBM traffic."""
-    drawn = [each for each in result.costliest if each.flops and each.hbm_bytes]
+    drawn = [kernel for kernel in result.costliest if kernel.flops and kernel.hbm_bytes]
     if not drawn or not result.peaks:
         return None
     peak, bandwidth = result.peaks.bf16_flops_per_second, result.peaks.hbm_bytes_per_second
     ridge = peak / bandwidth
-    x = _Axis.around([ridge / 2, ridge * 2, *map(_intensity, drawn)], _LEFT, _RIGHT)
-    y = _Axis.around([peak, *map(_rate, drawn)], _BOTTOM, _TOP)
+    x = _LogAxis.around([ridge / 2, ridge * 2, *map(_intensity, drawn)], _LEFT, _RIGHT)
+    y = _LogAxis.around([peak, *map(_rate, drawn)], _BOTTOM, _TOP)
     foot = max(10.0**x.lowest, 10.0**y.lowest / bandwidth)
     dots = [
         Dot(
-            x.at(_intensity(each)),
-            y.at(_rate(each)),
-            max(_MOST_RADIUS * math.sqrt(each.seconds / drawn[0].seconds), _LEAST_RADIUS),
-            _legend_entry(each)[1],
-            _tip(each),
+            x.at(_intensity(kernel)),
+            y.at(_rate(kernel)),
+            max(_MOST_RADIUS * math.sqrt(kernel.seconds / drawn[0].seconds), _LEAST_RADIUS),
+            _legend_entry(kernel)[1],
+            _tip(kernel),
         )
-        for each in drawn
+        for kernel in drawn
     ]
-    share = sum(each.seconds for each in drawn) / result.compute_seconds
+    share = sum(kernel.seconds for kernel in drawn) / result.compute_seconds
     roofs = f"Peaks: {flops_text(peak)}/s in bf16, {bytes_text(bandwidth)}/s of HBM"
     return Roofline(
         f"{result.module} on {result.hardware}",
         [(x.at(foot), y.at(foot * bandwidth)), (x.at(ridge), y.at(peak)), (_RIGHT, y.at(peak))],
-        Label(_RIGHT, _TOP - 6, roofs),
+        PlacedText(_RIGHT, _TOP - 6, roofs),
         dots,
-        [Label(at, _BOTTOM, text) for at, text in x.ticks("{:g}".format)],
-        [Label(_LEFT, at, text) for at, text in y.ticks(lambda rate: f"{flops_text(rate)}/s")],
+        [PlacedText(at, _BOTTOM, text) for at, text in x.ticks("{:g}".format)],
+        [PlacedText(_LEFT, at, text) for at, text in y.ticks(lambda rate: f"{flops_text(rate)}/s")],
         dict(map(_legend_entry, drawn)),
         f"The costliest kernels that compute and use HBM: {share:.0%} of compute. Area is time. "
         "Types narrower than bf16 can pass the flat roof.",

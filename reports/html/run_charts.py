@@ -66,23 +66,23 @@ def memory_chart(result: Result, beside: Sequence[Result]) -> Curve | None:
     if not (levels := slowest_curve(result, _MOST_LEVELS)):
         return None
     timeline = slowest_recorded(result.timelines)
-    end = max(slowest_recorded(each.timelines).end for each in beside if each.timelines)
+    end = max(slowest_recorded(run.timelines).end for run in beside if run.timelines)
     peak = result.peak_memory_bytes
     capacity = result.memory_capacity_bytes
-    highest = max(1, *(each.peak_memory_bytes for each in beside))
+    highest = max(1, *(run.peak_memory_bytes for run in beside))
     # A limit far above would flatten the curve into a line.
     limits = [r.memory_capacity_bytes for r in beside if r.memory_capacity_bytes <= 4 * highest]
     shows_limit = capacity in limits
     top = _HEADROOM * max([highest, *limits])
     bars = [
         Bar(
-            100 * each.start / end,
-            100 * (each.end - each.start) / end,
-            _level_tip(each),
-            each.bytes / top,
-            _level_style(each, capacity),
+            100 * level.start / end,
+            100 * (level.end - level.start) / end,
+            _level_tip(level),
+            level.bytes / top,
+            _level_style(level, capacity),
         )
-        for each in levels
+        for level in levels
     ]
     unit = 1024 ** int(math.log(top, 1024))
     when = result.memory.peak_seconds
@@ -90,13 +90,13 @@ def memory_chart(result: Result, beside: Sequence[Result]) -> Curve | None:
     caption += f", after {seconds_text(when)}." if when is not None else "."
     if idle := result.memory.idle_gather_bytes:
         caption += f" Of it, {bytes_text(idle)} is gathered weights that sit idle."
-    if any(each.is_ceiling for each in levels):
+    if any(level.is_ceiling for level in levels):
         caption += (
             " The pale part is the highest point of iterations that were not followed one by one."
         )
     if timeline.is_truncated:
         caption += " There were too many events to record the rest."
-    elif max(each.bytes for each in levels) < peak:
+    elif max(level.bytes for level in levels) < peak:
         caption += " This device does not run that instruction, but memory is set aside for it."
     return Curve(
         bars,
@@ -118,16 +118,16 @@ def _level_style(level: Level, capacity_bytes: float) -> str:
 
 
 def _level_tip(level: Level) -> str:
-    tip = f"{bytes_text(level.bytes)} from {_time(level.start)}"
+    tip = f"{bytes_text(level.bytes)} from {picoseconds_text(level.start)}"
     return f"at most {tip}" if level.is_ceiling else tip
 
 
-def _time(duration: float) -> str:
+def picoseconds_text(duration: float) -> str:
     return seconds_text(duration / PICOSECONDS)
 
 
 def _time_ticks(end: int) -> list[AxisLabel]:
-    return [AxisLabel(100 * each / end, _time(each)) for each in _round_numbers(end)]
+    return [AxisLabel(100 * tick / end, picoseconds_text(tick)) for tick in _round_numbers(end)]
 
 
 def _round_numbers(top: float) -> list[float]:
@@ -135,4 +135,4 @@ def _round_numbers(top: float) -> list[float]:
     from matplotlib.ticker import MaxNLocator  # slow to import, and only a page needs it
 
     ticks = MaxNLocator(nbins=5, steps=[1, 2, 5, 10]).tick_values(0, top)
-    return [float(each) for each in ticks if 0 <= each <= 0.92 * top]
+    return [float(tick) for tick in ticks if 0 <= tick <= 0.92 * top]

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.hlo.support.units import bytes_text
+from hlosim.reports.html.run_charts import picoseconds_text
 from hlosim.reports.text import printable
 from hlosim.sim.analysis.schedule_times import slowest_recorded
 from hlosim.sim.engine.timeline import COPY_WAIT, InstructionRef, Period, Span, Timeline
-from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.result import Result
 
 _LANES = {
@@ -48,7 +48,7 @@ class TimelineChart:
 
 
 def timeline_chart(results: dict[str, Result]) -> TimelineChart | None:
-    """Chart results by their names. A result that stands alone has an empty one."""
+    """Chart results side by side, each under its name. A single result's name is empty."""
     packer, columns = _Packer(), []
     for name, result in results.items():
         if result.timelines and slowest_recorded(result.timelines).spans:
@@ -70,7 +70,8 @@ def _views(prefix: str, result: Result, packer: "_Packer") -> Iterator[View]:
         lanes = {lane: label for lane, label in _LANES.items() if lane in packer.lanes[number]}
         return View(prefix + title, number, length, lanes, is_loop)
 
-    title = f"The whole step, {_time(timeline.end)}, on device {timeline.first_device}, the slowest"
+    duration = picoseconds_text(timeline.end)
+    title = f"The whole step, {duration}, on device {timeline.first_device}, the slowest"
     if timeline.end < result.timelines[0].end:
         title += " of those that were recorded"
     if timeline.is_truncated:
@@ -82,7 +83,7 @@ def _views(prefix: str, result: Result, packer: "_Packer") -> Iterator[View]:
         title = f"{shown} of the {period.loop_iterations:,} iterations of {span.instruction.name}"
         if source := timeline.label_of(span.instruction).source:
             title += f" ({source})"
-        yield view(f"{title}: {_time(length)}", period, length, True)
+        yield view(f"{title}: {picoseconds_text(length)}", period, length, True)
 
 
 def _main_loops(timeline: Timeline) -> list[tuple[Span, Period]]:
@@ -156,7 +157,3 @@ def _text(span: Span, timeline: Timeline) -> str:
         lines = [name, f"{label.kind} {label.shape}", f"Size: {bytes_text(label.bytes)}"]
     facts = {"Cause": span.cause, "Source": label.source, "op_name": label.op_name}
     return "\n".join(lines + [f"{key}: {value}" for key, value in facts.items() if value])
-
-
-def _time(picoseconds: int) -> str:
-    return seconds_text(picoseconds / PICOSECONDS)

@@ -1,11 +1,13 @@
 """The look that all plots share, and how they become files."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -19,7 +21,22 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "grid.alpha": 0.25,
 }
+
+
+def titled_figure(title: str, size: tuple[float, float] = (8, 5)) -> Figure:
+    figure = Figure(figsize=size, layout="constrained")
+    figure.suptitle(textwrap.fill(title, int(9.4 * size[0])), x=0.02, ha="left", fontweight="bold")
+    return figure
+
+
+def label_point(
+    axes: Axes, text: str, point: tuple[float, float], offset: tuple[float, float], **style: Any
+) -> None:
+    style = {"fontsize": 8.5, **style}
+    axes.annotate(text, point, xytext=offset, textcoords="offset points", **style)
 
 
 def render(name: str, draw: Callable[[], Figure]) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, render
+from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, label_point, render, titled_figure
 from hlosim.reports.text import printable
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
@@ -39,8 +39,7 @@ def _fitting(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _canvas(title: str, x: str, y: str, size: tuple[float, float] = (8, 5)) -> tuple[Figure, Axes]:
-    figure = Figure(figsize=size, layout="constrained")
-    figure.suptitle(title, x=0.02, ha="left", fontweight="bold")
+    figure = titled_figure(title, size)
     axes = figure.subplots()
     axes.set(xlabel=x, ylabel=y)
     return figure, axes
@@ -56,12 +55,12 @@ def _by_hardware(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[
             yield str(name), _fitting(rows), {"color": colour, "marker": marker}
 
 
-def _plain_logarithmic(axes: Axes) -> None:
+def _use_log_axes(axes: Axes) -> None:
     def label(value: float, _: int) -> str:
         return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
     axes.set(xscale="log", yscale="log")
-    axes.grid(alpha=0.25)
+    axes.grid()
     axis: Axis
     for axis in (axes.xaxis, axes.yaxis):
         low, high = axis.get_view_interval()
@@ -86,54 +85,37 @@ def _scaling(frame: pd.DataFrame) -> Figure:
         axes.plot(chips, best, label=name, **style)
         axes.plot(chips, chips * (best / chips).max(), ":", color=style["color"])
     axes.plot([], [], ":", color="black", label="Ideal: the best rate per chip")
-    _plain_logarithmic(axes)
+    _use_log_axes(axes)
     axes.xaxis.minorticks_off()
     sizes = sorted(set(_fitting(frame)["chips"]))
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    axes.legend(frameon=False)
+    axes.legend()
     return figure
 
 
 def _cost(frame: pd.DataFrame) -> Figure:
-    is_priced, is_whole = (
-        _fitting(frame)["cost"].notna().any(),
-        frame["train_seconds"].notna().all(),
-    )
+    is_priced = _fitting(frame)["cost"].notna().any()
+    is_whole_run = frame["train_seconds"].notna().all()
     column, unit = (
         ("cost", "Cost, in the prices' currency") if is_priced else ("chip_hours", "Chip-hours")
     )
-    time = "Time to train (days)" if is_whole else f"Time for {frame.attrs['work']} (s)"
+    time = "Time to train (days)" if is_whole_run else f"Time for {frame.attrs['work']} (s)"
     figure, axes = _canvas("Cost against time", time, unit)
-    frame = frame.assign(time=frame["work_seconds"] / (DAY_SECONDS if is_whole else 1))
+    frame = frame.assign(time=frame["work_seconds"] / (DAY_SECONDS if is_whole_run else 1))
     for name, rows, style in _by_hardware(frame):
         label = f"{name} (no price, so not drawn)" if rows[column].isna().all() else name
         axes.scatter(rows["time"], rows[column], s=22, alpha=0.7, label=label, **style)
     front = frame[frame["pareto"] & frame[column].notna()].sort_values("time")
-    axes.step(
-        front["time"],
-        front[column],
-        "k-o",
-        where="post",
-        markerfacecolor="none",
-        markersize=9,
-        linewidth=1,
-        label="Pareto front",
-    )
+    hollow: dict[str, Any] = {"markerfacecolor": "none", "markersize": 9, "linewidth": 1}
+    axes.step(front["time"], front[column], "k-o", where="post", label="Pareto front", **hollow)
     for _, row in front.drop_duplicates(["hardware", "chips"]).iterrows():
         label = f"{row['chips']:,} {row['hardware']}"
-        axes.annotate(
-            label,
-            (row["time"], row[column]),
-            xytext=(0, -16),
-            textcoords="offset points",
-            ha="center",
-            fontsize=8,
-        )
+        label_point(axes, label, (row["time"], row[column]), (0, -16), ha="center", fontsize=8)
     if days := frame.attrs["days"]:
         axes.axvline(days, color=LIMIT_COLOUR, linestyle="--", label=f"Deadline: {days:g} days")
     axes.margins(0.1)
-    _plain_logarithmic(axes)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    _use_log_axes(axes)
+    figure.legend(loc="outside lower center", ncols=3)
     return figure
 
 
@@ -153,7 +135,7 @@ def _memory(frame: pd.DataFrame) -> Figure:
     )
     axes.set_yticks(places, _cluster_labels(rows))
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=6, frameon=False)
+    figure.legend(loc="outside lower center", ncols=6)
     return figure
 
 
@@ -172,8 +154,8 @@ def _meshes(frame: pd.DataFrame) -> Figure:
         for mesh in rows["mesh"]
     ]
     labels = [
-        mesh_text(each).replace(" ", "\n") if max(each.values()) > 1 else "none of\nthese"
-        for each in shapes
+        mesh_text(shape).replace(" ", "\n") if max(shape.values()) > 1 else "none of\nthese"
+        for shape in shapes
     ]
     rows = rows.assign(cluster=_cluster_labels(rows), shape=labels)
     grid = 100 * rows.pivot_table("mfu", "cluster", "shape", aggfunc="max", sort=False)
@@ -191,14 +173,8 @@ def _meshes(frame: pd.DataFrame) -> Figure:
     axes.set_yticks(range(len(grid)), list(grid.index))
     for (y, x), value in np.ndenumerate(grid.to_numpy()):
         if not np.isnan(value):
-            axes.text(
-                x,
-                y,
-                f"{value:.0f}",
-                ha="center",
-                va="center",
-                color="black" if value > middle else "white",
-            )
+            colour = "black" if value > middle else "white"
+            axes.text(x, y, f"{value:.0f}", ha="center", va="center", color=colour)
     return figure
 
 
@@ -211,23 +187,17 @@ def _bandwidth(frame: pd.DataFrame) -> Figure:
     styles = {name: style for name, _, style in _by_hardware(frame)}
     for line in frame.attrs["sensitivities"]:
         point = frame.iloc[line["point"]]
-        name, is_near = point["hardware"], line["links"] == "interconnect"
+        name, is_interconnect = point["hardware"], line["links"] == "interconnect"
         changes = 100 * (np.array(line["step_seconds"]) / point["step_seconds"] - 1)
         label = f"{point['chips']:,} {name}, {line['links']}"
-        axes.plot(
-            line["factors"],
-            changes,
-            linestyle="-" if is_near else "--",
-            fillstyle="full" if is_near else "none",
-            label=label,
-            **styles[name],
-        )
+        style = dict(styles[name], **{} if is_interconnect else {"ls": "--", "fillstyle": "none"})
+        axes.plot(line["factors"], changes, label=label, **style)
     axes.set_xscale("log")
     factors = sorted(
         {factor for line in frame.attrs["sensitivities"] for factor in line["factors"]}
     )
     axes.set_xticks(factors, [f"{factor:g}x" for factor in factors])
     axes.minorticks_off()
-    axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
+    axes.grid()
+    axes.legend()
     return figure

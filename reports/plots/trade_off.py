@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR
+from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, label_point, titled_figure
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.compiled_points import FinishedPoint
 from hlosim.scenarios.studies.sweeps import Point, Sweep
@@ -16,12 +16,12 @@ from hlosim.scenarios.studies.sweeps import Point, Sweep
 _SERIES = {"dump": "Simulated", "estimate": "Estimate", "xla": "Real compiler"}
 _FINISHED_COLOUR = "#222222"
 _LEGEND_CHARACTERS = 90
-_NEAR = 1.6
+_MOST_LIMIT_RATIO = 1.6
 """A memory limit up to this many times the largest peak shares the axis. Others get a break."""
 
 
 @dataclass(frozen=True)
-class _Units:
+class _AxisUnits:
     """The units of the two axes, each with its name and its size."""
 
     memory: str
@@ -30,7 +30,7 @@ class _Units:
     time_seconds: float
 
     @classmethod
-    def suiting(cls, points: list[Point]) -> "_Units":
+    def for_points(cls, points: list[Point]) -> "_AxisUnits":
         largest = max(point.result.peak_memory_bytes for point in points)
         slowest = max(point.result.step_seconds for point in points)
         memory = ("GiB", 2**30) if largest >= 2**29 else ("MiB", 2**20)
@@ -42,12 +42,12 @@ class _Units:
 
 
 def trade_off_figure(sweep: Sweep) -> Figure:
-    units = _Units.suiting(sweep.points)
-    figure = Figure(figsize=(8, 5), layout="constrained")
+    units = _AxisUnits.for_points(sweep.points)
+    figure = titled_figure(sweep.name)
     everything: list[Point | FinishedPoint] = [*sweep.points, *sweep.finished]
     largest = max(point.result.peak_memory_bytes for point in everything)
     limits = _memory_limits(sweep)
-    far = [capacity for capacity in limits if capacity > _NEAR * largest]
+    far = [capacity for capacity in limits if capacity > _MOST_LIMIT_RATIO * largest]
     if far:
         axes, beyond = figure.subplots(1, 2, sharey=True, width_ratios=(7, 1))
         _mark_break(axes, beyond, [capacity / units.memory_bytes for capacity in far])
@@ -62,14 +62,13 @@ def trade_off_figure(sweep: Sweep) -> Figure:
 
     axes.set_xlabel(f"Peak memory per device ({units.memory})")
     axes.set_ylabel(f"Step time ({units.time})")
-    axes.grid(alpha=0.25)
-    figure.suptitle(textwrap.fill(sweep.name, 75), x=0.02, ha="left", fontweight="bold")
+    axes.grid()
     axes.set_title(
         f"Points are labelled with {sweep.keys[-1]}", loc="left", fontsize=9, color="#555"
     )
     handles, names = axes.get_legend_handles_labels()
     columns = min(max(_LEGEND_CHARACTERS // max(map(len, names)), 1), 3)
-    figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
+    figure.legend(handles, names, loc="outside lower center", ncols=columns)
     return figure
 
 
@@ -84,77 +83,45 @@ def _memory_limits(sweep: Sweep) -> dict[int, tuple[str, int]]:
     }
 
 
-def _draw_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
+def _draw_points(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
     *others, _ = keys = sweep.keys
     series: dict[str, list[Point]] = {}
     for point in sweep.points:
         name = ", ".join(f"{short_key(k, keys)}: {value_text(point.settings[k])}" for k in others)
         series.setdefault(name or _SERIES[point.result.compiler], []).append(point)
-    is_a_scale = all(isinstance(p.settings[keys[-1]], int | float) for p in sweep.points)
+    is_numeric = all(isinstance(p.settings[keys[-1]], int | float) for p in sweep.points)
     styles = itertools.cycle(itertools.product("os^D", COLOURS))
     for (name, points), (marker, colour) in zip(series.items(), styles, strict=False):
         x, y = zip(*map(units.place, points), strict=True)
-        axes.plot(
-            x,
-            y,
-            marker=marker,
-            color=colour,
-            markersize=4.5,
-            linewidth=1 if is_a_scale else 0,
-            label=name,
-        )
+        width = 1 if is_numeric else 0
+        axes.plot(x, y, marker=marker, color=colour, markersize=4.5, linewidth=width, label=name)
     x, y = zip(*(units.place(point) for point in sweep.points if point.pareto), strict=True)
     axes.scatter(
         x, y, s=95, facecolors="none", edgecolors="black", linewidths=0.8, label="Pareto front"
     )
     if sweep.recommended is not None and sweep.compares_like_with_like:
         best = units.place(sweep.points[sweep.recommended])
-        axes.scatter(
-            *best,
-            s=260,
-            marker="*",
-            color="#F0E442",
-            edgecolors="black",
-            zorder=5,
-            label="Recommended",
-        )
+        axes.scatter(*best, s=260, marker="*", c="#F0E442", ec="k", zorder=5, label="Recommended")
     axes.margins(0.08, 0.12)
 
 
-def _draw_finished(axes: Axes, sweep: Sweep, units: _Units) -> None:
+def _draw_finished(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
     if not sweep.finished:
         return
     x, y = zip(*map(units.place, sweep.finished), strict=True)
     axes.plot(x, y, "D:", color=_FINISHED_COLOUR, markersize=6, label="Real compiler's modules")
     for point in sweep.finished:
         label = textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40)
-        axes.annotate(
-            label,
-            units.place(point),
-            xytext=(-6, -13),
-            textcoords="offset points",
-            ha="right",
-            fontsize=8.5,
-            fontweight="bold",
-        )
+        label_point(axes, label, units.place(point), (-6, -13), ha="right", fontweight="bold")
 
 
-def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _Units) -> None:
+def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _AxisUnits) -> None:
     limit = capacity / units.memory_bytes
     axes.axvline(limit, color=LIMIT_COLOUR, linestyle="--")
     axes.axvspan(usable / units.memory_bytes, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
-    axes.annotate(
-        f"{name} HBM limit (shaded: tight)",
-        (limit, 0.98),
-        xycoords=("data", "axes fraction"),
-        xytext=(-3, 0),
-        textcoords="offset points",
-        rotation=90,
-        ha="right",
-        va="top",
-        color=LIMIT_COLOUR,
-        fontsize=9,
-    )
+    label, coordinates = f"{name} HBM limit (shaded: tight)", ("data", "axes fraction")
+    upright = {"rotation": 90, "ha": "right", "va": "top", "color": LIMIT_COLOUR}
+    label_point(axes, label, (limit, 0.98), (-3, 0), xycoords=coordinates, **upright)
 
 
 def _mark_break(axes: Axes, beyond: Axes, limits: list[float]) -> None:
@@ -162,16 +129,9 @@ def _mark_break(axes: Axes, beyond: Axes, limits: list[float]) -> None:
     beyond.set_xticks(limits, [f"{limit:,.0f}" for limit in limits])
     beyond.spines.left.set_visible(False)
     beyond.tick_params(left=False)
+    slash = [(-1, -2), (1, 2)]
     for side, x in ((axes, 1), (beyond, 0)):
-        side.plot(
-            x,
-            0,
-            marker=[(-1, -2), (1, 2)],
-            markersize=10,
-            color="black",
-            transform=side.transAxes,
-            clip_on=False,
-        )
+        side.plot(x, 0, "k", marker=slash, markersize=10, transform=side.transAxes, clip_on=False)
 
 
 def _widen_flat_axis(axes: Axes) -> None:
@@ -181,7 +141,7 @@ def _widen_flat_axis(axes: Axes) -> None:
     axes.set_ylim(max(low - slack, 0), high + slack)
 
 
-def _label_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
+def _label_points(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
     """Label as many points as have room, the recommended one and the two ends first."""
     points, best = sweep.points, sweep.points[sweep.recommended or 0]
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
@@ -192,4 +152,4 @@ def _label_points(axes: Axes, sweep: Sweep, units: _Units) -> None:
         if all(math.dist(spot, other) > 0.06 for other in taken):
             taken.append(spot)
             label = textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40)
-            axes.annotate(label, (x, y), xytext=(7, 8), textcoords="offset points", fontsize=8.5)
+            label_point(axes, label, (x, y), (7, 8))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from hlosim.reports.plots.drawing import COLOURS, render
+from hlosim.reports.plots.drawing import COLOURS, render, titled_figure
 from hlosim.reports.plots.trade_off import trade_off_figure
 from hlosim.scenarios.studies.tuning.answer import Tuning
 
@@ -28,7 +28,7 @@ def _search_figure(tuning: Tuning) -> Figure:
     compute = [results[n].compute_seconds * 1e3 for n in numbers]
     exposed = [results[n].exposed_communication_seconds * 1e3 for n in numbers]
 
-    figure = Figure(figsize=(11, 1.6 + 0.32 * len(numbers)), layout="constrained")
+    figure = titled_figure(tuning.name, (11, 1.6 + 0.32 * len(numbers)))
     axes, rows = figure.subplots(), range(len(numbers))
     axes.barh(rows, compute, color=COLOURS[0], label="Compute")
     bars = axes.barh(rows, exposed, left=compute, color=COLOURS[1], label="Exposed communication")
@@ -39,8 +39,7 @@ def _search_figure(tuning: Tuning) -> Figure:
     axes.set_yticks(rows, labels, fontsize=8)
     axes.set_xlabel("Step time (ms)")
     axes.margins(x=0.3, y=0.01)
-    figure.suptitle(textwrap.fill(tuning.name, 100), x=0.02, ha="left", fontweight="bold")
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(loc="outside lower center", ncols=3)
     return figure
 
 

@@ -1,13 +1,12 @@
 """The scatter plot of each instruction's predicted time against its measured time."""
 
-import textwrap
 from itertools import product
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from hlosim.hlo.support.units import seconds_text
-from hlosim.reports.plots.drawing import COLOURS, render
+from hlosim.reports.plots.drawing import COLOURS, label_point, render, titled_figure
 from hlosim.scenarios.studies.validation import Validation
 
 _NAMED = 3
@@ -22,40 +21,33 @@ def render_validation(found: Validation) -> dict[str, bytes]:
 def _scatter_figure(found: Validation) -> Figure:
     floor = _SMALLEST_SHARE * found.measured_step_seconds
     points = {
-        each: (max(each.measured_seconds, floor), max(each.predicted_seconds, floor))
-        for each in found.instructions
+        timing: (max(timing.measured_seconds, floor), max(timing.predicted_seconds, floor))
+        for timing in found.instructions
     }
     step = found.measured_step_seconds, max(found.predicted_step_seconds, floor)
     times = [time for point in (step, *points.values()) for time in point]
     ends = min(times) / 2, max(times) * 2
 
-    figure = Figure(figsize=(8.5, 6.5), layout="constrained")
+    title = f"{found.result.module} on {found.result.hardware}: {found.error:+.1%} for the step"
+    figure = titled_figure(title, (8.5, 6.5))
     axes = figure.subplots()
     axes.plot(ends, ends, color="#555", linewidth=0.8, label="Predicted = measured")
     below, above = [end / 2 for end in ends], [end * 2 for end in ends]
     axes.fill_between(ends, below, above, color="#555", alpha=0.08, label="Within a factor of 2")
     for kind, (marker, colour) in zip(found.by_kind, product("os^", COLOURS), strict=False):
-        if own := [point for each, point in points.items() if each.kind == kind]:
+        if own := [point for timing, point in points.items() if timing.kind == kind]:
             xs, ys = zip(*own, strict=True)
             axes.scatter(xs, ys, s=22, color=colour, marker=marker, alpha=0.75, label=kind)
     axes.scatter(*step, s=140, color="black", marker="*", label="The whole step")
-    for number, each in enumerate(found.instructions[:_NAMED]):
-        is_left = points[each][0] ** 2 < ends[0] * ends[1]
-        axes.annotate(
-            each.name[:40],
-            points[each],
-            xytext=(24 if is_left else -24, -18 - 12 * number),
-            textcoords="offset points",
-            ha="left" if is_left else "right",
-            fontsize=8,
-            arrowprops={"arrowstyle": "-", "linewidth": 0.5},
-        )
+    for number, timing in enumerate(found.instructions[:_NAMED]):
+        is_left = points[timing][0] ** 2 < ends[0] * ends[1]
+        offset, side = (24 if is_left else -24, -18 - 12 * number), "left" if is_left else "right"
+        line = {"arrowstyle": "-", "linewidth": 0.5}
+        label_point(axes, timing.name[:40], points[timing], offset, ha=side, arrowprops=line)
     axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
     axes.set(xlabel="Measured time in a step", ylabel="Predicted time in a step")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda seconds, _: seconds_text(seconds)))
         axis.set_minor_formatter(NullFormatter())
-    title = f"{found.result.module} on {found.result.hardware}: {found.error:+.1%} for the step"
-    axes.set_title(textwrap.fill(title, 70), loc="left", fontweight="bold")
-    figure.legend(loc="outside right center", frameon=False)
+    figure.legend(loc="outside right center")
     return figure

@@ -56,7 +56,7 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
         *lower_bound_lines(point.result for point in plan.points),
         *(_why_ruled_out(plan, cluster) for cluster in plan.ruled_out),
         *plan.sweep.notes,
-        *failure_lines(plan.sweep.failures),
+        *failure_lines(plan.sweep),
     ]
     named = [n for n in (*answers, plan.nearest) if n is not None]
     assumptions = shared_assumptions([plan.points[n] for n in dict.fromkeys(named)], "answers")

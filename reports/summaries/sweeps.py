@@ -1,6 +1,7 @@
 """What `hlosim sweep` says, and the words for points that plans and tuning share."""
 
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,11 +43,11 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         title,
         [
             *_sweep_verdict(sweep),
-            *lower_bound_lines(point.result for point in (*sweep.points, *sweep.finished)),
+            *lower_bound_lines(point.result for point in sweep.points),
             *_finished_verdict(sweep),
             *_budget_verdict(sweep),
             *sweep.notes,
-            *failure_lines(sweep.failures),
+            *failure_lines(sweep),
         ],
         [table, _finished_table(sweep)] if sweep.finished else [table],
         shared_assumptions(sweep.points, "points"),
@@ -98,16 +99,17 @@ def _finished_verdict(sweep: Sweep) -> list[str]:
         return []
     first, last = sweep.finished[0].result, sweep.finished[-1].result
     return [
+        *(lower_bound_lines([first, last]) if not sweep.points[0].result.is_lower_bound else []),
         "The real compiler, from its first point to its last: "
         f"{last.step_seconds / first.step_seconds - 1:+.1%} step time, "
-        f"{last.peak_memory_bytes / first.peak_memory_bytes - 1:+.1%} peak memory."
+        f"{last.peak_memory_bytes / first.peak_memory_bytes - 1:+.1%} peak memory.",
     ]
 
 
 def _finished_table(sweep: Sweep) -> Table:
     keys = list(sweep.finished[0].settings)
     headers = [*(short_key(key, keys) for key in keys), "Step", "Exposed", "Peak memory"]
-    rows = [
+    rows: list[list[str]] = [
         [
             *(_setting_cell(point.settings[key]) for key in keys),
             step_cell(point.result),
@@ -120,12 +122,13 @@ def _finished_table(sweep: Sweep) -> Table:
     return Table(headers, rows, caption=caption)
 
 
-def failure_lines(failures: list[tuple[dict[str, Any], str]]) -> list[str]:
-    by_message: dict[str, list[dict[str, Any]]] = {}
-    for settings, message in failures:
-        by_message.setdefault(message, []).append(settings)
+def failure_lines(sweep: Sweep, labels: Sequence[str] = ()) -> list[str]:
+    """Give each message once. A point goes by its label, or else by its settings."""
+    by_message: dict[str, list[str]] = {}
+    for n, (settings, message) in enumerate(sweep.failures):
+        by_message.setdefault(message, []).append(labels[n] if labels else settings_text(settings))
     return [
-        f"Failed: {and_more(settings_text(first), len(more))}: {message}"
+        f"Failed: {and_more(first, len(more))}: {message}"
         for message, (first, *more) in by_message.items()
     ]
 

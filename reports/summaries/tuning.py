@@ -5,13 +5,12 @@ from hlosim.reports.summaries.cells import bytes_cell, count_cell, seconds_cell,
 from hlosim.reports.summaries.summary import (
     Summary,
     Table,
-    and_more,
     finished_by,
     lower_bound_lines,
     memory_verdict,
     step_cell,
 )
-from hlosim.reports.summaries.sweeps import fit_text, marks
+from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks
 from hlosim.scenarios.compilers.spelling import shell_line
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.sim.result import Result
@@ -28,7 +27,8 @@ def summarise_tuning(tuning: Tuning) -> Summary:
         f"{tuning.name} on {baseline.hardware} ({finished_by(baseline)}; "
         f"{tuning.compiles} of at most {tuning.most_compiles} compiles)"
     )
-    verdict = [*_verdict(tuning), *_without_distrusted(tuning), *tuning.notes, *_failures(tuning)]
+    verdict = [*_verdict(tuning), *_without_distrusted(tuning), *tuning.notes]
+    verdict += failure_lines(tuning, tuning.failure_labels)
     verdict += lower_bound_lines(point.result for point in tuning.points)
     assumptions = tuning.points[tuning.recommended or 0].result.assumptions
     return Summary(
@@ -101,16 +101,6 @@ def _without_distrusted(tuning: Tuning) -> list[str]:
         f"Without the flags that hlosim distrusts, the best is point {tuning.trusted}: "
         f"{step_cell(result)} "
         f"({_change(result.step_seconds, baseline.step_seconds)})."
-    ]
-
-
-def _failures(tuning: Tuning) -> list[str]:
-    by_message: dict[str, list[str]] = {}
-    for label, (_, message) in zip(tuning.failure_labels, tuning.failures, strict=True):
-        by_message.setdefault(message, []).append(label)
-    return [
-        f"Failed: {and_more(first, len(more))}: {message}"
-        for message, (first, *more) in by_message.items()
     ]
 
 

@@ -12,7 +12,7 @@ import pytest
 import hlosim
 from hlosim.hlo.support.errors import HlosimError
 from hlosim.scenarios.compilers import cache, process
-from support import BUNDLED, looped, module_of
+from support import BUNDLED, looped, module_of, topics
 
 PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
 CSE = "xla_tpu_spmd_threshold_for_allgather_cse"
@@ -124,7 +124,7 @@ def test_the_environment_applies_and_is_listed(compiler, monkeypatch):
     said = " ".join(result.assumptions)
     assert re.search("from XLA_FLAGS.*xla_a=1.*only the TPU compiler", said)
     estimate = hlosim.simulate(module_of(MATMULS), "h100")
-    assert "does not read XLA_FLAGS" in " ".join(estimate.assumptions)
+    assert "environment flags" in topics(estimate)
 
 
 def test_an_edited_profile_is_compiled_again(compiler, tmp_path):

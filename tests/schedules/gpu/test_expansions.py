@@ -7,7 +7,7 @@ from pytest import approx
 import hlosim
 from estimates import finished, proved
 from hlosim.hlo.ir.marks import mark_generated
-from support import DATA, FAULTS, looped, module_of
+from support import DATA, FAULTS, looped, module_of, topics
 
 MIB = 2**20
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -37,7 +37,7 @@ def test_a_ragged_dot_multiplies_every_row_by_every_expert_on_nvidia():
     assert result.flops == approx(8 * grouped, rel=0.01)
     # The arguments, the result, and the rows once more for each of 8 experts.
     assert result.peak_memory_bytes == approx((128 + 128 + 256 + 8 * 128) * MIB, rel=0.001)
-    assert any("no grouped kernel" in each for each in result.assumptions)
+    assert "ragged dot" in topics(result)
     for hardware in ("mi300x:1", "v5e:1"):
         assert hlosim.simulate(module, hardware).flops == approx(grouped)
     mark_generated(module)

@@ -4,7 +4,7 @@ import pytest
 
 import hlosim
 from hlosim.sim.costs.kernel_work import work_of
-from support import SHARED, loaded, module_of, needs_data, round_hardware
+from support import SHARED, loaded, module_of, needs_data, overrides, round_hardware, topics
 
 SCHEDULED = "is_scheduled=true"
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -146,7 +146,7 @@ def test_colliding_indices_widen_the_range(hardware, program, extra_seconds, hea
     (low, high), (plain_low, plain_high) = result.step_seconds_range, plain.step_seconds_range
     assert (result.step_seconds, low) == (plain.step_seconds, plain_low)
     assert high - plain_high == pytest.approx(extra_seconds)
-    assert any("--cost s=TIME" in line for line in result.assumptions) == bool(extra_seconds)
+    assert ("--cost s=TIME" in overrides(result)) == bool(extra_seconds)
 
 
 @pytest.mark.parametrize("header", [SCHEDULED, ""])
@@ -154,7 +154,7 @@ def test_a_given_time_settles_a_scatter(hardware, header):
     module = module_of(*scatter("bf16"), header)
     result = hlosim.simulate(module, hardware(COLLISIONS), costs={"s": "10 ms"})
     assert result.step_seconds_range[1] < 0.1
-    assert not any("depends on data" in line for line in result.assumptions)
+    assert "data dependence" not in topics(result)
 
 
 def test_an_index_of_two_components_collides_along_one_axis(hardware):
@@ -200,7 +200,7 @@ def test_a_loop_inside_a_fusion_counts_its_trips_or_says_that_it_cannot(hardware
         module_of(FUSED, f"{before}\n inner {{ {inner} }}", SCHEDULED), hardware()
     )
     assert result.flops == pytest.approx(trips * 2e6, 1e-4)
-    assert any("trip count of `loop`" in line for line in result.assumptions) == (trips == 1)
+    assert ("trip count" in topics(result)) == (trips == 1)
 
 
 def test_a_dot_that_feeds_a_collective_in_its_fusion_is_counted():

@@ -7,7 +7,7 @@ from pytest import approx
 
 import hlosim
 from hlosim.sim.costs.kernel_work import work_of
-from support import FAULTS, module_of, named
+from support import FAULTS, module_of, named, topics
 
 
 def matmul(module):
@@ -40,7 +40,7 @@ def test_a_block_scaled_call_inside_a_call():
 
 def test_attention_with_no_stated_cost_says_what_mask_it_assumed():
     result = hlosim.simulate(hlosim.load(FAULTS / "tpu_splash.hlo"), "v6e:1")
-    assert any("taken to be causal" in each for each in result.assumptions)
+    assert "attention mask" in topics(result)
 
 
 @pytest.mark.parametrize(("kernel", "is_backward"), [("fwd", False), ("dq", True), ("dkv", True)])

@@ -3,7 +3,7 @@
 import pytest
 
 import hlosim
-from support import counting_loop, looped, module_of, round_hardware
+from support import counting_loop, looped, module_of, overrides, round_hardware, topics
 
 SCHEDULED = "is_scheduled=true"
 MB = "f32[500,500]"
@@ -128,7 +128,7 @@ def test_a_branch_on_data_is_a_listed_guess_that_can_be_overridden():
     body = "p = pred[] parameter(1)\n c = () conditional(p, x, x), true_computation=idle, false_computation=busy"
     guessed, told = run(body, BRANCHES), run(body, BRANCHES, branches={"c": 0})
     assert (milliseconds(guessed)[0], milliseconds(told)[0]) == (1, 0)
-    assert ["--branch c=N" in " ".join(r.assumptions) for r in (guessed, told)] == [True, False]
+    assert ["branch" in topics(r) for r in (guessed, told)] == [True, False]
 
 
 def test_send_and_recv_meet():
@@ -159,7 +159,7 @@ def test_an_unknown_trip_count_is_a_listed_guess_that_can_be_overridden():
     before = counting_loop(f"w = {WORK}\n y = copy(x)", MB)
     guessed, told = run(body, before), run(body, before, trip_counts={"loop": 5})
     assert (milliseconds(guessed)[0], milliseconds(told)[0]) == (1, 5)
-    assert "--trip-count loop=N" in " ".join(guessed.assumptions)
+    assert "--trip-count loop=N" in overrides(guessed)
     with pytest.raises(hlosim.HlosimError, match="Did you mean `loop`"):
         run(body, before, trip_counts={"lop": 5})
 

@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 import hlosim
-from support import FAULTS, counting_loop, module_of, round_hardware
+from support import FAULTS, counting_loop, module_of, overrides, round_hardware, topics
 
 GIB = 2**30
 
@@ -21,7 +21,7 @@ def sizes(result):
 def test_collectives_on_sparsecore_are_transfers(name):
     result = run(name, "7x:4")
     assert sizes(result) == {"all-gather": (1, GIB), "all-reduce": (1, GIB)}
-    assert not any("costed by the bytes" in each for each in result.assumptions)
+    assert "uncosted" not in topics(result)
     assert result.peak_memory_bytes < 5.6 * GIB  # 1.125 given, 2 delivered, 2 copied, and scratch
 
 
@@ -33,7 +33,7 @@ def test_a_transfer_on_sparsecore_takes_as_long_as_a_plain_one():
 def test_a_second_stream_does_its_matmul():
     result = run("gpu_second_stream", "h100:1")
     assert result.flops == approx(2 * 8192**3, rel=1e-3)
-    assert any("another stream" in each for each in result.assumptions)
+    assert "side stream" in topics(result)
 
 
 @pytest.mark.parametrize("start", ["call-start(t), to_apply=f", "async-start(t), calls=f"])
@@ -68,7 +68,7 @@ def test_the_hint_for_a_branch_by_index_is_that_of_lax_cond():
 def test_a_long_loop_that_settles_is_followed_to_its_end():
     result = run("long_solver", "h100", costs={"sine": "1ms", "tanh": "0"})
     assert result.step_seconds == approx((5 + 39999 * 4) * 1e-3, rel=0.02)
-    assert any("--trip-count refinement=N" in each for each in result.assumptions)
+    assert "--trip-count refinement=N" in overrides(result)
 
 
 @pytest.mark.parametrize("use", [hlosim.simulate, lambda m: hlosim.transform(m, ["dce"])])

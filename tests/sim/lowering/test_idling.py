@@ -7,7 +7,7 @@ import hlosim
 from hlosim.scenarios.models.catalogue import MODELS
 from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.programs import generate
-from support import counting_loop, looped, module_of, round_hardware
+from support import counting_loop, looped, module_of, round_hardware, topics
 
 X, HOST = "f32[1000,1000]", "f32[1000,1000]{1,0:S(5)}"
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -39,7 +39,7 @@ def test_a_gap_lies_between_kernels_and_dispatch_before_them(run):
 
 def test_a_short_step_says_that_it_has_no_dispatch(run):
     def says_so(chip):
-        return "without dispatch" in " ".join(run(straight(PRODUCTS), chip).assumptions)
+        return "dispatch" in topics(run(straight(PRODUCTS), chip))
 
     assert says_so("")
     assert not says_so("dispatch: 1 ms")

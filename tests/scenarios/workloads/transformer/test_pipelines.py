@@ -14,7 +14,7 @@ from small_transformers import (
     assert_gradients_of_one_device,
     named,
 )
-from support import round_hardware
+from support import round_hardware, topics
 
 SCHEDULES = ["gpipe", "1f1b", "interleaved"]
 ONE_F, INTERLEAVED = {"pipeline": "1f1b"}, {"pipeline": "interleaved"}
@@ -83,7 +83,7 @@ def test_1f1b_needs_under_60_percent_of_gpipes_memory(hardware):
     assert interleaved.step_seconds < one_f.step_seconds
     for spec, result in zip(specs, results, strict=True):
         assert spec.least_bytes() <= result.peak_memory_bytes
-        assert not any("--branch" in each for each in result.assumptions)
+        assert not {"branch", "long loop"} & topics(result)
 
 
 @pytest.mark.parametrize(("microbatches", "held", "mebibytes"), [(8, 9, 128), (32, 15, 896)])

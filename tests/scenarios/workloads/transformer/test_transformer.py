@@ -19,7 +19,7 @@ from small_transformers import (
     spec_of,
     written_out,
 )
-from support import opcodes
+from support import opcodes, topics
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_saving_more_costs_memory_and_saves_time():
     assert offloaded.memory.peak_bytes_by_space["host"] == pytest.approx(inputs, 0.05)
     needs = f"needs {bytes_text(offloaded.memory.peak_bytes_by_space['host'])} of host memory"
     assert needs in " ".join(offloaded.assumptions)
-    assert "host memory" not in " ".join(full.assumptions)
+    assert "host memory" in topics(offloaded) - topics(full)
     assert offloaded.peak_memory_bytes < full.peak_memory_bytes < none.peak_memory_bytes
     assert none.flops == pytest.approx(spec_of(LLAMA).model_flops / 8, 0.03)
     assert none.step_seconds < 0.9 * full.step_seconds
