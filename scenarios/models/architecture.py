@@ -14,29 +14,6 @@ Layers = Annotated[int, Field(gt=0, le=MAX_LAYERS)]
 LayerNumber = Annotated[int, Field(ge=0, le=MAX_LAYERS)]
 Size = Annotated[int, Field(gt=0, le=MAX_SIZE)]
 
-MODEL_KEYS = (
-    "model",
-    "layers",
-    "d_model",
-    "d_ffn",
-    "heads",
-    "kv_heads",
-    "head_dim",
-    "vocab",
-    "gated",
-    "experts",
-    "experts_per_token",
-    "d_expert",
-    "shared_experts",
-    "expert_layers",
-    "window",
-    "window_kind",
-    "full_attention_layers",
-    "latent",
-    "rotary",
-)
-"""The keys that say which model it is, as opposed to how it is run."""
-
 
 class LayerSet(Section):
     """Some of a model's layers, which count from 0: a range of them, or only those listed."""
@@ -61,7 +38,7 @@ _ALL_LAYERS, _NO_LAYERS = LayerSet(), LayerSet(stop=0)
 
 
 def layer_set(numbers: list[int], layers: int) -> dict[str, Any]:
-    """Write layers as a range if they are one, so that it carries on in a deeper model."""
+    """Write layer numbers as a range where possible, so that it extends to a deeper model."""
     if not numbers:
         return {"stop": 0}
     start, last = numbers[0], numbers[-1]
@@ -90,7 +67,7 @@ class LayerKind(NamedTuple):
     window: int | None
     """The tokens that a query may see, or None for full attention."""
     quantization: tuple[int, ...] = ()
-    """The numbers of the entries of a layout's `quantization` that take in the layer."""
+    """The indices of the layout's `quantization` entries that apply to the layer."""
 
 
 @lru_cache(maxsize=64)

@@ -67,7 +67,7 @@ class Journal:
                 continue  # cut off as it was written, so that point runs again
 
     def claim(self, keys: list[str]) -> dict[int, Result]:
-        """Mark these points as this sweep's, and give those already finished, by number."""
+        """Mark these points as this sweep's, and give those already simulated, by number."""
         self._own.update(keys)
         return {n: self.results[key] for n, key in enumerate(keys) if key in self.results}
 

@@ -11,7 +11,7 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import PASSES, run_passes
 from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
 from hlosim.hlo.support.errors import SettingError
-from hlosim.scenarios.models.architecture import MODEL_KEYS
+from hlosim.scenarios.models.architecture import Architecture
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import over_budget, run_each
@@ -33,7 +33,7 @@ _CHANGES_THE_WORK = (
     FlattenControlFlow.name,
     "workload.trip_counts",
     "workload.branches",
-    *(f"workload.transformer.{key}" for key in (*MODEL_KEYS, "task")),
+    *(f"workload.transformer.{key}" for key in (*Architecture.model_fields, "task")),
 )
 # With these, only the user knows whether the points do the same work.
 _MAY_CHANGE_THE_WORK = (

@@ -24,7 +24,7 @@ _LOOP_USES = 4
 
 
 @dataclass
-class _Plan:
+class _VmemPlan:
     temporaries: set[Buffer] = field(default_factory=set)
     state: dict[ShapeIndex, Buffer] = field(default_factory=dict)
     """For a loop's body, the parts of its parameter that it has kept room for."""
@@ -40,7 +40,7 @@ def assign_vmem(liveness: Liveness, room_bytes: int, names: Names) -> None:
         for each in callers
         if each.opcode == "while" and all(calls[callee] == 1 for callee in each.called)
     }
-    plans: dict[Computation, _Plan] = {}
+    plans: dict[Computation, _VmemPlan] = {}
     for computation in liveness.computations:
         plans[computation] = _plan(liveness, computation, loops, plans, room_bytes)
 
@@ -79,9 +79,9 @@ def _plan(
     liveness: Liveness,
     computation: Computation,
     loops: dict[Computation, Instruction],
-    plans: dict[Computation, _Plan],
+    plans: dict[Computation, _VmemPlan],
     room_bytes: int,
-) -> _Plan:
+) -> _VmemPlan:
     buffers, order = liveness.buffers[computation], computation.instructions
     left = np.full(len(order) + 1, room_bytes)
     uses: dict[Buffer, int] = defaultdict(int)
@@ -132,7 +132,7 @@ def _plan(
         if after.min() >= 0:
             left[first : last + 1] = after
             placed.add(buffer)
-    return _Plan(
+    return _VmemPlan(
         placed - set(state.values()),
         {index: buffer for index, buffer in state.items() if buffer in placed},
         room_bytes - int(left.min()),

@@ -27,7 +27,7 @@ from hlosim.sim.result import Result
 
 
 class Effect(enum.Enum):
-    """The way in which a change gains, which decides how far its estimate can be trusted."""
+    """The mechanism of a change's gain, which decides how far its estimate can be trusted."""
 
     FEWER_BYTES = "sends fewer bytes"
     NEW_ORDER = "changes the GPU compiler's overlap"
@@ -40,8 +40,8 @@ class Recipe:
     """One change that a user can make, and the flags or passes that hlosim tries it with."""
 
     title: str
-    family: str
-    """Recipes of one family are settings of the same thing."""
+    knob: str
+    """What the recipe changes. Recipes with the same knob are alternative values of it."""
     effect: Effect
     flags: catalogue.FlagSet = field(default_factory=dict)
     passes: tuple[Pass, ...] = ()

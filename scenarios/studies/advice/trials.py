@@ -145,6 +145,6 @@ def _by_gain(recipes: Sequence[Recipe], gains: dict[int, float]) -> list[int]:
     """Order recipes by estimated gain, with every knob's best before any knob's second."""
     seen, places = Counter[str](), {}
     for number in sorted(gains, key=lambda number: -gains[number]):
-        places[number] = seen[recipes[number].family]
-        seen[recipes[number].family] += 1
+        places[number] = seen[recipes[number].knob]
+        seen[recipes[number].knob] += 1
     return sorted(places, key=lambda n: (gains[n] <= WORTH_A_CHANGE.time, places[n]))

@@ -1,4 +1,4 @@
-"""Checks of a gain against its timeline, since a search exploits every error of a simulation."""
+"""Sanity checks of a simulated gain, since a search exploits every error of the simulator."""
 
 from hlosim.hlo.support.units import flops_text, seconds_text
 from hlosim.schedules.gpu.flags import MULTI_STREAMING
@@ -10,8 +10,8 @@ REPEAT_ERROR = 0.05
 _ROUNDING = 1e-6
 # Fusion repeats or saves a little elementwise work.
 _FLOPS_SLACK = 0.03
-# Near its memory limit the compiler recomputes, at most a forward pass in four, which a flag that
-# saves memory may spare it.
+# Near its memory limit XLA rematerialises up to a forward pass, a quarter of the FLOPs. A flag that
+# saves memory may avoid that work.
 _NEAR_THE_LIMIT, _RECOMPUTED_SHARE = 0.7, 0.25
 _QUEUED_ON_GPUS = ("all-gather", "all-reduce", "reduce-scatter", "all-to-all")
 
@@ -39,8 +39,8 @@ def objection(result: Result, baseline: Result, is_gpu: bool) -> str | None:
 def is_within_error(result: Result, baseline: Result) -> bool:
     """Say whether the time that a point saves might be an error of the simulation.
 
-    An error that both share scales the gain but cannot turn it round, unless the gain is what is
-    left of a change in compute against an opposite one in exposed communication.
+    An error common to both runs scales the gain but cannot flip its sign, unless the gain is the
+    small difference between opposite changes in compute and in exposed communication.
     """
     gain = baseline.step_seconds - result.step_seconds
     changes = abs(result.compute_seconds - baseline.compute_seconds) + abs(

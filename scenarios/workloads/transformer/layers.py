@@ -15,14 +15,14 @@ from hlosim.scenarios.workloads.transformer.parts import ModelPart
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors, checkpoint
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
-Output = tuple[Tensor, list[Tensor]]
+LayerOutput = tuple[Tensor, list[Tensor]]
 """What layers give: their result, and for prefill their keys and values."""
 
 
 class Layer(ModelPart):
     def apply(
         self, x: Tensor, weights: Tensors, window: int | None, cache: Cache | None = None
-    ) -> Output:
+    ) -> LayerOutput:
         """Give the layer's output, along with its keys and values."""
         spec, tape = self.spec, self.tape
         w = self.weights(weights)
@@ -37,7 +37,7 @@ class Layer(ModelPart):
         return x, cached
 
 
-def run_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Output:
+def run_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> LayerOutput:
     """Apply the layers that `weights` holds: those of a stage, or of one virtual stage.
 
     A virtual stage has an equal part of the rows of every stacked weight.
@@ -52,7 +52,7 @@ def run_leading_layers(spec: Transformer, tape: Tape, x: Tensor, weights: Tensor
 
 def _run_blocks(
     spec: Transformer, tape: Tape, x: Tensor, weights: Tensors, blocks: Sequence[Block]
-) -> Output:
+) -> LayerOutput:
     caches = []
     for block in blocks:
         own = of_block(weights, block)
@@ -68,7 +68,7 @@ def _run_blocks(
 
 def _period(
     spec: Transformer, block: Block, tape: Tape, index: Instruction, x: Tensor, weights: Tensors
-) -> Output:
+) -> LayerOutput:
     """Emit one layer of each group, unrolled. Each is rematerialised in the backward pass."""
     caches = []
     for group in block:
@@ -80,7 +80,7 @@ def _period(
 
 def _layer(
     spec: Transformer, group: Group, tape: Tape, _: Instruction, x: Tensor, weights: Tensors
-) -> Output:
+) -> LayerOutput:
     x, cache = Layer(spec, tape).apply(x, of_layer(weights, group.prefix), group.kind.window)
     return x, cache if spec.task == "prefill" else []
 

@@ -73,3 +73,17 @@ def test_any_edit_of_the_model_changes_its_digest(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
         digests.add(journal.model_digest.__wrapped__())
     assert len(digests) == 3
+
+
+@pytest.mark.parametrize(
+    ("key", "is_same_model"), [("tied_embeddings", False), ("sequence_parallel", True)]
+)
+def test_a_sweep_that_changes_the_model_warns(cli, tmp_path, key, is_same_model):
+    model = "layers: 1, d_model: 64, d_ffn: 64, heads: 2, vocab: 64, sequence: 8, batch: 1"
+    path = tmp_path / "s.yaml"
+    path.write_text(
+        f"workload: {{transformer: {{{model}}}}}\nhardware: h100:1\n"
+        f"sweep: {{transformer.{key}: [false, true]}}"
+    )
+    found = json.loads(cli("sweep", path, "--json").out)
+    assert any(key in note for note in found["notes"]) != is_same_model
