@@ -140,14 +140,14 @@ class _StepSimulator:
 def _run(engine: Engine, steps: Sequence[Step]) -> _EngineRun:
     engine.run(steps)
     raise_if_stuck(engine)
-    slowest, *others = slowest_first([each.recorder for each in engine.devices])
+    slowest, *others = slowest_first([device.recorder for device in engine.devices])
     for each in others:
         each.chain = None  # chains are long, and only the slowest's is read
     return _EngineRun([slowest, *others], engine.folding, channel_id_warnings(engine))
 
 
 def _percentiles(runs: Sequence[_EngineRun]) -> dict[str, float]:
-    ends = [each.end / PICOSECONDS for each in runs]
+    ends = [run.end / PICOSECONDS for run in runs]
     return {f"p{p}": float(np.percentile(ends, p, method="inverted_cdf")) for p in (10, 50, 90, 99)}
 
 

@@ -167,8 +167,8 @@ def cost_model(
 ) -> CostModel:
     grid = assume.choose_grid(module, hardware, assumptions)
     traffic: Counter[Traffic] = Counter()
-    for each in collectives_of(module):
-        traffic[traffic_of(each, grid)] += each.size_bytes
+    for collective in collectives_of(module):
+        traffic[traffic_of(collective, grid)] += collective.size_bytes
     cluster = build_cluster(at_rate_for(module, grid, hardware, assumptions), grid, traffic)
     assumptions += assume.cluster_assumptions(cluster, module)
     stock = assume.compiled_for(module, hardware, options.compiler_cycles, assumptions)

@@ -14,11 +14,11 @@ def backend_of(module: Module) -> Backend | None:
     """Name the module's compiler. One written by hand, or before the backend, often gives None."""
     if module.backend:
         return module.backend
-    is_tiled = any(":T(" in str(each.shape) for each in module.entry.instructions)
+    is_tiled = any(":T(" in str(instruction.shape) for instruction in module.entry.instructions)
     if is_tiled or any(c.name.startswith("windowed_dot_general") for c in module.computations):
         return "tpu"
-    for each in module.instructions() if module.is_scheduled else ():
-        config = each.attributes.get("backend_config", "")
+    for instruction in module.instructions() if module.is_scheduled else ():
+        config = instruction.attributes.get("backend_config", "")
         for key, backend in _CONFIG_KEYS.items():
             if key in config:
                 return backend

@@ -63,23 +63,23 @@ def _near_misses(
     first_equal = first_equals(computation, through_barriers=True) if gathers else {}
     ordered, misses = computation.control_ends(), []
     by_data: dict[Instruction, tuple[Instruction, Identity]] = {}
-    for each in gathers:
-        if not (identity := identity_of(each, scope)):
-            if isinstance(proof := prove_gather(each, scope), NotProven):
-                misses.append(NearMiss(each.name, None, proof.reason))
+    for gather in gathers:
+        if not (identity := identity_of(gather, scope)):
+            if isinstance(proof := prove_gather(gather, scope), NotProven):
+                misses.append(NearMiss(gather.name, None, proof.reason))
             continue
-        if each in merged:
+        if gather in merged:
             continue
         data = first_equal[identity.sources[0]]
         while data.opcode in _VIEWS:
             data = first_equal[data.operands[0]]
         if data in by_data:
             earlier, other = by_data[data]
-            reason = _obstacle((earlier, each), ordered) or _difference(
+            reason = _obstacle((earlier, gather), ordered) or _difference(
                 other, identity, first_equal
             )
-            misses.append(NearMiss(each.name, earlier.name, reason))
-        by_data[data] = each, identity
+            misses.append(NearMiss(gather.name, earlier.name, reason))
+        by_data[data] = gather, identity
     return misses
 
 

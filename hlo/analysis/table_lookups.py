@@ -35,12 +35,12 @@ def describe(computation: Computation, builds_tables: bool = False) -> Nodes:
     With `builds_tables`, a look-up by constants that is looked up again counts as a table.
     """
     nodes: Nodes = {}
-    for each in computation.instructions:
+    for instruction in computation.instructions:
         try:
-            node = _describe(each, nodes, builds_tables)
+            node = _describe(instruction, nodes, builds_tables)
         except (NotEvaluableError, InvalidModuleError, LookupError, TypeError, ValueError):
             node = None  # the module is not verified, so the operands may not even suit
-        nodes[each] = node or Unknown(each.shape, each)
+        nodes[instruction] = node or Unknown(instruction.shape, instruction)
     return nodes
 
 

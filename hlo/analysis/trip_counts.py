@@ -45,10 +45,10 @@ def uniform_trip_count(loop: Instruction, scope: Scope) -> int | None:
 def known_trip_counts(module: Module, grid: Grid | None) -> dict[Instruction, int | None]:
     """Return the `uniform_trip_count` of every loop that runs."""
     return {
-        each: uniform_trip_count(each, scope)
+        instruction: uniform_trip_count(instruction, scope)
         for computation, scope in computation_scopes(module, grid).items()
-        for each in computation.instructions
-        if each.opcode == "while"
+        for instruction in computation.instructions
+        if instruction.opcode == "while"
     }
 
 

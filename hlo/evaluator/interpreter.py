@@ -55,7 +55,7 @@ def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Runtime
         ]
         # Copied, since a result may be a read-only view, or a view of an argument.
         results = (map(np.array, leaves_of(value)) for value in mailboxes.run(devices))
-        return [shaped_like(module.entry.root.shape, each) for each in results]
+        return [shaped_like(module.entry.root.shape, result) for result in results]
 
 
 def _grid(module: Module, devices: int) -> Grid:
@@ -65,7 +65,7 @@ def _grid(module: Module, devices: int) -> Grid:
         *module.attributes
     }
     if is_open and devices:
-        opcodes = {each.opcode for each in module.instructions()}
+        opcodes = {instruction.opcode for instruction in module.instructions()}
         if count.unknown_in:
             of_partitions = mode_of(count.unknown_in) is not Mode.REPLICAS
         else:
@@ -125,21 +125,21 @@ class _DeviceInterpreter:
     def run(self, computation: Computation, arguments: Sequence[Any]) -> Waiting[Any]:
         last_user = {o: each for each in computation.instructions for o in each.operands}
         values: dict[Instruction, Any] = {}
-        for each in computation.instructions:
-            operands = [values[operand] for operand in each.operands]
+        for instruction in computation.instructions:
+            operands = [values[operand] for operand in instruction.operands]
             try:
-                if each.opcode == "parameter":
-                    values[each] = arguments[int(each.payload)]
+                if instruction.opcode == "parameter":
+                    values[instruction] = arguments[int(instruction.payload)]
                 else:
-                    values[each] = yield from self._apply(each, operands)
+                    values[instruction] = yield from self._apply(instruction, operands)
             except NotEvaluableError as reason:
-                raise each.error(f"cannot be evaluated: {reason}.") from None
+                raise instruction.error(f"cannot be evaluated: {reason}.") from None
             except (LookupError, TypeError, ValueError) as fault:
-                raise each.error(
+                raise instruction.error(
                     f"has operands or attributes that do not suit it ({fault})."
                 ) from None
-            for operand in each.operands:
-                if last_user[operand] is each and operand is not computation.root:
+            for operand in instruction.operands:
+                if last_user[operand] is instruction and operand is not computation.root:
                     values.pop(operand, None)
         return values[computation.root]
 
@@ -187,7 +187,7 @@ class _DeviceInterpreter:
         if stem == "all-reduce":
             return result
         held = [result, *operands] if stem == "copy" else [*operands, result]
-        contexts = [leaf for each in instruction.shape.elements[2:] for leaf in zeros(each)]
+        contexts = [leaf for element in instruction.shape.elements[2:] for leaf in zeros(element)]
         return shaped_like(instruction.shape, [*leaves_of(tuple(held)), *contexts])
 
     def _message(self, message: Instruction, operands: list[Any]) -> Waiting[Any]:

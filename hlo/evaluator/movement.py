@@ -50,7 +50,7 @@ def _iota(instruction: Instruction) -> Array:
 
 def _reinterpreted(instruction: Instruction, flat: Array) -> Array:
     types = instruction.operands[0].shape.element_type, instruction.shape.element_type
-    if types[0] != types[1] and min(ELEMENT_BITS[each] for each in types) < 8:
+    if types[0] != types[1] and min(ELEMENT_BITS[name] for name in types) < 8:
         raise NotEvaluableError("how types under a byte are packed depends on the backend")
     return np.ascontiguousarray(flat).view(dtype_of(types[1]))
 

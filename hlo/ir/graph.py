@@ -117,7 +117,7 @@ class Computation:
 
     def having(self, *opcodes: str) -> list[Instruction]:
         """List the instructions that have one of these opcodes, in order."""
-        return [each for each in self.instructions if each.opcode in opcodes]
+        return [instruction for instruction in self.instructions if instruction.opcode in opcodes]
 
     def users(self) -> Users:
         """List each instruction's users, once each, in text order. Edits do not update it."""
@@ -136,7 +136,7 @@ class Computation:
 
     def post_order(self) -> list[Instruction]:
         """Order it depth first from each instruction that nothing uses, operands left to right."""
-        used = {operand for each in self.instructions for operand in each.operands}
+        used = {operand for instruction in self.instructions for operand in instruction.operands}
         return post_order(each for each in self.instructions if each not in used)
 
     def redirect(self, replacements: Mapping[Instruction, Instruction]) -> None:
@@ -162,10 +162,10 @@ class Computation:
         """Replace each key with its value and remove it. A new value takes the key's position."""
         if replacements:
             order = []
-            for each in self.instructions:
-                order.append(each)
-                if each in replacements:
-                    order.append(replacements[each])
+            for instruction in self.instructions:
+                order.append(instruction)
+                if instruction in replacements:
+                    order.append(replacements[instruction])
             self.instructions = post_order(order)
             self.redirect(replacements)
             self.instructions = [each for each in self.instructions if each not in replacements]

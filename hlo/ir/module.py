@@ -35,7 +35,7 @@ class Module:
         return self.attributes.get("is_scheduled") == "true"
 
     def instructions(self) -> Iterator[Instruction]:
-        return chain.from_iterable(each.instructions for each in self.computations)
+        return chain.from_iterable(computation.instructions for computation in self.computations)
 
     def restore_order(self) -> None:
         """After edits, pull new computations in front of their first caller."""
@@ -96,10 +96,10 @@ class Names:
     def of(cls, module: Module) -> Names:
         """Reserve the module's names, and its origins' too, so that no override hits a new one."""
         taken = {computation.name for computation in module.computations}
-        for each in module.instructions():
-            taken.add(each.name)
-            if each.inherited:
-                taken.add(each.inherited[0].name)
+        for instruction in module.instructions():
+            taken.add(instruction.name)
+            if instruction.inherited:
+                taken.add(instruction.inherited[0].name)
         return cls(taken)
 
     def fresh(self, stem: str) -> str:

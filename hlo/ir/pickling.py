@@ -15,7 +15,7 @@ def flattened(computations: list[Computation]) -> list[Any]:
                 (i.name, i.shape, i.opcode),
                 i.attributes,
                 (i.payload, i.line, i.inherited),
-                [place[each] for each in i.operands],
+                [place[operand] for operand in i.operands],
                 [place[each] for each in i.control_predecessors],
                 {key: [number_of[each] for each in callees] for key, callees in i.callees.items()},
             )

@@ -64,12 +64,12 @@ def wrapped_collectives(instruction: Instruction) -> list[Collective]:
 def _is_only_sliced(collective: Collective, fused: list[Instruction]) -> bool:
     """Say whether it is an all-reduce fused with a slice, which is a TPU's reduce-scatter."""
     views, readers = {collective.instruction}, set()
-    for each in fused if collective.kind == "all-reduce" else ():
-        if not views.isdisjoint(each.operands):
-            if each.opcode in ("bitcast", "get-tuple-element"):
-                views.add(each)
+    for instruction in fused if collective.kind == "all-reduce" else ():
+        if not views.isdisjoint(instruction.operands):
+            if instruction.opcode in ("bitcast", "get-tuple-element"):
+                views.add(instruction)
             else:
-                readers.add(each.opcode)
+                readers.add(instruction.opcode)
     return readers == {"dynamic-slice"}
 
 

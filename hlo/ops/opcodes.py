@@ -82,9 +82,9 @@ def unfused_computations(module: Module) -> list[Computation]:
     """Return the computations that no fusion or async operation wraps, and so may be edited."""
     wrapped: set[Computation] = set()
     for computation in reversed(module.computations):
-        for each in computation.instructions:
-            if computation in wrapped or is_wrapper(each):
-                wrapped.update(each.called)
+        for instruction in computation.instructions:
+            if computation in wrapped or is_wrapper(instruction):
+                wrapped.update(instruction.called)
     return [computation for computation in module.computations if computation not in wrapped]
 
 

@@ -89,5 +89,5 @@ def _keys(model: Any, path: KeyPath) -> list[str]:
             continue  # a place in a list, or a name of the user's own
         annotation = model.model_fields[part].annotation
         options = (annotation, *typing.get_args(annotation))
-        model = next(each for each in options if hasattr(each, "model_fields"))
+        model = next(option for option in options if hasattr(option, "model_fields"))
     return list(model.model_fields)

@@ -83,21 +83,21 @@ class _Unwrapping:
 
     def apply(self, module: Module) -> None:
         entry = module.entry
-        kept = [each for each in entry.instructions if self._visit(each)]
+        kept = [instruction for instruction in entry.instructions if self._visit(instruction)]
         _require(entry.root in self._arrays)
         _require(all(each in self._split or sharded_devices(each) < 2 for each in entry.parameters))
         results = self._arrays[entry.root]
         if entry.root.opcode == "parameter" or not entry.root.shape.is_tuple:
             entry.root = results[0]
         else:
-            shape = tuple_of(each.shape for each in results)
+            shape = tuple_of(result.shape for result in results)
             entry.root = Instruction(entry.root.name, shape, "tuple", results)
             kept.append(entry.root)
         entry.instructions = kept
-        for each in kept:
-            each.attributes.pop("frontend_attributes", None)
-        for each in module.instructions():
-            each.attributes.pop("sharding", None)
+        for instruction in kept:
+            instruction.attributes.pop("frontend_attributes", None)
+        for instruction in module.instructions():
+            instruction.attributes.pop("sharding", None)
 
     def _visit(self, each: Instruction) -> bool:
         """Follow one instruction, and say whether it stays."""

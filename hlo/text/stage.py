@@ -22,7 +22,7 @@ def stage_of(module: Module) -> Stage:
     if module.entry.name.endswith("_spmd") or count_devices(module).grid.partitions == 1:
         return Stage.PARTITIONED
     instructions = list(module.instructions())
-    if any(custom_calls.describe(each).awaits_partitioning for each in instructions):
+    if any(custom_calls.describe(instruction).awaits_partitioning for instruction in instructions):
         return Stage.NOT_PARTITIONED
     # Parameters keep their shardings afterwards, so those count only where nothing communicates.
     is_per_device = any(as_collective(i) or i.opcode == "partition-id" for i in instructions)

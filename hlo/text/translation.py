@@ -42,8 +42,8 @@ def translate(form: SourceForm, data: bytes, source: str) -> Module:
     text = text.replace('source_file="-"', f"source_file={json.dumps(Path(name).name)}")
     module = parse_module(text, f"the HLO that jaxlib made of {name}")
     module.source = source
-    for each in module.instructions():
-        each.line = 0  # a line of a text that the user never sees
+    for instruction in module.instructions():
+        instruction.line = 0  # a line of a text that the user never sees
     return per_device(module)
 
 

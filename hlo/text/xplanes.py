@@ -35,10 +35,10 @@ def xplane_records(space: Any, line_prefix: str = "") -> Iterator[XplaneEvent]:
         process = f"{plane.name} {number}"
         for line in plane.lines:
             line_name, start_ps = str(line.name), (line.timestamp_ns - origin_ns) * 1000
-            for each in line.events if line_name.startswith(line_prefix) else ():
-                span = ((start_ps + each.offset_ps) * 1e-12, each.duration_ps * 1e-12)
-                tags = shared.get(each.metadata_id, {}) | _tags(each.stats, words)
-                yield XplaneEvent(process, line_name, names.get(each.metadata_id, ""), span, tags)
+            for event in line.events if line_name.startswith(line_prefix) else ():
+                span = ((start_ps + event.offset_ps) * 1e-12, event.duration_ps * 1e-12)
+                tags = shared.get(event.metadata_id, {}) | _tags(event.stats, words)
+                yield XplaneEvent(process, line_name, names.get(event.metadata_id, ""), span, tags)
 
 
 def main_module(data: bytes, source: str) -> tuple[bytes, list[str]]:
@@ -85,8 +85,8 @@ def _hlo_protos(space: Any) -> dict[str, bytes]:
 def _seconds_by_program(space: Any) -> dict[str, float]:
     """Sum each program's executions where a line lists them, as on a TPU, or else its kernels."""
     seconds: dict[str, float] = defaultdict(float)
-    for each in xplane_records(space, MODULE_LINE):
-        seconds[each.name] += each.span[1]
+    for event in xplane_records(space, MODULE_LINE):
+        seconds[event.name] += event.span[1]
     for each in () if seconds else xplane_records(space):
         if "hlo_module" in each.tags:
             seconds[f"{each.tags['hlo_module']}({each.tags.get('program_id')})"] += each.span[1]

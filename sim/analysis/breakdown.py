@@ -170,7 +170,7 @@ def _bound_of(work: Work | None, chip: Chip) -> Bound:
     if is_hbm_busiest or not (work.flops or work.transcendentals):
         return "memory"
     arithmetic = max(
-        sum(matmul_seconds(each, chip) for each in work.matmuls),
+        sum(matmul_seconds(matmul, chip) for matmul in work.matmuls),
         work.vector_slots / (chip.vector * chip.vector_efficiency),
     )
     in_vmem = work.moved_bytes.get(VMEM_SPACE, 0)

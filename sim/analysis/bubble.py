@@ -24,8 +24,8 @@ def bubble_seconds(timeline: Timeline, scheduled: Module) -> float:
 def _in_tick(computation: Computation) -> list[bool]:
     """Flag the instructions of a pipeline tick. One with no op_name is like the one before it."""
     found, is_inside = [], False
-    for each in computation.instructions:
-        if name := _op_name(each):
+    for instruction in computation.instructions:
+        if name := _op_name(instruction):
             is_inside = f"/{PIPELINE_TICK}/" in name
         found.append(is_inside)
     return found

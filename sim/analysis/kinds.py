@@ -52,19 +52,19 @@ def kind_of(instruction: Instruction, work: Work | None = None) -> WorkKind:
     """
     work = work or work_of(instruction) or Work()
     parts = [instruction, *wrapped_instructions(instruction)]
-    if any(each.is_attention for each in work.matmuls):
+    if any(matmul.is_attention for matmul in work.matmuls):
         return "attention"
     if work.solves:
         return "linear algebra"
     if work.matmuls:
         return "convolution" if any(map(_is_convolution, parts)) else "matmul"
-    opcodes = {async_parts(opcode)[0] for opcode in {each.opcode for each in parts}}
+    opcodes = {async_parts(opcode)[0] for opcode in {part.opcode for part in parts}}
     may_communicate = not opcodes.isdisjoint(COLLECTIVES)
     if (may_communicate and collectives_in(instruction)) or stem_of(instruction) in _MESSAGES:
         return "collective"
     if work.moved_bytes.get(HOST_SPACE):
         return "host copy"
-    if "custom-call" in opcodes and any(role_of(each) in SORTS for each in parts):
+    if "custom-call" in opcodes and any(role_of(part) in SORTS for part in parts):
         return "sort"
     rest: WorkKind = (
         "other" if opcodes & {"custom-call", "while", "conditional"} else "data movement"

@@ -40,7 +40,7 @@ class MemoryTimeline(Timeline):
 
 def with_memory(timelines: list[Timeline], liveness: Liveness) -> list[Timeline]:
     occupancy = _occupancy(liveness)
-    return [MemoryTimeline(**vars(each), occupancy=occupancy) for each in timelines]
+    return [MemoryTimeline(**vars(timeline), occupancy=occupancy) for timeline in timelines]
 
 
 def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None) -> list[Level]:
@@ -66,7 +66,7 @@ def memory_curve(timeline: Timeline, most_levels: int, peak: Level | None = None
             size = occupancy.computing.get(ref, size)
         is_loop = ref in occupancy.loops
         levels.append(Level(start, max(span.end, start), size, is_loop))
-    if peak and levels and max(each.bytes for each in levels) < peak.bytes:
+    if peak and levels and max(level.bytes for level in levels) < peak.bytes:
         place = bisect_left(levels, peak.start, key=lambda each: each.start)
         instant = levels[place].start if place < len(levels) else levels[-1].end
         levels.insert(place, Level(instant, instant, peak.bytes))

@@ -23,7 +23,7 @@ class ScheduleTimes:
 
 def slowest_recorded(timelines: Sequence[Timeline]) -> Timeline:
     """Pick the slowest class of devices that has spans. Only a few classes record them."""
-    return next(each for each in timelines if each.max_spans)
+    return next(timeline for timeline in timelines if timeline.max_spans)
 
 
 def waiters(computation: Computation) -> dict[Instruction, int]:
@@ -87,10 +87,10 @@ def _reached_from(caller: Instruction) -> set[Computation]:
     """Find the computations that a loop, call or conditional runs, however deeply."""
     pending, found = list(caller.called), set(caller.called)
     while pending:
-        for each in pending.pop().instructions:
-            if each.opcode in CONTROL_FLOW:
-                pending += [callee for callee in each.called if callee not in found]
-                found.update(each.called)
+        for instruction in pending.pop().instructions:
+            if instruction.opcode in CONTROL_FLOW:
+                pending += [callee for callee in instruction.called if callee not in found]
+                found.update(instruction.called)
     return found
 
 

@@ -102,13 +102,13 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     for named in dict.fromkeys(chips.values()):
         assumptions += other_chip_assumptions(named, hardware)
 
-    kernels: list[Sample] = [each for each in samples if isinstance(each, TimedKernel)]
+    kernels: list[Sample] = [sample for sample in samples if isinstance(sample, TimedKernel)]
     transfers = Predictor(hardware, [each for each in samples if not isinstance(each, TimedKernel)])
     near, far = (
         [each for n, each in enumerate(transfers.samples) if transfers.leaves_domain(n) == spans]
         for spans in (False, True)
     )
-    are_matmuls = all(isinstance(each, TimedKernel) and each.work.matmuls for each in kernels)
+    are_matmuls = all(isinstance(kernel, TimedKernel) and kernel.work.matmuls for kernel in kernels)
     figures, errors = dict[str, float](), dict[str, Errors]()
     for kind, chosen, keys in (
         ("compute", kernels, fitting.MATMUL_KEYS if are_matmuls else fitting.CHIP_KEYS),
@@ -238,6 +238,6 @@ def _fit_warnings(kind: str, errors: Errors) -> list[str]:
 
 def _score(predictor: Predictor, figures: dict[str, float]) -> tuple[float, float]:
     errors = np.abs(predictor.ratios(fitting.with_figures(predictor.base, figures)) - 1)
-    weights = [each.weight for each in predictor.samples]
+    weights = [sample.weight for sample in predictor.samples]
     median, worst = np.quantile(errors, [0.5, 0.9], weights=weights, method="inverted_cdf")
     return round(float(median), 4), round(float(worst), 4)

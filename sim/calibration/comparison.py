@@ -85,14 +85,14 @@ def untimed(result: Result, measured: Measurement, path: Path) -> dict[str, floa
 
 def dominant_outlier(compared: Sequence[Compared], step_seconds: float) -> Compared | None:
     """Return the kernel that explains most of the step's error, if it is an outlier."""
-    kernels = [each for each in compared if each.runs and not each.is_wait]
+    kernels = [row for row in compared if row.runs and not row.is_wait]
     if len(kernels) < 2:
         return None
     worst, *others = kernels
     ratios = [e.measured_seconds / e.predicted_seconds for e in others if e.predicted_seconds]
     expected = worst.predicted_seconds * (statistics.median(ratios) if ratios else 1)
     smaller, larger = sorted((expected, worst.measured_seconds))
-    rest = abs(sum(each.miss_seconds for each in compared if each is not worst))
+    rest = abs(sum(row.miss_seconds for row in compared if row is not worst))
     is_large = abs(worst.miss_seconds) > max(rest, CLOSE * step_seconds)
     is_odd = larger > _ODD_FACTOR * smaller or rest < CLOSE * abs(worst.miss_seconds)
     # A slow collective says that the links are slow, and that is for a fit to mend.
@@ -108,10 +108,10 @@ def traced_trip_counts(measured: Measurement, module: Module) -> dict[str, int]:
         return min(filter(None, map(measured.launches.get, names)), default=0)
 
     for computation, runs in execution_counts(module, grid).items():
-        own = seen([each.name for each in computation.instructions]) or runs
+        own = seen([instruction.name for instruction in computation.instructions]) or runs
         for loop in computation.instructions:
             if loop.opcode == "while" and known.get(loop) is None and own:
-                inner = seen([each.name for each in loop.callee("body").instructions])
+                inner = seen([instruction.name for instruction in loop.callee("body").instructions])
                 if inner:
                     found[loop.name] = max(round(inner / own), 1)
     return found

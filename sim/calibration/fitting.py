@@ -50,7 +50,7 @@ def fit(
 ) -> dict[str, float]:
     """Fit each figure that the first predictor's hardware has and that the samples depend on."""
     start = {key: value for key in keys if (value := figure(predictors[0].base, key))}
-    weights = np.sqrt([each.weight for predictor in predictors for each in predictor.samples])
+    weights = np.sqrt([sample.weight for predictor in predictors for sample in predictor.samples])
 
     def errors(figures: Mapping[str, float]) -> Floats:
         ratios = [each.ratios(with_figures(each.base, figures)) for each in predictors]

@@ -46,7 +46,7 @@ def measure(path: Path, module: Module) -> Measurement:
     notes: list[str] = []
     steps = _steady_steps(_steps_by_device(path, module, notes), notes)
     instructions = scheduled_instructions(module)
-    timed = {each.instruction for step in steps for device in step for each in device}
+    timed = {event.instruction for step in steps for device in step for event in device}
     starts = {
         name: start.name
         for name in timed
@@ -62,12 +62,12 @@ def measure(path: Path, module: Module) -> Measurement:
     waits = frozenset(starts.values())
     totals: dict[str, list[float]] = {owner: [] for owner in owners.values()}
     for step, device in zip(steps, busiest, strict=True):
-        own, every = _sums(device, owners), [_sums(each, owners) for each in step]
+        own, every = _sums(device, owners), [_sums(event, owners) for event in step]
         for name, times in totals.items():
             # A collective's kernel is shortest on the device that came last and waited for none.
             among = [own] if name in kernels or name in waits else every
             times.append(min((each[name] for each in among if name in each), default=0))
-    counts = [Counter(each.instruction for each in device) for device in busiest]
+    counts = [Counter(event.instruction for event in device) for device in busiest]
     return Measurement(
         steps_seconds=list(map(_longest_span, steps)),
         devices=len(steps[0]),
@@ -83,9 +83,9 @@ def _steps_by_device(path: Path, module: Module, notes: list[str]) -> list[list[
     events = own_kernels(path, module, notes)
     names, places = traced_names(module), places_in(module)
     devices: dict[tuple[str, str], list[Event]] = defaultdict(list)
-    for each in events:
-        if (name := names.get(each.instruction, "")) in places:
-            devices[each.process, each.device].append(each._replace(instruction=name))
+    for event in events:
+        if (name := names.get(event.instruction, "")) in places:
+            devices[event.process, event.device].append(event._replace(instruction=name))
     found = [whole_steps(kernels, places) for kernels in devices.values()]
     if not (whole := [steps for steps, _ in found if steps and any(map(_span, steps))]):
         raise SettingError(f"{path} holds no whole step of `{module.name}`. Trace three or more.")
@@ -99,7 +99,7 @@ def _steady_steps(
 ) -> list[tuple[TracedStep, ...]]:
     """Return each step after the warm-up, as all the devices ran it."""
     shared = min(map(len, devices))
-    steps = list(zip(*(each[-shared:] for each in devices), strict=True))
+    steps = list(zip(*(device[-shared:] for device in devices), strict=True))
     spans, first = list(map(_longest_span, steps)), 0
     while spans[first + 1 :] and spans[first] > _WARM_UP_FACTOR * statistics.median(
         spans[first + 1 :]
@@ -119,8 +119,8 @@ def _steady_steps(
 
 def _sums(step: TracedStep, owners: dict[str, str]) -> dict[str, float]:
     seconds: dict[str, float] = defaultdict(float)
-    for each in step:
-        seconds[owners[each.instruction]] += each.seconds
+    for event in step:
+        seconds[owners[event.instruction]] += event.seconds
     return seconds
 
 
@@ -135,13 +135,13 @@ def _idle(devices: tuple[TracedStep, ...]) -> float:
 
 
 def _span(step: TracedStep) -> float:
-    return max(each.end_seconds for each in step) - step[0].start_seconds
+    return max(event.end_seconds for event in step) - step[0].start_seconds
 
 
 def _busy(step: TracedStep) -> float:
     """Return the time in which at least one kernel ran, on any stream."""
     total, reached = 0.0, -math.inf
-    for each in step:
-        total += max(each.end_seconds - max(each.start_seconds, reached), 0)
-        reached = max(reached, each.end_seconds)
+    for event in step:
+        total += max(event.end_seconds - max(event.start_seconds, reached), 0)
+        reached = max(reached, event.end_seconds)
     return total

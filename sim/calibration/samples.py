@@ -125,4 +125,4 @@ class Predictor:
             else clusters[self.set_ups[n][0]].seconds(self.set_ups[n][1], each.size_bytes)
             for n, each in enumerate(self.samples)
         ]
-        return np.asarray(np.divide(predicted, [each.seconds for each in self.samples]))
+        return np.asarray(np.divide(predicted, [sample.seconds for sample in self.samples]))

@@ -141,7 +141,7 @@ def _choose_columns(headings: list[str], lines: list[Line], path: Path) -> dict[
         if not (column := column_named(heading)):
             continue
         cells = ("".join(row[index : index + 1]) for _, row in lines)
-        if column.may_be_a_name and not all(re.fullmatch(r"[1-9]\d*", each) for each in cells):
+        if column.may_be_a_name and not all(re.fullmatch(r"[1-9]\d*", cell) for cell in cells):
             continue
         rival = headings[chosen[column.key][0]].lower() if column.key in chosen else None
         if rival == heading.lower():
@@ -216,7 +216,7 @@ class _Row:
         self._require("dtype")
         batch, (m, n, k) = self._count_if_given("b") or 1, map(self._count, "mnk")
         types = list(map(_xla_type, re.split("x|->", self.cells.get("dtype", "bf16").lower())))
-        if unknown := [each for each in types if not ELEMENT_BITS.get(each)]:
+        if unknown := [name for name in types if not ELEMENT_BITS.get(name)]:
             raise ValueError(f"`{unknown[0]}` is not a type. {suggest(unknown[0], ELEMENT_BITS)}")
         if "seconds" not in self.cells and "flops_per_s" in self.columns:
             seconds = 2 * math.prod((batch, m, n, k)) / self._positive("flops_per_s", _RATE)

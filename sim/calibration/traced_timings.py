@@ -61,9 +61,9 @@ def read_trace(module: Module, trace: Path, hardware: Hardware) -> Timings:
         )
     instructions, grid = scheduled_instructions(module), count_devices(module).grid
     scales, samples = _scales(compared, result), list[Sample]()
-    for each in (each for each in compared if scales.get(each.name)):
-        if sample := _sample(instructions[each.name], grid, 1, each.measured_seconds):
-            samples.append(replace(sample, seconds=1 / scales[each.name]))
+    for row in (each for each in compared if scales.get(each.name)):
+        if sample := _sample(instructions[row.name], grid, 1, row.measured_seconds):
+            samples.append(replace(sample, seconds=1 / scales[row.name]))
     # A long step runs its matmuls at a lower rate than the hardware's own.
     in_step = cost_model(overrides.applied(module), hardware, Options(), []).cluster.hardware
     # With 1 / scale for its time, a sample's ratio is its time alone, scaled.
@@ -94,9 +94,9 @@ def _launch_gaps(
 def _scales(compared: list[Compared], result: Result) -> dict[str, float]:
     """Return the factor by which each instruction must take longer, where the profile tells."""
     scales = {
-        each.name: each.measured_seconds / each.predicted_seconds
-        for each in compared
-        if each.predicted_seconds and not each.is_wait
+        row.name: row.measured_seconds / row.predicted_seconds
+        for row in compared
+        if row.predicted_seconds and not row.is_wait
     }
     busy = {
         ref.name: runs.picoseconds / PICOSECONDS
@@ -105,26 +105,26 @@ def _scales(compared: list[Compared], result: Result) -> dict[str, float]:
     }
     # Transfers queue, so one's wait may be another's fault, and each kind is scaled as one.
     waited: dict[str, list[Compared]] = defaultdict(list)
-    for each in compared:
-        if each.is_wait and busy.get(each.name):
-            waited[each.kind].append(each)
+    for row in compared:
+        if row.is_wait and busy.get(row.name):
+            waited[row.kind].append(row)
     for transfers in waited.values():
-        in_flight = min(sum(busy[each.name] for each in transfers), result.step_seconds)
-        if sum(each.measured_seconds for each in transfers) > CLOSE * in_flight or (
-            sum(each.predicted_seconds for each in transfers) > CLOSE * in_flight
+        in_flight = min(sum(busy[transfer.name] for transfer in transfers), result.step_seconds)
+        if sum(transfer.measured_seconds for transfer in transfers) > CLOSE * in_flight or (
+            sum(transfer.predicted_seconds for transfer in transfers) > CLOSE * in_flight
         ):  # a transfer that is hidden in both says nothing of its speed
             scale = max(1 - sum(each.miss_seconds for each in transfers) / in_flight, _LEAST_SCALE)
-            scales |= dict.fromkeys((each.name for each in transfers), scale)
+            scales |= dict.fromkeys((transfer.name for transfer in transfers), scale)
     return scales
 
 
 def _unscaled_samples(module: Module, trace: Path) -> list[Sample]:
     measured, grid = read_profile(trace, module), count_devices(module).grid
     samples = (
-        _sample(each, grid, seconds, runs * seconds)
+        _sample(instruction, grid, seconds, runs * seconds)
         for computation, runs in execution_counts(module, grid).items()
-        for each in computation.instructions
-        if (seconds := measured.get(each.name))
+        for instruction in computation.instructions
+        if (seconds := measured.get(instruction.name))
     )
     return _with_mean_weight_one(list(filter(None, samples)))
 
@@ -141,5 +141,5 @@ def _sample(instruction: Instruction, grid: Grid, seconds: float, weight: float)
 
 
 def _with_mean_weight_one(samples: list[Sample]) -> list[Sample]:
-    total = sum(each.weight for each in samples)
+    total = sum(sample.weight for sample in samples)
     return [replace(e, weight=e.weight * len(samples) / total) for e in samples if e.weight]

@@ -52,6 +52,6 @@ def fused_attention(shapes: Sequence[Shape], rows: int, mask: Mask, count: int) 
         depth=max(width, 1),
         is_attention=True,
         visible_keys=max(mask.visible_keys, 1),
-        unread_bytes=int(mask.unread_share * sum(each.data_bytes for each in shapes[1:3])),
+        unread_bytes=int(mask.unread_share * sum(shape.data_bytes for shape in shapes[1:3])),
         is_backward=count > FORWARD_MATMULS,
     )

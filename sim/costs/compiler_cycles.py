@@ -33,9 +33,9 @@ def were_estimated_for(timed: dict[Instruction, int], chip: Chip) -> bool:
     if chip.kind != "tpu" or not chip.clock:
         return False
     best = 0.0
-    for each in sorted(timed, key=lambda each: -timed[each])[:_LONGEST]:
-        if work := work_of(each):
+    for instruction in sorted(timed, key=lambda each: -timed[each])[:_LONGEST]:
+        if work := work_of(instruction):
             arithmetic = sum(matmul.flops / peak_rate(matmul, chip) for matmul in work.matmuls)
             ideal = max(arithmetic, work.moved_bytes[HBM_SPACE] / chip.memory_bandwidth)
-            best = max(best, ideal * chip.clock / timed[each])
+            best = max(best, ideal * chip.clock / timed[instruction])
     return _PLAUSIBLE_USE[0] < best <= _PLAUSIBLE_USE[1]

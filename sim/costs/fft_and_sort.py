@@ -67,7 +67,7 @@ def _bitonic_sort(sort: Instruction) -> MemoryPasses:
 
 
 def _round_trip_bytes(sort: Instruction) -> int:
-    return 2 * sum(each.shape.data_bytes for each in sort.operands)
+    return 2 * sum(operand.shape.data_bytes for operand in sort.operands)
 
 
 def _fft(fft: Instruction) -> MemoryPasses:

@@ -64,7 +64,7 @@ def access_pattern_of(
         return AccessPattern("sort", written_elements)
     if scatters := having("scatter"):
         return AccessPattern(
-            "scatter", max(each.operands[-1].shape.element_count for each in scatters)
+            "scatter", max(scatter.operands[-1].shape.element_count for scatter in scatters)
         )
     if reductions := having("reduce"):
         largest = max(reductions, key=lambda each: each.operands[0].shape.element_count)

@@ -57,7 +57,7 @@ def work_of(instruction: Instruction) -> Work | None:
         work.moved_bytes[_memory_space_of(instruction.shape)] += work.passes.extra_bytes
     if not work.matmuls:
         work.access = access_pattern_of(instruction, body, _largest(written))
-    if unread := sum(each.unread_bytes for each in work.matmuls):
+    if unread := sum(matmul.unread_bytes for matmul in work.matmuls):
         work.moved_bytes[HBM_SPACE] = max(work.moved_bytes[HBM_SPACE] - unread, 0)
     if work.unknown and (cached := min(cache_bytes(instruction), work.moved_bytes[HBM_SPACE])):
         work.moved_bytes[HBM_SPACE] -= cached

@@ -53,9 +53,9 @@ def matmul_overhead(matmuls: Sequence[Matmul], memory_seconds: float, chip: Chip
     """
     if not matmuls:
         return 0
-    if any(each.is_attention for each in matmuls) and chip.attention_launch is not None:
+    if any(matmul.is_attention for matmul in matmuls) and chip.attention_launch is not None:
         return chip.attention_launch
-    arithmetic = sum(matmul_seconds(each, chip) for each in matmuls)
+    arithmetic = sum(matmul_seconds(matmul, chip) for matmul in matmuls)
     launch = chip.matmul_launch + (chip.grouped_launch if matmuls[0].group_rows else 0)
     return launch + chip.matmul_serial_fraction * min(arithmetic, memory_seconds)
 

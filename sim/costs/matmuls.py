@@ -61,7 +61,7 @@ def sized_matmul(
         instruction.attributes.get(key, "")
         for key in ("operand_precision", "algorithm", "backend_config")
     ).lower()
-    element_type = widest_type(factors or [each.shape for each in instruction.operands[:2]])
+    element_type = widest_type(factors or [operand.shape for operand in instruction.operands[:2]])
     outputs = max(result.element_count, 1)
     depth = max(flops / 2 / outputs, 1)
     if algorithm := _ALGORITHM.search(asked):

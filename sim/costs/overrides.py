@@ -61,9 +61,9 @@ class KeepCostedCallers(Pass):
     keys: tuple[str, ...]
 
     def apply(self, module: Module) -> bool:
-        for each in (each for each in module.instructions() if each.opcode in CONTROL_FLOW):
-            if each.loaded_name in self.keys or each.opcode in self.keys:
-                mark_costed_whole(each)
+        for instruction in (each for each in module.instructions() if each.opcode in CONTROL_FLOW):
+            if instruction.loaded_name in self.keys or instruction.opcode in self.keys:
+                mark_costed_whole(instruction)
         return True
 
 
@@ -103,8 +103,8 @@ class Overrides:
         """Return the module with its trip counts, having checked that each key names something."""
         if new_names := self._check(module):
             module = module.clone()
-            for each in (each for each in module.instructions() if each.name in new_names):
-                each.inherited = ()
+            for instruction in (each for each in module.instructions() if each.name in new_names):
+                instruction.inherited = ()
         for giving in self._giving_trip_counts():
             giving.apply(module := module.clone())
         return module
@@ -151,8 +151,8 @@ _ByKey = dict[str, list[Instruction]]
 
 def _named(module: Module, opcode: str) -> _ByKey:
     found: _ByKey = {}
-    for each in (each for each in module.instructions() if each.opcode == opcode):
-        found.setdefault(each.loaded_name, []).append(each)
+    for instruction in (each for each in module.instructions() if each.opcode == opcode):
+        found.setdefault(instruction.loaded_name, []).append(instruction)
     return found
 
 

@@ -30,7 +30,7 @@ def _overlapped(work: Work, chip: Chip) -> tuple[float, bool]:
     memory = moved.get(HBM_SPACE, 0) / (chip.memory_bandwidth * chip.memory_efficiency)
     units = [
         memory,
-        sum(matmul_seconds(each, chip) for each in work.matmuls),
+        sum(matmul_seconds(matmul, chip) for matmul in work.matmuls),
         slots / (chip.vector * chip.vector_efficiency),
         moved.get(VMEM_SPACE, 0) / chip.vmem_bandwidth if chip.vmem_bandwidth else 0,
     ]

@@ -48,7 +48,7 @@ class Work:
     def flops(self) -> float:
         """As XLA counts them: without transcendentals."""
         solving = sum(solve.runs * solve.flops for solve in self.solves) if self.solves else 0
-        return sum(each.flops for each in self.matmuls) + solving + self.vector_flops
+        return sum(matmul.flops for matmul in self.matmuls) + solving + self.vector_flops
 
     def add_arithmetic(self, other: "Work", fraction: float) -> None:
         self.matmuls += [replace(each, flops=each.flops * fraction) for each in other.matmuls]

@@ -129,7 +129,7 @@ def _rendezvous_state(rendezvous: Rendezvous, now: int) -> Hashable:
 
 def _open_requests(device: Device) -> list[TransferRequest]:
     """List the request that a device waits for, and those of its others that have not ended."""
-    started = (each for queue in device.started.values() for each in queue)
+    started = (transfer for queue in device.started.values() for transfer in queue)
     others = [
         each
         for each in started

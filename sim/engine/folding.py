@@ -152,7 +152,7 @@ def fold(
         for membership in memberships:
             membership[plan] = []
         for side, of in sides.items():
-            parts = [Membership(side, each) for each in classes]
+            parts = [Membership(side, groups) for groups in classes]
             (joiners,) = np.nonzero(of >= 0)
             numbers_joined = class_of_group[of[joiners]].tolist()
             for joiner, number in zip(joiners.tolist(), numbers_joined, strict=True):

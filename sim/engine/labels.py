@@ -37,7 +37,7 @@ class InstructionLabels:
         while pending:
             if (computation := pending.pop()).name not in found:
                 order = computation.instructions
-                found[computation.name] = [_label(each, lines) for each in order]
+                found[computation.name] = [_label(instruction, lines) for instruction in order]
                 pending += [c for each in order if _runs_callees(each) for c in each.called]
         return found
 
@@ -53,7 +53,7 @@ def _label(instruction: Instruction, lines: SourceLines) -> InstructionLabel:
     kind, shape, origin = instruction.opcode, instruction.shape, instruction
     if collectives := collectives_in(instruction):
         kind, shape = collectives[0].kind, collectives[0].output
-        size = sum(each.size_bytes for each in collectives)
+        size = sum(collective.size_bytes for collective in collectives)
         origin = metadata_source(instruction)
     else:
         if kind == "copy-start":  # its own shape holds the source too

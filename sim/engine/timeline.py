@@ -80,7 +80,7 @@ class Span(NamedTuple):
     def later_by(self, delay: int) -> "Span":
         period = self.period
         if period and self.stream == "repeats":  # any other counts from 0
-            spans = [each.later_by(delay) for each in period.spans]
+            spans = [span.later_by(delay) for span in period.spans]
             period = replace(
                 period, spans=spans, start=period.start + delay, end=period.end + delay
             )

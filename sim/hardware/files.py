@@ -37,12 +37,12 @@ def load_hardware(text: str, folder: Path = Path()) -> Hardware:
 def _name_and_options(text: str) -> tuple[str, dict[str, Any]]:
     parts = _WRITTEN.fullmatch(text.strip())
     options = ["".join(each.split()) for each in parts[3].split(",")[1:]] if parts else []
-    if not parts or not all(each.startswith(INLINE_OPTIONS) for each in options):
+    if not parts or not all(option.startswith(INLINE_OPTIONS) for option in options):
         raise SettingError(
             f"cannot read the hardware `{text}`. Write it like v5e:2x4,slices=2 or "
             "h100:2x8,algorithm=tree,protocol=bulk."
         )
-    given = dict(each.split("=", 1) for each in options)
+    given = dict(option.split("=", 1) for option in options)
     given |= {"size": _TIMES.sub("x", parts[2].strip())} if parts[2] else {}
     return parts[1].strip(), given
 

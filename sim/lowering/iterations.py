@@ -123,10 +123,10 @@ def _counting(loop: Instruction, scope: Scope, counter: Counter, numbers: Ids) -
 def _sites(caller: Instruction, path: CallPath) -> Iterator[ConditionalSite]:
     for number, callee in enumerate(callees(caller)):
         inside = (*path, (caller, number))
-        for each in callee.having(*CONTROL_FLOW):
-            if each.opcode == "conditional":
-                yield inside, each
-            yield from _sites(each, inside)
+        for instruction in callee.having(*CONTROL_FLOW):
+            if instruction.opcode == "conditional":
+                yield inside, instruction
+            yield from _sites(instruction, inside)
 
 
 def _selector(site: ConditionalSite, depth: int, scope: Scope) -> PerDevice | None:

@@ -59,12 +59,12 @@ class Compute:
     @classmethod
     def of(cls, kernels: Sequence[Kernel]) -> "Compute":
         time = memory_bound = arithmetic_bound = idle = 0
-        for each in kernels:
-            time += each.picoseconds
-            memory_bound += each.memory_bound
-            arithmetic_bound += each.arithmetic_bound
-            idle += each.idle
-        flops = sum([each.flops for each in kernels])
+        for kernel in kernels:
+            time += kernel.picoseconds
+            memory_bound += kernel.memory_bound
+            arithmetic_bound += kernel.arithmetic_bound
+            idle += kernel.idle
+        flops = sum([kernel.flops for kernel in kernels])
         return cls(kernels, time, flops, memory_bound, arithmetic_bound, idle)
 
     def spread_over(self, start: int, end: int) -> Iterator[tuple[Kernel, int, int]]:
@@ -79,8 +79,8 @@ class Compute:
 
         Each iteration of a loop is one, and all other kernels together are another.
         """
-        plain = sum(each.picoseconds for each in self.kernels if each.squared_runs is None)
-        return float(plain) ** 2 + sum(each.squared_runs or 0 for each in self.kernels)
+        plain = sum(kernel.picoseconds for kernel in self.kernels if kernel.squared_runs is None)
+        return float(plain) ** 2 + sum(kernel.squared_runs or 0 for kernel in self.kernels)
 
     def as_kernel(self, loop: Instruction, times: int) -> Kernel:
         """Make the one kernel that stands for a loop with this as its iteration."""
@@ -94,7 +94,7 @@ class Compute:
             iteration=self,
             repeats=times,
             idle=self.idle * times,
-            is_given=any(each.is_given for each in self.kernels),
+            is_given=any(kernel.is_given for kernel in self.kernels),
         )
 
 

@@ -49,9 +49,9 @@ class Transfers:
             ] = None
         self._chains = {
             chain_key(collective)
-            for each in instructions
-            if each.opcode == "fusion" and chain_end(each)
-            for collective in wrapped_collectives(each)
+            for instruction in instructions
+            if instruction.opcode == "fusion" and chain_end(instruction)
+            for collective in wrapped_collectives(instruction)
         }
         self._issued_at = {
             start: max(

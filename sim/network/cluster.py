@@ -124,8 +124,8 @@ class Cluster:
         known = {str(kind): names for kind, names in hardware.algorithms.items()}.get(
             traffic.kind, ()
         )
-        forced = [each for each in options if each.route.name == hardware.algorithm]
-        return forced or [each for each in options if each.route.name in known] or options
+        forced = [option for option in options if option.route.name == hardware.algorithm]
+        return forced or [option for option in options if option.route.name in known] or options
 
     def _measured(self, route: Route) -> _RouteLoad:
         route = replace(route, stages=list(map(self._faults.avoided, route.stages)))

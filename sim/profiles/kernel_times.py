@@ -24,10 +24,10 @@ def read_profile(path: Path, module: Module) -> dict[str, float]:
     """Return the seconds of one execution, by instruction name, on the busiest device."""
     require_finished(module)
     runs = {
-        each.name: count
+        instruction.name: count
         for computation, count in execution_counts(module, count_devices(module).known_grid).items()
-        for each in computation.instructions
-        if count and each.opcode not in CONTROL_FLOW
+        for instruction in computation.instructions
+        if count and instruction.opcode not in CONTROL_FLOW
     }
     devices: dict[tuple[str, str], dict[_KernelKey, list[float]]] = defaultdict(
         lambda: defaultdict(list)
@@ -44,7 +44,7 @@ def read_profile(path: Path, module: Module) -> dict[str, float]:
     # By the first few kernels, which ran in every step even if the trace ends within one.
     steps = math.ceil(min(list(launches.values())[:_FIRST_KERNELS]))
     # A done only waits, so its time belongs to the transfer that its start began.
-    dones = (each for each in module.instructions() if is_done(each))
+    dones = (instruction for instruction in module.instructions() if is_done(instruction))
     owners = {done.name: start.name for done in dones if (start := start_of(done))}
     seconds: dict[str, float] = defaultdict(float)
     for (name, kernel), times in durations.items():

@@ -31,7 +31,7 @@ class _TracedProgram:
         every = self.known + self.unmatched
         return (
             bool(self.known)
-            and not any(each.shape for each in self.unmatched)  # only instructions have shapes
+            and not any(event.shape for event in self.unmatched)  # only instructions have shapes
             and _seconds(self.unmatched) <= _MOST_UNMATCHED_TIME * _seconds(every)
             and len(_names(self.unmatched)) <= _MOST_UNMATCHED_NAMES * len(_names(every))
         )
@@ -57,7 +57,7 @@ def traced_names(module: Module) -> dict[str, str]:
     scheduled = scheduled_instructions(module).values()
     inner = {part.name: each.name for each in scheduled for part in wrapped_instructions(each)}
     inner |= {name: start.name for start in scheduled if (name := wrapped_name(start))}
-    return inner | {each.name: each.name for each in scheduled}
+    return inner | {instruction.name: instruction.name for instruction in scheduled}
 
 
 def with_start_names(events: list[Event], module: Module) -> list[Event]:
@@ -68,7 +68,7 @@ def with_start_names(events: list[Event], module: Module) -> list[Event]:
     """
     scheduled, places = scheduled_instructions(module), places_in(module)
     known = traced_names(module)
-    own = [each.instruction for each in events if each.module in (None, module.name)]
+    own = [event.instruction for event in events if event.module in (None, module.name)]
     timed = {known[name] for name in own if name in known}
     first = min(timed & places.keys(), key=lambda name: places[name].rank, default="")
     opening = own.index(first) if first in own else 0  # the profile may begin within a step
@@ -97,7 +97,7 @@ def _opcode_in(name: str) -> str:
 def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
     """Return the module's kernels on all devices, and note what else the profile held."""
     require_finished(module)
-    instructions = {each.name: each for each in module.instructions()}
+    instructions = {instruction.name: instruction for instruction in module.instructions()}
     instructions |= scheduled_instructions(module)
     programs: dict[str, _TracedProgram] = defaultdict(lambda: _TracedProgram([], []))
     others: set[str] = set()
@@ -145,7 +145,7 @@ def _names_an_instruction(event: Event) -> bool:
 
 
 def _refusal(path: Path, module: Module, programs: list[_TracedProgram], others: set[str]) -> str:
-    unmatched = _names(event for each in programs for event in each.unmatched)
+    unmatched = _names(event for program in programs for event in program.unmatched)
     if any(name.startswith("command_buffer") for name in unmatched):
         return (
             f"in {path}, command buffers hide which instruction launched each kernel. Dump and "
@@ -168,8 +168,8 @@ def _refusal(path: Path, module: Module, programs: list[_TracedProgram], others:
 
 
 def _seconds(events: Iterable[Event]) -> float:
-    return sum(each.seconds for each in events)
+    return sum(event.seconds for event in events)
 
 
 def _names(events: Iterable[Event]) -> list[str]:
-    return [name for name, _ in Counter(each.instruction for each in events).most_common()]
+    return [name for name, _ in Counter(event.instruction for event in events).most_common()]

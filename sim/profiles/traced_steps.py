@@ -40,14 +40,14 @@ def places_in(module: Module) -> dict[str, Place]:
     def visit(computation: Computation, is_conditional: bool) -> None:
         seen.add(computation)
         times = max(runs.get(computation, 1), 1)
-        for each in computation.instructions:
-            if each.opcode not in CONTROL_FLOW:
-                places[each.name] = Place(
-                    len(places), times, computation.name, is_async(each), is_conditional
+        for instruction in computation.instructions:
+            if instruction.opcode not in CONTROL_FLOW:
+                places[instruction.name] = Place(
+                    len(places), times, computation.name, is_async(instruction), is_conditional
                 )
                 continue
-            for callee in (callee for callee in each.called if callee not in seen):
-                visit(callee, is_conditional or each.opcode == "conditional")
+            for callee in (callee for callee in instruction.called if callee not in seen):
+                visit(callee, is_conditional or instruction.opcode == "conditional")
 
     visit(module.entry, is_conditional=False)
     return places
@@ -55,16 +55,16 @@ def places_in(module: Module) -> dict[str, Place]:
 
 def whole_steps(events: list[Event], places: dict[str, Place]) -> tuple[list[TracedStep], int]:
     """Return the whole steps among kernels in order of time, and the number that were cut off."""
-    if all(each.run for each in events):
+    if all(event.run for event in events):
         by_run: dict[str, TracedStep] = defaultdict(list)
-        for each in events:
-            by_run[each.run].append(each)
+        for event in events:
+            by_run[event.run].append(event)
         steps = list(by_run.values())
     else:
         cuts = sorted({0, *_beginnings(events, places), len(events)})
         steps = [events[start:end] for start, end in pairwise(cuts)]
     counts = [
-        Counter(each.instruction for each in step if not places[each.instruction].is_conditional)
+        Counter(event.instruction for event in step if not places[event.instruction].is_conditional)
         for step in steps
     ]
     # Only the first and the last can be cut off, so any others show what a step must hold.
@@ -75,7 +75,7 @@ def whole_steps(events: list[Event], places: dict[str, Place]) -> tuple[list[Tra
 
 def _beginnings(events: list[Event], places: dict[str, Place]) -> Iterator[int]:
     """Find where each step begins, from the first of the instructions that run least often."""
-    timed = {each.instruction: places[each.instruction] for each in events}
+    timed = {event.instruction: places[event.instruction] for event in events}
     marker = min(
         timed,
         key=lambda n: (timed[n].is_conditional, timed[n].is_async, timed[n].runs, timed[n].rank),
@@ -92,7 +92,7 @@ def _beginnings(events: list[Event], places: dict[str, Place]) -> Iterator[int]:
         bursts = groupby(in_line, key=lambda n: events[n].instruction)
         launches = [next(burst) for name, burst in bursts if name == marker]
     else:
-        kernel = next(each.name for each in events if each.instruction == marker)
+        kernel = next(event.name for event in events if event.instruction == marker)
         launches = [n for n, e in enumerate(events) if (e.instruction, e.name) == (marker, kernel)]
     for index in launches[_phase(events, launches, place.runs) :: place.runs]:
         yield _first_of_step(events, index, places)

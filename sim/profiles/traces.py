@@ -83,7 +83,7 @@ def _events(path: Path) -> list[Event]:
     path = profile_file(path)
     data = unzipped(read_bytes(path), str(path))
     if is_binary_proto(data, path.name):
-        return [tagged_event(*each) for each in xplane_records(decode_xplane(data, str(path)))]
+        return [tagged_event(*event) for event in xplane_records(decode_xplane(data, str(path)))]
     try:
         return list(_json_events(json.loads(decode_text(data, str(path)))))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError):
@@ -95,20 +95,20 @@ def _events(path: Path) -> list[Event]:
 def _json_events(content: Any) -> Iterator[Event]:
     records = content["traceEvents"] if isinstance(content, dict) else content
     processes, lines = dict[object, str](), dict[object, str]()
-    for each in records:
-        if each.get("name") == "process_name":
-            processes[each.get("pid")] = str(_tags(each).get("name"))
-        elif each.get("name") == "thread_name":
-            lines[each.get("pid"), each.get("tid")] = str(_tags(each).get("name"))
-    for each in records:
-        if each.get("ph") == "X" and isinstance(each.get("dur"), int | float):
-            pid = each.get("pid")
+    for record in records:
+        if record.get("name") == "process_name":
+            processes[record.get("pid")] = str(_tags(record).get("name"))
+        elif record.get("name") == "thread_name":
+            lines[record.get("pid"), record.get("tid")] = str(_tags(record).get("name"))
+    for record in records:
+        if record.get("ph") == "X" and isinstance(record.get("dur"), int | float):
+            pid = record.get("pid")
             yield tagged_event(
                 f"{processes.get(pid, '')} {pid}",
-                lines.get((pid, each.get("tid")), str(each.get("tid"))),
-                str(each.get("name")),
-                (float(each.get("ts", 0)) * 1e-6, each["dur"] * 1e-6),
-                _tags(each),
+                lines.get((pid, record.get("tid")), str(record.get("tid"))),
+                str(record.get("name")),
+                (float(record.get("ts", 0)) * 1e-6, record["dur"] * 1e-6),
+                _tags(record),
             )
 
 
