@@ -32,22 +32,21 @@ class Prediction:
     candidate: Candidate
     seconds: float
     working_bytes: float
-    stddev_scale: float
-    """The posterior standard deviation as a share of the prior one."""
+    time_stddev: float
+    memory_stddev: float
+    """The standard deviations of their logarithms."""
 
     def chance_within(self, limit_bytes: int) -> float:
         room = limit_bytes - self.candidate.least_bytes
         if room <= 0 or not self.working_bytes:
             return float(room >= 0 and not self.working_bytes)
-        return _NORMAL.cdf(
-            math.log(room / self.working_bytes) / (_MEMORY_STDDEV * self.stddev_scale)
-        )
+        return _NORMAL.cdf(math.log(room / self.working_bytes) / self.memory_stddev)
 
     def expected_gain(self, seconds_to_beat: float, limit_bytes: int) -> float:
         """Give the expected improvement in log step time, times the chance of fitting."""
         if not self.seconds:  # nothing is forecast, so it may gain anything
             return self.chance_within(limit_bytes)
-        lead, spread = math.log(seconds_to_beat / self.seconds), _TIME_STDDEV * self.stddev_scale
+        lead, spread = math.log(seconds_to_beat / self.seconds), self.time_stddev
         gain = lead * _NORMAL.cdf(lead / spread) + spread * _NORMAL.pdf(lead / spread)
         return gain * self.chance_within(limit_bytes)
 
@@ -75,11 +74,10 @@ class ErrorModel:
                 candidate,
                 candidate.forecast.likely * time,
                 candidate.working_bytes * memory,
-                stddev_scale,
+                _TIME_STDDEV * scale,
+                _MEMORY_STDDEV * scale,
             )
-            for candidate, (time, memory), stddev_scale in zip(
-                candidates, factors, scales, strict=True
-            )
+            for candidate, (time, memory), scale in zip(candidates, factors, scales, strict=True)
         ]
 
 
