@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.editing.starts import wish_for, wish_of
 from hlosim.hlo.ir import Instruction, Module, attributes
 from hlosim.hlo.ir.origins import Origin
@@ -17,7 +16,7 @@ from hlosim.hlo.ops.custom_calls import HOST_MOVES, Role, role_of
 from hlosim.hlo.ops.groups import Grid
 from hlosim.hlo.ops.opcodes import family, sequenced_computations
 from hlosim.hlo.text.shape_syntax import take_shape
-from hlosim.schedules.steps.pipelining import pipeline_collectives
+from hlosim.schedules.steps.pipelining import pipeline_across_iterations
 
 Part = tuple[Instruction, ShapeIndex]
 _SAME_DATA = family(
@@ -53,13 +52,8 @@ def name_moves(module: Module) -> None:
 
 def pipeline_host_copies(module: Module, grid: Grid) -> None:
     """Have each iteration of a loop store what the last one made, and fetch for the next one."""
-    if not _has_host_moves(module):
-        return
-    moved = pipeline_collectives(module, grid, lambda each: role_of(each) in HOST_MOVES)
-    for _, loop in loops_of(module) if moved else ():
-        for each in moved.intersection(loop.callee("body").instructions):
-            if role_of(each) in HOST_MOVES:
-                wish_for(each, "whole-iteration")
+    if _has_host_moves(module):
+        pipeline_across_iterations(module, grid, lambda call: role_of(call) in HOST_MOVES)
 
 
 def _has_host_moves(module: Module) -> bool:

@@ -9,7 +9,6 @@ from hlosim.hlo.ir.marks import replaced_steps
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
-from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.schedules.backend import Backend
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.memory.liveness import Liveness
@@ -17,6 +16,7 @@ from hlosim.schedules.steps.copies import insert_copies
 from hlosim.schedules.steps.flattening import flatten
 from hlosim.schedules.steps.fusion import fuse
 from hlosim.schedules.steps.offloading import offload, pipeline_host_copies
+from hlosim.schedules.steps.pipelining import pipeline_across_iterations
 from hlosim.schedules.steps.reduce_scatters import form_reduce_scatters
 from hlosim.schedules.target import Target
 from hlosim.schedules.tpu import flags as tpu_flags
@@ -42,7 +42,9 @@ def _make_kernels(module: Module, target: Target) -> None:
         XlaGatherCse(distance_threshold=distance, height_rule="per-user").apply(module)
     pipeline_host_copies(module, target.grid.one_slice)
     if flags.value(tpu_flags.GATHER_PIPELINING, False):
-        PrefetchGathers().apply(module)
+        pipeline_across_iterations(
+            module, target.grid.one_slice, lambda x: x.opcode == "all-gather"
+        )
     _form_reductions(module, target)
     if "combiners" not in replaced:
         _combine_reductions(module, target)

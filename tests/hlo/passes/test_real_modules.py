@@ -8,12 +8,16 @@ from support import DATA, EVERY_MODULE, loaded
 
 # Unrolling 126 layers in full takes longer than a test should.
 PASS_LIST = [*(set(PASSES) - {"unroll"}), "unroll:factor=2", "all-gather-cse:through_barriers=true"]
+UNMERGED = {
+    "xla_tpu_spmd_threshold_for_allgather_cse": 0,
+    "xla_gpu_all_gather_combine_threshold_bytes": 0,
+}
 
 
 def gathered(module):
     """Without the compiler's own CSE, which merges other gathers once a loop is unrolled."""
     schedule = "dumped" if module.is_scheduled else "memory"
-    totals = hlosim.simulate(module, schedule=schedule).collectives.get("all-gather")
+    totals = hlosim.run(module, schedule=schedule, flags=UNMERGED).collectives.get("all-gather")
     return totals and (totals.count, totals.bytes)
 
 
@@ -75,5 +79,5 @@ def test_unrolling_changes_neither_the_default_hardware_nor_the_gathers(stage):
     module = loaded(DATA / f"corpus/threshold/chain_fsdp8_v5e.{stage}.hlo.gz")
     # The compiler's own CSE would merge some of the unrolled gathers.
     schedule = "dumped" if module.is_scheduled else "latency-hiding"
-    result = hlosim.simulate(hlosim.transform(module, ["unroll"]), schedule=schedule)
+    result = hlosim.run(module, passes=["unroll"], schedule=schedule, flags=UNMERGED)
     assert (result.hardware, result.collectives["all-gather"].count) == ("v5e:2x4", 22)
