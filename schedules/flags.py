@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from hlosim.hlo.support.errors import SettingError
 
 FlagValue = bool | int | float | str
-_Value = TypeVar("_Value", bool, int, float, str)
+_FlagType = TypeVar("_FlagType", bool, int, float, str)
 _WORDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a word"}
 
 LEVELS = {"UNKNOWN": 0, "O0": 9, "O1": 19, "O2": 29, "O3": 39}
@@ -25,7 +25,7 @@ class Flags:
         self.assumed = {name: value for name, value in (assumed or {}).items() if name not in given}
         self._asked: set[str] = set()
 
-    def value(self, name: str, default: _Value) -> _Value:
+    def value(self, name: str, default: _FlagType) -> _FlagType:
         """Return the flag's value in the type of `default`, which is the compiler's own."""
         self._asked.add(name)
         value, kind = self.given.get(name, self.assumed.get(name, default)), type(default)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from hlosim.hlo.editing.inlining import remove_barriers
-from hlosim.hlo.editing.starts import wish_of
+from hlosim.hlo.editing.starts import placement_hint
 from hlosim.hlo.ir import Module, Names
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
@@ -56,7 +56,7 @@ class Scheduler:
                 "Use the schedule `compiler`, `latency-hiding` or `memory`, or an "
                 "after_optimizations dump."
             )
-        if "when-needed" not in map(wish_of, module.instructions()):
+        if "when-needed" not in map(placement_hint, module.instructions()):
             return module
         module, limit = module.clone(), target.memory_limit_bytes
         hide_latency(Liveness(module), target.costs, self.max_prefetch, limit, only_new=True)

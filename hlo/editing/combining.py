@@ -14,7 +14,7 @@ from hlosim.hlo.ops.collectives import reducer_opcode
 from hlosim.hlo.ops.groups import Grid, comparable_groups
 from hlosim.hlo.ops.opcodes import previous_effects
 
-Batch = list[CollectiveEnds]
+CombinedGroup = list[CollectiveEnds]
 Effects = Mapping[Instruction, Instruction]
 """A computation's `previous_effects`, which combining leaves as they are."""
 
@@ -72,10 +72,10 @@ class Combiner:
 
     def _batches(
         self, computation: Computation, effects: Effects, transfers: list[CollectiveEnds]
-    ) -> list[Batch]:
+    ) -> list[CombinedGroup]:
         """Return runs of neighbours. One ends where the next would depend on it or overfill it."""
         by_start = {transfer.start: transfer for transfer in transfers}
-        batches: list[Batch] = [[]]
+        batches: list[CombinedGroup] = [[]]
         dependents, size = set[Instruction](), 0
         for instruction in computation.instructions:
             depends = not dependents.isdisjoint(instruction.predecessors)
@@ -112,7 +112,7 @@ def _put_in_post_order(computation: Computation, effects: Effects) -> None:
 
 
 def _combine(
-    builder: Builder, computation: Computation, effects: Effects, batches: list[Batch]
+    builder: Builder, computation: Computation, effects: Effects, batches: list[CombinedGroup]
 ) -> None:
     """Make one collective of each batch, and move as little else as that allows."""
     position = {each: place for place, each in enumerate(computation.instructions)}
@@ -131,7 +131,7 @@ def _combine(
     computation.instructions = _least_moved(kept, position, effects)
 
 
-def _combined(builder: Builder, batch: Batch) -> tuple[CollectiveEnds, list[Instruction]]:
+def _combined(builder: Builder, batch: CombinedGroup) -> tuple[CollectiveEnds, list[Instruction]]:
     """Return the one collective, and what stands for each array of the batch.
 
     Arrays that are split along different dimensions are viewed with that dimension first.

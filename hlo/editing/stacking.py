@@ -19,7 +19,7 @@ class NotStackableError(Exception):
 
 
 @dataclass(frozen=True)
-class Stack:
+class StackedValues:
     values: Instruction
     index: Instruction
     """In the loop: which of them an iteration takes, clamped as a dynamic slice clamps."""
@@ -33,8 +33,8 @@ class Stacker:
     """Makes a value that does not vary ahead of the loop."""
     first_equal: Mapping[Instruction, Instruction]
 
-    def stack(self, value: Instruction) -> Stack:
-        stacks: dict[Instruction, Stack] = {}
+    def stack(self, value: Instruction) -> StackedValues:
+        stacks: dict[Instruction, StackedValues] = {}
         for each in post_order([value], self._stacked_operands):
             if each.opcode == "dynamic-slice" and each.operands[0] not in self.varying:
                 stacks[each] = self._of_slices(each)
@@ -49,7 +49,7 @@ class Stacker:
         arrays = instruction.operands[: 1 if instruction.opcode == "dynamic-slice" else None]
         return [each for each in arrays if each in self.varying]
 
-    def _of_slices(self, window: Instruction) -> Stack:
+    def _of_slices(self, window: Instruction) -> StackedValues:
         whole, *starts = window.operands
         sizes, full = window.shape.dims, whole.shape.dims
         moving = [
@@ -69,10 +69,10 @@ class Stacker:
                 dynamic_slice_sizes=dims,
             )
         leading = builder.transpose(source, [axis, *(d for d in range(len(dims)) if d != axis)])
-        return Stack(builder.reshape(leading, (full[axis], *sizes)), starts[axis])
+        return StackedValues(builder.reshape(leading, (full[axis], *sizes)), starts[axis])
 
     def _applied(
-        self, each: Instruction, stacks: dict[Instruction, Stack], first: Instruction
+        self, each: Instruction, stacks: dict[Instruction, StackedValues], first: Instruction
     ) -> Instruction:
         """Apply the instruction to all the values at once. `first` is its first stacked operand."""
         builder, opcode, count = self.builder, each.opcode, first.shape.dims[0]
@@ -108,7 +108,7 @@ class Stacker:
         return made
 
     def _spread(
-        self, operand: Instruction, stacks: dict[Instruction, Stack], dims: tuple[int, ...]
+        self, operand: Instruction, stacks: dict[Instruction, StackedValues], dims: tuple[int, ...]
     ) -> Instruction:
         kept = list(range(1, operand.shape.rank + 1))
         if operand in stacks:

@@ -1,4 +1,4 @@
-"""Builds the start and done of a collective, and says where a pass wants them."""
+"""Builds the start and done of a collective, and holds the hints on where to schedule them."""
 
 from typing import Literal
 
@@ -6,8 +6,8 @@ from hlosim.hlo.ir import Computation, Instruction, Names, attributes, post_orde
 from hlosim.hlo.ir.marks import PLACEMENT
 from hlosim.hlo.ops.async_forms import start_shape
 
-Placement = Literal["when-needed", "whole-iteration"]
-"""A pass knows no times, so it leaves a wish on a new gather for the scheduler to carry out."""
+PlacementHint = Literal["when-needed", "whole-iteration"]
+"""A pass knows no times, so it leaves a hint on a new gather for the scheduler to follow."""
 
 
 def split_into_start_and_done(collective: Instruction, names: Names) -> Instruction:
@@ -23,11 +23,11 @@ def split_into_start_and_done(collective: Instruction, names: Names) -> Instruct
     return start
 
 
-def wish_for(start: Instruction, placement: Placement) -> None:
+def set_placement_hint(start: Instruction, placement: PlacementHint) -> None:
     attributes.set_frontend_attribute(start, PLACEMENT, placement)
 
 
-def wish_of(start: Instruction) -> str | None:
+def placement_hint(start: Instruction) -> str | None:
     if PLACEMENT not in start.attributes.get("frontend_attributes", ""):
         return None
     return attributes.frontend_attributes(start).get(PLACEMENT)
@@ -39,7 +39,7 @@ def span_whole_iteration(body: Computation) -> None:
         each: each.operands[0]
         for each in body.instructions
         if each.opcode in ("all-gather-done", "copy-done")
-        and wish_of(each.operands[0]) == "whole-iteration"
+        and placement_hint(each.operands[0]) == "whole-iteration"
     }
     last = set(dones)
     for each in body.instructions if dones else ():

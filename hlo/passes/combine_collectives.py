@@ -8,7 +8,7 @@ from collections.abc import Hashable
 
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.combining import Combiner
-from hlosim.hlo.editing.starts import wish_of
+from hlosim.hlo.editing.starts import placement_hint
 from hlosim.hlo.editing.transfers import CollectiveEnds
 from hlosim.hlo.ir import Instruction, attributes
 from hlosim.hlo.ops.async_forms import is_forced_synchronous
@@ -44,4 +44,8 @@ def _size(transfer: CollectiveEnds) -> int:
 
 
 def _key(start: Instruction) -> Hashable:
-    return attributes.integers(start, "dimensions"), is_forced_synchronous(start), wish_of(start)
+    return (
+        attributes.integers(start, "dimensions"),
+        is_forced_synchronous(start),
+        placement_hint(start),
+    )

@@ -7,7 +7,7 @@ after:  g = all-gather(w[0]); for i: g, _ = all-gather(w[i + 1]), use(g)
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loop_inputs import LoopInputs
 from hlosim.hlo.editing.loops import add_state, unshare_loops
-from hlosim.hlo.editing.starts import span_whole_iteration, wish_for, wish_of
+from hlosim.hlo.editing.starts import placement_hint, set_placement_hint, span_whole_iteration
 from hlosim.hlo.editing.transfers import (
     CollectiveEnds,
     Gather,
@@ -41,7 +41,7 @@ def _prefetch(builder: Builder, holder: Computation, loop: Instruction, refusals
     inputs = LoopInputs(builder, loop, [each.shard for each in gathers], opens_fusions=False)
     shards: dict[Gather, Instruction] = {}
     for gather, shard in zip(gathers, inputs.values, strict=True):
-        if wish_of(gather.transfer.start) == "whole-iteration":
+        if placement_hint(gather.transfer.start) == "whole-iteration":
             refusals[gather.name] = "it runs one iteration early already"
         elif reason := inputs.obstacle(shard):
             refusals[gather.name] = reason
@@ -77,7 +77,7 @@ def _prefetch(builder: Builder, holder: Computation, loop: Instruction, refusals
     drop_unused_operands(body, {gather.transfer: None for gather in shards})
     body.root.operands[-len(ahead) :] = [each.done for each in ahead]
     for each in ahead:
-        wish_for(each.start, "whole-iteration")
+        set_placement_hint(each.start, "whole-iteration")
     body.restore_order()
     if is_scheduled:
         span_whole_iteration(body)

@@ -11,7 +11,7 @@ from pydantic import NonNegativeInt
 
 from hlosim.hlo.analysis.heights import heights
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.starts import wish_for
+from hlosim.hlo.editing.starts import set_placement_hint
 from hlosim.hlo.editing.transfers import Gather, drop_unused_operands, find_gathers, transfer_like
 from hlosim.hlo.ir import Computation, Instruction, Module, Users, post_order
 from hlosim.hlo.ops.async_forms import is_start
@@ -116,7 +116,7 @@ def _gather_again(builder: Builder, uses: _Uses, cluster: list[Instruction]) -> 
     for user in cluster:
         user.operands = [copies.get(operand, operand) for operand in user.operands]
     if again.is_async:
-        wish_for(again.start, "when-needed")
+        set_placement_hint(again.start, "when-needed")
     return again.start
 
 

@@ -16,7 +16,7 @@ from hlosim.schedules.gpu import scatters as gpu_scatters
 from hlosim.schedules.gpu import sorts as gpu_sorts
 from hlosim.schedules.target import Target
 
-Rule = Callable[[Builder, Instruction], Instruction | None]
+Expansion = Callable[[Builder, Instruction], Instruction | None]
 """It returns what takes the instruction's place, or None to leave it."""
 
 
@@ -29,7 +29,7 @@ def _trivial_reduction(builder: Builder, reduction: Instruction) -> Instruction 
     return builder.make("reshape", reduction.shape, [given])
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, Expansion] = {
     "dot": gpu_matmuls.plain_dot,
     "ragged-dot": gpu_matmuls.masked_dot,
     "reduce": _trivial_reduction,

@@ -1,4 +1,4 @@
-"""The times that XLA's GPU scheduler believes, in microseconds.
+"""The latency estimators of XLA's GPU scheduler. Times are in microseconds.
 
 They decide the order and nothing else. They come from the compiler's own tables and formulas, so
 they follow the chip that it is told of and never a user's edits of that chip's rates. The figures
@@ -27,15 +27,15 @@ _HOST_LINK_BYTES_PER_US = 50e3
 _MATMUL_LAUNCH_US = 4
 
 
-class Beliefs(Protocol):
+class LatencyEstimator(Protocol):
     def cost(self, instruction: Instruction) -> float:
-        """Return how long it is thought to keep the compute stream busy."""
+        """Return how long it is estimated to keep the compute stream busy."""
 
     def latency(self, start: Instruction) -> float:
-        """Return how long after this start its done is thought to be possible."""
+        """Return how long after this start its done is estimated to be possible."""
 
 
-class Unitless:
+class ApproximateEstimator:
     """What the scheduler falls back on without its estimator."""
 
     def cost(self, instruction: Instruction) -> float:
@@ -47,18 +47,18 @@ class Unitless:
 
 
 @dataclass(frozen=True)
-class Rates:
+class ChipRates:
     memory_bytes_per_us: float
     link_bytes_per_us: float
     matmul_speedup: float
     """Over an H100."""
 
 
-_HOPPER = Rates(3352e3, 338e3, 1)
-_BLACKWELL = Rates(8000e3, 676e3, 2)
+_HOPPER = ChipRates(3352e3, 338e3, 1)
+_BLACKWELL = ChipRates(8000e3, 676e3, 2)
 ESTIMATED_CHIPS = {
     "h100": _HOPPER,
-    "h200": Rates(4800e3, 338e3, 1),
+    "h200": ChipRates(4800e3, 338e3, 1),
     "b200": _BLACKWELL,
     "gb200": _BLACKWELL,
     "b300": _BLACKWELL,
@@ -72,7 +72,7 @@ ESTIMATED_CHIPS = {
 class SpeedOfLight:
     """XLA's analytical estimator."""
 
-    rates: Rates
+    rates: ChipRates
     grid: Grid
 
     def cost(self, instruction: Instruction) -> float:

@@ -17,7 +17,7 @@ from hlosim.hlo.ir import Computation, Instruction
 from hlosim.hlo.ops.async_forms import is_done, start_of
 from hlosim.hlo.ops.collectives import collectives_in
 from hlosim.hlo.ops.opcodes import family, ordering_predecessors
-from hlosim.schedules.gpu.latency_estimator import LOW_COST, Beliefs
+from hlosim.schedules.gpu.latency_estimator import LOW_COST, LatencyEstimator
 from hlosim.schedules.memory.buffers import Buffer, Buffers
 
 _PLACED_AT_ONCE = family("bitcast broadcast constant get-tuple-element iota parameter")
@@ -28,7 +28,7 @@ _WINDOW = 32
 
 
 @dataclass
-class Memory:
+class MemoryPressure:
     """The bytes that are live just before the instructions that have been placed."""
 
     buffers: Buffers
@@ -71,17 +71,17 @@ class Memory:
 
 
 @dataclass(eq=False, slots=True)
-class _Node:
+class _ScheduleNode:
     instruction: Instruction
     position: int
     cost: float
-    predecessors: list["_Node"]
+    predecessors: list["_ScheduleNode"]
     depth: float
     """The largest sum of transfers' latencies on any path from the inputs to it."""
     unplaced_users: int = 0
     ready_at: float = 0
     is_start: bool = False
-    start: "_Node | None" = None
+    start: "_ScheduleNode | None" = None
     """For a done."""
     latency: float = 0
     """For a done, since its start."""
@@ -94,28 +94,33 @@ class _Node:
 
 
 def hide_latency(
-    memory: Memory, beliefs: Beliefs, overlap_limit: int, communicating: set[Computation]
+    memory: MemoryPressure,
+    estimator: LatencyEstimator,
+    overlap_limit: int,
+    communicating: set[Computation],
 ) -> None:
     """Reorder the computation. `communicating` are the callees that start collectives."""
     computation = memory.buffers.computation
-    nodes = _graph(computation, beliefs, communicating)
+    nodes = _graph(computation, estimator, communicating)
     limits = {_COLLECTIVES: overlap_limit, _COPIES: _COPIES_IN_FLIGHT}
-    computation.instructions = list(_Scheduler(memory, limits).backwards(nodes))[::-1]
+    computation.instructions = list(_ListScheduler(memory, limits).backwards(nodes))[::-1]
 
 
 def _graph(
-    computation: Computation, beliefs: Beliefs, communicating: set[Computation]
-) -> list[_Node]:
-    nodes: dict[Instruction, _Node] = {}
+    computation: Computation, estimator: LatencyEstimator, communicating: set[Computation]
+) -> list[_ScheduleNode]:
+    nodes: dict[Instruction, _ScheduleNode] = {}
     for position, (each, earlier) in enumerate(ordering_predecessors(computation).items()):
         predecessors = [nodes[p] for p in earlier]
         depth = max([p.depth for p in predecessors]) if predecessors else 0
-        nodes[each] = node = _Node(each, position, beliefs.cost(each), predecessors, depth)
+        nodes[each] = node = _ScheduleNode(
+            each, position, estimator.cost(each), predecessors, depth
+        )
         for predecessor in predecessors:
             predecessor.unplaced_users += 1
             node.follows_done |= predecessor.start is not None
         if is_done(each) and (start := start_of(each)):
-            node.start, node.latency = nodes[start], beliefs.latency(start)
+            node.start, node.latency = nodes[start], estimator.latency(start)
             node.depth += node.latency
             node.start.is_start = True
             node.lane = node.start.lane = _lane_of(start)
@@ -130,22 +135,22 @@ def _lane_of(start: Instruction) -> str | None:
     return _COPIES if start.opcode == "copy-start" else None
 
 
-class _Scheduler:
+class _ListScheduler:
     """The clock runs backwards from the root. A node is ready once all its users are placed."""
 
-    def __init__(self, memory: Memory, limits: dict[str, int]) -> None:
+    def __init__(self, memory: MemoryPressure, limits: dict[str, int]) -> None:
         self._memory, self._limits = memory, limits
         self._clock = 0.0
         self._in_flight: Counter[str | None] = Counter()
-        self._at_once: list[_Node] = []
-        self._starts: list[_Node] = []
-        self._stalled: list[tuple[float, int, _Node]] = []
+        self._at_once: list[_ScheduleNode] = []
+        self._starts: list[_ScheduleNode] = []
+        self._stalled: list[tuple[float, int, _ScheduleNode]] = []
         # The other ready nodes are kept by what may block them, in rising order of rank.
-        self._compute: list[_Node] = []
-        self._loops: list[_Node] = []
-        self._dones: dict[str | None, list[_Node]] = defaultdict(list)
+        self._compute: list[_ScheduleNode] = []
+        self._loops: list[_ScheduleNode] = []
+        self._dones: dict[str | None, list[_ScheduleNode]] = defaultdict(list)
 
-    def backwards(self, nodes: list[_Node]) -> Iterator[Instruction]:
+    def backwards(self, nodes: list[_ScheduleNode]) -> Iterator[Instruction]:
         for node in nodes:
             if not node.unplaced_users:
                 self._offer(node)
@@ -154,25 +159,25 @@ class _Scheduler:
             self._place(node)
             yield node.instruction
 
-    def _offer(self, node: _Node) -> None:
+    def _offer(self, node: _ScheduleNode) -> None:
         if node.instruction.opcode in _PLACED_AT_ONCE:
             self._at_once.append(node)
         elif node.ready_at > self._clock and not (node.is_start or node.start or node.lane):
             heapq.heappush(self._stalled, (node.ready_at, -node.position, node))
         else:
-            bisect.insort(self._pool_of(node), node, key=_Node.rank)
+            bisect.insort(self._pool_of(node), node, key=_ScheduleNode.rank)
 
-    def _pool_of(self, node: _Node) -> list[_Node]:
+    def _pool_of(self, node: _ScheduleNode) -> list[_ScheduleNode]:
         if node.start:
             return self._dones[node.lane]
         return self._starts if node.is_start else self._loops if node.lane else self._compute
 
-    def _take(self, node: _Node) -> _Node:
+    def _take(self, node: _ScheduleNode) -> _ScheduleNode:
         pool = self._pool_of(node)
-        del pool[bisect.bisect_left(pool, node.rank(), key=_Node.rank)]
+        del pool[bisect.bisect_left(pool, node.rank(), key=_ScheduleNode.rank)]
         return node
 
-    def _place(self, node: _Node) -> None:
+    def _place(self, node: _ScheduleNode) -> None:
         placed_at = max(self._clock, node.ready_at)
         self._clock = placed_at + node.cost
         self._in_flight[node.lane] += bool(node.start) - node.is_start
@@ -184,7 +189,7 @@ class _Scheduler:
             if not earlier.unplaced_users:
                 self._offer(earlier)
 
-    def _choose(self) -> _Node:
+    def _choose(self) -> _ScheduleNode:
         """Narrow the candidates by each rule in turn, until one is left."""
         is_tight = self._memory.live_bytes > self._memory.limit_bytes / 2
         candidates = self._candidates(is_tight)
@@ -197,7 +202,7 @@ class _Scheduler:
                 break
         return candidates[0]
 
-    def _candidates(self, is_tight: bool) -> list[_Node]:
+    def _candidates(self, is_tight: bool) -> list[_ScheduleNode]:
         self._wake(math.inf if is_tight else self._clock)
         if self._stalled and not self._compute:
             self._wake(self._stalled[0][0])
@@ -211,12 +216,12 @@ class _Scheduler:
 
     def _wake(self, until: float) -> None:
         while self._stalled and self._stalled[0][0] <= until:
-            bisect.insort(self._compute, heapq.heappop(self._stalled)[-1], key=_Node.rank)
+            bisect.insort(self._compute, heapq.heappop(self._stalled)[-1], key=_ScheduleNode.rank)
 
     def _is_full(self, lane: str | None) -> bool:
         return lane is not None and self._in_flight[lane] >= self._limits[lane]
 
-    def _rules(self, is_tight: bool) -> Iterator[Callable[[_Node], float]]:
+    def _rules(self, is_tight: bool) -> Iterator[Callable[[_ScheduleNode], float]]:
         """Yield XLA's rules in order. The higher score is placed now, and so runs later."""
         memory, clock = self._memory, self._clock
         room = memory.limit_bytes - memory.live_bytes
@@ -240,7 +245,7 @@ class _Scheduler:
             yield lambda node: memory.growth_bytes(node.instruction) < 0
         yield attrgetter("position")
 
-    def _start_score(self, node: _Node) -> int:
+    def _start_score(self, node: _ScheduleNode) -> int:
         """Hurry a start whose slot a done waits for, and hold back one of depth 0."""
         if not node.is_start:
             return 0

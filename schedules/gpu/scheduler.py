@@ -16,11 +16,11 @@ from hlosim.hlo.passes.dce import remove_dead_from
 from hlosim.schedules.gpu.flags import LATENCY_HIDING, SchedulerFlags
 from hlosim.schedules.gpu.latency_estimator import (
     ESTIMATED_CHIPS,
-    Beliefs,
+    ApproximateEstimator,
+    LatencyEstimator,
     SpeedOfLight,
-    Unitless,
 )
-from hlosim.schedules.gpu.latency_hiding import Memory, hide_latency
+from hlosim.schedules.gpu.latency_hiding import MemoryPressure, hide_latency
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.base import make_collectives_async
 from hlosim.schedules.ordering.xla_memory_order import order_for_memory
@@ -49,8 +49,8 @@ def order(module: Module, target: Target) -> None:
         make_collectives_async(computation, names, settings.asynchronous)
     order_for_memory(liveness := Liveness(module))
     overlapping = [c for c in computations if any(map(is_async, c.instructions))]
-    if overlapping and (beliefs := _beliefs(module, target, settings)):
-        _hide_latency(liveness, overlapping, beliefs, target, settings)
+    if overlapping and (estimator := _estimator(module, target, settings)):
+        _hide_latency(liveness, overlapping, estimator, target, settings)
     elif overlapping:
         module.notes.append(_NO_LATENCY_HIDING)
     for computation in computations:
@@ -59,8 +59,8 @@ def order(module: Module, target: Target) -> None:
     remove_dead_from(module, computations)
 
 
-def _beliefs(module: Module, target: Target, settings: SchedulerFlags) -> Beliefs | None:
-    """Return what the latency-hiding scheduler would believe, or None if it would not run."""
+def _estimator(module: Module, target: Target, settings: SchedulerFlags) -> LatencyEstimator | None:
+    """Return the latency-hiding scheduler's estimator, or None if that scheduler would not run."""
     if settings.hides_latency is False:
         return None
     opcodes = {each.opcode for each in module.instructions()}
@@ -70,13 +70,13 @@ def _beliefs(module: Module, target: Target, settings: SchedulerFlags) -> Belief
         and _BEYOND_THE_ESTIMATOR.isdisjoint(async_parts(opcode)[0] for opcode in opcodes)
     ):
         return SpeedOfLight(ESTIMATED_CHIPS[target.preset], target.grid.one_slice)
-    return Unitless() if settings.hides_latency else None
+    return ApproximateEstimator() if settings.hides_latency else None
 
 
 def _hide_latency(
     liveness: Liveness,
     computations: list[Computation],
-    beliefs: Beliefs,
+    estimator: LatencyEstimator,
     target: Target,
     settings: SchedulerFlags,
 ) -> None:
@@ -84,8 +84,10 @@ def _hide_latency(
     state_bytes, communicating = _state_bytes(liveness), _communicating(liveness.computations)
     for computation in computations:
         uncounted = set(liveness.homes[computation])
-        memory = Memory(liveness.buffers[computation], uncounted, limit, state_bytes[computation])
-        hide_latency(memory, beliefs, settings.overlap_limit, communicating)
+        memory = MemoryPressure(
+            liveness.buffers[computation], uncounted, limit, state_bytes[computation]
+        )
+        hide_latency(memory, estimator, settings.overlap_limit, communicating)
     liveness.update_all()
     if liveness.peak_bytes - liveness.argument_bytes > limit:
         liveness.module.notes.append(_OVER_THE_LIMIT)

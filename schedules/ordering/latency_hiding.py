@@ -9,7 +9,7 @@ import heapq
 from collections import Counter
 from dataclasses import dataclass
 
-from hlosim.hlo.editing.starts import span_whole_iteration, wish_of
+from hlosim.hlo.editing.starts import placement_hint, span_whole_iteration
 from hlosim.hlo.ir import Computation, Instruction, post_order
 from hlosim.hlo.ops.async_forms import is_async, is_done, start_of, wrapped_instructions
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, MAIN_WORK, has_side_effect
@@ -36,11 +36,13 @@ def hide_latency(
         live = liveness.update(computation).live_bytes
         order = computation.instructions
         estimates = {each: found for each in order if (found := costs.transfer(each))}
-        transfers = {s: each for s, each in estimates.items() if wish_of(s) != "whole-iteration"}
-        movable = {s for s in transfers if not only_new or wish_of(s)}
+        transfers = {
+            s: each for s, each in estimates.items() if placement_hint(s) != "whole-iteration"
+        }
+        movable = {s for s in transfers if not only_new or placement_hint(s)}
         if not (movable if only_new else estimates):
             continue
-        ledger = _Ledger(
+        state = _OverlapState(
             liveness.buffers[computation],
             transfers,
             seconds={each: costs.compute_seconds(each) for each in order},
@@ -48,14 +50,14 @@ def hide_latency(
                 each: allowance[computation] - n for each, n in zip(order, live, strict=True)
             },
         )
-        late = _starts_at_dones(order, movable) if only_new else _sink_dones(order, ledger)
-        computation.instructions = _hoist_starts(late, ledger, max_prefetch, movable)
+        late = _starts_at_dones(order, movable) if only_new else _sink_dones(order, state)
+        computation.instructions = _hoist_starts(late, state, max_prefetch, movable)
         span_whole_iteration(computation)
         if liveness.update(computation).peak_bytes > max(allowance[computation], *live):
-            computation.instructions = order  # the ledger is an estimate; the cap is not
+            computation.instructions = order  # the state is an estimate; the cap is not
             liveness.update(computation)
-            ledger.met_cap = True
-        if ledger.met_cap and _CAPPED not in liveness.module.notes:
+            state.met_cap = True
+        if state.met_cap and _CAPPED not in liveness.module.notes:
             liveness.module.notes.append(_CAPPED)
 
 
@@ -72,7 +74,7 @@ def _allowances(liveness: Liveness, limit_bytes: int) -> dict[Computation, int]:
 
 
 @dataclass
-class _Ledger:
+class _OverlapState:
     """Which compute already covers a transfer, and how much memory is left at each instruction."""
 
     buffers: Buffers
@@ -125,9 +127,9 @@ def _starts_at_dones(order: list[Instruction], starts: set[Instruction]) -> list
     return post_order(each for each in order if each not in starts)
 
 
-def _sink_dones(order: list[Instruction], ledger: _Ledger) -> list[Instruction]:
+def _sink_dones(order: list[Instruction], state: _OverlapState) -> list[Instruction]:
     position = {each: p for p, each in enumerate(order)}
-    urgent = _leading_to_main_work(order, ledger)
+    urgent = _leading_to_main_work(order, state)
     todo = list(range(len(order)))
     result: list[Instruction] = []
     postponed: list[_Postponed] = []
@@ -148,43 +150,43 @@ def _sink_dones(order: list[Instruction], ledger: _Ledger) -> list[Instruction]:
             continue
         each = order[todo[0]]
         blockers = [holder[p] for p in each.predecessors if p in holder] if holder else []
-        is_free = not ledger.seconds[each] and each not in ledger.transfers
+        is_free = not state.seconds[each] and each not in state.transfers
         may_wait = blockers and (is_free or each not in urgent) and not has_side_effect(each)
         if may_wait and times_held[each] < _MOST_TIMES_HELD:
             times_held[each] += 1
             holder[each] = max(blockers, key=postponed.index)
             holder[each].instructions.append(order[heapq.heappop(todo)])
-        elif due := blockers or _in_the_way(each, postponed, ledger):
+        elif due := blockers or _in_the_way(each, postponed, state):
             release(due[0])
-        elif (start := ledger.start_finished_by(each)) and not ledger.is_gather_done(each):
-            held_bytes = sum(buffer.size_bytes for buffer in ledger.buffers.read[each])
+        elif (start := state.start_finished_by(each)) and not state.is_gather_done(each):
+            held_bytes = sum(buffer.size_bytes for buffer in state.buffers.read[each])
             holder[each] = _Postponed(start, [order[heapq.heappop(todo)]], held_bytes)
             postponed.append(holder[each])
         else:
             result.append(order[heapq.heappop(todo)])
             for held in postponed:
-                ledger.cover(held.start, each)
-                ledger.room_bytes[each] -= held.held_bytes
+                state.cover(held.start, each)
+                state.room_bytes[each] -= held.held_bytes
     return result
 
 
 def _in_the_way(
-    each: Instruction, postponed: list[_Postponed], ledger: _Ledger
+    each: Instruction, postponed: list[_Postponed], state: _OverlapState
 ) -> list[_Postponed]:
     """List the dones that must come before `each`: covered, over the cap, or in its lane."""
-    if not ledger.has_room(each, sum(held.held_bytes for held in postponed)):
+    if not state.has_room(each, sum(held.held_bytes for held in postponed)):
         return postponed
-    lane = ledger.transfers[each].lane if each in ledger.transfers else None
+    lane = state.transfers[each].lane if each in state.transfers else None
     return [
         held
         for held in postponed
-        if ledger.uncovered_seconds[held.start] <= 0
-        or ledger.transfers[held.start].lane == lane
+        if state.uncovered_seconds[held.start] <= 0
+        or state.transfers[held.start].lane == lane
         or has_side_effect(each)
     ]
 
 
-def _leading_to_main_work(order: list[Instruction], ledger: _Ledger) -> set[Instruction]:
+def _leading_to_main_work(order: list[Instruction], state: _OverlapState) -> set[Instruction]:
     """Find what may not be postponed.
 
     The rest, such as an optimiser's update, can wait for a done.
@@ -194,80 +196,80 @@ def _leading_to_main_work(order: list[Instruction], ledger: _Ledger) -> set[Inst
         if (
             each in urgent
             or any(part.opcode in MAIN_WORK for part in (each, *wrapped_instructions(each)))
-            or any(map(ledger.is_gather_done, (each, *each.operands)))
+            or any(map(state.is_gather_done, (each, *each.operands)))
         ):
             urgent.update((each, *each.predecessors))
     return urgent
 
 
 def _hoist_starts(
-    order: list[Instruction], ledger: _Ledger, max_prefetch: int, movable: set[Instruction]
+    order: list[Instruction], state: _OverlapState, max_prefetch: int, movable: set[Instruction]
 ) -> list[Instruction]:
     result: list[Instruction] = []
     unused_gathers: list[set[Buffer]] = []
     prefetches: dict[Instruction, int] = {}  # gathers that are started, and first used later on
     for each in order:
-        if ledger.seconds[each] or each in ledger.transfers:
-            read = ledger.buffers.read[each]
+        if state.seconds[each] or each in state.transfers:
+            read = state.buffers.read[each]
             unused_gathers = [buffers for buffers in unused_gathers if buffers.isdisjoint(read)]
         prefetches[each] = len(unused_gathers)
         result.append(each)
         if each in movable:
-            _hoist_last(result, ledger, prefetches, max_prefetch)
-            if ledger.transfers[each].is_gather:
-                unused_gathers.append(set(ledger.buffers.allocated[each]))
+            _hoist_last(result, state, prefetches, max_prefetch)
+            if state.transfers[each].is_gather:
+                unused_gathers.append(set(state.buffers.allocated[each]))
     return result
 
 
 def _hoist_last(
     result: list[Instruction],
-    ledger: _Ledger,
+    state: _OverlapState,
     prefetches: dict[Instruction, int],
     max_prefetch: int,
 ) -> None:
     """Move the start at the end of `result` earlier, along with the last work that feeds it."""
     start = result[-1]
-    transfer = ledger.transfers[start]
+    transfer = state.transfers[start]
     moving, needed = [start], set(start.predecessors)
-    moving_seconds, moving_bytes = 0.0, _allocated_bytes(start, ledger)
+    moving_seconds, moving_bytes = 0.0, _allocated_bytes(start, state)
     may_push = not transfer.is_gather  # the start ahead of it in its lane, which it must not pass
     crossed: list[tuple[Instruction, int]] = []
     settled = (len(result) - 1, 1, 0)  # the last place that gained cover, and both lists there
     for place in reversed(range(len(result) - 1)):
         each = result[place]
-        other = ledger.transfers.get(each)
+        other = state.transfers.get(each)
         is_ahead = other is not None and other.lane == transfer.lane
-        if ledger.uncovered_seconds[start] <= 0 or (is_ahead and not may_push):
+        if state.uncovered_seconds[start] <= 0 or (is_ahead and not may_push):
             break
         if is_ahead or each in needed:
             if is_ahead:
                 may_push, moving_seconds = False, 0
             elif moving_seconds > transfer.seconds or not _may_move(each):
                 break
-            moving_seconds += ledger.seconds[each]
+            moving_seconds += state.seconds[each]
             moving.append(each)
             needed.update(each.predecessors)
-            moving_bytes += _allocated_bytes(each, ledger)
+            moving_bytes += _allocated_bytes(each, state)
             continue
         is_full = transfer.is_gather and prefetches[each] >= max_prefetch
-        if (is_full and ledger.seconds[each]) or not ledger.has_room(each, moving_bytes):
+        if (is_full and state.seconds[each]) or not state.has_room(each, moving_bytes):
             break
         crossed.append((each, moving_bytes))
-        ledger.relieve(each, moving)
-        if ledger.unclaimed_seconds[each] > 0:
-            ledger.cover(start, each)
+        state.relieve(each, moving)
+        if state.unclaimed_seconds[each] > 0:
+            state.cover(start, each)
             settled = (place, len(moving), len(crossed))
     place, moved, passed = settled
     for each, held_bytes in crossed[:passed]:
         prefetches[each] += transfer.is_gather
-        ledger.room_bytes[each] -= held_bytes
+        state.room_bytes[each] -= held_bytes
     result[place:] = [*moving[:moved][::-1], *(each for each, _ in crossed[:passed][::-1])]
 
 
-def _allocated_bytes(instruction: Instruction, ledger: _Ledger) -> int:
+def _allocated_bytes(instruction: Instruction, state: _OverlapState) -> int:
     if instruction.opcode == "parameter":
         return 0
-    return sum(buffer.size_bytes for buffer in ledger.buffers.allocated[instruction])
+    return sum(buffer.size_bytes for buffer in state.buffers.allocated[instruction])
 
 
 def _may_move(producer: Instruction) -> bool:

@@ -19,7 +19,7 @@ Predecessors = dict[Instruction, list[Instruction]]
 
 
 @dataclass(eq=False)
-class _Cluster:
+class _InstructionGroup:
     """An instruction with everything that is glued to it."""
 
     members: list[Instruction] = field(default_factory=list)
@@ -71,19 +71,19 @@ def _demand_order(computation: Computation, predecessors: Predecessors) -> list[
 
 def _clusters(
     order: list[Instruction], predecessors: Predecessors, buffers: Buffers, reusable: set[Buffer]
-) -> list[_Cluster]:
+) -> list[_InstructionGroup]:
     """In the order of their last members."""
     successors: dict[Instruction, int] = defaultdict(int)
     for earlier in predecessors.values():
         for each in earlier:
             successors[each] += 1
     kept = set(buffers.results.values())
-    glued: dict[Instruction, _Cluster] = {}
+    glued: dict[Instruction, _InstructionGroup] = {}
     clusters = []
     for each in order:
         parts = [glued.pop(p) for p in predecessors[each] if p in glued]
         own = {*buffers.allocated[each], *(b for part in parts for b in part.outputs)}
-        cluster = max(parts, key=lambda part: len(part.members), default=_Cluster())
+        cluster = max(parts, key=lambda part: len(part.members), default=_InstructionGroup())
         for part in parts:
             if part is not cluster:
                 cluster.members += part.members

@@ -19,7 +19,7 @@ _TIE = 1.05
 
 
 @dataclass(frozen=True)
-class _Graph:
+class _Dependencies:
     buffers: Buffers
     predecessors: Edges
     successors: Edges
@@ -30,7 +30,7 @@ class _Graph:
     """The dones that may move."""
 
     @classmethod
-    def of(cls, buffers: Buffers) -> "_Graph":
+    def of(cls, buffers: Buffers) -> "_Dependencies":
         predecessors = ordering_predecessors(buffers.computation)
         successors: Edges = {each: [] for each in predecessors}
         for each, earlier in predecessors.items():
@@ -54,7 +54,7 @@ class _Graph:
 
 def order_for_memory(liveness: Liveness) -> None:
     """Reorder every computation by the one method that gives the module its lowest peak."""
-    graphs = {each: _Graph.of(liveness.buffers[each]) for each in liveness.computations}
+    graphs = {each: _Dependencies.of(liveness.buffers[each]) for each in liveness.computations}
     trials = []
     for method in (_greedy, _depth_first, _operands_first):
         for computation, graph in graphs.items():
@@ -68,7 +68,7 @@ def order_for_memory(liveness: Liveness) -> None:
         computation.instructions = order
 
 
-def _stretch_transfers(order: list[Instruction], graph: _Graph) -> list[Instruction]:
+def _stretch_transfers(order: list[Instruction], graph: _Dependencies) -> list[Instruction]:
     """Move each start up to just after its last operand, and each done down to its first user."""
     if not graph.starts:
         return order
@@ -86,11 +86,11 @@ def _stretch_transfers(order: list[Instruction], graph: _Graph) -> list[Instruct
     return post_order([*undelayed, *early], graph.predecessors.__getitem__)
 
 
-def _operands_first(graph: _Graph) -> list[Instruction]:
+def _operands_first(graph: _Dependencies) -> list[Instruction]:
     return post_order(graph.ends, graph.predecessors.__getitem__)
 
 
-def _greedy(graph: _Graph) -> list[Instruction]:
+def _greedy(graph: _Dependencies) -> list[Instruction]:
     """Run scalars at once, and otherwise what frees most bytes, has most users or is newest."""
     buffers, predecessors, successors = graph.buffers, graph.predecessors, graph.successors
     kept = set(buffers.results.values())
@@ -135,7 +135,7 @@ def _greedy(graph: _Graph) -> list[Instruction]:
     return list(order)
 
 
-def _depth_first(graph: _Graph) -> list[Instruction]:
+def _depth_first(graph: _Dependencies) -> list[Instruction]:
     """Visit first the operand with the most fan-out behind it, and then the most bytes."""
     predecessors, successors = graph.predecessors, graph.successors
     behind: dict[Instruction, tuple[int, int]] = {}

@@ -52,7 +52,7 @@ class Choices:
 
 
 @dataclass(eq=False)
-class _Kernel:
+class _PlannedFusion:
     position: int
     members: list[Instruction] = field(default_factory=list)
     """From the root backwards."""
@@ -189,13 +189,13 @@ def _plan_kernels(
     fuses_around_matmuls: bool,
     may_fuse: Callable[[Instruction], bool],
     choices: Choices,
-) -> list[_Kernel]:
+) -> list[_PlannedFusion]:
     users, repeatable = computation.users(), cheap_to_recompute(computation)
     epilogues = _matmul_epilogues(computation, users)
     position = {each: place for place, each in enumerate(computation.instructions)}
     pinned = computation.control_ends()
-    kernels: list[_Kernel] = []
-    places: dict[Instruction, list[_Kernel]] = {}
+    kernels: list[_PlannedFusion] = []
+    places: dict[Instruction, list[_PlannedFusion]] = {}
     matmul_roots = set(choices.epilogues.values())
     for each in reversed(computation.instructions):
         if each in choices.epilogues:
@@ -229,7 +229,7 @@ def _plan_kernels(
             for kernel in willing:
                 kernel.side_outputs.append(each)
         if stands_alone:
-            kernels.append(_Kernel(position[each], has_matmul=each in matmul_roots))
+            kernels.append(_PlannedFusion(position[each], has_matmul=each in matmul_roots))
             willing.append(kernels[-1])
         for kernel in willing:
             kernel.add(each)
@@ -237,7 +237,7 @@ def _plan_kernels(
     return [k for k in kernels if len(k.members) > 1 or k.only_relabels]
 
 
-def _hides(producer: Instruction, kernels: list[_Kernel]) -> bool:
+def _hides(producer: Instruction, kernels: list[_PlannedFusion]) -> bool:
     """Whether it only feeds a few matmuls, beside which the vector unit has time to repeat it."""
     return (
         producer.opcode in ELEMENTWISE
@@ -246,7 +246,7 @@ def _hides(producer: Instruction, kernels: list[_Kernel]) -> bool:
     )
 
 
-def _is_softmax(reduction: Instruction, kernel: _Kernel) -> bool:
+def _is_softmax(reduction: Instruction, kernel: _PlannedFusion) -> bool:
     """Whether it reduces short rows that the kernel reduces again, as attention's maximum does."""
     if reduction.opcode != "reduce" or kernel.members[0].opcode != "reduce":
         return False
@@ -255,7 +255,7 @@ def _is_softmax(reduction: Instruction, kernel: _Kernel) -> bool:
     return not reduction.shape.is_tuple and rows in kernel.streamed and is_short
 
 
-def _may_write(kernel: _Kernel, producer: Instruction) -> bool:
+def _may_write(kernel: _PlannedFusion, producer: Instruction) -> bool:
     """Whether the kernel can have the producer's result as one more output."""
     return (
         producer in kernel.streamed
@@ -265,7 +265,7 @@ def _may_write(kernel: _Kernel, producer: Instruction) -> bool:
     )
 
 
-def _body(kernel: _Kernel, names: Names) -> tuple[Computation, list[Instruction]]:
+def _body(kernel: _PlannedFusion, names: Names) -> tuple[Computation, list[Instruction]]:
     members, root = kernel.members[::-1], kernel.members[0]
     inside = set(members)
     operands = list({o: None for each in members for o in each.operands if o not in inside})
@@ -279,7 +279,7 @@ def _body(kernel: _Kernel, names: Names) -> tuple[Computation, list[Instruction]
     ), operands
 
 
-def _rewrite_root(kernel: _Kernel, body: Computation, operands: list[Instruction]) -> bool:
+def _rewrite_root(kernel: _PlannedFusion, body: Computation, operands: list[Instruction]) -> bool:
     """Turn the root into the kernel, in place, and say whether that needs the body."""
     root = kernel.members[0]
     root.operands = operands
@@ -294,7 +294,7 @@ def _rewrite_root(kernel: _Kernel, body: Computation, operands: list[Instruction
     return True
 
 
-def _split_outputs(kernel: _Kernel, body: Computation, names: Names) -> None:
+def _split_outputs(kernel: _PlannedFusion, body: Computation, names: Names) -> None:
     """Move the root's fusion into one that returns a tuple, of which each output is a part."""
     root = kernel.members[0]
     outputs = [root, *kernel.side_outputs]

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.editing.starts import wish_for, wish_of
+from hlosim.hlo.editing.starts import placement_hint, set_placement_hint
 from hlosim.hlo.ir import Instruction, Module, attributes
 from hlosim.hlo.ir.origins import Origin
 from hlosim.hlo.ir.scanner import Scanner
@@ -18,7 +18,7 @@ from hlosim.hlo.ops.opcodes import family, sequenced_computations
 from hlosim.hlo.text.shape_syntax import take_shape
 from hlosim.schedules.steps.pipelining import pipeline_across_iterations
 
-Part = tuple[Instruction, ShapeIndex]
+ResultArray = tuple[Instruction, ShapeIndex]
 _SAME_DATA = family(
     "bitcast broadcast copy dynamic-slice opt-barrier reshape slice transpose while"
 )
@@ -61,7 +61,7 @@ def _has_host_moves(module: Module) -> bool:
     return any(role_of(each) in HOST_MOVES for each in calls)
 
 
-def _host_arguments(module: Module) -> list[Part]:
+def _host_arguments(module: Module) -> list[ResultArray]:
     """Before the backend, only the header says which arguments are on the host."""
     header = module.attributes.get("entry_computation_layout", "")
     stated = take_shape(Scanner(header[1:])) if f"S({HOST_SPACE})" in header else None
@@ -75,11 +75,11 @@ def _host_arguments(module: Module) -> list[Part]:
     ]
 
 
-def _on_host(module: Module) -> set[Part]:
+def _on_host(module: Module) -> set[ResultArray]:
     instructions = [each for c in sequenced_computations(module) for each in c.instructions]
-    todo: list[Part] = [(each, ()) for each in instructions if role_of(each) is Role.TO_HOST]
+    todo: list[ResultArray] = [(each, ()) for each in instructions if role_of(each) is Role.TO_HOST]
     todo += _host_arguments(module)
-    neighbours: dict[Part, list[Part]] = defaultdict(list)
+    neighbours: dict[ResultArray, list[ResultArray]] = defaultdict(list)
     for one, other in (pair for each in instructions for pair in _same_data(each)):
         neighbours[one].append(other)
         neighbours[other].append(one)
@@ -107,14 +107,14 @@ def offload(module: Module) -> None:
         start = builder.make("copy-start", state, each.operands)
         target = Origin(each.loaded_name, attributes.custom_call_target(each))
         start.inherited, each.inherited = (target,), ()
-        if wish_of(each):
-            wish_for(start, "whole-iteration")
+        if placement_hint(each):
+            set_placement_hint(start, "whole-iteration")
         each.opcode, each.operands, each.attributes = "copy-done", [start], {}
     for computation in sequenced_computations(module):
         computation.restore_order()
 
 
-def _same_data(each: Instruction) -> Iterator[tuple[Part, Part]]:
+def _same_data(each: Instruction) -> Iterator[tuple[ResultArray, ResultArray]]:
     opcode, operands = each.opcode, each.operands
     for leaf in each.shape.leaves:
         if opcode == "tuple":

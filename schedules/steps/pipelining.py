@@ -21,7 +21,7 @@ from hlosim.hlo.analysis.trip_counts import (
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import forward_tuple_elements
 from hlosim.hlo.editing.loops import add_state, loops_of, set_trip_count, unshare_loops
-from hlosim.hlo.editing.starts import wish_for
+from hlosim.hlo.editing.starts import set_placement_hint
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes, post_order
 from hlosim.hlo.ir.marks import is_costed_whole
 from hlosim.hlo.ir.shapes import Shape
@@ -72,7 +72,7 @@ def pipeline_across_iterations(
     moved = pipeline_collectives(module, grid, is_wanted)
     for _, loop in loops_of(module) if moved else ():
         for transfer in filter(is_wanted, moved.intersection(loop.callee("body").instructions)):
-            wish_for(transfer, "whole-iteration")
+            set_placement_hint(transfer, "whole-iteration")
 
 
 def _can_go_early(each: Instruction) -> bool:

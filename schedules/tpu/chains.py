@@ -1,4 +1,4 @@
-"""Starts each gather as a TPU's chain does: one at a time, with matmuls to carry it along.
+"""Schedules gathers as chains: one at a time, each fused with the matmuls that it overlaps.
 
 Working from the end, a gather takes the nearest matmuls that no later one has taken, until they
 cover it. So where gathers are the bottleneck they queue up early, and one that is left without a
@@ -18,20 +18,22 @@ from hlosim.schedules.target import Costs
 
 
 class GatherChains:
-    """The synchronous gathers of one computation, and the matmuls that could carry them."""
+    """The synchronous gathers of one computation, and the matmuls that they could overlap."""
 
     def __init__(self, computation: Computation, costs: Costs, names: Names) -> None:
         self._computation, self._costs, self._names = computation, costs, names
         gather_when_needed(computation)
         self._order = order = computation.instructions
         self._places = [place for place, each in enumerate(order) if each.opcode == "all-gather"]
-        self._carriers = [p for p, each in enumerate(order) if self._places and can_carry(each)]
-        self._floors = _floors(order, self._places, set(self._carriers)) if self._places else []
+        self._matmuls = [
+            p for p, each in enumerate(order) if self._places and can_overlap_chain(each)
+        ]
+        self._floors = _floors(order, self._places, set(self._matmuls)) if self._places else []
         self._synchronous = [replace(order[place]) for place in self._places]
 
     def place(self, reach: int) -> None:
         """Start each gather at most `reach` matmuls before its place, undoing an earlier try."""
-        order, carriers = self._order, self._carriers
+        order, matmuls = self._order, self._matmuls
         ahead_of: dict[int, list[Instruction]] = defaultdict(list)  # by place, the latest first
         slot_taken_at = len(order)
         for number, place in reversed(list(enumerate(self._places))):
@@ -40,10 +42,10 @@ class GatherChains:
                 setattr(gather, each.name, getattr(self._synchronous[number], each.name))
             ahead_of[end].append(gather)
             first = max(
-                bisect_left(carriers, self._floors[number]), bisect_left(carriers, place) - reach
+                bisect_left(matmuls, self._floors[number]), bisect_left(matmuls, place) - reach
             )
             previous = self._places[number - 1] if number else -1
-            free = carriers[first : bisect_left(carriers, end)]
+            free = matmuls[first : bisect_left(matmuls, end)]
             slot_taken_at = self._covering(gather, free, previous) if free else end
             if free:
                 name, gather.name = gather.name, self._names.fresh(f"{gather.name}-done")
@@ -59,12 +61,12 @@ class GatherChains:
         """Return the place of the first matmul that the gather takes from the end of `free`."""
         *earlier, taken = free
         uncovered = _seconds(gather, self._costs) - self._costs.compute_seconds(self._order[taken])
-        for carrier in reversed(earlier):
-            seconds = self._costs.compute_seconds(self._order[carrier])
+        for matmul in reversed(earlier):
+            seconds = self._costs.compute_seconds(self._order[matmul])
             # One that would mostly go to waste is left to the gather before, if that can use it.
-            if uncovered <= (seconds / 2 if carrier < previous else 0):
+            if uncovered <= (seconds / 2 if matmul < previous else 0):
                 break
-            uncovered, taken = uncovered - seconds, carrier
+            uncovered, taken = uncovered - seconds, matmul
         return taken
 
 
@@ -79,14 +81,14 @@ def gather_when_needed(computation: Computation) -> None:
     computation.instructions = post_order(sorted(computation.instructions, key=lazy.__contains__))
 
 
-def can_carry(each: Instruction) -> bool:
+def can_overlap_chain(each: Instruction) -> bool:
     """Say whether it is a matmul, a kernel of the user's, or a loop that may hold either."""
     if each.opcode == "fusion":
         return any(inner.opcode in MAIN_WORK for inner in wrapped_instructions(each))
     return each.opcode in MAIN_WORK
 
 
-def _floors(order: list[Instruction], gathers: list[int], carriers: set[int]) -> list[int]:
+def _floors(order: list[Instruction], gathers: list[int], matmuls: set[int]) -> list[int]:
     """Return the earliest place of each gather, which takes along the light work that feeds it.
 
     Gathers keep their order, so none is below that of the one before.
@@ -94,7 +96,7 @@ def _floors(order: list[Instruction], gathers: list[int], carriers: set[int]) ->
     earliest: dict[Instruction, int] = {}
     for place, each in enumerate(order):
         is_fixed = (
-            place in carriers
+            place in matmuls
             or (each.opcode in COLLECTIVES and each.opcode != "all-gather")
             or is_async(each)
             or has_side_effect(each)

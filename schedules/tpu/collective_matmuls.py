@@ -9,7 +9,7 @@ import math
 from hlosim.hlo.ir import Computation, Instruction, post_order
 from hlosim.hlo.ops.async_forms import is_done, start_of, stem_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES, CONTROL_FLOW, has_side_effect
-from hlosim.schedules.tpu.chains import can_carry
+from hlosim.schedules.tpu.chains import can_overlap_chain
 
 
 def is_collective_matmul(body: Computation) -> bool:
@@ -17,7 +17,9 @@ def is_collective_matmul(body: Computation) -> bool:
     opcodes = [stem_of(each) for each in body.instructions if not is_done(each)]
     return (
         (COLLECTIVES | CONTROL_FLOW).intersection(opcodes) == {"collective-permute"}
-        and 0 < sum(map(can_carry, body.instructions)) <= opcodes.count("collective-permute")
+        and 0
+        < sum(map(can_overlap_chain, body.instructions))
+        <= opcodes.count("collective-permute")
         and not any(map(has_side_effect, body.instructions))
     )
 
@@ -37,7 +39,7 @@ def order_in_rounds(body: Computation) -> None:
             needed_by[each] = depth[each]
         for earlier in each.predecessors:
             needed_by[earlier] = min(needed_by[earlier], needed_by[each])
-    matmuls = [each for each in body.instructions if can_carry(each) and needed_by[each]]
+    matmuls = [each for each in body.instructions if can_overlap_chain(each) and needed_by[each]]
     matmuls.sort(key=lambda each: (needed_by[each], depth[each]))
     share = math.ceil(len(matmuls) / max(len(rounds), 1))
     wanted: list[Instruction] = []
@@ -57,7 +59,7 @@ def postpone_gradient_loops(computation: Computation, bodies: set[Computation]) 
     loops = [each for each in order if each.opcode == "while" and each.callee("body") in bodies]
     urgent: set[Instruction] = set()
     for each in reversed(order) if loops else ():
-        if each in urgent or can_carry(each) or has_side_effect(each):
+        if each in urgent or can_overlap_chain(each) or has_side_effect(each):
             urgent.update(each.predecessors)
     if not (late := {each for each in loops if each not in urgent}):
         return

@@ -20,7 +20,7 @@ from hlosim.schedules.steps.copies import copied
 _PARTIAL = SLICING | {"dynamic-update-slice"}
 _PASSING_ON = family("bitcast convert pad reshape transpose")
 _LOOP_USES = 4
-"""What a loop's wish for a buffer counts for, against one use by a kernel."""
+"""How many uses by kernels it counts for when a loop's body has kept room for a buffer."""
 
 
 @dataclass

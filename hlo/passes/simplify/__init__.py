@@ -10,9 +10,9 @@ from hlosim.hlo.ops.opcodes import unfused_computations
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import remove_dead_instructions, removing_what_dies
 from hlosim.hlo.passes.simplify import arithmetic, movement, updates
-from hlosim.hlo.passes.simplify.context import Context, Rule
+from hlosim.hlo.passes.simplify.context import Context, SimplifyRule
 
-_RULES: dict[str, list[Rule]] = {
+_RULES: dict[str, list[SimplifyRule]] = {
     "add": [updates.add_where_the_update_lands],
     "broadcast": [movement.rearranged_fill],
     "constant": [arithmetic.uniform_constant],

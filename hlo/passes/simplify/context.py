@@ -30,5 +30,5 @@ class Context:
         return these == those and (same_layout or not minds_layout)
 
 
-Rule = Callable[[Instruction, Context], Instruction | None]
+SimplifyRule = Callable[[Instruction, Context], Instruction | None]
 """Gives what is to stand for the instruction, or None if the rule does not apply."""

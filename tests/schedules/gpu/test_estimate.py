@@ -338,10 +338,10 @@ def test_a_value_that_the_compiler_would_refuse_names_its_flag(flags):
         ("bf16[512,8192] collective-permute(w), source_target_pairs={{0,1},{1,2}}", 128.5),
     ],
 )
-def test_believed_times_are_those_that_the_compiler_logs(operation, logged_us):
+def test_estimated_latencies_are_those_that_the_compiler_logs(operation, logged_us):
     module = module_of(f"w = bf16[512,8192] parameter(0)\n moved = {operation}", replicas=16)
-    beliefs = SpeedOfLight(ESTIMATED_CHIPS["h100"], Grid(16, 1))
-    assert beliefs.latency(named(module, "moved")) == pytest.approx(logged_us, rel=0.03)
+    estimator = SpeedOfLight(ESTIMATED_CHIPS["h100"], Grid(16, 1))
+    assert estimator.latency(named(module, "moved")) == pytest.approx(logged_us, rel=0.03)
 
 
 def test_a_faster_chip_is_no_slower(tmp_path):

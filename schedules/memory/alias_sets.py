@@ -1,4 +1,4 @@
-"""Which buffers must have one address, and when in the whole run that memory is in use."""
+"""Alias sets: the buffers that must share an address, with their live ranges over the module."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from hlosim.schedules.memory.buffers import Buffer, Value, overwritten_operands
 from hlosim.schedules.memory.liveness import Liveness
 
 
-class Stay(NamedTuple):
+class LiveRange(NamedTuple):
     """The times at which memory is first written and last read, and its buffer at each.
 
     Time counts the instructions of the whole module, with each callee once, before its caller.
@@ -25,30 +25,30 @@ class Stay(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Tenant:
+class AliasSet:
     """Buffers that must have one address, such as a loop's state inside the loop and outside."""
 
     buffer: Buffer
     """The outermost of them."""
-    stays: list[Stay]
+    live_ranges: list[LiveRange]
     has_one_value: bool
     """Whether one kernel writes it, and nothing updates it."""
-    has_all_stays: bool = True
-    """False in a computation that has several callers, since the stays are those of one."""
+    has_all_ranges: bool = True
+    """False in a computation that has several callers, since the ranges are those of one."""
 
-    def vacate(self, last: int, read: Buffer, first: int, written: Buffer) -> None:
+    def free_between(self, last: int, read: Buffer, first: int, written: Buffer) -> None:
         """Leave the memory free between an old value's last use and the new value."""
-        for number, stay in enumerate(self.stays):
-            if stay.first <= last < first <= stay.last:
-                self.stays[number : number + 1] = (
-                    stay._replace(last=last, read=read),
-                    stay._replace(first=first, written=written),
+        for number, live_range in enumerate(self.live_ranges):
+            if live_range.first <= last < first <= live_range.last:
+                self.live_ranges[number : number + 1] = (
+                    live_range._replace(last=last, read=read),
+                    live_range._replace(first=first, written=written),
                 )
                 return
 
 
-def find_tenants(liveness: Liveness) -> dict[Buffer, Tenant]:
-    """Give every buffer of the module its tenant."""
+def find_alias_sets(liveness: Liveness) -> dict[Buffer, AliasSet]:
+    """Give every buffer of the module its alias set."""
     lengths: dict[Computation, int] = {}
     callers: Counter[Computation] = Counter()
     for computation in liveness.computations:
@@ -57,7 +57,7 @@ def find_tenants(liveness: Liveness) -> dict[Buffer, Tenant]:
             map(lengths.__getitem__, callees)
         )
         callers.update(callees)
-    tenants: dict[Buffer, Tenant] = {}
+    alias_sets: dict[Buffer, AliasSet] = {}
     starts = {liveness.module.entry: 0}
     for computation in reversed(liveness.computations):  # callers first
         times, entered = [starts[computation]], []
@@ -70,20 +70,20 @@ def find_tenants(liveness: Liveness) -> dict[Buffer, Tenant]:
                 callers[callee] += callers[computation] > 1
                 time += lengths[callee]
             times.append(time + 1)
-        _add_tenants(liveness, computation, times, callers[computation] <= 1, tenants)
+        _add_alias_sets(liveness, computation, times, callers[computation] <= 1, alias_sets)
         for caller, callee in entered:
             for inner, outer in _passed(liveness, computation, caller, callee):
                 for index in inner.keys() & outer.keys():
-                    tenants.setdefault(inner[index], tenants[outer[index]])
-    return tenants
+                    alias_sets.setdefault(inner[index], alias_sets[outer[index]])
+    return alias_sets
 
 
-def _add_tenants(
+def _add_alias_sets(
     liveness: Liveness,
     computation: Computation,
     times: list[int],
     has_one_caller: bool,
-    tenants: dict[Buffer, Tenant],
+    alias_sets: dict[Buffer, AliasSet],
 ) -> None:
     """Add those that no caller passed in. `times` has when each instruction's callees begin."""
     buffers, homes = liveness.buffers[computation], liveness.homes[computation]
@@ -92,23 +92,27 @@ def _add_tenants(
     last_read |= dict.fromkeys(buffers.results.values(), end)
     for parameter in computation.parameters:
         for buffer in buffers.allocated[parameter]:
-            tenants.setdefault(buffer, Tenant(buffer, [Stay(start, buffer, end, buffer)], False))
+            alias_sets.setdefault(
+                buffer, AliasSet(buffer, [LiveRange(start, buffer, end, buffer)], False)
+            )
     for position, instruction in enumerate(computation.instructions):
         first, allocated = times[position], buffers.allocated[instruction]
         for buffer in allocated:
-            if buffer in tenants:
+            if buffer in alias_sets:
                 continue
             if home := homes.get(buffer):
-                tenants[buffer] = tenants[home]
-                tenants[home].vacate(last_read.get(home, start), home, first, buffer)
+                alias_sets[buffer] = alias_sets[home]
+                alias_sets[home].free_between(last_read.get(home, start), home, first, buffer)
             else:
-                stay = Stay(first, buffer, last_read.get(buffer, times[position + 1] - 1), buffer)
+                live_range = LiveRange(
+                    first, buffer, last_read.get(buffer, times[position + 1] - 1), buffer
+                )
                 is_kernel = not is_async(instruction) and instruction.opcode not in CONTROL_FLOW
-                tenants[buffer] = Tenant(buffer, [stay], is_kernel, has_one_caller)
+                alias_sets[buffer] = AliasSet(buffer, [live_range], is_kernel, has_one_caller)
         value = buffers.values[instruction]
         if buffers.read[instruction] and len(allocated) < len(value):
             for index in overwritten_operands(instruction).keys() & value.keys():
-                tenants[value[index]].has_one_value = False
+                alias_sets[value[index]].has_one_value = False
 
 
 def _callees_in_order(caller: Instruction) -> list[Computation]:
