@@ -3,32 +3,15 @@
 Only the names in `__all__` are public.
 """
 
+# ruff: noqa: F403, F405 (`__all__` is the one list of the functions)
+
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.support.errors import HlosimError
 
 if TYPE_CHECKING:
-    from hlosim.functions import (
-        advise,
-        calibrate,
-        capture,
-        collective_seconds,
-        diff,
-        evaluate,
-        indexed_array,
-        inspect,
-        load,
-        parse,
-        plan,
-        report,
-        run,
-        simulate,
-        sweep,
-        transform,
-        tune,
-        validate,
-    )
+    from hlosim.functions import *
     from hlosim.hlo.ir import Module
     from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.studies.differences import Difference

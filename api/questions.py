@@ -88,7 +88,8 @@ class Question:
 
         compiles = self.options.get("compiles")
         folder = batch.journal.path.parent if batch.journal else None
-        found = run_tuning(self.scenario, batch, compiles, folder, self.module)
+        with batch.workers.kept():
+            found = run_tuning(self.scenario, batch, compiles, folder, self.module)
         return found.with_inputs(self.inputs)
 
     def diff(self, after: "Question") -> "Difference":

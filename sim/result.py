@@ -1,7 +1,7 @@
 """The result of a simulation, and its form as JSON."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, is_dataclass
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -138,33 +138,25 @@ class Result(Answer):
 
     def to_dict(self) -> dict[str, Any]:
         """Return the object that `hlosim run --json` prints."""
-        fields = {
-            key: list(value) if isinstance(value, tuple) else value
-            for key, value in vars(self).items()
-            if key not in ("inputs", "timelines", "links")
-        }
+        stored = (figure.name for figure in fields(Result) if figure.compare)
         return {
             "format": RESULT_FORMAT,
-            **fields,
-            "collectives": {kind: asdict(totals) for kind, totals in self.collectives.items()},
-            "memory": asdict(self.memory),
-            "straggler": self.straggler and asdict(self.straggler),
-            "exposed": list(map(asdict, self.exposed)),
-            "exposed_seconds_by_cause": dict(self.exposed_seconds_by_cause),
-            "critical_path": self.critical_path and asdict(self.critical_path),
-            "breakdown": self.breakdown and asdict(self.breakdown),
-            "costliest": list(map(asdict, self.costliest)),
-            "peaks": self.peaks and asdict(self.peaks),
-            "uncosted": list(map(asdict, self.uncosted)),
+            **{name: _plain(getattr(self, name)) for name in stored},
             "assumptions": list(map(str, self.assumptions)),
             "assumption_parts": [dict(vars(Assumption.of(text))) for text in self.assumptions],
-            "flags": dict(self.flags),
-            "unmodelled_flags": list(self.unmodelled_flags),
         }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> "Result":
         return _reader().validate_python(_migrated(stored))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
 
 
 def _migrated(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def _scenario(definitions: dict[str, Any]) -> dict[str, Any]:
     content = _of(Settings, definitions)
     definitions["Workload"]["properties"]["transformer"] = _of(Transformer, definitions)
     options = {
-        name: {"anyOf": [_of(each, definitions), {"type": "null"}]} for name, each in PASSES.items()
+        name: {"anyOf": [_of(kind, definitions), {"type": "null"}]} for name, kind in PASSES.items()
     }
     one_pass = {
         "anyOf": [

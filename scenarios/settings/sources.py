@@ -90,7 +90,7 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     given, passes = _given_settings(options), read_passes(listed_passes(options.get("passes")))
     fixed = {
         *given,
-        *(f"{each.name}.{option}" for each in passes for option in each.model_fields_set),
+        *(f"{pass_.name}.{option}" for pass_ in passes for option in pass_.model_fields_set),
     }
     plan = scenario.settings.plan
     if "hardware" in given and plan and plan.hardware:
@@ -108,7 +108,7 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     )
     axes = _keyed("over", options)
     for key in _hardware_first(axes):
-        axis = [_from_working_folder(full_key(key), each) for each in _as_list(axes[key])]
+        axis = [_from_working_folder(full_key(key), value) for value in _as_list(axes[key])]
         scenario = _with_axis(scenario, key, axis)
     if waiting and not _listed_hardware(scenario):
         raise nothing_to_change(waiting[0])
@@ -134,14 +134,14 @@ def input_files(scenario: Scenario) -> list[Path]:
         if full_key(key).startswith("workload") and axis != "auto"
         for value in axis
     ]
-    workloads = [each.settings.workload for each in (scenario, *variants)]
+    workloads = [variant.settings.workload for variant in (scenario, *variants)]
     names = {
         str(name)
-        for each in workloads
-        for name in (each.hlo, each.profile, (each.transformer or {}).get("model"))
+        for workload in workloads
+        for name in (workload.hlo, workload.profile, (workload.transformer or {}).get("model"))
         if name
     }
-    names |= {each.hlo for each in scenario.settings.finished}
+    names |= {module.hlo for module in scenario.settings.finished}
     return [scenario.folder / name for name in names]
 
 
@@ -167,7 +167,7 @@ def _keyed(name: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _given_settings(options: Mapping[str, Any]) -> dict[str, Any]:
     """Collect the caller's settings by full key. Each entry of a mapping is one setting."""
-    named = [(each.key, options.get(name)) for name, each in OPTIONS.items() if name != "passes"]
+    named = [(OPTIONS[name].key, options.get(name)) for name in OPTIONS if name != "passes"]
     others = [(full_key(key), value) for key, value in _keyed("settings", options).items()]
     given: dict[str, Any] = {}
     for key, value in (*named, *others):
@@ -203,11 +203,11 @@ def _as_list(given: Any) -> list[Any]:
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):
         return [given]
     values: list[Any] = []
-    for each in islice(given, MAX_POINTS + 1):  # enough to refuse it
-        if values and str(each).startswith(INLINE_OPTIONS):  # its comma did not end the hardware
-            values[-1] = f"{values[-1]},{each}"
+    for value in islice(given, MAX_POINTS + 1):  # enough to refuse it
+        if values and str(value).startswith(INLINE_OPTIONS):  # its comma did not end the hardware
+            values[-1] = f"{values[-1]},{value}"
         else:
-            values.append(each.item() if hasattr(each, "item") else each)  # NumPy's too
+            values.append(value.item() if hasattr(value, "item") else value)  # NumPy's too
     return values
 
 
@@ -219,9 +219,9 @@ def _with_axis(scenario: Scenario, key: str, given: Any) -> Scenario:
     if not axis:
         raise OptionError(f"`{key}` has no values to sweep. List some, such as [0, 50, 100].")
     same = [other for other in scenario.sweep if other != key and full_key(other) == full_key(key)]
-    sweep = {other: each for other, each in scenario.sweep.items() if other not in same}
+    sweep = {other: scenario.sweep[other] for other in scenario.sweep if other not in same}
     sweep[key] = axis
-    if math.prod(len(each) for each in sweep.values() if each != "auto") > MAX_POINTS:
+    if math.prod(len(values) for values in sweep.values() if values != "auto") > MAX_POINTS:
         raise OptionError(f"the sweep has over {MAX_POINTS:,} points. List fewer values.")
     others = _listed_hardware(scenario)
     hardware = {"hardware": others[0]} if others else {}
@@ -241,7 +241,7 @@ def _read_scenario(path: Path) -> Scenario:
 def _as_in_a_file(value: Any) -> Any:
     """Give a Python value the types that YAML would give it."""
     if isinstance(value, Mapping):
-        return {str(key): _as_in_a_file(each) for key, each in value.items()}
+        return {str(key): _as_in_a_file(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_as_in_a_file, value))
     return os.fspath(value) if isinstance(value, PathLike) else value

@@ -24,17 +24,17 @@ def scenario_content(scenario: Scenario) -> dict[str, Any]:
     ):
         for key in keys:
             if section.get(key):
-                section[key] = _from_anywhere(str(section[key]), scenario.folder)
+                section[key] = _absolute(str(section[key]), scenario.folder)
     if scenario.hardware:
         content["hardware"] = _hardware_content(scenario.hardware)
     if scenario.passes:
-        content["passes"] = [each.text for each in scenario.passes]
+        content["passes"] = [pass_.text for pass_ in scenario.passes]
     return {"format": SCENARIO_FORMAT, **content}
 
 
-def _from_anywhere(name: str, folder: Path) -> str:
+def _absolute(name: str, folder: Path) -> str:
     """Make a file's name absolute, as in `train.py:step` too. Any other name stays as it is."""
-    is_file = any((folder / each).exists() for each in (name, name.rpartition(":")[0] or name))
+    is_file = any((folder / file).exists() for file in (name, name.rpartition(":")[0] or name))
     return str((folder / name).absolute()) if is_file else name
 
 
@@ -44,20 +44,20 @@ def _hardware_content(hardware: Hardware) -> str | dict[str, Any]:
         written: dict[str, Any] = {"extends": hardware.preset}
         # Some changes bring others with them, which the second round takes back.
         for _ in range(2):
-            written = merged(written, _lacking(written, hardware))
+            written = merged(written, _missing_figures(written, hardware))
         if written.keys() <= {"extends", "size", "slices"}:
             size = f":{'x'.join(map(str, hardware.size))}" if hardware.size else ""
             slices = f",slices={hardware.slices}" if hardware.slices else ""
             return f"{hardware.preset}{size}{slices}"
-        if not _lacking(written, hardware):
+        if not _missing_figures(written, hardware):
             return written
     return hardware.model_dump(mode="json", exclude_defaults=True, exclude={"extends"})
 
 
-def _lacking(written: dict[str, Any], hardware: Hardware) -> dict[str, Any]:
+def _missing_figures(written: dict[str, Any], hardware: Hardware) -> dict[str, Any]:
     """Give the figures of the hardware that differ from those of its description."""
     read = hardware_from_mapping(written, Path())
-    old, new = (each.model_dump(mode="json", exclude={"extends"}) for each in (read, hardware))
+    old, new = (side.model_dump(mode="json", exclude={"extends"}) for side in (read, hardware))
     return _changes(old, new)
 
 

@@ -30,7 +30,7 @@ class Run(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim run --json` prints."""
-        content = Result(**_figures(self)).to_dict()
+        content = super().to_dict()
         content |= {"over_budget": self.over_budget} if self.over_budget else {}
         return content | ({"advice": self.advice.to_dict()} if self.advice else {})
 

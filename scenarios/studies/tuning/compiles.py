@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import SettingError
@@ -26,9 +25,6 @@ class _ProfiledResult(Result):
     """A result with the profile of its finished module, which only its worker has seen."""
 
     profile: str = field(default="", repr=False, compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in super().to_dict().items() if key != "profile"}
 
 
 class _ProfiledJob(Job):

@@ -47,17 +47,6 @@ def run_tuning(
     """
     most_compiles = DEFAULT_COMPILES if most_compiles is None else most_compiles
     _check(scenario, most_compiles)
-    with batch.workers.kept():
-        return _tune(scenario, batch, most_compiles, folder, module)
-
-
-def _tune(
-    scenario: Scenario,
-    batch: Batch,
-    most_compiles: int,
-    folder: Path | None,
-    module: Module | None,
-) -> Tuning:
     shared, job = task_of(scenario.with_settings({"compiler": "xla"}), Workloads(module))
     module, _ = job.after_passes(shared.module)
     hardware = job.hardware or default_hardware(module, [])
