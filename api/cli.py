@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from hlosim.questions import Question
     from hlosim.reports.answers import AnswerType
     from hlosim.scenarios.running.batches import Batch
+    from hlosim.scenarios.studies.planning.plans import Plan
+    from hlosim.scenarios.studies.sweeps import Sweep
 
 Options = dict[str, Any]
 Source = Annotated[
@@ -63,7 +65,7 @@ def _question(source: str, options: Options) -> "Question":
 def _search(
     answer_type: "AnswerType",
     title: str,
-    study: "Callable[[Batch], Any]",
+    study: "Callable[[Batch], Sweep | Plan]",
     question: "Question",
     output: Output,
 ) -> None:
@@ -74,7 +76,7 @@ def _search(
             found = study(batch)
         output.present(found)
     # Only now that the answer is out may its points leave the journal.
-    if batch.journal and not getattr(found, "sweep", found).failures:
+    if batch.journal and not found.failures:
         batch.journal.discard()
     if all(point.over_budget for point in found.points):
         fail_if(["No point is within the budget."])

@@ -78,10 +78,10 @@ class Question:
         return run_sweep(self.scenario, batch, self.module).with_inputs(self.inputs)
 
     def plan(self, batch: "Batch") -> "Plan":
-        from hlosim.scenarios.compilers.process import progress
         from hlosim.scenarios.studies.planning.planner import run_plan
 
-        return run_plan(self.scenario, batch, progress.info, self.module).with_inputs(self.inputs)
+        with batch.workers.kept():
+            return run_plan(self.scenario, batch, self.module).with_inputs(self.inputs)
 
     def tune(self, batch: "Batch") -> "Tuning":
         from hlosim.scenarios.studies.tuning.tuner import run_tuning

@@ -1,11 +1,11 @@
 """Makes a capacity plan: searches each cluster, and works out what its points cost."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import HlosimError, SettingError
+from hlosim.scenarios.compilers.process import progress
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import run_each, task_of
@@ -26,23 +26,8 @@ from hlosim.sim.result import Result
 _BANDWIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
 
 
-def run_plan(
-    scenario: Scenario,
-    batch: Batch,
-    tell: Callable[[str], None] = lambda _: None,
-    module: Module | None = None,
-) -> Plan:
-    """PlanSearch as the scenario's `plan:` says. `tell` is given any warning of a long wait.
-
-    `module`, if given, stands for the workload's file.
-    """
-    with batch.workers.kept():
-        return _plan(scenario, batch, tell, module)
-
-
-def _plan(
-    scenario: Scenario, batch: Batch, tell: Callable[[str], None], module: Module | None
-) -> Plan:
+def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> Plan:
+    """Search as the scenario's `plan:` says. `module`, if given, stands for the workload's file."""
     if (settings := scenario.settings.plan) is None:
         raise SettingError(
             f"`{scenario.name}` has no `plan:`. Write a scenario with one, such as "
@@ -59,7 +44,7 @@ def _plan(
 
     search = PlanSearch(groups, simulate, settings.thorough)
     if any(group.deployment.scenario.settings.compiler == "xla" for group in groups):
-        tell(_compiles_text(*search.expected_simulations()))
+        progress.info(_compiles_text(*search.expected_simulations()))
     search.run()
     attempts = [attempt for group in groups for attempt in group.kept()]
     attempts += _tight_leaders(groups, {candidate for candidate, _ in attempts})

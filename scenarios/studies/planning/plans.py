@@ -98,6 +98,10 @@ class Plan(Answer):
         return self.sweep.points
 
     @property
+    def failures(self) -> list[tuple[dict[str, Any], str]]:
+        return self.sweep.failures
+
+    @property
     def work(self) -> str:
         """The amount of work that the costs are for, in words."""
         if self.settings.tokens:

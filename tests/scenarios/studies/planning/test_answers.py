@@ -21,9 +21,9 @@ FIXED = WORKLOAD.replace("full", "full, accumulation: 1, loss_chunks: 1")
 pytestmark = pytest.mark.usefixtures("no_sensitivities")
 
 
-def planned(plan, workload=WORKLOAD, **more):
+def planned(plan, workload=WORKLOAD):
     Path("s.yaml").write_text(f"{workload}\nplan: {{{plan}}}")
-    return planner.run_plan(load_scenario("s.yaml"), Batch(Workers(1)), **more)
+    return planner.run_plan(load_scenario("s.yaml"), Batch(Workers(1)))
 
 
 @pytest.mark.parametrize(
@@ -152,12 +152,11 @@ def test_a_changed_figure_holds_for_each_hardware_and_is_printed_as_a_change(cli
     assert "Name it with --hardware" in cli("run", "s.yaml", change).err
 
 
-def test_the_number_of_compiles_is_told_before_the_first():
-    class ToldError(Exception):
-        pass
+def test_the_number_of_compiles_is_told_before_the_first(cli, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
 
-    def stop(message):
-        raise ToldError(message)
-
-    with pytest.raises(ToldError, match="about 3 to 60 compiles"):
-        planned("hardware: h100, chips: 4, mesh: {pp: 1}", f"{WORKLOAD}\ncompiler: xla", tell=stop)
+    monkeypatch.setattr(Batch, "attempt", stop)
+    plan = "plan: {hardware: h100, chips: 4, mesh: {pp: 1}}"
+    Path("s.yaml").write_text(f"{WORKLOAD}\ncompiler: xla\n{plan}")
+    assert "about 3 to 60 compiles" in cli("plan", "s.yaml").err
