@@ -52,11 +52,7 @@ def costly_name(kernel: CostlyInstruction) -> str:
 
 
 def few_costliest(result: Result) -> Table:
-    rows = [
-        [costly_name(row), seconds_cell(row.seconds), row.kind, row.bound, row.source]
-        for row in result.costliest
-    ]
-    return Table(["Costliest", "Time", "Kind", "Bound by", "Source"], rows)
+    return _all_costliest(result).only("Costliest", "Time", "Kind", "Bound by", "Source")
 
 
 def _all_costliest(result: Result) -> Table:

@@ -17,11 +17,7 @@ def memory_tables(memory: Memory) -> list[Table]:
 
 
 def few_buffers(memory: Memory) -> Table:
-    rows = [
-        [buffer.name, buffer.shape, bytes_cell(buffer.bytes), buffer.source]
-        for buffer in memory.peak_buffers
-    ]
-    return Table(["Largest at the peak", "Shape", "Bytes", "Source"], rows)
+    return _peak_buffers(memory).only("Largest at the peak", "Shape", "Bytes", "Source")
 
 
 def padding_lines(result: Result) -> list[str]:

@@ -14,7 +14,7 @@ _ROWS = 3
 _LONGEST_NAME = 28
 _ROUTINE_TOPICS = ("kernel order", "cluster shape", "placement", "matmul rates", "error range")
 """Most runs make these assumptions, so they share one line."""
-_THE_REST = "For every table and assumption, add --full, or --out DIR for the page."
+_FOOTER = "For every table and assumption, add --full, or --out DIR for the page."
 
 
 def on_one_screen(summary: Summary) -> Summary:
@@ -22,12 +22,11 @@ def on_one_screen(summary: Summary) -> Summary:
     assumptions = list(map(Assumption.of, summary.assumptions))
     particular = [made for made in assumptions if made.topic not in _ROUTINE_TOPICS]
     routine = _routine_lines({made.topic for made in assumptions})
+    summary = replace(summary, footer=_FOOTER)
     for tables in (list(map(_narrowed, summary.tables)), []):
         listed = list(particular)
         while True:
-            brief = replace(
-                summary, tables=tables, assumptions=[*listed, *routine], footer=_THE_REST
-            )
+            brief = replace(summary, tables=tables, assumptions=[*listed, *routine])
             if _height(brief) <= _LINES:
                 return brief
             if not (detailed := [made for made in listed if made.detail]):
@@ -52,14 +51,15 @@ def _routine_lines(topics: set[str]) -> list[str]:
 def _narrowed(table: Table) -> Table:
     """Keep the first rows. Their last cells are sources, which lose only whole leading folders."""
     rows = [[_clipped(name), *rest] for name, *rest in table.rows[:_ROWS]]
+    table = replace(table, rows=rows, caption="")
+    bare = table.only(*table.headers[:-1])
     if not any(row[-1] for row in rows):
-        return replace(table, headers=table.headers[:-1], rows=[row[:-1] for row in rows])
-    bare = replace(table, headers=[*table.headers[:-1], "-"], rows=[[*r[:-1], ""] for r in rows])
-    room = _COLUMNS + 1 - max(map(len, printed_lines(Summary("", [], [bare]), _COLUMNS)))
+        return bare
+    room = _COLUMNS - 2 - max(map(len, printed_lines(Summary("", [], [bare]), _COLUMNS)))
     for row in rows:
         while len(row[-1]) > room and "/" in row[-1]:
             row[-1] = row[-1].partition("/")[2]
-    return replace(table, rows=rows)
+    return table
 
 
 def _clipped(name: str) -> str:

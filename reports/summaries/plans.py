@@ -208,13 +208,14 @@ def _verdict(plan: Plan) -> list[str]:
         f"Cheapest{within}": plan.cheapest,
         f"Fewest chip-hours{within}": plan.fewest_chip_hours if plan.cheapest is None else None,
     }
+    errors = f"Known errors allow times and costs from {low:+.0%} to {high:+.0%}."
+    errors += " Published runs are mostly slower than predicted."
     too_slow = f"Nothing finishes{within}. The fastest is nearest: try more chips."
     return [
         *_answers(plan, questions),
         *([too_slow] if plan.fewest_chip_hours is None else []),
         *_missing_prices(plan),
-        f"Known errors allow times and costs from {low:+.0%} to {high:+.0%}. Published runs are "
-        "mostly slower than predicted.",
+        *([] if result.is_lower_bound else [errors]),
         *_too_close(plan, "fastest", "slower", plan.close_to("recommended")),
         *_too_close(plan, "cheapest", "dearer", plan.close_to("cheapest")),
     ]

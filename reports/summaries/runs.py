@@ -14,7 +14,6 @@ from hlosim.reports.summaries.memory_tables import few_buffers, memory_tables, p
 from hlosim.reports.summaries.one_screen import on_one_screen
 from hlosim.reports.summaries.summary import (
     Summary,
-    Table,
     amounts,
     and_more,
     finished_by,
@@ -32,7 +31,8 @@ _MOSTLY_EXPOSED_SHARE = 0.25
 def full_summary(result: Result) -> Summary:
     """Give what `--full` prints: the page's tables, less a column too wide for a terminal."""
     summary = page_summary(result)
-    return replace(summary, tables=[_without(table, "op_name") for table in summary.tables])
+    tables = [t.only(*(name for name in t.headers if name != "op_name")) for t in summary.tables]
+    return replace(summary, tables=tables)
 
 
 def page_summary(result: Result) -> Summary:
@@ -88,13 +88,6 @@ def _how_sure(result: Result) -> str:
         f"That is a lower bound, since {and_more(f'`{worst.name}`', len(others))} could not be "
         f"costed. {reach}Override with {worst.override}."
     )
-
-
-def _without(table: Table, header: str) -> Table:
-    """Drop a column that lies after the numeric ones."""
-    kept = [number for number, name in enumerate(table.headers) if name != header]
-    headers, *rows = ([row[number] for number in kept] for row in (table.headers, *table.rows))
-    return replace(table, headers=headers, rows=rows)
 
 
 def _at_the_peak(result: Result) -> list[str]:

@@ -1,7 +1,7 @@
 """What a report says, as plain text and tables. The terminal and the HTML page both show this."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.cells import Cell
@@ -22,6 +22,12 @@ class Table:
     def numeric(self) -> set[int]:
         """The columns that hold figures, which are aligned on the right."""
         return {n for row in self.rows for n, cell in enumerate(row) if isinstance(cell, Cell)}
+
+    def only(self, *headers: str) -> "Table":
+        """Select columns by their headers, in this order."""
+        columns = list(map(self.headers.index, headers))
+        rows = [[row[column] for column in columns] for row in self.rows]
+        return replace(self, headers=list(headers), rows=rows)
 
 
 @dataclass(frozen=True)
