@@ -1,1 +1,1 @@
-"""The order: an estimate of the backend, the schedulers and buffer liveness."""
+"""The estimates of XLA's compilers, the orders that can replace theirs, and buffer liveness."""

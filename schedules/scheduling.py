@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.editing.starts import placement_hint
-from hlosim.hlo.ir import Module, Names
+from hlosim.hlo.ir import ChipKind, Module, Names
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.support.errors import SettingError
@@ -16,7 +16,7 @@ from hlosim.schedules.ordering.base import ScheduleName, make_collectives_async
 from hlosim.schedules.ordering.latency_hiding import DEFAULT_PREFETCH, hide_latency
 from hlosim.schedules.ordering.memory_minimising import minimise_memory
 from hlosim.schedules.steps.copies import insert_copies
-from hlosim.schedules.target import ChipKind, Target
+from hlosim.schedules.target import Target
 from hlosim.schedules.tpu.backend import TPU
 
 BACKENDS: dict[ChipKind, Backend] = {"gpu": GPU, "tpu": TPU}

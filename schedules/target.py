@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Protocol
 
-from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir import ChipKind, Instruction
 from hlosim.hlo.ops.groups import Grid
 from hlosim.schedules.flags import Flags
-
-ChipKind = Literal["tpu", "gpu"]
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Which compiler a module came from. A dump does not say, but each leaves its marks."""
 
-from hlosim.hlo.ir import Backend, Module
+from hlosim.hlo.ir import DumpPlatform, Module
 
-_CONFIG_KEYS: dict[str, Backend] = {
+_CONFIG_KEYS: dict[str, DumpPlatform] = {
     "outer_dimension_partitions": "cpu",
     "operation_queue_id": "gpu",
     "force_earliest_schedule": "gpu",
@@ -10,7 +10,7 @@ _CONFIG_KEYS: dict[str, Backend] = {
 }
 
 
-def backend_of(module: Module) -> Backend | None:
+def backend_of(module: Module) -> DumpPlatform | None:
     """Name the module's compiler. One written by hand, or before the backend, often gives None."""
     if module.backend:
         return module.backend

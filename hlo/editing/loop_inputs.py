@@ -1,4 +1,4 @@
-"""How a loop's body makes the operands of its gathers, so that it can be done elsewhere."""
+"""The computation of a loop's gather operands, extracted so that it can run outside the body."""
 
 from collections.abc import Callable, Sequence
 

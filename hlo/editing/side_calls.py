@@ -1,4 +1,4 @@
-"""Turns an asynchronous call that does real work into a plain one, which is then followed.
+"""Turns an asynchronous call that computes into a plain call, so that its body is simulated.
 
     before: start = call-start(x), to_apply=f;  y = call-done(start)
     after:  y = call(x), to_apply=f

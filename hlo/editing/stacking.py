@@ -1,4 +1,4 @@
-"""Makes, ahead of a loop, the stack of all the values that an instruction takes in it.
+"""Computes an instruction's values for all iterations before the loop, stacked in one array.
 
 in the loop:  convert(reshape(dynamic-slice(weights, i, 0, 0)))    for each i
 ahead of it:  convert(weights)                                     with i as dimension 0

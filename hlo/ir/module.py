@@ -11,7 +11,8 @@ from hlosim.hlo.ir.graph import Computation, Instruction, copy_instructions, pos
 from hlosim.hlo.ir.pickling import flattened, rebuilt
 from hlosim.hlo.ir.printer import attribute_text, computation_text
 
-Backend = Literal["tpu", "gpu", "cpu"]
+ChipKind = Literal["tpu", "gpu"]
+DumpPlatform = ChipKind | Literal["cpu"]
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -27,7 +28,7 @@ class Module:
     """Where the text came from, for messages."""
     notes: list[str] = field(default_factory=list)
     """What loading and passes assumed. Results list these."""
-    backend: Backend | None = None
+    backend: DumpPlatform | None = None
     """Its compiler, noted before passes remove the marks that show it."""
 
     @property

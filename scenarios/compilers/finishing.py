@@ -1,4 +1,4 @@
-"""Has the real compiler finish a module, and keeps the user's settings true of the result."""
+"""Compiles a module with the real compiler, and reapplies the user's overrides to the result."""
 
 from dataclasses import dataclass, replace
 

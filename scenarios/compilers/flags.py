@@ -8,13 +8,13 @@ XLA's guide to its flags (both Apache-2.0), and a given libtpu may lack some of 
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 
+from hlosim.hlo.ir import ChipKind
 from hlosim.hlo.ops.opcodes import COLLECTIVES
 from hlosim.scenarios.compilers.traits import COMMON_KINDS, MERGE_ALL, Traits
 from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.gpu import flags as gpu_flags
 from hlosim.schedules.gpu.latency_estimator import ESTIMATED_CHIPS
 from hlosim.schedules.scheduling import BACKENDS
-from hlosim.schedules.target import ChipKind
 from hlosim.schedules.tpu import flags as tpu_flags
 
 FlagSet = Mapping[str, FlagValue]

@@ -4,11 +4,11 @@ import re
 import shlex
 from collections.abc import Mapping
 
+from hlosim.hlo.ir import ChipKind
 from hlosim.hlo.support.errors import SettingError
 from hlosim.schedules.flags import FlagValue, flag_text, level_of
 from hlosim.schedules.gpu.flags import OPTIMIZATION_LEVEL, PIPELINED, PIPELINING_MODE
 from hlosim.schedules.scheduling import BACKENDS
-from hlosim.schedules.target import ChipKind
 
 # From this JAX on, compiler options take only the new names. XLA_FLAGS takes the old ones too.
 _RENAMED_IN = (0, 11, 1)

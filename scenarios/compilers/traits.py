@@ -1,4 +1,4 @@
-"""What a module and its target have that a flag could act on."""
+"""The properties of a module and its target that decide whether a flag can have an effect."""
 
 from collections import Counter
 from dataclasses import dataclass

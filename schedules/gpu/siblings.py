@@ -1,4 +1,4 @@
-"""Two kernels that go through one array alike become one, which reads it once.
+"""Sibling fusion: two kernels that read one array in the same order become one.
 
 before: a = fusion(x), a sum;  b = fusion(x), a sum of squares
 after:  (a, b) = fusion(x)

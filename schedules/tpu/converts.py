@@ -1,4 +1,4 @@
-"""Weights that a loop narrows a layer at a time are narrowed once, before it.
+"""Hoists narrowing converts of stacked weights out of the loop that slices them.
 
 before: for i: use(convert(w[i]))
 after:  narrow = convert(w); for i: use(narrow[i])

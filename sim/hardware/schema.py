@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from hlosim.hlo.ir import ChipKind
 from hlosim.hlo.ops.groups import MAX_DEVICES
 from hlosim.hlo.support.units import Bytes, BytesPerSecond, Capacity, FlopsPerSecond, Hertz, Latency
 
@@ -92,7 +93,7 @@ class GpuKernels(Section):
 class Chip(Section):
     """A kind of chip. Its rates and sizes are those of one of its devices."""
 
-    kind: Literal["tpu", "gpu"]
+    kind: ChipKind
     devices: Annotated[int, Field(ge=1, le=1024)] = 1
     """The number of devices on one chip, which share its links."""
     clock: Annotated[Hertz, Field(gt=0)] | None = None

@@ -1,4 +1,4 @@
-"""What a rule may ask and use."""
+"""The builder and the analyses that a simplification rule can use."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, get_args
 
 from hlosim.hlo.analysis.backends import backend_of
-from hlosim.hlo.ir import Module
+from hlosim.hlo.ir import ChipKind, Module
 from hlosim.hlo.ops.async_forms import is_start
 from hlosim.hlo.ops.collectives import as_collective, collectives_of
 from hlosim.hlo.support.errors import HlosimError
@@ -17,7 +17,6 @@ from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.studies.advice.recipes import recipes_for
 from hlosim.scenarios.studies.advice.trials import Reason, Trials
 from hlosim.schedules.scheduling import make_scheduler
-from hlosim.schedules.target import ChipKind
 from hlosim.sim.assumptions import default_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Fit, Result

@@ -8,7 +8,7 @@ from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from hlosim.hlo.ir import Module
+from hlosim.hlo.ir import ChipKind, Module
 from hlosim.hlo.passes import make_pass
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
@@ -21,7 +21,6 @@ from hlosim.scenarios.compilers.traits import MERGE_ALL, Traits
 from hlosim.scenarios.running.jobs import Job
 from hlosim.schedules.flags import flag_text
 from hlosim.schedules.scheduling import BACKENDS
-from hlosim.schedules.target import ChipKind
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
 

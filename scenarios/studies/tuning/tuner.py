@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from hlosim.hlo.ir import Module
+from hlosim.hlo.ir import ChipKind, Module
 from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers.cache import cache_folder
 from hlosim.scenarios.compilers.delivery import environment_flags
@@ -26,7 +26,6 @@ from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.schedules.gpu.backend import GPU
 from hlosim.schedules.gpu.flags import PROFILE
 from hlosim.schedules.ordering.latency_hiding import DEFAULT_PREFETCH
-from hlosim.schedules.target import ChipKind
 from hlosim.sim.assumptions import default_hardware
 from hlosim.sim.result import Result
 
