@@ -87,11 +87,8 @@ def simulate(
             costs.forget()  # buffers have moved into it
         execution = execute(scheduled, costs, options.folding, options.fast_forward)
 
-    slowest, peak, is_estimate = (
-        execution.timelines[0],
-        liveness.peak_bytes,
-        not module.is_scheduled,
-    )
+    slowest, peak = execution.timelines[0], liveness.peak_bytes
+    is_estimate = not module.is_scheduled
     collectives = _collective_totals(slowest)
     compute, exposed = slowest.compute / PICOSECONDS, slowest.exposed / PICOSECONDS
     dependences = data_dependences(slowest, scheduled, costs)

@@ -33,7 +33,7 @@ class Constant:
 @dataclass(frozen=True, eq=False)
 class Reshaped:
     shape: Shape
-    operand: "ArrayExpr"
+    operand: "Expr"
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +41,18 @@ class ScalarIndexed:
     """`source` without its dimension `axis`, and with those of `indices` at `output_dims`."""
 
     shape: Shape
-    source: "ArrayExpr"
-    indices: "ArrayExpr"
+    source: "Expr"
+    indices: "Expr"
     axis: int
     output_dims: tuple[int, ...]
 
 
-ArrayExpr = Unknown | Constant | Reshaped | ScalarIndexed
+Expr = Unknown | Constant | Reshaped | ScalarIndexed
 
 
-def node_text(root: ArrayExpr, print_constants: bool = False) -> str:
+def node_text(root: Expr, print_constants: bool = False) -> str:
     words: list[str] = []
-    todo: list[ArrayExpr | str] = [root]  # not recursion: a chain of reshapes can be long
+    todo: list[Expr | str] = [root]  # not recursion: a chain of reshapes can be long
     while todo:
         match node := todo.pop():
             case str():
@@ -63,9 +63,8 @@ def node_text(root: ArrayExpr, print_constants: bool = False) -> str:
                 shape = node.shape.text_without_layout
                 words.append(f"(constant {shape}")
                 if print_constants:
-                    words.append(
-                        f" {shape} {'{...}' if node.table is None else literal_text(node.table)}"
-                    )
+                    data = "{...}" if node.table is None else literal_text(node.table)
+                    words.append(f" {shape} {data}")
                 words.append(")")
             case Reshaped():
                 todo += [f" to {node.shape.text_without_layout})", node.operand, "(reshape "]

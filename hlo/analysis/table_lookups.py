@@ -9,13 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hlosim.hlo.analysis.indexed_arrays import (
-    ArrayExpr,
-    Constant,
-    Reshaped,
-    ScalarIndexed,
-    Unknown,
-)
+from hlosim.hlo.analysis.indexed_arrays import Constant, Expr, Reshaped, ScalarIndexed, Unknown
 from hlosim.hlo.evaluator.movement import broadcast, clamped
 from hlosim.hlo.evaluator.operations import apply_operation
 from hlosim.hlo.evaluator.values import Array, NotEvaluableError
@@ -26,7 +20,7 @@ from hlosim.hlo.ops.opcodes import BINARY, UNARY
 from hlosim.hlo.ops.shape_inference import free_dimensions
 from hlosim.hlo.support.errors import InvalidModuleError
 
-Nodes = dict[Instruction, ArrayExpr]
+Nodes = dict[Instruction, Expr]
 
 
 def describe(computation: Computation, builds_tables: bool = False) -> Nodes:
@@ -44,7 +38,7 @@ def describe(computation: Computation, builds_tables: bool = False) -> Nodes:
     return nodes
 
 
-def is_lookup(node: ArrayExpr) -> bool:
+def is_lookup(node: Expr) -> bool:
     return isinstance(node, ScalarIndexed) and isinstance(node.source, Constant)
 
 
@@ -80,7 +74,7 @@ def gather_obstacle(gather: Instruction) -> str | None:
     return None
 
 
-def _describe(instruction: Instruction, nodes: Nodes, builds_tables: bool) -> ArrayExpr | None:
+def _describe(instruction: Instruction, nodes: Nodes, builds_tables: bool) -> Expr | None:
     opcode, shape = instruction.opcode, instruction.shape
     if shape.is_tuple or shape.dynamic_dims:
         return None
@@ -105,13 +99,13 @@ def _describe(instruction: Instruction, nodes: Nodes, builds_tables: bool) -> Ar
     return None
 
 
-def _table(node: ArrayExpr) -> Array:
+def _table(node: Expr) -> Array:
     if not isinstance(node, Constant) or node.table is None:
         raise NotEvaluableError("its data is not known")
     return node.table
 
 
-def _has_table(node: ArrayExpr) -> bool:
+def _has_table(node: Expr) -> bool:
     return isinstance(node, Constant) and node.table is not None
 
 
@@ -119,7 +113,7 @@ def _constant(element_type: str, table: Array) -> Constant:
     return Constant(Shape(element_type, table.shape), table)
 
 
-def _as_table(node: ArrayExpr) -> ArrayExpr:
+def _as_table(node: Expr) -> Expr:
     if not (
         isinstance(node, ScalarIndexed) and _has_table(node.source) and _has_table(node.indices)
     ):
@@ -150,7 +144,7 @@ def _compose(outer: ScalarIndexed) -> ScalarIndexed:
     return ScalarIndexed(outer.shape, inner.source, indices, inner.axis, output_dims)
 
 
-def _reshape(node: ArrayExpr, dims: Sequence[int]) -> ArrayExpr:
+def _reshape(node: Expr, dims: Sequence[int]) -> Expr:
     shape = node.shape.with_dims(dims)
     if shape.dims == node.shape.dims:
         return node
@@ -182,18 +176,11 @@ def _reshape_lookup(lookup: ScalarIndexed, target: Shape) -> ScalarIndexed | Non
     return ScalarIndexed(target, _constant(target.element_type, table), indices, axis, output_dims)
 
 
-def _fold_elementwise(
-    instruction: Instruction, lookup: ScalarIndexed, nodes: Nodes
-) -> ArrayExpr | None:
+def _fold_elementwise(instruction: Instruction, lookup: ScalarIndexed, nodes: Nodes) -> Expr | None:
     table = _table(lookup.source)
     # The dimensions of the result that are the table's, and their places in it.
-    places = dict(
-        zip(
-            free_dimensions(lookup.shape.rank, lookup.output_dims),
-            free_dimensions(table.ndim, [lookup.axis]),
-            strict=True,
-        )
-    )
+    in_result = free_dimensions(lookup.shape.rank, lookup.output_dims)
+    places = dict(zip(in_result, free_dimensions(table.ndim, [lookup.axis]), strict=True))
     arguments = []
     for operand in instruction.operands:
         if nodes[operand] is lookup:
@@ -213,14 +200,11 @@ def _fold_elementwise(
         table = apply_operation(on_table, *arguments)
     if instruction.opcode == "bitcast-convert" and (table != table).any():
         return None  # a literal would lose the bits that tell one NaN from another
-    return replace(
-        lookup, shape=instruction.shape, source=_constant(instruction.shape.element_type, table)
-    )
+    source = _constant(instruction.shape.element_type, table)
+    return replace(lookup, shape=instruction.shape, source=source)
 
 
-def _fold_dot(
-    dot: Instruction, lookup: ScalarIndexed, operands: list[ArrayExpr]
-) -> ArrayExpr | None:
+def _fold_dot(dot: Instruction, lookup: ScalarIndexed, operands: list[Expr]) -> Expr | None:
     side, table = operands.index(lookup), _table(lookup.source)
     free = [
         free_dimensions(
@@ -230,11 +214,8 @@ def _fold_dot(
         )
         for node, name in zip(operands, ("lhs", "rhs"), strict=True)
     ]
-    if (
-        len(free[side]) != 1
-        or tuple(free[side]) != lookup.output_dims
-        or lookup.axis < table.ndim - 2
-    ):
+    is_indexed_by_row = len(free[side]) == 1 and tuple(free[side]) == lookup.output_dims
+    if not is_indexed_by_row or lookup.axis < table.ndim - 2:
         return None
     position = len(integers(dot, "lhs_batch_dims")) + side * len(free[0])
     dims = list(dot.shape.dims)

@@ -50,10 +50,8 @@ def _convolution(instruction: Instruction, *operands: Array) -> Array:
     for part, weights in zip(images, np.split(kernel, groups, axis=-1), strict=True):
         total = np.zeros((*places, part.shape[-2], weights.shape[-1]), image.dtype)
         for tap in np.ndindex(*kernel.shape[:-2]):
-            total += (
-                part[tuple(map(attributes.WindowDimension.under, window, tap, places))]
-                @ weights[tap]
-            )
+            under_tap = tuple(map(attributes.WindowDimension.under, window, tap, places))
+            total += part[under_tap] @ weights[tap]
         results.append(total)
     return np.concatenate(results, -1).transpose([f"{spatial}bf".index(each) for each in labels[2]])
 
@@ -74,9 +72,8 @@ def _cholesky(instruction: Instruction, matrices: Array) -> Array:
     result = np.full_like(matrices := widened(matrices), np.nan)
     for index in np.ndindex(*matrices.shape[:-2]):
         try:
-            result[index] = np.linalg.cholesky(
-                matrices[index], upper=not flag(instruction, "lower")
-            )
+            is_upper = not flag(instruction, "lower")
+            result[index] = np.linalg.cholesky(matrices[index], upper=is_upper)
         except np.linalg.LinAlgError:
             continue  # not positive definite, for which XLA gives NaNs too
     return result

@@ -61,9 +61,8 @@ def evaluate(module: Module, arguments: Sequence[Sequence[Any]]) -> list[Runtime
 def _grid(module: Module, devices: int) -> Grid:
     """Return the module's replicas and partitions, from the arguments if it does not say."""
     count = count_devices(module)
-    is_open = count.grid.devices == 1 and not {"replica_count", "num_partitions"} & {
-        *module.attributes
-    }
+    is_stated = "replica_count" in module.attributes or "num_partitions" in module.attributes
+    is_open = count.grid.devices == 1 and not is_stated
     if is_open and devices:
         opcodes = {instruction.opcode for instruction in module.instructions()}
         if count.unknown_in:

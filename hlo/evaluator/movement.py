@@ -89,20 +89,16 @@ def _gather(instruction: Instruction, operand: Array, indices: Array) -> Array:
     dims, sizes = instruction.shape.dims, integers(instruction, "slice_sizes")
     offset_dims = integers(instruction, "offset_dims")
     batch_dims = free_dimensions(len(dims), offset_dims)
-    vectors, vector_dim = (
-        index_vectors(instruction, indices),
-        integer(instruction, "index_vector_dim"),
-    )
+    vectors = index_vectors(instruction, indices)
+    vector_dim = integer(instruction, "index_vector_dim")
     batching = integers(instruction, "operand_batching_dims")
-    windowed = free_dimensions(
-        operand.ndim, integers(instruction, "collapsed_slice_dims"), batching
-    )
+    collapsed = integers(instruction, "collapsed_slice_dims")
+    windowed = free_dimensions(operand.ndim, collapsed, batching)
 
     places = [np.zeros(dims, np.int64) for _ in operand.shape]
     for k, d in enumerate(integers(instruction, "start_index_map")):
-        places[d] += broadcast(
-            clamped(vectors[..., k], operand.shape[d] - sizes[d]), batch_dims, dims
-        )
+        starts = clamped(vectors[..., k], operand.shape[d] - sizes[d])
+        places[d] += broadcast(starts, batch_dims, dims)
     for d, paired in zip(
         batching, integers(instruction, "start_indices_batching_dims"), strict=True
     ):

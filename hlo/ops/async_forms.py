@@ -23,12 +23,8 @@ ChainEnd = Literal["start", "done"]
 _MESSAGES = ("send", "recv")
 _CONTROL_FLOW = ("call", "conditional", "while")
 _CHAIN_ENDS: dict[Role, ChainEnd] = {Role.CHAIN_START: "start", Role.CHAIN_DONE: "done"}
-_WRAPPERS = frozenset(
-    (
-        *("fusion", "fusion-start", "async-start", "custom-call", "custom-call-start"),
-        *("call-start", "conditional-start", "while-start"),
-    )
-)
+_WRAPPED_STEMS = ("async", "custom-call", "fusion", *_CONTROL_FLOW)
+_WRAPPERS = frozenset({"custom-call", "fusion", *(f"{stem}-start" for stem in _WRAPPED_STEMS)})
 # Most starts are ((operands), result, context...). These are the others.
 _RESULT_AT: dict[str, ShapeIndex] = {"all-reduce": (), "copy": (0,), "recv": (0,), "send": (2,)}
 _OPERANDS_AT: dict[str, ShapeIndex | None] = {"all-reduce": None, "copy": (1,), "recv": None}

@@ -5,8 +5,8 @@ after:  gather({10,20,30}, ids)
 """
 
 from hlosim.hlo.analysis.indexed_arrays import (
-    ArrayExpr,
     Constant,
+    Expr,
     Reshaped,
     ScalarIndexed,
     Unknown,
@@ -53,7 +53,7 @@ def _fold(computation: Computation, builder: Builder) -> bool:
     nodes, ordered = describe(computation, builds_tables=True), computation.control_ends()
     existing = {node: each for each, node in reversed(nodes.items())}
 
-    def built(node: ArrayExpr) -> Instruction:
+    def built(node: Expr) -> Instruction:
         return existing.get(node) or _build(node, list(map(built, _parts(node))), builder)
 
     replacements = {}
@@ -68,13 +68,13 @@ def _fold(computation: Computation, builder: Builder) -> bool:
     return bool(replacements)
 
 
-def _parts(node: ArrayExpr) -> list[ArrayExpr]:
+def _parts(node: Expr) -> list[Expr]:
     if isinstance(node, ScalarIndexed):
         return [node.source, node.indices]
     return [node.operand] if isinstance(node, Reshaped) else []
 
 
-def _build(node: ArrayExpr, parts: list[Instruction], builder: Builder) -> Instruction:
+def _build(node: Expr, parts: list[Instruction], builder: Builder) -> Instruction:
     match node:
         case Unknown():
             return node.instruction

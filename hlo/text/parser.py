@@ -32,12 +32,8 @@ from hlosim.hlo.text.old_syntax import (
 from hlosim.hlo.text.shape_syntax import ARRAY_SHAPE, parse_shape, take_shape
 
 _MAX_INFERRED_ARRAYS = 100_000
-_CALLEES = frozenset(
-    (
-        *("to_apply", "calls", "body", "condition", "select", "scatter"),
-        *("true_computation", "false_computation", *CALLEE_LISTS),
-    )
-)
+_CONTROL_CALLEES = ("body", "condition", "true_computation", "false_computation")
+_CALLEES = {"to_apply", "calls", "select", "scatter", *_CONTROL_CALLEES, *CALLEE_LISTS}
 
 _HEADER = re.compile(rf"{SPACE}HloModule\b{SPACE}%?([^\s,]+)")
 _TABLE = re.compile(rf"{SPACE}(FileNames|FunctionNames|FileLocations|StackFrames)(?=\s+[\w%])")
@@ -399,9 +395,8 @@ def _fits_entry_layout(computation: Computation, header: dict[str, str]) -> bool
         parameters = take_shape(layout)
     except ParseError:
         return True
+    shapes = [parameter.shape for parameter in computation.parameters]
     return parameters is None or (
-        len(parameters.elements) == len(computation.parameters)
-        and all(
-            map(Shape.has_dims_of, parameters.elements, (p.shape for p in computation.parameters))
-        )
+        len(parameters.elements) == len(shapes)
+        and all(map(Shape.has_dims_of, parameters.elements, shapes))
     )

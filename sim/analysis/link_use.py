@@ -103,9 +103,8 @@ def _fabric_links(wiring: Wiring, chip: int, shares: Floats) -> Iterator[LinkUse
             axis, is_backward = divmod(number, 2)
             length, place = fabric.shape[axis], here[axis] + (-1 if is_backward else 1)
             if 0 <= place < length or (fabric.wraps[axis] and length > 1):
-                yield to_chip(
-                    "xyz"[axis] if axis < 3 else f"axis {axis}", axis, place % length, share
-                )
+                name_of_axis = "xyz"[axis] if axis < 3 else f"axis {axis}"
+                yield to_chip(name_of_axis, axis, place % length, share)
     elif isinstance(fabric, FullMesh):
         yield from (to_chip("mesh", 0, n, share) for n, share in enumerate(own) if (n,) != here)
     else:

@@ -90,10 +90,8 @@ class _Live(NamedTuple):
 def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
     timeline = slowest_recorded(timelines)
     module, spaces = liveness.module, {"hbm": liveness.peak_bytes}
-    buffers = [
-        b for each in liveness.buffers.values() for made in each.allocated.values() for b in made
-    ]
-    used = {buffer.shape.memory_space for buffer in buffers}
+    allocated = (made for inside in liveness.buffers.values() for made in inside.allocated.values())
+    used = {buffer.shape.memory_space for made in allocated for buffer in made}
     for name, space in (("vmem", VMEM_SPACE), ("host", HOST_SPACE)):
         spaces[name] = Liveness(module, space, liveness).peak_bytes if space in used else 0
     frames, live = _live_at_peak(liveness, timeline)
@@ -125,10 +123,8 @@ def _live_at_peak(
     computation, outer = module.entry, dict[Buffer, Buffer]()
     while True:
         footprint, order = liveness.footprints[computation], computation.instructions
-        buffers, position = (
-            liveness.buffers[computation],
-            footprint.live_bytes.index(footprint.peak_bytes),
-        )
+        buffers = liveness.buffers[computation]
+        position = footprint.live_bytes.index(footprint.peak_bytes)
         at, results = order[position], set(buffers.results.values())
         frames.append(frame := _PeakFrame(computation, position, times_of(computation, timeline)))
         if computation is module.entry:
@@ -146,14 +142,10 @@ def _live_at_peak(
                 live[buffer] = _Live("result", frame, first, len(order))
             else:
                 is_state = at.opcode == "while" and buffer in buffers.read[at]
-                kind: BufferKind = (
-                    "gathered"
-                    if _is_gathered(buffer)
-                    else "loop state"
-                    if is_state
-                    else "temporary"
+                kind: BufferKind = "loop state" if is_state else "temporary"
+                live[buffer] = _Live(
+                    "gathered" if _is_gathered(buffer) else kind, frame, first, last
                 )
-                live[buffer] = _Live(kind, frame, first, last)
         if not descends:
             return frames, live
         computation = liveness.fullest_callee(at)
@@ -203,9 +195,8 @@ def _idle_gathers(
     found = []
     for gather, gaps in by_gather.items():
         (shortest, next_use, _), size = min(gaps), sum(size for *_, size in gaps)
-        found.append(
-            IdleGather(gather.name, size, shortest / PICOSECONDS, next_use, lines.of(gather))
-        )
+        seconds = shortest / PICOSECONDS
+        found.append(IdleGather(gather.name, size, seconds, next_use, lines.of(gather)))
     return sorted(found, key=lambda each: (-each.bytes, -each.idle_seconds))
 
 

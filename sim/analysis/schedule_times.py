@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from hlosim.hlo.ir import Computation, Instruction
+from hlosim.hlo.ir import Computation, Instruction, post_order
 from hlosim.hlo.ops.async_forms import chain_end, is_done, is_forced_synchronous, start_of
 from hlosim.hlo.ops.collectives import chain_key, wrapped_collectives
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW
@@ -48,7 +48,8 @@ def times_of(computation: Computation, timeline: Timeline) -> ScheduleTimes | No
     order, waits = computation.instructions, waiters(computation)
     callers: dict[str, list[int]] = {}
     for number, caller in enumerate(order):
-        for callee in _reached_from(caller) if caller.opcode in CONTROL_FLOW else ():
+        reached_from = caller.called if caller.opcode in CONTROL_FLOW else ()
+        for callee in post_order(reached_from, _control_flow_callees):
             callers.setdefault(callee.name, []).append(number)
     began: int | None = None
     reached, ends, seen = 0, dict[int, int](), set[tuple[Stream, InstructionRef]]()
@@ -83,15 +84,8 @@ def times_of(computation: Computation, timeline: Timeline) -> ScheduleTimes | No
     return ScheduleTimes(boundaries, _arrivals(computation, boundaries, timeline))
 
 
-def _reached_from(caller: Instruction) -> set[Computation]:
-    """Find the computations that a loop, call or conditional runs, however deeply."""
-    pending, found = list(caller.called), set(caller.called)
-    while pending:
-        for instruction in pending.pop().instructions:
-            if instruction.opcode in CONTROL_FLOW:
-                pending += [callee for callee in instruction.called if callee not in found]
-                found.update(instruction.called)
-    return found
+def _control_flow_callees(computation: Computation) -> list[Computation]:
+    return [callee for caller in computation.having(*CONTROL_FLOW) for callee in caller.called]
 
 
 def _arrivals(

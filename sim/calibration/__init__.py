@@ -116,9 +116,8 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
         ("network", far, [*fitting.NETWORK_KEYS, "network.message_time"]),
     ):
         if chosen:
-            found, errors[kind] = _fit_and_score(
-                fitting.with_figures(hardware, figures), chosen, keys
-            )
+            so_far = fitting.with_figures(hardware, figures)
+            found, errors[kind] = _fit_and_score(so_far, chosen, keys)
             figures |= found
             assumptions += _fit_warnings(kind, errors[kind])
     if timings.launch_gaps:
@@ -130,9 +129,8 @@ def calibrate(paths: Sequence[Path], base: str | None, collective: str | None) -
     chip, burst = hardware.chip, figures.get("chip.matmul_efficiency")
     if burst and chip.sustained_matmul_efficiency:
         # Matmuls that are timed alone are bursts. A step's profile is at its own rate already.
-        sustained = burst * (
-            chip.long_run_efficiency / chip.matmul_efficiency if are_matmuls else 1
-        )
+        slowdown = chip.long_run_efficiency / chip.matmul_efficiency if are_matmuls else 1
+        sustained = burst * slowdown
         figures["chip.sustained_matmul_efficiency"] = min(float(f"{sustained:.3g}"), 1)
     for section in ("interconnect", "network"):  # faster links than the preset's are wider links
         if figures.get(f"{section}.efficiency", 0) > 1:
@@ -170,11 +168,7 @@ def _own_preset(
 
 def _above_line_rate(section: str, links: Links, efficiency: float, hardware: Hardware) -> str:
     link = "NIC" if section == "network" else "link"
-    other = (
-        "faster NICs, or more of them for each chip"
-        if section == "network"
-        else "faster links, or more of them"
-    )
+    other = f"faster {link}s, or more of them" + (" for each chip" if section == "network" else "")
     rate = links.bandwidth / 1e9
     return (
         f"WARNING: the timings need {rate * efficiency:.3g} GB/s from each {link}, but on "

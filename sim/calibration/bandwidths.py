@@ -44,10 +44,8 @@ def bus_bandwidths(hardware: Hardware, samples: Sequence[TimedCollective]) -> li
         for size, numbers in sorted(sizes.items()):
             bus_bytes = size * bus_factor(kind, ranks)
             measured = statistics.median(bus_bytes / samples[n].seconds for n in numbers)
-            expected = statistics.median(
-                bus_bytes / (samples[n].seconds * ratios[n]) for n in numbers
-            )
-            found.append(
-                BusBandwidth(kind, label, ranks, size, expected, measured, measured / expected - 1)
-            )
+            predicted = (samples[n].seconds * ratios[n] for n in numbers)
+            expected = statistics.median(bus_bytes / seconds for seconds in predicted)
+            difference = measured / expected - 1
+            found.append(BusBandwidth(kind, label, ranks, size, expected, measured, difference))
     return found

@@ -188,10 +188,8 @@ class _Row:
             raise ValueError(
                 f"`{name}` is not a collective that can be fitted. {suggest(name, timed_kinds())}"
             )
-        size_bytes, seconds = (
-            self._positive("size_bytes", SIZE),
-            self._positive("seconds", DURATION),
-        )
+        size_bytes = self._positive("size_bytes", SIZE)
+        seconds = self._positive("seconds", DURATION)
         return TimedCollective(kind, size_bytes, seconds, self._hosts_and_gpus())
 
     def _hosts_and_gpus(self) -> tuple[int, ...] | None:

@@ -27,11 +27,8 @@ from hlosim.sim.costs.pallas_kernels import only_streams
 from hlosim.sim.costs.work import Work
 
 FREE_OPCODES = VIEWS | COLLECTIVES | family("after-all constant parameter partition-id replica-id")
-_ONLY_MOVING = (
-    REARRANGING
-    | SLICING
-    | family("dynamic-reshape dynamic-update-slice get-dimension-size set-dimension-size")
-)
+_RESIZING = family("dynamic-reshape get-dimension-size set-dimension-size")
+_ONLY_MOVING = REARRANGING | SLICING | _RESIZING | {"dynamic-update-slice"}
 _EQUIVALENT_OPCODES = {Role.SORT: "sort", Role.TOP_K: "topk", Role.PARTIAL_TOP_K: "topk"}
 _STREAMING_ROLES = (Role.STREAMING, Role.EXPERT_EXCHANGE, Role.EXPERT_ROUTING)
 _OPERATIONS_PER_ELEMENT = {
@@ -72,11 +69,8 @@ def arithmetic_of(instruction: Instruction) -> Work:
         )
     if opcode in FREE_OPCODES or opcode in _ONLY_MOVING or crosses_to_host(instruction):
         slots = _SLOTS_PER_SHUFFLE * _slots(shape) if _shuffles(instruction) else 0
-        return Work(
-            vector_slots=slots,
-            wasted_bytes=wasted_bytes(instruction),
-            lookups=lookups_of(instruction),
-        )
+        wasted, lookups = wasted_bytes(instruction), lookups_of(instruction)
+        return Work(vector_slots=slots, wasted_bytes=wasted, lookups=lookups)
     if solve := solve_of(instruction):
         return Work(solves=(solve,))
     if (operations := _streamed_operations(instruction)) is not None:
@@ -95,9 +89,8 @@ def _streamed_operations(instruction: Instruction) -> float | None:
     if opcode in ("rng", "rng-bit-generator") or role is Role.RANDOM_BITS:
         results = list(instruction.shape.leaves.values())
         bits = results[1:] if opcode == "rng-bit-generator" and results[1:] else results
-        is_threefry = role is Role.RANDOM_BITS or "fry" in attributes.string(
-            instruction, "algorithm"
-        )
+        algorithm = attributes.string(instruction, "algorithm")
+        is_threefry = role is Role.RANDOM_BITS or "fry" in algorithm
         words = sum(shape.data_bytes for shape in bits) / 4
         return words * (_THREEFRY_OPERATIONS if is_threefry else _PHILOX_OPERATIONS)
     is_streaming = role in _STREAMING_ROLES or only_streams(instruction)

@@ -63,9 +63,8 @@ def access_pattern_of(
     if having("sort", "topk") or role_of(instruction) in SORTS:
         return AccessPattern("sort", written_elements)
     if scatters := having("scatter"):
-        return AccessPattern(
-            "scatter", max(scatter.operands[-1].shape.element_count for scatter in scatters)
-        )
+        updates = max(scatter.operands[-1].shape.element_count for scatter in scatters)
+        return AccessPattern("scatter", updates)
     if reductions := having("reduce"):
         largest = max(reductions, key=lambda each: each.operands[0].shape.element_count)
         elements = largest.operands[0].shape.element_count
@@ -74,9 +73,8 @@ def access_pattern_of(
         return AccessPattern("transpose", written_elements)
     is_update = any(map(updates_parameter, having("dynamic-update-slice")))
     is_unrolled = not (is_update and _is_from_old_emitters(instruction, parts))
-    return AccessPattern(
-        "gather" if having("gather") else "loop", written_elements, is_unrolled=is_unrolled
-    )
+    kind: FusionKind = "gather" if having("gather") else "loop"
+    return AccessPattern(kind, written_elements, is_unrolled=is_unrolled)
 
 
 def _is_from_old_emitters(fusion: Instruction, parts: list[Instruction]) -> bool:
@@ -86,11 +84,8 @@ def _is_from_old_emitters(fusion: Instruction, parts: list[Instruction]) -> bool
     """
     is_named_by_xla = fusion.name.startswith(("loop_", "wrapped_"))
     has_metadata = any("metadata" in each.attributes for each in (fusion, *parts))
-    return (
-        is_named_by_xla
-        and has_metadata
-        and "scheduling_name" not in fusion.attributes.get("metadata", "")
-    )
+    is_recent = "scheduling_name" in fusion.attributes.get("metadata", "")
+    return is_named_by_xla and has_metadata and not is_recent
 
 
 def below_bitcasts(instruction: Instruction) -> Instruction:

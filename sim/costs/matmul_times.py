@@ -79,7 +79,6 @@ def peak_rate(matmul: Matmul, chip: Chip) -> float:
     elif kind[0] in "su":
         rate = min(rates.bf16, chip.vector)
     else:
-        rate = {"f8": rates.fp8, "f6": rates.fp8, "f4": rates.fp4 or rates.fp8}.get(
-            kind
-        ) or rates.bf16
+        narrow = {"f8": rates.fp8, "f6": rates.fp8, "f4": rates.fp4 or rates.fp8}
+        rate = narrow.get(kind) or rates.bf16
     return rate / matmul.repeats / (4 if kind[0] == "c" else 1)

@@ -69,10 +69,8 @@ def sized_matmul(
         passes = FULL_PRECISION_PASSES if named == "f32" else 1
         element_type = {"tf32": "f32", "f8": "f8e4m3fn"}.get(named, named)
         return Matmul(element_type, flops, outputs, depth, passes, repeats=repeats)
-    passes = next(
-        (n for word, n in _PRECISION_PASSES.items() if re.search(rf"\b{word}\b", asked)), 1
-    )
-    return Matmul(element_type, flops, outputs, depth, passes)
+    found = (n for word, n in _PRECISION_PASSES.items() if re.search(rf"\b{word}\b", asked))
+    return Matmul(element_type, flops, outputs, depth, next(found, 1))
 
 
 def dot(instruction: Instruction, result: Shape, contracting: Sequence[int]) -> Matmul:
@@ -146,9 +144,8 @@ def _plain_dot(instruction: Instruction) -> Matmul:
 def _ragged_dot(instruction: Instruction) -> Matmul:
     keys = ("rhs_contracting_dims", "rhs_batch_dims")
     shared = [d for key in keys for d in integers(instruction, key)]
-    return grouped_dot(
-        instruction, instruction.shape, shared, integers(instruction, "rhs_group_dims")
-    )
+    group_dims = integers(instruction, "rhs_group_dims")
+    return grouped_dot(instruction, instruction.shape, shared, group_dims)
 
 
 _RULES: dict[str, Callable[[Instruction], Matmul]] = {

@@ -102,9 +102,8 @@ class Device:
                 frames.append(Frame(step.branch_on(self.channels.device)))
             else:
                 self.unawaited += 1
-                self.started[step.key].append(
-                    self._copy(step) if isinstance(step, Copy) else self.channels.start(step)
-                )
+                begun = self._copy(step) if isinstance(step, Copy) else self.channels.start(step)
+                self.started[step.key].append(begun)
 
     def _copy(self, step: Copy) -> StartedCopy:
         began = max(self.copies_end[step.direction], self.clock.now)

@@ -126,10 +126,8 @@ def fold(
     graph.distinguish(links, speeds.view(np.uint64))
     for step in all_steps(steps):
         if isinstance(step, Repeat | Choose):
-            graph.distinguish(
-                links,
-                np.broadcast_to(step.counts if isinstance(step, Repeat) else step.choices, devices),
-            )
+            per_device = step.counts if isinstance(step, Repeat) else step.choices
+            graph.distinguish(links, np.broadcast_to(per_device, devices))
     colours = graph.refine() if enabled else np.arange(len(graph.colours))
     first_group = graph.first_group
     del graph  # its edges take as much memory as all the rest

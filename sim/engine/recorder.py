@@ -142,21 +142,17 @@ class Recorder:
     ) -> None:
         timeline = self.timeline
         if end > start and len(timeline.spans) < timeline.max_spans:
-            ref, offset = self._refs[instruction], self.off_clock
-            timeline.spans.append(
-                Span(stream, ref, start + offset, end + offset, repeats, period, cause)
-            )
+            ref, start, end = self._refs[instruction], start + self.off_clock, end + self.off_clock
+            timeline.spans.append(Span(stream, ref, start, end, repeats, period, cause))
 
     def _period_of(self, loop: Kernel) -> Period | None:
         """Lay out one iteration of a loop that only computes. Any other kernel has none."""
         if (body := loop.iteration) and loop not in self._periods:
-            spans = [
-                Span(
-                    "compute", self._refs[k.instruction], start, end, k.repeats, self._period_of(k)
-                )
-                for k, start, end in body.spread_over(0, body.picoseconds)
-                if end > start
-            ]
+            spans = []
+            for kernel, start, end in body.spread_over(0, body.picoseconds):
+                if end > start:
+                    ref, inner = self._refs[kernel.instruction], self._period_of(kernel)
+                    spans.append(Span("compute", ref, start, end, kernel.repeats, inner))
             self._periods[loop] = Period(spans, 0, body.picoseconds, 1, loop.repeats)
         return self._periods.get(loop)
 

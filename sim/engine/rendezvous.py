@@ -104,9 +104,8 @@ class TransferMatcher:
     def _transfer(self, rendezvous: Rendezvous, groups: GroupClass, size_bytes: int) -> Process:
         began = self.clock.now
         for shape in groups.flows:
-            yield self.clock.timeout(
-                shape.latency_picoseconds + round(shape.copy_picoseconds * size_bytes)
-            )
+            copying = round(shape.copy_picoseconds * size_bytes)
+            yield self.clock.timeout(shape.latency_picoseconds + copying)
             rendezvous.flow = self._links.carry(shape, size_bytes)
             yield rendezvous.flow.finished
             rendezvous.phase, rendezvous.flow = rendezvous.phase + 1, None

@@ -81,9 +81,8 @@ class Span(NamedTuple):
         period = self.period
         if period and self.stream == "repeats":  # any other counts from 0
             spans = [span.later_by(delay) for span in period.spans]
-            period = replace(
-                period, spans=spans, start=period.start + delay, end=period.end + delay
-            )
+            start, end = period.start + delay, period.end + delay
+            period = replace(period, spans=spans, start=start, end=end)
         return self._replace(start=self.start + delay, end=self.end + delay, period=period)
 
 

@@ -93,9 +93,8 @@ def _read(path: Path, extended_by: tuple[Path, ...]) -> dict[str, Any]:
     content = _written_in(document, path)
     if "extends" in content:
         with document.locating("extends"):
-            base = _content(
-                str(content.pop("extends")), path.parent, (*extended_by, path.resolve())
-            )
+            name = str(content.pop("extends"))
+            base = _content(name, path.parent, (*extended_by, path.resolve()))
         content = extended(base, content)
     with document.locating():
         validated(Hardware, content)

@@ -106,18 +106,11 @@ class _Lowering:
             cost, compute = self.costs.cost(instruction), list[Step]()
             if cost.work and not is_background_copy(instruction):
                 time = picoseconds(cost.seconds)
-                bound = (
-                    (0, 0) if cost.is_given else (time, 0) if cost.is_memory_bound else (0, time)
-                )
                 gap = 0 if cost.is_given else picoseconds(self.chip.launch_gap)
-                kernel = Kernel(
-                    instruction,
-                    time + gap,
-                    cost.work.flops,
-                    *bound,
-                    idle=gap,
-                    is_given=cost.is_given,
-                )
+                slowable = 0 if cost.is_given else time
+                bound = (slowable, 0) if cost.is_memory_bound else (0, slowable)
+                flops, is_given = cost.work.flops, cost.is_given
+                kernel = Kernel(instruction, time + gap, flops, *bound, idle=gap, is_given=is_given)
                 compute = [Compute.of([kernel])]
             self._fixed[instruction] = self.transfers.around(instruction, compute)
         return self._fixed[instruction]

@@ -16,12 +16,7 @@ from hlosim.hlo.ops.async_forms import (
     start_of,
     steps_before,
 )
-from hlosim.hlo.ops.collectives import (
-    Collective,
-    chain_key,
-    collectives_in,
-    wrapped_collectives,
-)
+from hlosim.hlo.ops.collectives import Collective, chain_key, collectives_in, wrapped_collectives
 from hlosim.hlo.ops.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES, LOCAL
 from hlosim.hlo.support.assumptions import Assumption
@@ -166,9 +161,8 @@ class Transfers:
 
     def _recv_from_slices(self, done: Instruction) -> Instruction | None:
         channel = done.attributes.get("channel_id")
-        return next(
-            (r for r in self._from_slices if r.attributes.get("channel_id") == channel), None
-        )
+        matching = (r for r in self._from_slices if r.attributes.get("channel_id") == channel)
+        return next(matching, None)
 
     def _message(self, message: Instruction) -> list[Step]:
         if is_between_slices(message):
@@ -192,9 +186,8 @@ class Transfers:
                 )
             ] = None
             count = mode_of(message).id_count(self._grid)
-            pairs = expand(
-                tuple((i, (i + 1) % count) for i in range(count)), mode_of(message), self._grid
-            )
+            ring = tuple((i, (i + 1) % count) for i in range(count))
+            pairs = expand(ring, mode_of(message), self._grid)
         channel_id, is_send = message.attributes.get("channel_id"), message.opcode == "send"
         step = self._step(key, message, Traffic(PERMUTE, pairs), size_bytes, channel_id)
         return [replace(step, kind=message.opcode, side="source" if is_send else "target")]
@@ -213,10 +206,8 @@ class Transfers:
             self.assumptions[
                 f"A {written} transfer is taken to go to the next slice, in a ring."
             ] = None
-            kind, groups = (
-                PERMUTE,
-                Groups.of((d, (d + per_slice) % devices) for d in range(devices)),
-            )
+            kind = PERMUTE
+            groups = Groups.of((d, (d + per_slice) % devices) for d in range(devices))
         key = _rendezvous(send)
         ends = [send, *(recv for recv in self._from_slices if _rendezvous(recv) == key)]
         size_bytes = max(each.shape.elements[0].data_bytes for each in ends)

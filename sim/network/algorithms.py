@@ -80,11 +80,8 @@ def _chain(traffic: Traffic, wiring: Wiring, group: Ids, chip: Ids) -> Route:
         *wiring.through_nics(remote.group, remote.target, IN, remote.bytes, over_spine),
     ]
     hops = np.bincount(local.group, wiring.fabric.hops(local.source, local.target), count)
-    stage = RouteStage(
-        Loads.total(loads, len(wiring.widths)),
-        hops.astype(np.int64),
-        np.bincount(remote.group, minlength=count),
-    )
+    network_hops = np.bincount(remote.group, minlength=count)
+    stage = RouteStage(Loads.total(loads, len(wiring.widths)), hops.astype(np.int64), network_hops)
     on_one_chip = (stage.hops + stage.network_hops == 0).astype(float)
     if traffic.kind == PERMUTE:
         return Route("direct", "pairs", [stage], on_one_chip)
@@ -188,16 +185,11 @@ class _GroupLayout:
         # Up and down a double binary tree, each domain sends the buffer twice; of two, once.
         share = np.where(self.domains > 2, 1, 1 / 2) if kind == "all-reduce" else None
         if self.crosses.any() and (kind == "all-reduce" or not names):
-            yield Route(
-                "tree",
-                "steps",
-                self._two_levels("tree", levels["ring"], kind, depth, share),
-                self.own_share,
-            )
+            stages = self._two_levels("tree", levels["ring"], kind, depth, share)
+            yield Route("tree", "steps", stages, self.own_share)
         if kind == "all-reduce" and isinstance(fabric, Switch) and names and share is not None:
-            yield Route(
-                "in-switch", "in-switch", [self._in_switch(depth, share)], 0 * self.own_share
-            )
+            stage = self._in_switch(depth, share)
+            yield Route("in-switch", "in-switch", [stage], 0 * self.own_share)
 
     def _two_levels(
         self,
@@ -215,12 +207,9 @@ class _GroupLayout:
         for half in ("reduce-scatter", "all-gather") if kind == "all-reduce" else (kind,):
             is_reversed = half != "all-gather" and not is_symmetric
             if (key := (name, is_reversed, foreign is None)) not in self._stage_cache:
-                self._stage_cache[key] = list(
-                    self._round_stages(rounds, is_reversed, network_hops, foreign)
-                )
-            stages += (
-                self._stage_cache[key] if half == "all-gather" else self._stage_cache[key][::-1]
-            )
+                made = self._round_stages(rounds, is_reversed, network_hops, foreign)
+                self._stage_cache[key] = list(made)
+            stages += self._stage_cache[key][:: 1 if half == "all-gather" else -1]
         return stages
 
     def _round_stages(
@@ -249,9 +238,8 @@ class _GroupLayout:
             for each in inner:
                 scale = passed[part.group] / (1 - 1 / part.size)
                 loads.append(self._routed(part, each, scale, np.zeros_like(self.chips)))
-            loads += self._nics(
-                part, (passed * self.crosses)[part.group] / part.size, part.borders_unit
-            )
+            sent = (passed * self.crosses)[part.group] / part.size
+            loads += self._nics(part, sent, part.borders_unit)
         return self._stage(loads, self.chips - self.domains, self.domains - 1)
 
     def _in_switch(self, depth: Ids, share: Floats) -> RouteStage:
@@ -265,9 +253,8 @@ class _GroupLayout:
                 sends = Sends.between(part.chips, np.roll(part.chips, -1, 1), 1 + 1 / part.size)
                 inner = Round(sends, np.full(len(part.group), 2))
                 loads.append(self._routed(part, inner, np.ones(len(part.group)), hops))
-            loads += self._nics(
-                part, (2 * share * self.crosses)[part.group] / part.size, part.borders_unit
-            )
+            sent = (2 * share * self.crosses)[part.group] / part.size
+            loads += self._nics(part, sent, part.borders_unit)
         return self._stage(loads, hops, 2 * depth)
 
     def _routed(self, part: _LocalGroups, inner: Round, scale: Floats, hops: Ids) -> Loads:

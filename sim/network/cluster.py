@@ -97,9 +97,8 @@ class Cluster:
             phases = [
                 self._phase(route, stage, price, n == 0) for n, stage in enumerate(route.stages)
             ]
-            self._plans[option] = TransferPlan(
-                traffic, f"{route.name} {price.protocol}".strip(), phases
-            )
+            name = f"{route.name} {price.protocol}".strip()
+            self._plans[option] = TransferPlan(traffic, name, phases)
         return self._plans[option]
 
     def _cheapest(self, traffic: Traffic, size_bytes: float) -> _PricedRoute:
@@ -121,9 +120,8 @@ class Cluster:
             for each in self._routes[traffic]
             for price in protocol_rates(hardware, each.route.style, each.network_hops > 0)
         ]
-        known = {str(kind): names for kind, names in hardware.algorithms.items()}.get(
-            traffic.kind, ()
-        )
+        by_kind = {str(kind): names for kind, names in hardware.algorithms.items()}
+        known = by_kind.get(traffic.kind, ())
         forced = [option for option in options if option.route.name == hardware.algorithm]
         return forced or [option for option in options if option.route.name in known] or options
 

@@ -60,18 +60,12 @@ class Faults:
         if not (is_lost := np.isin(loads.link, dead)).any():
             return stage
         parts = [replace(loads, bytes=loads.bytes * ~is_lost)]
-        for group, link, size in zip(
-            *(x[is_lost] for x in (loads.group, loads.link, loads.bytes)), strict=True
-        ):
+        lost = (column[is_lost] for column in (loads.group, loads.link, loads.bytes))
+        for group, link, size in zip(*lost, strict=True):
             links, share = self._detour(int(link), set(dead))
-            parts.append(
-                Loads(
-                    np.full(len(links), group), np.array(links), np.full(len(links), size * share)
-                )
-            )
-            hops[group] = max(
-                hops[group], stage.hops[group] + (len(links) - 1 if share == 1 else 1)
-            )
+            count, carried = len(links), size * share
+            parts.append(Loads(np.full(count, group), np.array(links), np.full(count, carried)))
+            hops[group] = max(hops[group], stage.hops[group] + (count - 1 if share == 1 else 1))
         return replace(stage, loads=Loads.total(parts, len(self.widths)), hops=hops)
 
     def _both_ways(self, given: BadLink) -> Iterator[tuple[int, _LinkFault]]:
@@ -82,10 +76,8 @@ class Faults:
             )
         chips = self.placement[list(given.devices)].tolist()
         if given.nic is not None:
-            yield from (
-                (wiring.first_nic_link + 2 * chips[0] + way, _LinkFault(given, None))
-                for way in (OUT, IN)
-            )
+            first = wiring.first_nic_link + 2 * chips[0]
+            yield from ((first + way, _LinkFault(given, None)) for way in (OUT, IN))
         elif isinstance(fabric, Switch) != (given.port is not None):
             cure = (
                 "a switch, so write `port: DEVICE`"
@@ -119,10 +111,8 @@ class Faults:
         fault, wiring = self._by_link[link], self.wiring
         links: list[int] = []
         if fault.given.nic is not None:  # its neighbours lend theirs
-            span = 2 * wiring.fabric.chips
-            first = (
-                link - (link - wiring.first_nic_link) % span + (link - wiring.first_nic_link) % 2
-            )
+            span, offset = 2 * wiring.fabric.chips, link - wiring.first_nic_link
+            first = link - offset % span + offset % 2
             links = [each for each in range(first, first + span, 2) if each not in dead]
         elif fault.ends:
             links = self._shortest_path(*fault.ends, dead)

@@ -48,9 +48,8 @@ def _strides(traffic: Traffic, devices: int) -> set[int]:
     members, strides = sorted(rows[0]) if rows else [], set()
     while len(members) > 1:
         step = members[1] - members[0]
-        run = next(
-            (n for n, each in enumerate(members) if each != members[0] + n * step), len(members)
-        )
+        breaks = (n for n, member in enumerate(members) if member != members[0] + n * step)
+        run = next(breaks, len(members))
         strides |= {step, step * run}
         members = members[::run]
     return strides
@@ -80,9 +79,8 @@ def chip_order(shape: tuple[int, ...], devices_per_chip: int, mesh: tuple[int, .
 
 def _take(left: list[int], size: int) -> dict[int, int]:
     """Choose how much of each physical axis a mesh axis gets, taking whole ones if it can."""
-    sides = [
-        side for side in (len(left) - 1, *range(len(left) - 1)) if left[side] > 1
-    ]  # cores first
+    cores_first = (len(left) - 1, *range(len(left) - 1))
+    sides = [side for side in cores_first if left[side] > 1]
     for count in range(len(sides), 0, -1):
         for chosen in combinations(sides, count):
             if math.prod(left[side] for side in chosen) == size:

@@ -50,9 +50,8 @@ def build_cluster(hardware: Hardware, grid: Grid, traffic: Mapping[Traffic, floa
     else:
         order = _placed(hardware, fabric.shape, per_domain)
         if order is None:
-            order = chip_order(
-                fabric.shape, hardware.chip.devices, logical_mesh(traffic, per_domain)
-            )
+            mesh = logical_mesh(traffic, per_domain)
+            order = chip_order(fabric.shape, hardware.chip.devices, mesh)
         chips = domain * fabric.chips + order[place]
     wiring = Wiring(fabric, int(chips.max()) // fabric.chips + 1, hardware.network)
     return Cluster(hardware, wiring, domains, chips)

@@ -62,20 +62,17 @@ class Torus:
             yield sends.group[send], chip * self.links_per_chip + 2 * axis + direction, size[send]
 
     def hops(self, sources: Ids, targets: Ids) -> Ids:
-        along = (
-            np.minimum(
-                *self._distances(self._coordinate(sources, a), self._coordinate(targets, a), a)
-            )
-            for a in range(len(self.shape))
-        )
-        return sum(along, np.zeros_like(sources))
+        total = np.zeros_like(sources)
+        for axis in range(len(self.shape)):
+            start, end = self._coordinate(sources, axis), self._coordinate(targets, axis)
+            total = total + np.minimum(*self._distances(start, end, axis))
+        return total
 
     def gathers(self, members: Ids) -> dict[str, list[Round]]:
         size, lines = members.shape[1], self._lines(members)
         if lines is None:
-            ring = np.take_along_axis(
-                members, np.argsort(self._ring_place[members % self.chips]), 1
-            )
+            tour = np.argsort(self._ring_place[members % self.chips])
+            ring = np.take_along_axis(members, tour, 1)
             longest_step = self.hops(ring, np.roll(ring, 1, axis=1)).max(axis=1)
             steps = size // 2 if self.is_bidirectional else size - 1
             return {"ring": [Round(self._round_ring(ring, 1 - 1 / size), steps * longest_step)]}
@@ -99,27 +96,22 @@ class Torus:
             along(line, (1 - 1 / size) * w / sum(widths))
             for line, w in zip(lines, widths, strict=True)
         ]
-        at_once = Round(
-            Sends.join(p.sends for p in parts),
-            np.sum([p.hops for p in parts], axis=0),
-            all(p.is_symmetric for p in parts),
-        )
+        sends, hops = Sends.join(p.sends for p in parts), np.sum([p.hops for p in parts], axis=0)
+        at_once = Round(sends, hops, all(part.is_symmetric for part in parts))
         return {"multi-axis": [at_once], "axis-by-axis": in_turn}
 
     def all_to_all(self, members: Ids) -> Round:
         lines = self._lines(members)
         if lines is None:
             sends = _everyone_to_everyone(members)
-            return Round(
-                sends, self.hops(sends.source, sends.target).reshape(len(members), -1).max(1)
-            )
+            hops = self.hops(sends.source, sends.target)
+            return Round(sends, hops.reshape(len(members), -1).max(1))
         sends = Sends.join(_all_pairs_along(line) for line in lines)
         return Round(sends, np.sum([self._reach(line) for line in lines], axis=0))
 
     def _round_ring(self, rings: Ids, received: float) -> Sends:
-        onward = Sends.between(
-            rings, np.roll(rings, -1, axis=-1), received / (1 + self.is_bidirectional)
-        )
+        each_way = received / (1 + self.is_bidirectional)
+        onward = Sends.between(rings, np.roll(rings, -1, axis=-1), each_way)
         return Sends.join([onward, onward.reversed()]) if self.is_bidirectional else onward
 
     def _stride(self, axis: int) -> int:
@@ -141,9 +133,7 @@ class Torus:
         """Find the groups' rows along each axis, or None unless all are grids of one size."""
         ordered = np.sort(members, axis=1)
         axes = range(len(self.shape))
-        extents = [
-            np.count_nonzero(np.bincount(self._coordinate(ordered[0], axis))) for axis in axes
-        ]
+        extents = [np.count_nonzero(np.bincount(self._coordinate(ordered[0], a))) for a in axes]
         if math.prod(extents) != members.shape[1]:
             return None
         grid = ordered.reshape(len(members), *extents)
