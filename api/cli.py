@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from hlosim.scenarios.studies.planning.plans import Plan
     from hlosim.scenarios.studies.sweeps import Sweep
 
-Options = dict[str, Any]
-Source = Annotated[
+ParsedOptions = dict[str, Any]
+SourceArgument = Annotated[
     str,
     typer.Argument(
         metavar="SOURCE",
@@ -56,7 +56,7 @@ app = typer.Typer(
 )
 
 
-def _question(source: str, options: Options) -> "Question":
+def _question(source: str, options: ParsedOptions) -> "Question":
     from hlosim.questions import Question
 
     return Question.of(source, options)
@@ -103,8 +103,8 @@ def _common(
 @with_flags(*ONE_RUN)
 @collector_paused()
 def run(
-    source: Source,
-    options: Options,
+    source: SourceArgument,
+    options: ParsedOptions,
     wants_advice: Annotated[
         bool, flag("--advise", None, "Also try and rank flags and edits, compiled if possible.")
     ] = False,
@@ -135,7 +135,9 @@ def run(
 
 @app.command()
 @with_flags(*MANY_RUNS)
-def sweep(source: Source, options: Options, out: Out = None, as_json: Json = False) -> None:
+def sweep(
+    source: SourceArgument, options: ParsedOptions, out: Out = None, as_json: Json = False
+) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
     question = _question(source, options)
     _search("Sweep", "Sweeping", question.sweep, question, Output(as_json, out))
@@ -147,7 +149,7 @@ def plan(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A scenario with a `plan:`, such as plan-70b.")
     ],
-    options: Options,
+    options: ParsedOptions,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -158,7 +160,9 @@ def plan(
 
 @app.command()
 @with_flags(*TUNING)
-def tune(source: Source, options: Options, out: Out = None, as_json: Json = False) -> None:
+def tune(
+    source: SourceArgument, options: ParsedOptions, out: Out = None, as_json: Json = False
+) -> None:
     """Search the real compiler's flags for the fastest step that fits, and print them."""
     question = _question(source, options)
     _search("Tuning", "Tuning", question.tune, question, Output(as_json, out))
@@ -201,7 +205,7 @@ def capture(
 def diff(
     before: Annotated[str, typer.Argument(metavar="A", help="A SOURCE, as for run.")],
     after: Annotated[str, typer.Argument(metavar="B", help="The changed one.")],
-    options: Options,
+    options: ParsedOptions,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -217,7 +221,7 @@ def diff(
 
 @app.command()
 @with_flags("source", "devices")
-def inspect(source: Source, options: Options, as_json: Json = False) -> None:
+def inspect(source: SourceArgument, options: ParsedOptions, as_json: Json = False) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     with working("Reading"):
         found = _question(source, options).inspect()
@@ -226,7 +230,7 @@ def inspect(source: Source, options: Options, as_json: Json = False) -> None:
 
 @app.command()
 @with_flags("source", "devices", "passes")
-def transform(source: Source, options: Options) -> None:
+def transform(source: SourceArgument, options: ParsedOptions) -> None:
     """Run passes on a module, and print it as HLO."""
     from hlosim.hlo.passes import run_passes
 
@@ -248,7 +252,7 @@ def validate(
         Path,
         typer.Argument(metavar="PROFILE", help="Its JSON trace, xplane.pb or profile directory."),
     ],
-    options: Options,
+    options: ParsedOptions,
     out: Out = None,
     as_json: Json = False,
 ) -> None:

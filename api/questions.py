@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hlosim.sim.calibration import Calibrated
 
 Source = str | os.PathLike[str] | Module | Mapping[str, Any]
-Options = Mapping[str, Any]
+GivenOptions = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Question:
     """A source, with the caller's options applied to it."""
 
     scenario: Scenario
-    options: Options
+    options: GivenOptions
     module: Module | None = None
     """The module that stands for the scenario's file, if the source was one."""
 
     @classmethod
-    def of(cls, source: Source, options: Options) -> "Question":
+    def of(cls, source: Source, options: GivenOptions) -> "Question":
         if isinstance(source, Module):
             scenario = sources.module_scenario(source.name)
         elif isinstance(source, Mapping):
@@ -125,14 +125,16 @@ class Question:
         return found.with_inputs([*self.inputs, profile_file(profile)])
 
 
-def sides_of_diff(before: Source, after: Source, options: Options) -> tuple[Question, Question]:
+def sides_of_diff(
+    before: Source, after: Source, options: GivenOptions
+) -> tuple[Question, Question]:
     """Give both sides the options, but for the passes, which are the second side's alone."""
     if before == after == "-":
         raise SettingError("standard input can be read only once. Put A or B in a file.")
     return Question.of(before, {**options, "passes": None}), Question.of(after, options)
 
 
-def capture(target: str, hardware: str, arguments: Options, flags: Options) -> "Captured":
+def capture(target: str, hardware: str, arguments: GivenOptions, flags: GivenOptions) -> "Captured":
     from hlosim.scenarios.compilers.delivery import typed_flags
     from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.workloads import capture as capturing

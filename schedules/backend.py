@@ -8,17 +8,17 @@ from hlosim.hlo.ir.marks import is_generated, replaced_steps
 from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.target import Target
 
-Phase = Callable[[Module, Target], None]
+CompileStep = Callable[[Module, Target], None]
 """One part of a compile. It edits the module in place."""
 
 
 @dataclass(frozen=True)
 class Backend:
-    make_kernels: Phase
+    make_kernels: CompileStep
     """Everything before scheduling: CSE, pipelining, fusion and combining."""
-    order: Phase
+    order: CompileStep
     """The compiler's scheduler. It is the only phase that `--schedule` replaces."""
-    place_buffers: Phase
+    place_buffers: CompileStep
     """What follows from the order: copies, and on a TPU which buffers live in VMEM."""
     flags_variable: str
     """The environment variable in which a job sets this compiler's flags."""
@@ -31,7 +31,7 @@ class Backend:
     retry_target: Callable[[Module, Target], Target | None] = lambda *_: None
     """Given the compiled module, the target for a second compile, if one is needed to fit."""
 
-    def compile(self, module: Module, target: Target, order: Phase | None = None) -> Module:
+    def compile(self, module: Module, target: Target, order: CompileStep | None = None) -> Module:
         """Return a compiled copy of the module, in the compiler's order unless one is given."""
         compiled = module.clone()
         if overridden := self.disabling_flags(module).keys() & target.flags.given:

@@ -115,7 +115,7 @@ class FinishedModule(Section):
 class Settings(Section):
     """The settings that are plain values. Hardware and passes have syntax of their own."""
 
-    compiler: values.Compiler | None = None
+    compiler: values.CompilerChoice | None = None
     flags: dict[values.FlagName, values.Flag] = {}  # noqa: RUF012
     schedule: values.ScheduleName = "auto"
     max_prefetch: values.Count | None = None

@@ -51,7 +51,7 @@ def spelt_out(count: object) -> object:
     return count
 
 
-Compiler = Literal["estimate", "xla"]
+CompilerChoice = Literal["estimate", "xla"]
 Flag = Annotated[FlagValue, AfterValidator(_typed)]
 FlagName = Annotated[str, AfterValidator(_flag_name)]
 ScheduleName = base.ScheduleName
