@@ -59,7 +59,9 @@ def test_auto_finds_exactly_the_thresholds_at_which_the_module_changes():
 
 def test_settings_are_crossed(sweep):
     points = sweep(
-        "schedule: latency-hiding\nsweep:\n  hardware: [h100, v5e]\n  all-gather-cse: [false, true]"
+        "flags:\n  xla_gpu_all_gather_combine_threshold_bytes: 0\n"
+        "  xla_tpu_spmd_threshold_for_allgather_cse: 0\n"
+        "sweep:\n  hardware: [h100, v5e]\n  all-gather-cse: [false, true]"
     )
     assert points[["hardware", "all-gather.count"]].values.tolist() == [
         ["h100", 2],
