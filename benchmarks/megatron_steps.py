@@ -14,6 +14,7 @@ import measurements as data
 from generated import Run
 from hlosim.scenarios.models.catalogue import MODELS
 from hlosim.scenarios.models.transformer import Transformer
+from hlosim.schedules.gpu.flags import COMBINER_THRESHOLDS, PIPELINED
 from hlosim.sim.simulation import Options
 from rows import Comparison
 
@@ -24,7 +25,10 @@ _MEGATRON = {
     "remat": "none",
     "loop": "unrolled",  # PyTorch runs layer by layer, and stacks nothing
 }
-_EAGER = Options(schedule="memory")
+_AS_WRITTEN = dict.fromkeys(PIPELINED.values(), False) | dict.fromkeys(
+    COMBINER_THRESHOLDS.values(), 0
+)
+_EAGER = Options(schedule="memory", flags=_AS_WRITTEN)
 """No compiler moves Megatron's collectives, and its options for overlap are taken to be off."""
 _ASSUMED_SEQUENCE = 4096
 _MODELS = {
