@@ -11,8 +11,8 @@ from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.analysis.breakdown import Breakdown, CostlyInstruction, Peaks
+from hlosim.sim.analysis.cost_uncertainty import Uncosted
 from hlosim.sim.analysis.critical_path import CriticalPath
-from hlosim.sim.analysis.doubts import Uncosted
 from hlosim.sim.analysis.exposure import ExposedCollective
 from hlosim.sim.analysis.link_use import LinkUse
 from hlosim.sim.analysis.memory import Memory

@@ -22,8 +22,8 @@ from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
 from hlosim.sim.analysis.breakdown import Peaks, compute_breakdown
 from hlosim.sim.analysis.bubble import bubble_seconds
+from hlosim.sim.analysis.cost_uncertainty import cost_uncertainty
 from hlosim.sim.analysis.data_dependence import data_assumptions, data_dependences
-from hlosim.sim.analysis.doubts import doubts_of
 from hlosim.sim.analysis.exposure import exposed_collectives, exposed_seconds_by_cause
 from hlosim.sim.analysis.memory import memory_of
 from hlosim.sim.analysis.memory_curve import with_memory
@@ -92,8 +92,8 @@ def simulate(
     collectives = _collective_totals(slowest)
     compute, exposed = slowest.compute / PICOSECONDS, slowest.exposed / PICOSECONDS
     dependences = data_dependences(slowest, scheduled, costs)
-    doubts = doubts_of(slowest, scheduled, costs)
-    more_seconds = doubts.more_seconds + sum(each.total_extra_seconds for each in dependences)
+    uncertain = cost_uncertainty(slowest, scheduled, costs)
+    more_seconds = uncertain.more_seconds + sum(each.total_extra_seconds for each in dependences)
     breakdown, costliest = compute_breakdown(slowest, scheduled, costs)
     memory = memory_of(liveness, execution.timelines)
     step, needed_flops = slowest.end / PICOSECONDS, model_flops(module)
@@ -106,7 +106,7 @@ def simulate(
         *assume.unforced(hardware, collectives),
         *execution.guesses,
         *data_assumptions(dependences, slowest),
-        *doubts.assumptions,
+        *uncertain.assumptions,
     ]
     return Result(
         module=module.name,
@@ -124,7 +124,7 @@ def simulate(
             cluster.wiring.domains > 1,
             is_estimate,
             more_seconds,
-            doubts.less_seconds,
+            uncertain.less_seconds,
         ),
         compute_seconds=compute,
         overlap_slowdown_seconds=slowest.slowdown / PICOSECONDS,
@@ -143,8 +143,8 @@ def simulate(
         model_flops=needed_flops,
         breakdown=breakdown,
         costliest=costliest,
-        uncosted=doubts.uncosted,
-        is_lower_bound=doubts.is_lower_bound,
+        uncosted=uncertain.uncosted,
+        is_lower_bound=uncertain.is_lower_bound,
         peaks=Peaks(chip.matmul.bf16, chip.memory_bandwidth),
         collectives=collectives,
         memory=memory,

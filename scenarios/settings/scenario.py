@@ -20,6 +20,7 @@ from hlosim.scenarios.models.mesh import DeviceCount
 from hlosim.scenarios.models.transformer import Mesh, Remat, Transformer
 from hlosim.scenarios.settings import values
 from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
+from hlosim.schedules.ordering.base import ScheduleName
 from hlosim.sim.hardware.files import (
     hardware_from_mapping,
     load_hardware,
@@ -117,7 +118,7 @@ class Settings(Section):
 
     compiler: values.CompilerChoice | None = None
     flags: dict[values.FlagName, values.Flag] = {}  # noqa: RUF012
-    schedule: values.ScheduleName = "auto"
+    schedule: ScheduleName = "auto"
     max_prefetch: values.Count | None = None
     compiler_cycles: bool | None = None
     folding: bool = True

@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hlosim.schedules.flags import FlagValue
-from hlosim.schedules.ordering import base
 from hlosim.sim.costs.overrides import GivenCost
 
 FILE_FLAGS = (
@@ -54,7 +53,6 @@ def spelt_out(count: object) -> object:
 CompilerChoice = Literal["estimate", "xla"]
 Flag = Annotated[FlagValue, AfterValidator(_typed)]
 FlagName = Annotated[str, AfterValidator(_flag_name)]
-ScheduleName = base.ScheduleName
 Count = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 Cost = Annotated[GivenCost, AfterValidator(_within_limits)]
 # HLO text writes `%while.3`, and people paste that.

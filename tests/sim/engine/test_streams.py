@@ -3,8 +3,9 @@
 import pytest
 
 import hlosim
-from hlosim.schedules.gpu.flags import MULTI_STREAMING
 from support import module_of
+
+MULTI_STREAMING = "xla_gpu_experimental_enable_collective_multi_streaming"
 
 BOTH_IN_FLIGHT = """
   x = f32[8] parameter(0)

@@ -48,7 +48,7 @@ class Uncosted:
 
 
 @dataclass
-class Doubts:
+class CostUncertainty:
     less_seconds: float = 0
     more_seconds: float = 0
     """How much shorter and how much longer the step could be."""
@@ -63,7 +63,7 @@ class _RoughPart(NamedTuple):
     more_seconds: float
 
 
-def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts:
+def cost_uncertainty(timeline: Timeline, scheduled: Module, costs: CostModel) -> CostUncertainty:
     chip = costs.cluster.hardware.chip
     uncosted: dict[str, Uncosted] = {}
     rough: dict[str, list[tuple[_RoughPart, int, Instruction]]] = {}
@@ -86,15 +86,15 @@ def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts
     ranked = sorted(uncosted.values(), key=lambda x: (x.is_bounded, x.seconds - x.most_seconds))
     unknown_seconds = sum(kernels.most_seconds - kernels.seconds for kernels in ranked)
     is_lower_bound = unknown_seconds > notable or not all(x.is_bounded for x in ranked)
-    doubts = Doubts(0, unknown_seconds, ranked, is_lower_bound)
+    uncertainty = CostUncertainty(0, unknown_seconds, ranked, is_lower_bound)
     for what, found in rough.items():
         less = sum(runs * part.less_seconds for part, runs, _ in found)
         more = sum(runs * part.more_seconds for part, runs, _ in found)
-        doubts.less_seconds += less
-        doubts.more_seconds += more
+        uncertainty.less_seconds += less
+        uncertainty.more_seconds += more
         if more > notable:
             *_, worst = max(found, key=lambda entry: entry[0].more_seconds * entry[1])
-            doubts.assumptions.append(
+            uncertainty.assumptions.append(
                 Assumption(
                     "rough cost",
                     f"The time of {what} is rough, and could be {seconds_text(more)} more, which "
@@ -102,7 +102,7 @@ def doubts_of(timeline: Timeline, scheduled: Module, costs: CostModel) -> Doubts
                     override=f"{_override(worst.loaded_name)}, or a profile",
                 )
             )
-    return doubts
+    return uncertainty
 
 
 def _rough_parts(work: Work, chip: Chip) -> Iterator[_RoughPart]:
