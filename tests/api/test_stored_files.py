@@ -10,7 +10,8 @@ from support import SAMPLES
 
 def test_a_format_1_scenario():
     points = hlosim.sweep(SAMPLES / "scenario-format-1.yaml")
-    assert points["all-gather.count"].tolist() == [2, 1, 2, 1]
+    # By bytes, since the GPU compiler combines two gathers that are not merged into one transfer.
+    assert (points["all-gather.bytes"] / 2**21).tolist() == [2, 1, 2, 1]
 
 
 def test_format_1_hardware():
