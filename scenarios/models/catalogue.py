@@ -77,7 +77,7 @@ def read_transformer(given: dict[str, Any], folder: Path) -> Transformer:
     # Training starts from wide weights, however the checkpoint is published.
     if spec.task == "train" or spec.weights_dtype or "quantization" in given:
         return spec
-    stored = {"quantization": read_quantization(config, spec.layers)}
+    stored = {"quantization": read_quantization(config, spec.layers, spec.experts)}
     return validated(Transformer, overridden(sizes, given) | stored)
 
 

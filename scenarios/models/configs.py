@@ -51,6 +51,9 @@ class Config:
     def has_any(self, *keys: str) -> bool:
         return any(self._unread.get(key) for key in keys)
 
+    def unread(self) -> dict[str, Any]:
+        return dict(self._unread)
+
     def take(self, key: str, default: Any = None) -> Any:
         return self._unread.pop(key, default)
 

@@ -32,7 +32,7 @@ class QuantizedFormat(Section):
 class Quantized(QuantizedFormat):
     """Matrices that are stored in one format."""
 
-    matrices: tuple[Literal[LayerMatrix, "head"], ...] = get_args(LayerMatrix)
+    matrices: tuple[Literal[LayerMatrix, "head", "embedding"], ...] = get_args(LayerMatrix)
     layers: LayerSet = LayerSet.model_construct()
 
 

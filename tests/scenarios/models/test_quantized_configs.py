@@ -36,6 +36,9 @@ def groups(*weights, **more):
 
 FP8 = {"weights": {"num_bits": 8, "type": "float", "strategy": "channel"}}
 NVFP4 = {"weights": {"num_bits": 4, "type": "float", "group_size": 16}}
+ROWS = {"quant_method": "gptq", "bits": 4, "group_size": -1}
+AUTO = ROWS | {"quant_method": "auto-round"}
+QUARK = {"quant_method": "quark", "global_quant_config": {"weight": {"dtype": "fp8_e4m3"}}}
 BNB = {"quant_method": "bitsandbytes", "load_in_4bit": True, "llm_int8_skip_modules": None}
 
 
@@ -60,6 +63,17 @@ BNB = {"quant_method": "bitsandbytes", "load_in_4bit": True, "llm_int8_skip_modu
         ({"quant_method": "fbgemm_fp8", "modules_to_not_convert": ["self_attn", "gate"]}, 16, 8),
         ({"quant_method": "quark", "global_quant_config": {"weight": {"dtype": "fp8_e4m3"}}}, 8, 8),
         ({"quant_method": "quanto", "weights": "int8"}, 8, 8),
+        ({"quant_method": "awq", "w_bit": 8, "q_group_size": 32}, 8.75, 8.75),
+        (ROWS | {"dynamic": {"+:.*mlp.*": {"bits": 8}}}, 4, 8),
+        (ROWS | {"dynamic": {".*mlp": {"group_size": 32}, "-:.*": {}}}, 16, 4 + 20 / 32),
+        (
+            AUTO | {"extra_config": {f"model.layers.{n}.mlp": {"bits": 16} for n in range(80)}},
+            4,
+            16,
+        ),
+        (AUTO | {"extra_config": {r".*self_attn\..*": {"bits": 8}}}, 8, 4),
+        (AUTO | {"data_type": "mx_fp", "act_bits": 8}, 4.25, 4.25),
+        (QUARK | {"layer_quant_config": {"*self_attn*": {"weight": {"dtype": "int4"}}}}, 4, 8),
         (None, 16, 16),
     ],
 )
@@ -106,8 +120,46 @@ def test_training_and_a_given_type_pass_over_it(tmp_path, given):
         ({"quant_method": "awq", "group_size": "big"}, "`group_size`"),
         (groups(FP8, ignore=["re:("]), "malformed"),
         ("fp8", "malformed"),
+        (groups(FP8 | {"targets": ["LlamaMLP"]}), "`LlamaMLP`"),
+        (groups(FP8, ignore=["LlamaAttention"]), "`LlamaAttention`"),
+        (groups(FP8 | {"targets": ["re:.*fc1"]}), "`re:.*fc1`"),
+        (ROWS | {"weight_bits": 8}, "`weight_bits`"),
+        (QUARK | {"layer_type_quant_config": {"Linear": {}}}, "`layer_type_quant_config`"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_the_cure(tmp_path, stated, named):
     with pytest.raises(hlosim.HlosimError, match=rf"config\.json.*{named}.*Give `weights_dtype`"):
         read(tmp_path, stated)
+
+
+def test_a_width_outside_any_known_section_is_refused(tmp_path):
+    with pytest.raises(hlosim.HlosimError, match="`quantization_bit`"):
+        read(tmp_path, None, LLAMA_70B | {"quantization_bit": 4})
+
+
+def test_early_awq_s_own_file_is_read(tmp_path):
+    (tmp_path / "quant_config.json").write_text(json.dumps({"w_bit": 8, "q_group_size": -1}))
+    assert read(tmp_path, None).least_bytes() == pytest.approx(checkpoint_bytes(8, 8), rel=2e-4)
+
+
+def test_mlx_has_a_scale_and_a_bias_and_narrows_the_tables_too(tmp_path):
+    stated = {"bits": 4, "group_size": 64, "model.layers.0.mlp": False, "lm_head": {"bits": 8}}
+    spec = read(tmp_path, stated, LLAMA_70B | {"quantization": stated})
+    expected = checkpoint_bytes(4.5, 4.5) + MLP * 11.5 / 8 - TABLE * (1 + 1.5)
+    assert spec.least_bytes() == pytest.approx(expected, rel=2e-4)
+
+
+def test_an_embedding_that_is_a_target_is_narrow(tmp_path):
+    spec = read(tmp_path, groups(FP8 | {"targets": ["Linear", "Embedding"]}, ignore=["lm_head"]))
+    assert spec.least_bytes() == pytest.approx(checkpoint_bytes(8, 8) - TABLE, rel=2e-4)
+
+
+def test_experts_take_the_format_of_nearly_all_and_a_real_mixture_is_refused(tmp_path):
+    def stored_bytes(ignored):
+        stated = groups(FP8, ignore=[f"model.layers.0.mlp.experts.{n}" for n in ignored])
+        config = {"model_type": "qwen3_moe", "num_hidden_layers": 1, "num_experts": 128}
+        return read(tmp_path, stated, config).least_bytes()
+
+    assert stored_bytes([0]) == stored_bytes([]) < stored_bytes(range(1, 128))
+    with pytest.raises(hlosim.HlosimError, match="experts of one layer differ"):
+        stored_bytes(range(64, 128))
