@@ -1,9 +1,9 @@
 """Flattens calls, tuples and barriers away."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, attributes, copy_instructions
-from hlosim.hlo.ops.opcodes import sequenced_computations
+from hlosim.hlo.ops.opcodes import CONTROL_FLOW, sequenced_computations
 
 
 def inline_calls(module: Module, is_wanted: Callable[[Instruction], bool] = bool) -> None:
@@ -26,10 +26,22 @@ def inline(computation: Computation, callers: set[Instruction], names: Names) ->
         bound = dict(zip(callee.parameters, instruction.operands, strict=True))
         order += keep_layouts(callee, bound, names)
         copies = copy_instructions(callee.instructions, bound, names.fresh)
-        order += [copy for original, copy in copies.items() if original not in bound]
+        inlined = [copy for original, copy in copies.items() if original not in bound]
+        if instruction.opcode == "call" and (scope := attributes.op_name(instruction)):
+            _qualify_op_names(inlined, scope)
+        order += inlined
         results[instruction] = copies[callee.root]
     computation.instructions = order
     computation.redirect(results)
+
+
+def _qualify_op_names(instructions: Iterable[Instruction], scope: str) -> None:
+    """Keep what only the call's name says, such as that this is the backward pass."""
+    for instruction in instructions:
+        attributes.qualify_op_name(instruction, scope)
+        if instruction.opcode in CONTROL_FLOW and instruction.opcode != "call":
+            for callee in instruction.called:
+                _qualify_op_names(callee.instructions, scope)
 
 
 def keep_layouts(

@@ -71,6 +71,25 @@ def op_name(instruction: Instruction) -> str:
     return _op_name(instruction.attributes.get("metadata", ""))
 
 
+def set_metadata(instruction: Instruction, key: str, value: str) -> None:
+    written = instruction.attributes.get("metadata", "")
+    quoted = json.dumps(value, ensure_ascii=False)
+    instruction.attributes["metadata"] = _with_field(written, key, quoted, " ")
+
+
+def qualify_op_name(instruction: Instruction, scope: str) -> None:
+    """Put the `op_name` of a call in front of that of an instruction that it runs.
+
+    JAX names the inside of a function relative to its call. Older releases wrote each name in
+    full, from the outermost `jit`.
+    """
+    name = op_name(instruction)
+    outermost = scope.partition("/")[0]
+    full_start = outermost if outermost.startswith(("jit(", "pjit(", "pmap(")) else scope
+    if name and scope and not f"{name}/".startswith(f"{full_start}/"):
+        set_metadata(instruction, "op_name", f"{scope}/{name}")
+
+
 def set_frontend_attribute(holder: Instruction | Module, key: str, value: str) -> None:
     written = holder.attributes.get("frontend_attributes", "")
     holder.attributes["frontend_attributes"] = _with_field(written, key, f'"{value}"', ",")

@@ -6,7 +6,7 @@ the compiler adds, so those are placed by the flow of data.
 
 from typing import Literal
 
-from hlosim.hlo.ir import Computation, Instruction, Module
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ops.async_forms import wrapped_instructions
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, family
 
@@ -54,17 +54,22 @@ class Phases:
         """Return its `main_instruction`, which is already known."""
         return self._parts.get(instruction, instruction)
 
-    def _read_marks(self, computation: Computation) -> list[Phase]:
-        """Note the marks in and below a computation, and return them in order, each once."""
+    def _read_marks(self, computation: Computation, scope: str = "") -> list[Phase]:
+        """Note the marks in and below a computation, and return them in order, each once.
+
+        `scope` is the `op_name`s of the calls around it, to which its own are relative.
+        """
         if computation not in self._marks_inside:
             found: list[Phase] = []
             for each in computation.instructions:
                 part = self._parts[each] = main_instruction(each)
-                if mark := _mark_of(each, part):
+                if mark := _mark_of(each, part, scope):
                     self._marks[each] = mark
                     found.append(mark)
                 if each.opcode in CONTROL_FLOW:
-                    found += self._marks_below(each)
+                    own_scope = attributes.op_name(each) if each.opcode == "call" else ""
+                    for callee in each.called:
+                        found += self._read_marks(callee, f"{scope}/{own_scope}")
             self._marks_inside[computation] = list(dict.fromkeys(found))
         return self._marks_inside[computation]
 
@@ -117,11 +122,11 @@ def _is_named(instruction: Instruction) -> bool:
     return "op_name=" in instruction.attributes.get("metadata", "")
 
 
-def _mark_of(instruction: Instruction, part: Instruction) -> Phase | None:
+def _mark_of(instruction: Instruction, part: Instruction, scope: str) -> Phase | None:
     if ".remat" in instruction.name:  # XLA's own copy, which keeps the first one's `op_name`
         return "recomputation"
     if written := part.attributes.get("metadata"):
         for mark, phase in _MARKS.items():
-            if mark in written:
+            if mark in written or mark in scope:
                 return phase
     return None

@@ -139,3 +139,20 @@ def test_a_breakdown_survives_storage_and_an_old_result_has_none():
     assert Result.from_dict(json.loads(json.dumps(result.to_dict()))) == result
     old = Result.from_dict(json.loads((SAMPLES / "result-format-1.json").read_text()))
     assert (old.breakdown, old.mfu, old.costliest) == (None, None, [])
+
+
+@pytest.mark.parametrize("header", ["", "is_scheduled=true"])
+def test_names_inside_a_call_are_relative_to_its_own(header):
+    def function(name):
+        return f"{name} {{\n x = {SQUARE} parameter(0)\n{dot('ROOT y', 'x', at('dot_general'))}}}\n"
+
+    module = module_of(
+        f"x = {SQUARE} parameter(0)\n"
+        f"a = {SQUARE} call(x), to_apply=there, {at('jit(f)/jvp()/shard_map')}\n"
+        f"b = {SQUARE} call(a), to_apply=back, {at(f'{BACKWARD}/shard_map')}\n"
+        f"ROOT c = {SQUARE} call(b), to_apply=back, {at(f'{BACKWARD}/shard_map')}",
+        function("there") + function("back"),
+        header,
+    )
+    phases = hlosim.simulate(module, ROUND).breakdown.by_phase
+    assert phases == pytest.approx({"forward": DOT_SECONDS, "backward": 2 * DOT_SECONDS}, rel=0.02)
