@@ -16,6 +16,7 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import process
 from hlosim.scenarios.compilers.inputs import Inputs, digest, fingerprint
 from hlosim.scenarios.compilers.keys import capture_key, compile_key
+from hlosim.scenarios.compilers.outdated import is_outdated
 from hlosim.scenarios.compilers.records import (
     BEFORE_CSE,
     CAPTURE_FORMAT,
@@ -43,9 +44,11 @@ def captures_of(
     delivery: Delivery,
     versions: Mapping[str, str],
     environment: Mapping[str, str],
+    needs_before_cse: bool = False,
 ) -> "Entries":
     key = digest(capture_key(request, delivery, versions, environment))
-    return Entries(cache_folder() / f"captures-{CAPTURE_FORMAT}" / key, environment)
+    folder = cache_folder() / f"captures-{CAPTURE_FORMAT}" / key
+    return Entries(folder, environment, partial(is_outdated, request, needs_before_cse))
 
 
 def compiled(program: Program, delivery: Delivery, versions: Mapping[str, str]) -> Capture:
@@ -59,7 +62,13 @@ def compiled(program: Program, delivery: Delivery, versions: Mapping[str, str]) 
 class Entries:
     """The results that the cache holds for one request, compiler and set of flags."""
 
-    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        environment: Mapping[str, str],
+        is_outdated: Callable[[Capture, Inputs], bool] = lambda capture, inputs: False,
+    ) -> None:
+        self._is_outdated = is_outdated
         self._folder = folder
         self._environment = environment
 
@@ -77,7 +86,9 @@ class Entries:
         for entry in entries:
             manifest = _manifest(entry)
             if manifest and manifest["inputs"].are_unchanged(self._environment):
-                return _capture(entry, manifest, was_cached=True)
+                found = _capture(entry, manifest, was_cached=True)
+                if manifest["revision"] or not self._is_outdated(found, manifest["inputs"]):
+                    return found
         return None
 
     @contextmanager
@@ -95,7 +106,7 @@ class Entries:
         manifest = _manifest(draft)
         if manifest is None:
             raise SettingError(f"the capture in {self._folder} was cut off. Check the free space.")
-        entry = self._folder / digest(repr(manifest["inputs"]))
+        entry = self._folder / digest(repr((manifest["inputs"], manifest["revision"])))
         if entry.exists() and not _manifest(entry):
             shutil.rmtree(entry, ignore_errors=True)
         with self._explained():
@@ -126,6 +137,7 @@ def _manifest(entry: Path) -> dict[str, Any] | None:
             fingerprint(entry / name) == was for name, was in content["modules"].items()
         )
         manifest = {key: content[key] for key in ("modules", "placement", "xla_memory", "notes")}
+        manifest["revision"] = content.get("revision")
         return manifest | {"inputs": Inputs(**content["inputs"])} if is_whole else None
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None

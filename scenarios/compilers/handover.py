@@ -70,6 +70,10 @@ def _make_plain(instruction: Instruction, is_partitioned: bool) -> None:
     if is_partitioned:  # left-over shardings would split the arrays again
         written.pop("sharding", None)
         _remove(_SHARDY_ATTRIBUTES, written)
+        if attributes.custom_call_target(instruction) in ("Sharding", "xla.sdy.FuncResultSharding"):
+            # XLA aborts on one that names no sharding.
+            instruction.opcode = "reshape"
+            instruction.attributes = written = {"metadata": written["metadata"]}
     if instruction.opcode == "copy":
         instruction.opcode = "reshape"
     if written.get("replica_groups", "").startswith("mesh"):

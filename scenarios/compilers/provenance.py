@@ -40,12 +40,18 @@ def restore(finished: Module, given: Module, has_setting: Callable[[Instruction]
     numbered = list(given.instructions())
     sources: dict[Instruction, list[Instruction]] = {}
     for each in finished.instructions():
+        scheduling_name = attributes.metadata(each).get("scheduling_name")
         numbers = _TAG.findall(each.attributes.pop("metadata", ""))
         tagged = [numbered[int(number)] for number in dict.fromkeys(numbers)]
         sources[each] = [source for source in tagged if _does_work_of(each, source)]
         nearest = (sources[each] or tagged)[-1:]
         if nearest and "metadata" in nearest[0].attributes:
             each.attributes["metadata"] = nearest[0].attributes["metadata"]
+            for call in reversed(tagged):  # XLA puts the tag of a call that it inlines in front
+                if call.opcode == "call":
+                    attributes.qualify_op_name(each, attributes.op_name(call))
+        if scheduling_name:  # without it, a kernel is costed as one from an old XLA
+            attributes.set_metadata(each, "scheduling_name", scheduling_name)
     finished.tables = dict(given.tables)
 
     heirs: Heirs = {}

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from hlosim.hlo.support.errors import SettingError
 
 CAPTURE_FORMAT = 1
+WORKER_REVISION = 1
+"""Marks the entries that have none of the faults which `outdated.py` looks for."""
 
 # The files of one capture.
 MANIFEST = "capture.json"

@@ -24,6 +24,7 @@ from hlosim.scenarios.compilers.records import (
     MANIFEST,
     REQUEST,
     SCHEDULED,
+    WORKER_REVISION,
     Delivery,
     Program,
     Topology,
@@ -63,6 +64,7 @@ def write_entry(
             modules[name] = fingerprint(out / name)
     manifest = {
         "format": CAPTURE_FORMAT,
+        "revision": WORKER_REVISION,
         "target": target,
         "hardware": topology.label,
         "modules": modules,

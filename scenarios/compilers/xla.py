@@ -20,12 +20,14 @@ import numpy as np
 
 from hlosim.hlo.ir.marks import PER_DEVICE
 from hlosim.hlo.support.errors import SettingError
-from hlosim.scenarios.compilers import cudnn_calls
+from hlosim.scenarios.compilers import cudnn_calls, memory_kinds
 from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
 from hlosim.scenarios.compilers.spelling import release_of
 
 _BEFORE_CSE = "*.before_schedule-aware*.txt"
 _AFTER_PARTITIONING = "*.after_spmd-partitioning.*txt"
+_AFTER_SHARDING_REMOVAL = "*.sharding-removal.after_*txt"  # what one device has instead
+_BEFORE_OPTIMISATION = "*.before_optimizations.txt"
 _FINISHED = "*after_optimizations.txt"
 _WITHOUT_A_GPU = {
     "xla_gpu_autotune_level": 0,  # tuning runs kernels
@@ -64,6 +66,8 @@ def compile_only_devices(topology: Topology) -> list[Any]:
     if topology.platform == "cuda":
         with _private_calls():
             _prepare_gpu_kernels(described.devices[0])
+            if not described.devices[0].addressable_memories():
+                memory_kinds.keep()
     return list(described.devices)[: topology.devices]
 
 
@@ -245,7 +249,7 @@ def _dump_options(folder: str) -> dict[str, Any]:
 def _capture_options(topology: Topology, dump: str) -> dict[str, Any]:
     options = _dump_options(dump) | {"xla_dump_hlo_pass_re": "schedule-aware"}
     if topology.platform == "cuda":
-        options["xla_dump_hlo_pass_re"] += "|spmd-partitioning"
+        options["xla_dump_hlo_pass_re"] += "|spmd-partitioning|sharding-removal"
         options |= _WITHOUT_A_GPU
     return options
 
@@ -279,6 +283,12 @@ def _refusals(topology: Topology) -> Iterator[None]:
     except Exception as error:
         if unknown := re.search(r"No such compile option: '?(\w+)", str(error)):
             raise unknown_flags(unknown.groups()) from None
+        if "Slice not assigned" in str(error) and topology.platform == "cuda":
+            raise SettingError(
+                f"the compiler failed on the step for {topology.label}: {_gist(error)}. This is a "
+                "fault of XLA's, as when a scan stacks the result of a top_k in jax 0.12. Add "
+                "--flag xla_gpu_enable_dynamic_slice_fusion=false, and expect your job to need it."
+            ) from None
         if "RESOURCE_EXHAUSTED" in str(error):
             raise SettingError(
                 f"the step does not fit {topology.label}: {_gist(error)}. Use more chips, a "
@@ -299,6 +309,14 @@ def _before_cse(dump: Path, notes: list[str]) -> str | None:
             "after partitioning."
         )
         return files[-1].read_text(encoding="utf-8")
+    if files := sorted(dump.glob(_AFTER_SHARDING_REMOVAL))[-1:] or sorted(
+        dump.glob(_BEFORE_OPTIMISATION)
+    ):
+        notes.append(
+            "The compiler ran no collective CSE, so the module before CSE is the one from before "
+            "optimisation."
+        )
+        return files[0].read_text(encoding="utf-8")
     notes.append("The compiler ran no collective CSE, so there is no module from before it.")
     return None
 

@@ -126,11 +126,17 @@ class Workloads:
         flags = flags_of(scenario)
         if not is_finished_capture(scenario):  # a profile is for the compile that comes later
             flags = {name: value for name, value in flags.items() if name not in FILE_FLAGS}
-        recipe = [workload.jax, workload.arguments, hardware.model_dump(), flags]
+        needs_before_cse = not is_finished_capture(scenario)
+        recipe = [workload.jax, workload.arguments, hardware.model_dump(), flags, needs_before_cse]
         key = json.dumps(recipe, default=str)
         if key not in self._captures:
             self._captures[key] = capture(
-                str(workload.jax), hardware, workload.arguments, scenario.folder, flags
+                str(workload.jax),
+                hardware,
+                workload.arguments,
+                scenario.folder,
+                flags,
+                needs_before_cse,
             )
         return self._captures[key]
 

@@ -25,6 +25,7 @@ def capture(
     arguments: Mapping[str, Any],
     folder: Path,
     flags: Mapping[str, FlagValue] | None = None,
+    needs_before_cse: bool = False,
 ) -> Capture:
     """Run `file.py:function`, found from `folder`, and compile what it returns."""
     file, function = _split(target, folder)
@@ -39,7 +40,8 @@ def capture(
         worker = partial(
             process.run_worker, f"{__package__}.worker", request, delivery, environment
         )
-        found = cache.captures_of(request, delivery, versions, environment).find_or_make(worker)
+        entries = cache.captures_of(request, delivery, versions, environment, needs_before_cse)
+        found = entries.find_or_make(worker)
     return replace(found, notes=[*found.notes, *local.notes(topology.platform)])
 
 

@@ -1,6 +1,7 @@
 """Library kernels and ragged dots, through `capture`, `--compiler xla` and `tune`."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,29 @@ def experts(devices):
 def block_scaled(devices):
     x, scales = rows(devices, 1, 512, 512, dtype="float8_e4m3fn"), rows(devices, 1, 512, 16, dtype="float8_e8m0fnu")
     return jax.jit(jax.nn.scaled_matmul), (x, x, scales, scales)
+
+def stacking(devices):
+    def loss(x):
+        step = lambda x, _: (jnp.sin(x) * x, None)
+        return jax.lax.scan(step, x, length=4)[0].sum(keepdims=True)
+
+    return jax.jit(jax.grad(lambda x: on_each(devices, loss)(x).sum())), (rows(devices, 4096, 4096),)
+
+def offloaded(devices):
+    w = rows(devices, 1024, 1024, dtype="float32")
+    device = w.sharding if len(devices) > 1 else jax.sharding.SingleDeviceSharding(devices[0])
+    host = device.with_memory_kind("pinned_host")
+
+    def step(w, moment):
+        moment = 0.9 * jax.device_put(moment, device) + w
+        return w - moment, jax.device_put(moment, host)
+
+    arguments = [jax.ShapeDtypeStruct(w.shape, w.dtype, sharding=place) for place in (device, host)]
+    return jax.jit(step, out_shardings=(device, host)), arguments
+
+def stacked_top_k(devices):
+    step = lambda x, _: (2 * x, jax.lax.top_k(x, 8)[0])
+    return jax.jit(lambda x: jax.lax.scan(step, x, length=20)), (rows(devices, 16, 2**20, dtype="float32"),)
 
 def fp8(devices):
     matmul = lambda x, scale: (x.astype(scale.dtype) * scale[0]) @ (x.astype(scale.dtype) * scale[0])
@@ -115,3 +139,34 @@ def test_tuning(cli, function):
     Path("s.yaml").write_text(f"workload: {{jax: programs.py:{function}}}\nhardware: h100:2")
     tuned = cli("tune", "s.yaml", "--allow-code", "--compiles=2", "--jobs=1", "--json")
     assert len(json.loads(tuned.out)["points"]) == 2
+
+
+@pytest.mark.parametrize("hardware", ["h100:1", "h100:2"])
+def test_a_scan_that_stacks_its_results_costs_the_same_by_every_way_in(cli, hardware):
+    _, direct = compiled_twice("stacking", hardware)
+    workload = "workload: {jax: programs.py:stacking}"
+    Path("s.yaml").write_text(f"{workload}\nhardware: {hardware}")
+    tuned = cli("tune", "s.yaml", "--allow-code", "--compiles=2", "--jobs=1", "--json")
+    first = json.loads(tuned.out)["points"][0]
+    assert first["step_seconds"] == pytest.approx(direct.step_seconds, rel=0.02)
+    for compiler in ("xla", "estimate"):
+        phases = hlosim.run("s.yaml", compiler=compiler, allow_code=True).breakdown.by_phase
+        assert phases.keys() == direct.breakdown.by_phase.keys() == {"forward", "backward"}
+
+
+@pytest.mark.parametrize("hardware", ["h100:1", "h100:2"])
+def test_an_offloaded_argument_and_result_stay_on_the_host(hardware):
+    memory = hlosim.capture("programs.py:offloaded", hardware).xla_memory
+    assert memory["argument_size_in_bytes"] == memory["host_argument_size_in_bytes"] == 2**22
+    assert memory["host_output_size_in_bytes"] == 2**22
+    compiled_twice("offloaded", hardware)
+
+
+def test_a_stacked_top_k_compiles_or_names_the_flag_with_which_it_does():
+    flags = {}
+    try:
+        hlosim.capture("programs.py:stacked_top_k", "h100:1")
+    except hlosim.HlosimError as error:
+        flags = {re.search(r"--flag (\w+)=false", str(error))[1]: False}
+    targets, _ = compiled_twice("stacked_top_k", "h100:1", **flags)
+    assert "__gpu$TopK" in targets
