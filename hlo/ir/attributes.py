@@ -71,12 +71,6 @@ def op_name(instruction: Instruction) -> str:
     return _op_name(instruction.attributes.get("metadata", ""))
 
 
-def set_metadata(instruction: Instruction, key: str, value: str) -> None:
-    written = instruction.attributes.get("metadata", "")
-    quoted = json.dumps(value, ensure_ascii=False)
-    instruction.attributes["metadata"] = _with_field(written, key, quoted, " ")
-
-
 def qualify_op_name(instruction: Instruction, scope: str) -> None:
     """Put the `op_name` of a call in front of that of an instruction that it runs.
 

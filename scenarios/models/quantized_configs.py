@@ -50,7 +50,7 @@ _MODULES = {
     for part, parents in _MLP_PARENTS.items()
     for matrix, names in _MLP.items()
 }
-"""The module names that Hugging Face models use for each of a layer's matrices. `{}` is an expert's number."""
+"""The names that Hugging Face models use for a layer's matrices. `{}` is an expert's number."""
 _TABLES = {"head": ["lm_head"], "embedding": ["embed_tokens", "model.embed_tokens", "Embedding"]}
 
 _SECTIONS = ("quantization", "quantization_config", "compression_config")
@@ -358,7 +358,7 @@ def _rounded(stated: Keys) -> Keys | None:
 
 
 def _exceptions(stated: Keys) -> list[_FormatRule]:
-    """Read the modules with settings of their own: GPTQ's `dynamic`, auto-round's `extra_config`."""
+    """Read the settings of single modules: GPTQ's `dynamic`, auto-round's `extra_config`."""
     rules = [
         _FormatRule(
             None if key.startswith("-:") else _rounded(stated | own),
