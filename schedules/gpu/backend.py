@@ -5,6 +5,7 @@ docs/reference/gpu-estimate.md lists the steps, and what is left out.
 
 from collections.abc import Hashable
 
+from hlosim.hlo.analysis.releases import predates_jax_0_12
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.combining import MAX_COMPILER_CLASSES, Combiner
 from hlosim.hlo.editing.loops import loops_of
@@ -25,7 +26,7 @@ from hlosim.schedules.gpu.row_fusions import fuse_rows
 from hlosim.schedules.gpu.scans import fuse_scans
 from hlosim.schedules.gpu.scheduler import order
 from hlosim.schedules.gpu.siblings import fuse_siblings
-from hlosim.schedules.steps.copies import insert_copies
+from hlosim.schedules.steps.copies import copy_around_conditionals, insert_copies
 from hlosim.schedules.steps.flattening import flatten
 from hlosim.schedules.steps.fusion import fuse
 from hlosim.schedules.steps.loop_state import copy_state
@@ -128,6 +129,8 @@ def _place_buffers(module: Module, target: Target) -> None:
     names = Names.of(module)
     for body in {loop.callee("body"): None for _, loop in loops_of(module)}:
         copy_state(body, names)
+    if predates_jax_0_12(module):
+        copy_around_conditionals(module, names)
     insert_copies(module, names)
 
 

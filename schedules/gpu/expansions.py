@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from hlosim.hlo.analysis.releases import predates_jax_0_12
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.inlining import forward_tuple_elements
-from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.ir.marks import is_generated
 from hlosim.hlo.ops.collectives import reducer_opcode
 from hlosim.hlo.ops.opcodes import sequenced_computations
@@ -57,6 +58,7 @@ def expand(module: Module, target: Target) -> None:
     builder, expanded = Builder(module), set[str]()
     for computation in sequenced_computations(module):
         replacements, ordered = {}, computation.control_ends()
+        own_sorts = [sort for sort in computation.having("sort") if target.may_fuse(sort)]
         for each in computation.having(*opcodes):
             builder.source = each
             if each in ordered or not target.may_fuse(each) or _is_empty(each):
@@ -67,11 +69,24 @@ def expand(module: Module, target: Target) -> None:
         if replacements:
             computation.replace(replacements)
             forward_tuple_elements(computation)
+        kept = [sort for sort in own_sorts if sort not in replacements and sort not in ordered]
+        if kept and not predates_jax_0_12(module) and _select(builder, computation, kept):
+            expanded.add("sort")
     if "ragged-dot" in expanded:
         module.notes.append(_DENSE)
     if expanded:
         module.restore_order()
         remove_dead_code(module)
+
+
+def _select(builder: Builder, computation: Computation, sorts: list[Instruction]) -> bool:
+    """Replace the sorts of which only the first few places are read."""
+    users, selected = computation.users(), dict[Instruction, Instruction]()
+    for sort in sorts:
+        if sort is not computation.root:
+            selected |= gpu_sorts.select_instead_of_sorting(builder, sort, users)
+    computation.replace(selected)
+    return bool(selected)
 
 
 def _is_empty(instruction: Instruction) -> bool:

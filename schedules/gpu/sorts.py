@@ -1,7 +1,7 @@
 """What the GPU compiler makes of a top-k and of a stable sort."""
 
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir import Computation, Instruction, Users, attributes
 from hlosim.hlo.ir.shapes import Shape, tuple_of
 
 _KERNEL_TYPES = ("bf16", "f32")
@@ -35,6 +35,47 @@ def top_k(builder: Builder, top: Instruction) -> Instruction | None:
         best, places = builder.elements(selection)
         return builder.tuple_of([builder.convert(best, kind), places])
     return builder.tuple_of(_best_first(builder, top, [values, _places(builder, values)]))
+
+
+def select_instead_of_sorting(
+    builder: Builder, sort: Instruction, users: Users
+) -> dict[Instruction, Instruction]:
+    """Map the slices that keep the first k of a sort with indices to the results of a top-k.
+
+    That is how JAX writes `approx_max_k` for a GPU, and the XLA of jax 0.12 has a kernel for it.
+    """
+    values, order = sort.operands[0], sort.callee("to_apply").root
+    is_descending = order.attributes.get("direction") == "GT" and [
+        (side.opcode, side.payload) for side in order.operands
+    ] == [("parameter", "0"), ("parameter", "1")]
+    has_indices = len(sort.operands) == 2 and _is_iota(sort.operands[1])
+    if not (is_descending and has_indices and values.shape.element_type in _KERNEL_TYPES):
+        return {}
+    if not all(part.opcode == "get-tuple-element" and users[part] for part in users[sort]):
+        return {}
+    readers = [reader for part in users[sort] for reader in users[part]]
+    if not readers or any(reader.opcode != "slice" for reader in readers):
+        return {}
+    axis = attributes.integers(sort, "dimensions")[0]
+    k = readers[0].shape.dims[axis]
+    kept = [k if number == axis else size for number, size in enumerate(values.shape.dims)]
+    first_k = ",".join(f"[0:{size}]" for size in kept)
+    if any(reader.attributes["slice"].replace(" ", "") != f"{{{first_k}}}" for reader in readers):
+        return {}
+    swap = list(range(values.shape.rank))
+    swap[axis], swap[-1] = swap[-1], swap[axis]
+
+    def swapped(array: Instruction) -> Instruction:
+        return array if swap[axis] == axis else builder.op("transpose", array, dimensions=swap)
+
+    builder.source = sort
+    rows = swapped(values)
+    if k > _largest_raft_k(rows.shape) or sort.operands[1].shape.element_type != "s32":
+        return {}
+    selection = builder.op("topk", rows, k=k, largest="true")
+    selection.inherited = sort.origins
+    results = list(map(swapped, builder.elements(selection)))
+    return {reader: results[attributes.integer(reader.operands[0], "index")] for reader in readers}
 
 
 def stable_sort(builder: Builder, sort: Instruction) -> Instruction | None:

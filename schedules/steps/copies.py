@@ -29,6 +29,36 @@ def insert_copies(module: Module, names: Names) -> None:
         _protect_operands(computation, donated if computation is module.entry else None, names)
 
 
+def copy_around_conditionals(module: Module, names: Names) -> None:
+    """Copy what a branch hands back unchanged, there and again on its way to a donated place.
+
+    The XLA of jax 0.10 gives a conditional's results buffers of their own.
+    """
+    entry, order = module.entry, list[Instruction]()
+    if not entry.having("conditional"):
+        return
+    returned = find_buffers(entry, in_place=False).results
+    donated = {returned.get(output) for output in attributes.parameter_aliases(module)}
+    copies = {}
+    for conditional in entry.having("conditional"):
+        handed_back = set[ShapeIndex]()
+        for branch in conditional.called:
+            results = find_buffers(branch, in_place=False).results
+            parts = {index for index, value in results.items() if value.owner.opcode == "parameter"}
+            branch.root = copied(branch.root, parts, branch.instructions, names)
+            handed_back |= parts
+        copies[conditional] = handed_back & {
+            value.index for value in donated if value and value.owner is conditional
+        }
+    replaced: dict[Instruction, Instruction] = {}
+    for instruction in entry.instructions:
+        instruction.operands = [replaced.get(operand, operand) for operand in instruction.operands]
+        order.append(instruction)
+        if parts := copies.get(instruction, set()):
+            replaced[instruction] = copied(instruction, parts, order, names)
+    entry.instructions, entry.root = order, replaced.get(entry.root, entry.root)
+
+
 def _protect_operands(
     computation: Computation, donated: set[tuple[int, ShapeIndex]] | None, names: Names
 ) -> None:

@@ -211,3 +211,38 @@ def test_the_estimate_is_near_the_finished_module(release, name):
         for stage in ("before", "finished")
     )
     assert estimate.step_seconds == approx(real.step_seconds, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("header", "direction", "start", "is_selected"),
+    [
+        ("", "GT", 0, True),
+        ("", "LT", 0, False),
+        ("", "GT", 1, False),
+        (", frontend_attributes={xla.sdy.meshes={mesh = #sdy.mesh<[]>}}", "GT", 0, False),
+    ],
+)
+def test_approx_max_k_is_a_selection_from_jax_0_12(header, direction, start, is_selected):
+    module = hlosim.parse(f"""HloModule m{header}
+      order {{ a = f32[] parameter(0)  b = f32[] parameter(1)  i = s32[] parameter(2)
+        j = s32[] parameter(3)  c = pred[] compare(a, b), direction={direction} }}
+      ENTRY main {{
+        x = f32[64,3] parameter(0)
+        places = s32[64,3] iota(), iota_dimension=0
+        both = (f32[64,3], s32[64,3]) sort(x, places), dimensions={{0}}, to_apply=order
+        ranks = s32[64,3] get-tuple-element(both), index=1
+        best = s32[4,3] slice(ranks), slice={{[{start}:{start + 4}], [0:3]}}
+      }}""")
+    x = np.random.default_rng(0).random((64, 3), np.float32)
+    expected = np.argsort(-x if direction == "GT" else x, axis=0)[start : start + 4]
+    assert np.array_equal(evaluated(module, x), expected)
+    assert ("sort" not in opcodes(finished(module))) == is_selected
+
+
+@pytest.mark.parametrize("release", ["jax-0.10", "jax-0.12"])
+def test_only_jax_0_10_copies_what_a_branch_hands_back(release):
+    before, real = (
+        hlosim.load(DATA / "programs" / release / f"skipped_update.{stage}.hlo.gz")
+        for stage in ("before", "finished")
+    )
+    assert opcodes(finished(before)).count("copy") == opcodes(real).count("copy")
