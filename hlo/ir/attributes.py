@@ -3,6 +3,7 @@
 import codecs
 import json
 import re
+import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -208,7 +209,8 @@ def unquote(text: str) -> str:
     if "\\" not in text:
         return text[1:-1]
     try:
-        unescaped = codecs.decode(text[1:-1].encode(), "unicode_escape")
+        with warnings.catch_warnings(action="ignore"):  # about unknown escapes, which are kept
+            unescaped = codecs.decode(text[1:-1].encode(), "unicode_escape")
         return unescaped.encode("latin-1").decode(errors="replace")
     except UnicodeError:
         return text[1:-1]
