@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hlosim.hlo.editing.side_calls import with_side_calls_in_line
@@ -17,7 +17,7 @@ from hlosim.hlo.text.stage import require_partitioned
 from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.ordering.base import ScheduleName
-from hlosim.schedules.scheduling import BACKENDS, make_scheduler
+from hlosim.schedules.scheduling import BACKENDS, Scheduler, make_scheduler
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
 from hlosim.sim.analysis.breakdown import Peaks, compute_breakdown
@@ -58,11 +58,36 @@ class Options:
     flags: Mapping[str, FlagValue] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class ScheduledStep:
+    """A module that is ready for the engine, with all that was decided on the way there."""
+
+    given: Module
+    module: Module
+    hardware: Hardware
+    options: Options
+    scheduler: Scheduler
+    flags: Flags
+    costs: CostModel
+    assumptions: list[str]
+
+    def with_module(self, module: Module) -> "ScheduledStep":
+        """Put another order of it in its place, costed as if that had been read from a file."""
+        costs = cost_model(module, self.hardware, self.options, [])
+        return replace(self, module=module, costs=costs)
+
+
 @collector_paused()
 def simulate(
     module: Module, hardware: Hardware | None, options: Options, is_trusted: bool = False
 ) -> Result:
     """Simulate one step. A trusted module is one that hlosim has just made, and is not verified."""
+    return result_of(schedule_step(module, hardware, options, is_trusted))
+
+
+def schedule_step(
+    module: Module, hardware: Hardware | None, options: Options, is_trusted: bool = False
+) -> ScheduledStep:
     with located(module.source):
         assumptions: list[str] = []
         require_partitioned(module)
@@ -77,14 +102,21 @@ def simulate(
         hardware = with_runtime_streams(hardware, flags)
         assumptions += assume.schedule_assumptions(module, scheduler, options.compiler == "xla")
         costs = cost_model(module, hardware, options, assumptions)
-        cluster, grid = costs.cluster, costs.grid
         scheduled = scheduler.apply(module, _target(costs, flags))
         if options.compiler != "xla":
             assumptions += assume.flag_assumptions(module, scheduler, flags)
         assumptions += assume.unused_costs(options.overrides.unused_costs(scheduled))
-        liveness = Assignment(scheduled)
         if chip.vmem and not module.is_scheduled:
             costs.forget()  # buffers have moved into it
+    return ScheduledStep(module, scheduled, hardware, options, scheduler, flags, costs, assumptions)
+
+
+def result_of(ready: ScheduledStep) -> Result:
+    module, scheduled, options, flags = ready.given, ready.module, ready.options, ready.flags
+    hardware, costs = ready.hardware, ready.costs
+    chip, cluster, grid = hardware.chip, costs.cluster, costs.grid
+    with located(module.source):
+        liveness = Assignment(scheduled)
         execution = execute(scheduled, costs, options.folding, options.fast_forward)
 
     slowest, peak = execution.timelines[0], liveness.peak_bytes
@@ -99,7 +131,7 @@ def simulate(
     step, needed_flops = slowest.end / PICOSECONDS, model_flops(module)
     assumptions = [
         *scheduled.notes,
-        *assumptions,
+        *ready.assumptions,
         *assume.memory_pool_assumptions(peak, chip),
         *assume.host_memory_assumptions(memory.peak_bytes_by_space["host"], chip),
         *assume.dispatch_assumptions(slowest.end / PICOSECONDS, chip),
@@ -111,7 +143,7 @@ def simulate(
     return Result(
         module=module.name,
         hardware=cluster_label(cluster),
-        schedule=scheduler.name,
+        schedule=ready.scheduler.name,
         compiler="estimate" if is_estimate else "xla" if options.compiler == "xla" else "dump",
         flags=flags.assumed | flags.given,
         unmodelled_flags=[] if options.compiler == "xla" else flags.unmodelled,
