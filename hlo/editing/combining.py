@@ -64,7 +64,7 @@ class Combiner:
             for (alone,) in (batch for batch in batches if len(batch) == 1):
                 refusals[alone.start.name] = "its neighbours depend on it or would overfill it"
             if batches := [batch for batch in batches if len(batch) > 1]:
-                _combine(builder, computation, effects, batches)
+                combine(builder, computation, effects, batches)
                 changed = True
                 if self.in_post_order:
                     _put_in_post_order(computation, effects)
@@ -111,7 +111,7 @@ def _put_in_post_order(computation: Computation, effects: Effects) -> None:
     computation.instructions = post_order(ends, earlier.__getitem__)
 
 
-def _combine(
+def combine(
     builder: Builder, computation: Computation, effects: Effects, batches: list[CombinedGroup]
 ) -> None:
     """Make one collective of each batch, and move as little else as that allows."""

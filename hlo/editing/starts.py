@@ -6,7 +6,7 @@ from hlosim.hlo.ir import Computation, Instruction, Names, attributes, post_orde
 from hlosim.hlo.ir.marks import PLACEMENT
 from hlosim.hlo.ops.async_forms import start_shape
 
-PlacementHint = Literal["when-needed", "whole-iteration"]
+PlacementHint = Literal["when-needed", "whole-iteration", "as-written"]
 """A pass knows no times, so it leaves a hint on a new gather for the scheduler to follow."""
 
 

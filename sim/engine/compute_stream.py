@@ -9,7 +9,7 @@ from hlosim.sim.engine.clock import Clock
 from hlosim.sim.engine.pace import Timer
 from hlosim.sim.engine.rendezvous import TransferRequest
 from hlosim.sim.hardware.schema import Interconnect
-from hlosim.sim.lowering.steps import Compute
+from hlosim.sim.lowering.steps import Communicate, Compute
 
 _MOST_HBM_SHARE = 0.5
 
@@ -19,6 +19,18 @@ class _SpeedLoss(NamedTuple):
 
     memory: float
     arithmetic: float
+
+
+def speed_loss(transfers: Sequence[Communicate], interconnect: Interconnect) -> _SpeedLoss:
+    hbm_share = intensity = 0.0
+    for transfer in transfers:
+        hbm_share += transfer.hbm_share
+        intensity += transfer.intensity
+    hbm_share, intensity = min(hbm_share, _MOST_HBM_SHARE), min(intensity, 1)
+    return _SpeedLoss(
+        max(hbm_share, intensity * interconnect.memory_share),
+        intensity * interconnect.compute_share,
+    )
 
 
 class ComputeStream:
@@ -33,7 +45,8 @@ class ComputeStream:
 
     def contend_with(self, transfers: Sequence[TransferRequest]) -> None:
         """Set the transfers in flight, and retime the running kernels if the contention changed."""
-        losses = self._losses_to(transfers) if transfers else None
+        steps = [request.step for request in transfers]
+        losses = speed_loss(steps, self._interconnect) if steps else None
         if losses != self._losses:
             self._losses = losses
             self._wake(self._interrupt)
@@ -71,17 +84,6 @@ class ComputeStream:
         extra = step.memory_bound * memory / (1 - memory)
         extra += step.arithmetic_bound * arithmetic / (1 - arithmetic)
         return 1 + extra / step.picoseconds
-
-    def _losses_to(self, transfers: Sequence[TransferRequest]) -> _SpeedLoss:
-        hbm_share = intensity = 0.0
-        for request in transfers:
-            hbm_share += request.step.hbm_share
-            intensity += request.step.intensity
-        hbm_share, intensity = min(hbm_share, _MOST_HBM_SHARE), min(intensity, 1)
-        return _SpeedLoss(
-            max(hbm_share, intensity * self._interconnect.memory_share),
-            intensity * self._interconnect.compute_share,
-        )
 
     @staticmethod
     def _wake(interrupt: simpy.Event | None) -> None:

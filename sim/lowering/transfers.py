@@ -105,7 +105,7 @@ class Transfers:
         self.assumptions[transfer.assumption] = None
         if not transfer.traffic:
             return compute
-        step = self._step(kernel, kernel, transfer.traffic, transfer.size_bytes)
+        step = transfer_step(self._costs, kernel, kernel, transfer.traffic, transfer.size_bytes)
         return [step, *compute, Await(kernel)]
 
     def _communicate(
@@ -117,32 +117,7 @@ class Transfers:
             )
         traffic = traffic_of(collective, self._grid)
         channel_id = collective.instruction.attributes.get("channel_id")
-        return self._step(key, outer, traffic, collective.size_bytes, channel_id)
-
-    def _step(
-        self,
-        key: Hashable,
-        outer: Instruction,
-        traffic: Traffic,
-        size_bytes: int,
-        channel_id: str | None = None,
-    ) -> Communicate:
-        plan, seconds = self._costs.plan(outer, traffic, size_bytes)
-        # What arrives is written, and what leaves is read. An all-reduce does both twice.
-        rate = size_bytes * (2 if traffic.kind == "all-reduce" else 1) / seconds if seconds else 0
-        hardware = self._costs.cluster.hardware
-        links, is_given = hardware.interconnect, self._costs.given_seconds(outer) is not None
-        return Communicate(
-            key,
-            outer,
-            traffic.kind,
-            plan,
-            size_bytes,
-            channel_id=channel_id,
-            hbm_share=2 * rate / hardware.chip.memory_bandwidth,
-            kernel_drag=0 if is_given else links.kernel_drag,
-            intensity=min(rate / (links.bandwidth * links.efficiency), 1),
-        )
+        return transfer_step(self._costs, key, outer, traffic, collective.size_bytes, channel_id)
 
     def _key_for_start(self, start: Instruction) -> Hashable:
         """Return the key that pairs it with its done.
@@ -189,7 +164,9 @@ class Transfers:
             ring = tuple((i, (i + 1) % count) for i in range(count))
             pairs = expand(ring, mode_of(message), self._grid)
         channel_id, is_send = message.attributes.get("channel_id"), message.opcode == "send"
-        step = self._step(key, message, Traffic(PERMUTE, pairs), size_bytes, channel_id)
+        step = transfer_step(
+            self._costs, key, message, Traffic(PERMUTE, pairs), size_bytes, channel_id
+        )
         return [replace(step, kind=message.opcode, side="source" if is_send else "target")]
 
     def _between_slices(self, send: Instruction) -> Communicate:
@@ -211,7 +188,33 @@ class Transfers:
         key = _rendezvous(send)
         ends = [send, *(recv for recv in self._from_slices if _rendezvous(recv) == key)]
         size_bytes = max(each.shape.elements[0].data_bytes for each in ends)
-        return self._step(key, send, Traffic(kind, groups), size_bytes)
+        return transfer_step(self._costs, key, send, Traffic(kind, groups), size_bytes)
+
+
+def transfer_step(
+    costs: CostModel,
+    key: Hashable,
+    outer: Instruction,
+    traffic: Traffic,
+    size_bytes: int,
+    channel_id: str | None = None,
+) -> Communicate:
+    plan, seconds = costs.plan(outer, traffic, size_bytes)
+    # What arrives is written, and what leaves is read. An all-reduce does both twice.
+    rate = size_bytes * (2 if traffic.kind == "all-reduce" else 1) / seconds if seconds else 0
+    hardware = costs.cluster.hardware
+    links, is_given = hardware.interconnect, costs.given_seconds(outer) is not None
+    return Communicate(
+        key,
+        outer,
+        traffic.kind,
+        plan,
+        size_bytes,
+        channel_id=channel_id,
+        hbm_share=2 * rate / hardware.chip.memory_bandwidth,
+        kernel_drag=0 if is_given else links.kernel_drag,
+        intensity=min(rate / (links.bandwidth * links.efficiency), 1),
+    )
 
 
 def _rendezvous(message: Instruction) -> Hashable:
