@@ -96,6 +96,8 @@ class Result(Answer):
     """The share of the peak bf16 rate that `model_flops`, or else all FLOPs, make up."""
     model_flops: float | None = None
     """What a generated transformer's step needs on all devices, without recomputation."""
+    tokens_per_step: int | None = None
+    """The tokens that a generated transformer's step handles on all devices."""
     breakdown: Breakdown | None = None
     """Like `mfu` and `peaks`, this is None only in a result that the first release stored."""
     costliest: list[CostlyInstruction] = field(default_factory=list)

@@ -10,6 +10,7 @@ _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
 _COSTED_WHOLE = "hlosim_costed_whole"
 _MODEL_FLOPS = "hlosim_model_flops"
+_TOKENS = "hlosim_tokens"
 _BUBBLE_SHARE = "hlosim_bubble_share"
 _WRAPPED_NAME = "hlosim_wrapped_name"
 PLACEMENT = "hlosim_placement"  # where the scheduler is to start a gather that a pass made
@@ -54,6 +55,16 @@ def mark_model_flops(module: Module, flops: float) -> None:
     set_frontend_attribute(module, _MODEL_FLOPS, str(round(flops)))
 
 
+def tokens_per_step(module: Module) -> int | None:
+    """Return the tokens that a generated step handles on all devices."""
+    written = frontend_attributes(module).get(_TOKENS, "")
+    return int(written) if re.fullmatch(r"\d{1,40}", written) else None
+
+
+def mark_tokens_per_step(module: Module, tokens: int) -> None:
+    set_frontend_attribute(module, _TOKENS, str(tokens))
+
+
 def bubble_share(module: Module) -> float:
     """Return the share of a generated pipeline's ticks in which a stage has only filler."""
     written = frontend_attributes(module).get(_BUBBLE_SHARE, "")
@@ -67,7 +78,7 @@ def mark_bubble(module: Module, filler_ticks: int, ticks: int) -> None:
 
 def carry_step_facts(module: Module, finished: Module) -> None:
     """Give what the real compiler made of a module the facts about its step, which it drops."""
-    for key in (_GENERATED, _MODEL_FLOPS, _BUBBLE_SHARE):
+    for key in (_GENERATED, _MODEL_FLOPS, _TOKENS, _BUBBLE_SHARE):
         if value := frontend_attributes(module).get(key):
             set_frontend_attribute(finished, key, value)
 

@@ -11,6 +11,7 @@ from hlosim.reports.summaries.summary import (
     lower_bound_lines,
     step_cell,
 )
+from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.differences import Alike, Change, Difference
 
@@ -19,9 +20,11 @@ _ON_ONE_SCREEN = 10
 
 def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
     old, new = found.before, found.after
+    work = "tokens" if old.tokens_per_step and new.tokens_per_step else "steps"
     verdict = [
         f"Step time: {_change(old.step_seconds, new.step_seconds, seconds_text)}, to "
         f"{step_cell(new)}" + (f", from {step_cell(old)}." if old.is_lower_bound else "."),
+        f"{judgement_text(found.judgement, f'{work} a second on each device')}.",
         *lower_bound_lines([old, new]),
         f"Peak memory: {_change(old.peak_memory_bytes, new.peak_memory_bytes, bytes_text)}, to "
         f"{bytes_text(new.peak_memory_bytes)}"

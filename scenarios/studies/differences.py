@@ -23,8 +23,9 @@ from hlosim.sim.costs.model import traffic_of
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.traffic import Traffic
 from hlosim.sim.result import RESULT_FORMAT, Result
+from hlosim.sim.verdicts import Judgement, Verdict, judge
 
-Verdict = Literal[
+Alteration = Literal[
     "appeared",
     "went",
     "grew",
@@ -54,7 +55,7 @@ class Alike:
 class Change:
     """The way in which one set of like collectives differs between two programs."""
 
-    verdicts: list[Verdict]
+    verdicts: list[Alteration]
     before: Alike | None
     after: Alike | None
 
@@ -73,6 +74,22 @@ class Difference(Answer):
     changes: list[Change]
     notes: list[str]
 
+    @property
+    def judgement(self) -> Judgement:
+        return judge(self.before, self.after)
+
+    @property
+    def speedup(self) -> float:
+        return self.judgement.speedup
+
+    @property
+    def speedup_range(self) -> tuple[float, float]:
+        return self.judgement.speedup_range
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.judgement.verdict
+
     def __repr__(self) -> str:
         before, after = (
             f"{seconds_text(each.step_seconds)} and {bytes_text(each.peak_memory_bytes)}"
@@ -90,6 +107,7 @@ class Difference(Answer):
         )
         return {
             "format": RESULT_FORMAT,
+            **self.judgement.to_dict(),
             "before": self.before.to_dict(),
             "after": self.after.to_dict(),
             "change": {
@@ -202,14 +220,14 @@ def _changes(old: dict[int, Alike], new: dict[int, Alike]) -> Iterator[Change]:
             yield Change(verdicts, before, after)
 
 
-def _verdicts(before: Alike | None, after: Alike | None) -> list[Verdict]:
+def _verdicts(before: Alike | None, after: Alike | None) -> list[Alteration]:
     if not before or not after:
         return ["went" if before else "appeared"]
     blocking = overlapping = 0
     if before.synchronous is not None and after.synchronous is not None:
         blocking = after.synchronous - before.synchronous
         overlapping = after.count - before.count - blocking
-    found: dict[Verdict, bool] = {
+    found: dict[Alteration, bool] = {
         "grew": after.bytes > before.bytes,
         "shrank": after.bytes < before.bytes,
         "became synchronous": blocking > 0 > overlapping,

@@ -3,7 +3,7 @@
 from itertools import chain
 
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.ir.marks import mark_generated, mark_model_flops
+from hlosim.hlo.ir.marks import mark_generated, mark_model_flops, mark_tokens_per_step
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.groups import MAX_DEVICES
 from hlosim.hlo.support.assumptions import Assumption
@@ -51,6 +51,7 @@ def generate(spec: Transformer) -> Module:
     ]()
     mark_generated(module)
     mark_model_flops(module, spec.model_flops)
+    mark_tokens_per_step(module, spec.tokens_per_step)
     mesh = mesh_text(spec.grid.sizes)
     module.notes.append(
         Assumption(
