@@ -56,7 +56,12 @@ def _simulated(scenario: str) -> Result:
 
 def described(scenario: dict[str, Any], framework: str, assumed: list[str]) -> dict[str, Any]:
     """Add the keys that say what a row's notes could not, by one rule for all rows."""
-    return scenario
+    notes, added = " ".join(assumed), {}
+    if "mu_dtype" in notes or "bf16 first moment" in notes:
+        added["moments_dtype"] = "bf16"
+    if framework == "torchtitan" or "MXFP8" in notes:  # both take scales from the tensor at hand
+        added["fp8_scaling"] = "current"
+    return scenario | {"workload": {"transformer": scenario["workload"]["transformer"] | added}}
 
 
 def _step(row: dict[str, Any], timed: dict[str, Any], name: str) -> Step:

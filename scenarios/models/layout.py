@@ -37,7 +37,9 @@ class StepLayout(Architecture):
     loss_chunks: Size = 1
     master_weights: bool = False
     compute_dtype: Literal[Float, "f8e4m3fn"] = "bf16"
+    fp8_scaling: Literal["delayed", "current"] = "delayed"
     weights_dtype: Literal[Float, Narrow] | None = None
+    moments_dtype: Float | None = None
     quantization: Quantization = ()
     """The matrices that are not stored in `weights_dtype`."""
     loop: Literal["scan", "unrolled"] = "scan"
@@ -85,8 +87,15 @@ class StepLayout(Architecture):
 
     @property
     def optimizer_dtype(self) -> str:
-        """The type of Adam's state, and of the gradients that it is given."""
+        """The type in which Adam updates a weight, and of the gradients that it is given."""
         return "f32" if self.master_weights else self.stored_dtype
+
+    @property
+    def optimizer_state(self) -> dict[str, str]:
+        """The types of what Adam holds for each weight: two moments, and perhaps a wider copy."""
+        state = dict.fromkeys(("m", "v"), self.moments_dtype or self.optimizer_dtype)
+        is_wider = self.optimizer_dtype != self.stored_dtype
+        return {**state, "master": self.optimizer_dtype} if is_wider else {**state}
 
     @property
     def sequence_shards(self) -> int:

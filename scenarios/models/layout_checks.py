@@ -70,7 +70,7 @@ def _value_and_options(spec: StepLayout, key: str) -> tuple[int, Sequence[int]]:
     """Give a setting's current value, and the values to search for the nearest valid ones."""
     mesh = spec.grid
     if key == "virtual_stages":
-        return spec.pipeline_laps, range(1, spec.layers // mesh.pp + 1)
+        return spec.pipeline_laps, range(1, -(-spec.layers // mesh.pp) + 1)
     if key == "batch":
         microbatches = (spec.microbatches or mesh.pp) if mesh.pp > 1 else 1
         unit = mesh.data_shards * (spec.accumulation or 1) * microbatches
@@ -147,8 +147,8 @@ def _stage_faults(spec: StepLayout) -> Iterator[_Violation]:
         yield from _undivided("virtual_stages", laps, of_stage, lap_keys, may_pad=True)
     if stages > layers:
         yield _Violation(f"pp ({stages}) cannot be above layers ({layers}).", ["pp"])
-    if laps > layers // stages:
-        text = f"virtual_stages ({laps}) cannot be above layers ({layers}) over pp ({stages})."
+    if laps > (fullest := -(-layers // stages)):
+        text = f"virtual_stages ({laps}) cannot be above the layers of a stage ({fullest})."
         yield _Violation(text, lap_keys)
     if spec.pad_layers is False and spec.stack.filler_layers:
         text = f"with pp ({stages}) the stages have layers of different kinds."

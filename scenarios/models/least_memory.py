@@ -34,7 +34,7 @@ def _all_state_bytes(spec: StepLayout) -> int:
 def _state_bytes(spec: StepLayout, weights: dict[str, Stored], is_outer: bool) -> float:
     """Count what a device holds all through a step for these weights, Adam's state included."""
     wide = ELEMENT_BITS[spec.optimizer_dtype] / 8
-    state = wide * (2 if spec.optimizer_dtype == spec.stored_dtype else 3)
+    state = sum(ELEMENT_BITS[dtype] for dtype in spec.optimizer_state.values()) / 8
     sums = wide if (spec.accumulation or 1) > 1 else 0
     total = 0.0
     for weight in weights.values():

@@ -1,4 +1,8 @@
-"""Matmuls in fp8. Each operand is scaled so that its largest element is the type's largest."""
+"""Matmuls in fp8. Each operand is scaled so that its largest element is the type's largest.
+
+With current scaling, that element is looked for each time. With delayed scaling the scales are
+known beforehand, and the kernels on either side apply them at no cost, so only the casts are here.
+"""
 
 from typing import NamedTuple
 
@@ -15,25 +19,27 @@ _LEAST_SCALE = 1e-30
 
 
 class _Scaled(NamedTuple):
-    """An array in fp8, which stands for itself times an f32 scalar."""
+    """An array in fp8, which stands for itself times an f32 scalar, if it has one."""
 
     value: Instruction
-    scale: Instruction
+    scale: Instruction | None
     axes: str
 
 
-def fp8_einsum(tape: Tape, x: Tensor, y: Tensor, axes: str) -> Tensor:
+def fp8_einsum(tape: Tape, x: Tensor, y: Tensor, axes: str, finds_scales: bool) -> Tensor:
     """Multiply in fp8 in both passes. The result and the gradients have the type of `x`."""
     graph = tape.graph
-    left, right = (_quantised(graph, each, FORWARD_TYPE) for each in (x, y))
+    left, right = (_quantised(graph, each, FORWARD_TYPE, finds_scales) for each in (x, y))
 
     def product(a: _Scaled, b: _Scaled, result: str) -> Instruction:
         value = graph.einsum(a.value, a.axes, b.value, b.axes, result, x.dtype)
-        scale = graph.convert(graph.op("multiply", a.scale, b.scale), x.dtype)
+        if not (scales := [each.scale for each in (a, b) if each.scale]):
+            return value
+        scale = graph.convert(graph.op("multiply", *scales) if scales[1:] else scales[0], x.dtype)
         return graph.op("multiply", value, _spread(graph, scale, value))
 
     def narrow(gradient: Instruction) -> _Scaled:
-        return _quantised(graph, Tensor(gradient, axes), GRADIENT_TYPE)
+        return _quantised(graph, Tensor(gradient, axes), GRADIENT_TYPE, finds_scales)
 
     return tape.record(
         product(left, right, axes),
@@ -43,15 +49,22 @@ def fp8_einsum(tape: Tape, x: Tensor, y: Tensor, axes: str) -> Tensor:
     )
 
 
+def cast(tape: Tape, x: Tensor, dtype: str) -> Tensor:
+    """Convert to or from fp8. The gradient stays as wide as it comes."""
+    return tape.record(tape.graph.convert(x.value, dtype), x.axes, (x, lambda g: g))
+
+
 def is_stored_as(value: Instruction, element_type: str) -> bool:
     return value.opcode == "convert" and value.operands[0].shape.element_type == element_type
 
 
-def _quantised(graph: GraphBuilder, x: Tensor, element_type: str) -> _Scaled:
+def _quantised(graph: GraphBuilder, x: Tensor, element_type: str, finds_scale: bool) -> _Scaled:
     """Scale an array and cast it to fp8, once for all the matmuls that read it."""
     value = x.value
     if is_stored_as(value, element_type):
-        return _Scaled(value.operands[0], graph.constant(1, "f32"), x.axes)
+        return _Scaled(value.operands[0], None, x.axes)
+    if not finds_scale:
+        return _Scaled(graph.convert(value, element_type), None, x.axes)
     if (value, element_type) not in graph.quantised:
         top = graph.reduce(graph.op("abs", value), range(value.shape.rank), "maximum")
         top = graph.convert(top, "f32")

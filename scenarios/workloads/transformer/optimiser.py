@@ -5,15 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
-from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.graph import GraphBuilder, Values
 from hlosim.scenarios.workloads.transformer.parts import ModelPart
-
-
-def state_names(spec: Transformer) -> list[str]:
-    """Name what the optimiser holds for each weight: two moments, and perhaps a wider copy."""
-    return ["m", "v", "master"] if spec.optimizer_dtype != spec.stored_dtype else ["m", "v"]
 
 
 @dataclass(frozen=True)
@@ -33,19 +27,20 @@ class Update:
         return self.spec.optimizer_shards(self.replicas)
 
     @property
-    def state_shape(self) -> Shape:
+    def state_dims(self) -> tuple[int, ...]:
         whole, ways = self.weight.shape, self._ways
-        dims = whole.dims if ways == 1 else (math.ceil(whole.element_count / ways),)
-        return Shape(self.spec.optimizer_dtype, dims)
+        return whole.dims if ways == 1 else (math.ceil(whole.element_count / ways),)
 
     def apply(self, gradient: Instruction, state: Values) -> Values:
         """Give the new weight, and then the new state."""
-        graph, (mean, square, *master) = self.graph, state
-        gradient = self._summed(graph.convert(gradient, self.spec.optimizer_dtype))
+        graph, wide = self.graph, self.spec.optimizer_dtype
+        mean, square, *master = (graph.convert(each, wide) for each in state)
+        gradient = self._summed(graph.convert(gradient, wide))
         own = master[0] if master else self._own_part(self.weight)
         own, mean, square = _adam(graph, own, mean, square, gradient)
         weight = self._gathered(graph.convert(own, self.spec.stored_dtype))
-        return [weight, mean, square, own] if master else [weight, mean, square]
+        dtypes = self.spec.optimizer_state.values()
+        return [weight, *map(graph.convert, (mean, square, own), dtypes)]
 
     def _summed(self, gradient: Instruction) -> Instruction:
         if self._ways > 1:
@@ -70,7 +65,7 @@ class Update:
             if axis in self.replicas and size > 1:
                 outer = graph.op("multiply", place, graph.constant(size, "s32"))
                 place = graph.op("add", outer, graph.place(axis))
-        return graph.row(graph.reshape(self._flat(x), (self._ways, *self.state_shape.dims)), place)
+        return graph.row(graph.reshape(self._flat(x), (self._ways, *self.state_dims)), place)
 
     def _gathered(self, own: Instruction) -> Instruction:
         if self._ways == 1:

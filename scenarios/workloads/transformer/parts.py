@@ -9,7 +9,7 @@ from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import ELEMENT_BITS
 from hlosim.scenarios.models.storage import SCALES, ZEROS
 from hlosim.scenarios.models.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE, fp8_einsum, is_stored_as
+from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE, cast, fp8_einsum, is_stored_as
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.slices import sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
@@ -24,7 +24,10 @@ class ModelPart:
 
     def weights(self, shards: Tensors) -> Tensors:
         """Make a layer's weights ready for use, with their scales and zero points applied."""
-        ready = {name: self.weight(shard) for name, shard in shards.items()}
+        ready = {
+            name: self.weight(shard, in_fp8=is_cast_early(self.spec, name, shard))
+            for name, shard in shards.items()
+        }
         for name, shard in shards.items():
             if self.spec.compute_dtype == shard.dtype == FORWARD_TYPE:
                 continue  # the library applies the scales as it multiplies
@@ -44,12 +47,14 @@ class ModelPart:
             graph.op(opcode, weight.value, graph.reshape(spread, shape.dims)), weight.axes
         )
 
-    def weight(self, shard: Tensor, is_outer: bool = False) -> Tensor:
+    def weight(self, shard: Tensor, is_outer: bool = False, in_fp8: bool = False) -> Tensor:
         """Cast and all-gather a weight. The backward pass reduce-scatters its gradient."""
         spec, tape = self.spec, self.tape
         if not self.sums_later(spec):
             replicas = spec.replica_axes(shard.axes, is_outer)
             shard = tape.communicate(shard, None, "all-reduce", replicas)
+        if in_fp8 and shard.dtype != FORWARD_TYPE:
+            shard = cast(tape, tape.convert(shard, spec.activation_dtype), FORWARD_TYPE)
         if len(shard.axes) > 1 and spec.weight_shards > 1:
             is_narrow = ELEMENT_BITS[shard.dtype] <= 8
             shard = shard if is_narrow else tape.convert(shard, spec.activation_dtype)
@@ -60,6 +65,8 @@ class ModelPart:
         if "e" in shard.axes and spec.experts_in_use < shard.sizes["e"]:
             # Which of them are in use makes no difference to the cost.
             shard = Tensor(sliced(tape.graph, shard.value, 0, spec.experts_in_use, 0), shard.axes)
+        if in_fp8:
+            return cast(tape, shard, spec.activation_dtype)
         return tape.convert(shard, spec.activation_dtype)
 
     @staticmethod
@@ -81,7 +88,7 @@ class ModelPart:
         """Multiply by one of a layer's matrices, in `compute_dtype`."""
         is_left_out = self.spec.quantization and not is_stored_as(weight.value, FORWARD_TYPE)
         if self.spec.compute_dtype == FORWARD_TYPE and not is_left_out:
-            return fp8_einsum(self.tape, x, weight, axes)
+            return fp8_einsum(self.tape, x, weight, axes, self.spec.fp8_scaling == "current")
         return self.tape.einsum(x, weight, axes)
 
     def fan_out(self, x: Tensor) -> Tensor:
@@ -111,6 +118,16 @@ class ModelPart:
         total = tape.total(tape.unary("exponential", shifted), axis)
         total = tape.communicate(total, "all-reduce", "all-reduce", across)
         return tape.add(shifted, tape.scale(tape.unary("log", total), -1))
+
+
+def is_cast_early(spec: Transformer, name: str, weight: Tensor) -> bool:
+    """Say whether training casts a layer's weight to fp8 before it is gathered.
+
+    That needs a scale which all shards know beforehand.
+    """
+    is_delayed = spec.compute_dtype == FORWARD_TYPE and spec.fp8_scaling == "delayed"
+    is_projection = len(weight.axes.lstrip("L")) > 1 and not name.endswith("router")
+    return spec.task == "train" and is_delayed and is_projection
 
 
 def _tokens(x: Tensor) -> str:

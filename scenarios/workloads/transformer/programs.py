@@ -27,7 +27,7 @@ from hlosim.scenarios.workloads.transformer.layers import (
     stack_notes,
 )
 from hlosim.scenarios.workloads.transformer.one_f_one_b import run_one_f_one_b
-from hlosim.scenarios.workloads.transformer.optimiser import Update, state_names
+from hlosim.scenarios.workloads.transformer.optimiser import Update
 from hlosim.scenarios.workloads.transformer.pipelines import describe_pipeline, run_gpipe
 from hlosim.scenarios.workloads.transformer.slices import sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
@@ -82,9 +82,9 @@ def generate(spec: Transformer) -> Module:
         module.notes.append(
             Assumption(
                 "fp8",
-                "The layers' matrices are multiplied in fp8, with a scale for each tensor that "
-                "is found anew each time.",
-                "Attention, the router, the logits and collectives stay in bf16.",
+                f"The layers' matrices are multiplied in fp8, with {spec.fp8_scaling} scaling.",
+                "Attention, the router and the logits stay in bf16.",
+                override="`fp8_scaling`",
             )
         )
     if spec.experts > 1:
@@ -181,8 +181,8 @@ class _StepBuilder:
             for name, w in self.weights.items()
         ]
         states = [
-            [self._argument(f"{kind}.{each.weight.name}", each.state_shape) for each in updates]
-            for kind in state_names(spec)
+            [self._argument(f"{kind}.{x.weight.name}", Shape(dtype, x.state_dims)) for x in updates]
+            for kind, dtype in spec.optimizer_state.items()
         ]
         shape = Shape("s32", (turns, spec.local_batch // spec.grid.pp, spec.local_sequence))
         data = [self._argument(name, shape) for name in ("tokens", "targets")]

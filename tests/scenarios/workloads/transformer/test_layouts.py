@@ -8,6 +8,7 @@ import pytest
 import hlosim
 import xla
 from hlosim.hlo.ir.attributes import metadata
+from hlosim.scenarios.models.catalogue import MODELS
 from hlosim.scenarios.workloads.transformer.programs import generate
 from small_transformers import (
     EXACT,
@@ -146,10 +147,35 @@ def test_the_bound_that_plans_prune_by_is_below_the_peak(changes):
     assert 0.4 * peak < spec_of(LLAMA, **changes).least_bytes() <= peak
 
 
+def test_narrow_moments_save_two_bytes_each():
+    wide, narrow = (simulated(layers=2, moments_dtype=x).argument_bytes for x in (None, "bf16"))
+    assert wide - narrow == pytest.approx(4 * spec_of(LLAMA, layers=2).parameters / 8, 1e-3)
+
+
+def test_delayed_scaling_looks_for_no_maximum_and_gathers_fp8():
+    def found(scaling):
+        module = generate(spec_of(LLAMA, mesh={"fsdp": 8}, fp8_scaling=scaling, **FP8))
+        return {(x.opcode, x.shape.element_type) for x in module.instructions()}
+
+    delayed, current = found("delayed"), found("current")
+    assert ("all-gather", "f8e4m3fn") in delayed - current
+    assert ("abs", "bf16") in current - delayed
+    assert ("reduce-scatter", "f8e4m3fn") not in delayed
+
+
+def test_fp8_experts_are_faster_than_bf16_on_7x():
+    sizes = MODELS["qwen3-235b-a22b"] | {"layers": 4, "sequence": 4096, "batch": 512}
+    wide, narrow = (
+        hlosim.simulate(generate(spec_of(sizes, mesh={"fsdp": 128}, **x)), "7x") for x in ({}, FP8)
+    )
+    assert narrow.step_seconds < wide.step_seconds
+
+
 @pytest.mark.parametrize("changes", [{}, {"mesh": {"fsdp": 2, "tp": 2}, "sequence_parallel": True}])
-def test_fp8_gives_the_gradients_of_f32_to_within_its_rounding(changes):
+@pytest.mark.parametrize("scaling", ["delayed", "current"])
+def test_fp8_gives_the_gradients_of_f32_to_within_its_rounding(changes, scaling):
     """`f8e5m2` rounds by up to an eighth, and a lost scale would be wrong by hundreds of times."""
-    step = Step(spec_of(SMALL, layers=1, **FP8, **changes))
+    step = Step(spec_of(SMALL, layers=1, fp8_scaling=scaling, **FP8, **changes))
     expected = step.shards(written_out(SMALL | {"layers": 1})[1], step.places[0])
     for gradient, wanted in zip(step.train()[1][0], expected, strict=True):
         assert np.linalg.norm(gradient - wanted) < 0.3 * np.linalg.norm(wanted)

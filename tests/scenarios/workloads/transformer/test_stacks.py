@@ -124,8 +124,8 @@ def test_the_result_says_when_filler_costs_more_than_uneven_stages():
         ("llama3-405b", {"mesh": {"pp": 8}}, "is 2. Or even out the stages with `pad_layers"),
         (
             "deepseek-v3",
-            {"mesh": {"pp": 16}, "pipeline": "interleaved", "virtual_stages": 4},
-            "over pp (16). The nearest value of virtual_stages that works is 3.",
+            {"mesh": {"pp": 16}, "pipeline": "interleaved", "virtual_stages": 5},
+            "of a stage (4). The nearest value of virtual_stages that works is 4.",
         ),
         ("llama4-scout", {"mesh": {"pp": 8}, "pad_layers": False}, "layers of different kinds"),
         ("deepseek-v3", {"mesh": {"tp": 4}, "d_expert": 6}, "d_expert (6) must be a multiple"),
