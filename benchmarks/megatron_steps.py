@@ -62,6 +62,11 @@ def _rows(folder: Path) -> pd.DataFrame:
     return pd.read_csv(folder / "timed" / "simumax_b200.csv")
 
 
+def stated_runs(folder: Path) -> list[Run]:
+    """Describe the runs whose sequence is known."""
+    return list(map(_run, data.records(_rows(folder).query("cp > 1"))))
+
+
 def fitted_pair(folder: Path) -> list[Run]:
     """Describe two runs that differ only in their sequence, the shorter first."""
     return list(map(_run, data.records(_rows(folder).query(_FITTED).sort_values("sequence"))))

@@ -34,6 +34,9 @@ class Step:
     def predicted(self) -> Result:
         return _simulated(json.dumps(self.scenario))
 
+    def predicted_with(self, key: str, value: float) -> Result:
+        return _simulated(json.dumps(self.scenario), (key, value))
+
     @property
     def error(self) -> float:
         return self.predicted.step_seconds / self.seconds - 1
@@ -50,8 +53,9 @@ class Change:
 
 
 @cache
-def _simulated(scenario: str) -> Result:
-    return hlosim.run(json.loads(scenario))
+def _simulated(scenario: str, *settings: tuple[str, float]) -> Result:
+    """Simulate a scenario, and keep only the figures of its result, which are small."""
+    return Result.from_dict(hlosim.run(json.loads(scenario), settings=dict(settings)).to_dict())
 
 
 def described(scenario: dict[str, Any], framework: str, assumed: list[str]) -> dict[str, Any]:
