@@ -78,8 +78,10 @@ def _search(
     # Only now that the answer is out may its points leave the journal.
     if batch.journal and not found.failures:
         batch.journal.discard()
-    if all(point.over_budget for point in found.points):
+    if found.nearest_to_budget is not None:
         fail_if(["No point is within the budget."])
+    if found.recommended is not None:  # a search for flags offers its best, even if that is over
+        fail_if(found.points[found.recommended].over_budget)
 
 
 def _print_version(is_wanted: bool) -> None:

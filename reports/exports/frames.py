@@ -1,5 +1,6 @@
 """A sweep or a plan as a pandas frame and as CSV."""
 
+import math
 from dataclasses import asdict
 from typing import Any, get_args
 
@@ -76,6 +77,9 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
     frame.attrs["scenarios"] = plan.scenarios
     frame.attrs["ruled_out"] = list(map(asdict, plan.ruled_out))
     frame.attrs |= {"days": plan.settings.days, "work": plan.work, **asdict(plan.effort)}
+    limits = [point.limits for point in plan.points]
+    frame.attrs["step_time_budgets"] = sorted({x.step_seconds for x in limits} - {math.inf})
+    frame.attrs["peak_memory_budgets"] = sorted({x.peak_memory_bytes for x in limits} - {math.inf})
     frame.attrs["sensitivities"] = list(map(asdict, plan.sensitivities))
     return frame
 

@@ -15,6 +15,7 @@ from hlosim.reports.text import printable
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#555555")  # after Okabe and Ito
 LIMIT_COLOUR = "#D55E00"
+BUDGET_STYLE: dict[str, Any] = {"color": "#882255", "linestyle": "-.", "linewidth": 1.3}
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # names are text, whatever dollar signs they hold
     "svg.hashsalt": "hlosim",  # equal input gives equal bytes

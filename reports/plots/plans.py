@@ -12,7 +12,15 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, label_point, render, titled_figure
+from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.reports.plots.drawing import (
+    BUDGET_STYLE,
+    COLOURS,
+    LIMIT_COLOUR,
+    label_point,
+    render,
+    titled_figure,
+)
 from hlosim.reports.text import printable
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
@@ -24,9 +32,12 @@ _GIB = 2**30
 def render_plan(frame: pd.DataFrame) -> dict[str, bytes]:
     """Draw a plan's plots, by file name. Where nothing fits, only memory is drawn."""
     plots = {"memory": _memory}
-    if not _fitting(frame).empty:
-        plots = {"cost": _cost, "scaling": _scaling, **plots, "bandwidth": _bandwidth}
+    if not _usable(frame).empty:
+        plots = {"scaling": _scaling, **plots}
+        plots |= {"bandwidth": _bandwidth} if frame.attrs["sensitivities"] else {}
         plots |= {"meshes": _meshes} if "mesh" in frame else {}
+    if not _fitting(frame).empty:
+        plots = {"cost": _cost, **plots}
     return {
         file: data
         for name, draw in plots.items()
@@ -38,6 +49,10 @@ def _fitting(frame: pd.DataFrame) -> pd.DataFrame:
     return frame[frame["fit"] != "does not fit"]
 
 
+def _usable(frame: pd.DataFrame) -> pd.DataFrame:
+    return _fitting(frame[~frame["over_budget"]])
+
+
 def _canvas(title: str, x: str, y: str, size: tuple[float, float] = (8, 5)) -> tuple[Figure, Axes]:
     figure = titled_figure(title, size)
     axes = figure.subplots()
@@ -46,13 +61,13 @@ def _canvas(title: str, x: str, y: str, size: tuple[float, float] = (8, 5)) -> t
 
 
 def _by_hardware(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[str, Any]]]:
-    """Yield each hardware's name, the rows that fit, and a style that is its own in all plots."""
+    """Yield each hardware's name, its usable rows, and a style that is its own in all plots."""
     styles = zip(itertools.cycle(COLOURS), itertools.cycle("os^Dv"))
     for (name, rows), (colour, marker) in zip(
         frame.groupby("hardware", sort=False), styles, strict=False
     ):
-        if not _fitting(rows).empty:
-            yield str(name), _fitting(rows), {"color": colour, "marker": marker}
+        if not _usable(rows).empty:
+            yield str(name), _usable(rows), {"color": colour, "marker": marker}
 
 
 def _use_log_axes(axes: Axes) -> None:
@@ -87,7 +102,7 @@ def _scaling(frame: pd.DataFrame) -> Figure:
     axes.plot([], [], ":", color="black", label="Ideal: the best rate per chip")
     _use_log_axes(axes)
     axes.xaxis.minorticks_off()
-    sizes = sorted(set(_fitting(frame)["chips"]))
+    sizes = sorted(set(_usable(frame)["chips"]))
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
     axes.legend()
     return figure
@@ -113,10 +128,26 @@ def _cost(frame: pd.DataFrame) -> Figure:
         label_point(axes, label, (row["time"], row[column]), (0, -16), ha="center", fontsize=8)
     if days := frame.attrs["days"]:
         axes.axvline(days, color=LIMIT_COLOUR, linestyle="--", label=f"Deadline: {days:g} days")
+    _draw_time_budgets(axes, frame, column)
     axes.margins(0.1)
     _use_log_axes(axes)
     figure.legend(loc="outside lower center", ncols=3)
     return figure
+
+
+def _draw_time_budgets(axes: Axes, frame: pd.DataFrame, column: str) -> None:
+    """Cross out the points over the budget, and draw a limit on the step where that is one line."""
+    if not (over := _fitting(frame[frame["over_budget"]])).empty:
+        axes.scatter(over["time"], over[column], s=22, c="#888", marker="x", label="Over budget")
+    steps = frame["time"] / frame["step_seconds"]
+    for limit in frame.attrs["step_time_budgets"]:
+        label = f"Budget: {seconds_text(limit)} a step"
+        if np.allclose(steps, steps.iloc[0], atol=0):
+            axes.axvline(limit * steps.iloc[0], label=label, **BUDGET_STYLE)
+        else:  # with steps of several sizes, each point has its own place for it
+            rows = _fitting(frame)
+            places = limit * steps[rows.index]
+            axes.scatter(places, rows[column], marker="|", c=BUDGET_STYLE["color"], label=label)
 
 
 def _memory(frame: pd.DataFrame) -> Figure:
@@ -133,6 +164,8 @@ def _memory(frame: pd.DataFrame) -> Figure:
     axes.vlines(
         rows["memory_capacity_bytes"] / _GIB, places - 0.5, places + 0.5, "black", label="HBM"
     )
+    for limit in frame.attrs["peak_memory_budgets"]:
+        axes.axvline(limit / _GIB, label=f"Budget: {bytes_text(limit)}", **BUDGET_STYLE)
     axes.set_yticks(places, _cluster_labels(rows))
     axes.invert_yaxis()
     figure.legend(loc="outside lower center", ncols=6)
@@ -148,7 +181,7 @@ def _cluster_labels(rows: pd.DataFrame) -> list[str]:
 
 
 def _meshes(frame: pd.DataFrame) -> Figure:
-    rows = _fitting(frame)
+    rows = _usable(frame)
     shapes = [
         {axis: size for axis, size in mesh.items() if axis in ("pp", "ep", "tp")}
         for mesh in rows["mesh"]
@@ -162,7 +195,7 @@ def _meshes(frame: pd.DataFrame) -> Figure:
     size = (min(max(8, 2.5 + 0.6 * grid.shape[1]), 30), min(2.2 + 0.3 * len(grid), 30))
     figure, axes = _canvas(
         "The best MFU of each mesh",
-        "The other devices go to dp, fsdp and cp. Blank: no point that fits",
+        "The other devices go to dp, fsdp and cp. Blank: no point fits, within any budget",
         "",
         size,
     )

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hlosim.reports.plots.drawing import COLOURS, LIMIT_COLOUR, label_point, titled_figure
+from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.reports.plots.drawing import (
+    BUDGET_STYLE,
+    COLOURS,
+    LIMIT_COLOUR,
+    label_point,
+    titled_figure,
+)
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.compiled_points import FinishedPoint
 from hlosim.scenarios.studies.sweeps import Point, Sweep
@@ -57,6 +64,7 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     _draw_finished(axes, sweep, units)
     for capacity, (name, usable) in limits.items():
         _draw_limit(beyond if capacity in far else axes, name, capacity, usable, units)
+    _draw_budgets(axes, sweep, units, _MOST_LIMIT_RATIO * largest)
     _widen_flat_axis(axes)
     _label_points(axes, sweep, units)
 
@@ -99,7 +107,7 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
     axes.scatter(
         x, y, s=95, facecolors="none", edgecolors="black", linewidths=0.8, label="Pareto front"
     )
-    if sweep.recommended is not None and sweep.compares_like_with_like:
+    if sweep.recommended is not None:
         best = units.place(sweep.points[sweep.recommended])
         axes.scatter(*best, s=260, marker="*", c="#F0E442", ec="k", zorder=5, label="Recommended")
     axes.margins(0.08, 0.12)
@@ -122,6 +130,22 @@ def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _AxisU
     label, coordinates = f"{name} HBM limit (shaded: tight)", ("data", "axes fraction")
     upright = {"rotation": 90, "ha": "right", "va": "top", "color": LIMIT_COLOUR}
     label_point(axes, label, (limit, 0.98), (-3, 0), xycoords=coordinates, **upright)
+
+
+def _draw_budgets(axes: Axes, sweep: Sweep, units: _AxisUnits, most_bytes: float) -> None:
+    """Draw each limit as a line. One far above the points would squash them, so is only named."""
+    most_seconds = _MOST_LIMIT_RATIO * max(point.result.step_seconds for point in sweep.points)
+    sizes = {point.limits.peak_memory_bytes for point in sweep.points}
+    times = {point.limits.step_seconds for point in sweep.points}
+    for limits, most, text, unit, draw in (
+        (sizes, most_bytes, bytes_text, units.memory_bytes, axes.axvline),
+        (times, most_seconds, seconds_text, units.time_seconds, axes.axhline),
+    ):
+        for limit in sorted(limits - {math.inf}):
+            if limit <= most:
+                draw(limit / unit, label=f"Budget: {text(limit)}", **BUDGET_STYLE)
+            else:
+                axes.plot([], [], label=f"Budget: {text(limit)} (off the scale)", **BUDGET_STYLE)
 
 
 def _mark_break(axes: Axes, beyond: Axes, limits: list[float]) -> None:

@@ -18,7 +18,13 @@ from hlosim.reports.summaries.summary import (
     memory_verdict,
     step_cell,
 )
-from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks, shared_assumptions
+from hlosim.reports.summaries.sweeps import (
+    failure_lines,
+    fit_text,
+    marks,
+    none_within_budget,
+    shared_assumptions,
+)
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS, NEAR_EQUAL, Plan, RuledOut
@@ -98,10 +104,12 @@ def _why_ruled_out(plan: Plan, cluster: RuledOut) -> str:
     sentences = [f"Ruled out: {cluster.chips:,} {cluster.hardware}."]
     if not _holds_the_nearest(plan, cluster):
         needs = f"{'at least ' if cluster.is_bound else ''}{bytes_text(cluster.needed_bytes)}"
+        room = bytes_text(cluster.budget_bytes or cluster.memory_capacity_bytes)
         smallest = _configuration(cluster.settings)
         sentences.append(
             f"{f'The smallest point ({smallest})' if smallest else 'It'} needs {needs} of "
-            f"{bytes_text(cluster.memory_capacity_bytes)}: {amounts(cluster.bytes_by_kind)}."
+            f"{'a budget of ' if cluster.budget_bytes else ''}{room}: "
+            f"{amounts(cluster.bytes_by_kind)}."
         )
         capacity = cluster.host_memory_capacity_bytes
         if capacity is not None and cluster.needed_host_bytes > capacity:
@@ -176,8 +184,6 @@ def _answer(plan: Plan, number: int) -> str:
     if economics.cost is not None:
         work = "" if economics.train_seconds else f" for {plan.work}"
         facts.append(f"costing {_money(economics.cost)}{work}")
-    if plan.points[number].over_budget:
-        facts.append("over the budget")
     if result.fit == "tight":
         peak, capacity = map(bytes_text, (result.peak_memory_bytes, result.memory_capacity_bytes))
         facts.append(f"memory is tight at {peak} of {capacity}")
@@ -187,6 +193,10 @@ def _answer(plan: Plan, number: int) -> str:
 
 
 def _verdict(plan: Plan) -> list[str]:
+    if (nearest := plan.nearest_to_budget) is not None:
+        return none_within_budget(plan.points[nearest], _described(plan, nearest))
+    if plan.nearest is None and not plan.sweep.compares_like_with_like:
+        return ["These points do different work, so none is recommended."]
     if plan.recommended is None or plan.fewest_chips is None:
         result = plan.points[nearest := plan.nearest or 0].result
         may_narrow = any(cluster.saved_bytes_by_weights_dtype for cluster in plan.ruled_out)

@@ -50,7 +50,7 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
     )
     memory, fits = f"Peak memory is {memory_verdict(result)}.", result.fit == "fits"
     verdict = [
-        *(result.over_budget if isinstance(result, Run) else []),
+        *([*result.over_budget, *result.notes] if isinstance(result, Run) else []),
         *([memory, time] if result.fit == "does not fit" else [time, memory]),
         *(_at_the_peak(result) if in_full or not fits else []),
         *padding_lines(result),

@@ -21,7 +21,7 @@ from hlosim.scenarios.studies.sweeps import Point, Sweep
 
 
 def summarise_sweep(sweep: Sweep) -> Summary:
-    keys, recommended = sweep.keys, sweep.recommended if sweep.compares_like_with_like else None
+    keys, recommended = sweep.keys, sweep.recommended
     headers = [short_key(key, keys) for key in keys]
     if sweep.ranks_by_tokens:
         headers.append("Tokens/s")
@@ -45,7 +45,7 @@ def summarise_sweep(sweep: Sweep) -> Summary:
             *_sweep_verdict(sweep),
             *lower_bound_lines(point.result for point in sweep.points),
             *_finished_verdict(sweep),
-            *_budget_verdict(sweep),
+            *_cost_of_budget(sweep),
             *sweep.notes,
             *failure_lines(sweep),
         ],
@@ -67,6 +67,9 @@ def settings_text(settings: dict[str, Any]) -> str:
 
 
 def _sweep_verdict(sweep: Sweep) -> list[str]:
+    if (number := sweep.nearest_to_budget) is not None:
+        nearest = sweep.points[number]
+        return none_within_budget(nearest, settings_text(nearest.settings))
     if not sweep.compares_like_with_like:
         return ["These points are different programs, so none is recommended."]
     if sweep.recommended is None:
@@ -133,21 +136,32 @@ def failure_lines(sweep: Sweep, labels: Sequence[str] = ()) -> list[str]:
     ]
 
 
-def _budget_verdict(sweep: Sweep) -> list[str]:
-    if sweep.recommended is None or not sweep.points[sweep.recommended].over_budget:
+def none_within_budget(nearest: Point, name: str) -> list[str]:
+    lines = [f"No point is within the budget. The nearest is {name}.", *nearest.over_budget]
+    if nearest.result.fit != "fits":
+        lines.append(f"Its peak memory is {memory_verdict(nearest.result)}.")
+    return lines
+
+
+def _cost_of_budget(sweep: Sweep) -> list[str]:
+    """Name the fastest point that only its budget keeps from being recommended."""
+    if (chosen := sweep.recommended) is None:
         return []
-    verdict = sweep.points[sweep.recommended].over_budget
-    number = sweep.best(
-        sweep.work_seconds, lambda n: not (sweep.points[n].over_budget or sweep.is_superseded(n))
-    )
-    if number is not None:
-        best = sweep.points[number]
-        time = step_cell(best.result)
-        return [
-            *verdict,
-            f"The fastest within the budget, at {time}: {settings_text(best.settings)}",
-        ]
-    return verdict
+    faster = [
+        n
+        for n, point in enumerate(sweep.points)
+        if point.over_budget
+        and point.result.fit in ("fits", sweep.points[chosen].result.fit)
+        and not sweep.is_superseded(n)
+        and sweep.work_seconds(n) < sweep.work_seconds(chosen)
+    ]
+    if not faster:
+        return []
+    point = sweep.points[min(faster, key=sweep.work_seconds)]
+    return [
+        f"Without the budget, the best is {settings_text(point.settings)}, at "
+        f"{step_cell(point.result)}. {' '.join(point.over_budget)}"
+    ]
 
 
 def _point_row(point: Point, is_recommended: bool, shows_tokens: bool) -> list[str]:

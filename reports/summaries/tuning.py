@@ -27,7 +27,9 @@ def summarise_tuning(tuning: Tuning) -> Summary:
         f"{tuning.name} on {baseline.hardware} ({finished_by(baseline)}; "
         f"{tuning.compiles} of at most {tuning.most_compiles} compiles)"
     )
-    verdict = [*_verdict(tuning), *_without_distrusted(tuning), *tuning.notes]
+    over = tuning.points[tuning.recommended or 0].over_budget
+    verdict = ["The best point is not within the budget."] if over else []
+    verdict += [*_verdict(tuning), *_without_distrusted(tuning), *tuning.notes]
     verdict += failure_lines(tuning, tuning.failure_labels)
     verdict += lower_bound_lines(point.result for point in tuning.points)
     assumptions = tuning.points[tuning.recommended or 0].result.assumptions

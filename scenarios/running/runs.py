@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hlosim.hlo.support.errors import HlosimError
-from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.scenarios.compilers.delivery import LocalInputs
 from hlosim.scenarios.running.jobs import Failure, Job
-from hlosim.scenarios.settings.scenario import Budget, Scenario
+from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.workloads.loading import Workloads, flags_of, is_finished_capture
 from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.sim.costs.overrides import Overrides
-from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
 
 if TYPE_CHECKING:
@@ -59,16 +57,3 @@ def run_each(
                 raise
     outcomes |= zip(tasks, batch.run(list(tasks.values()), notes), strict=True)
     return [outcomes[number] for number in range(len(scenarios))]
-
-
-def over_budget(result: Result, budget: Budget) -> list[str]:
-    """Write a sentence for each limit of the budget that the result exceeds."""
-    checks = (
-        ("Step time", result.step_seconds, budget.step_time, seconds_text),
-        ("Peak memory", result.peak_memory_bytes, budget.peak_memory, bytes_text),
-    )
-    return [
-        f"{what} is {text(value)}, over the budget of {text(limit)} by {text(value - limit)}."
-        for what, value, limit, text in checks
-        if limit is not None and value > limit
-    ]

@@ -14,11 +14,11 @@ from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.support.documents import merged, nested
 from hlosim.hlo.support.errors import suggest
 from hlosim.hlo.support.option_checks import OptionError, validated
-from hlosim.hlo.support.units import Capacity, Seconds
 from hlosim.scenarios.models.catalogue import read_transformer
 from hlosim.scenarios.models.mesh import DeviceCount
 from hlosim.scenarios.models.transformer import Mesh, Remat, Transformer
 from hlosim.scenarios.settings import values
+from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
 from hlosim.schedules.ordering.base import ScheduleName
 from hlosim.sim.hardware.files import (
@@ -96,13 +96,6 @@ class PlanSettings(Section):
         except OptionError as error:
             raise ValueError(str(error)) from None
         return self
-
-
-class Budget(Section):
-    """The limits that a step should stay within."""
-
-    step_time: Seconds | None = None
-    peak_memory: Capacity | None = None
 
 
 class FinishedModule(Section):

@@ -14,8 +14,9 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.models.architecture import Architecture
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
-from hlosim.scenarios.running.runs import over_budget, run_each
+from hlosim.scenarios.running.runs import run_each
 from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.settings.budgets import Limits
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.sources import MAX_POINTS
@@ -56,6 +57,7 @@ class Point:
     over_budget: list[str]
     tokens_per_step: int | None = None
     """The tokens that a step handles, which is known only for a generated transformer."""
+    limits: Limits = field(default_factory=Limits)
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -101,7 +103,18 @@ class Sweep(Answer):
         return point.result.step_seconds / (tokens or 1)
 
     @property
+    def nearest_to_budget(self) -> int | None:
+        """The point that comes nearest to its budget, if none that could be chosen is within it."""
+        ranked = [n for n in range(len(self.points)) if not self.is_superseded(n)]
+        numbers = [n for n in ranked if self.points[n].result.fit != "does not fit"] or ranked
+        if not all(self.points[n].over_budget for n in numbers):
+            return None
+        return min(numbers, key=lambda n: self.points[n].limits.fullness(self.points[n].result))
+
+    @property
     def recommended(self) -> int | None:
+        if not self.compares_like_with_like:
+            return None
         return self.best(self.work_seconds, lambda n: not self.is_superseded(n))
 
     def is_superseded(self, number: int) -> bool:
@@ -120,12 +133,12 @@ class Sweep(Answer):
     ) -> int | None:
         """Choose the point of lowest rank that fits, or else the tight one of lowest rank.
 
-        Points go by their numbers. Of equals, the one with the smallest peak memory wins.
+        Points go by their numbers, and one that is over its budget is never chosen. Of equals, the
+        one with the smallest peak memory wins.
         """
+        within = [n for n, point in enumerate(self.points) if not point.over_budget]
         for fit in ("fits", "tight"):
-            if numbers := [
-                n for n, p in enumerate(self.points) if p.result.fit == fit and qualifies(n)
-            ]:
+            if numbers := [n for n in within if self.points[n].result.fit == fit and qualifies(n)]:
                 return min(
                     numbers, key=lambda n: (rank(n), self.points[n].result.peak_memory_bytes)
                 )
@@ -177,7 +190,7 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
     if _keys_among(sweep.keys, [FlattenControlFlow.name]):
         timed = [(point.settings, point.result) for point in sweep.points]
         sweep.notes.extend(extrapolation_notes(timed, workloads.module(variants[0])))
-    sweep.notes.extend(_ranking_notes(sweep))
+    sweep.notes.extend(ranking_notes(sweep))
     return sweep
 
 
@@ -195,7 +208,8 @@ def collect(
             settings[n],
             result,
             pareto=False,
-            over_budget=over_budget(result, variants[n].settings.budget),
+            over_budget=variants[n].settings.budget.exceeded_by(result),
+            limits=variants[n].settings.budget.limits(),
             tokens_per_step=spec.tokens_per_step if (spec := variants[n].transformer) else None,
         )
         for n, result in results.items()
@@ -234,11 +248,11 @@ def _keys_among(keys: list[str], wholes: Iterable[str]) -> list[str]:
     return [key for key in keys if f"{full_key(key)}.".startswith(starts)]
 
 
-def _ranking_notes(sweep: Sweep) -> list[str]:
+def ranking_notes(sweep: Sweep) -> list[str]:
     if keys := sweep.work_changing_keys:
         return [
-            f"Sweeping {', '.join(keys)} changes the work that a step does, so the fastest point "
-            "is no advice."
+            f"Sweeping {', '.join(keys)} changes the work that a step does, so no point is "
+            "recommended."
         ]
     if any(map(sweep.is_superseded, range(len(sweep.points)))):
         return ["The estimate's points are for comparison. Only the real compiler's are ranked."]

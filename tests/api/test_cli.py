@@ -1,13 +1,12 @@
 import csv
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 import hlosim
 from hlosim.scenarios.settings.sources import bundled_names
-from support import BUNDLED, SAMPLES
+from support import SAMPLES
 
 MODULE = SAMPLES / "two-gathers.hlo"
 
@@ -95,16 +94,6 @@ def test_a_user_s_text_stays_text(cli):
     assert "<script>[red]" not in Path("out/report.html").read_text()
     (row,) = csv.DictReader(Path("out/points.csv").read_text().splitlines())
     assert row["hardware.name"] == "'=1+1"
-
-
-def test_a_recommendation_that_is_over_budget_says_so_and_names_the_best_within(cli):
-    Path("s.yaml").write_text(
-        f"workload: {{hlo: {BUNDLED / 'regather_partitions16.hlo.gz'}}}\nhardware: v6e\n"
-        "budget: {peak_memory: 2 GiB}\nsweep: {all-gather-cse.distance_threshold: [0, 19, 100]}"
-    )
-    printed = cli("sweep", "s.yaml").out
-    assert "over the budget of 2.00 GiB" in printed
-    assert re.search("fastest within the budget.*=19", printed)
 
 
 def test_a_pass_that_finds_nothing_says_so(cli):

@@ -36,8 +36,8 @@ def likely_fit(group: MeshGroup, error_model: ErrorModel) -> Proposal | None:
     """Choose a fast point that is likely to fit, or failing that, one that could be tight."""
     if group.fitting or (misses := len(group.outcomes)) >= _MOST_MISSES:
         return None
-    chip = group.deployment.hardware.chip
-    limits = [chip.usable_bytes] if group.incumbent else [chip.usable_bytes, chip.memory]
+    usable, most = group.deployment.usable_bytes, group.deployment.most_bytes
+    limits = [usable] if group.incumbent or usable == most else [usable, most]
     for limit, tiers in itertools.product(limits, ((), (Tier.LAST_RESORT,))):
         predictions = error_model.predict(list(_plausible(group, group.chains(*tiers))))
         if found := _fastest_for_its_risk(
@@ -100,7 +100,7 @@ def _fastest_for_its_risk(
 
 def _plausible(group: MeshGroup, chains: Iterable[CandidateChain]) -> Iterator[Candidate]:
     """Yield each chain's unpruned candidates, up to the first with ample memory to spare."""
-    usable = group.deployment.hardware.chip.usable_bytes
+    usable = group.deployment.usable_bytes
     for chain in chains:
         for candidate in group.unpruned(chain):
             yield candidate

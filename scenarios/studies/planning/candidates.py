@@ -10,6 +10,7 @@ from typing import Any
 from hlosim.hlo.support.errors import SettingError, suggest
 from hlosim.scenarios.models.least_memory import offloaded_bytes
 from hlosim.scenarios.models.transformer import Transformer
+from hlosim.scenarios.settings.budgets import Limits
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
 from hlosim.scenarios.settings.sources import MAX_POINTS
@@ -22,6 +23,7 @@ from hlosim.scenarios.studies.planning.forecasts import (
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
+from hlosim.sim.result import Fit, Result
 
 _KEY = "workload.transformer"
 
@@ -41,6 +43,24 @@ class Deployment:
     @property
     def hardware_name(self) -> str:
         return str(self.settings["hardware"])
+
+    @cached_property
+    def limits(self) -> Limits:
+        return self.scenario.settings.budget.limits()
+
+    @cached_property
+    def usable_bytes(self) -> int:
+        """The largest peak that is within the budget and leaves the allocator its headroom."""
+        return int(min(self.hardware.chip.usable_bytes, self.limits.peak_memory_bytes))
+
+    @cached_property
+    def most_bytes(self) -> int:
+        """The same with no headroom."""
+        return int(min(self.hardware.chip.memory, self.limits.peak_memory_bytes))
+
+    def fit_of(self, result: Result) -> Fit:
+        """Give the fit that the search goes by, for which a budget of memory is a smaller chip."""
+        return "does not fit" if result.peak_memory_bytes > self.most_bytes else result.fit
 
     @cached_property
     def network(self) -> MeshNetwork:
@@ -117,12 +137,15 @@ class Candidate:
 
     def is_pruned_by(self, best_seconds: float) -> bool:
         """Say whether the bounds rule it out, given the time of a point that fits, or infinity."""
-        chip = self.deployment.hardware.chip
-        if not chip.host_holds(self.least_host_bytes):
+        deployment = self.deployment
+        if not deployment.hardware.chip.host_holds(self.least_host_bytes):
             return True
         if best_seconds == math.inf:
-            return self.least_bytes > chip.memory
-        return self.least_bytes > chip.usable_bytes or self.least_seconds > best_seconds
+            return self.least_bytes > deployment.most_bytes
+        # A tight point is still of use if the one that fits is too slow for the budget.
+        is_too_slow = best_seconds > deployment.limits.step_seconds
+        room = deployment.most_bytes if is_too_slow else deployment.usable_bytes
+        return self.least_bytes > room or self.least_seconds > best_seconds
 
 
 def _layout_features(spec: Transformer) -> tuple[Hashable, ...]:

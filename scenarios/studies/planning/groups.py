@@ -65,7 +65,7 @@ class MeshGroup:
 
     @property
     def fitting(self) -> list[Candidate]:
-        return [candidate for candidate, result in self.results if result.fit == "fits"]
+        return [candidate for candidate, x in self.results if self.deployment.fit_of(x) == "fits"]
 
     @property
     def best_seconds(self) -> float:
@@ -74,26 +74,30 @@ class MeshGroup:
 
     @property
     def incumbent(self) -> Incumbent | None:
-        """The fastest candidate that fits, or else the fastest tight one."""
-        chip = self.deployment.hardware.chip
-        incumbents = (
-            Incumbent(chip.usable_bytes, self.best_seconds),
-            Incumbent(chip.memory, self._least_seconds("tight")),
-        )
-        return next((best for best in incumbents if best.seconds < math.inf), None)
+        """The fastest candidate that fits if that is within the budget, or else tight ones too."""
+        if self._has_answer:
+            return Incumbent(self.deployment.usable_bytes, self.best_seconds)
+        seconds = min(self.best_seconds, self._least_seconds("tight"))
+        return Incumbent(self.deployment.most_bytes, seconds) if seconds < math.inf else None
+
+    @property
+    def _has_answer(self) -> bool:
+        seconds = self.best_seconds
+        return seconds < math.inf and seconds <= self.deployment.limits.step_seconds
 
     def _least_seconds(self, fit: Fit) -> float:
-        return min((x.step_seconds for _, x in self.results if x.fit == fit), default=math.inf)
+        times = (x.step_seconds for _, x in self.results if self.deployment.fit_of(x) == fit)
+        return min(times, default=math.inf)
 
     @property
     def needed_tiers(self) -> list[Tier]:
         """The tiers besides `Tier.USUAL` that could hold the group's best candidate."""
-        needs_last_resort = all(candidate.is_last_resort for candidate in self.fitting)
+        needs_last_resort = not self._has_answer or all(x.is_last_resort for x in self.fitting)
         return [Tier.VARIANT, Tier.LAST_RESORT] if needs_last_resort else [Tier.VARIANT]
 
     def unpruned(self, chain: CandidateChain) -> Iterator[Candidate]:
         """Yield a chain's untried candidates that the lower bounds do not rule out."""
-        memory, seconds = self.deployment.hardware.chip.memory, self.best_seconds
+        memory, seconds = self.deployment.most_bytes, self.best_seconds
         for candidate in self.untried(chain):
             if not candidate.is_pruned_by(seconds):
                 yield candidate
@@ -105,7 +109,7 @@ class MeshGroup:
         for candidate in candidates:
             if (outcome := self.outcomes.get(candidate)) is None:
                 yield candidate
-            elif not isinstance(outcome, Result) or outcome.fit == "fits":
+            elif not isinstance(outcome, Result) or self.deployment.fit_of(outcome) == "fits":
                 return
 
     def left_out(self) -> Iterator[Candidate]:
@@ -120,7 +124,7 @@ class MeshGroup:
         for attempt in self.outcomes.items():
             choices = attempt[0].choices
             key = repr((choices.get("mesh", {}).get("dp"), choices.get("remat")))
-            best[key] = min(best.get(key, attempt), attempt, key=lambda tried: _rank(tried[1]))
+            best[key] = min(best.get(key, attempt), attempt, key=_rank)
         return list(best.values())
 
 
@@ -129,13 +133,15 @@ def _subsets(tiers: Sequence[Tier]) -> Iterator[frozenset[Tier]]:
         yield from map(frozenset, itertools.combinations(tiers, count))
 
 
-def _rank(outcome: Outcome) -> tuple[int, float]:
-    """Order outcomes by their fit, then by time, or by memory if they do not fit."""
+def _rank(attempt: Attempt) -> tuple[int, bool, float]:
+    """Order attempts by the budget and their fit, then by time, or by memory if that is short."""
+    candidate, outcome = attempt
     if not isinstance(outcome, Result):
-        return 3, 0
-    if outcome.fit == "does not fit":
-        return 2, outcome.fullness
-    return outcome.fit == "tight", outcome.step_seconds
+        return 3, False, 0
+    if candidate.deployment.fit_of(outcome) == "does not fit":
+        return 2, outcome.fit == "does not fit", outcome.fullness
+    is_too_slow = outcome.step_seconds > candidate.deployment.limits.step_seconds
+    return is_too_slow, outcome.fit == "tight", outcome.step_seconds
 
 
 def mesh_groups(deployment: Deployment, notes: list[str]) -> list[MeshGroup]:

@@ -17,7 +17,7 @@ from hlosim.scenarios.studies.planning.groups import Attempt, MeshGroup, mesh_gr
 from hlosim.scenarios.studies.planning.plans import DEFAULT_TOKENS, Economics, Plan, Sensitivity
 from hlosim.scenarios.studies.planning.search import PlanSearch
 from hlosim.scenarios.studies.planning.shortfalls import ruled_out
-from hlosim.scenarios.studies.sweeps import Point, collect, pareto_front
+from hlosim.scenarios.studies.sweeps import Point, collect, pareto_front, ranking_notes
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware
@@ -63,6 +63,8 @@ def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> 
         [outcome for _, outcome in attempts],
         notes,
     )
+    if not sweep.compares_like_with_like:
+        sweep.notes.extend(ranking_notes(sweep))
     done = [candidate for candidate, outcome in attempts if isinstance(outcome, Result)]
     economics = [
         _economics(candidate, p.result, settings)
@@ -91,7 +93,12 @@ def _all_groups(scenario: Scenario, settings: PlanSettings, notes: list[str]) ->
 
 def _tight_leaders(groups: list[MeshGroup], kept: set[Candidate]) -> list[Attempt]:
     """Find each deployment's fastest point, if it is tight and `kept` chose one that fits."""
-    runnable = (run for group in groups for run in group.results if run[1].fit != "does not fit")
+    runnable = (
+        run
+        for group in groups
+        for run in group.results
+        if group.deployment.fit_of(run[1]) != "does not fit"
+    )
     slowest_first = sorted(runnable, key=lambda x: (-x[1].step_seconds, x[0] in kept))
     leaders = {candidate.deployment: (candidate, result) for candidate, result in slowest_first}
     return [x for x in leaders.values() if x[1].fit == "tight" and x[0] not in kept]
@@ -135,7 +142,9 @@ def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
         objectives = {
             n: (figures.work_seconds, figures.cost or figures.chip_hours)
             for n, figures in enumerate(economics)
-            if (figures.cost is not None) == is_priced and points[n].result.fit != "does not fit"
+            if (figures.cost is not None) == is_priced
+            and points[n].result.fit != "does not fit"
+            and not points[n].over_budget
         }
         front |= dict(zip(objectives, pareto_front(list(objectives.values())), strict=True))
     return [

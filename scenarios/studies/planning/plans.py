@@ -1,5 +1,6 @@
 """What a capacity plan found, and its answers."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -77,6 +78,8 @@ class RuledOut:
     """What narrower weights would take off that point's state, if the user chose no type."""
     needed_host_bytes: int
     host_memory_capacity_bytes: int | None
+    budget_bytes: int | None
+    """The budget for the peak, if that is less than the chip has."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,18 +113,25 @@ class Plan(Answer):
 
     @property
     def best_of_each_cluster(self) -> list[int]:
-        """For each cluster, the number of its fastest point that fits, or else of its smallest."""
-        clusters: dict[tuple[str, int], list[int]] = {}
-        for number, point in enumerate(self.points):
-            clusters.setdefault((point.settings["hardware"], point.settings["chips"]), []).append(
-                number
-            )
-        return [
-            min(numbers, key=lambda n: self.points[n].result.peak_memory_bytes)
-            if (best := self.fastest_of(hardware=name, chips=chips)) is None
-            else best
-            for (name, chips), numbers in clusters.items()
-        ]
+        """For each cluster and kind of work, its fastest usable point, or else its nearest."""
+        rows: dict[str, list[int]] = {}
+        for number in range(len(self.points)):
+            rows.setdefault(self._row_of(number), []).append(number)
+        return list(map(self._best_among, rows.values()))
+
+    def _row_of(self, number: int) -> str:
+        keys = ("hardware", "chips", *self.sweep.work_changing_keys)
+        return repr([self.points[number].settings.get(key) for key in keys])
+
+    def _best_among(self, numbers: list[int]) -> int:
+        def distance(number: int) -> tuple[bool, float]:
+            result, limits = self.points[number].result, self.points[number].limits
+            if result.fit == "does not fit":
+                return True, result.peak_memory_bytes
+            return False, limits.fullness(result)
+
+        best = self.sweep.best(lambda n: self.economics[n].work_seconds, set(numbers).__contains__)
+        return min(numbers, key=distance) if best is None else best
 
     def fastest_of(self, **settings: Any) -> int | None:
         return self.sweep.best(
@@ -131,7 +141,17 @@ class Plan(Answer):
 
     @property
     def recommended(self) -> int | None:
-        return self.fastest_of()
+        return self._answer(lambda n: self.economics[n].work_seconds)
+
+    def _answer(
+        self, rank: Callable[[int], Any], qualifies: Callable[[int], bool] = lambda _: True
+    ) -> int | None:
+        """Choose among all points, unless they do different work."""
+        return self.sweep.best(rank, qualifies) if self.sweep.compares_like_with_like else None
+
+    @property
+    def nearest_to_budget(self) -> int | None:
+        return self.sweep.nearest_to_budget
 
     @property
     def faster_but_tight(self) -> int | None:
@@ -144,36 +164,38 @@ class Plan(Answer):
 
     @property
     def fewest_chips(self) -> int | None:
-        return self.sweep.best(lambda n: (self.economics[n].chips, self.economics[n].work_seconds))
+        return self._answer(lambda n: (self.economics[n].chips, self.economics[n].work_seconds))
 
     @property
     def cheapest(self) -> int | None:
         """The number of the cheapest point that fits and meets the deadline, if there is one."""
-        return self.sweep.best(
+        return self._answer(
             lambda n: self.economics[n].cost,
             lambda n: self.economics[n].cost is not None and self.is_in_time(n),
         )
 
     @property
     def fewest_chip_hours(self) -> int | None:
-        return self.sweep.best(lambda n: self.economics[n].chip_hours, self.is_in_time)
+        return self._answer(lambda n: self.economics[n].chip_hours, self.is_in_time)
 
     @property
     def nearest(self) -> int | None:
-        """The number of the point that is nearest to fitting, or None if some point fits."""
+        """The number of the point nearest to the budget or to fitting, if none is an answer."""
+        if self.nearest_to_budget is not None or self.fastest_of() is not None:
+            return self.nearest_to_budget
         fullness = [point.result.fullness for point in self.points]
-        return fullness.index(min(fullness)) if self.recommended is None else None
+        return fullness.index(min(fullness))
 
     @cached_property
     def listed_under(self) -> list[int]:
         """For each point, the number of the fastest that is near-equal to it, often its own."""
-        leaders: dict[tuple[str, int, str], int] = {}
+        leaders: dict[tuple[str, str, bool], int] = {}
         found = list(range(len(self.points)))
         seconds = [each.work_seconds for each in self.economics]
         peaks = [each.result.peak_memory_bytes for each in self.points]
         for number in sorted(found, key=lambda n: (seconds[n], peaks[n])):
             point = self.points[number]
-            group = (point.settings["hardware"], point.settings["chips"], point.result.fit)
+            group = (self._row_of(number), point.result.fit, bool(point.over_budget))
             if seconds[number] > seconds[leaders.setdefault(group, number)] * (1 + NEAR_EQUAL):
                 leaders[group] = number
             found[number] = leaders[group]
@@ -195,6 +217,7 @@ class Plan(Answer):
             if figure
             and self.listed_under[number] == number != self.listed_under[chosen]
             and self.points[number].result.fit == result.fit
+            and not self.points[number].over_budget
             and (self.is_in_time(number) or not by_cost)
         }
         return {n: gaps[n] for n in sorted(gaps, key=gaps.__getitem__) if gaps[n] < error}

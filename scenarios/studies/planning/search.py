@@ -187,8 +187,7 @@ class PlanSearch:
 def _needed_fits(groups: list[MeshGroup], error_model: ErrorModel) -> list[Proposal]:
     """Choose a point for each required group of a cluster, or for others if nothing fits."""
     proposals = _likely_fits([group for group in groups if group.is_required], error_model)
-    results = (result for group in groups for _, result in group.results)
-    if proposals or any(result.fit != "does not fit" for result in results):
+    if proposals or any(group.incumbent for group in groups):
         return proposals
     misses = sum(len(group.outcomes) for group in groups if not group.is_required)
     proposals = sorted(_likely_fits(groups, error_model), key=lambda x: x.candidate.forecast.likely)

@@ -46,6 +46,7 @@ def _shortfall(groups: list[MeshGroup]) -> RuledOut | None:
         _savings(nearest),
         host_bytes,
         hardware.chip.host_memory,
+        allowed if (allowed := nearest.deployment.most_bytes) < hardware.chip.memory else None,
     )
 
 

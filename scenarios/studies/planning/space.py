@@ -205,7 +205,7 @@ def _chain_members(
             yield choices | split, whole
             continue
         yield choices | split | {"loss_chunks": 1}, whole
-        if (chunks := _loss_chunks(whole, deployment.hardware.chip.memory)) > 1:
+        if (chunks := _loss_chunks(whole, deployment.most_bytes)) > 1:
             chunked = whole.model_copy(update={"loss_chunks": chunks})
             yield choices | split | {"loss_chunks": chunks}, chunked
 

@@ -1,6 +1,5 @@
 """From a scenario to the flags to paste: what to search, the search, and what to say of it."""
 
-import math
 from pathlib import Path
 
 from hlosim.hlo.ir import ChipKind, Module
@@ -14,8 +13,9 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.options import DEFAULT_COMPILES
-from hlosim.scenarios.settings.scenario import Budget, Scenario
+from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.studies.sweeps import collect
 from hlosim.scenarios.studies.tuning.answer import Tuning
@@ -158,7 +158,7 @@ def _measure(outcome: Outcome) -> Measure | None:
 def _memory_limits(baseline: Result, budget: Budget) -> list[float]:
     """Prefer a step within the budget, and then one that fits to one that is tight."""
     of_the_chip = (baseline.usable_memory_bytes, baseline.memory_capacity_bytes)
-    allowed = budget.peak_memory or math.inf
+    allowed = budget.limits().peak_memory_bytes
     return [*(min(limit, allowed) for limit in of_the_chip), *of_the_chip]
 
 
