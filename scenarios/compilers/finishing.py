@@ -68,7 +68,7 @@ def finish(
 
         finished = load_module(entry.scheduled)
         finished.name, finished.source = module.name, module.source
-        finished.notes = list(dict.fromkeys([*notes, *caveats(module)]))
+        finished.notes = list(dict.fromkeys([*notes, *entry.notes, *caveats(module)]))
         carry_step_facts(module, finished)
         # The header may leave out counts that are known by now.
         finished.attributes.setdefault("replica_count", str(grid.replicas))

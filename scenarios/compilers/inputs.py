@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import source_from_cache
@@ -47,14 +47,14 @@ class Inputs:
 class Watcher:
     """Notes each input as it is first read, so that an edit during a long compile counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, ignored: Collection[str] = ()) -> None:
         self.inputs = Inputs()
         self._is_on = True
         at_start, watcher = dict(os.environ), self
 
         class Watched(os._Environ[str]):
             def __getitem__(self, name: str) -> str:
-                if watcher._is_on:
+                if watcher._is_on and name not in ignored:
                     watcher.inputs.variables[name] = digest(repr(at_start.get(name)))
                 return super().__getitem__(name)
 

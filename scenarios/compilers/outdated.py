@@ -9,12 +9,17 @@ from hlosim.scenarios.compilers.records import Capture, Request
 
 _FP8_ARRAY = re.compile(rb"\bf8e\w+\[")
 _HOST_KIND = "pinned_host"
+_ASKS_FOR_THE_MACHINE = (
+    r"\b(?:(?:local_)?(?:devices|device_count)|process_count|(?:default|get)_backend)\("
+)
 _LARGEST_SOURCE_BYTES = 2**22
 
 
 def is_outdated(request: Request, needs_before_cse: bool, capture: Capture, inputs: Inputs) -> bool:
     """Say whether a capture whose manifest has no `revision` must be made again."""
     if needs_before_cse and capture.before_cse is None:
+        return True
+    if _mentions(_ASKS_FOR_THE_MACHINE, inputs):  # it was shown one CPU
         return True
     if request.topology.platform != "cuda":
         return False
@@ -29,10 +34,14 @@ def _may_have_widened_fp8(capture: Capture) -> bool:
 
 def _may_have_lost_memory_kinds(request: Request, inputs: Inputs) -> bool:
     """A dropped kind leaves no trace in the module, so look for it in what the user wrote."""
+    return _HOST_KIND in repr(request.arguments) or _mentions(_HOST_KIND, inputs)
+
+
+def _mentions(pattern: str, inputs: Inputs) -> bool:
     files = [Path(name) for name, digest in inputs.files.items() if digest]
-    return _HOST_KIND in repr(request.arguments) or any(
-        _HOST_KIND.encode() in file.read_bytes()
+    return any(
+        re.search(pattern.encode(), file.read_bytes())
         for file in files
-        if not re.search(r"-packages/jax(lib)?/", str(file))
+        if not re.search(r"-packages/jax(lib|_plugins)?/", str(file))
         and file.stat().st_size <= _LARGEST_SOURCE_BYTES
     )

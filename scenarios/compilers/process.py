@@ -22,12 +22,14 @@ from hlosim.scenarios.compilers.records import (
     FAILURE,
     MANIFEST,
     REQUEST,
+    STACK,
     Delivery,
     Platform,
     Program,
     Request,
     unknown_flags,
 )
+from hlosim.scenarios.compilers.user_lines import dumped_frames, user_line
 
 FORCED = {
     "JAX_PLATFORMS": "cpu",
@@ -52,6 +54,7 @@ _BAD_VALUE = re.compile(r"Couldn't interpret value (.*) for flag (\w+)")
 LIMIT_VARIABLE = "HLOSIM_COMPILE_SECONDS"
 DEFAULT_LIMIT_SECONDS = 1800
 _PROGRESS_SECONDS = 30
+_STACK_SECONDS = 2
 
 progress = logging.getLogger("hlosim.compiler")
 """It logs how many compiles to expect, the start of each, and the time of a long one so far."""
@@ -122,8 +125,11 @@ def run_worker(
     (out / REQUEST).unlink()
     if (out / FAILURE).is_file():
         raise SettingError((out / FAILURE).read_text(encoding="utf-8"))
+    place = _last_place(request, out / STACK)
+    if status is None:
+        raise _overrun(label, limit_seconds, place)
     if status or not (out / MANIFEST).is_file():
-        raise _death(status, said)
+        raise _death(status, said, place)
     _check_profile(said)
 
 
@@ -141,14 +147,35 @@ def _check_profile(log: str) -> None:
         )
 
 
-def _wait(running: subprocess.Popen[bytes], limit_seconds: float, label: str) -> int:
+def _wait(running: subprocess.Popen[bytes], limit_seconds: float, label: str) -> int | None:
+    """Give the exit status, or None for a worker that was stopped at its limit."""
     began = time.monotonic()
     while (spent := time.monotonic() - began) < limit_seconds:
         if spent >= _PROGRESS_SECONDS:
             progress.info("Still compiling for %s, after %.0f s.", label, spent)
         with suppress(subprocess.TimeoutExpired):
             return running.wait(min(_PROGRESS_SECONDS, limit_seconds - spent))
-    raise SettingError(
+    running.send_signal(signal.SIGUSR1)  # it writes its stack as it ends
+    with suppress(subprocess.TimeoutExpired):
+        running.wait(_STACK_SECONDS)
+    return None
+
+
+def _last_place(request: Request | Program, stack: Path) -> str:
+    """Name the user's line that a worker was on when it ended, if it was on one."""
+    dump = stack.read_text(errors="replace") if stack.is_file() else ""
+    stack.unlink(missing_ok=True)
+    return user_line(dumped_frames(dump), request.file) if isinstance(request, Request) else ""
+
+
+def _overrun(label: str, limit_seconds: float, place: str) -> SettingError:
+    if place:
+        return SettingError(
+            f"your code had not returned at the limit of {limit_seconds:g} s, and was stopped."
+            f"{place}\nIt should only build the step, with no training loop and no wait for data "
+            f"or other hosts. If it needs longer, set {LIMIT_VARIABLE} to more."
+        )
+    return SettingError(
         f"the compile for {label} was stopped at its limit of {limit_seconds:g} s. Scan over the "
         f"layers, or set {LIMIT_VARIABLE} to more."
     )
@@ -164,7 +191,7 @@ def _without_network() -> list[str]:
     return []
 
 
-def _death(status: int, log: str) -> SettingError:
+def _death(status: int, log: str, place: str) -> SettingError:
     if status == -signal.SIGKILL or "std::bad_alloc" in log:
         return SettingError(
             "the compiler was killed, most likely because this machine ran out of memory. "
@@ -187,6 +214,8 @@ def _death(status: int, log: str) -> SettingError:
     fatal = [line for line in lines if re.match(r"F\d{4} |ERROR: ", line)]
     said = f" It said: {(fatal or lines)[-1][:600].rstrip('.')}." if lines else ""
     how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    if place:
+        return SettingError(f"the process died in your code ({how}).{said}{place}")
     return SettingError(
         f"the compiler's process died ({how}).{said} Check the flags, XLA_FLAGS and "
         "LIBTPU_INIT_ARGS, and that the versions are within hlosim's `tpu` or `gpu` extra."

@@ -19,6 +19,9 @@ BEFORE_CSE = "before-cse.hlo.gz"
 # The worker leaves this one instead, if it can say what went wrong.
 FAILURE = "failure.txt"
 
+# Python writes the worker's stack here when it crashes, or is asked to.
+STACK = "stack.txt"
+
 # The worker finds what it is to do in this one.
 REQUEST = "request.pickle"
 
@@ -85,7 +88,7 @@ class Capture:
     scheduled: Path
     before_cse: Path | None
     placement: tuple[tuple[int, ...], ...] | None
-    """The chip of each partition of one slice, as `Hardware.placement` takes it. None on GPUs."""
+    """The chip of each partition, as `Hardware.placement` takes it. None for GPUs in order."""
     xla_memory: dict[str, int]
     """The byte counts that XLA's `memory_analysis()` reports."""
     was_cached: bool

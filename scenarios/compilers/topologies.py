@@ -20,6 +20,7 @@ class _Gpu(NamedTuple):
     l2_mib: int
     shared_kib: int
     minor_capability: int = 0
+    per_host: int = 8
 
 
 _TPUS = {"v4": "v4", "v5e": "v5e", "v5p": "v5p", "v6e": "v6e", "7x": "tpu7x"}
@@ -29,9 +30,9 @@ _GPUS = {
     "h100": _Gpu("NVIDIA H100 80GB HBM3", 9, 132, 128, 1.98, 50, 228),
     "h200": _Gpu("NVIDIA H200", 9, 132, 128, 1.98, 50, 228),
     "b200": _Gpu("NVIDIA B200", 10, 148, 128, 1.965, 126, 228),
-    "gb200": _Gpu("NVIDIA GB200", 10, 152, 128, 2.06, 126, 228),
+    "gb200": _Gpu("NVIDIA GB200", 10, 152, 128, 2.06, 126, 228, per_host=4),
     "b300": _Gpu("NVIDIA B300", 10, 158, 128, 1.965, 126, 228, minor_capability=3),
-    "gb300": _Gpu("NVIDIA GB300", 10, 152, 128, 2.07, 126, 228, minor_capability=3),
+    "gb300": _Gpu("NVIDIA GB300", 10, 152, 128, 2.07, 126, 228, minor_capability=3, per_host=4),
 }
 
 
@@ -78,6 +79,14 @@ def topology_of(hardware: Hardware, grid: Grid | None = None) -> Topology:
         options["num_slices"] = cluster.domains
     name = f"{_TPUS[preset]}:{'x'.join(map(str, fabric.shape))}"
     return Topology("tpu", name, options, devices, label)
+
+
+def gpus_per_domain(topology: Topology) -> int:
+    return int(topology.options["topology"].rpartition("x")[2])
+
+
+def gpus_per_host(topology: Topology) -> int:
+    return min(_GPUS[topology.name].per_host, gpus_per_domain(topology))
 
 
 def _gpu_target(gpu: _Gpu, chip: Chip) -> str:

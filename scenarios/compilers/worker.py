@@ -1,10 +1,12 @@
 """The process that finishes a module, and what it shares with the one that captures."""
 
+import faulthandler
 import gzip
 import json
 import os
 import pickle
 import resource
+import signal
 import sys
 import tempfile
 import threading
@@ -24,6 +26,7 @@ from hlosim.scenarios.compilers.records import (
     MANIFEST,
     REQUEST,
     SCHEDULED,
+    STACK,
     WORKER_REVISION,
     Delivery,
     Program,
@@ -37,7 +40,9 @@ def serve(work: Callable[[Any, Delivery, Path], None]) -> None:
     _end_with_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # XLA aborts on a mistyped flag
     request, delivery = pickle.loads((out / REQUEST).read_bytes())
-    with tempfile.TemporaryDirectory(dir=out) as files:
+    with tempfile.TemporaryDirectory(dir=out) as files, (out / STACK).open("w") as stack:
+        faulthandler.enable(stack)
+        faulthandler.register(signal.SIGUSR1, stack, chain=True)  # and then it ends the process
         delivery = _with_files(delivery, Path(files))
         add_variables(delivery)
         try:
@@ -96,7 +101,7 @@ def _end_with_parent() -> None:
 
     def watch() -> None:
         os.read(lifeline, 1)
-        os._exit(1)
+        os.kill(os.getpid(), signal.SIGKILL)
 
     threading.Thread(target=watch, daemon=True).start()
 

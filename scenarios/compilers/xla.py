@@ -1,13 +1,10 @@
-"""In the worker: drives XLA through jax, and collects what it made.
-
-Every call to a private part of JAX is in this module.
-"""
+"""In the worker: drives XLA through jax, and collects what it made."""
 
 import importlib
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +20,8 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import cudnn_calls, memory_kinds
 from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
 from hlosim.scenarios.compilers.spelling import release_of
+from hlosim.scenarios.compilers.topologies import gpus_per_domain
+from hlosim.schedules.gpu.flags import TRITON_GEMM
 
 _BEFORE_CSE = "*.before_schedule-aware*.txt"
 _AFTER_PARTITIONING = "*.after_spmd-partitioning.*txt"
@@ -36,6 +35,33 @@ _WITHOUT_A_GPU = {
 }
 _RAGGED_DOT = re.compile(r'"mhlo\.ragged_dot"\(.*?\}>')
 _TRIED_VERSIONS = "0.10.2 and 0.12.1"
+
+
+@dataclass(frozen=True)
+class _Detour:
+    """A failure of the GPU compiler that is not the program's fault, and a flag that avoids it."""
+
+    symptoms: tuple[str, ...]
+    flag_to_turn_off: str
+    note: str
+
+
+_DETOURS = (
+    _Detour(
+        ("Couldn't find output tile sizes", "Shared memory size limit"),
+        TRITON_GEMM,
+        "With no GPU to autotune on, the compiler found no Triton tiling for a matmul. The "
+        "autotuner could fall back on cuBLAS, so the step was compiled with cuBLAS matmuls "
+        f"({TRITON_GEMM}=false). Your job should not need that flag.",
+    ),
+    _Detour(
+        ("Slice not assigned",),
+        "xla_gpu_enable_dynamic_slice_fusion",
+        "The compiler failed on a dynamic-slice fusion, as jax 0.12 does when a scan stacks the "
+        "result of a top_k. The step was compiled with xla_gpu_enable_dynamic_slice_fusion=false. "
+        "Expect your job to need that flag too.",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +80,7 @@ def compile_only_devices(topology: Topology) -> list[Any]:
         # The user's file may have overridden the environment as it was imported.
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_enable_compilation_cache", False)
-        jax.devices()  # which registers the CUDA plugin
+        jax.devices("cpu")  # which registers the CUDA plugin
         described = importlib.import_module("jax.experimental.topologies").get_topology_desc(
             topology.name, topology.platform, **_with_cuda_version(topology)
         )
@@ -105,22 +131,23 @@ def compile_lowered(
         used = list(lowered._lowering._device_list or ())  # JAX has no public way to the order
     if not used or not set(used) <= set(offered):
         raise SettingError(
-            f"the step is not placed on the devices of {topology.label}. Build the mesh from the "
-            "function's first argument, not jax.devices(), and give each ShapeDtypeStruct a "
-            "`sharding`."
+            f"the step is not placed on the devices of {topology.label}. Build a mesh from "
+            "them, and give each ShapeDtypeStruct a `sharding` on it."
         )
     notes = []
     if len(used) < len(offered):
         notes.append(f"The step uses {len(used)} of {topology.label}'s {len(offered)} devices.")
     with tempfile.TemporaryDirectory(dir=out) as dump:
-        own = _capture_options(topology, dump)
+        options = {**options, **_capture_options(topology, dump)}
         with _refusals(topology):
-            executable = lowered.compile(compiler_options={**options, **own})
+            executable = _with_detours(
+                lambda given: lowered.compile(compiler_options=given), options, notes
+            )
         before_cse = _before_cse(Path(dump), notes)
     return Compiled(
         cudnn_calls.restored(executable.as_text()),
         before_cse and cudnn_calls.restored(before_cse),
-        _placement(used, notes) if topology.platform == "tpu" else None,
+        _placement(used, notes) if topology.platform == "tpu" else _gpu_placement(used, topology),
         _byte_counts(executable.memory_analysis()),
         notes,
     )
@@ -136,8 +163,8 @@ def compile_program(
         mesh_utils = importlib.import_module("jax.experimental.mesh_utils")
         devices = list(mesh_utils.create_device_mesh((len(devices),), devices))
     ids = np.reshape([each.id for each in devices], (program.replicas, program.partitions))
-    with tempfile.TemporaryDirectory(dir=out) as dump, _refusals(topology), _private_calls():
-        options = {**options, **_dump_options(dump)}
+
+    def compile_with(options: dict[str, Any]) -> Any:
         jaxlib = importlib.import_module("jaxlib._jax")
         settings = importlib.import_module("jax._src.compiler").get_compile_options(
             program.replicas, program.partitions, ids, env_options_overrides=dict(options)
@@ -146,12 +173,35 @@ def compile_program(
         settings.executable_build_options.use_shardy_partitioner = is_shardy
         with importlib.import_module("jax._src.interpreters.mlir").make_ir_context():
             module = _as_mlir(program, jaxlib)
-            done = devices[0].client.compile(module, jaxlib.DeviceList(tuple(devices)), settings)
+            return devices[0].client.compile(module, jaxlib.DeviceList(tuple(devices)), settings)
+
+    notes: list[str] = []
+    with tempfile.TemporaryDirectory(dir=out) as dump, _refusals(topology), _private_calls():
+        done = _with_detours(compile_with, {**options, **_dump_options(dump)}, notes)
         # Older versions give no text for an executable that is not loaded, but they do dump it.
         files = sorted(Path(dump).glob(_FINISHED), key=lambda each: each.stat().st_size)
         text = files[-1].read_text(encoding="utf-8") if files else done.hlo_modules()[0].to_string()
         memory = _byte_counts(done.get_compiled_memory_stats())
-        return Compiled(cudnn_calls.restored(text), None, None, memory, [])
+        return Compiled(cudnn_calls.restored(text), None, None, memory, notes)
+
+
+def _with_detours(
+    compile_with: Callable[[dict[str, Any]], Any], options: dict[str, Any], notes: list[str]
+) -> Any:
+    """Compile, and after a failure that has a known way round it, take that and say so."""
+    try:
+        return compile_with(options)
+    except Exception as error:
+        for detour in _DETOURS:
+            is_met = any(symptom in str(error) for symptom in detour.symptoms)
+            if is_met and detour.flag_to_turn_off not in options:
+                for stale in Path(options["xla_dump_to"]).glob("*.txt"):
+                    stale.unlink()
+                notes.append(detour.note)
+                return _with_detours(
+                    compile_with, options | {detour.flag_to_turn_off: False}, notes
+                )
+        raise
 
 
 def _as_mlir(program: Program, jaxlib: Any) -> Any:
@@ -283,12 +333,6 @@ def _refusals(topology: Topology) -> Iterator[None]:
     except Exception as error:
         if unknown := re.search(r"No such compile option: '?(\w+)", str(error)):
             raise unknown_flags(unknown.groups()) from None
-        if "Slice not assigned" in str(error) and topology.platform == "cuda":
-            raise SettingError(
-                f"the compiler failed on the step for {topology.label}: {_gist(error)}. This is a "
-                "fault of XLA's, as when a scan stacks the result of a top_k in jax 0.12. Add "
-                "--flag xla_gpu_enable_dynamic_slice_fusion=false, and expect your job to need it."
-            ) from None
         if "RESOURCE_EXHAUSTED" in str(error):
             raise SettingError(
                 f"the step does not fit {topology.label}: {_gist(error)}. Use more chips, a "
@@ -335,6 +379,14 @@ def _placement(used: list[Any], notes: list[str]) -> list[list[int]]:
             "simulation takes it to. Make the axis across slices the first."
         )
     return first
+
+
+def _gpu_placement(used: list[Any], topology: Topology) -> list[list[int]] | None:
+    """Give each partition's NVLink domain and place in it, unless they are in the usual order."""
+    ids = [device.id for device in used]
+    if ids == list(range(len(ids))):
+        return None
+    return [list(divmod(each, gpus_per_domain(topology))) for each in ids]
 
 
 def _gist(error: Exception) -> str:

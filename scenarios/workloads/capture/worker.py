@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from hlosim.scenarios.compilers import xla
 from hlosim.scenarios.compilers.inputs import Watcher
@@ -9,18 +10,23 @@ from hlosim.scenarios.compilers.process import FORCED
 from hlosim.scenarios.compilers.records import Delivery, Request
 from hlosim.scenarios.compilers.worker import add_variables, serve, write_entry
 from hlosim.scenarios.workloads.capture import user_code
+from hlosim.scenarios.workloads.capture.target_view import TargetView
 
 
 def _capture(request: Request, delivery: Delivery, out: Path) -> None:
-    watcher = Watcher()
-    # Before the compiler starts, since a script often sets its flags as it is imported.
-    function = user_code.load_function(request)
-    os.environ.update(FORCED)
-    add_variables(delivery)
-    devices = xla.compile_only_devices(request.topology)
-    lowered = user_code.lower(function, list(devices), request)
+    def start_compiler() -> list[Any]:
+        # As late as possible, since a script often sets its flags as it is imported.
+        os.environ.update(FORCED)
+        add_variables(delivery)
+        return xla.compile_only_devices(request.topology)
+
+    # The cache's key holds these, and here they have the delivered flags added.
+    watcher = Watcher(ignored=delivery.variables.keys())
+    view = TargetView(request.topology, start_compiler)
+    view.install()
+    lowered = user_code.lower(user_code.load_function(request), view.offered, request)
     inputs = watcher.stop()
-    compiled = xla.compile_lowered(lowered, request.topology, devices, delivery.options, out)
+    compiled = xla.compile_lowered(lowered, request.topology, view.offered, delivery.options, out)
     write_entry(compiled, inputs, f"{request.file}:{request.function}", request.topology, out)
 
 

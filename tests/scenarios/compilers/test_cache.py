@@ -50,6 +50,8 @@ GEMM = 'custom-call(x), custom_call_target="__cublas$gemm"'
         ("x = f8e4m3fn[8] fusion(x)", "", False, True),
         (f"x = f8e4m3fn[8] {GEMM}", "", False, False),
         ("", "memory_kind='pinned_host'", False, False),
+        ("", "batch = 4 * jax.device_count()", False, False),
+        ("", "def make(devices): len(devices)", False, True),
         ("", "", True, False),
     ],
 )

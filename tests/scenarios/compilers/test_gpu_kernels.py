@@ -1,7 +1,7 @@
 """Library kernels and ragged dots, through `capture`, `--compiler xla` and `tune`."""
 
 import json
-import re
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -76,6 +76,18 @@ def offloaded(devices):
 def stacked_top_k(devices):
     step = lambda x, _: (2 * x, jax.lax.top_k(x, 8)[0])
     return jax.jit(lambda x: jax.lax.scan(step, x, length=20)), (rows(devices, 16, 2**20, dtype="float32"),)
+
+def spectral_filter(devices):
+    def step(state, seen):
+        peaks = jax.lax.top_k(jnp.abs(jnp.fft.rfft(seen)), 8)[0]
+        return state + 0.5 * (peaks - state), peaks
+
+    arguments = rows(devices, 64, 8, dtype="float32"), rows(devices, 20, 64, 4096, dtype="float32")
+    return jax.jit(lambda state, seen: jax.lax.scan(step, state, seen)), arguments
+
+def merged_heads(devices):
+    matmul = lambda x, w: jnp.einsum("bhds,hde->bse", x, w)
+    return jax.jit(matmul), (rows(devices, 16, 16, 88, 256), rows(devices, 16, 88, 1408))
 
 def fp8(devices):
     matmul = lambda x, scale: (x.astype(scale.dtype) * scale[0]) @ (x.astype(scale.dtype) * scale[0])
@@ -162,11 +174,19 @@ def test_an_offloaded_argument_and_result_stay_on_the_host(hardware):
     compiled_twice("offloaded", hardware)
 
 
-def test_a_stacked_top_k_compiles_or_names_the_flag_with_which_it_does():
-    flags = {}
-    try:
-        hlosim.capture("programs.py:stacked_top_k", "h100:1")
-    except hlosim.HlosimError as error:
-        flags = {re.search(r"--flag (\w+)=false", str(error))[1]: False}
-    targets, _ = compiled_twice("stacked_top_k", "h100:1", **flags)
+def test_a_stacked_top_k_compiles():
+    targets, _ = compiled_twice("stacked_top_k", "h100:1")
     assert "__gpu$TopK" in targets
+
+
+def test_a_filter_that_scans_over_an_fft_and_a_top_k_compiles():
+    compiled_twice("spectral_filter", "h100:1")
+
+
+def test_a_matmul_that_triton_cannot_tile_untuned_goes_to_cublas():
+    notes = hlosim.capture("programs.py:merged_heads", "h100:1").notes
+    targets, result = compiled_twice("merged_heads", "h100:1")
+    assert result.flops == pytest.approx(2 * 4096 * 1408 * 1408, rel=0.01)
+    if metadata.version("jax") == "0.10.2":
+        assert any(target.startswith("__cublas$") for target in targets)
+        assert any("cuBLAS" in note for note in notes)

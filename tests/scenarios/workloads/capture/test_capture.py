@@ -153,12 +153,17 @@ def test_a_missing_compiler_names_the_extra(run, monkeypatch, hardware, extra):
         ("raise SystemExit(2)", "__main__"),
         ("def make(d, layers): pass", "'layers'.*--arg"),
         ("def make(d):\n  1 / 0", "ZeroDivisionError.*\n.*train.py, line 3: 1 / 0"),
-        ("def make(d): pass", "returned nothing"),
-        ("def make(d): return len, ()", "not jitted"),
+        ("def make(d): pass", "returned nothing.*\n.*train.py, line 2"),
+        ("def make(d):\n  if d: return 3\n  return 4", "type int.*\n.*line 3: if d: return 3"),
+        ("def make(d): return len, ()", "not jitted.*\n.*train.py, line 2"),
+        ("def make(d):\n  raise KeyboardInterrupt", "KeyboardInterrupt.*\n.*train.py, line 3"),
+        ("import sys\ndef make(d): sys.exit()", "line 3: .*\nReturn "),
+        ("import os\ndef make(d): os._exit(0)", "SystemExit: 0.*\n.*train.py, line 3"),
+        ("import os\ndef make(d): os.abort()", "died in your code.*\n.*train.py, line 3"),
         ("def make(d): return Lowered([object()])", "not placed on the devices"),
         ("def make(d): return Lowered(d, error='RESOURCE_EXHAUSTED: hbm')", "does not fit v5e:2x2"),
         ("def make(d): return Lowered(d, error='INTERNAL: no')", "refused.*INTERNAL: no"),
-        ("import os; os.write(2, b'F0101 bad flag\\n@ 0x1'); os._exit(1)", "died.*bad flag"),
+        ("import os; os.write(2, b'F0101 bad flag\\n@ 0x1'); os.abort()", "died.*bad flag"),
         ("import os; os.kill(os.getpid(), 9)", "out of memory"),
     ],
 )
@@ -168,6 +173,20 @@ def test_failures_in_the_worker(run, fake_jax, tmp_path, source, message):
     assert str(caught.value).startswith("train.py:make: ")
     assert "Traceback" not in str(caught.value)
     assert list(tmp_path.glob("cache/*/*")) == []
+
+
+def test_a_function_that_never_returns_is_stopped_at_its_line(run, fake_jax, monkeypatch):
+    monkeypatch.setenv(process.LIMIT_VARIABLE, "4")
+    with pytest.raises(HlosimError, match=r"had not returned.*\n.*train.py, line 3: +threading"):
+        run("import threading\ndef make(d):\n  threading.Event().wait()")
+
+
+def test_the_cache_hits_with_a_flag_that_the_code_reads(run, fake_jax, tmp_path):
+    source = "import os\nfrom lowered import Lowered\nos.environ.get('LIBTPU_INIT_ARGS')\n"
+    (tmp_path / "train.py").write_text(source + "make = Lowered")
+    hardware = load_hardware("v5e:2x2")
+    found = [capture("train.py:make", hardware, {}, tmp_path, {"mine": n}) for n in (1, 1, 2)]
+    assert [each.was_cached for each in found] == [False, True, False]
 
 
 def test_an_unusable_cache(run, fake_jax, tmp_path):
