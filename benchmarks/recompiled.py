@@ -45,8 +45,8 @@ def memory_changes_agree(estimated: float, real: float) -> bool:
     return estimated * real > 0 or abs(estimated - real) <= SIGN_SLACK
 
 
-def cases(data: Path, names: Sequence[str] = ()) -> Iterator[list[Point]]:
-    folder = data / "corpus" / "recompiled"
+def cases(data: Path, names: Sequence[str] = (), kind: str = "recompiled") -> Iterator[list[Point]]:
+    folder = data / "corpus" / kind
     for path in sorted(folder.glob("*.json")):
         if names and path.stem not in names:
             continue
@@ -89,11 +89,24 @@ def comparisons(data: Path) -> Iterator[Comparison]:
         f"What-ifs of {len(changes)} whose change in memory is of the wrong sign by over 10 points"
     )
     yield Comparison(title, right, {"worst": 0})
+    yield from _f32_comparisons(data)
+
+
+def _f32_comparisons(data: Path) -> Iterator[Comparison]:
+    everything, title = list(cases(data, kind="tpu-f32")), "An f32 program on a TPU"
+    points = [each for case in everything for each in case]
+    yield Comparison(f"{title}: time", [each.seconds for each in points], {"worst": 15})
+    peaks = [each.peak_bytes for each in points]
+    yield Comparison(f"{title}: XLA's peak memory", peaks, {"worst": 35})
+    changes = [each for case in everything for each in what_ifs(case)]
+    right = [(sum(each.memory[0] * each.memory[1] > 0 for each in changes), len(changes))]
+    yield Comparison(f"{title}: changes in memory of the wrong sign", right, {"worst": 0})
 
 
 def main() -> None:
     times, peaks, changes = [], [], []
-    for points in cases(Path(sys.argv[1]), sys.argv[2:]):
+    data, names = Path(sys.argv[1]), sys.argv[2:]
+    for points in (*cases(data, names), *cases(data, names, "tpu-f32")):
         for each in points:
             times.append(each.seconds[0] / each.seconds[1] - 1)
             peaks.append(each.peak_bytes[0] / each.peak_bytes[1] - 1)

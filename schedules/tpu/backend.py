@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.combining import MAX_COMPILER_CLASSES, Combiner
-from hlosim.hlo.ir import Module, Names
+from hlosim.hlo.ir import Computation, Module, Names
 from hlosim.hlo.ir.marks import replaced_steps
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
@@ -14,7 +14,7 @@ from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.steps.copies import insert_copies
 from hlosim.schedules.steps.flattening import flatten
-from hlosim.schedules.steps.fusion import fuse
+from hlosim.schedules.steps.fusion import Choices, fuse
 from hlosim.schedules.steps.offloading import offload, pipeline_host_copies
 from hlosim.schedules.steps.pipelining import pipeline_across_iterations
 from hlosim.schedules.steps.reduce_scatters import form_reduce_scatters
@@ -22,6 +22,7 @@ from hlosim.schedules.target import Target
 from hlosim.schedules.tpu import flags as tpu_flags
 from hlosim.schedules.tpu.converts import hoist_converts, hoisted_bytes
 from hlosim.schedules.tpu.layouts import copy_sliced_inputs
+from hlosim.schedules.tpu.narrowing import narrow_to_bf16
 from hlosim.schedules.tpu.reductions import LARGEST_FUSED_GROUP, expand_wide_reduce_scatters
 from hlosim.schedules.tpu.scheduler import order
 from hlosim.schedules.tpu.vmem import assign_vmem
@@ -40,6 +41,7 @@ def _make_kernels(module: Module, target: Target) -> None:
     if "all-gather-cse" not in replaced:
         distance = max(flags.value(tpu_flags.CSE_THRESHOLD, tpu_flags.DEFAULT_CSE_DISTANCE), 0)
         XlaGatherCse(distance_threshold=distance, height_rule="per-user").apply(module)
+    narrow_to_bf16(module, target)
     pipeline_host_copies(module, target.grid.one_slice)
     if flags.value(tpu_flags.GATHER_PIPELINING, False):
         pipeline_across_iterations(
@@ -55,7 +57,12 @@ def _make_kernels(module: Module, target: Target) -> None:
     else:
         module.notes.append(_NOT_HOISTED)
     remove_dead_code(module)
-    fuse(module, target.may_fuse, fuses_around_matmuls=True)
+    fuse(module, target.may_fuse, fuses_around_matmuls=True, choose=_fusion_choices)
+
+
+def _fusion_choices(computation: Computation) -> Choices:
+    """A gather of rows writes its result out. No finished module has one inside its user."""
+    return Choices(written=set(computation.having("gather")))
 
 
 def _form_reductions(module: Module, target: Target) -> None:

@@ -1,14 +1,15 @@
 """Schedules gathers as chains: one at a time, each fused with the matmuls that it overlaps.
 
 Working from the end, a gather takes the nearest matmuls that no later one has taken, until they
-cover it. So where gathers are the bottleneck they queue up early, and one that is left without a
-matmul stays synchronous.
+cover it. It reaches back past the gather before it only for time that the earlier gathers can
+spare. So where gathers are the bottleneck each spans one matmul, and none waits in memory for its
+user. One that is left without a matmul stays synchronous.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import fields, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from hlosim.hlo.editing.starts import split_into_start_and_done
 from hlosim.hlo.ir import Computation, Instruction, Names, post_order
@@ -30,6 +31,24 @@ class GatherChains:
         ]
         self._floors = _floors(order, self._places, set(self._matmuls)) if self._places else []
         self._synchronous = [replace(order[place]) for place in self._places]
+        self._spare_from = self._first_spare_matmuls()
+
+    def _first_spare_matmuls(self) -> list[int]:
+        """Return, for each gather, the place from which no earlier one needs the matmuls.
+
+        That is where the gather before it would end, if each started as early as it could.
+        """
+        matmuls, found, free_at = self._matmuls, [], 0.0
+        lengths = (self._costs.compute_seconds(self._order[place]) for place in matmuls)
+        starts = [0.0, *accumulate(lengths)]
+        middles = [(start + end) / 2 for start, end in pairwise(starts)]
+        for place, floor in zip(self._places, self._floors, strict=True):
+            first = bisect_left(middles, free_at)
+            found.append(matmuls[first] if first < len(matmuls) else place)
+            begin = max(free_at, starts[bisect_left(matmuls, floor)])
+            end = begin + _seconds(self._order[place], self._costs)
+            free_at = min(end, starts[bisect_left(matmuls, place)])
+        return found
 
     def place(self, reach: int) -> None:
         """Start each gather at most `reach` matmuls before its place, undoing an earlier try."""
@@ -46,6 +65,7 @@ class GatherChains:
             )
             previous = self._places[number - 1] if number else -1
             free = matmuls[first : bisect_left(matmuls, end)]
+            del free[: min(bisect_left(free, self._spare_from[number]), len(free) - 1)]
             slot_taken_at = self._covering(gather, free, previous) if free else end
             if free:
                 name, gather.name = gather.name, self._names.fresh(f"{gather.name}-done")

@@ -6,18 +6,14 @@ import pytest
 from hypothesis import given, settings
 
 import hlosim
+from estimates import finished_for_tpu as finished
 from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.opcodes import sequenced_computations
-from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.errors import SettingError
-from hlosim.schedules.flags import Flags
 from hlosim.schedules.memory.assignment import Assignment
-from hlosim.schedules.target import Target
-from hlosim.schedules.tpu.backend import TPU
-from hlosim.sim.hardware.files import load_hardware
-from hlosim.sim.simulation import Options, cost_model
+from hlosim.sim.costs.kernel_work import work_of
 from programs import programs
-from support import assert_same, looped, module_of, random_arguments
+from support import looped, module_of
 
 ALL = "channel_id=1, use_global_device_ids=true, replica_groups=[1,{0}]<=[{0}]".format
 DOT = "lhs_contracting_dims={1}, rhs_contracting_dims={0}"
@@ -28,22 +24,6 @@ SCATTER = {
     "xla_tpu_relayout_group_size_threshold_for_reduce_scatter": 1,
     "xla_tpu_assign_all_reduce_scatter_layout": True,
 }
-
-
-def finished(module, preset="v6e", flags=None, proved=True, memory_bytes=None):
-    """The estimate's module, with every device's values shown to be the same."""
-    hardware = load_hardware(preset)
-    costs, chip = cost_model(module, hardware, Options(), []), hardware.chip
-    memory = memory_bytes or chip.memory
-    target = Target(
-        "tpu", preset, costs.grid, costs, memory, memory, chip.vmem, bool, Flags(flags or {})
-    )
-    result = TPU.compile(module, target)
-    verify(result)
-    if proved:
-        arguments = random_arguments(module)
-        assert_same(hlosim.evaluate(result, arguments), hlosim.evaluate(module, arguments))
-    return result
 
 
 def run(module):
@@ -99,8 +79,8 @@ def test_which_gathers_are_synchronous(preset, flags, synchronous):
     assert transfers(result).count("all-gather") == synchronous
 
 
-def test_slow_gathers_queue_up_and_those_left_without_a_matmul_are_synchronous():
-    expected = [*["all-gather"] * 3, "all-gather-start", "all-gather-done"]
+def test_slow_gathers_span_one_matmul_each_and_do_not_queue_up():
+    expected = ["all-gather", *["all-gather-start", "all-gather-done"] * 3]
     assert transfers(finished(layers(), "v5e")) == expected
 
 
@@ -319,3 +299,16 @@ def test_random_programs_keep_their_values(program):
     module, _ = program
     module.attributes.pop("is_scheduled", None)
     assert finished(module, "v5e").is_scheduled
+
+
+def test_a_matmul_reads_all_the_rows_that_a_gather_made_for_it():
+    module = module_of(
+        f"""x = bf16[128,512] parameter(0)
+        picks = s32[1024,1] parameter(1)
+        w = bf16[512,512] parameter(2)
+        rows = bf16[1024,512] gather(x, picks), offset_dims={{1}}, collapsed_slice_dims={{0}},
+            start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1,512}}
+        ROOT y = dot(rows, w), {DOT}"""
+    )
+    matmul = finished(module, proved=False).entry.root
+    assert sum(work_of(matmul).moved_bytes.values()) == 2 * (1024 + 512 + 1024) * 512
