@@ -205,13 +205,16 @@ def capture(
 @app.command()
 @with_flags(*ONE_RUN)
 def diff(
-    before: Annotated[str, typer.Argument(metavar="A", help="A SOURCE, as for run.")],
+    before: Annotated[str, typer.Argument(metavar="A", help="A SOURCE, or a stored result.json.")],
     after: Annotated[str, typer.Argument(metavar="B", help="The changed one.")],
     options: ParsedOptions,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Say what changed from A to B: time, memory and collectives. --pass is for B alone."""
+    """Say what changed from A to B: time, memory and collectives. --pass is for B alone.
+
+    With --set budget.step_time=+5% or budget.peak_memory=+5%, the status is 1 if B is over that.
+    """
     from hlosim.questions import sides_of_diff
 
     (first, second), output = sides_of_diff(before, after, options), Output(as_json, out)
@@ -219,15 +222,19 @@ def diff(
     with working("Reading and simulating"):
         found = first.diff(second)
     output.present(found)
+    fail_if(found.over_budget)
 
 
 @app.command()
 @with_flags("source", "devices")
 def inspect(source: SourceArgument, options: ParsedOptions, as_json: Json = False) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
+    question = _question(source, options)
     with working("Reading"):
-        found = _question(source, options).inspect()
+        found = question.inspect()
     Output(as_json).present(found)
+    for note in question.notes(checks_budget=False):
+        tell(note)
 
 
 @app.command()
@@ -240,7 +247,7 @@ def transform(source: SourceArgument, options: ParsedOptions) -> None:
     with working("Reading and transforming"):
         module = run_passes(question.loaded(), question.scenario.passes)
     show_text(str(module))
-    for note in module.notes:
+    for note in (*module.notes, *question.notes(checks_budget=False)):
         tell(note)
 
 

@@ -110,7 +110,10 @@ def advise(
 def diff(
     before: Source, after: Source, hardware: PathLike | None = None, **options: Unpack[RunKeywords]
 ) -> "Difference":
-    """Say what changed in time, memory and collectives. `passes` are for `after` alone."""
+    """Say what changed in time, memory and collectives. `passes` are for `after` alone.
+
+    `before` may be a stored `result.json`. The answer's `over_budget` says what `after` exceeds.
+    """
     first, second = questions.sides_of_diff(before, after, {**options, "hardware": hardware})
     return first.diff(second)
 

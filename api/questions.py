@@ -5,7 +5,7 @@ Each method imports its study when it is called, so that no command waits for an
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hlosim.scenarios.studies.tuning.answer import Tuning
     from hlosim.scenarios.studies.validation import Validation
     from hlosim.sim.calibration import Calibrated
+    from hlosim.sim.result import Result
 
 Source = str | os.PathLike[str] | Module | Mapping[str, Any]
 GivenOptions = Mapping[str, Any]
@@ -38,6 +39,8 @@ class Question:
     options: GivenOptions
     module: Module | None = None
     """The module that stands for the scenario's file, if the source was one."""
+    stored: "Result | None" = None
+    """The same for a stored result, which only a diff takes."""
 
     @classmethod
     def of(cls, source: Source, options: GivenOptions) -> "Question":
@@ -62,6 +65,26 @@ class Question:
         files = [*sources.input_files(self.scenario), *side_files(self.scenario)]
         return [*files, Path(self.module.source)] if self.module and self.module.source else files
 
+    def notes(self, checks_budget: bool = True) -> list[str]:
+        """Name what has no effect on an answer with no baseline, as all but a diff's are."""
+        scenario, notes = self.scenario, list(self.scenario.notes)
+        if scenario.settings.budget.stated and not checks_budget:
+            return [*notes, "The budget was not checked. For that, use hlosim run."]
+        swept = [
+            scenario.with_settings({key: value})
+            for key, axis in scenario.sweep.items()
+            if key.partition(".")[0] == "budget"
+            for value in axis
+        ]
+        for variant in (scenario, *swept):
+            for key, margin in variant.settings.budget.margins.items():
+                problem = f"`budget.{key}` of {margin.text} is relative to A in hlosim diff A B"
+                is_given = {"budget", f"budget.{key}"} & scenario.given_settings.keys()
+                if is_given or margin != scenario.settings.budget.margins.get(key):
+                    raise SettingError(f"{problem}. Here, give an amount with no sign.")
+                notes.append(f"{problem}, so it was not checked here.")
+        return list(dict.fromkeys(notes))
+
     def loaded(self) -> Module:
         from hlosim.scenarios.workloads.loading import Workloads
 
@@ -70,32 +93,42 @@ class Question:
     def run(self, advice_batch: "Batch | None" = None) -> "Run":
         from hlosim.scenarios.studies.runs import run_scenario
 
-        return run_scenario(self.scenario, self.module, advice_batch).with_inputs(self.inputs)
+        notes = self.notes()
+        found = run_scenario(self.scenario, self.module, advice_batch)
+        return replace(found, notes=notes).with_inputs(self.inputs)
 
     def sweep(self, batch: "Batch") -> "Sweep":
         from hlosim.scenarios.studies.sweeps import run_sweep
 
-        return run_sweep(self.scenario, batch, self.module).with_inputs(self.inputs)
+        notes = self.notes()
+        found = run_sweep(self.scenario, batch, self.module)
+        found.notes.extend(notes)
+        return found.with_inputs(self.inputs)
 
     def plan(self, batch: "Batch") -> "Plan":
         from hlosim.scenarios.studies.planning.planner import run_plan
 
+        notes = self.notes()
         with batch.workers.kept():
-            return run_plan(self.scenario, batch, self.module).with_inputs(self.inputs)
+            found = run_plan(self.scenario, batch, self.module)
+        found.sweep.notes.extend(notes)
+        return found.with_inputs(self.inputs)
 
     def tune(self, batch: "Batch") -> "Tuning":
         from hlosim.scenarios.studies.tuning.tuner import run_tuning
 
-        compiles = self.options.get("compiles")
+        compiles, notes = self.options.get("compiles"), self.notes()
         folder = batch.journal.path.parent if batch.journal else None
         with batch.workers.kept():
             found = run_tuning(self.scenario, batch, compiles, folder, self.module)
+        found.notes.extend(notes)
         return found.with_inputs(self.inputs)
 
     def diff(self, after: "Question") -> "Difference":
         from hlosim.scenarios.studies.differences import compare
 
-        found = compare(self.scenario, after.scenario, (self.module, after.module))
+        given = self.stored or self.module, after.stored or after.module
+        found = compare(self.scenario, after.scenario, given)
         return found.with_inputs([*self.inputs, *after.inputs])
 
     def inspect(self) -> "Inspection":
@@ -122,6 +155,7 @@ class Question:
         from hlosim.sim.profiles.traces import profile_file
 
         found = run_validation(self.scenario, profile, self.options, self.module)
+        found.assumptions.extend(self.notes(checks_budget=False))
         return found.with_inputs([*self.inputs, profile_file(profile)])
 
 
@@ -131,7 +165,20 @@ def sides_of_diff(
     """Give both sides the options, but for the passes, which are the second side's alone."""
     if before == after == "-":
         raise SettingError("standard input can be read only once. Put A or B in a file.")
-    return Question.of(before, {**options, "passes": None}), Question.of(after, options)
+    return _side_of_diff(before, {**options, "passes": None}), _side_of_diff(after, options)
+
+
+def _side_of_diff(source: Source, options: GivenOptions) -> Question:
+    from hlosim.scenarios.studies.baselines import stored_result
+
+    if (stored := stored_result(source)) is None:
+        return Question.of(source, options)
+    if options.get("passes"):
+        raise SettingError("B is a stored result, so no pass can change it. Give its module.")
+    settings = options.get("settings")
+    given = settings if isinstance(settings, Mapping) else {}
+    budget = {key: given[key] for key in given if str(key).partition(".")[0] == "budget"}
+    return replace(Question.of(source, {"settings": budget}), stored=stored)
 
 
 def capture(target: str, hardware: str, arguments: GivenOptions, flags: GivenOptions) -> "Captured":

@@ -1,5 +1,6 @@
 """What `hlosim diff` says."""
 
+import math
 from collections.abc import Callable
 
 from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
@@ -22,6 +23,8 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
     old, new = found.before, found.after
     work = "tokens" if old.tokens_per_step and new.tokens_per_step else "steps"
     verdict = [
+        *found.over_budget,
+        *_within_budget(found),
         f"Step time: {_change(old.step_seconds, new.step_seconds, seconds_text)}, to "
         f"{step_cell(new)}" + (f", from {step_cell(old)}." if old.is_lower_bound else "."),
         f"{judgement_text(found.judgement, f'{work} a second on each device')}.",
@@ -31,7 +34,7 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         + (f" (was: {old.fit}; now: {new.fit})." if old.fit != new.fit else f" ({new.fit})."),
         *found.notes,
     ]
-    if not found.changes:
+    if found.has_modules and not found.changes:
         verdict.append("The collectives are the same.")
     figures: list[tuple[str, float, float, Callable[[float], str]]] = [
         ("Compute", old.compute_seconds, new.compute_seconds, seconds_text),
@@ -70,6 +73,15 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         title += f", on {new.hardware}"
     compilers = dict.fromkeys(map(finished_by, (old, new)))
     return Summary(f"{title} ({'; then '.join(compilers)})", verdict, tables, assumptions)
+
+
+def _within_budget(found: Difference) -> list[str]:
+    if found.over_budget or not found.budget.stated:
+        return []
+    limits = found.budget.limits(found.before)
+    amounts = ((limits.step_seconds, seconds_text), (limits.peak_memory_bytes, bytes_text))
+    named = " and ".join(text(limit) for limit, text in amounts if limit < math.inf)
+    return [f"B is within the budget of {named}."]
 
 
 def _change(before: float, after: float, text: Callable[[float], str]) -> str:

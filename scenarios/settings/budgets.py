@@ -16,8 +16,8 @@ from hlosim.sim.result import Result
 _Quantity = Literal["step_time", "peak_memory"]
 
 _PERCENT = re.compile(r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9}) ?%")
-_ROUNDING = 1e-9
-"""A figure may pass its limit by this share, so that `+0%` holds for an unchanged step."""
+_ROUNDING = 1e-14
+"""A figure may pass its limit by this share, which is the rounding of a percentage."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,10 @@ class Budget(Section):
     @property
     def stated(self) -> dict[str, float | Margin]:
         return {key: limit for key, limit in vars(self).items() if limit is not None}
+
+    @property
+    def margins(self) -> dict[str, Margin]:
+        return {key: limit for key, limit in vars(self).items() if isinstance(limit, Margin)}
 
     def limits(self, baseline: Result | None = None) -> Limits:
         """Turn the budget into amounts. With no baseline, a margin is no limit."""

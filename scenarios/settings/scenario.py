@@ -155,6 +155,8 @@ class Scenario:
     written_hardware: str | dict[str, Any] | None = field(default=None, compare=False)
     hardware_changes: tuple[dict[str, Any], ...] = field(default=(), compare=False)
     """How `hardware` came about, so that it can be made again on top of another `extends`."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What the caller gave that has no effect, for the answer to say."""
 
     @property
     def transformer(self) -> Transformer | None:

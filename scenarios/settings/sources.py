@@ -11,6 +11,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.support.documents import plain, read_document
 from hlosim.hlo.support.errors import SettingError, suggest
 from hlosim.hlo.support.option_checks import OptionError, validated
@@ -105,6 +106,7 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
         allows_code=bool(options.get("allow_code")),
         given_settings=given,
         given_passes=passes,
+        notes=tuple(_idle_pass_notes(scenario, passes, options)),
     )
     axes = _keyed("over", options)
     for key in _hardware_first(axes):
@@ -113,6 +115,19 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     if waiting and not _listed_hardware(scenario):
         raise nothing_to_change(waiting[0])
     return scenario
+
+
+def _idle_pass_notes(
+    scenario: Scenario, passes: Sequence[Pass], options: Mapping[str, Any]
+) -> Iterator[str]:
+    """Name each given pass that the scenario has already, unless it overrides a sweep."""
+    swept = {key.partition(".")[0] for key in (*scenario.sweep, *_keyed("over", options))}
+    for given in passes:
+        alike = (own for own in scenario.passes if own.name == given.name)
+        has_it = any(own.model_dump() == given.model_dump() for own in alike)
+        is_fixed = given.name in swept and given.model_fields_set
+        if has_it and not (is_fixed or "passes" in swept):
+            yield f"--pass {given.text} changes nothing, since the scenario has it already."
 
 
 def _listed_hardware(scenario: Scenario) -> Sequence[Any]:

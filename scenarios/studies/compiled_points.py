@@ -19,7 +19,8 @@ class FinishedPoint:
 def finished_points(scenario: Scenario, notes: list[str]) -> list[FinishedPoint]:
     """Simulate the scenario's `finished` modules, unless the caller has changed the question."""
     listed = scenario.settings.finished
-    changed = {*scenario.given_settings, *scenario.given_passes} - {"compiler"}
+    given = {key.partition(".")[0] for key in scenario.given_settings}
+    changed = scenario.given_passes or given - {"compiler", "budget"}
     if listed and (changed or set(listed[0].at) != set(scenario.sweep)):
         notes.append(
             "The real compiler's points are left out: they are of the scenario as written."

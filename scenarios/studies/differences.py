@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -12,8 +12,10 @@ from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.ops.async_forms import chain_end, is_forced_synchronous, is_start
 from hlosim.hlo.ops.collectives import Collective, collectives_in
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW
+from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.scenarios.running.runs import task_of
+from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.studies.labels import labels_of
 from hlosim.scenarios.workloads.loading import Workloads
@@ -73,6 +75,14 @@ class Difference(Answer):
     after: Result
     changes: list[Change]
     notes: list[str]
+    budget: Budget = field(default_factory=Budget)
+    has_modules: bool = True
+    """Whether both sides have one. A stored result has none, so no collectives are matched."""
+
+    @property
+    def over_budget(self) -> list[str]:
+        """A sentence for each limit of the budget that B exceeds."""
+        return self.budget.exceeded_by(self.after, self.before)
 
     @property
     def judgement(self) -> Judgement:
@@ -114,40 +124,75 @@ class Difference(Answer):
                 key: getattr(self.after, key) - getattr(self.before, key) for key in figures
             },
             "collectives": list(map(asdict, self.changes)),
+            "over_budget": self.over_budget,
             "notes": self.notes,
         }
 
 
 Census = dict[Traffic, dict[int, Alike]]
+_STORED = (
+    "A stored result is not simulated again: no option changes it, and its collectives are not "
+    "matched. If another release of hlosim stored it, part of the difference is hlosim's own."
+)
 
 
 def compare(
-    before: Scenario, after: Scenario, given: tuple[Module | None, Module | None] = (None, None)
+    before: Scenario,
+    after: Scenario,
+    given: tuple[Module | Result | None, Module | Result | None] = (None, None),
 ) -> Difference:
-    """Simulate and compare two scenarios. A module in `given` stands for its side's file."""
+    """Simulate and compare two scenarios. What is `given` stands for its side's file."""
     (old, old_census, was_scheduled), (new, new_census, is_scheduled) = map(
         _examine, (before, after), given
     )
+    notes, has_modules = list(after.notes), not any(isinstance(side, Result) for side in given)
     changes = [
         change
-        for traffic in old_census | new_census
+        for traffic in (old_census | new_census if has_modules else ())
         for change in _changes(old_census.get(traffic, {}), new_census.get(traffic, {}))
     ]
-    notes = []
+    if not has_modules:
+        notes.append(_STORED)
+    if isinstance(given[0], Result) and not isinstance(given[1], Result) and not after.hardware:
+        _check_same_hardware(old, new)
     names = labels_of(before, after)
     if old.hardware != new.hardware:
         names = f"{names[0]} on {old.hardware}", f"{names[1]} on {new.hardware}"
         notes.append(f"They ran on different hardware: {old.hardware}, then {new.hardware}.")
-    if was_scheduled != is_scheduled:
+    if was_scheduled != is_scheduled and (has_modules or old.compiler != new.compiler):
         notes.append(
             "Only one is from after the backend, so part of the difference is the compiler's work "
             "and hlosim's estimate of it. Compare dumps of one stage."
         )
     changes.sort(key=lambda change: -change.moved_bytes)
-    return Difference(names, old, new, changes, notes)
+    budget = _budget_of(before, after, notes)
+    return Difference(names, old, new, changes, notes, budget, has_modules)
 
 
-def _examine(scenario: Scenario, given: Module | None) -> tuple[Result, Census, bool]:
+def _check_same_hardware(stored: Result, new: Result) -> None:
+    """Refuse to hold B to a baseline from other hardware, if B's was only a guess."""
+    is_same_chip = stored.hardware.partition(":")[0] == new.hardware.partition(":")[0]
+    if stored.hardware != new.hardware and (stored.devices == new.devices or not is_same_chip):
+        raise SettingError(
+            f"A was simulated on {stored.hardware}, and B names no hardware. Give it with "
+            "--hardware."
+        )
+
+
+def _budget_of(before: Scenario, after: Scenario, notes: list[str]) -> Budget:
+    """Take each limit from B's scenario, or else from A's."""
+    old, new = before.settings.budget.stated, after.settings.budget.stated
+    notes += [
+        f"A and B differ in `budget.{key}`. Only B's is checked."
+        for key in old
+        if new.get(key, old[key]) != old[key]
+    ]
+    return before.settings.budget.model_copy(update=new)
+
+
+def _examine(scenario: Scenario, given: Module | Result | None) -> tuple[Result, Census, bool]:
+    if isinstance(given, Result):
+        return given, {}, given.compiler == "dump"
     shared, job = task_of(scenario, Workloads(given))
     module, job = job.after_passes(shared.module)
     result = job.run(module)
