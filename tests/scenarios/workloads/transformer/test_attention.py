@@ -8,7 +8,7 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.models.attention import attention_weights
 from hlosim.scenarios.models.catalogue import MODELS
 from hlosim.scenarios.workloads.transformer.attention import Attention
-from hlosim.scenarios.workloads.transformer.graph import Graph
+from hlosim.scenarios.workloads.transformer.graph import GraphBuilder
 from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 from hlosim.sim.costs.library_calls import library_matmul
@@ -65,7 +65,7 @@ def by_definition(spec, x, w):
 )
 def test_attention_is_what_its_definition_says(model):
     spec, random = spec_of(EXACT, **model), np.random.default_rng(0)
-    graph = Graph("attention", spec.grid, uses_replicas=False)
+    graph = GraphBuilder("attention", spec.grid, uses_replicas=False)
     shapes = {"x": ("bsd", (1, spec.sequence, spec.d_model))} | attention_weights(spec, 1)
     arrays = {name: random.normal(0, 0.5, dims) for name, (_, dims) in shapes.items()}
     given = {
