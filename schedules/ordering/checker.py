@@ -1,0 +1,306 @@
+"""Proves that a reordered module computes what the original does, with memory really reused.
+
+XLA does not check this, and a run on a CPU rarely shows it. So both modules are run here on
+symbols: each array has a cell of memory, a kernel reads whatever its operands' cells hold at that
+moment, and an update in place, a donation or a loop's next state writes over a cell. The results
+must be the same symbols.
+
+It shares no code with the search or with `schedules.memory`, so no mistake can hide in both.
+"""
+
+import json
+from collections.abc import Hashable, Iterable
+from itertools import count
+
+from hlosim.hlo.ir import Computation, Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import ShapeIndex
+
+Cells = dict[ShapeIndex, int]
+
+_FORWARDING = ("add-dependency", "bitcast", "domain", "opt-barrier")
+_CALLERS = ("call", "conditional", "while")
+_ARRAY_BY_ARRAY = ("all-gather", "all-reduce", "reduce-scatter")
+_EXCHANGES = ("all-", "collective-", "ragged-all-to-all", "reduce-scatter")
+_EFFECTS = ("infeed", "outfeed", "recv", "rng", "rng-get-and-update-state", "send")
+_LABELS = ("frontend_attributes", "metadata", "origin", "sharding")
+
+
+def faults(original: Module, reordered: Module) -> list[str]:
+    """List the ways in which the reordered module could compute something else. None is a proof."""
+    found = [
+        f"the module's {key} has changed"
+        for key in ("input_output_alias", "buffer_donor", "entry_computation_layout")
+        if original.attributes.get(key) != reordered.attributes.get(key)
+    ]
+    symbols, by_name = _Symbols(), {other.name: other for other in reordered.computations}
+    for computation, homes in _homes(original).items():
+        if not (other := by_name.get(computation.name)):
+            found.append(f"`{computation.name}` is gone")
+        elif misplaced := _misplaced(computation, other):
+            found += misplaced
+        else:
+            found += _differences(
+                _SymbolicRun(computation, homes, symbols), _SymbolicRun(other, homes, symbols)
+            )
+    return found
+
+
+def _homes(module: Module) -> dict[Computation, attributes.Aliases]:
+    """For each computation that runs in order, map results to the parameters that they replace."""
+    homes = {module.entry: attributes.parameter_aliases(module)}
+    for computation in reversed(module.computations):
+        for caller in computation.having(*_CALLERS) if computation in homes else ():
+            for callee in caller.called:
+                homes.setdefault(callee, {})
+            if caller.opcode == "while":
+                homes[caller.callee("body")] = {leaf: (0, leaf) for leaf in caller.shape.leaves}
+    return homes
+
+
+def _misplaced(original: Computation, reordered: Computation) -> list[str]:
+    place = {instruction.name: n for n, instruction in enumerate(reordered.instructions)}
+    found = [
+        f"`{instruction.name}` comes before `{needed.name}`, which it needs"
+        for instruction in reordered.instructions
+        for needed in instruction.predecessors
+        if place.get(needed.name, len(place)) >= place[instruction.name]
+    ]
+    return found + [
+        f"`{later.name}` has lost its control edge from `{earlier.name}`"
+        for later in original.instructions
+        for earlier in later.control_predecessors
+        if place.get(earlier.name, -1) > place.get(later.name, len(place))
+    ]
+
+
+def _differences(original: "_SymbolicRun", reordered: "_SymbolicRun") -> list[str]:
+    name, found = original.computation.name, []
+    if reordered.results != original.results:
+        known = set(original.made.values())
+        strange = (f"`{x}`" for x, symbol in reordered.made.items() if symbol not in known)
+        found.append(f"`{name}` gives other results, from {next(strange, 'its root')} on")
+    if reordered.effects != original.effects:
+        found.append(f"the side effects of `{name}` have changed, or their order")
+    if reordered.most_in_flight > max(original.most_in_flight, 1):
+        found.append(f"`{name}` has more collectives in flight at once")
+    return found
+
+
+class _Symbols:
+    """Numbers for values. Equal operations on equal values get the same one."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[Hashable, int] = {}
+        self._bodies: dict[Computation, int] = {}
+
+    def of(self, *parts: Hashable) -> int:
+        return self._numbers.setdefault(parts, len(self._numbers))
+
+    def operation(self, instruction: Instruction) -> int:
+        """Number what it does, whatever its name and whether or not it overlaps others."""
+        written = {k: text for k, text in instruction.attributes.items() if k not in _LABELS}
+        if "channel_id" in written:
+            written["channel_id"] = "any"
+        if "is_sync" in written.get("backend_config", ""):
+            config = attributes.backend_config(instruction)
+            kept = {k: v for k, v in config.items() if k != "collective_backend_config"}
+            written["backend_config"] = json.dumps(kept, sort_keys=True)
+        is_caller = instruction.opcode in _CALLERS  # its callees are checked by themselves
+        callees = [x.name if is_caller else self._body(x) for x in instruction.called]
+        opcode = instruction.opcode.removesuffix("-start")
+        return self.of(opcode, instruction.payload, *sorted(written.items()), *callees)
+
+    def _body(self, computation: Computation) -> int:
+        if computation not in self._bodies:
+            values: dict[Instruction, int] = {}
+            for inner in computation.instructions:
+                operands = (values[operand] for operand in inner.operands)
+                values[inner] = self.of(self.operation(inner), str(inner.shape), *operands)
+            self._bodies[computation] = values[computation.root]
+        return self._bodies[computation]
+
+
+class _SymbolicRun:
+    """One computation, run on symbols in its order."""
+
+    def __init__(
+        self, computation: Computation, homes: attributes.Aliases, symbols: _Symbols
+    ) -> None:
+        self.computation, self._symbols = computation, symbols
+        self._cells = _allocate(computation)
+        self._memory: dict[int, int] = {}
+        self.made: dict[str, int] = {}
+        self.effects: list[int] = []
+        self.most_in_flight = 0
+        parameters, results = computation.parameters, self._cells[computation.root]
+        given = {cell for parameter in parameters for cell in self._cells[parameter].values()}
+        self._moved = {
+            results[index]: self._cells[parameters[number]][part]
+            for index, (number, part) in homes.items()
+            if results[index] not in given
+        }
+        for parameter in parameters:
+            for index, cell in self._cells[parameter].items():
+                self._memory[cell] = symbols.of("parameter", parameter.payload, index)
+        self._run()
+        self.results = self._read([computation.root])
+
+    def _run(self) -> None:
+        started: dict[Instruction, list[int]] = {}
+        for instruction in self.computation.instructions:
+            opcode = instruction.opcode
+            if opcode in (*_FORWARDING, "get-tuple-element", "parameter", "tuple"):
+                continue
+            if opcode.endswith("-start"):
+                # It may read and write at any time until its done, so it does both at both ends.
+                started[instruction] = self._read(instruction.operands)
+                for cell in self._cells[instruction].values():
+                    self._write(cell, self._symbols.of("unfinished"))
+                flying = sum(start.opcode.startswith(_EXCHANGES) for start in started)
+                self.most_in_flight = max(self.most_in_flight, flying)
+            elif opcode.endswith("-done") and (start := instruction.operands[0]) in started:
+                self._finish(start, started.pop(start))
+            else:
+                self._apply(instruction, self._read(instruction.operands))
+        self.effects += [self._symbols.of("never done") for _ in started]
+
+    def _finish(self, start: Instruction, at_start: list[int]) -> None:
+        unfinished, own = self._symbols.of("unfinished"), self._cells[start].values()
+        own_cells = {self._moved.get(cell, cell) for cell in own}
+        cells = [cell for operand in start.operands for cell in self._cells[operand].values()]
+        values = []
+        for cell, before, now in zip(cells, at_start, self._read(start.operands), strict=True):
+            is_intact = now == (unfinished if self._moved.get(cell, cell) in own_cells else before)
+            values.append(before if is_intact else self._symbols.of("torn", before, now))
+        if any(self._memory[cell] != unfinished for cell in own_cells):
+            values = [self._symbols.of("written over", value) for value in values]
+        self._apply(start, values)
+
+    def _apply(self, instruction: Instruction, values: list[int]) -> None:
+        symbols, cells = self._symbols, self._cells[instruction]
+        operation, shapes = symbols.operation(instruction), _result_leaves(instruction)
+        is_by_array = instruction.opcode.removesuffix("-start") in _ARRAY_BY_ARRAY
+        if is_by_array and len(values) == len(cells):
+            views = self._views(instruction.operands)
+            made = list(map(symbols.of, [operation] * len(cells), shapes, views, values))
+        else:
+            whole = symbols.of(operation, *self._views(instruction.operands), *values)
+            if _has_effect(instruction):
+                self.effects.append(whole := symbols.of(whole, len(self.effects)))
+            made = [symbols.of(whole, number, shape) for number, shape in enumerate(shapes)]
+        unchanged = _passed_through(instruction)
+        for (index, cell), symbol in zip(cells.items(), made, strict=True):
+            if index not in unchanged:
+                self._write(cell, symbol)
+                self.made[instruction.name] = symbol
+
+    @staticmethod
+    def _views(operands: Iterable[Instruction]) -> list[str]:
+        """A bitcast leaves a cell as it is, so how an operand is viewed is part of what is read."""
+        return [str(leaf) for operand in operands for leaf in operand.shape.leaves.values()]
+
+    def _read(self, operands: Iterable[Instruction]) -> list[int]:
+        cells = (cell for operand in operands for cell in self._cells[operand].values())
+        return [self._memory.get(self._moved.get(cell, cell), -1) for cell in cells]
+
+    def _write(self, cell: int, symbol: int) -> None:
+        self._memory[self._moved.get(cell, cell)] = symbol
+
+
+def _result_index(instruction: Instruction) -> ShapeIndex:
+    """Say where in its shape the result lies. A start also holds its operands there."""
+    if not instruction.opcode.endswith("-start") or instruction.opcode == "all-reduce-start":
+        return ()
+    return (0,) if instruction.opcode == "copy-start" else (1,)
+
+
+def _result_leaves(instruction: Instruction) -> list[str]:
+    return list(map(str, instruction.shape.at(_result_index(instruction)).leaves.values()))
+
+
+def _allocate(computation: Computation) -> dict[Instruction, Cells]:
+    """Give every array of every result its cell. A start has those of its done."""
+    cells: dict[Instruction, Cells] = {}
+    fresh = count()
+    for instruction in computation.instructions:
+        opcode, operands = instruction.opcode, [cells[x] for x in instruction.operands]
+        if opcode == "tuple":
+            own = {(n, *i): cell for n, part in enumerate(operands) for i, cell in part.items()}
+        elif opcode == "get-tuple-element":
+            number = attributes.integer(instruction, "index")
+            own = {i[1:]: cell for i, cell in operands[0].items() if i[0] == number}
+        elif opcode in _FORWARDING or opcode == "while" or opcode.endswith("-done"):
+            own = operands[0]
+        else:
+            in_place, own = _in_place(instruction), {}
+            for index in instruction.shape.at(_result_index(instruction)).leaves:
+                number, part = in_place.get(index, (None, ()))
+                own[index] = next(fresh) if number is None else operands[number][part]
+        cells[instruction] = own
+    return cells
+
+
+def _in_place(instruction: Instruction) -> attributes.Aliases:
+    """Map each array of its result that XLA writes over an operand to that operand."""
+    opcode, at = instruction.opcode.removesuffix("-start"), _result_index(instruction)
+    result = instruction.shape.at(at)
+    found: attributes.Aliases = {}
+    if opcode in ("dynamic-update-slice", "scatter") or instruction.opcode == "all-reduce-start":
+        is_spread = result.is_tuple and not instruction.operands[0].shape.is_tuple
+        found = {i: (i[0], i[1:]) if is_spread else (0, i) for i in result.leaves}
+    elif opcode == "fusion":
+        root = instruction.called[0].root
+        for index in result.leaves:
+            output = root.operands[index[0]] if root.opcode == "tuple" else root
+            part = () if root.opcode == "tuple" else index
+            if (number := _updated_parameter(output, part)) is not None:
+                found[index] = number, ()
+    if "output_to_operand_aliasing" in instruction.attributes:
+        for output, (number, part) in attributes.operand_aliases(instruction).items():
+            for index in result.leaves:
+                if (whole := at + index)[: len(output)] == output:
+                    found[index] = number, part + whole[len(output) :]
+    return found
+
+
+def _updated_parameter(output: Instruction, index: ShapeIndex) -> int | None:
+    """Follow a fusion's output back through updates to the parameter that they write over."""
+    is_update = False
+    while output.opcode != "parameter":
+        if output.opcode == "get-tuple-element":
+            output, index = output.operands[0], (attributes.integer(output, "index"), *index)
+        elif output.opcode == "bitcast":
+            output = output.operands[0]
+        elif source := _in_place(output).get(index):
+            output, index, is_update = output.operands[source[0]], source[1], True
+        else:
+            return None
+    return int(output.payload) if is_update else None
+
+
+def _passed_through(instruction: Instruction) -> set[ShapeIndex]:
+    """Find the arrays of a loop's state that its body hands on as they are."""
+    if instruction.opcode != "while":
+        return set()
+    body = instruction.callee("body")
+    cells, state = _allocate(body), body.parameters[0]
+    written = {
+        cells[inner][index]
+        for inner in body.instructions
+        if inner.opcode not in (*_FORWARDING, "get-tuple-element", "parameter", "tuple")
+        and not inner.opcode.endswith("-done")
+        for index in cells[inner].keys() - _passed_through(inner)
+    }
+    return {
+        index
+        for index, cell in cells[state].items()
+        if cells[body.root][index] == cell and cell not in written
+    }
+
+
+def _has_effect(instruction: Instruction) -> bool:
+    return (
+        instruction.opcode in _EFFECTS
+        or attributes.flag(instruction, "custom_call_has_side_effect")
+        or any(_has_effect(inner) for callee in instruction.called for inner in callee.instructions)
+    )
