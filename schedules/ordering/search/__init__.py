@@ -1,0 +1,1 @@
+"""Searches the order of a finished module, and how its collectives are combined and repeated."""

@@ -1,0 +1,108 @@
+"""One computation as the search sees it: numbered nodes, and what each must follow.
+
+A node is a kernel, or a start together with its done. Views take no time and have no node. A set
+of nodes is an int with a bit for each, which Python tests and joins in one step.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+from hlosim.hlo.ir import Computation, Instruction, post_order
+from hlosim.hlo.ops.async_forms import is_done
+from hlosim.hlo.ops.opcodes import VIEWS, has_side_effect
+from hlosim.schedules.memory.buffers import Buffer, overwritten_operands
+from hlosim.schedules.memory.liveness import Liveness
+from hlosim.schedules.ordering.search.repeats import RepeatedGather
+
+_WITHOUT_NODE = VIEWS | {"constant", "parameter"}
+
+
+def as_set(nodes: Iterable[int]) -> int:
+    return sum(1 << node for node in set(nodes))
+
+
+def members(nodes: int) -> Iterator[int]:
+    while nodes:
+        yield (node := nodes.bit_length() - 1)
+        nodes ^= 1 << node
+
+
+class Graph:
+    """Nodes are numbered in the module's own order."""
+
+    def __init__(
+        self, computation: Computation, liveness: Liveness, repeats: list[RepeatedGather]
+    ) -> None:
+        self.computation, self.repeats = computation, repeats
+        self.buffers, self.homes = liveness.buffers[computation], liveness.homes[computation]
+        instructions = computation.instructions
+        self.dones = {done.operands[0]: done for done in instructions if is_done(done)}
+        self.nodes = [x for x in instructions if x.opcode not in _WITHOUT_NODE and not is_done(x)]
+        self.number = {instruction: node for node, instruction in enumerate(self.nodes)}
+        self.number |= {done: self.number[start] for start, done in self.dones.items()}
+        self.readers: dict[Buffer, int] = defaultdict(int)
+        for instruction, node in self.number.items():
+            for buffer in self.buffers.read[instruction]:
+                self.readers[buffer] |= 1 << node
+        self.needs = [0] * len(self.nodes)
+        """The nodes that must have ended before each begins."""
+        self._add_dependences()
+        self._add_hazards()
+        self._add_repeats()
+        for earlier, later in pairwise(filter(has_side_effect, self.nodes)):
+            self.needs[self.number[later]] |= 1 << self.number[earlier]
+        self.feeds = [0] * len(self.nodes)
+        for node in range(len(self.nodes)):
+            self.needs[node] &= ~(1 << node)
+            for earlier in members(self.needs[node]):
+                self.feeds[earlier] |= 1 << node
+
+    def first_order(self) -> list[int] | None:
+        """Return the module's own order, or None if a node must come inside another's pair."""
+        needed = {
+            instruction: [self.nodes[earlier] for earlier in members(self.needs[node])][::-1]
+            for node, instruction in enumerate(self.nodes)
+        }
+        order = [self.number[x] for x in post_order(self.nodes, needed.__getitem__)]
+        placed = 0
+        for node in order:
+            if self.needs[node] & ~placed:
+                return None
+            placed |= 1 << node
+        return order
+
+    def gathered(self, done: Instruction) -> Buffer:
+        return self.buffers.values[done][()]
+
+    def _add_dependences(self) -> None:
+        behind: dict[Instruction, int] = {}
+        for instruction in self.computation.instructions:
+            found = 0
+            for earlier in instruction.predecessors:
+                found |= behind[earlier]
+            if (node := self.number.get(instruction)) is None:
+                behind[instruction] = found
+            else:
+                self.needs[node] |= found
+                behind[instruction] = 1 << node
+
+    def _add_hazards(self) -> None:
+        """Keep each reader of a buffer on its side of whatever writes over that buffer.
+
+        XLA has no edge for these, and accepts an order that breaks one.
+        """
+        for instruction in self.nodes:
+            writer, value = self.number[instruction], self.buffers.values[instruction]
+            written = [value[i] for i in overwritten_operands(instruction) if i in value]
+            written += [
+                self.homes[b] for b in self.buffers.allocated[instruction] if b in self.homes
+            ]
+            for buffer in written:
+                for reader in members(self.readers[buffer]):
+                    self.needs[max(reader, writer)] |= 1 << min(reader, writer)
+
+    def _add_repeats(self) -> None:
+        for first, second, _ in self.repeats:
+            for reader in members(self.readers[self.gathered(second.done)]):
+                self.needs[reader] |= 1 << self.number[first.start]

@@ -1,0 +1,112 @@
+"""The search never changes a value, and its quick scores are the engine's."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+import hlosim
+from hlosim.hlo.ops.collectives import collectives_of
+from hlosim.hlo.ops.verifier import verify
+from hlosim.schedules.memory.assignment import Assignment
+from hlosim.schedules.ordering.checker import faults
+from hlosim.schedules.ordering.search.graph import Graph
+from hlosim.schedules.ordering.search.moves import Moves
+from hlosim.schedules.ordering.search.preparing import prepare
+from hlosim.schedules.ordering.search.searcher import Searcher
+from hlosim.sim.hardware.files import load_hardware
+from hlosim.sim.reordering.bound import lower_bound_seconds
+from hlosim.sim.reordering.orders import step_seconds
+from hlosim.sim.reordering.perturbations import FAST_LINKS, FREE_OVERLAP, SLOW_LINKS, perturbed
+from hlosim.sim.reordering.search_costs import LoweredCosts
+from hlosim.sim.simulation import Options, cost_model
+from in_place_programs import random_program, run_in_place
+from support import BUNDLED, DATA, loaded, random_arguments
+
+CHAIN = BUNDLED / "regather16.3.hlo.gz"
+LLAMA = DATA / "corpus/gpu/llama_8b_fsdp8.hlo.gz"
+
+
+def searcher_of(module, hardware):
+    costs = cost_model(module, load_hardware(hardware), Options(), [])
+    prepared = prepare(module, frees_synchronous=True)
+    lowered = LoweredCosts(prepared.module, costs)
+    return Searcher(prepared, lowered), costs, lowered
+
+
+def wander(searcher, random, count):
+    """Take moves whatever they cost, and so reach orders that no search would keep."""
+    for scorer in searcher.scorers.values():
+        moves = Moves(scorer, random)
+        for _ in range(count):
+            timing = scorer.time(*moves.make())
+            if random.random() < 0.7:
+                scorer.keep(timing, scorer.fill(timing))
+            else:
+                moves.undo()
+
+
+def random_orders(seeds):
+    for seed in seeds:
+        module = random_program(random := Random(seed))
+        searcher, costs, _ = searcher_of(module, "h100:1x2")
+        wander(searcher, random, 300)
+        yield module, searcher.found().module, random_arguments(module, seed), costs
+
+
+def test_every_order_that_it_can_reach_gives_the_same_values_in_place():
+    changes = set()
+    for module, reordered, arguments, costs in random_orders(range(60)):
+        verify(reordered)
+        np.testing.assert_array_equal(
+            run_in_place(reordered, arguments), hlosim.evaluate(module, arguments)
+        )
+        assert faults(module, reordered) == []
+        assert lower_bound_seconds(reordered, costs) <= step_seconds(reordered, costs)
+        for count in (lambda x: 1, lambda x: len(x.inputs)):
+            before, after = (sum(map(count, collectives_of(x))) for x in (module, reordered))
+            changes.add((count.__code__.co_names, np.sign(after - before)))
+    # Collectives were split and combined, and gathers were repeated and merged.
+    assert len(changes) == 6
+
+
+def test_without_the_edges_for_hazards_values_do_change(monkeypatch):
+    monkeypatch.setattr(Graph, "_add_hazards", lambda _: None)
+    wrong = [
+        faults(module, reordered)
+        for module, reordered, arguments, _ in random_orders(range(10))
+        if not np.array_equal(run_in_place(reordered, arguments), run_in_place(module, arguments))
+    ]
+    assert len(wrong) > 3 and all(wrong)
+
+
+@pytest.mark.parametrize(("path", "hardware"), [(CHAIN, "h100:4x4"), (LLAMA, "h100:1x8")])
+def test_the_scorer_agrees_with_the_engine_under_each_set_of_costs(path, hardware):
+    searcher, costs, lowered = searcher_of(loaded(path), hardware)
+    others, random = perturbed(costs), Random(0)
+    for moves in (0, 300, 1000):
+        wander(searcher, random, moves)
+        found = searcher.found()
+        scores = sum(lowered.runs(c) * np.array(x.seconds()) for c, x in searcher.scorers.items())
+        models = [costs, *(others[label] for label in (SLOW_LINKS, FAST_LINKS, FREE_OVERLAP))]
+        assert scores == pytest.approx([step_seconds(found.module, x) for x in models], rel=0.002)
+
+
+def test_scores_that_are_kept_up_to_date_equal_fresh_ones():
+    searcher, _, _ = searcher_of(loaded(CHAIN), "h100:4x4")
+    wander(searcher, Random(1), 2000)
+    for scorer in searcher.scorers.values():
+        kept = scorer.timing, scorer.filling
+        scorer.adopt(scorer.decisions())
+        assert kept == (scorer.timing, scorer.filling)
+
+
+def test_it_gathers_again_to_meet_a_limit_and_finds_the_same_order_twice():
+    module = loaded(CHAIN)
+    limit = Assignment(module).peak_bytes // 2
+    first, second = (
+        searcher_of(module, "h100:4x4")[0].search(limit, 400_000, may_slow=True) for _ in range(2)
+    )
+    assert str(first.module) == str(second.module)
+    assert Assignment(first.module).peak_bytes == first.peak_bytes <= limit
+    assert sum(len(x.inputs) for x in collectives_of(first.module) if x.kind == "all-gather") > 24
