@@ -18,6 +18,7 @@ import megatron_steps
 import numpy as np
 import runtime
 import small_programs
+import tpu_tables
 import training_steps
 from matplotlib.figure import Figure
 
@@ -39,6 +40,7 @@ HEADINGS = {
     small_programs: "Small programs of many kinds",
     kernels: "GPU kernels",
     matmul_tables: "Matmuls, attention and experts",
+    tpu_tables: "TPU attention and ragged dots",
     runtime: "Overlap, and RCCL",
     comparisons: "Memory, collectives and the rest",
 }

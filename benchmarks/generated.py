@@ -82,11 +82,7 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     yield Comparison.of_steps(
         f"{title}, GPUs, half of them fitted", on_gpus, {"median": 8, "bias": 4}
     )
-    yield Comparison.of_steps(
-        f"{title}, v6e, half of them fitted", on_tpus, {"median": 8, "worst": 20}
-    )
-    held_out = [(result.step_seconds, seconds) for result, seconds in on_tpus[1::2]]
-    yield Comparison(f"{title}, v6e, the held-out half", held_out, {"median": 8, "worst": 20})
+    yield Comparison.of_steps(f"{title}, v6e", on_tpus, {"median": 8, "worst": 20})
     for label, more in (("fp8", fp8_runs(folder)), ("other models", other_runs(folder))):
         yield Comparison.of_steps(f"{title}, {label}", [(x.predicted, x.seconds) for x in more], {})
 

@@ -10,15 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from generated import Run, published_runs
 from hlosim.hlo.ops.collectives import collectives_in
-from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.calibration import fitting
 from hlosim.sim.calibration.collective_names import kind_named
 from hlosim.sim.calibration.samples import Predictor, TimedCollective
 from hlosim.sim.costs.model import traffic_of
 from hlosim.sim.hardware.files import load_hardware
-from hlosim.sim.simulation import Options, cost_model, simulate
+from hlosim.sim.simulation import Options, cost_model
 from measurements import module
 from rows import Comparison
 
@@ -125,24 +123,6 @@ def _overlap(folder: Path) -> Iterator[Comparison]:
             yield Comparison(f"MaxText's {title}, {'fitted' if is_fitted else 'held out'}", pairs)
 
 
-def sustained_on_v6e(folder: Path) -> float:
-    """Fit the sustained matmul efficiency to every other published step, by least squares.
-
-    A step's time is linear in the inverse of the efficiency, so two trials of each will do.
-    """
-    runs = [each for each in published_runs(folder) if each.hardware.startswith("v6e")][::2]
-
-    def ratio(run: Run, efficiency: float) -> float:
-        figures = {"chip.sustained_matmul_efficiency": efficiency}
-        hardware = fitting.with_figures(load_hardware(run.hardware), figures)
-        return simulate(generate(run.spec), hardware, Options()).step_seconds / run.seconds
-
-    fast, slow = 0.8, 0.6
-    first, second = (np.array([ratio(run, each) for run in runs]) for each in (fast, slow))
-    way = np.dot(1 - first, second - first) / np.square(second - first).sum()
-    return float(1 / ((1 - way) / fast + way / slow))
-
-
 def main(timed: Path) -> None:
     trace = MaxTextTrace(timed)
     print(f"h100 launch_gap: {trace.steps['idle_seconds'].mean() / trace.launches:.3g} s")
@@ -157,7 +137,6 @@ def main(timed: Path) -> None:
     copies = pd.read_csv(timed / "host_offload_v6e" / "instructions.csv.gz")
     first = copies.query("line == 'Async XLA Ops' and instruction == 'copy-start'")["seconds"]
     print(f"v6e host_bandwidth: {_HOST_COPY_BYTES / first.median():.3g} B/s")
-    print(f"v6e sustained_matmul_efficiency: {sustained_on_v6e(timed.parent):.3g}")
     for key, value in fitting.fit([rccl(timed, is_fitted=True)], fitting.INTERCONNECT_KEYS).items():
         print(f"mi300x {key}: {value:.3g}")
 

@@ -12,10 +12,12 @@ from rows import Comparison
 
 SCATTER = {"input_scatter_fusion": "51.5 ms"}
 """MaxText's scatter-add as it was measured. Its time depends on indices that the trace lacks."""
+LLAMA_SECONDS = 4.267
+"""The profiled step, as its author's page gives it."""
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:
-    for case in (_maxtext, _host_offload, _resnet, _all_reduce):
+    for case in (_maxtext, _llama, _host_offload, _resnet, _all_reduce):
         yield from case(folder / "timed")
 
 
@@ -34,6 +36,15 @@ def _maxtext(timed: Path) -> Iterator[Comparison]:
     yield Comparison.of_steps(title_given, [(given, seconds)], {"worst": 6})
     alone = hlosim.simulate(program, "h100:1x4")
     yield Comparison.of_steps(f"{title}, nothing given", [(alone, seconds)], {})
+
+
+def _llama(timed: Path) -> Iterator[Comparison]:
+    program = module(timed / "llama3_8b_fsdp8_v6e" / "after_optimizations.hlo.gz")
+    yield Comparison.of_steps(
+        "Llama 3 8B FSDP step, 8 x v6e, nothing fitted to its profile",
+        [(hlosim.simulate(program, "v6e:8"), LLAMA_SECONDS)],
+        {"worst": 10},
+    )
 
 
 def _host_offload(timed: Path) -> Iterator[Comparison]:

@@ -12,6 +12,7 @@ _COSTED_WHOLE = "hlosim_costed_whole"
 _MODEL_FLOPS = "hlosim_model_flops"
 _TOKENS = "hlosim_tokens"
 _BUBBLE_SHARE = "hlosim_bubble_share"
+_EXPERT_MATMUL = "hlosim_expert_matmul"
 _WRAPPED_NAME = "hlosim_wrapped_name"
 PLACEMENT = "hlosim_placement"  # where the scheduler is to start a gather that a pass made
 UNROLLED = "hlosim_unrolled"
@@ -90,6 +91,15 @@ def is_costed_whole(caller: Instruction) -> bool:
 
 def mark_costed_whole(caller: Instruction) -> None:
     set_frontend_attribute(caller, _COSTED_WHOLE, "true")
+
+
+def is_expert_matmul(dot: Instruction) -> bool:
+    """Say whether a generated dot stands for a grouped kernel, with an expert for each batch."""
+    return _EXPERT_MATMUL in dot.attributes.get("frontend_attributes", "")
+
+
+def mark_expert_matmul(dot: Instruction) -> None:
+    set_frontend_attribute(dot, _EXPERT_MATMUL, "true")
 
 
 def wrapped_name(start: Instruction) -> str | None:

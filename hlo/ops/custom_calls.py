@@ -129,6 +129,7 @@ _TABLE: dict[str, CustomCall] = {
     "AsyncCollectiveStart": CustomCall(Role.CHAIN_START),
     "AsyncCollectiveDone": CustomCall(Role.CHAIN_DONE),
     "PrepareAsyncCall*": CustomCall(Role.BOOKKEEPING),
+    "Noop": CustomCall(Role.BOOKKEEPING),
     "ZeroCrop": CustomCall(Role.BOOKKEEPING),
     "SliceId": CustomCall(Role.SLICE_ID),
     "PartialReduce": CustomCall(Role.PARTIAL_TOP_K),

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, Users, copy_instructions
+from hlosim.hlo.ir.marks import is_expert_matmul
 from hlosim.hlo.ir.shapes import tuple_of
 from hlosim.hlo.ops.opcodes import (
     ELEMENTWISE,
@@ -203,6 +204,8 @@ def _plan_kernels(
             places[each][0].add(each)
             continue
         is_fusible = each.opcode in _ROOTS or _is_scalar_constant(each) or each in choices.roots
+        if fuses_around_matmuls and is_expert_matmul(each):
+            continue  # a Pallas kernel, which takes in nothing around it
         if not is_fusible or each in pinned or not may_fuse(each):
             continue
         consumers = {k: None for user in users[each] for k in places.get(user, [None])}

@@ -56,7 +56,9 @@ def arithmetic_of(instruction: Instruction) -> Work:
         return work
     if matmul := matmul_of(instruction) or library_matmul(instruction):
         slow = custom_calls.stated_cost(instruction, "transcendentals")
-        return Work([matmul], transcendentals=slow, vector_slots=_SLOTS_PER_TRANSCENDENTAL * slow)
+        # The rate of attention already includes its exponentials.
+        slots = 0 if matmul.is_attention else _SLOTS_PER_TRANSCENDENTAL * slow
+        return Work([matmul], transcendentals=slow, vector_slots=slots)
     if (kind := _EQUIVALENT_OPCODES.get(role_of(instruction), opcode)) in _VECTOR_FLOPS:
         flops, given = _VECTOR_FLOPS[kind](instruction), instruction.operands[0].shape
         padding = _slots(given) / max(given.element_count, 1)

@@ -219,6 +219,8 @@ def _fused_output(output: Instruction) -> Accesses:
     is_passed_on = source is output and output.opcode == "parameter"
     if is_passed_on or source.opcode in COLLECTIVES or custom_calls.is_free(source):
         return []
+    if source.opcode == "call" and not _fused_output(source.callee("to_apply").root):
+        return []  # as around a collective on SparseCore
     if source.opcode == "fusion" and (root := source.callee("calls").root).opcode in _UPDATES:
         return _fused_output(root)  # as in the GPU's async copy into a slice of host memory
     accesses: Accesses = []

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from hlosim.hlo.ir import Instruction, attributes
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.custom_calls import Role, role_of, without_workspace
-from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS, Mask, fused_attention
+from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS, fused_attention
+from hlosim.sim.costs.masks import Mask
 from hlosim.sim.costs.matmuls import Matmul, convolution, dot, grouped_dot, in_groups, sized_matmul
-from hlosim.sim.costs.pallas_kernels import gpu_kernel, tpu_kernel
+from hlosim.sim.costs.pallas_kernels import gpu_kernel
+from hlosim.sim.costs.tpu_calls import tpu_kernel
 
 _CAUSAL_MASK_TYPES = range(2, 6)  # Transformer Engine's NVTE_Mask_Type
 _COLLECTIVE_OP = re.compile(r"\bcollective_op\W+([12])\b")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from hlosim.sim.costs import tpu_kernels
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.hardware.schema import Chip
 
@@ -19,6 +20,10 @@ def matmul_seconds(matmul: Matmul, chip: Chip) -> float:
     A group of few rows leaves its last tile partly empty.
     """
     ideal = matmul.flops / peak_rate(matmul, chip)
+    if chip.pallas and matmul.attention:
+        return tpu_kernels.attention_seconds(matmul, ideal, chip, chip.pallas)
+    if chip.pallas and matmul.groups:
+        return tpu_kernels.grouped_seconds(matmul, ideal, chip, chip.pallas)
     if matmul.is_attention:
         return ideal / _attention_efficiency(matmul, chip)
     padding, efficiency = 1.0, chip.matmul_efficiency
@@ -53,11 +58,12 @@ def matmul_overhead(matmuls: Sequence[Matmul], memory_seconds: float, chip: Chip
     """
     if not matmuls:
         return 0
+    copies = sum(tpu_kernels.copy_seconds(matmul, chip) for matmul in matmuls)
     if any(matmul.is_attention for matmul in matmuls) and chip.attention_launch is not None:
-        return chip.attention_launch
+        return copies + chip.attention_launch
     arithmetic = sum(matmul_seconds(matmul, chip) for matmul in matmuls)
     launch = chip.matmul_launch + (chip.grouped_launch if matmuls[0].group_rows else 0)
-    return launch + chip.matmul_serial_fraction * min(arithmetic, memory_seconds)
+    return copies + launch + chip.matmul_serial_fraction * min(arithmetic, memory_seconds)
 
 
 def peak_rate(matmul: Matmul, chip: Chip) -> float:

@@ -5,14 +5,28 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from hlosim.hlo.ir import Instruction, attributes
 from hlosim.hlo.ir.attributes import WindowDimension, integers
+from hlosim.hlo.ir.marks import is_expert_matmul
 from hlosim.hlo.ir.shapes import Shape
+from hlosim.sim.costs.masks import AttentionSizes
 
 _ALGORITHM = re.compile(r"dot_(?:any_)?(bf16|tf32|f\d+)_\w*?f\d+(?:_x(\d))?(?:_fast_accum)?\b")
 FULL_PRECISION_PASSES = 6
 _PRECISION_PASSES = {"highest": FULL_PRECISION_PASSES, "high": 3}
+
+
+class GroupSizes(NamedTuple):
+    """What the time of a grouped matmul on a TPU depends on, beside its FLOPs."""
+
+    rows: float
+    """Those of the average group that has any."""
+    weight_dims: tuple[int, int]
+    """The sides of one group's weights."""
+    array_bytes: int = 0
+    """The size of its operands and result, if the compiler has yet to choose their layouts."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +51,11 @@ class Matmul:
     unread_bytes: int = 0
     """The part of its operands that it skips: keys outside a window, or groups with no rows."""
     is_backward: bool = False
-    """In attention, whether it computes gradients."""
+    """Whether attention computes gradients, or a grouped matmul those of its weights."""
     worst_slowdown: float = 1
     """How many times as long it may take, beyond the usual errors."""
+    attention: AttentionSizes | None = None
+    groups: GroupSizes | None = None
 
 
 def matmul_of(instruction: Instruction) -> Matmul | None:
@@ -101,6 +117,17 @@ def in_groups(matmul: Matmul, rows: float, groups: int, weights: Shape) -> Matmu
     return replace(matmul, group_rows=rows / groups / (1 - empty), unread_bytes=unread_bytes)
 
 
+def with_group_sizes(matmul: Matmul, arrays: Sequence[Shape], weights: Shape) -> Matmul:
+    """Add the sizes of the groups, which lie along the first axis of the weights.
+
+    `arrays` are the two operands and the result, which has the weights' gradient if it is they.
+    """
+    groups, *_, depth, width = weights.dims
+    rows = matmul.group_rows or matmul.flops / 2 / max(groups * depth * width, 1)
+    sizes = GroupSizes(rows, (depth, width), sum(shape.data_bytes for shape in arrays))
+    return replace(matmul, groups=sizes, is_backward=weights is arrays[-1]) if rows else matmul
+
+
 def convolution(instruction: Instruction, forward: list[Shape], result: Shape) -> Matmul:
     """`forward` holds the image, the kernel and the output of the forward convolution.
 
@@ -138,14 +165,22 @@ def _real_taps(window: WindowDimension, input_size: int) -> int:
 
 
 def _plain_dot(instruction: Instruction) -> Matmul:
-    return dot(instruction, instruction.shape, integers(instruction, "lhs_contracting_dims"))
+    matmul = dot(instruction, instruction.shape, integers(instruction, "lhs_contracting_dims"))
+    return _of_experts(matmul, instruction) if is_expert_matmul(instruction) else matmul
+
+
+def _of_experts(matmul: Matmul, instruction: Instruction) -> Matmul:
+    """Of its arrays, the weights alone have three axes."""
+    arrays = [*(operand.shape for operand in instruction.operands[:2]), instruction.shape]
+    weights = next((shape for shape in arrays if shape.rank == 3), None)
+    return with_group_sizes(matmul, arrays, weights) if weights else matmul
 
 
 def _ragged_dot(instruction: Instruction) -> Matmul:
     keys = ("rhs_contracting_dims", "rhs_batch_dims")
     shared = [d for key in keys for d in integers(instruction, key)]
     group_dims = integers(instruction, "rhs_group_dims")
-    return grouped_dot(instruction, instruction.shape, shared, group_dims)
+    return _of_experts(grouped_dot(instruction, instruction.shape, shared, group_dims), instruction)
 
 
 _RULES: dict[str, Callable[[Instruction], Matmul]] = {

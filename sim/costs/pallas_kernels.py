@@ -1,7 +1,7 @@
 """The matrix arithmetic in a Pallas kernel.
 
-One for a TPU may state its cost. One for a GPU never does, but it carries its code as MLIR
-bytecode, whose table of strings names the JAX primitives that it was made from.
+One for a TPU may state its cost: see `tpu_calls`. One for a GPU never does, but it carries its
+code as MLIR bytecode, whose table of strings names the JAX primitives that it was made from.
 """
 
 import math
@@ -13,19 +13,18 @@ from hlosim.hlo.ir import Instruction, attributes
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.custom_calls import Role, role_of, stated_cost
 from hlosim.hlo.support.assumptions import Assumption
-from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS, Mask, fused_attention
-from hlosim.sim.costs.matmuls import Matmul, widest_type
+from hlosim.sim.costs.attention import BACKWARD_MATMULS, FORWARD_MATMULS, fused_attention
+from hlosim.sim.costs.masks import Mask
+from hlosim.sim.costs.matmuls import Matmul
 
-_TPU_ATTENTION = re.compile(r"(?:splash|flash)_m[hq]a_(?:bwd_)?(fwd|dq|dkv)")
-_MATMULS_BY_PASS = {"fwd": FORWARD_MATMULS, "dq": 3, "dkv": 4}
-_FUSED_BACKWARD = re.compile(r"use_fused_bwd_kernel\W+true")
-_CAUSAL_GUESS = Assumption(
+MATMULS_BY_PASS = {"fwd": FORWARD_MATMULS, "dq": 3, "dkv": 4}
+CAUSAL_GUESS = Assumption(
     "attention mask",
     "A Pallas attention kernel with no cost_estimate is taken to be causal.",
     "With no mask it takes twice as long, and with a window less.",
     override="--cost NAME=TIME",
 )
-_UNMASKED_SLOWDOWN = 2
+UNMASKED_SLOWDOWN = 2
 _TRITON_SLOWDOWN = 2
 """The rates of attention are fitted to kernels that overlap softmax with matmuls. Triton's do not,
 and FlashAttention-2, which they follow, has half the rate of FlashAttention-3 on an H100."""
@@ -35,50 +34,18 @@ _PRODUCTS = frozenset({"dot_general", "wgmma", "tcgen05_mma", "mma"})
 _LOOPS = frozenset({"scan", "while"})
 _KERNEL_NAME = re.compile(r'\bname = \\?"(\w+)')
 _ATTENTION_NAME = re.compile(r"mha_|attention|attn|flash")
-_PAGED = re.compile(r"paged|kv_cache")
-
-
-def tpu_kernel(call: Instruction, _: Shape) -> Matmul | None:
-    """Describe a kernel by its largest operands, since the first are often only indices."""
-    label = _label(call)
-    matrices = [operand.shape for operand in call.operands if operand.shape.rank > 1]
-    floats = [shape for shape in matrices if not shape.is_integer]
-    attention = _TPU_ATTENTION.search(label)
-    is_backward = attention is not None and attention[1] != "fwd"
-    if flops := stated_cost(call, "flops"):
-        is_attention = bool(attention) or "attention" in label
-        # Beside 8-bit data there may be floats, which are smaller: its scales.
-        data = [x for x in matrices if x.element_type not in ("s32", "u32", "pred")]
-        largest = sorted(data, key=lambda shape: -shape.element_count)[:2]
-        factors = floats[:2] if is_attention else largest
-        return Matmul(
-            widest_type(factors), flops, is_attention=is_attention, is_backward=is_backward
-        )
-    if not attention:
-        return None
-    queries, keys = floats[:2]
-    length = keys.dims[-2]
-    is_fused = _FUSED_BACKWARD.search(call.attributes.get("frontend_attributes", ""))
-    count = _MATMULS_BY_PASS[attention[1]] + (attention[1] == "dkv" and bool(is_fused))
-    return Matmul(
-        widest_type((queries, keys)),
-        2.0 * queries.element_count * Mask(length, length, True).visible_keys * count,
-        is_attention=True,
-        guess=_CAUSAL_GUESS,
-        is_backward=is_backward,
-        worst_slowdown=_UNMASKED_SLOWDOWN,
-    )
+PAGED = re.compile(r"paged|kv_cache")
 
 
 def gpu_kernel(call: Instruction, _: Shape) -> Matmul | None:
     """Describe a kernel that is attention, by its code if that can be read, or else by its name."""
-    primitives, label = _primitives_of(call), _label(call)
+    primitives, label = _primitives_of(call), label_of(call)
     if primitives:
         is_attention = bool(primitives & _PRODUCTS and primitives & {"exp", "exp2"})
     else:
         is_attention = bool(_ATTENTION_NAME.search(label))
     # How many pages a query reads is data.
-    if not is_attention or _PAGED.search(label) or not (inputs := _attention_inputs(call)):
+    if not is_attention or PAGED.search(label) or not (inputs := _attention_inputs(call)):
         return None
     queries, keys = inputs[:2]
     if keys.rank > queries.rank:  # decoding, with the keys split among blocks
@@ -89,7 +56,7 @@ def gpu_kernel(call: Instruction, _: Shape) -> Matmul | None:
         mask = Mask(queries.dims[axis], keys.dims[axis], _is_causal(primitives))
     results = _with_heads(list(call.shape.leaves.values()), queries, inputs[2])
     is_backward = len(inputs) > 3 or len(results) > 1
-    gradients = {1: _MATMULS_BY_PASS["dq"], 2: _MATMULS_BY_PASS["dkv"]}
+    gradients = {1: MATMULS_BY_PASS["dq"], 2: MATMULS_BY_PASS["dkv"]}
     count = gradients.get(len(results), BACKWARD_MATMULS) if is_backward else FORWARD_MATMULS
     matmul = fused_attention(inputs, math.prod(queries.dims[:-1]), mask, count)
     is_guess = mask.is_causal and not primitives
@@ -98,8 +65,8 @@ def gpu_kernel(call: Instruction, _: Shape) -> Matmul | None:
         matmul,
         # JAX's kernel for all three gradients runs the loops of the other two in turn.
         repeats=sum(gradients.values()) / count if count == BACKWARD_MATMULS else 1,
-        guess=_CAUSAL_GUESS if is_guess else None,
-        worst_slowdown=(_UNMASKED_SLOWDOWN if is_guess else 1)
+        guess=CAUSAL_GUESS if is_guess else None,
+        worst_slowdown=(UNMASKED_SLOWDOWN if is_guess else 1)
         * (_TRITON_SLOWDOWN if is_triton else 1),
     )
 
@@ -114,7 +81,7 @@ def only_streams(call: Instruction) -> bool:
 
 def cache_bytes(call: Instruction) -> int:
     """Return the size of a paged kernel's key-value cache, which it reads only in part."""
-    if role_of(call) not in (Role.PALLAS, Role.GPU_PALLAS) or not _PAGED.search(_label(call)):
+    if role_of(call) not in (Role.PALLAS, Role.GPU_PALLAS) or not PAGED.search(label_of(call)):
         return 0
     shapes = [call.shape, *(operand.shape for operand in call.operands)]
     sizes = [leaf.padded_bytes for shape in shapes for leaf in shape.leaves.values()]
@@ -147,7 +114,7 @@ def _with_heads(shapes: list[Shape], queries: Shape, values: Shape) -> list[Shap
     return [shape for shape in shapes if shape.rank >= queries.rank and shape.dims[-1] in widths]
 
 
-def _label(call: Instruction) -> str:
+def label_of(call: Instruction) -> str:
     names = _KERNEL_NAME.findall(call.attributes.get("backend_config", ""))
     return " ".join([call.name, attributes.op_name(call), *names])
 

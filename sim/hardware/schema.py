@@ -90,6 +90,19 @@ class GpuKernels(Section):
     """The time for each colliding update of a scatter, with a native atomic and without one."""
 
 
+class PallasKernels(Section):
+    """What bounds a TPU's attention and grouped matmuls, beside their efficiencies."""
+
+    mxu_width: PositiveCount = 128
+    """The side of the matrix unit. Heads and weights are padded to a multiple of it."""
+    block_latency: Latency = 0
+    """The fixed cost of each block of attention's scores."""
+    masked_block_cost: Factor = 0
+    """The extra time of a block that the mask cuts through, as a fraction of another's."""
+    weight_gradient_speed: Fraction = 1
+    """The rate of a grouped matmul for its weights' gradient, as a fraction of its usual one."""
+
+
 class Chip(Section):
     """A kind of chip. Its rates and sizes are those of one of its devices."""
 
@@ -120,7 +133,7 @@ class Chip(Section):
     """The number of keys for each query at which attention reaches half its rate."""
     attention_softmax_share: Share = 0
     """The share of attention's time, with heads 128 wide, that narrower heads do not save."""
-    attention_backward_speed: Fraction = 1
+    attention_backward_speed: Annotated[Factor, Field(ge=_LEAST_FRACTION)] = 1
     """The FLOP rate of attention's backward pass, as a fraction of that of its forward pass."""
     attention_launch: Latency | None = None
     """The fixed cost of fused attention, in place of `matmul_launch`."""
@@ -128,6 +141,8 @@ class Chip(Section):
     vector_efficiency: Fraction = 1
     kernels: GpuKernels | None = None
     """Without it, kernels are costed as on a TPU's vector unit."""
+    pallas: PallasKernels | None = None
+    """Without it, attention and grouped matmuls are costed as a GPU's libraries run them."""
     index_lookup: Latency = 0
     """The time for each slice that a gather or a scatter visits, if it visits them in turn."""
     element_update: Latency = 0

@@ -217,7 +217,10 @@ def _kernel_seconds(
     # The share that is recomputed is known only for plain attention.
     least = at_best(weight_flops(0 if spec.latent else _SURE_RECOMPUTATION * again))
     if spec.attention == "flash":
-        least += attention / peak_rate(fused, chip) / (chip.attention_efficiency or burst)
+        # On a TPU, heads over 128 wide may pass `attention_efficiency`.
+        is_wide = chip.pallas and spec.key_width > 128
+        efficiency = 1 if is_wide else chip.attention_efficiency or burst
+        least += attention / peak_rate(fused, chip) / efficiency
 
     rows = _tokens_at_once(spec) * spec.experts_per_token * mesh.ep / spec.experts
     typical = Matmul(

@@ -38,6 +38,9 @@ class FeedForward(ModelPart):
         routing = route(tape, tape.unary("exponential", self.log_softmax(scores, "r", [])), copies)
 
         in_use = spec.experts_in_use
+        # Serving kernels also pick out and widen their weights, which is more like a fused dot.
+        if spec.task != "decode" and not spec.quantization and ep * in_use == spec.experts:
+            tape.graph.expert_axis = "e"
         capacity = -(-tokens * copies // (ep * in_use))
         queue = routing.dispatch(flat, ep * in_use * capacity)
         dealt = tape.reshape(queue, "pecd", (ep, in_use, capacity, spec.d_model))

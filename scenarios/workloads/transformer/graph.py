@@ -11,6 +11,7 @@ import numpy as np
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.ir.attributes import list_text
+from hlosim.hlo.ir.marks import mark_expert_matmul
 from hlosim.hlo.ir.shapes import ELEMENT_BITS, Layout, Shape, tuple_of
 from hlosim.scenarios.models.transformer import Mesh
 
@@ -49,6 +50,8 @@ class GraphBuilder(Builder):
         self._reducers: dict[tuple[str, str], Computation] = {}
         self.quantised: dict[tuple[Instruction, str], tuple[Instruction, Instruction]] = {}
         """For an array and an fp8 type, the narrowed array and its scale."""
+        self.expert_axis = ""
+        """A dot with this batch axis stands for a grouped kernel."""
         self.phase, self.scopes = "", list[str]()
         """The phase and name scopes that go in the `op_name` of new instructions."""
 
@@ -145,6 +148,8 @@ class GraphBuilder(Builder):
             if chosen
         }
         product = self.op("dot", x, y, **dims)
+        if self.expert_axis in batch:
+            mark_expert_matmul(product)
         if element_type:
             product.shape = Shape(element_type, product.shape.dims)
         return self.transpose(product, [natural(left, right).index(a) for a in result])

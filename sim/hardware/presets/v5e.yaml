@@ -1,6 +1,7 @@
 # Sources. [jax]: jax/_src/pallas/mosaic/tpu_info.py. [book]: "How to Scale Your Model"
 # (jax-ml/scaling-book). [fit]: fitted by benchmarks/fit_presets.py; docs/accuracy.md says to what.
 # [libtpu]: what libtpu lets a program use. [estimate]: ours, and checked against nothing.
+# [kernels]: fitted to Tokamax's kernel timings (openxla/tokamax) by benchmarks/tpu_tables.py.
 # [cloud]: Google Cloud's machine types (Cyclenerd/google-cloud-pricing-cost-calculator).
 format: 1
 description: TPU v5e
@@ -10,7 +11,15 @@ chip:
   matmul: {bf16: 197 TFLOP/s, int8: 394 TOP/s, int4: 788 TOP/s}  # [jax]
   matmul_efficiency: 0.97  # the best plain matmul in our compiles
   matmul_half_depth: 211  # [fit]
-  attention_efficiency: 0.35  # [estimate]
+  attention_efficiency: 0.957  # [estimate] as on v5p, whose cores are alike
+  attention_backward_speed: 1.06  # [estimate] as on 7x, the only chip whose backward pass is timed
+  grouped_speed: 1  # [kernels]
+  grouped_half_rows: 20.7  # [kernels]
+  pallas:
+    mxu_width: 128  # [jax]
+    block_latency: 0.141 us  # [estimate] as on v5p
+    masked_block_cost: 0.306  # [estimate] as on v5p
+    weight_gradient_speed: 0.887  # [estimate] as on v5p
   vector: 6.1 TFLOP/s  # [estimate] 4 ALUs x 8 x 128 lanes x the clock, for each core
   vector_efficiency: 0.256  # [fit]
   index_lookup: 6 ns  # [fit] to vLLM's gathers of 1,024 short rows on a 7x

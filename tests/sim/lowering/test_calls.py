@@ -141,3 +141,31 @@ def test_tuples_that_double_are_refused():
     lines = [f"t{n + 1} = tuple(t{n}, t{n})" for n in range(40)]
     with pytest.raises(hlosim.HlosimError, match="100,000 arrays"):
         hlosim.parse("\n".join(["t0 = f32[] parameter(0)", *lines]))
+
+
+def test_a_collective_inside_a_call_on_sparsecore_overlaps_a_matmul():
+    module = hlosim.parse("""HloModule sc, is_scheduled=true, num_partitions=8
+      gather {
+        p = bf16[8192,8192] parameter(0)
+        flags = s32[32] parameter(1)
+        kept = s32[32] custom-call(flags), custom_call_target="Noop"
+        ROOT g = bf16[65536,8192] all-gather(p), channel_id=1, replica_groups=[1,8]<=[8],
+          dimensions={0}, use_global_device_ids=true
+      }, execution_thread="sparsecore"
+      wrapper {
+        q = bf16[8192,8192] parameter(0)
+        r = s32[32] parameter(1)
+        ROOT c = bf16[65536,8192] call(q, r), to_apply=gather
+      }, execution_thread="sparsecore"
+      ENTRY main {
+        x = bf16[8192,8192] parameter(0)
+        f = s32[32] parameter(1)
+        s = ((bf16[8192,8192], s32[32]), bf16[65536,8192]) async-start(x, f),
+          async_execution_thread="sparsecore", calls=wrapper
+        y = bf16[8192,8192] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        d = bf16[65536,8192] async-done(s)
+        ROOT t = (bf16[8192,8192], bf16[65536,8192]) tuple(y, d)
+      }""")
+    result = hlosim.simulate(module, "v6e:2x4")
+    assert result.step_seconds == approx(hlosim.collective_seconds("v6e:2x4", "all-gather", GIB))
+    assert not result.uncosted
