@@ -101,7 +101,7 @@ class _Symbols:
         written = {k: text for k, text in instruction.attributes.items() if k not in _LABELS}
         if "channel_id" in written:
             written["channel_id"] = "any"
-        if "is_sync" in written.get("backend_config", ""):
+        if instruction.opcode.startswith(_EXCHANGES):
             config = attributes.backend_config(instruction)
             kept = {k: v for k, v in config.items() if k != "collective_backend_config"}
             written["backend_config"] = json.dumps(kept, sort_keys=True)

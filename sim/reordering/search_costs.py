@@ -86,6 +86,9 @@ class LoweredCosts:
         )
         return [own, slow, fast, TransferTime(own.seconds, 0, 0, 0)]
 
+    def is_given(self, collective: Instruction) -> bool:
+        return self._costs.given_seconds(collective) is not None
+
     def communicates(self, instruction: Instruction) -> bool:
         if instruction.opcode in CONTROL_FLOW:
             inside = (inner for callee in instruction.called for inner in callee.instructions)

@@ -34,6 +34,9 @@ class SearchCosts(Protocol):
     def transfer(self, collective: Instruction, size_bytes: int) -> Sequence[TransferTime]:
         """Return the time of such a collective of this size, under each set of costs."""
 
+    def is_given(self, collective: Instruction) -> bool:
+        """Say whether its time was given or measured, and so is unknown for any other size."""
+
     def communicates(self, instruction: Instruction) -> bool:
         """Say whether it, or anything that it calls, sends to another device."""
 

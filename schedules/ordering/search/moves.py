@@ -4,7 +4,7 @@ from random import Random
 
 from hlosim.schedules.ordering.search.scoring import BARRIER, OFF, Scorer
 
-Positions = tuple[int, int]
+ChangedPositions = tuple[int, int]
 """The first and the last position that a move changed."""
 
 
@@ -17,7 +17,7 @@ class Moves:
         self._flipped: list[int] = []
         self._switched: list[int] = []
 
-    def make(self) -> Positions:
+    def make(self) -> ChangedPositions:
         self._displaced, self._flipped, self._switched = [], [], []
         draw, scorer = self._unit(), self._scorer
         if draw < 0.45 or not self._transfers:
@@ -46,7 +46,7 @@ class Moves:
         for node in self._switched:
             self._toggle(node)
 
-    def _wander(self, position: int, length: int) -> Positions:
+    def _wander(self, position: int, length: int) -> ChangedPositions:
         """Move a block by a distance that is mostly short, and now and then very long."""
         draw = self._unit()
         distance = 1 + int(self._unit() * self._unit() * (10 if draw < 0.6 else 50))
@@ -55,7 +55,7 @@ class Moves:
         end = min(position + length, self._count)
         return self._shift(position, end, distance if self._unit() < 0.5 else -distance)
 
-    def _shift(self, begin: int, end: int, distance: int) -> Positions:
+    def _shift(self, begin: int, end: int, distance: int) -> ChangedPositions:
         """Move a block, with whatever on its way must stay ahead of it."""
         order, graph = self._scorer.order, self._scorer.graph
         if distance < 0:
@@ -78,7 +78,7 @@ class Moves:
         order[first:last] = passed[::-1] if distance < 0 else passed
         return first, last - 1
 
-    def _join_another(self, position: int) -> Positions:
+    def _join_another(self, position: int) -> ChangedPositions:
         """Move a collective next to the nearest one that it could be combined with."""
         scorer, step = self._scorer, 1 if self._unit() < 0.5 else -1
         order, node = scorer.order, scorer.order[position]
@@ -91,7 +91,7 @@ class Moves:
                 return min(position, other), max(position, other)
         return position, position
 
-    def _switch_repeat(self, node: int) -> Positions:
+    def _switch_repeat(self, node: int) -> ChangedPositions:
         """Turn a second gather off, or turn it on a little before it is needed."""
         scorer = self._scorer
         self._toggle(node)

@@ -107,6 +107,8 @@ def _free_synchronous(builder: Builder, computation: Computation) -> None:
             instruction.attributes["backend_config"] = json.dumps(
                 config | {"collective_backend_config": cleared}, separators=(",", ":")
             )
+            if config == {"collective_backend_config": {"is_sync": True}}:
+                del instruction.attributes["backend_config"]  # to be like those that had no mark
             if instruction.opcode in COLLECTIVES:
                 order.append(split_into_start_and_done(instruction, builder.names))
         order.append(instruction)

@@ -59,9 +59,10 @@ class Scorer:
         nodes, collectives = graph.nodes, list(map(as_collective, graph.nodes))
         self.kernel_times = [tuple(costs.kernel(instruction)) for instruction in nodes]
         self.sizes = [collective.size_bytes if collective else 0 for collective in collectives]
+        families = {x: family for x, family in prepared.families.items() if not costs.is_given(x)}
         examples: dict[object, int] = {}
         self.families = [
-            examples.setdefault(prepared.families.get(instruction) or instruction, node)
+            examples.setdefault(families.get(instruction) or instruction, node)
             for node, instruction in enumerate(nodes)
         ]
         """Nodes that may be combined have the same number, which is that of the first."""
