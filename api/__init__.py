@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.studies.differences import Difference
     from hlosim.scenarios.studies.inspection import Inspection
+    from hlosim.scenarios.studies.reordering.answer import Reordering
     from hlosim.scenarios.studies.runs import Run
     from hlosim.scenarios.studies.tuning.answer import Tuning
     from hlosim.scenarios.studies.validation import Validation
@@ -29,6 +30,7 @@ __all__ = [
     "HlosimError",
     "Inspection",
     "Module",
+    "Reordering",
     "Result",
     "Run",
     "Tuning",
@@ -44,6 +46,8 @@ __all__ = [
     "load",
     "parse",
     "plan",
+    "reorder",
+    "reordering",
     "report",
     "run",
     "simulate",
@@ -59,6 +63,7 @@ _MODULE_OF_TYPE = {
     "Difference": "scenarios.studies.differences",
     "Inspection": "scenarios.studies.inspection",
     "Module": "hlo.ir",
+    "Reordering": "scenarios.studies.reordering.answer",
     "Result": "sim.result",
     "Run": "scenarios.studies.runs",
     "Tuning": "scenarios.studies.tuning.answer",

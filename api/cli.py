@@ -171,6 +171,21 @@ def tune(
 
 
 @app.command()
+@with_flags(*ONE_RUN)
+def reorder(
+    source: SourceArgument, options: ParsedOptions, out: Out = None, as_json: Json = False
+) -> None:
+    """Search for a faster order than the GPU compiler's within a memory limit, and bound it."""
+    question, output = _question(source, options), Output(as_json, out)
+    output.check("Reordering", question.inputs)
+    with working("Searching for orders"):
+        found = question.reorder()
+    output.present(found)
+    if found.nearest_to_budget is not None:
+        fail_if(["No order is within the budget."])
+
+
+@app.command()
 def capture(
     target: Annotated[
         str, typer.Argument(metavar="FILE.py:FUNCTION", help="Called with the devices. It is run.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from hlosim.scenarios.studies.captures import Captured
     from hlosim.scenarios.studies.differences import Difference
     from hlosim.scenarios.studies.inspection import Inspection
+    from hlosim.scenarios.studies.reordering.answer import Reordering
     from hlosim.scenarios.studies.runs import Run
     from hlosim.scenarios.studies.tuning.answer import Tuning
     from hlosim.scenarios.studies.validation import Validation
@@ -166,6 +168,33 @@ def tune(
     finished points, and a profile that `environment` names, which otherwise goes in the cache.
     """
     return _search("Tuning", Question.tune, source, options, resume)
+
+
+@with_keywords
+@working_if_watched("Searching for orders")
+def reorder(
+    source: Source, hardware: PathLike | None = None, **options: Unpack[RunKeywords]
+) -> "Reordering":
+    """Search for faster orders than the GPU compiler's, under several limits on memory.
+
+    The answer has `points`, `recommended`, `module`, `lower_bound_seconds` and `to_dict()`. Every
+    gain is simulated, and no such order has run on several GPUs.
+    """
+    return Question.of(source, {**options, "hardware": hardware}).reorder()
+
+
+def reordering(
+    hardware: PathLike, peak_memory: float | str | None = None
+) -> AbstractContextManager[None]:
+    """Give whatever JAX compiles inside this `with` block the best order that is found.
+
+    `peak_memory` is a size such as `"60 GiB"`, and by default each program's own peak. On any doubt
+    a program stays as it was, and the logger `hlosim` says why. It needs jax 0.12 or newer. Every
+    gain is simulated, and no such order has run on several GPUs.
+    """
+    from hlosim.scenarios.studies.reordering import hook
+
+    return hook.reordering(load_hardware(str(hardware)), peak_memory)
 
 
 @with_keywords

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from hlosim.scenarios.studies.differences import Difference
     from hlosim.scenarios.studies.inspection import Inspection
     from hlosim.scenarios.studies.planning.plans import Plan
+    from hlosim.scenarios.studies.reordering.answer import Reordering
     from hlosim.scenarios.studies.runs import Run
     from hlosim.scenarios.studies.sweeps import Sweep
     from hlosim.scenarios.studies.tuning.answer import Tuning
@@ -123,6 +124,11 @@ class Question:
             found = run_tuning(self.scenario, batch, compiles, folder, self.module)
         found.notes.extend(notes)
         return found.with_inputs(self.inputs)
+
+    def reorder(self) -> "Reordering":
+        from hlosim.scenarios.studies.reordering.study import run_reordering
+
+        return run_reordering(self.scenario, self.module).with_inputs(self.inputs)
 
     def diff(self, after: "Question") -> "Difference":
         from hlosim.scenarios.studies.differences import compare

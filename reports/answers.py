@@ -17,6 +17,7 @@ AnswerType = Literal[
     "Difference",
     "Inspection",
     "Plan",
+    "Reordering",
     "Result",
     "Sweep",
     "Tuning",
@@ -67,6 +68,11 @@ def report_for(answer_type: AnswerType) -> Report:
 
             names = [files.POINTS, *_plots("trade-off", "search")]
             return Report(summarise_tuning, files.tuning_files, names)
+        case "Reordering":
+            from hlosim.reports.summaries.reordering import reordering_in_full, summarise_reordering
+
+            names = [files.POINTS, files.REORDERED, *_plots("trade-off")]
+            return Report(summarise_reordering, files.reordering_files, names, reordering_in_full)
         case "Plan":
             from hlosim.reports.summaries.plans import summarise_plan
 

@@ -20,11 +20,12 @@ if TYPE_CHECKING:
 
     from hlosim.scenarios.studies.differences import Difference
     from hlosim.scenarios.studies.planning.plans import Plan
+    from hlosim.scenarios.studies.reordering.answer import Reordering
     from hlosim.scenarios.studies.sweeps import Sweep
     from hlosim.scenarios.studies.tuning.answer import Tuning
     from hlosim.scenarios.studies.validation import Validation
 
-PAGE, POINTS = "report.html", "points.csv"
+PAGE, POINTS, REORDERED = "report.html", "points.csv", "reordered.hlo"
 Files = Iterator[tuple[str, bytes]]
 
 
@@ -80,6 +81,17 @@ def tuning_files(tuning: "Tuning", summary: Summary, out: Path) -> Files:
     for file in sorted(out.resolve().glob(TUNED_PROFILES)):
         if str(file) in named and digest(content := file.read_bytes())[:12] in file.name:
             yield file.name, content
+
+
+def reordering_files(found: "Reordering", summary: Summary, out: Path) -> Files:
+    from hlosim.reports.exports.frames import sweep_frame
+    from hlosim.reports.plots.drawing import render
+    from hlosim.reports.plots.reordering import reordering_figure
+
+    plots = render("trade-off", lambda: reordering_figure(found))
+    yield from _page_and_plots(summary, plots, sweep_frame(found))
+    if found.module:
+        yield REORDERED, str(found.module).encode(errors="replace")
 
 
 def validation_files(found: "Validation", summary: Summary, out: Path) -> Files:

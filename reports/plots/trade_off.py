@@ -28,7 +28,7 @@ _MOST_LIMIT_RATIO = 1.6
 
 
 @dataclass(frozen=True)
-class _AxisUnits:
+class AxisUnits:
     """The units of the two axes, each with its name and its size."""
 
     memory: str
@@ -37,7 +37,7 @@ class _AxisUnits:
     time_seconds: float
 
     @classmethod
-    def for_points(cls, points: list[Point]) -> "_AxisUnits":
+    def for_points(cls, points: list[Point]) -> "AxisUnits":
         largest = max(point.result.peak_memory_bytes for point in points)
         slowest = max(point.result.step_seconds for point in points)
         memory = ("GiB", 2**30) if largest >= 2**29 else ("MiB", 2**20)
@@ -49,7 +49,7 @@ class _AxisUnits:
 
 
 def trade_off_figure(sweep: Sweep) -> Figure:
-    units = _AxisUnits.for_points(sweep.points)
+    units = AxisUnits.for_points(sweep.points)
     figure = titled_figure(sweep.name)
     everything: list[Point | FinishedPoint] = [*sweep.points, *sweep.finished]
     largest = max(point.result.peak_memory_bytes for point in everything)
@@ -64,7 +64,7 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     _draw_finished(axes, sweep, units)
     for capacity, (name, usable) in limits.items():
         _draw_limit(beyond if capacity in far else axes, name, capacity, usable, units)
-    _draw_budgets(axes, sweep, units, _MOST_LIMIT_RATIO * largest)
+    draw_budgets(axes, sweep, units, largest)
     _widen_flat_axis(axes)
     _label_points(axes, sweep, units)
 
@@ -91,7 +91,7 @@ def _memory_limits(sweep: Sweep) -> dict[int, tuple[str, int]]:
     }
 
 
-def _draw_points(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
+def _draw_points(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
     *others, _ = keys = sweep.keys
     series: dict[str, list[Point]] = {}
     for point in sweep.points:
@@ -113,7 +113,7 @@ def _draw_points(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
     axes.margins(0.08, 0.12)
 
 
-def _draw_finished(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
+def _draw_finished(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
     if not sweep.finished:
         return
     x, y = zip(*map(units.place, sweep.finished), strict=True)
@@ -123,7 +123,7 @@ def _draw_finished(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
         label_point(axes, label, units.place(point), (-6, -13), ha="right", fontweight="bold")
 
 
-def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _AxisUnits) -> None:
+def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: AxisUnits) -> None:
     limit = capacity / units.memory_bytes
     axes.axvline(limit, color=LIMIT_COLOUR, linestyle="--")
     axes.axvspan(usable / units.memory_bytes, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
@@ -132,13 +132,13 @@ def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: _AxisU
     label_point(axes, label, (limit, 0.98), (-3, 0), xycoords=coordinates, **upright)
 
 
-def _draw_budgets(axes: Axes, sweep: Sweep, units: _AxisUnits, most_bytes: float) -> None:
+def draw_budgets(axes: Axes, sweep: Sweep, units: AxisUnits, largest_bytes: int) -> None:
     """Draw each limit as a line. One far above the points would squash them, so is only named."""
     most_seconds = _MOST_LIMIT_RATIO * max(point.result.step_seconds for point in sweep.points)
     sizes = {point.limits.peak_memory_bytes for point in sweep.points}
     times = {point.limits.step_seconds for point in sweep.points}
     for limits, most, text, unit, draw in (
-        (sizes, most_bytes, bytes_text, units.memory_bytes, axes.axvline),
+        (sizes, _MOST_LIMIT_RATIO * largest_bytes, bytes_text, units.memory_bytes, axes.axvline),
         (times, most_seconds, seconds_text, units.time_seconds, axes.axhline),
     ):
         for limit in sorted(limits - {math.inf}):
@@ -165,7 +165,7 @@ def _widen_flat_axis(axes: Axes) -> None:
     axes.set_ylim(max(low - slack, 0), high + slack)
 
 
-def _label_points(axes: Axes, sweep: Sweep, units: _AxisUnits) -> None:
+def _label_points(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
     """Label as many points as have room, the recommended one and the two ends first."""
     points, best = sweep.points, sweep.points[sweep.recommended or 0]
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()

@@ -53,7 +53,9 @@ def test_list(cli):
     assert all(word in listed for word in ("threshold-tpu", "v5e", "distance_threshold (100)"))
 
 
-@pytest.mark.parametrize("name", [n for n in bundled_names() if not n.startswith("plan-")])
+@pytest.mark.parametrize(
+    "name", [n for n in bundled_names() if not n.startswith(("plan-", "reorder-"))]
+)
 def test_each_bundled_scenario_shows_a_difference(cli, name):
     points = json.loads(cli("sweep", name, "--json").out)["points"]
     times = [point["step_seconds"] for point in points]

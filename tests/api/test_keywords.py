@@ -11,7 +11,9 @@ from hlosim.scenarios.settings.options import OPTIONS
 from hlosim.scenarios.settings.scenario import Settings, Workload
 
 
-@pytest.mark.parametrize("name", ["run", "diff", "inspect", "sweep", "plan", "tune", "validate"])
+@pytest.mark.parametrize(
+    "name", ["run", "diff", "inspect", "sweep", "plan", "tune", "reorder", "validate"]
+)
 def test_a_function_takes_the_options_of_its_command(name):
     flags = {flag.name for flag in typer.main.get_command(app).commands[name].params}
     parameters = inspect.signature(getattr(hlosim, name)).parameters

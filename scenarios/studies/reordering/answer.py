@@ -1,0 +1,71 @@
+"""The answer of a search for a better order."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from hlosim.hlo.ir import Module
+from hlosim.scenarios.studies.compiled_points import FinishedPoint
+from hlosim.scenarios.studies.reordering.gains import OrderGain
+from hlosim.scenarios.studies.sweeps import Sweep
+
+LIMIT = "limit_bytes"
+"""The setting of a point: the limit on memory under which its order is the best that was found."""
+
+
+@dataclass(frozen=True, repr=False)
+class Reordering(Sweep):
+    """A sweep over limits on memory. Point 0 is the compiler's order."""
+
+    modules: list[Module]
+    gains: list[OrderGain | None]
+    """For each point but the first, its gain over the first."""
+    lower_bound_seconds: float
+    hardware: str | None
+    """Its name or its file, if one word says all that was given."""
+    not_searched: str | None
+    """Why the compiler's order is the only point, if no search was made."""
+    thresholds: list[FinishedPoint]
+    """What the compiler makes of a source from before the backend, at each CSE threshold."""
+
+    @property
+    def module(self) -> Module | None:
+        """The recommended point's module, which `--out` writes."""
+        return None if self.recommended is None else self.modules[self.recommended]
+
+    @property
+    def gain(self) -> OrderGain | None:
+        return None if self.recommended is None else self.gains[self.recommended]
+
+    @property
+    def how(self) -> str | None:
+        """The line that gives a JAX job such an order as the recommended one."""
+        if not self.gain:
+            return None
+        own = self.points[0]
+        limit = int(own.limits.peak_memory_bytes)
+        memory = "" if limit == own.result.peak_memory_bytes else f", peak_memory={limit}"
+        return (
+            f"with hlosim.reordering({json.dumps(self.hardware or 'YOUR-HARDWARE.yaml')}{memory}):"
+        )
+
+    @property
+    def least_memory_bytes(self) -> int:
+        return min(point.result.peak_memory_bytes for point in self.points)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the object that `hlosim reorder --json` prints."""
+        content = super().to_dict()
+        for point, gain in zip(content["points"], self.gains, strict=True):
+            point |= gain.to_dict() if gain else {}
+        return content | {
+            **(self.gain.to_dict() if self.gain else {}),
+            "lower_bound_seconds": self.lower_bound_seconds,
+            "how": self.how,
+            "least_memory_bytes": self.least_memory_bytes,
+            "not_searched": self.not_searched,
+            "thresholds": [x.result.to_dict() | {"settings": x.settings} for x in self.thresholds],
+        }
+
+    def __repr__(self) -> str:
+        return f"<Reordering of {self.name!r}: {len(self.points):,} orders>"

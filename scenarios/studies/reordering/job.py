@@ -1,0 +1,62 @@
+"""Decides whether a JAX job's module gets a new order. On any doubt it does not."""
+
+from typing import NamedTuple
+
+from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.collectives import collectives_of
+from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.scenarios.compilers.delivery import environment_flags
+from hlosim.scenarios.studies.reordering.gains import SIMULATED_ONLY, TimedOrder, gain_of
+from hlosim.schedules.flags import Flags
+from hlosim.schedules.gpu.scheduler import rematerialisation_limit_bytes
+from hlosim.schedules.memory.assignment import Assignment
+from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.reordering.orders import NotSearchedError, OrderFinder
+from hlosim.sim.simulation import Options, schedule_step
+
+_VISITS = 8_000_000
+_MARGIN = 1e-4
+"""XLA's peak also counts tables of pointers, which take a few hundred bytes."""
+
+
+class Chosen(NamedTuple):
+    module: Module
+    summary: str
+
+
+def order_for_job(module: Module, hardware: Hardware, peak_bytes: int | None) -> Chosen | None:
+    """Return None if there is nothing to gain, and raise the reason for any other refusal."""
+    assignment = Assignment(module)
+    must_shrink = peak_bytes is not None and assignment.peak_bytes > peak_bytes
+    if not must_shrink and not any(collectives_of(module)):
+        return None
+    flags = environment_flags().get("XLA_FLAGS", {})
+    own = TimedOrder(schedule_step(module, hardware, Options(flags=flags)))
+    if (before := own.result).is_lower_bound:
+        raise NotSearchedError(f"the cost of `{before.uncosted[0].name}` is unknown")
+    wanted_bytes = assignment.peak_bytes if peak_bytes is None else int(peak_bytes * (1 - _MARGIN))
+    untouched_bytes = rematerialisation_limit_bytes(assignment, hardware.chip.memory, Flags(flags))
+    limit_bytes = int(min(wanted_bytes, untouched_bytes))
+    finder = OrderFinder(own.step.module, own.step.costs, frees_synchronous=False)
+    order = finder.find(limit_bytes, _VISITS, may_slow=must_shrink)
+    if order.peak_bytes > limit_bytes:
+        cure = (
+            ", above which XLA's rematerialisation would rewrite it. To allow more, add "
+            "--xla_disable_hlo_passes=rematerialization to XLA_FLAGS"
+        )
+        raise NotSearchedError(
+            f"the least peak that was found is {bytes_text(order.peak_bytes)}, and the limit is "
+            f"{bytes_text(limit_bytes)}{cure if untouched_bytes < wanted_bytes else ''}"
+        )
+    timed = TimedOrder(own.step.with_module(order.module))
+    after, judgement = timed.result, gain_of(own, timed).judgement
+    low, high = judgement.speedup_range
+    speedup = f"{judgement.speedup:.2f}x ({low:.2f}x to {high:.2f}x)"
+    if judgement.verdict != "faster" and not must_shrink:
+        raise NotSearchedError(f"there is no sure gain, at a simulated speed-up of {speedup}")
+    return Chosen(
+        order.module,
+        f"{seconds_text(before.step_seconds)} and {bytes_text(before.peak_memory_bytes)} became "
+        f"{seconds_text(after.step_seconds)} and {bytes_text(after.peak_memory_bytes)}, a speed-up "
+        f"of {speedup}. {SIMULATED_ONLY}",
+    )
