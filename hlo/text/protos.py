@@ -54,6 +54,10 @@ def bare_module(data: bytes, source: str) -> bytes:
     return bytes(_decode("HloProto", data, source, "an HLO proto").module)
 
 
+def name_of(module: bytes, source: str) -> str:
+    return str(_decode("Module", module, source, "an HLO proto").name)
+
+
 def opcodes_of(module: bytes, source: str) -> list[str]:
     """List the opcode of each instruction of an `HloModuleProto`, and refuse one that has none."""
     computations = _decode("Module", module, source, "an HLO proto").computations

@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.hlo.support.units import Capacity
+from hlosim.hlo.text.protos import name_of
 from hlosim.scenarios.studies.reordering import round_trip
 from hlosim.scenarios.studies.reordering.job import order_for_job
 from hlosim.schedules.ordering.checker import faults
@@ -104,10 +105,11 @@ def _transform(hardware: Hardware, peak_bytes: int | None, proto: bytes) -> byte
     """Return the reordered module, or None to leave it. No failure may stop the user's compile."""
     name = "a module"
     try:
-        if not (name := round_trip.name_of(proto)).startswith(_JAX_PREFIXES):
+        if not (name := name_of(proto, "its proto")).startswith(_JAX_PREFIXES):
             return None
         module = round_trip.read(proto)
         if not (chosen := order_for_job(module, hardware, peak_bytes)):
+            _log.info("hlosim left `%s` as it was: it has no collectives.", name)
             return None
         reordered = round_trip.written(chosen.module)
         if found := faults(module, round_trip.read(reordered)):

@@ -12,7 +12,9 @@ from hlosim.schedules.gpu.scheduler import rematerialisation_limit_bytes
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.reordering.orders import NotSearchedError, OrderFinder
+from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options, schedule_step
+from hlosim.sim.verdicts import judge
 
 _VISITS = 8_000_000
 _MARGIN = 1e-4
@@ -25,7 +27,7 @@ class Chosen(NamedTuple):
 
 
 def order_for_job(module: Module, hardware: Hardware, peak_bytes: int | None) -> Chosen | None:
-    """Return None if there is nothing to gain, and raise the reason for any other refusal."""
+    """Return None if it has no collectives to move, and raise the reason for any other refusal."""
     assignment = Assignment(module)
     must_shrink = peak_bytes is not None and assignment.peak_bytes > peak_bytes
     if not must_shrink and not any(collectives_of(module)):
@@ -34,6 +36,8 @@ def order_for_job(module: Module, hardware: Hardware, peak_bytes: int | None) ->
     own = TimedOrder(schedule_step(module, hardware, Options(flags=flags)))
     if (before := own.result).is_lower_bound:
         raise NotSearchedError(f"the cost of `{before.uncosted[0].name}` is unknown")
+    if not must_shrink and not _could_gain(before):
+        raise NotSearchedError("it spends too little on communication for any gain to be sure")
     wanted_bytes = assignment.peak_bytes if peak_bytes is None else int(peak_bytes * (1 - _MARGIN))
     untouched_bytes = rematerialisation_limit_bytes(assignment, hardware.chip.memory, Flags(flags))
     limit_bytes = int(min(wanted_bytes, untouched_bytes))
@@ -60,3 +64,10 @@ def order_for_job(module: Module, hardware: Hardware, peak_bytes: int | None) ->
         f"{seconds_text(after.step_seconds)} and {bytes_text(after.peak_memory_bytes)}, a speed-up "
         f"of {speedup}. {SIMULATED_ONLY}",
     )
+
+
+def _could_gain(own: Result) -> bool:
+    """Say whether even free communication would be judged faster, to spare a useless search."""
+    kernel_seconds = own.compute_seconds - own.overlap_slowdown_seconds
+    most = own.step_seconds / kernel_seconds if kernel_seconds else 2
+    return judge(own, own, "overlap", speedup=most).verdict == "faster"

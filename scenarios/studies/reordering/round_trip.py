@@ -15,11 +15,6 @@ _ALIASING = "output_to_operand_aliasing"
 _STALE_NAME = re.compile(r' ?scheduling_name="[^"]*"')
 
 
-def name_of(proto: bytes) -> str:
-    hlo = importlib.import_module("jaxlib._hlo")
-    return str(hlo.HloModule.from_serialized_hlo_module_proto(proto).name)
-
-
 def read(proto: bytes) -> Module:
     hlo = importlib.import_module("jaxlib._hlo")
     options = hlo.HloPrintOptions()
