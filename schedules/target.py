@@ -23,6 +23,12 @@ class Costs(Protocol):
     def compute_seconds(self, instruction: Instruction) -> float:
         """Return how long it keeps the compute stream busy, callees included."""
 
+    def streamed_bytes(self, instruction: Instruction) -> int:
+        """Return the HBM traffic of a matmul's kernel that is bound by it. Others give 0."""
+
+    def forget(self) -> None:
+        """Drop what was worked out before an edit that changes what instructions cost."""
+
     def transfer(self, instruction: Instruction) -> TransferEstimate | None:
         """Describe a start that may overlap with compute. Anything else gives None."""
 

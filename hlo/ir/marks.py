@@ -14,6 +14,7 @@ _TOKENS = "hlosim_tokens"
 _BUBBLE_SHARE = "hlosim_bubble_share"
 _EXPERT_MATMUL = "hlosim_expert_matmul"
 _WRAPPED_NAME = "hlosim_wrapped_name"
+_PREFETCHED = "hlosim_prefetched"
 PLACEMENT = "hlosim_placement"  # where the scheduler is to start a gather that a pass made
 UNROLLED = "hlosim_unrolled"
 STANDS_FOR = "hlosim_stands_for"  # the collective that a stub replaced
@@ -109,6 +110,16 @@ def wrapped_name(start: Instruction) -> str | None:
 
 def mark_wrapped_name(start: Instruction, name: str) -> None:
     set_frontend_attribute(start, _WRAPPED_NAME, name)
+
+
+def prefetched_bytes(kernel: Instruction) -> int:
+    """Return how much of its operands in HBM has been copied to VMEM by the time that it starts."""
+    written = frontend_attributes(kernel).get(_PREFETCHED, "")
+    return int(written) if re.fullmatch(r"\d{1,18}", written) else 0
+
+
+def mark_prefetched(kernel: Instruction, size_bytes: int) -> None:
+    set_frontend_attribute(kernel, _PREFETCHED, str(size_bytes))
 
 
 def restore_origins(instruction: Instruction) -> None:

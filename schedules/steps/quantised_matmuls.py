@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hlosim.hlo.editing.builder import Builder
-from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.ops.opcodes import sequenced_computations
 
 _MOVING = ("bitcast", "copy", "reshape", "transpose")
@@ -28,6 +28,15 @@ def dequantises_for(producer: Instruction, kernel: Sequence[Instruction]) -> boo
         for member in kernel
         if member.operands[1:] and _is_dequantised(member)
     )
+
+
+def dequantising(kernel: Computation) -> set[Instruction]:
+    """Find the parts of a kernel that widen and scale narrow operands for its matmul."""
+    found: set[Instruction] = set()
+    for each in kernel.having("convert", "multiply", "subtract"):
+        if _is_dequantised(each):
+            found.update([each, *(x for other in each.operands[1:] for x in _spreading(other))])
+    return found
 
 
 def _is_dequantised(value: Instruction) -> bool:

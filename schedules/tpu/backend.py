@@ -23,6 +23,7 @@ from hlosim.schedules.tpu import flags as tpu_flags
 from hlosim.schedules.tpu.converts import hoist_converts, hoisted_bytes
 from hlosim.schedules.tpu.layouts import copy_sliced_inputs
 from hlosim.schedules.tpu.narrowing import narrow_to_bf16
+from hlosim.schedules.tpu.prefetching import prefetch_weights
 from hlosim.schedules.tpu.reductions import LARGEST_FUSED_GROUP, expand_wide_reduce_scatters
 from hlosim.schedules.tpu.scheduler import order
 from hlosim.schedules.tpu.vmem import assign_vmem
@@ -94,6 +95,7 @@ def _place_buffers(module: Module, target: Target) -> None:
     insert_copies(module, names := Names.of(module))
     if room_bytes := tpu_flags.buffer_vmem_bytes(target):
         assign_vmem(Liveness(module), room_bytes, names)
+        prefetch_weights(module, target.costs, room_bytes // 2)
 
 
 def _retry_target(compiled: Module, target: Target) -> Target | None:

@@ -46,7 +46,7 @@ class GatherChains:
             first = bisect_left(middles, free_at)
             found.append(matmuls[first] if first < len(matmuls) else place)
             begin = max(free_at, starts[bisect_left(matmuls, floor)])
-            end = begin + _seconds(self._order[place], self._costs)
+            end = begin + collective_seconds(self._order[place], self._costs)
             free_at = min(end, starts[bisect_left(matmuls, place)])
         return found
 
@@ -80,7 +80,9 @@ class GatherChains:
     def _covering(self, gather: Instruction, free: list[int], previous: int) -> int:
         """Return the place of the first matmul that the gather takes from the end of `free`."""
         *earlier, taken = free
-        uncovered = _seconds(gather, self._costs) - self._costs.compute_seconds(self._order[taken])
+        uncovered = collective_seconds(gather, self._costs) - self._costs.compute_seconds(
+            self._order[taken]
+        )
         for matmul in reversed(earlier):
             seconds = self._costs.compute_seconds(self._order[matmul])
             # One that would mostly go to waste is left to the gather before, if that can use it.
@@ -126,9 +128,10 @@ def _floors(order: list[Instruction], gathers: list[int], matmuls: set[int]) -> 
     return list(accumulate((earliest[order[place]] for place in gathers), max))
 
 
-def _seconds(gather: Instruction, costs: Costs) -> float:
-    start = gather.copy(gather.name, gather.operands)
-    start.opcode = "all-gather-start"
-    start.shape = start_shape("all-gather", gather.operands, gather.shape)
+def collective_seconds(collective: Instruction, costs: Costs) -> float:
+    """Return how long a synchronous collective takes alone."""
+    start = collective.copy(collective.name, collective.operands)
+    start.opcode = f"{collective.opcode}-start"
+    start.shape = start_shape(collective.opcode, collective.operands, collective.shape)
     transfer = costs.transfer(start)
     return transfer.seconds if transfer else 0

@@ -6,12 +6,14 @@ from collections import defaultdict
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import uniform_trip_count
 from hlosim.hlo.ir import Computation, Instruction, attributes
-from hlosim.hlo.ir.shapes import HBM_SPACE, HOST_SPACE, Shape
+from hlosim.hlo.ir.marks import prefetched_bytes
+from hlosim.hlo.ir.shapes import HBM_SPACE, HOST_SPACE, VMEM_SPACE, Shape
 from hlosim.hlo.ops import custom_calls
 from hlosim.hlo.ops.async_forms import follows_start, is_start, stem_of, synchronous_twin
 from hlosim.hlo.ops.custom_calls import Role, role_of
-from hlosim.hlo.ops.opcodes import COLLECTIVES, ELEMENTWISE, SLICING, VIEWS, family
+from hlosim.hlo.ops.opcodes import COLLECTIVES, ELEMENTWISE, MATMULS, SLICING, VIEWS, family
 from hlosim.hlo.support.assumptions import Assumption
+from hlosim.schedules.steps.quantised_matmuls import dequantising
 from hlosim.sim.costs.arithmetic import (
     FREE_OPCODES,
     add_elementwise,
@@ -64,6 +66,9 @@ def work_of(instruction: Instruction) -> Work | None:
         work.possible_bytes = cached
     if stated := custom_calls.stated_cost(instruction, "bytes_accessed"):
         work.moved_bytes[HBM_SPACE] = round(stated)
+    if work.matmuls and (early := min(prefetched_bytes(instruction), work.moved_bytes[HBM_SPACE])):
+        work.moved_bytes[HBM_SPACE] -= early
+        work.moved_bytes[VMEM_SPACE] += early
     if crosses_to_host(instruction):
         work.moved_bytes[HOST_SPACE] = max(shape.data_bytes for shape, _ in accesses)
     work.is_scalar = instruction.opcode != "custom-call" and all(
@@ -146,12 +151,17 @@ def _fused_work(fused: Computation) -> tuple[Work, list[float], Accesses]:
     """Return its arithmetic, the fraction of each parameter that it reads, and what it writes."""
     work, needed = Work(vector_flops=0.0), {fused.root: 1.0}
     has_dot = bool(fused.having("dot"))
+    # A TPU widens narrow weights as it loads them, and scales the sums in their place.
+    unpacking = dequantising(fused) if fused.having(*MATMULS) else ()
     for each in reversed(fused.instructions):
         if each.opcode in ("constant", "parameter"):
             continue
         fraction = min(needed.get(each, 0), 1)
         if each.opcode in _PLAIN:  # most of a body, kept quick
+            slots = work.vector_slots
             add_elementwise(work, each, fraction)
+            if each in unpacking:
+                work.vector_slots = slots
             for operand in each.operands:
                 needed[operand] = needed.get(operand, 0) + _demand(each, fraction)
             continue

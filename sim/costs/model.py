@@ -154,6 +154,12 @@ class CostModel:
             return max(map(self._total_compute_seconds, instruction.called))
         return 0 if is_background_copy(instruction) else self.cost(instruction).seconds
 
+    def streamed_bytes(self, instruction: Instruction) -> int:
+        cost = self.cost(instruction)
+        if cost.work and cost.work.matmuls and cost.is_memory_bound:
+            return cost.work.moved_bytes[HBM_SPACE]
+        return 0
+
     def transfer(self, instruction: Instruction) -> TransferEstimate | None:
         if not is_start(instruction) or is_forced_synchronous(instruction):
             return None

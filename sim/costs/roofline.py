@@ -35,6 +35,8 @@ def _overlapped(work: Work, chip: Chip) -> tuple[float, bool]:
         moved.get(VMEM_SPACE, 0) / chip.vmem_bandwidth if chip.vmem_bandwidth else 0,
     ]
     busiest = max(units)
-    on_chip = busiest + chip.serial_fraction * (sum(units) - busiest)
+    serial = chip.serial_fraction * (sum(units) - busiest)
+    speed = min(chip.matmul_memory_speed, 1 / chip.memory_efficiency) if work.matmuls else 1
+    on_chip = max(memory / speed, *units[1:]) + serial
     launch = chip.launch + matmul_overhead(work.matmuls, memory, chip)
     return launch + max(on_chip, moved.get(HOST_SPACE, 0) / chip.host_bandwidth), memory == busiest

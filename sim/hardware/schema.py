@@ -161,6 +161,8 @@ class Chip(Section):
     """What the allocator needs on top of the live bytes, as a fraction of them."""
     memory_bandwidth: Bandwidth
     memory_efficiency: Fraction = 1
+    matmul_memory_speed: Annotated[Factor, Field(ge=_LEAST_FRACTION)] = 1
+    """The bandwidth of a matmul that is bound by reading HBM, as a multiple of a copy's."""
     vmem: Bytes = 0
     vmem_bandwidth: Bandwidth | None = None
     host_bandwidth: Bandwidth

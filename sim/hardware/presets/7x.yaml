@@ -6,6 +6,7 @@ chip:
   devices: 2  # [jax]
   matmul_efficiency: 0.87  # [fit]
   memory_efficiency: 0.863  # [fit]
+  matmul_memory_speed: 1  # [estimate]
   serial_fraction: 0.875  # [fit]
   matmul_half_depth: 0  # its timings show none
   launch: 1.69 us  # [fit]

@@ -12,6 +12,7 @@ chip:
   memory: 15.75 GiB  # [estimate] of 16 GiB, as on v5e
   host_memory: 42.5 GiB  # [cloud] half of a chip's 85
   memory_bandwidth: 450 GB/s  # [cloud] 900 a chip, where jax has 825
+  matmul_memory_speed: 1  # [estimate]
   vmem: 16 MiB  # [jax]
   vmem_bandwidth: 3.8 TB/s  # [estimate]
   host_bandwidth: 8 GB/s  # [estimate] half of a chip's PCIe 3 x16

@@ -9,6 +9,7 @@ chip:
   memory: 30.75 GiB  # [libtpu] of 32 GiB
   host_memory: null  # [cloud] lists no such machine
   memory_bandwidth: 1230 GB/s  # [jax]
+  matmul_memory_speed: 1  # [estimate]
   vmem: 32 MiB  # [jax]
   vmem_bandwidth: 8.6 TB/s  # [estimate]
   host_bandwidth: 16 GB/s  # [book]

@@ -31,6 +31,7 @@ chip:
   memory_headroom: 0.4  # the most that libtpu 0.0.42 allocated over its live peak in our compiles
   memory_bandwidth: 820 GB/s  # [jax]
   memory_efficiency: 0.8  # the most that the compiler's cycles give a streaming kernel on v5e and v5p
+  matmul_memory_speed: 1.12  # Tokamax times 8 rows against 256 MiB at 0.90 of the peak
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 6.1 TB/s  # [estimate] one 4 KiB register a cycle, for each core
   host_bandwidth: 16 GB/s  # [book]

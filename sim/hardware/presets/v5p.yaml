@@ -16,6 +16,7 @@ chip:
   memory: 95.74 GiB  # [libtpu]
   host_memory: 112 GiB  # [cloud]
   memory_bandwidth: 2460 GB/s  # [jax]
+  matmul_memory_speed: 1  # [estimate]
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 14.3 TB/s  # [estimate]
   host_bandwidth: 16 GB/s  # [book]

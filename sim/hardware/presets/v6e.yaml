@@ -20,6 +20,7 @@ chip:
   host_memory: 180 GiB  # [cloud]
   memory_bandwidth: 1640 GB/s  # [jax]
   memory_efficiency: 0.82  # [fit] to a timed copy and a traced addition, which agree
+  matmul_memory_speed: 1.05  # the same matmul reaches 0.86
   vmem: 128 MiB  # [jax]
   vmem_bandwidth: 7.2 TB/s  # [estimate]
   host_bandwidth: 28.4 GB/s  # [fit] by benchmarks/runtime.py; the [book] has a peak of 32

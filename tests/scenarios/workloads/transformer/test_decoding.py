@@ -1,0 +1,47 @@
+"""Decoding is bound by what it reads: its cache's type, its weights' type, and HBM's rate."""
+
+import pytest
+
+import hlosim
+from hlosim.scenarios.workloads.transformer.programs import generate
+from small_transformers import named
+
+AWQ = {"dtype": "s4", "group_size": 128, "zero_points": True}
+
+
+def step(hardware, **given):
+    spec = named("llama3-8b", **{"layers": 8, "task": "decode", "sequence": 16, "batch": 8} | given)
+    return hlosim.simulate(generate(spec), hardware)
+
+
+@pytest.mark.parametrize("hardware", ["v5e:1", "v6e:1", "h100:1"])
+def test_fewer_bits_a_weight_decode_faster(hardware):
+    formats = ({}, {"quantization": {"dtype": "s8"}}, {"quantization": AWQ})
+    wide, eight, four = (step(hardware, **each).step_seconds for each in formats)
+    assert four < eight < wide
+
+
+def test_a_v5e_streams_weights_as_fast_as_a_timed_kernel():
+    """Tokamax (openxla/tokamax) timed 8 rows against 256 MiB of weights at 365 us."""
+    module = hlosim.parse(
+        """HloModule streaming
+        ENTRY main {
+          x = bf16[8,4096] parameter(0)
+          w = bf16[4096,32768] parameter(1)
+          ROOT y = bf16[8,32768] dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+        }"""
+    )
+    assert hlosim.simulate(module, "v5e:1").step_seconds == pytest.approx(365e-6, rel=0.03)
+
+
+@pytest.mark.parametrize("loop", ["scan", "unrolled"])
+def test_weights_are_read_into_vmem_during_all_reduces_but_no_faster_than_hbm_allows(loop):
+    def on(vmem, launch):
+        hardware = {"extends": "v5e", "chip": {"vmem": vmem}, "interconnect": {"launch": launch}}
+        return step(hardware, mesh={"tp": 4}, loop=loop).step_seconds
+
+    added = 16 * 10e-6  # two all-reduces in each layer
+    assert on(0, "11 us") - on(0, "1 us") >= added
+    assert on("128 MiB", "11 us") - on("128 MiB", "1 us") < 0.3 * added
+    weight_bytes = 2 * (8 * 4096 * (2 * 128 * 40 + 3 * 14336) + 128256 * 4096) / 4
+    assert on("128 MiB", "1 us") > weight_bytes / 820e9
