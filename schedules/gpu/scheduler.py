@@ -1,7 +1,6 @@
 """The order that XLA's GPU compiler would choose."""
 
 import json
-import math
 
 from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, attributes
@@ -14,7 +13,6 @@ from hlosim.hlo.ops.opcodes import (
     sequenced_computations,
 )
 from hlosim.hlo.passes.dce import remove_dead_from
-from hlosim.schedules.flags import Flags
 from hlosim.schedules.gpu.flags import LATENCY_HIDING, SchedulerFlags
 from hlosim.schedules.gpu.latency_estimator import (
     ESTIMATED_CHIPS,
@@ -82,7 +80,7 @@ def _hide_latency(
     target: Target,
     settings: SchedulerFlags,
 ) -> None:
-    limit = _room_bytes(liveness, target.memory_bytes, settings)
+    limit = room_bytes(liveness, target.memory_bytes, settings)
     state_bytes, communicating = _state_bytes(liveness), _communicating(liveness.computations)
     for computation in computations:
         uncounted = set(liveness.homes[computation])
@@ -95,23 +93,13 @@ def _hide_latency(
         liveness.module.notes.append(_OVER_THE_LIMIT)
 
 
-def rematerialisation_limit_bytes(liveness: Liveness, memory_bytes: int, flags: Flags) -> float:
-    """Return the peak above which the compiler rewrites a scheduled module to save memory."""
-    if "rematerialization" in flags.value("xla_disable_hlo_passes", "").split(","):
-        return math.inf
-    return _fixed_bytes(liveness) + _room_bytes(liveness, memory_bytes, SchedulerFlags.of(flags))
-
-
-def _room_bytes(liveness: Liveness, memory_bytes: int, settings: SchedulerFlags) -> float:
-    room_bytes = max(_SCHEDULERS_SHARE * memory_bytes - _fixed_bytes(liveness), 0)
-    return room_bytes * settings.memory_percent / 100
-
-
-def _fixed_bytes(liveness: Liveness) -> int:
+def room_bytes(liveness: Liveness, memory_bytes: int, settings: SchedulerFlags) -> float:
+    """Return what the compiler lets temporaries take."""
     entry = liveness.module.entry
     outputs = set(liveness.buffers[entry].results.values())
     outputs.difference_update(liveness.homes[entry], liveness.arguments)
-    return liveness.argument_bytes + sum(map(liveness.size, outputs))
+    fixed_bytes = liveness.argument_bytes + sum(map(liveness.size, outputs))
+    return max(_SCHEDULERS_SHARE * memory_bytes - fixed_bytes, 0) * settings.memory_percent / 100
 
 
 def _state_bytes(liveness: Liveness) -> dict[Computation, int]:

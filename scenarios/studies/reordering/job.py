@@ -1,5 +1,6 @@
 """Decides whether a JAX job's module gets a new order. On any doubt it does not."""
 
+from functools import partial
 from typing import NamedTuple
 
 from hlosim.hlo.ir import Module
@@ -7,16 +8,18 @@ from hlosim.hlo.ops.collectives import collectives_of
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.studies.reordering.gains import SIMULATED_ONLY, TimedOrder, gain_of
-from hlosim.schedules.flags import Flags
-from hlosim.schedules.gpu.scheduler import rematerialisation_limit_bytes
+from hlosim.schedules.gpu.rematerialisation import headroom_bytes
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.sim.hardware.schema import Hardware
-from hlosim.sim.reordering.orders import NotSearchedError, OrderFinder
+from hlosim.sim.reordering.orders import NotSearchedError, Order, OrderFinder
 from hlosim.sim.result import Result
-from hlosim.sim.simulation import Options, schedule_step
+from hlosim.sim.simulation import Options, ScheduledStep, schedule_step
 from hlosim.sim.verdicts import judge
 
-_VISITS = 8_000_000
+_VISITS = (7_000_000, 1_500_000, 1_500_000)
+"""The effort of the search, and of each one more that rematerialisation calls for."""
+_SAFE_SHARE = 0.99
+"""Of the peak at which rematerialisation would begin, since that is an estimate."""
 _MARGIN = 1e-4
 """XLA's peak also counts tables of pointers, which take a few hundred bytes."""
 
@@ -39,19 +42,7 @@ def order_for_job(module: Module, hardware: Hardware, peak_bytes: int | None) ->
     if not must_shrink and not _could_gain(before):
         raise NotSearchedError("it spends too little on communication for any gain to be sure")
     wanted_bytes = assignment.peak_bytes if peak_bytes is None else int(peak_bytes * (1 - _MARGIN))
-    untouched_bytes = rematerialisation_limit_bytes(assignment, hardware.chip.memory, Flags(flags))
-    limit_bytes = int(min(wanted_bytes, untouched_bytes))
-    finder = OrderFinder(own.step.module, own.step.costs, frees_synchronous=False)
-    order = finder.find(limit_bytes, _VISITS, may_slow=must_shrink)
-    if order.peak_bytes > limit_bytes:
-        cure = (
-            ", above which XLA's rematerialisation would rewrite it. To allow more, add "
-            "--xla_disable_hlo_passes=rematerialization to XLA_FLAGS"
-        )
-        raise NotSearchedError(
-            f"the least peak that was found is {bytes_text(order.peak_bytes)}, and the limit is "
-            f"{bytes_text(limit_bytes)}{cure if untouched_bytes < wanted_bytes else ''}"
-        )
+    order = _untouched_order(own.step, wanted_bytes, must_shrink)
     timed = TimedOrder(own.step.with_module(order.module))
     after, judgement = timed.result, gain_of(own, timed).judgement
     low, high = judgement.speedup_range
@@ -71,3 +62,25 @@ def _could_gain(own: Result) -> bool:
     kernel_seconds = own.compute_seconds - own.overlap_slowdown_seconds
     most = own.step_seconds / kernel_seconds if kernel_seconds else 2
     return judge(own, own, "overlap", speedup=most).verdict == "faster"
+
+
+def _untouched_order(step: ScheduledStep, wanted_bytes: int, may_slow: bool) -> Order:
+    """Find an order within the limit that XLA's rematerialisation, which runs next, will leave."""
+    headroom = partial(headroom_bytes, memory_bytes=step.hardware.chip.memory, flags=step.flags)
+    finder, order = OrderFinder(step.module, step.costs, frees_synchronous=False), None
+    module, peak_bytes = step.module, Assignment(step.module).peak_bytes
+    for visits in _VISITS:
+        limit_bytes = int(min(wanted_bytes, (peak_bytes + headroom(module)) * _SAFE_SHARE))
+        order = finder.find(limit_bytes, visits, may_slow, order)
+        module, peak_bytes = order.module, order.peak_bytes
+        if peak_bytes <= wanted_bytes and headroom(module) >= 0:
+            return order
+        if peak_bytes > limit_bytes:
+            break
+    least = f"the least peak that was found is {bytes_text(peak_bytes)}"
+    if peak_bytes > wanted_bytes:
+        raise NotSearchedError(f"{least}, and the limit is {bytes_text(wanted_bytes)}")
+    raise NotSearchedError(
+        f"{least}, at which XLA's rematerialisation would rewrite the order. To stop that, add "
+        "--xla_disable_hlo_passes=rematerialization to XLA_FLAGS"
+    )
