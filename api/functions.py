@@ -15,6 +15,7 @@ from hlosim.hlo.passes import run_passes
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.reading import as_path
 from hlosim.hlo.text.files import load_module, parse_bytes, parse_text
+from hlosim.jax_stages import JaxStage, is_jax_stage, module_of_stage
 from hlosim.keywords import (
     InspectKeywords,
     PassLike,
@@ -69,14 +70,14 @@ def parse(text: str | bytes, replicas: int | None = None, partitions: int | None
 
 
 @working_if_watched("Transforming")
-def transform(module: Module, passes: Iterable[PassLike]) -> Module:
+def transform(module: Module | JaxStage, passes: Iterable[PassLike]) -> Module:
     """Give a new module, after passes such as `"all-gather-cse:distance_threshold=40"`."""
     return run_passes(_checked(module), read_passes(listed_passes(passes)))
 
 
 @with_keywords
 def simulate(
-    module: Module,
+    module: Module | JaxStage,
     hardware: PathLike | None = None,
     schedule: str = "auto",
     **options: Unpack[SimulateKeywords],
@@ -86,7 +87,9 @@ def simulate(
     `trip_counts`, `branches` and `costs` are mappings, by instruction name. A cost is a time, such
     as `"1.5 ms"`, or `{"flops": ...}`. `folding` and `fast_forward` change no result.
     """
-    return run(_checked(module), hardware, schedule=schedule, **options)
+    return run(
+        module if is_jax_stage(module) else _checked(module), hardware, schedule=schedule, **options
+    )
 
 
 @with_keywords
@@ -230,6 +233,8 @@ def capture(
     """
     from hlosim.scenarios.workloads.capture.targets import target_of
 
+    if is_jax_stage(target):
+        raise SettingError("a Lowered or Compiled needs no capture. Give it to hlosim.run.")
     source = target_of(target) if callable(target) else target
     if isinstance(source, str | os.PathLike) and ".py:" in os.fspath(source):
         if hardware is None:
@@ -316,7 +321,7 @@ def collective_seconds(
 
 def _file_of(source: Source, spare: Path, hardware: PathLike | None) -> Path:
     """Give a file's own path, or else save the source's module as `spare` and give that."""
-    if not isinstance(source, Module | Mapping) and not scenario_file(source):
+    if isinstance(source, str | os.PathLike) and not scenario_file(source):
         return as_path(source)
     question = Question.of(source, {})
     if question.scenario.hardware and not hardware:
@@ -324,8 +329,7 @@ def _file_of(source: Source, spare: Path, hardware: PathLike | None) -> Path:
             "a calibration takes only the module from a scenario. Also give the hardware to "
             'start from, such as hardware="h100:1x8".'
         )
-    module = source if isinstance(source, Module) else question.loaded()
-    spare.write_bytes(str(module).encode(errors="replace"))
+    spare.write_bytes(str(question.loaded()).encode(errors="replace"))
     return spare
 
 
@@ -345,6 +349,8 @@ def _search(
 
 
 def _checked(module: object) -> Module:
+    if is_jax_stage(module):
+        return module_of_stage(module)
     if not isinstance(module, Module):
         raise SettingError(
             "expected a module. Get one from hlosim.load(path) or hlosim.parse(text)."

@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.text.stage import Stage, stage_of
+from hlosim.jax_stages import JaxStage, is_jax_stage, module_of_stage
 from hlosim.scenarios.settings import sources
+from hlosim.scenarios.settings.captures import before_backend, is_capture, is_finished_capture
 from hlosim.scenarios.settings.scenario import Scenario
 
 if TYPE_CHECKING:
@@ -28,7 +31,7 @@ if TYPE_CHECKING:
     from hlosim.sim.calibration import Calibrated
     from hlosim.sim.result import Result
 
-Source = str | os.PathLike[str] | Module | Mapping[str, Any]
+Source = str | os.PathLike[str] | Module | Mapping[str, Any] | JaxStage
 GivenOptions = Mapping[str, Any]
 
 
@@ -45,6 +48,11 @@ class Question:
 
     @classmethod
     def of(cls, source: Source, options: GivenOptions) -> "Question":
+        if is_jax_stage(source):
+            source = module_of_stage(source)
+            # Only the compiler knows which collectives a sharded `Lowered` will have.
+            if stage_of(source) is Stage.NOT_PARTITIONED and not options.get("compiler"):
+                options = {**options, "compiler": "xla"}
         if isinstance(source, Module):
             scenario = sources.module_scenario(source.name)
         elif isinstance(source, Mapping):
@@ -53,8 +61,8 @@ class Question:
             scenario = sources.load_scenario(source)
         else:
             raise SettingError(
-                "expected the path of a file, a bundled name, a module or a mapping, "
-                f"not a {type(source).__name__}."
+                "expected the path of a file, a bundled name, a Lowered or Compiled of JAX, "
+                f"a module or a mapping, not a {type(source).__name__}."
             )
         module = source if isinstance(source, Module) else None
         return cls(sources.configure(scenario, options), options, module)
@@ -154,7 +162,8 @@ class Question:
                 "`jax` workload, and hardware with a size, such as v5e:8."
             )
         found = Workloads().captured(self.scenario)
-        return Captured(**vars(found), target=target, hardware=topology_of(hardware).label)
+        label = topology_of(hardware).label
+        return Captured(**vars(found), target=target, hardware=label, described_hardware=hardware)
 
     def validate(self, profile: Path) -> "Validation":
         from hlosim.scenarios.studies.validation import run_validation
@@ -171,7 +180,18 @@ def sides_of_diff(
     """Give both sides the options, but for the passes, which are the second side's alone."""
     if before == after == "-":
         raise SettingError("standard input can be read only once. Put A or B in a file.")
-    return _side_of_diff(before, {**options, "passes": None}), _side_of_diff(after, options)
+    first, second = (
+        _side_of_diff(before, {**options, "passes": None}),
+        _side_of_diff(after, options),
+    )
+    if (
+        options.get("passes")
+        and is_capture(second.scenario)
+        and not is_finished_capture(second.scenario)
+    ):
+        # Otherwise the change would include the difference between the compiler and its estimate.
+        first = replace(first, scenario=before_backend(first.scenario))
+    return first, second
 
 
 def _side_of_diff(source: Source, options: GivenOptions) -> Question:
@@ -193,9 +213,9 @@ def capture(target: str, hardware: str, arguments: GivenOptions, flags: GivenOpt
     from hlosim.scenarios.workloads import capture as capturing
     from hlosim.sim.hardware.files import load_hardware
 
-    typed = typed_flags(flags)
-    found = capturing.capture(target, load_hardware(hardware), arguments, Path(), typed)
-    return Captured(**vars(found), target=target, hardware=hardware)
+    typed, described = typed_flags(flags), load_hardware(hardware)
+    found = capturing.capture(target, described, arguments, Path(), typed)
+    return Captured(**vars(found), target=target, hardware=hardware, described_hardware=described)
 
 
 def calibration_inputs(paths: Sequence[Path], hardware: str | None) -> list[Path]:

@@ -2,6 +2,11 @@
 
 from pathlib import Path
 
+# The files of a folder that `hlosim capture` wrote.
+CAPTURE_RECORD = "capture.json"
+SCHEDULED = "scheduled.hlo.gz"
+BEFORE_CSE = "before-cse.hlo.gz"
+
 # Of the files that XLA dumps for one program, the ones that can be simulated, best first.
 _STAGES = (
     "*after_optimizations",
@@ -16,6 +21,8 @@ _PROFILE_FOLDERS = ("", "*/", "profile/*/", "plugins/profile/*/", "*/plugins/pro
 
 def dumped_modules(directory: Path) -> list[Path]:
     """List the dumps of the latest stage: as text, or else as protos."""
+    if (directory / CAPTURE_RECORD).is_file():
+        return [directory / SCHEDULED]
     found = (_files(directory, stage + form) for stage in _STAGES for form in _FORMS)
     return next(filter(None, found), [])
 

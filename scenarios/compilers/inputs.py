@@ -54,7 +54,8 @@ class Watcher:
 
         class Watched(os._Environ[str]):
             def __getitem__(self, name: str) -> str:
-                if watcher._is_on and name not in ignored:
+                # `os.get_exec_path` tries a name in bytes too, and expects the TypeError.
+                if watcher._is_on and isinstance(name, str) and name not in ignored:
                     watcher.inputs.variables[name] = digest(repr(at_start.get(name)))
                 return super().__getitem__(name)
 

@@ -6,15 +6,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.text import directories
+from hlosim.schedules.flags import FlagValue
 
 CAPTURE_FORMAT = 1
 WORKER_REVISION = 1
 """Marks the entries that have none of the faults which `outdated.py` looks for."""
 
 # The files of one capture.
-MANIFEST = "capture.json"
-SCHEDULED = "scheduled.hlo.gz"
-BEFORE_CSE = "before-cse.hlo.gz"
+MANIFEST = directories.CAPTURE_RECORD
+SCHEDULED = directories.SCHEDULED
+BEFORE_CSE = directories.BEFORE_CSE
 
 # The worker leaves this one instead, if it can say what went wrong.
 FAILURE = "failure.txt"
@@ -93,6 +95,9 @@ class Capture:
     """The byte counts that XLA's `memory_analysis()` reports."""
     was_cached: bool
     notes: list[str]
+    flags: dict[str, FlagValue] = field(default_factory=dict, kw_only=True)
+    """The flags that were given or inherited, but for those that name a file."""
+    compiler_version: str | None = field(default=None, kw_only=True)
 
 
 NO_SUCH_FLAG = "the installed compiler has no flag"

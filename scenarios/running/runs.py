@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from hlosim.hlo.support.errors import HlosimError
 from hlosim.scenarios.compilers.delivery import LocalInputs
 from hlosim.scenarios.running.jobs import Failure, Job
+from hlosim.scenarios.settings.captures import is_finished_capture, stored_capture
 from hlosim.scenarios.settings.scenario import Scenario
-from hlosim.scenarios.workloads.loading import Workloads, flags_of, is_finished_capture
+from hlosim.scenarios.workloads.loading import Workloads, flags_of
 from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.sim.costs.overrides import Overrides
 from hlosim.sim.simulation import Options
@@ -32,6 +33,8 @@ def task_of(scenario: Scenario, workloads: Workloads) -> tuple[SharedProgram, Jo
         flags=flags_of(scenario),
     )
     shared, hardware = workloads.shared_program(scenario), workloads.hardware(scenario)
+    if is_finished_capture(scenario) and (stored := stored_capture(scenario)):
+        return shared, Job(scenario.passes, hardware, options, compiled_by=stored.compiler_version)
     if hardware and is_finished_capture(scenario):
         from hlosim.scenarios.compilers.installed import compiler_version
         from hlosim.scenarios.compilers.topologies import topology_of

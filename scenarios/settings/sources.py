@@ -16,6 +16,7 @@ from hlosim.hlo.support.documents import plain, read_document
 from hlosim.hlo.support.errors import SettingError, suggest
 from hlosim.hlo.support.option_checks import OptionError, validated
 from hlosim.hlo.support.reading import as_path, missing_file
+from hlosim.scenarios.settings.captures import at_needed_stage, stored_capture
 from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
 from hlosim.scenarios.settings.scenario import (
     Axis,
@@ -96,6 +97,12 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
     plan = scenario.settings.plan
     if "hardware" in given and plan and plan.hardware:
         given.setdefault("plan.hardware", [given["hardware"]])
+    axes = _keyed("over", options)
+    is_open = not (
+        scenario.hardware or {"hardware", "workload.hlo"} & {*given, *axes, *scenario.sweep}
+    )
+    if is_open and (stored := stored_capture(scenario)) and stored.hardware:
+        scenario = scenario.with_settings({"hardware": stored.hardware})
     # With no hardware yet, its parts wait for that of each point of a plan or a sweep.
     has_hardware = scenario.hardware or "hardware" in given
     waiting = [key for key in given if key.startswith("hardware.") and not has_hardware]
@@ -108,13 +115,12 @@ def configure(scenario: Scenario, options: Mapping[str, Any]) -> Scenario:
         given_passes=passes,
         notes=tuple(_idle_pass_notes(scenario, passes, options)),
     )
-    axes = _keyed("over", options)
     for key in _hardware_first(axes):
         axis = [_from_working_folder(full_key(key), value) for value in _as_list(axes[key])]
         scenario = _with_axis(scenario, key, axis)
     if waiting and not _listed_hardware(scenario):
         raise nothing_to_change(waiting[0])
-    return scenario
+    return at_needed_stage(scenario)
 
 
 def _idle_pass_notes(

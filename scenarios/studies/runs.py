@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hlosim.hlo.ir import Module
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.budgets import Limits
+from hlosim.scenarios.settings.captures import before_backend
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.sim.result import Result
@@ -48,6 +49,8 @@ class Run(Result):
 
 def run_scenario(scenario: Scenario, module: Module | None, advice_batch: "Batch | None") -> Run:
     """Simulate one step. Given a batch to try changes in, also find advice."""
+    if advice_batch:  # flags and edits act before the backend
+        scenario = before_backend(scenario)
     shared, job = task_of(scenario, Workloads(module))
     if advice_batch:
         from hlosim.scenarios.studies.advice.adviser import run_and_advise

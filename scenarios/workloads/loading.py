@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.ops.devices import set_device_counts
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.text.files import load_module
 from hlosim.scenarios.compilers.delivery import environment_flags
+from hlosim.scenarios.compilers.records import BEFORE_CSE, SCHEDULED, Capture
 from hlosim.scenarios.models.transformer import Transformer
+from hlosim.scenarios.settings.captures import is_finished_capture, stored_capture
 from hlosim.scenarios.settings.scenario import Scenario, nothing_to_change
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.workloads.programs import SharedProgram
@@ -24,9 +25,6 @@ from hlosim.sim.network.sizing import device_count
 from hlosim.sim.profiles.kernel_times import read_profile
 from hlosim.sim.profiles.traced_chips import traced_chip
 from hlosim.sim.profiles.traces import profile_file
-
-if TYPE_CHECKING:
-    from hlosim.scenarios.workloads.capture import Capture
 
 
 class Workloads:
@@ -74,7 +72,8 @@ class Workloads:
 
     def hardware(self, scenario: Scenario) -> Hardware | None:
         """Give a scenario's hardware or else its profile's, with JAX's placement for a capture."""
-        hardware = scenario.hardware
+        stored = stored_capture(scenario)
+        hardware = scenario.hardware or (stored.loaded_hardware() if stored else None)
         if not hardware and (parts := scenario.given_parts(["hardware"])):
             raise nothing_to_change(next(iter(parts)))
         for profile in self._describing_profiles(scenario):
@@ -83,9 +82,10 @@ class Workloads:
             if chip := self._chips[profile]:
                 hardware = _as_traced(hardware, chip, profile)
                 break
-        if not scenario.settings.workload.jax or not hardware or hardware.placement:
+        if not (stored or scenario.settings.workload.jax) or not hardware or hardware.placement:
             return hardware
-        return hardware.model_copy(update={"placement": self.captured(scenario).placement})
+        placement = stored.placement_on(hardware) if stored else self.captured(scenario).placement
+        return hardware.model_copy(update={"placement": placement})
 
     def _describing_profiles(self, scenario: Scenario) -> Iterator[Path]:
         """Yield the profiles that may name the chip: the given one, and then the module's own."""
@@ -101,7 +101,7 @@ class Workloads:
 
     def _file(self, scenario: Scenario) -> tuple[str, list[str]]:
         workload = scenario.settings.workload
-        if workload.hlo:
+        if workload.hlo and not stored_capture(scenario):
             return "-" if workload.hlo == "-" else str(scenario.folder / workload.hlo), []
         found = self.captured(scenario)
         path = found.scheduled if is_finished_capture(scenario) else found.before_cse
@@ -112,10 +112,15 @@ class Workloads:
             )
         return str(path), found.notes
 
-    def captured(self, scenario: Scenario) -> "Capture":
+    def captured(self, scenario: Scenario) -> Capture:
+        """Give the capture in a workload's folder, or else capture its function."""
+        workload, hardware = scenario.settings.workload, scenario.hardware
+        if stored := stored_capture(scenario):
+            folder = scenario.folder / str(workload.hlo)
+            early = folder / BEFORE_CSE if (folder / BEFORE_CSE).is_file() else None
+            return Capture(folder / SCHEDULED, early, stored.placement, {}, True, stored.notes)
         from hlosim.scenarios.workloads.capture import capture
 
-        workload, hardware = scenario.settings.workload, scenario.hardware
         if not scenario.allows_code:
             raise SettingError(
                 f"the scenario would run the Python in `{workload.jax}`. If you trust it, add "
@@ -155,7 +160,8 @@ def _as_traced(hardware: Hardware | None, chip: NamedChip, profile: Path) -> Har
 
 def flags_of(scenario: Scenario) -> dict[str, FlagValue]:
     """Return a scenario's flags, with the paths in them found from its folder."""
-    return {
+    stored = stored_capture(scenario)
+    return (stored.flags if stored else {}) | {
         name: str((scenario.folder / Path(str(value)).expanduser()).absolute())
         if name in FILE_FLAGS and value
         else value
@@ -177,15 +183,6 @@ def side_files(scenario: Scenario) -> list[Path]:
     if profile := scenario.settings.workload.profile:
         files.append(profile_file(scenario.folder / profile))
     return files
-
-
-def is_finished_capture(scenario: Scenario) -> bool:
-    """Say whether a `jax` workload uses the scheduled module that its capture compiled.
-
-    Otherwise it uses the module from before the backend, on which passes and the estimate can act.
-    """
-    settings, workload = scenario.settings, scenario.settings.workload
-    return bool(workload.jax) and workload.stage == "scheduled" and not settings.compiler
 
 
 def _with_mesh(spec: Transformer, hardware: Hardware | None) -> Transformer:

@@ -227,7 +227,7 @@ def test_a_shell_reads_the_command_that_capture_prints(cli, monkeypatch, step_fu
 def test_capture_takes_a_scenario_only_with_leave(monkeypatch):
     asked = []
 
-    def compiled(target, hardware, arguments, folder, flags):
+    def compiled(target, hardware, arguments, folder, flags, needs_before_cse):
         asked.append((target, arguments))
         return capture.Capture(SCHEDULED, None, None, {}, False, [])
 

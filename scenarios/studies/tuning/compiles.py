@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
 from hlosim.hlo.ir import Module
-from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.hlo.support.writing import write_atomically
 from hlosim.scenarios.compilers.process import progress
 from hlosim.scenarios.compilers.profiles import pgle_profile
@@ -17,6 +17,7 @@ from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Outcome, Task
 from hlosim.scenarios.studies.tuning.checks import objection
 from hlosim.scenarios.studies.tuning.search import Combination
+from hlosim.schedules.flags import FlagValue
 from hlosim.sim.result import Result
 
 
@@ -46,6 +47,9 @@ class Compiles:
     batch: Batch
     is_gpu: bool
     most: int
+    recapture: Callable[[Mapping[str, FlagValue]], Task] | None = None
+    """Compiles the user's own function under more flags, if the module came from one."""
+    captured: set[Combination] = field(default_factory=set)
     outcomes: dict[Combination, Outcome] = field(default_factory=dict)
     resumed: int = 0
 
@@ -57,6 +61,22 @@ class Compiles:
         for combination, outcome in zip(combinations, outcomes, strict=True):
             self.outcomes[combination] = self._checked(outcome)
         return [self.outcomes[each] for each in combinations]
+
+    def run_as_the_job(self, combination: Combination) -> Outcome:
+        """Give a combination's outcome from a plain capture, if there is a function to capture.
+
+        A module that goes back into the compiler can come out a few percent faster or slower.
+        """
+        if not self.recapture:
+            return self.outcomes.get(combination) or self.run([combination])[0]
+        if combination not in self.captured:
+            self.captured.add(combination)
+            try:
+                (outcome,) = self.batch.attempt([self._task(combination)], [])
+            except HlosimError as error:
+                outcome = Failure(str(error))
+            self.outcomes[combination] = self._checked(outcome)
+        return self.outcomes[combination]
 
     def keep_profile(self, combination: Combination, folder: Path) -> Path | None:
         """Write the profile of a simulated point, under a name that no other profile can take."""
@@ -87,7 +107,10 @@ class Compiles:
         progress.info("Compiling %s of at most %s.%s", which, self.most, so_far)
 
     def _task(self, combination: Combination) -> Task:
-        shared, job = self.task
+        is_captured = combination in self.captured
+        shared, job = (
+            self.recapture(combination.flags) if self.recapture and is_captured else self.task
+        )
         options = replace(job.options, flags={**job.options.flags, **combination.flags})
         return shared, _ProfiledJob(**vars(replace(job, options=options)))
 

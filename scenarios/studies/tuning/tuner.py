@@ -1,5 +1,6 @@
 """From a scenario to the flags to paste: what to search, the search, and what to say of it."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from hlosim.hlo.ir import ChipKind, Module
@@ -12,7 +13,7 @@ from hlosim.scenarios.compilers.traits import Traits
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
 from hlosim.scenarios.running.runs import task_of
-from hlosim.scenarios.running.workers import Outcome
+from hlosim.scenarios.running.workers import Outcome, Task
 from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.options import DEFAULT_COMPILES
 from hlosim.scenarios.settings.scenario import Scenario
@@ -51,12 +52,12 @@ def run_tuning(
     hardware = job.hardware or default_hardware(module, [])
     kind = hardware.chip.kind
 
-    compiles = Compiles((shared, job), batch, kind == "gpu", most_compiles)
+    compiles = Compiles((shared, job), batch, kind == "gpu", most_compiles, _recapture(scenario))
     (baseline,) = compiles.run([Combination()])
     if isinstance(baseline, Failure):
         raise HlosimError(baseline.message)
 
-    own = {*scenario.settings.flags, *(n for each in environment_flags().values() for n in each)}
+    own = {*job.options.flags, *(n for each in environment_flags().values() for n in each)}
     choices, skipped = _choices(module, kind, hardware.preset, own, baseline)
     takes_profile = (
         kind == "gpu"
@@ -75,13 +76,29 @@ def run_tuning(
     search.run()
     profiles = (folder or cache_folder() / "profiles") if takes_profile else None
     # A profile often gains what a distrusted flag does, so that flag must beat the profile.
-    best = trusted = _with_profile(search.best_trusted, compiles, search, profiles)
+    best = trusted = _with_profile(
+        _confirmed(search.best_trusted, compiles, search), compiles, search, profiles
+    )
     if search.best != search.best_trusted:
-        rival = _with_profile(search.best, compiles, search, profiles)
+        rival = _with_profile(_confirmed(search.best, compiles, search), compiles, search, profiles)
         new, old = (_measure(compiles.outcomes[each]) for each in (rival, trusted))
         if search.gains(new, old, CLEAR_GAIN):
             best = rival
     return _answer(scenario, compiles, search, best, trusted, kind, skipped)
+
+
+def _recapture(scenario: Scenario) -> Callable[[FlagSet], Task] | None:
+    """Give the way to a plain capture under more flags. One with passes in it does not exist."""
+    if not scenario.settings.workload.jax or scenario.passes:
+        return None
+    plain = scenario.with_settings({"compiler": None, "workload.stage": "scheduled"})
+    return lambda flags: task_of(plain.with_settings({"flags": flags}), Workloads())
+
+
+def _confirmed(combination: Combination, compiles: Compiles, search: Search) -> Combination:
+    """Keep a combination if it still gains as the job would compile it, and else change nothing."""
+    old, new = (_measure(compiles.run_as_the_job(each)) for each in (Combination(), combination))
+    return combination if not compiles.recapture or search.gains(new, old) else Combination()
 
 
 def _with_profile(
@@ -93,8 +110,8 @@ def _with_profile(
     if not (path := compiles.keep_profile(combination, folder)):
         return combination
     profiled = combination.plus(Choice(PROFILE_KNOB, PROFILE_KNOB.name, {PROFILE: str(path)}))
-    (outcome,) = compiles.run([profiled])
-    gains = search.gains(_measure(outcome), search.measures[combination])
+    outcome = compiles.run_as_the_job(profiled)
+    gains = search.gains(_measure(outcome), _measure(compiles.outcomes[combination]))
     return profiled if gains else combination
 
 
@@ -235,6 +252,11 @@ def _notes(scenario: Scenario, compiles: Compiles, search: Search, best: Combina
         notes.append(
             "Every point has the passes in it, and the flags do not: your program needs their "
             "changes too."
+        )
+    if compiles.captured:
+        notes.append(
+            "Point 0 and the recommended one are plain captures of your function. Most others are "
+            "recompiles of its module, which can differ from a capture by a few percent."
         )
     if scenario.sweep:
         notes.append("The scenario's sweep was not run. For that, use hlosim sweep.")

@@ -11,8 +11,10 @@ from hlosim.hlo.support.errors import SettingError, located
 from hlosim.hlo.support.reading import as_path, read_bytes
 from hlosim.scenarios.compilers import cache, process
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
+from hlosim.scenarios.compilers.installed import version_text
 from hlosim.scenarios.compilers.records import Capture, Request
 from hlosim.scenarios.compilers.topologies import topology_of
+from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.hardware.schema import Hardware
 
@@ -42,7 +44,13 @@ def capture(
         )
         entries = cache.captures_of(request, delivery, versions, environment, needs_before_cse)
         found = entries.find_or_make(worker)
-    return replace(found, notes=[*found.notes, *local.notes(topology.platform)])
+    every_flag = local.flags(topology.platform) | dict(flags or {})
+    return replace(
+        found,
+        notes=[*found.notes, *local.notes(topology.platform)],
+        flags={name: value for name, value in every_flag.items() if name not in FILE_FLAGS},
+        compiler_version=version_text(versions, topology.platform),
+    )
 
 
 def _split(target: str, folder: Path) -> tuple[Path, str]:

@@ -49,7 +49,7 @@ READS_EVERYTHING = """
 import os, pathlib, sizes
 from lowered import Lowered
 def make(devices, n=0):
-    pathlib.Path("settings.txt").read_text(), os.environ.get("BATCH")
+    pathlib.Path("settings.txt").read_text(), os.environ.get("BATCH"), os.get_exec_path()
     return Lowered(devices[::-1])
 """
 
