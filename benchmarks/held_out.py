@@ -77,7 +77,6 @@ FITTED = (
     Fitted("h100", "chip.sustained_matmul_efficiency", 0.83),
     Fitted("a100", "chip.sustained_matmul_efficiency", 0.871),
     Fitted("b200", "chip.attention_backward_speed", 1, _trains),
-    Fitted("v6e", "chip.sustained_matmul_efficiency", 0.97),
 )
 
 

@@ -204,7 +204,7 @@ def _plan_kernels(
             places[each][0].add(each)
             continue
         is_fusible = each.opcode in _ROOTS or _is_scalar_constant(each) or each in choices.roots
-        if fuses_around_matmuls and is_expert_matmul(each):
+        if fuses_around_matmuls and (each.opcode == "ragged-dot" or is_expert_matmul(each)):
             continue  # a Pallas kernel, which takes in nothing around it
         if not is_fusible or each in pinned or not may_fuse(each):
             continue

@@ -129,17 +129,28 @@ def buffer_vmem_bytes(target: Target) -> int:
 
 def notes(target: Target) -> list[str]:
     """Say where the estimate follows the user's flags only in part."""
-    if SCOPED_VMEM not in target.flags.given:
-        return []
-    return [
-        f"{SCOPED_VMEM} changes only the VMEM left for buffers. What kernels gain from larger "
-        "tiles is not modelled."
+    found = [
+        f"{_OFFLOADED[kind]} is taken to do nothing unless {FUSED[kind]} is false."
+        for kind in _KINDS
+        if target.flags.value(_OFFLOADED[kind], False) and _is_still_fused(target, kind)
     ]
+    if SCOPED_VMEM in target.flags.given:
+        found.append(
+            f"{SCOPED_VMEM} changes only the VMEM left for buffers. What kernels gain from larger "
+            "tiles is not modelled."
+        )
+    return found
 
 
 def _is_offloaded(target: Target, kind: str) -> bool:
     has_sparse_core = target.preset not in _WITHOUT_SPARSE_CORE
-    return has_sparse_core and target.flags.value(_OFFLOADED[kind], target.preset == "7x")
+    is_asked = has_sparse_core and target.flags.value(_OFFLOADED[kind], target.preset == "7x")
+    return is_asked and not _is_still_fused(target, kind)
+
+
+def _is_still_fused(target: Target, kind: str) -> bool:
+    """Before 7x, recipes that offload a kind also stop its fusion. Without that, none gained."""
+    return target.preset != "7x" and target.flags.value(FUSED[kind], kind == "all-gather")
 
 
 def _switch(flags: Flags, name: str, automatic: bool) -> bool:

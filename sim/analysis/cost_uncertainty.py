@@ -117,6 +117,9 @@ def _rough_parts(work: Work, chip: Chip) -> Iterator[_RoughPart]:
         if matmul.worst_slowdown > 1:
             extra = matmul_seconds(matmul, chip) * (matmul.worst_slowdown - 1)
             yield _RoughPart("Pallas attention", 0, extra)
+        if chip.pallas and matmul.groups and matmul.groups.is_compilers:
+            extra = matmul_seconds(matmul, chip) * (_ROUGH_FACTOR - 1)
+            yield _RoughPart("XLA's own ragged dots, costed as tuned Pallas kernels,", 0, extra)
 
 
 def _most_seconds(work: Work, seconds: float, chip: Chip) -> float:

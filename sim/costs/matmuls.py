@@ -27,6 +27,8 @@ class GroupSizes(NamedTuple):
     """The sides of one group's weights."""
     array_bytes: int = 0
     """The size of its operands and result, if the compiler has yet to choose their layouts."""
+    is_compilers: bool = False
+    """Whether the kernel is XLA's own for a `ragged-dot`, and not a library's."""
 
 
 @dataclass(frozen=True)
@@ -117,14 +119,18 @@ def in_groups(matmul: Matmul, rows: float, groups: int, weights: Shape) -> Matmu
     return replace(matmul, group_rows=rows / groups / (1 - empty), unread_bytes=unread_bytes)
 
 
-def with_group_sizes(matmul: Matmul, arrays: Sequence[Shape], weights: Shape) -> Matmul:
+def with_group_sizes(
+    matmul: Matmul, arrays: Sequence[Shape], weights: Shape, is_compilers: bool
+) -> Matmul:
     """Add the sizes of the groups, which lie along the first axis of the weights.
 
-    `arrays` are the two operands and the result, which has the weights' gradient if it is they.
+    `arrays` are the two operands and the result, which is the weights for their gradient.
     """
     groups, *_, depth, width = weights.dims
     rows = matmul.group_rows or matmul.flops / 2 / max(groups * depth * width, 1)
-    sizes = GroupSizes(rows, (depth, width), sum(shape.data_bytes for shape in arrays))
+    sizes = GroupSizes(
+        rows, (depth, width), sum(shape.data_bytes for shape in arrays), is_compilers
+    )
     return replace(matmul, groups=sizes, is_backward=weights is arrays[-1]) if rows else matmul
 
 
@@ -172,8 +178,10 @@ def _plain_dot(instruction: Instruction) -> Matmul:
 def _of_experts(matmul: Matmul, instruction: Instruction) -> Matmul:
     """Of its arrays, the weights alone have three axes."""
     arrays = [*(operand.shape for operand in instruction.operands[:2]), instruction.shape]
-    weights = next((shape for shape in arrays if shape.rank == 3), None)
-    return with_group_sizes(matmul, arrays, weights) if weights else matmul
+    stacks = [shape for shape in arrays if shape.rank == 3]
+    if len(stacks) != 1:
+        return matmul
+    return with_group_sizes(matmul, arrays, stacks[0], instruction.opcode == "ragged-dot")
 
 
 def _ragged_dot(instruction: Instruction) -> Matmul:

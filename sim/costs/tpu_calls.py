@@ -38,7 +38,7 @@ def tpu_kernel(call: Instruction, result: Shape) -> Matmul | None:
     factors = sorted(data, key=lambda shape: -shape.element_count)[:2]
     named = _ATTENTION_PASS.search(label)
     if not named and not (flops and _ATTENTION.search(label)):
-        return _product(Matmul(widest_type(factors), flops), [*factors, result]) if flops else None
+        return _product(call, flops, [*factors, result]) if flops else None
     if not PAGED.search(label) and (found := _attention(call, floats, named and named[1])):
         return found
     is_backward = named is not None and named[1] != "fwd"
@@ -46,8 +46,9 @@ def tpu_kernel(call: Instruction, result: Shape) -> Matmul | None:
     return plain if flops else None
 
 
-def _product(matmul: Matmul, arrays: list[Shape]) -> Matmul:
+def _product(call: Instruction, flops: float, arrays: list[Shape]) -> Matmul:
     """Recognise a grouped matmul or its weights' gradient: two matrices, and a stack of them."""
+    matmul = Matmul(widest_type(arrays[:-1]), flops)
     if sorted(shape.rank for shape in arrays) != [2, 2, 3]:
         return matmul
     weights = max(arrays, key=lambda shape: shape.rank)
@@ -58,7 +59,8 @@ def _product(matmul: Matmul, arrays: list[Shape]) -> Matmul:
         return matmul
     if weights is not arrays[-1]:
         matmul = in_groups(matmul, rows, groups, weights)
-    matmul = with_group_sizes(matmul, arrays, weights)
+    is_compilers = "ragged_dot_tiling" in call.attributes.get("frontend_attributes", "")
+    matmul = with_group_sizes(matmul, arrays, weights, is_compilers)
     # What copies the call needs are instructions of their own.
     return replace(matmul, groups=matmul.groups and matmul.groups._replace(array_bytes=0))
 
@@ -77,7 +79,8 @@ def _attention(call: Instruction, floats: list[Shape], named_pass: str | None) -
     rows, stated = math.prod(inputs[0].dims[:-1]), stated_cost(call, "flops")
     count = _matmul_count(call, floats, named_pass)
     unmasked = fused_attention(inputs, rows, Mask(queries, keys, False), count)
-    causal = fused_attention(inputs, rows, Mask(queries, keys, True), count)
+    # A device's share of the queries is spread over the sequence, and sees half of it on average.
+    causal = fused_attention(inputs, rows, Mask(keys, keys, True), count)
     if stated > unmasked.flops * (1 + _SAME_COUNT):
         return None
     suffix = "" if count == FORWARD_MATMULS else f"_{named_pass}"
@@ -120,7 +123,12 @@ def _matmul_count(call: Instruction, floats: list[Shape], named_pass: str | None
 
 
 def _listed_share(call: Instruction, block: tuple[int, int] | None, scores: int) -> float:
-    """Return the share of the blocks that splash visits: its index operands have one entry each."""
+    """Return the share of the blocks that splash visits: its index operands have one entry each.
+
+    Tokamax's are lists. JAX's come first, and are a grid for each head that a window narrows.
+    """
     lists = (x.shape for x in call.operands if x.shape.is_integer and x.shape.rank == 1)
     count = max((shape.element_count for shape in lists), default=0)
+    if (first := call.operands[0].shape).is_integer and first.rank == 3:
+        count = math.prod(first.dims[1:])
     return min(count * math.prod(block) / scores, 1) if block and count > 1 else 1

@@ -44,7 +44,7 @@ def attention_seconds(matmul: Matmul, ideal: float, chip: Chip, pallas: PallasKe
 def grouped_seconds(matmul: Matmul, ideal: float, chip: Chip, pallas: PallasKernels) -> float:
     """Time a grouped matmul. A tile of rows that two groups share is computed for both."""
     assert matmul.groups
-    rows, weight_dims, _ = matmul.groups
+    rows, weight_dims, *_ = matmul.groups
     efficiency = chip.matmul_efficiency * chip.grouped_speed
     efficiency *= pallas.weight_gradient_speed if matmul.is_backward else 1
     filled = math.prod(_filled(size, pallas) for size in weight_dims)

@@ -11,6 +11,7 @@ from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.support.errors import SettingError
 from hlosim.schedules.memory.assignment import Assignment
+from hlosim.schedules.tpu.flags import on_sparse_core
 from hlosim.sim.costs.kernel_work import work_of
 from programs import programs
 from support import looped, module_of
@@ -70,7 +71,8 @@ def scattered(devices, groups=None):
         ("v5e", {"xla_enable_async_all_gather": False}, 4),
         ("v5e", {"xla_tpu_enable_async_collective_fusion": False}, 4),
         ("v5e", {"xla_tpu_enable_latency_hiding_scheduler": False}, 4),
-        ("v6e", {"xla_tpu_enable_sparse_core_collective_offload_all_gather": True}, 0),
+        ("v6e", {"xla_tpu_enable_sparse_core_collective_offload_all_gather": True}, 4),
+        ("v6e", on_sparse_core("all-gather"), 0),
         ("v4", {"xla_tpu_enable_sparse_core_collective_offload_all_gather": True}, 4),
     ],
 )

@@ -7,7 +7,7 @@ from pytest import approx
 
 import hlosim
 from hlosim.sim.costs.masks import Mask
-from support import module_of
+from support import FAULTS, module_of
 
 
 def called(name, operands, result, flops=0, settings=None, hardware="v6e:1", **stated):
@@ -62,6 +62,26 @@ def test_only_the_live_blocks_count(stated, listed, live):
     settings = {"block_q": 2048, "block_kv": 1024}
     result = splash(share=stated, indices=[f"s8[{listed}]"], settings=settings)
     assert result.flops == approx(splash().flops * live / 32)
+
+
+def test_a_window_narrows_the_grid_of_jax_s_own_splash():
+    settings = {"block_q": 512, "block_kv": 512}
+    whole, narrow = (splash(share=0, indices=[f"s8[1,16,{n}]"], settings=settings) for n in (16, 3))
+    assert (whole.flops, narrow.flops) == approx((splash().flops / 2, splash().flops * 3 / 16))
+
+
+def test_a_share_of_the_queries_sees_half_of_the_keys():
+    queries, keys = "bf16[2,16,2048,128]", "bf16[2,16,8192,128]"
+    result = called("splash_mha_fwd", [queries, keys, keys], queries)
+    assert result.flops == approx(splash().flops / 4 / 2)
+
+
+def test_the_range_allows_for_xla_s_slower_ragged_dot():
+    own, tuned = (
+        hlosim.simulate(hlosim.load(FAULTS / f"{name}.hlo"), "v6e:1")
+        for name in ("tpu_ragged_dot", "gmm")
+    )
+    assert tuned.step_seconds_range[1] < 2 * tuned.step_seconds < own.step_seconds_range[1]
 
 
 def test_attention_s_exponentials_are_in_its_rate():
