@@ -14,22 +14,15 @@ import measurements as data
 from generated import Run
 from hlosim.scenarios.models.catalogue import MODELS
 from hlosim.scenarios.models.transformer import Transformer
-from hlosim.schedules.gpu.flags import COMBINER_THRESHOLDS, PIPELINED
-from hlosim.sim.simulation import Options
 from rows import Comparison
 
 _MEGATRON = {
+    "framework": "megatron",
     "master_weights": True,
     "shard_optimizer": True,
     "sequence_parallel": True,
     "remat": "none",
-    "loop": "unrolled",  # PyTorch runs layer by layer, and stacks nothing
 }
-_AS_WRITTEN = dict.fromkeys(PIPELINED.values(), False) | dict.fromkeys(
-    COMBINER_THRESHOLDS.values(), 0
-)
-_EAGER = Options(schedule="memory", flags=_AS_WRITTEN)
-"""No compiler moves Megatron's collectives, and its options for overlap are taken to be off."""
 _ASSUMED_SEQUENCE = 4096
 _MODELS = {
     "llama3_70b": MODELS["llama3-70b"],
@@ -55,7 +48,7 @@ def _run(row: dict[str, Any]) -> Run:
         {"pipeline": "1f1b", "microbatches": turns} if row["pp"] > 1 else {"accumulation": turns}
     )
     spec = Transformer.model_validate(_MODELS[row["model"]] | _MEGATRON | step)
-    return Run(spec, "b200:1x8", row["step_seconds"], _EAGER)
+    return Run(spec, "b200:1x8", row["step_seconds"])
 
 
 def _rows(folder: Path) -> pd.DataFrame:

@@ -18,6 +18,7 @@ import hlosim
 from hlosim.sim.result import Result
 
 XLA_FRAMEWORKS = ("JAX", "MaxText", "seqax")
+MEGATRON_FRAMEWORKS = ("Megatron", "NeMo", "Meta")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +64,10 @@ def described(scenario: dict[str, Any], framework: str, assumed: list[str]) -> d
     notes, added = " ".join(assumed), {}
     if "mu_dtype" in notes or "bf16 first moment" in notes:
         added["moments_dtype"] = "bf16"
-    if framework == "torchtitan" or "MXFP8" in notes:  # both take scales from the tensor at hand
+    if framework.startswith(MEGATRON_FRAMEWORKS):
+        added["framework"] = "megatron"
+        scenario = {key: value for key, value in scenario.items() if key != "schedule"}
+    if framework == "torchtitan":
         added["fp8_scaling"] = "current"
     return scenario | {"workload": {"transformer": scenario["workload"]["transformer"] | added}}
 

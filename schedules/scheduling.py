@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from hlosim.hlo.editing.inlining import remove_barriers
 from hlosim.hlo.editing.starts import placement_hint
 from hlosim.hlo.ir import ChipKind, Module, Names
+from hlosim.hlo.ir.marks import is_eager
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.support.errors import SettingError
 from hlosim.schedules.backend import Backend
 from hlosim.schedules.gpu.backend import GPU
+from hlosim.schedules.gpu.eager import EAGER
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.base import ScheduleName, make_collectives_async
@@ -23,6 +25,12 @@ BACKENDS: dict[ChipKind, Backend] = {"gpu": GPU, "tpu": TPU}
 
 _ATTEMPTS = 4
 """How often to try overlapping within the memory limit. The last try gets no spare memory."""
+
+
+def backend_for(module: Module, kind: ChipKind) -> Backend:
+    if is_eager(module) and kind != "gpu":
+        raise SettingError("Megatron runs on GPUs. Give other hardware, or `framework: jax`.")
+    return EAGER if is_eager(module) else BACKENDS[kind]
 
 
 @dataclass(frozen=True)
@@ -43,7 +51,7 @@ class Scheduler:
             return self._keep_order(module, target)
         if not module.is_scheduled:
             order = None if self.name == "compiler" else self._order_ideally
-            return BACKENDS[target.kind].compile(module, target, order)
+            return backend_for(module, target.kind).compile(module, target, order)
         self._order_ideally(module := module.clone(), target)
         insert_copies(module, Names.of(module))
         return module

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from hlosim.hlo.analysis.backends import backend_of
 from hlosim.hlo.ir import Instruction, Module
+from hlosim.hlo.ir.marks import is_eager
 from hlosim.hlo.ops.devices import count_devices
 from hlosim.hlo.ops.groups import Grid, Mode, mode_of
 from hlosim.hlo.support.assumptions import Assumption
@@ -130,7 +131,14 @@ def choose_grid(module: Module, hardware: Hardware, assumptions: list[str]) -> G
 def schedule_assumptions(
     module: Module, scheduler: Scheduler, is_compiled: bool
 ) -> Iterator[Assumption]:
-    if scheduler.name == "compiler":
+    if scheduler.name == "compiler" and is_eager(module):
+        yield Assumption(
+            "kernel order",
+            "Megatron is taken to be tuned: its kernels are fused, and its transfers overlap them.",
+            "Those of experts do not, nor those of `tp` without `sequence_parallel`.",
+            override="--schedule memory, for no overlap",
+        )
+    elif scheduler.name == "compiler":
         yield Assumption(
             "kernel order",
             "The module is from before the backend, so its kernels and their order are hlosim's "
@@ -166,6 +174,8 @@ def flag_assumptions(module: Module, scheduler: Scheduler, flags: Flags) -> list
     if flags.unmodelled:
         if module.is_scheduled:
             reason = "the module is compiled already. Use a dump from before the backend"
+        elif is_eager(module):
+            reason = "XLA does not run Megatron"
         elif scheduler.name != "compiler":
             reason = (
                 f"the schedule `{scheduler.name}` is not the compiler's. Use --schedule compiler"

@@ -17,7 +17,7 @@ from hlosim.hlo.text.stage import require_partitioned
 from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.ordering.base import ScheduleName
-from hlosim.schedules.scheduling import BACKENDS, Scheduler, make_scheduler
+from hlosim.schedules.scheduling import Scheduler, backend_for, make_scheduler
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
 from hlosim.sim.analysis.breakdown import Peaks, compute_breakdown
@@ -97,9 +97,10 @@ def schedule_step(
         scheduler = make_scheduler(options.schedule, module, options.max_prefetch)
         hardware = hardware or assume.default_hardware(module, assumptions)
         chip, is_followed = hardware.chip, not module.is_scheduled
-        tuned = BACKENDS[chip.kind].assumed_flags(module, hardware.preset) if is_followed else {}
+        backend = backend_for(module, chip.kind)
+        tuned = backend.assumed_flags(module, hardware.preset) if is_followed else {}
         flags = Flags(options.flags, tuned)
-        hardware = with_runtime_streams(hardware, flags)
+        hardware = with_runtime_streams(hardware, module, flags)
         assumptions += assume.schedule_assumptions(module, scheduler, options.compiler == "xla")
         costs = cost_model(module, hardware, options, assumptions)
         scheduled = scheduler.apply(module, _target(costs, flags))

@@ -8,6 +8,9 @@ from hlosim.hlo.ir.origins import ORIGIN, parse_origins
 
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
+_EAGER = "hlosim_eager"
+_BESIDE = "hlosim_beside"
+_WINDOW = "hlosim_window"
 _COSTED_WHOLE = "hlosim_costed_whole"
 _MODEL_FLOPS = "hlosim_model_flops"
 _TOKENS = "hlosim_tokens"
@@ -27,6 +30,8 @@ _WRITTEN_ORIGINS = re.compile(rf',?{ORIGIN}="([^"]*)"')
 
 PIPELINE_TICK = "pipeline_tick"
 """This is in the `op_name` of all that a generated pipeline's stages also do on filler."""
+BESIDE_MATMULS, BESIDE_BODY = "its matmuls", "its computation"
+"""What a collective of an eager program may overlap. Any other text is the name of a loop."""
 
 
 def replaced_steps(module: Module) -> frozenset[str]:
@@ -45,6 +50,35 @@ def is_generated(module: Module) -> bool:
 
 def mark_generated(module: Module) -> None:
     set_frontend_attribute(module, _GENERATED, "true")
+
+
+def is_eager(module: Module) -> bool:
+    """Say whether it stands for a job that launches its kernels itself, as Megatron does."""
+    return frontend_attributes(module).get(_EAGER) == "true"
+
+
+def mark_eager(module: Module) -> None:
+    set_frontend_attribute(module, _EAGER, "true")
+
+
+def runs_beside(collective: Instruction) -> str | None:
+    return frontend_attributes(collective).get(_BESIDE)
+
+
+def mark_beside(collective: Instruction, work: str) -> None:
+    set_frontend_attribute(collective, _BESIDE, work)
+
+
+def window_of(start: Instruction) -> tuple[str, str] | None:
+    """Name the first and the last instruction beside which a transfer runs, whatever its data."""
+    if _WINDOW not in start.attributes.get("frontend_attributes", ""):
+        return None
+    first, _, last = frontend_attributes(start).get(_WINDOW, "").partition(" ")
+    return first, last
+
+
+def mark_window(collective: Instruction, first: Instruction, last: Instruction) -> None:
+    set_frontend_attribute(collective, _WINDOW, f"{first.name} {last.name}")
 
 
 def model_flops(module: Module) -> float | None:

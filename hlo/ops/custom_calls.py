@@ -103,9 +103,13 @@ def _solver(routine: Routine) -> CustomCall:
     return CustomCall(Role.LINEAR_ALGEBRA, has_workspace=True, routine=routine)
 
 
+VIEW_TARGET = "hlosim_view"
+"""Our own call, whose result lies in its first operand's memory."""
+
 # A name that ends in * stands for all that begin so. The first that matches decides.
 _TABLE: dict[str, CustomCall] = {
     "AllocateBuffer": CustomCall(Role.PLACEHOLDER),
+    VIEW_TARGET: CustomCall(Role.VIEW),
     "NopReturnToken": CustomCall(Role.PLACEHOLDER),
     "annotate_device_placement": CustomCall(Role.ANNOTATION),
     "LayoutConstraint": CustomCall(Role.ANNOTATION),

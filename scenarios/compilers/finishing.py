@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from hlosim.hlo.ir import Module
-from hlosim.hlo.ir.marks import carry_step_facts
+from hlosim.hlo.ir.marks import carry_step_facts, is_eager
 from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.errors import SettingError, located
 from hlosim.hlo.support.gc import collector_paused
@@ -46,6 +46,11 @@ def finish(
                 "this module is finished already, so it cannot be compiled again. Leave out "
                 "--compiler xla to simulate it as it is, or give the dump from before the "
                 "backend: *before_optimizations.txt, or the one after spmd-partitioning."
+            )
+        if is_eager(module):
+            raise SettingError(
+                "no compiler runs Megatron's step. Leave out --compiler xla, or give "
+                "`framework: jax`."
             )
         verify(module)
         notes = list(module.notes)

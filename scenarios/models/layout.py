@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -10,7 +10,7 @@ from hlosim.scenarios.models.architecture import Architecture, Size
 from hlosim.scenarios.models.mesh import Mesh
 from hlosim.scenarios.models.quantization import NARROW_TYPES, Narrow, Quantization
 from hlosim.scenarios.models.remat import Remat
-from hlosim.scenarios.models.stacks import LayerStack, stack_of
+from hlosim.scenarios.models.stacks import LayerStack, fullest_part, stack_of
 
 Float = Literal["f32", "bf16", "f16"]
 
@@ -19,6 +19,7 @@ class StepLayout(Architecture):
     """The settings of a step, with the sizes that they leave to one device."""
 
     task: Literal["train", "prefill", "decode"] = "train"
+    framework: Literal["jax", "megatron"] = "jax"
     sequence: Size
     batch: Size
     """The number of sequences in a step, over all devices."""
@@ -46,6 +47,15 @@ class StepLayout(Architecture):
     gathers: Literal["all-gather", "dus"] = "all-gather"
     devices: Literal["partitions", "replicas"] = "partitions"
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_loop(cls, given: Any) -> Any:
+        """Megatron's layers are never stacked, whichever way they are written."""
+        is_megatron = isinstance(given, dict) and given.get("framework") == "megatron"
+        return (
+            given | {"loop": "scan"} if is_megatron and given.get("loop") == "unrolled" else given
+        )
+
     @model_validator(mode="after")
     def _can_be_run(self) -> Self:
         narrow = [entry.dtype for entry in self.quantization]
@@ -66,6 +76,15 @@ class StepLayout(Architecture):
         return self.mesh or Mesh()
 
     @property
+    def is_megatron(self) -> bool:
+        return self.framework == "megatron"
+
+    @property
+    def recomputes_nothing(self) -> bool:
+        """Whether a layer also saves what lies between the tensors that `remat` can name."""
+        return self.is_megatron and self.task == "train" and self.policy.saves_all
+
+    @property
     def policy(self) -> Remat:
         return self.remat or Remat()
 
@@ -73,6 +92,12 @@ class StepLayout(Architecture):
     def activation_dtype(self) -> str:
         """The type of activations. Only the operands of matmuls are ever cast to fp8."""
         return "bf16" if self.compute_dtype == "f8e4m3fn" else self.compute_dtype
+
+    @property
+    def has_known_scales(self) -> bool:
+        """Whether it trains in fp8 with scales that are known beforehand."""
+        is_delayed = self.compute_dtype == "f8e4m3fn" and self.fp8_scaling == "delayed"
+        return is_delayed and self.task == "train"
 
     @property
     def stored_dtype(self) -> str:
@@ -141,6 +166,8 @@ class StepLayout(Architecture):
         """The most microbatch passes through a virtual stage whose activations are live at once."""
         stages, laps = self.grid.pp, self.pipeline_laps
         passes = self.pipeline_microbatches * laps
+        if self.is_megatron:  # on the first stage
+            return min(stages if laps == 1 else (laps + 1) * stages - 1, passes)
         if self.pipeline == "gpipe" or stages == 1:
             return passes + stages - 1
         return min((laps + 1) * stages - 1, passes + 1)  # the extra slot is for idle ticks
@@ -181,13 +208,16 @@ class StepLayout(Architecture):
                 kind._replace(quantization=tuple(n for n, s in enumerate(covered) if layer in s))
                 for layer, kind in enumerate(kinds)
             )
+        if self.is_megatron:
+            parts = self.grid.pp * self.pipeline_laps
+            kinds = fullest_part(kinds, parts) * parts
         return stack_of(kinds, self.grid.pp, self.pipeline_laps, self.loop == "scan")
 
     def replica_axes(self, axes: str, is_outer: bool) -> list[str]:
         """List the mesh axes along which a weight is the same and the data differs."""
         is_whole = "d" not in axes or len(axes.lstrip("L")) == 1
         is_replicated = {
-            "pp": is_outer,
+            "pp": is_outer and not self.is_megatron,
             "dp": True,
             "fsdp": is_whole,
             "ep": "e" not in axes,

@@ -165,7 +165,8 @@ def _batch_violations(spec: StepLayout) -> Iterator[_Violation]:
     count, own = spec.pipeline_microbatches, {"the batch of one device": spec.local_batch}
     keys = ["microbatches", "batch", "pp"]
     yield from _undivided("microbatches", count, own, keys)
-    yield from _undivided("pp", mesh.pp, {"microbatches": count}, keys)
+    if not spec.is_megatron or spec.pipeline_laps > 1:
+        yield from _undivided("pp", mesh.pp, {"microbatches": count}, keys)
 
 
 def _loss_faults(spec: StepLayout) -> Iterator[_Violation]:

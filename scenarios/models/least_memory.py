@@ -85,6 +85,8 @@ def _stacked_bytes(spec: StepLayout, names: Set[str]) -> int:
 def logits_bytes(spec: StepLayout) -> int:
     """Count the logits that a device holds at once."""
     mesh = spec.grid
+    if spec.is_megatron and mesh.pp > 1:
+        return 0  # the stage that holds the most activations makes none
     whole = _column_bytes(spec) * spec.vocab // (mesh.tp * mesh.pp * spec.loss_chunks)
     return whole if spec.pipeline == "gpipe" else whole // spec.pipeline_microbatches
 

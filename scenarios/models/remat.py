@@ -26,6 +26,10 @@ class Remat(Section):
     keep: tuple[Kept, ...] = ()
     offload: tuple[Kept, ...] = ()
 
+    @property
+    def saves_all(self) -> bool:
+        return {*self.keep, *self.offload} >= {*get_args(Kept)}
+
     @model_validator(mode="before")
     @classmethod
     def _from_short_forms(cls, given: Any) -> Any:

@@ -79,6 +79,13 @@ def stack_of(kinds: Kinds, stages: int, laps: int, is_scanned: bool) -> LayerSta
     )
 
 
+def fullest_part(kinds: Kinds, parts: int) -> Kinds:
+    """Cut the layers into runs, and give the one with the most experts, then full attention."""
+    length = -(-len(kinds) // parts)
+    runs = (kinds[first : first + length] for first in range(0, len(kinds) - length + 1, length))
+    return max(runs, key=lambda x: (sum(k.has_experts for k in x), sum(not k.window for k in x)))
+
+
 def _shortest_pattern(kinds: Kinds, parts: int) -> Kinds:
     """Find the shortest prefix of `kinds` whose `parts` repeats hold every layer in order."""
 

@@ -31,6 +31,8 @@ def stored_outside_layers(spec: StepLayout) -> dict[str, Stored]:
     for name, weight in outer_weights(spec, spec.grid).items():
         form = _format_of(name, spec.quantization)
         arrays[name] = Stored(*weight, form.dtype if form else spec.stored_dtype)
+    if spec.is_megatron and spec.grid.pp > 1:
+        arrays.pop("head", None)  # each of the two end stages has one table
     return arrays
 
 

@@ -3,13 +3,13 @@
 docs/reference/gpu-estimate.md lists the steps, and what is left out.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from hlosim.hlo.analysis.releases import predates_jax_0_12
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.combining import MAX_COMPILER_CLASSES, Combiner
 from hlosim.hlo.editing.loops import loops_of
-from hlosim.hlo.ir import Instruction, Module, Names, attributes
+from hlosim.hlo.ir import Computation, Instruction, Module, Names, attributes
 from hlosim.hlo.ir.marks import replaced_steps
 from hlosim.hlo.ops.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
@@ -28,7 +28,7 @@ from hlosim.schedules.gpu.scheduler import order
 from hlosim.schedules.gpu.siblings import fuse_siblings
 from hlosim.schedules.steps.copies import copy_around_conditionals, insert_copies
 from hlosim.schedules.steps.flattening import flatten
-from hlosim.schedules.steps.fusion import fuse
+from hlosim.schedules.steps.fusion import Choices, fuse
 from hlosim.schedules.steps.loop_state import copy_state
 from hlosim.schedules.steps.offloading import offload
 from hlosim.schedules.steps.pipelining import pipeline_collectives
@@ -50,21 +50,26 @@ def _make_kernels(module: Module, target: Target) -> None:
     offload(module)
     use_quantised_operands(module)
     remove_dead_code(module)
-    fuse(
-        module, target.may_fuse, fuses_around_matmuls=False, choose=chooser(module, target.may_fuse)
-    )
+    fuse_kernels(module, target, chooser(module, target.may_fuse))
     combiner = _combiner(settings, pipelined)
     builder = Builder(module)
     for computation in sequenced_computations(module):
-        fuse_rows(computation, builder.names)
-        fuse_scans(builder, computation, target.may_fuse)
-        fuse_siblings(builder, computation, target.may_fuse)
         if "combiners" not in replaced and len(computation.having(*settings.combine_bytes)) > 1:
             combiner.apply(builder, computation, grid, {})
     module.restore_order()
     if settings.unrolling != 1:
         _unroll(builder, settings)
     remove_dead_code(module)
+
+
+def fuse_kernels(module: Module, target: Target, choose: Callable[[Computation], Choices]) -> None:
+    fuse(module, target.may_fuse, fuses_around_matmuls=False, choose=choose)
+    builder = Builder(module)
+    for computation in sequenced_computations(module):
+        fuse_rows(computation, builder.names)
+        fuse_scans(builder, computation, target.may_fuse)
+        fuse_siblings(builder, computation, target.may_fuse)
+    module.restore_order()
 
 
 def _simplify(module: Module, target: Target, merges_collectives: bool) -> None:

@@ -27,6 +27,7 @@ from hlosim.sim.lowering.iterations import (
 )
 from hlosim.sim.lowering.steps import Choose, Compute, Kernel, Repeat, Step, picoseconds
 from hlosim.sim.lowering.transfers import Transfers
+from hlosim.sim.lowering.windows import in_order_of_issue
 
 _WITHOUT_STEPS = VIEWS | {"constant", "parameter"}
 """These take no time, unless a cost is given for them."""
@@ -69,7 +70,7 @@ class _Lowering:
 
     def computation(self, computation: Computation, scope: Scope, path: CallPath) -> StepList:
         program = StepList()
-        for instruction in computation.instructions:
+        for instruction in in_order_of_issue(computation):
             if instruction.opcode in CONTROL_FLOW:
                 inner = self._control_flow(instruction, scope, path)
                 program.steps += inner.steps

@@ -27,7 +27,7 @@ class FeedForward(ModelPart):
         )
         hidden = tape.multiply(first, tape.unary("logistic", first))
         hidden = tape.multiply(hidden, second[0]) if second else hidden
-        return self.fan_in(self.project(hidden, w["down"], x.axes))
+        return self.fan_in(self.project(self.matmul_input(hidden), w["down"], x.axes))
 
     def _experts(self, x: Tensor, w: Tensors) -> Tensor:
         """Apply the experts, assuming that tokens are spread evenly over those in use."""

@@ -54,6 +54,11 @@ def cast(tape: Tape, x: Tensor, dtype: str) -> Tensor:
     return tape.record(tape.graph.convert(x.value, dtype), x.axes, (x, lambda g: g))
 
 
+def gradient_as(tape: Tape, x: Tensor, dtype: str) -> Tensor:
+    """Give the same tensor, whose gradient is converted on its way back."""
+    return tape.record(x.value, x.axes, (x, lambda g: tape.graph.convert(g, dtype)))
+
+
 def is_stored_as(value: Instruction, element_type: str) -> bool:
     return value.opcode == "convert" and value.operands[0].shape.element_type == element_type
 

@@ -11,7 +11,7 @@ import numpy as np
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module, post_order
 from hlosim.hlo.ir.attributes import list_text
-from hlosim.hlo.ir.marks import mark_expert_matmul
+from hlosim.hlo.ir.marks import BESIDE_BODY, mark_beside, mark_expert_matmul
 from hlosim.hlo.ir.shapes import ELEMENT_BITS, Layout, Shape, tuple_of
 from hlosim.scenarios.models.transformer import Mesh
 
@@ -42,11 +42,14 @@ def _packed(shape: Shape) -> Shape:
 class GraphBuilder(Builder):
     """A builder of one device's program. It adds only the instructions that a result needs."""
 
-    def __init__(self, name: str, mesh: Mesh, uses_replicas: bool) -> None:
+    def __init__(self, name: str, mesh: Mesh, uses_replicas: bool, is_eager: bool = False) -> None:
         nothing = Instruction("nothing", tuple_of([]), "tuple")
         count = {"replica_count" if uses_replicas else "num_partitions": str(mesh.devices)}
         super().__init__(Module(name, [], Computation("main", [], nothing), count))
         self.sizes, self._uses_replicas = mesh.sizes, uses_replicas
+        self._is_eager = is_eager
+        self.recomputation = RECOMPUTATION
+        """The phase of what is written again for the backward pass."""
         self._reducers: dict[tuple[str, str], Computation] = {}
         self.quantised: dict[tuple[Instruction, str], tuple[Instruction, Instruction]] = {}
         """For an array and an fp8 type, the narrowed array and its scale."""
@@ -99,6 +102,12 @@ class GraphBuilder(Builder):
 
     def zeros(self, like: Instruction, element_type: str | None = None) -> Instruction:
         return self.fill(0, Shape(element_type or like.shape.element_type, like.shape.dims))
+
+    def allocate(self, shape: Shape) -> Instruction:
+        """Give memory with nothing in it yet. Only a JAX program pays to fill it."""
+        return (
+            self.custom_call("AllocateBuffer", shape, []) if self._is_eager else self.fill(0, shape)
+        )
 
     def added(self, total: Instruction, more: Instruction) -> Instruction:
         """Add to a running sum, which may be of a wider type."""
@@ -191,7 +200,7 @@ class GraphBuilder(Builder):
         turn, *inside = self.elements(whole)
         index = self.op("subtract", self.constant(count - 1, "s32"), turn) if reverse else turn
         following, rows = body(index, inside)
-        empty = [self.fill(0, row.shape.with_dims((count, *row.shape.dims))) for row in rows]
+        empty = [self.allocate(row.shape.with_dims((count, *row.shape.dims))) for row in rows]
         whole.shape = tuple_of([*whole.shape.elements, *(each.shape for each in empty)])
         stacks = [
             self.with_row(s, index, row)
@@ -244,8 +253,12 @@ class GraphBuilder(Builder):
         axes: Sequence[str],
         dimension: int | None = None,
         reducer: str = "add",
+        beside: str | None = None,
     ) -> Instruction:
-        """Write a collective among the devices that differ only along these mesh axes."""
+        """Write a collective among the devices that differ only along these mesh axes.
+
+        `beside` is the work with which Megatron overlaps it.
+        """
         size, names = math.prod(self.sizes[axis] for axis in axes), list(self.sizes)
         if size == 1:
             return x
@@ -254,7 +267,7 @@ class GraphBuilder(Builder):
         groups = f"[{devices // size},{size}]<={list(self.sizes.values())}T{tuple(order)}".replace(
             " ", ""
         )
-        made = self._between_devices(self.make(kind, x.shape, [x], replica_groups=groups))
+        made = self._between_devices(self.make(kind, x.shape, [x], replica_groups=groups), beside)
         if dimension is not None:
             made.attributes["dimensions"] = list_text([dimension])
             dims[dimension] = {
@@ -274,7 +287,7 @@ class GraphBuilder(Builder):
         devices = math.prod(self.sizes.values())
         pairs = _shifted_pairs(devices, step * devices // self.sizes["pp"], wraps)
         return self._between_devices(
-            self.make("collective-permute", x.shape, [x], source_target_pairs=pairs)
+            self.make("collective-permute", x.shape, [x], source_target_pairs=pairs), BESIDE_BODY
         )
 
     def pass_round(self, x: Instruction, axis: str) -> Instruction:
@@ -283,7 +296,8 @@ class GraphBuilder(Builder):
         targets = np.roll(devices, -1, list(self.sizes).index(axis))
         pairs = list(enumerate(targets.ravel().tolist()))
         return self._between_devices(
-            self.make("collective-permute", x.shape, [x], source_target_pairs=list_text(pairs))
+            self.make("collective-permute", x.shape, [x], source_target_pairs=list_text(pairs)),
+            BESIDE_BODY,
         )
 
     def sum_among_nearest(self, x: Instruction, count: int) -> Instruction:
@@ -294,7 +308,9 @@ class GraphBuilder(Builder):
         made.callees = self.reducer("add", x.shape.element_type)
         return made
 
-    def _between_devices(self, collective: Instruction) -> Instruction:
+    def _between_devices(self, collective: Instruction, beside: str | None = None) -> Instruction:
+        if beside and self._is_eager:
+            mark_beside(collective, beside)
         if not self._uses_replicas:
             collective.attributes["channel_id"] = str(next(self.channel_ids))
             if collective.opcode not in ("all-to-all", "collective-permute"):

@@ -28,12 +28,12 @@ class Layer(ModelPart):
         w = self.weights(weights)
         x = tape.keep("layer_input", x)
         with tape.scope("attention"):
-            attended, cached = Attention(spec, tape).apply(
-                self.norm(x, w["attention_norm"]), w, cache, window
-            )
+            normed = self.matmul_input(self.norm(x, w["attention_norm"]))
+            attended, cached = Attention(spec, tape).apply(normed, w, cache, window)
             x = tape.add(x, attended)
         with tape.scope("mlp"):
-            x = tape.add(x, FeedForward(spec, tape).apply(self.norm(x, w["mlp_norm"]), w))
+            normed = self.matmul_input(self.norm(x, w["mlp_norm"]), "router" not in w)
+            x = tape.add(x, FeedForward(spec, tape).apply(normed, w))
         return x, cached
 
 

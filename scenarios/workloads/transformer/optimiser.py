@@ -9,6 +9,9 @@ from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.graph import GraphBuilder, Values
 from hlosim.scenarios.workloads.transformer.parts import ModelPart
 
+LAST_MICROBATCHES = "last_microbatches"
+"""The loop beside which Megatron sums gradients over replicas, and gathers the new weights."""
+
 
 @dataclass(frozen=True)
 class Update:
@@ -44,10 +47,13 @@ class Update:
 
     def _summed(self, gradient: Instruction) -> Instruction:
         if self._ways > 1:
-            return self.graph.collective("reduce-scatter", self._flat(gradient), self.replicas, 0)
+            return self._collective("reduce-scatter", self._flat(gradient), 0)
         if ModelPart.sums_later(self.spec):
-            return self.graph.collective("all-reduce", gradient, self.replicas)
+            return self._collective("all-reduce", gradient)
         return gradient
+
+    def _collective(self, kind: str, x: Instruction, dimension: int | None = None) -> Instruction:
+        return self.graph.collective(kind, x, self.replicas, dimension, beside=LAST_MICROBATCHES)
 
     def _flat(self, x: Instruction) -> Instruction:
         flat = self.graph.reshape(x, [x.shape.element_count])
@@ -70,7 +76,7 @@ class Update:
     def _gathered(self, own: Instruction) -> Instruction:
         if self._ways == 1:
             return own
-        flat, whole = self.graph.collective("all-gather", own, self.replicas, 0), self.weight.shape
+        flat, whole = self._collective("all-gather", own, 0), self.weight.shape
         flat = self._padded(flat, whole.element_count - flat.shape.element_count)
         return self.graph.reshape(flat, whole.dims)
 

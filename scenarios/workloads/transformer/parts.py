@@ -6,10 +6,18 @@ In axes, b is the batch, s and t the sequence, and d the model.
 from dataclasses import dataclass
 
 from hlosim.hlo.ir import Instruction
+from hlosim.hlo.ir.marks import BESIDE_BODY, BESIDE_MATMULS
 from hlosim.hlo.ir.shapes import ELEMENT_BITS
 from hlosim.scenarios.models.storage import SCALES, ZEROS
 from hlosim.scenarios.models.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE, cast, fp8_einsum, is_stored_as
+from hlosim.scenarios.workloads.transformer.fp8 import (
+    FORWARD_TYPE,
+    GRADIENT_TYPE,
+    cast,
+    fp8_einsum,
+    gradient_as,
+    is_stored_as,
+)
 from hlosim.scenarios.workloads.transformer.repetition import Tensors
 from hlosim.scenarios.workloads.transformer.slices import sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
@@ -58,7 +66,9 @@ class ModelPart:
         if len(shard.axes) > 1 and spec.weight_shards > 1:
             is_narrow = ELEMENT_BITS[shard.dtype] <= 8
             shard = shard if is_narrow else tape.convert(shard, spec.activation_dtype)
-            whole = tape.communicate(shard, "all-gather", "reduce-scatter", spec.weight_axes, "d")
+            whole = tape.communicate(
+                shard, "all-gather", "reduce-scatter", spec.weight_axes, "d", BESIDE_BODY
+            )
             if spec.gathers == "dus":
                 whole.value = self._gathered_by_dus(shard, whole.value)
             shard = whole
@@ -72,7 +82,8 @@ class ModelPart:
     @staticmethod
     def sums_later(spec: Transformer) -> bool:
         """Say whether replicas all-reduce gradients once, at the end of the step."""
-        return spec.grid.pp > 1 or (spec.accumulation or 1) > 1 or spec.shard_optimizer
+        has_microbatches = spec.grid.pp > 1 or (spec.accumulation or 1) > 1
+        return has_microbatches or spec.shard_optimizer or spec.is_megatron
 
     def _gathered_by_dus(self, shard: Tensor, whole: Instruction) -> Instruction:
         graph = self.tape.graph
@@ -91,17 +102,35 @@ class ModelPart:
             return fp8_einsum(self.tape, x, weight, axes, self.spec.fp8_scaling == "current")
         return self.tape.einsum(x, weight, axes)
 
-    def fan_out(self, x: Tensor) -> Tensor:
-        """Give every device along `tp` all the tokens, for a matmul that is split over them."""
-        if self.spec.sequence_parallel:
-            return self.tape.communicate(x, "all-gather", "reduce-scatter", ["tp"], _tokens(x))
-        return self.tape.communicate(x, None, "all-reduce", ["tp"])
+    def matmul_input(self, x: Tensor, is_only_projected: bool = True) -> Tensor:
+        """Save what Megatron's matmuls read, in the type in which they read it."""
+        spec, tape = self.spec, self.tape
+        in_fp8 = spec.is_megatron and spec.has_known_scales and is_only_projected
+        narrow = cast(tape, x, FORWARD_TYPE if in_fp8 else x.dtype)
+        if spec.recomputes_nothing:
+            narrow.value = tape.save(narrow.value)
+        return cast(tape, narrow, x.dtype)
 
-    def fan_in(self, x: Tensor) -> Tensor:
+    def fan_out(self, x: Tensor, is_outer: bool = False) -> Tensor:
+        """Give every device along `tp` all the tokens, for a matmul that is split over them."""
+        tape, dtype = self.tape, x.dtype
+        if not self.spec.sequence_parallel:
+            return tape.communicate(x, None, "all-reduce", ["tp"])
+        if is_stored_as(x.value, FORWARD_TYPE):
+            x = tape.record(x.value.operands[0], x.axes, (x, lambda g: g))
+        beside = _overlap(x, is_outer)
+        whole = tape.communicate(x, "all-gather", "reduce-scatter", ["tp"], _tokens(x), beside)
+        return cast(tape, whole, dtype)
+
+    def fan_in(self, x: Tensor, is_outer: bool = False) -> Tensor:
         """Add up the partial results of the devices along `tp`."""
-        if self.spec.sequence_parallel:
-            return self.tape.communicate(x, "reduce-scatter", "all-gather", ["tp"], _tokens(x))
-        return self.tape.communicate(x, "all-reduce", None, ["tp"])
+        spec, tape, beside = self.spec, self.tape, _overlap(x, is_outer)
+        if not spec.sequence_parallel:
+            return tape.communicate(x, "all-reduce", None, ["tp"])
+        in_fp8 = spec.is_megatron and spec.has_known_scales and beside
+        x = gradient_as(tape, x, x.dtype)  # it is gathered in the type in which matmuls read it
+        part = tape.communicate(x, "reduce-scatter", "all-gather", ["tp"], _tokens(x), beside)
+        return gradient_as(tape, part, GRADIENT_TYPE if in_fp8 else x.dtype)
 
     def norm(self, x: Tensor, scale: Tensor) -> Tensor:
         tape = self.tape
@@ -123,11 +152,16 @@ class ModelPart:
 def is_cast_early(spec: Transformer, name: str, weight: Tensor) -> bool:
     """Say whether training casts a layer's weight to fp8 before it is gathered.
 
-    That needs a scale which all shards know beforehand.
+    That needs a scale which all shards know beforehand. Timed JAX jobs gain too little from fp8
+    for their experts to be gathered in it.
     """
-    is_delayed = spec.compute_dtype == FORWARD_TYPE and spec.fp8_scaling == "delayed"
     is_projection = len(weight.axes.lstrip("L")) > 1 and not name.endswith("router")
-    return spec.task == "train" and is_delayed and is_projection
+    return spec.has_known_scales and is_projection and (spec.is_megatron or "e" not in weight.axes)
+
+
+def _overlap(x: Tensor, is_outer: bool) -> str | None:
+    """Megatron overlaps `tp` transfers with a layer's matmuls, but not those of experts."""
+    return BESIDE_MATMULS if "s" in x.axes and not is_outer else None
 
 
 def _tokens(x: Tensor) -> str:

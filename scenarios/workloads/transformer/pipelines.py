@@ -8,8 +8,23 @@ from hlosim.scenarios.models.least_memory import saved_bytes
 from hlosim.scenarios.models.stacks import LAYER
 from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.layers import run_layers
+from hlosim.scenarios.workloads.transformer.megatron import CriticalPath
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
+
+_IN_STEP = Assumption(
+    "bubble",
+    "Stages compute on filler during the pipeline's bubble, so `bubble_seconds` is a part of "
+    "compute, and FLOPs include it.",
+    "All stages hold the vocabulary and share its work.",
+)
+_OUT_OF_STEP = Assumption(
+    "bubble",
+    "Every device is shown running the pipeline's critical path, so `bubble_seconds` is a part of "
+    "compute, and FLOPs include it.",
+    "That path is the last stage's head, the fullest stage's layers and the bubble. The memory is "
+    "that of the fullest stage.",
+)
 
 
 def describe_pipeline(spec: Transformer, module: Module) -> None:
@@ -17,17 +32,15 @@ def describe_pipeline(spec: Transformer, module: Module) -> None:
     stages, laps, count = spec.grid.pp, spec.pipeline_laps, spec.pipeline_microbatches
     if stages == 1:
         return
-    mark_bubble(module, stages - 1, count * laps + stages - 1)
-    module.notes.append(
-        Assumption(
-            "bubble",
-            "Stages compute on filler during the pipeline's bubble, so `bubble_seconds` is a "
-            "part of compute, and FLOPs include it.",
-            "All stages hold the vocabulary and share its work.",
-        )
-    )
-    if spec.pipeline != "gpipe" and laps == 1:
-        module.notes.append(_held_in_step(spec))
+    if spec.is_megatron:
+        path = CriticalPath.of(spec)
+        mark_bubble(module, path.bubble_ticks, path.ticks)
+        module.notes.append(_OUT_OF_STEP)
+    else:
+        mark_bubble(module, stages - 1, count * laps + stages - 1)
+        module.notes.append(_IN_STEP)
+        if spec.pipeline != "gpipe" and laps == 1:
+            module.notes.append(_held_in_step(spec))
     if spec.pipeline != "interleaved" and (spec.virtual_stages or 1) > 1:
         module.notes.append("`virtual_stages` has no effect without `pipeline: interleaved`.")
 
@@ -37,8 +50,8 @@ def _held_in_step(spec: Transformer) -> str:
     excess = saved_bytes(spec) // slots * (slots - stages)
     saving = f", which is at least {bytes_text(excess)} less on a device" if excess else ""
     return (
-        f"Stages run 1F1B in step, so each holds {slots} microbatches of activations. Stages with "
-        f"programs of their own, as in Megatron, hold at most {stages}{saving}."
+        f"Stages run 1F1B in step, so each holds {slots} microbatches of activations. With "
+        f"`framework: megatron` they hold at most {stages}{saving}."
     )
 
 

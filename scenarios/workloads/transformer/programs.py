@@ -3,7 +3,7 @@
 from itertools import chain
 
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.ir.marks import mark_generated, mark_model_flops, mark_tokens_per_step
+from hlosim.hlo.ir.marks import mark_eager, mark_generated, mark_model_flops, mark_tokens_per_step
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.groups import MAX_DEVICES
 from hlosim.hlo.support.assumptions import Assumption
@@ -26,6 +26,7 @@ from hlosim.scenarios.workloads.transformer.layers import (
     run_leading_layers,
     stack_notes,
 )
+from hlosim.scenarios.workloads.transformer.megatron import Microbatches
 from hlosim.scenarios.workloads.transformer.one_f_one_b import run_one_f_one_b
 from hlosim.scenarios.workloads.transformer.optimiser import Update
 from hlosim.scenarios.workloads.transformer.pipelines import describe_pipeline, run_gpipe
@@ -50,6 +51,8 @@ def generate(spec: Transformer) -> Module:
         spec.task
     ]()
     mark_generated(module)
+    if spec.is_megatron:
+        mark_eager(module)
     mark_model_flops(module, spec.model_flops)
     mark_tokens_per_step(module, spec.tokens_per_step)
     mesh = mesh_text(spec.grid.sizes)
@@ -122,7 +125,9 @@ class _StepBuilder:
     def __init__(self, spec: Transformer) -> None:
         self.spec, self.parameters = spec, list[Instruction]()
         name = f"{spec.model if spec.model in MODELS else 'transformer'}_{spec.task}"
-        self.graph = GraphBuilder(name, spec.grid, spec.devices == "replicas")
+        self.graph = GraphBuilder(name, spec.grid, spec.devices == "replicas", spec.is_megatron)
+        if spec.recomputes_nothing:  # the little that is written again is a part of its kernels
+            self.graph.recomputation = BACKWARD
         self.weights = {
             name: self._shard(name, each) for name, each in stored_outside_layers(spec).items()
         } | {
@@ -184,7 +189,11 @@ class _StepBuilder:
             [self._argument(f"{kind}.{x.weight.name}", Shape(dtype, x.state_dims)) for x in updates]
             for kind, dtype in spec.optimizer_state.items()
         ]
-        shape = Shape("s32", (turns, spec.local_batch // spec.grid.pp, spec.local_sequence))
+        count, rows = turns, spec.local_batch // spec.grid.pp
+        if spec.is_megatron:
+            count = turns * spec.pipeline_microbatches
+            rows = spec.local_batch // spec.pipeline_microbatches
+        shape = Shape("s32", (count, rows, spec.local_sequence))
         data = [self._argument(name, shape) for name in ("tokens", "targets")]
 
         def accumulate(turn: Instruction, state: Values) -> tuple[Values, Values]:
@@ -194,7 +203,9 @@ class _StepBuilder:
                 sums = [graph.added(*pair) for pair in zip(sums, more, strict=True)]
             return [*sums, *fixed], []
 
-        if turns > 1:
+        if spec.is_megatron:
+            loss, *gradients = Microbatches(spec, graph, self.weights).gradients(*data)
+        elif turns > 1:
             zeros = [
                 graph.constant(0, "f32"),
                 *(graph.zeros(x, spec.optimizer_dtype) for x in weights),

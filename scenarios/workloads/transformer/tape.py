@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.models.transformer import Remat
-from hlosim.scenarios.workloads.transformer.graph import BACKWARD, RECOMPUTATION, GraphBuilder
+from hlosim.scenarios.workloads.transformer.graph import BACKWARD, GraphBuilder
 
 GradientRule = Callable[[Instruction], Instruction]
 """Maps the gradient of a result to the gradient of one operand (a vector-Jacobian product)."""
@@ -46,7 +46,7 @@ class Tape:
     def __post_init__(self) -> None:
         self._outer_phase = self.graph.phase
         if self.recalled:  # everything emitted from here until `backward` is recomputation
-            self.graph.phase = RECOMPUTATION
+            self.graph.phase = self.graph.recomputation
 
     def backward(self) -> None:
         self.graph.phase = BACKWARD
@@ -229,11 +229,14 @@ class Tape:
         backward: str | None,
         axes: Sequence[str],
         along: str | None = None,
+        beside: str | None = None,
     ) -> Tensor:
         """Apply one collective (or none) in the forward pass, and another to the gradient."""
         dimension = x.axes.index(along) if along else None
 
         def run(kind: str | None, value: Instruction) -> Instruction:
-            return self.graph.collective(kind, value, axes, dimension) if kind else value
+            if not kind:
+                return value
+            return self.graph.collective(kind, value, axes, dimension, beside=beside)
 
         return self.record(run(forward, x.value), x.axes, (x, lambda g: run(backward, g)))

@@ -25,7 +25,7 @@ class Vocabulary(ModelPart):
         is_own = graph.op(
             "compare", unsigned, graph.number(table.sizes["v"], unsigned), direction="LT"
         )
-        return self.fan_in(tape.mask(found, is_own))
+        return self.fan_in(tape.mask(found, is_own), is_outer=True)
 
     def _head(self, x: Tensor, weights: Tensors) -> tuple[Tensor, Tensor]:
         """Give the two operands of the matmul that makes the logits."""
@@ -45,7 +45,7 @@ class Vocabulary(ModelPart):
         loss = self._chunked_loss if self.spec.loss_chunks > 1 else self._cross_entropy
         with self.tape.scope("loss"):
             x, head = self._head(x, weights)
-            return loss(self.fan_out(x), head, targets)
+            return loss(self.fan_out(x, is_outer=True), head, targets)
 
     def _chunked_loss(self, x: Tensor, head: Tensor, targets: Tensor) -> Tensor:
         """Compute the loss in chunks of tokens, whose logits the backward pass recomputes."""
