@@ -62,6 +62,8 @@ def _simulated(scenario: str, *settings: tuple[str, float]) -> Result:
 def described(scenario: dict[str, Any], framework: str, assumed: list[str]) -> dict[str, Any]:
     """Add the keys that say what a row's notes could not, by one rule for all rows."""
     notes, added = " ".join(assumed), {}
+    if "int8 cache" in notes:
+        added["cache_dtype"] = "s8"
     if "mu_dtype" in notes or "bf16 first moment" in notes:
         added["moments_dtype"] = "bf16"
     if framework.startswith(MEGATRON_FRAMEWORKS):

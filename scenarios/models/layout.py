@@ -41,6 +41,7 @@ class StepLayout(Architecture):
     fp8_scaling: Literal["delayed", "current"] = "delayed"
     weights_dtype: Literal[Float, Narrow] | None = None
     moments_dtype: Float | None = None
+    cache_dtype: Literal[Float, Narrow] | None = None
     quantization: Quantization = ()
     """The matrices that are not stored in `weights_dtype`."""
     loop: Literal["scan", "unrolled"] = "scan"
@@ -64,6 +65,8 @@ class StepLayout(Architecture):
             raise ValueError(
                 f"{narrow[0]} weights are for `prefill` and `decode`. Train in f32 or bf16."
             )
+        if self.cache_dtype and self.task == "train":
+            raise ValueError("Training has no cache. Remove `cache_dtype`, or set `task`.")
         if narrow and self.compute_dtype == "f8e4m3fn" and "f8e4m3fn" not in narrow:
             raise ValueError(
                 f"fp8 matmuls cannot read {narrow[0]} weights. Remove `compute_dtype`, or give "
@@ -98,6 +101,10 @@ class StepLayout(Architecture):
         """Whether it trains in fp8 with scales that are known beforehand."""
         is_delayed = self.compute_dtype == "f8e4m3fn" and self.fp8_scaling == "delayed"
         return is_delayed and self.task == "train"
+
+    @property
+    def cached_dtype(self) -> str:
+        return self.cache_dtype or self.activation_dtype
 
     @property
     def stored_dtype(self) -> str:

@@ -48,7 +48,7 @@ def _cache_bytes(spec: StepLayout) -> int:
     """Count the bytes of one device's cache, in prefill and decode."""
     tokens = sum(cached_tokens(spec.sequence, kind.window) for kind in spec.layer_kinds)
     width = sum(map(math.prod, cached_heads(spec, spec.grid.tp)))
-    bits = spec.local_batch * tokens * width * ELEMENT_BITS[spec.activation_dtype]
+    bits = spec.local_batch * tokens * width * ELEMENT_BITS[spec.cached_dtype]
     return bits // 8 // spec.grid.cp
 
 

@@ -21,7 +21,7 @@ class Decoder(ModelPart):
             cached_tokens(spec.sequence, group.kind.window),
         )
         return {
-            name: Shape(spec.activation_dtype, (*rows, *heads))
+            name: Shape(spec.cached_dtype, (*rows, *heads))
             for name, heads in zip(
                 ("keys", "values"), cached_heads(spec, spec.grid.tp), strict=True
             )
@@ -57,9 +57,10 @@ class Decoder(ModelPart):
         def extend(stack: Instruction, new: Tensor) -> Tensor:
             last = stack.shape.dims[2] - 1
             starts = [index, *(graph.constant(at, "s32") for at in (0, last, 0, 0))]
-            row = graph.reshape(new.value, (1, *new.value.shape.dims))
+            stored = graph.convert(new.value, self.spec.cached_dtype)
+            row = graph.reshape(stored, (1, *new.value.shape.dims))
             updated.append(graph.op("dynamic-update-slice", stack, row, *starts))
-            return Tensor(graph.row(updated[-1], index), "bsnk")
+            return Tensor(graph.convert(graph.row(updated[-1], index), new.dtype), "bsnk")
 
         def cache(keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
             return extend(held[0], keys), extend(held[1], values)

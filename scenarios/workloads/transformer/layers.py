@@ -82,7 +82,7 @@ def _layer(
     spec: Transformer, group: Group, tape: Tape, _: Instruction, x: Tensor, weights: Tensors
 ) -> LayerOutput:
     x, cache = Layer(spec, tape).apply(x, of_layer(weights, group.prefix), group.kind.window)
-    return x, cache if spec.task == "prefill" else []
+    return x, [tape.convert(each, spec.cached_dtype) for each in cache if spec.task == "prefill"]
 
 
 def of_block(weights: Tensors, block: Block) -> Tensors:

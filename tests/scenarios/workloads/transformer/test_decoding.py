@@ -14,6 +14,28 @@ def step(hardware, **given):
     return hlosim.simulate(generate(spec), hardware)
 
 
+@pytest.mark.parametrize("preset", ["h100", "v5p"])
+@pytest.mark.parametrize(("dtype", "bits"), [("s8", 8), ("f8e4m3fn", 8), ("s4", 4)])
+def test_a_narrow_cache_is_held_and_read_as_it_is(preset, dtype, bits):
+    hardware = {"extends": preset, "chip": {"memory_bandwidth": 1e9, "memory_efficiency": 1}}
+    hardware["chip"]["vmem"] = 0
+    wide, narrow = (step(hardware, sequence=8192, cache_dtype=each) for each in (None, dtype))
+    saved = 8 * 8 * 8192 * 2 * 1024 * (16 - bits) / 8
+    assert wide.peak_memory_bytes - narrow.peak_memory_bytes == pytest.approx(saved, rel=0.01)
+    assert (wide.step_seconds - narrow.step_seconds) * 1e9 == pytest.approx(saved, rel=0.02)
+
+
+def test_prefill_writes_the_cache_in_its_type():
+    spec = named("llama3-8b", layers=2, task="prefill", sequence=64, batch=1, cache_dtype="s8")
+    *caches, _ = generate(spec).entry.root.shape.elements
+    assert sum(each.data_bytes for each in caches) == 2 * 64 * 2 * 1024
+
+
+def test_training_has_no_cache():
+    with pytest.raises(ValueError, match="Remove `cache_dtype`"):
+        named("llama3-8b", sequence=64, batch=1, cache_dtype="s8")
+
+
 @pytest.mark.parametrize("hardware", ["v5e:1", "v6e:1", "h100:1"])
 def test_fewer_bits_a_weight_decode_faster(hardware):
     formats = ({}, {"quantization": {"dtype": "s8"}}, {"quantization": AWQ})
