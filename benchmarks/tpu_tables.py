@@ -26,6 +26,8 @@ from hlosim.sim.hardware.files import load_hardware
 from rows import Comparison
 
 TARGET = {"median": 20.0, "bias": 10.0}
+_LEAST_TIMINGS = 10
+"""With fewer, as on v5e, only the rate is fitted."""
 
 
 class Table(NamedTuple):
@@ -125,7 +127,8 @@ def main(folder: Path) -> None:
     for name, table in TABLES.items():
         for preset, (fitted, _) in halves(folder, name).items():
             predictor = Predictor(load_hardware(preset), fitted)
-            for key, value in fitting.fit([predictor], [f"chip.{k}" for k in table.keys]).items():
+            keys = table.keys if len(fitted) >= _LEAST_TIMINGS else table.keys[:1]
+            for key, value in fitting.fit([predictor], [f"chip.{key}" for key in keys]).items():
                 print(preset, key, figure_text(key, value), flush=True)
     print(f"7x chip.vector_efficiency {vector_efficiency(folder):.3g}")
 

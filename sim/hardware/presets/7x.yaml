@@ -12,14 +12,14 @@ chip:
   launch: 1.69 us  # [fit]
   clock: 2.2 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
   matmul: {bf16: 1155 TFLOP/s, fp8: 2300 TFLOP/s, int8: 1155 TOP/s, int4: null}  # [jax]
-  attention_efficiency: 0.369  # [kernels]
+  attention_efficiency: 0.37  # [kernels]
   attention_backward_speed: 1.06  # [kernels]
   grouped_speed: 1  # [kernels]
   grouped_half_rows: 183  # [kernels]
   pallas:
     mxu_width: 256  # [jax]
-    block_latency: 0.6 us  # [kernels]
-    masked_block_cost: 0.359  # [kernels]
+    block_latency: 0.601 us  # [kernels]
+    masked_block_cost: 0.36  # [kernels]
     weight_gradient_speed: 0.852  # [kernels]
   vector: 9.0 TFLOP/s  # [estimate]
   vector_efficiency: 0.439  # [kernels] vLLM's loop fusions (vllm-project/tpu-inference)

@@ -11,14 +11,14 @@ chip:
   matmul: {bf16: 197 TFLOP/s, int8: 394 TOP/s, int4: 788 TOP/s}  # [jax]
   matmul_efficiency: 0.97  # the best plain matmul in our compiles
   matmul_half_depth: 211  # [fit]
-  attention_efficiency: 0.957  # [estimate] as on v5p, whose cores are alike
+  attention_efficiency: 0.956  # [estimate] as on v5p, whose cores are alike
   attention_backward_speed: 1.06  # [estimate] as on 7x, the only chip whose backward pass is timed
   grouped_speed: 1  # [kernels]
-  grouped_half_rows: 20.7  # [kernels]
+  grouped_half_rows: 109  # [estimate] as on v5p, which has the same tiles and many more timings
   pallas:
     mxu_width: 128  # [jax]
-    block_latency: 0.141 us  # [estimate] as on v5p
-    masked_block_cost: 0.306  # [estimate] as on v5p
+    block_latency: 0.136 us  # [estimate] as on v5p
+    masked_block_cost: 0.317  # [estimate] as on v5p
     weight_gradient_speed: 0.887  # [estimate] as on v5p
   vector: 6.1 TFLOP/s  # [estimate] 4 ALUs x 8 x 128 lanes x the clock, for each core
   vector_efficiency: 0.256  # [fit]

@@ -5,12 +5,12 @@ description: TPU v5p, both cores as one device
 chip:
   clock: 1.75 GHz  # [book]
   matmul: {bf16: 459 TFLOP/s, int8: 918 TOP/s, int4: 1840 TOP/s}  # [jax]
-  attention_efficiency: 0.957  # [kernels]
+  attention_efficiency: 0.956  # [kernels]
   grouped_speed: 0.489  # [kernels] about half, as if the kernel ran on one of the two cores
-  grouped_half_rows: 110  # [kernels]
+  grouped_half_rows: 109  # [kernels]
   pallas:
-    block_latency: 0.141 us  # [kernels]
-    masked_block_cost: 0.306  # [kernels]
+    block_latency: 0.136 us  # [kernels]
+    masked_block_cost: 0.317  # [kernels]
     weight_gradient_speed: 0.887  # [kernels]
   vector: 14.3 TFLOP/s  # [estimate]
   memory: 95.74 GiB  # [libtpu]

@@ -6,14 +6,14 @@ chip:
   clock: 1.75 GHz  # [estimate] the peak over the MXUs' FLOPs per cycle
   matmul: {bf16: 920 TFLOP/s, int8: 1840 TOP/s, int4: 3680 TOP/s}  # [jax]
   burst: 1 s  # [estimate] it matters only to a file that adds a sustained rate
-  attention_efficiency: 0.398  # [kernels]
-  grouped_speed: 0.888  # [kernels]
-  grouped_half_rows: 225  # [kernels]
+  attention_efficiency: 0.4  # [kernels]
+  grouped_speed: 0.903  # [kernels]
+  grouped_half_rows: 314  # [kernels]
   pallas:
     mxu_width: 256  # [jax]
-    block_latency: 0.43 us  # [kernels]
-    masked_block_cost: 0.195  # [kernels]
-    weight_gradient_speed: 0.862  # [kernels]
+    block_latency: 0.465 us  # [kernels]
+    masked_block_cost: 0.173  # [kernels]
+    weight_gradient_speed: 0.913  # [kernels]
   vector: 7.2 TFLOP/s  # [estimate]
   vector_efficiency: 0.439  # [estimate] as timed on 7x, whose cores are alike
   memory: 31.25 GiB  # [libtpu] of 32 GiB

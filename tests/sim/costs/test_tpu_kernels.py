@@ -42,7 +42,7 @@ def generated(hardware, **sizes):
 
 @pytest.mark.parametrize(
     ("hardware", "width", "share", "ms"),
-    [  # Tokamax's timings, of shapes that the presets were not fitted to or of their neighbours
+    [  # Tokamax's timings
         ("v6e:1", 64, 1, 6.54),
         ("v6e:1", 128, 1, 3.55),
         ("v6e:1", 128, 0.5, 2.43),
