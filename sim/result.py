@@ -93,11 +93,11 @@ class Result(Answer):
     unmodelled_flags: list[str] = field(default_factory=list)
     """The given flags that had no say in this result."""
     mfu: float | None = None
-    """The share of the peak bf16 rate that `model_flops`, or else all FLOPs, make up."""
+    """The share of the peak bf16 rate in `model_flops`, or else `hardware_utilisation`."""
     model_flops: float | None = None
     """What a generated transformer's step needs on all devices, without recomputation."""
     tokens_per_step: int | None = None
-    """The tokens that a generated transformer's step handles on all devices."""
+    """The tokens of a step on all devices: a generated transformer's, or as its scenario says."""
     breakdown: Breakdown | None = None
     """Like `mfu` and `peaks`, this is None only in a result that the first release stored."""
     costliest: list[CostlyInstruction] = field(default_factory=list)
@@ -119,6 +119,13 @@ class Result(Answer):
             f"<{type(self).__name__} of {self.module!r} on {self.hardware}: "
             f"{seconds_text(self.step_seconds)}, {bytes_text(self.peak_memory_bytes)}, {self.fit}>"
         )
+
+    @property
+    def hardware_utilisation(self) -> float | None:
+        """The share of the peak bf16 rate that all FLOPs make up, whether needed or not."""
+        if self.mfu is None or not self.model_flops:
+            return self.mfu
+        return self.mfu * self.flops * self.devices / self.model_flops
 
     @property
     def host_bytes(self) -> int:
@@ -144,6 +151,7 @@ class Result(Answer):
         return {
             "format": RESULT_FORMAT,
             **{name: _plain(getattr(self, name)) for name in stored},
+            "hardware_utilisation": self.hardware_utilisation,
             "assumptions": list(map(str, self.assumptions)),
             "assumption_parts": [dict(vars(Assumption.of(text))) for text in self.assumptions],
         }

@@ -77,6 +77,7 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
     frame.attrs["scenarios"] = plan.scenarios
     frame.attrs["ruled_out"] = list(map(asdict, plan.ruled_out))
     frame.attrs |= {"days": plan.settings.days, "work": plan.work, **asdict(plan.effort)}
+    frame.attrs["work_changing_keys"] = plan.sweep.work_changing_keys
     limits = [point.limits for point in plan.points]
     frame.attrs["step_time_budgets"] = sorted({x.step_seconds for x in limits} - {math.inf})
     frame.attrs["peak_memory_budgets"] = sorted({x.peak_memory_bytes for x in limits} - {math.inf})

@@ -21,7 +21,7 @@ from hlosim.reports.plots.drawing import (
     render,
     titled_figure,
 )
-from hlosim.reports.text import printable
+from hlosim.reports.text import printable, short_key, value_text
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
 from hlosim.sim.analysis.memory import BufferKind
@@ -30,13 +30,14 @@ _GIB = 2**30
 
 
 def render_plan(frame: pd.DataFrame) -> dict[str, bytes]:
-    """Draw a plan's plots, by file name. Where nothing fits, only memory is drawn."""
+    """Draw a plan's plots, by file name. With no fit or with unlike work, only memory is drawn."""
     plots = {"memory": _memory}
-    if not _usable(frame).empty:
+    is_comparable = not frame.attrs["work_changing_keys"]
+    if is_comparable and not _usable(frame).empty:
         plots = {"scaling": _scaling, **plots}
         plots |= {"bandwidth": _bandwidth} if frame.attrs["sensitivities"] else {}
         plots |= {"meshes": _meshes} if "mesh" in frame else {}
-    if not _fitting(frame).empty:
+    if is_comparable and not _fitting(frame).empty:
         plots = {"cost": _cost, **plots}
     return {
         file: data
@@ -166,7 +167,11 @@ def _memory(frame: pd.DataFrame) -> Figure:
     )
     for limit in frame.attrs["peak_memory_budgets"]:
         axes.axvline(limit / _GIB, label=f"Budget: {bytes_text(limit)}", **BUDGET_STYLE)
-    axes.set_yticks(places, _cluster_labels(rows))
+    labels = _cluster_labels(rows)
+    for key in frame.attrs["work_changing_keys"]:
+        values = (printable(f"{short_key(key, [key])}={value_text(x)}") for x in rows[key])
+        labels = [f"{label}, {value}" for label, value in zip(labels, values, strict=True)]
+    axes.set_yticks(places, labels)
     axes.invert_yaxis()
     figure.legend(loc="outside lower center", ncols=6)
     return figure
@@ -182,26 +187,31 @@ def _cluster_labels(rows: pd.DataFrame) -> list[str]:
 
 def _meshes(frame: pd.DataFrame) -> Figure:
     rows = _usable(frame)
+    is_generated = rows["model_flops"].notna().all()
+    others = "The other devices go to dp, fsdp and cp. " if is_generated else ""
+    figure_name = "MFU" if is_generated else "hardware utilisation"
     shapes = [
-        {axis: size for axis, size in mesh.items() if axis in ("pp", "ep", "tp")}
+        {axis: n for axis, n in mesh.items() if axis in ("pp", "ep", "tp") or not is_generated}
         for mesh in rows["mesh"]
     ]
     labels = [
-        mesh_text(shape).replace(" ", "\n") if max(shape.values()) > 1 else "none of\nthese"
+        printable(mesh_text(shape)).replace(" ", "\n")
+        if max(shape.values()) > 1
+        else "none of\nthese"
         for shape in shapes
     ]
     rows = rows.assign(cluster=_cluster_labels(rows), shape=labels)
     grid = 100 * rows.pivot_table("mfu", "cluster", "shape", aggfunc="max", sort=False)
     size = (min(max(8, 2.5 + 0.6 * grid.shape[1]), 30), min(2.2 + 0.3 * len(grid), 30))
     figure, axes = _canvas(
-        "The best MFU of each mesh",
-        "The other devices go to dp, fsdp and cp. Blank: no point fits, within any budget",
+        f"The best {figure_name} of each mesh",
+        f"{others}Blank: no point fits, within any budget",
         "",
         size,
     )
     middle = (grid.min().min() + grid.max().max()) / 2
     image = axes.imshow(grid, cmap="cividis", aspect="auto")
-    figure.colorbar(image, label="MFU (%)")
+    figure.colorbar(image, label=f"{figure_name} (%)")
     axes.set_xticks(range(grid.shape[1]), list(grid.columns), fontsize=8)
     axes.set_yticks(range(len(grid)), list(grid.index))
     for (y, x), value in np.ndenumerate(grid.to_numpy()):

@@ -10,16 +10,16 @@ _LEAST_NAMED_SHARE = 0.005
 
 
 def compute_lines(result: Result) -> list[str]:
-    """Give the MFU and the largest kinds, and the phases if the step has several."""
+    """Give the utilisation and the largest kinds, and the phases if the step has several."""
     if not result.breakdown or result.mfu is None or not result.compute_seconds:
         return []
-    counted = "model FLOPs" if result.model_flops else "all FLOPs run"
+    name = "MFU" if result.model_flops else "Hardware utilisation"
     kinds, phases = result.breakdown.by_kind, result.breakdown.by_phase
     lines = [f"Compute: {_shares(kinds, 3, result)}."]
     if len(phases) > 1:
         lines.append(f"By phase: {_shares(phases, 4, result)}.")
     flops = flops_text(result.flops)
-    return [f"MFU is {result.mfu:.1%}, by {counted}. Each device does {flops}.", *lines]
+    return [f"{name} is {result.mfu:.1%}. Each device does {flops}.", *lines]
 
 
 def _shares(seconds: dict[str, float], most: int, result: Result) -> str:

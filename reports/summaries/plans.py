@@ -262,7 +262,8 @@ def _money(amount: float) -> Cell:
 
 
 def _table(plan: Plan, numbers: list[int], caption: str) -> Table:
-    headers = ["Hardware", "Configuration", "Chips", "Step", "Tokens/s", "MFU", "Memory"]
+    utilisation = "MFU" if plan.points[0].result.model_flops else "Hardware utilisation"
+    headers = ["Hardware", "Configuration", "Chips", "Step", "Tokens/s", utilisation, "Memory"]
     headers += ["To train", "Cost", "Fit", ""]
     rows, fastest, alike = [], plan.recommended, Counter(plan.listed_under)
     for number in numbers:

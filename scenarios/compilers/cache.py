@@ -137,7 +137,7 @@ def _manifest(entry: Path) -> dict[str, Any] | None:
             fingerprint(entry / name) == was for name, was in content["modules"].items()
         )
         manifest = {key: content[key] for key in ("modules", "placement", "xla_memory", "notes")}
-        manifest["revision"] = content.get("revision")
+        manifest |= {key: content.get(key) for key in ("revision", "argument_elements")}
         return manifest | {"inputs": Inputs(**content["inputs"])} if is_whole else None
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
@@ -146,6 +146,7 @@ def _manifest(entry: Path) -> dict[str, Any] | None:
 def _capture(entry: Path, manifest: Mapping[str, Any], was_cached: bool) -> Capture:
     placement = manifest["placement"]
     return Capture(
+        argument_elements=manifest["argument_elements"],
         scheduled=entry / SCHEDULED,
         before_cse=entry / BEFORE_CSE if BEFORE_CSE in manifest["modules"] else None,
         placement=tuple(map(tuple, placement)) if placement else None,

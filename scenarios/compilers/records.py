@@ -98,6 +98,8 @@ class Capture:
     flags: dict[str, FlagValue] = field(default_factory=dict, kw_only=True)
     """The flags that were given or inherited, but for those that name a file."""
     compiler_version: str | None = field(default=None, kw_only=True)
+    argument_elements: int | None = field(default=None, kw_only=True)
+    """The size of a function's inputs before they are sharded. Early entries do not have it."""
 
 
 NO_SUCH_FLAG = "the installed compiler has no flag"

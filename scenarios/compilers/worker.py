@@ -60,7 +60,12 @@ def add_variables(delivery: Delivery) -> None:
 
 
 def write_entry(
-    compiled: xla.Compiled, inputs: Inputs, target: str, topology: Topology, out: Path
+    compiled: xla.Compiled,
+    inputs: Inputs,
+    target: str,
+    topology: Topology,
+    out: Path,
+    argument_elements: int | None = None,
 ) -> None:
     modules = {}
     for name, text in ((SCHEDULED, compiled.scheduled), (BEFORE_CSE, compiled.before_cse)):
@@ -75,6 +80,7 @@ def write_entry(
         "modules": modules,
         "placement": compiled.placement,
         "xla_memory": compiled.xla_memory,
+        "argument_elements": argument_elements,
         "notes": compiled.notes,
         "inputs": asdict(inputs),
     }

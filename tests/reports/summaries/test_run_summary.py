@@ -38,7 +38,9 @@ def negation(shape, metadata=""):
 @pytest.mark.parametrize("hardware", [None, "v5e"])
 def test_the_answer_and_the_assumptions_are_on_one_screen(screen, hardware):
     text = screen(hlosim.simulate(hlosim.load(LLAMA), hardware))
-    assert text.index("A step takes") < text.index("MFU") < text.index("Assumptions")
+    assert (
+        text.index("A step takes") < text.index("Hardware utilisation") < text.index("Assumptions")
+    )
     for topic in ("kernel order", "cluster shape", "placement" if hardware else "matmul rates"):
         assert topic in text
     assert ("h100 is assumed" in text) == (hardware is None)

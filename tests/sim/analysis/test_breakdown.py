@@ -123,6 +123,7 @@ def test_recomputation_is_no_part_of_a_generated_model_s_mfu():
     peak = load_hardware("h100").chip.matmul.bf16
     assert result.mfu == pytest.approx(spec.model_flops / result.step_seconds / peak)
     assert result.model_flops < result.flops
+    assert result.hardware_utilisation == pytest.approx(result.flops / result.step_seconds / peak)
     assert set(result.breakdown.by_phase) == {"forward", "recomputation", "backward", "optimiser"}
     assert {"attention", "mlp", "loss"} <= set(result.breakdown.by_source)
 
