@@ -62,8 +62,8 @@ class Workload(Section):
     def _has_one_source(self) -> Self:
         if sum(map(bool, (self.hlo, self.transformer, self.jax))) != 1:
             raise ValueError("give exactly one of `hlo`, `transformer` and `jax`.")
-        if not self.jax and (self.arguments or self.stage != "scheduled"):
-            raise ValueError("`arguments` and `stage` go with `jax`. Remove them.")
+        if not self.jax and self.arguments:
+            raise ValueError("`arguments` go with `jax`. Remove them.")
         if self.transformer and (self.replicas or self.partitions):
             raise ValueError("a transformer's devices follow from its `mesh`. Set that instead.")
         return self

@@ -33,7 +33,7 @@ class _ProfiledJob(Job):
 
     def run(self, module: Module) -> Result:
         finished, job = self.after_compiler(module)
-        result = job.run(finished)
+        result = Job.run(job, finished)  # which may still be this job
         # The job's own compile numbers its kernels otherwise, and would give them the wrong times.
         profile = pgle_profile(result, finished, with_kernels=False)
         return _ProfiledResult(**vars(result), profile=profile)
@@ -75,7 +75,9 @@ class Compiles:
                 (outcome,) = self.batch.attempt([self._task(combination)], [])
             except HlosimError as error:
                 outcome = Failure(str(error))
-            self.outcomes[combination] = self._checked(outcome)
+            if not combination.flags and isinstance(outcome, Failure):
+                raise HlosimError(outcome.message)
+            self.outcomes[combination] = self._checked(outcome) if combination.flags else outcome
         return self.outcomes[combination]
 
     def keep_profile(self, combination: Combination, folder: Path) -> Path | None:

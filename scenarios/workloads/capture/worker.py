@@ -12,6 +12,9 @@ from hlosim.scenarios.compilers.worker import add_variables, serve, write_entry
 from hlosim.scenarios.workloads.capture import user_code
 from hlosim.scenarios.workloads.capture.target_view import TargetView
 
+# A library that copies the environment reads these too, and they change from command to command.
+_SHELL_STATE = ("_", "OLDPWD", "SHLVL")
+
 
 def _capture(request: Request, delivery: Delivery, out: Path) -> None:
     def start_compiler() -> list[Any]:
@@ -20,8 +23,8 @@ def _capture(request: Request, delivery: Delivery, out: Path) -> None:
         add_variables(delivery)
         return xla.compile_only_devices(request.topology)
 
-    # The cache's key holds these, and here they have the delivered flags added.
-    watcher = Watcher(ignored=delivery.variables.keys())
+    # The cache's key holds the variables with flags, which here have the delivered ones added.
+    watcher = Watcher(ignored={*delivery.variables, *_SHELL_STATE})
     view = TargetView(request.topology, start_compiler)
     view.install()
     lowered = user_code.lower(user_code.load_function(request), view.offered, request)
