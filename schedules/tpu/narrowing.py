@@ -20,7 +20,7 @@ from hlosim.hlo.ir.shapes import Shape, ShapeIndex, tuple_of
 from hlosim.hlo.ops.opcodes import MATMULS, family, sequenced_computations
 from hlosim.schedules.target import Target
 
-_Array = tuple[Instruction, ShapeIndex]
+_ArrayAt = tuple[Instruction, ShapeIndex]
 """One array of an instruction's result."""
 
 _TUPLING = family("get-tuple-element opt-barrier tuple")
@@ -38,22 +38,22 @@ def narrow_to_bf16(module: Module, target: Target) -> None:
         return
     unshare_loops(builder := Builder(module))
     computations = sequenced_computations(module)
-    flow = _Flow(computations, target)
+    flow = _ArrayUses(computations, target)
     narrow = flow.sources_of(flow.read_narrow) - flow.sources_of(flow.read_wide)
     for computation in computations:
         _Rewriter(builder, flow.moves, narrow).apply(computation)
     module.restore_order()
 
 
-class _Flow:
+class _ArrayUses:
     """Which f32 arrays are copied into which, and how each is read in the end."""
 
     def __init__(self, computations: list[Computation], target: Target) -> None:
-        self.read_narrow: list[_Array] = []
-        self.read_wide: list[_Array] = []
+        self.read_narrow: list[_ArrayAt] = []
+        self.read_wide: list[_ArrayAt] = []
         self.moves: set[Instruction] = set()
         """The instructions whose type follows that of their operands."""
-        self._sources: dict[_Array, list[_Array]] = defaultdict(list)
+        self._sources: dict[_ArrayAt, list[_ArrayAt]] = defaultdict(list)
         loops = [loop for holder in computations for loop in holder.having("while")]
         in_loops = {callee for loop in loops for callee in loop.called}
         for loop in loops:
@@ -74,7 +74,7 @@ class _Flow:
                 if each.shape.is_tuple or each.opcode == "parameter":
                     self.read_wide += _arrays(each)
 
-    def sources_of(self, arrays: list[_Array]) -> set[_Array]:
+    def sources_of(self, arrays: list[_ArrayAt]) -> set[_ArrayAt]:
         """Return these arrays, and all from which their elements come."""
         found, pending = set(arrays), list(arrays)
         for array in pending:
@@ -108,7 +108,7 @@ class _Flow:
                 elif source[0].shape.element_type == "f32":
                     self._sources[array].append(source)
 
-    def _tie(self, one: _Array, other: _Array) -> None:
+    def _tie(self, one: _ArrayAt, other: _ArrayAt) -> None:
         """Have the two keep the same type."""
         self._sources[one].append(other)
         self._sources[other].append(one)
@@ -117,7 +117,7 @@ class _Flow:
 class _Rewriter:
     """Gives one computation's narrow arrays their type, with converts where they begin."""
 
-    def __init__(self, builder: Builder, moves: set[Instruction], narrow: set[_Array]) -> None:
+    def __init__(self, builder: Builder, moves: set[Instruction], narrow: set[_ArrayAt]) -> None:
         self._builder, self._moves, self._narrow = builder, moves, narrow
         self._shared: dict[Instruction, Instruction] = {}
 
@@ -165,7 +165,7 @@ class _Rewriter:
             move.callees = self._builder.scalar_function("add", ["bf16", "bf16"])
 
 
-def _arrays(instruction: Instruction) -> list[_Array]:
+def _arrays(instruction: Instruction) -> list[_ArrayAt]:
     leaves = instruction.shape.leaves.items()
     return [(instruction, index) for index, leaf in leaves if leaf.element_type == "f32"]
 
