@@ -45,14 +45,13 @@ class Question:
     """The module that stands for the scenario's file, if the source was one."""
     stored: "Result | None" = None
     """The same for a stored result, which only a diff takes."""
+    awaits_partitioning: bool = False
+    """Whether the module is that of a sharded `Lowered`."""
 
     @classmethod
     def of(cls, source: Source, options: GivenOptions) -> "Question":
         if is_jax_stage(source):
-            source = module_of_stage(source)
-            # Only the compiler knows which collectives a sharded `Lowered` will have.
-            if stage_of(source) is Stage.NOT_PARTITIONED and not options.get("compiler"):
-                options = {**options, "compiler": "xla"}
+            return cls._of_stage(module_of_stage(source), options)
         if isinstance(source, Module):
             scenario = sources.module_scenario(source.name)
         elif isinstance(source, Mapping):
@@ -66,6 +65,27 @@ class Question:
             )
         module = source if isinstance(source, Module) else None
         return cls(sources.configure(scenario, options), options, module)
+
+    @classmethod
+    def _of_stage(cls, module: Module, options: GivenOptions) -> "Question":
+        """Only the compiler knows which collectives a sharded `Lowered` will have."""
+        question = cls.of(module, options)
+        if stage_of(module) is not Stage.NOT_PARTITIONED:
+            return question
+        question = replace(question, awaits_partitioning=True)
+        if question.scenario.passes or options.get("compiler") == "estimate":
+            question = question._partitioned()
+        compiler = {"compiler": options.get("compiler") or "xla"}
+        return replace(question, scenario=question.scenario.with_settings(compiler))
+
+    def _partitioned(self) -> "Question":
+        """Give a sharded `Lowered` its collectives, so that passes and the estimate can act."""
+        if not self.awaits_partitioning or not self.module:
+            return self
+        from hlosim.scenarios.compilers.finishing import partitioned
+
+        scenario = self.scenario.with_settings({"compiler": self.options.get("compiler")})
+        return Question(scenario, self.options, partitioned(self.module, scenario.hardware))
 
     @property
     def inputs(self) -> list[Path]:
@@ -102,15 +122,15 @@ class Question:
     def run(self, advice_batch: "Batch | None" = None) -> "Run":
         from hlosim.scenarios.studies.runs import run_scenario
 
-        notes = self.notes()
-        found = run_scenario(self.scenario, self.module, advice_batch)
+        notes, asked = self.notes(), self._partitioned() if advice_batch else self
+        found = run_scenario(asked.scenario, asked.module, advice_batch)
         return replace(found, notes=notes).with_inputs(self.inputs)
 
     def sweep(self, batch: "Batch") -> "Sweep":
         from hlosim.scenarios.studies.sweeps import run_sweep
 
-        notes = self.notes()
-        found = run_sweep(self.scenario, batch, self.module)
+        notes, asked = self.notes(), self._partitioned()
+        found = run_sweep(asked.scenario, batch, asked.module)
         found.notes.extend(notes)
         return found.with_inputs(self.inputs)
 

@@ -14,7 +14,8 @@ from hlosim.scenarios.studies.captures import Captured
 def copied_to(found: Captured, folder: Path) -> Captured:
     """Give the capture with the paths that its modules have in a folder."""
     before_cse = found.before_cse and folder / found.before_cse.name
-    return replace(found, scheduled=folder / found.scheduled.name, before_cse=before_cse)
+    scheduled = folder / found.scheduled.name
+    return replace(found, scheduled=scheduled, before_cse=before_cse, folder=folder)
 
 
 def write_capture(found: Captured, folder: Path) -> list[Path]:
@@ -30,7 +31,12 @@ def summarise_capture(found: Captured) -> Summary:
         lines.append(f"The module before CSE: {found.before_cse}")
     if peak := found.xla_memory.get("peak_memory_in_bytes"):
         lines.append(f"XLA's peak memory is {bytes_text(peak)}.")
-    command = shlex.join(["hlosim", "run", str(found.scheduled), "--hardware", found.hardware])
+    source = [str(found.scheduled), "--hardware", found.hardware]
+    if found.folder:
+        lines.append(f"The folder {found.folder} is a source too, and remembers the hardware.")
+        if found.placement or found.flags:  # which the module alone does not hold
+            source = [str(found.folder)]
+    command = shlex.join(["hlosim", "run", *source])
     origin = " (from the cache)" if found.was_cached else ""
     return Summary(
         f"{found.target} for {found.hardware}{origin}", lines, [], found.notes, {"Next": command}

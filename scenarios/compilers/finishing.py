@@ -13,7 +13,8 @@ from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
 from hlosim.scenarios.compilers.handover import caveats, program_of
 from hlosim.scenarios.compilers.installed import version_text
 from hlosim.scenarios.compilers.overrides import carry_settings, with_settings
-from hlosim.scenarios.compilers.records import Platform
+from hlosim.scenarios.compilers.provenance import restore
+from hlosim.scenarios.compilers.records import Delivery, Platform
 from hlosim.scenarios.compilers.topologies import topology_of
 from hlosim.schedules.flags import FlagValue
 from hlosim.schedules.gpu.flags import AUTOTUNE_LEVEL
@@ -81,6 +82,22 @@ def finish(
         options = replace(carry_settings(module, finished, options, grid), flags=flags)
     version = version_text(versions, platform)
     return Finished(finished, hardware, options, version, entry.xla_memory, entry.was_cached)
+
+
+def partitioned(module: Module, hardware: Hardware | None) -> Module:
+    """Give a sharded module as the real compiler partitions it, with its source lines."""
+    with located(module.source):
+        hardware = hardware or assume.default_hardware(module, [])
+        grid = assume.choose_grid(module, hardware, [])
+        topology = topology_of(hardware, grid)
+        versions = process.compiler_versions(topology.platform)
+        entry = cache.compiled(program_of(module, grid, topology), Delivery(), versions)
+        if entry.before_cse is None:
+            raise SettingError("the compiler left no partitioned module. Use hlosim capture.")
+    early = load_module(entry.before_cse)
+    early.name, early.source, early.notes = module.name, module.source, list(module.notes)
+    restore(early, module, lambda each: False)
+    return early
 
 
 def _flags(

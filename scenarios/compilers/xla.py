@@ -177,12 +177,15 @@ def compile_program(
 
     notes: list[str] = []
     with tempfile.TemporaryDirectory(dir=out) as dump, _refusals(topology), _private_calls():
-        done = _with_detours(compile_with, {**options, **_dump_options(dump)}, notes)
+        own = _dump_options(dump) if program.is_partitioned else _capture_options(topology, dump)
+        done = _with_detours(compile_with, {**options, **own}, notes)
         # Older versions give no text for an executable that is not loaded, but they do dump it.
         files = sorted(Path(dump).glob(_FINISHED), key=lambda each: each.stat().st_size)
         text = files[-1].read_text(encoding="utf-8") if files else done.hlo_modules()[0].to_string()
         memory = _byte_counts(done.get_compiled_memory_stats())
-        return Compiled(cudnn_calls.restored(text), None, None, memory, notes)
+        early = None if program.is_partitioned else _before_cse(Path(dump), [])
+    early = early and cudnn_calls.restored(early)
+    return Compiled(cudnn_calls.restored(text), early, None, memory, notes)
 
 
 def _with_detours(

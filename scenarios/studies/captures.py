@@ -19,6 +19,8 @@ class Captured(Capture, Answer):
     target: str
     hardware: str
     described_hardware: Hardware | None = field(default=None, kw_only=True)
+    folder: Path | None = field(default=None, kw_only=True)
+    """Where `--out` has put the modules and their record."""
 
     def __repr__(self) -> str:
         return f"<Captured {Path(self.target).name} for {self.hardware}>"

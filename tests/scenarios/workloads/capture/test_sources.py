@@ -2,7 +2,10 @@
 
 import gzip
 import json
+import os
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -131,3 +134,26 @@ def test_the_gain_that_tune_prints_is_that_of_a_plain_capture(scanned, monkeypat
             monkeypatch.setenv(name, text)
         plain = hlosim.run(hlosim.capture("step.py:make", "h100:2x8").scheduled, "h100:2x8")
         assert found.points[point].result.step_seconds == pytest.approx(plain.step_seconds)
+
+
+LOWERING = """
+import json, jax, hlosim, step
+jax.config.update("jax_num_cpu_devices", 16)
+jitted, arguments = step.make(jax.devices())
+lowered = jitted.lower(*arguments)
+runs = [hlosim.run(lowered, "h100:2x8", passes=each) for each in ([], ["hoist-gathers"])]
+points = hlosim.sweep(lowered, hardware="h100:2x8", jobs=1)
+print(json.dumps([[each.to_dict() for each in runs], len(points)]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.gpu_compiler
+def test_a_sharded_lowered_runs_as_its_capture_does_and_has_gathers_to_move(scanned):
+    variables = os.environ | {"JAX_PLATFORMS": "cpu"}
+    printed = subprocess.check_output([sys.executable, "-c", LOWERING], env=variables)
+    (plain, hoisted), points = json.loads(printed)
+    captured = hlosim.run(scanned, allow_code=True)
+    assert plain["step_seconds"] == pytest.approx(captured.step_seconds, rel=0.02)
+    assert hoisted["peak_memory_bytes"] > plain["peak_memory_bytes"]
+    assert points > 1
