@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 
+from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.evaluator.values import is_elided
 from hlosim.hlo.ir import Computation, Instruction, attributes
 from hlosim.hlo.ops.collectives import reducer_opcode
@@ -11,6 +12,7 @@ _CHEAP = ELEMENTWISE | REARRANGING | SLICING | {"constant", "get-tuple-element"}
 _ANNOTATIONS = ("metadata", "origin", "sharding")
 _SETTINGS = ("backend_config", "frontend_attributes")
 """These tell two matmuls or collectives apart, but say nothing about a cheap operation's value."""
+_MAX_DEPTH = 100
 
 
 def first_equals(
@@ -33,6 +35,38 @@ def first_equals(
         else:
             first[instruction] = by_key.setdefault((operands, _key(instruction)), instruction)
     return first
+
+
+class ValueNumbers:
+    """Numbers that are equal for equal values, even in different loops, calls and fusions.
+
+    In a scope of many iterations a number stands for the whole sequence of values.
+    """
+
+    def __init__(self) -> None:
+        self._by_source: dict[Hashable, int] = {}
+        self._by_key: dict[Hashable, int] = {}
+
+    def of(self, value: Instruction, scope: Scope, depth: int = 0) -> int:
+        scope, maker, index = scope.source(value)
+        source = scope.execution, maker, index
+        if source not in self._by_source:
+            key: Hashable = source
+            is_index = value.shape.is_integer and not value.shape.rank
+            if is_index and (known := scope.value(maker, index)) is not None:
+                key = value.shape.element_type, known.tobytes()
+            elif maker.opcode in _CHEAP and not is_elided(maker) and depth < _MAX_DEPTH:
+                key = _key(maker), *(self.of(each, scope, depth + 1) for each in maker.operands)
+            self._by_source[source] = self._by_key.setdefault(key, len(self._by_key))
+        return self._by_source[source]
+
+
+def argument_name(value: Instruction, scope: Scope) -> str:
+    """Name the argument that cheap operations made a value from, as JAX does: `weights[3]`."""
+    scope, maker, _ = scope.source(value)
+    while maker.opcode in _CHEAP and maker.operands:
+        scope, maker, _ = scope.source(maker.operands[0])
+    return (attributes.op_name(maker) or maker.loaded_name) if maker.opcode == "parameter" else ""
 
 
 def _key(instruction: Instruction) -> Hashable:

@@ -27,7 +27,7 @@ _MAX_ELEMENTS = 1 << 22
 _FORWARDING = ("copy", "opt-barrier", "add-dependency", "domain")
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _ValueCache:
     """What has been worked out in one execution of a computation, and in its calls and fusions."""
 
@@ -49,6 +49,11 @@ class Scope:
         default_factory=dict
     )
     """The parts of its parameters that were asked about, each with its source."""
+
+    @property
+    def execution(self) -> object:
+        """What all scopes of one execution share, as a key. A fusion's scope is made anew."""
+        return self._cache
 
     def calling(self, operands: Sequence[Instruction]) -> Scope:
         """Return the scope of a callee that gets these operands, or of a loop's first iteration."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 
+from hlosim.hlo.analysis.trip_counts import Counter
 from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ir.marks import UNROLLED
@@ -76,6 +77,34 @@ def _widen(
             each.operands = [narrow if operand is state else operand for operand in each.operands]
     if computation.root is state:
         computation.root = narrow
+
+
+def split_loop(
+    builder: Builder, holder: Computation, loop: Instruction, counter: Counter, own: range
+) -> None:
+    """Leave a loop only its first or its last iterations, and give the others to a copy of it."""
+    if len(own) == (count := counter.trip_count() or 0):
+        return
+    twin = builder.copy_all([loop], {loop.operands[0]: loop.operands[0]})[loop]
+    first, second = (twin, loop) if own.start else (loop, twin)
+    if second is twin:
+        holder.redirect({loop: twin})
+    (place,), first_count = counter.index, own.start or own.stop
+    boundary = counter.first + first_count * counter.step
+    condition = first.callee("condition")
+    condition.root = builder.op(
+        "compare",
+        builder.element(condition.parameters[0], place),
+        builder.constant(boundary, counter.element_type),
+        direction="LT" if counter.step > 0 else "GT",
+    )
+    state = builder.elements(first)
+    state[place] = builder.constant(boundary, counter.element_type)
+    second.operands = [builder.tuple_of(state)]
+    set_trip_count(first, first_count)
+    set_trip_count(second, count - first_count)
+    condition.restore_order()
+    holder.restore_order()
 
 
 def set_trip_count(loop: Instruction, count: int) -> None:

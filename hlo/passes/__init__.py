@@ -16,6 +16,7 @@ from hlosim.hlo.passes.dus_to_all_gather import DusToAllGather
 from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
 from hlosim.hlo.passes.fold_table_lookups import FoldTableLookups
 from hlosim.hlo.passes.hoist_gathers import HoistGathers
+from hlosim.hlo.passes.keep_gathers import KeepGathers
 from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.hlo.passes.regather import Regather
 from hlosim.hlo.passes.simplify import Simplify
@@ -32,6 +33,7 @@ PASSES: dict[str, type[Pass]] = {
         FlattenControlFlow,
         Simplify,
         FoldTableLookups,
+        KeepGathers,
         Regather,
         Unroll,
         HoistGathers,

@@ -18,6 +18,7 @@ from hlosim.hlo.analysis.heights import HeightRule
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.passes.dce import removing_what_dies
+from hlosim.hlo.passes.what_if import with_calls_inlined
 
 
 class AllGatherCse(Pass):
@@ -32,15 +33,18 @@ class AllGatherCse(Pass):
     """True: only gathers without a channel_id. False: only those with one. Unset: both."""
     height_rule: HeightRule = "longest-path"
     through_barriers: bool = False
+    """Also merge through calls, barriers, copies and repeated cheap operations."""
 
     def apply(self, module: Module) -> bool:
+        draft = self._draft(module)
         plans = {
             computation: merged
-            for computation, candidates in self._candidates(module).items()
+            for computation, candidates in self._candidates(draft).items()
             if (merged := plan_merges(candidates, self.distance_threshold).into)
         }
         if not plans:
             return False
+        module.computations, module.entry = draft.computations, draft.entry
         with removing_what_dies(module) as spared:
             for computation, merged in plans.items():
                 spared.difference_update(merged)
@@ -49,8 +53,11 @@ class AllGatherCse(Pass):
         return True
 
     def turning_points(self, module: Module) -> list[int]:
-        plans = map(merge_plans, self._candidates(module).values())
+        plans = map(merge_plans, self._candidates(self._draft(module)).values())
         return sorted({0, *(threshold for each in plans for threshold, _ in each)})
+
+    def _draft(self, module: Module) -> Module:
+        return with_calls_inlined(module) if self.through_barriers else module
 
     def _candidates(self, module: Module) -> dict[Computation, list[MergeCandidate]]:
         grid = slice_grid(module)

@@ -8,6 +8,7 @@ from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Computation, Instruction, Module
 from hlosim.hlo.ir.marks import is_costed_whole
 from hlosim.hlo.ops.collectives import as_collective
+from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.passes.dce import removing_what_dies
 
@@ -37,11 +38,22 @@ class WhatIf(Pass):
 
 def inline_communicating_calls(module: Module) -> None:
     """Inline the calls that JAX wraps a collective in, since they would hide its users."""
+    communicating: set[Computation] = set()
+    for each in sequenced_computations(module):  # callees first
+        if any(map(as_collective, each.instructions)) or not communicating.isdisjoint(each.called):
+            communicating.add(each)
 
     def is_wanted(call: Instruction) -> bool:
-        return any(map(as_collective, call.called[0].instructions)) and not is_costed_whole(call)
+        return call.called[0] in communicating and not is_costed_whole(call)
 
     inline_calls(module, is_wanted)
+
+
+def with_calls_inlined(module: Module) -> Module:
+    """Return a copy in which the gathers of the forward and the backward pass can meet."""
+    with removing_what_dies(draft := module.clone()):
+        inline_communicating_calls(draft)
+    return draft
 
 
 def editable_loops(module: Module, refusals: Refusals) -> list[tuple[Computation, Instruction]]:
