@@ -303,6 +303,23 @@ def scanned_gather(p, x):
     return p.op(V, f"get-tuple-element({mark(loop) if name == 'unroll' else loop}), index=1")
 
 
+def checkpointed_gather(p, x):
+    variant, mark = p.pick("keep-gathers", ["barrier", "converted"], ["no barrier", "other data"])
+    groups, rows = p.groups()
+    size = rows.shape[1]
+
+    def gathered(shard):
+        if variant == "converted":
+            shard = p.op(V, f"convert({p.op('s32[4,6]', f'convert({shard})')})")
+        return p.gather(shard, groups, size, p.random.random() < 0.5)
+
+    first = p.digest(gathered(x), size)
+    if variant != "no barrier":
+        barrier = p.op("", f"opt-barrier({p.op('', f'tuple({x}, {first})')})")
+        x = p.op("", f"get-tuple-element({barrier}), index={int(variant == 'other data')}")
+    return p.mix(first, p.digest(mark(p.op("", f"negate({gathered(x)})")), size))
+
+
 def dead_code(p, x):
     variant, mark = p.pick("dce", ["unused"], ["used"])
     result = mark(p.op(V, f"abs({x})"))
@@ -312,6 +329,7 @@ def dead_code(p, x):
 FRAGMENTS = [
     *(repeated_gather, disguised_gather, sparse_update, reduced_concatenation, nested_slices),
     *(table_lookup, long_lived_gather, neighbouring_collectives, dead_code, *[scanned_gather] * 3),
+    checkpointed_gather,
 ]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.evaluator.values import is_elided
 from hlosim.hlo.ir import Computation, Instruction, attributes
+from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.collectives import reducer_opcode
 from hlosim.hlo.ops.opcodes import ELEMENTWISE, REARRANGING, SLICING
 
@@ -40,7 +41,8 @@ def first_equals(
 class ValueNumbers:
     """Numbers that are equal for equal values, even in different loops, calls and fusions.
 
-    In a scope of many iterations a number stands for the whole sequence of values.
+    Dimensions of size 1 do not count. In a scope of many iterations, a number stands for the
+    whole sequence of values.
     """
 
     def __init__(self) -> None:
@@ -56,9 +58,21 @@ class ValueNumbers:
             if is_index and (known := scope.value(maker, index)) is not None:
                 key = value.shape.element_type, known.tobytes()
             elif maker.opcode in _CHEAP and not is_elided(maker) and depth < _MAX_DEPTH:
-                key = _key(maker), *(self.of(each, scope, depth + 1) for each in maker.operands)
+                operands = tuple(self.of(each, scope, depth + 1) for each in maker.operands)
+                shapes = [each.shape for each in maker.operands]
+                if maker.opcode == "reshape" and long_dims(shapes[0]) == long_dims(maker.shape):
+                    self._by_source[source] = operands[0]
+                    return operands[0]
+                if maker.opcode in ELEMENTWISE:
+                    key = maker.opcode, maker.shape.element_type, _written(maker), operands
+                else:
+                    key = _key(maker), operands, *(each.dims for each in shapes)
             self._by_source[source] = self._by_key.setdefault(key, len(self._by_key))
         return self._by_source[source]
+
+
+def long_dims(shape: Shape) -> tuple[int, ...]:
+    return tuple(size for size in shape.dims if size != 1)
 
 
 def argument_name(value: Instruction, scope: Scope) -> str:
@@ -71,9 +85,12 @@ def argument_name(value: Instruction, scope: Scope) -> str:
 
 def _key(instruction: Instruction) -> Hashable:
     opcode, shape = instruction.opcode, instruction.shape.with_explicit_layout()
-    ignored = _ANNOTATIONS + _SETTINGS if opcode in _CHEAP else _ANNOTATIONS
-    written = frozenset(item for item in instruction.attributes.items() if item[0] not in ignored)
     read_as = instruction.operands[0].shape.minor_to_major if opcode == "bitcast" else ()
     called = instruction.called if instruction.callees else ()
     reducers = [reducer_opcode(callee) or callee for callee in called]
-    return opcode, shape, written, instruction.payload, read_as, *reducers
+    return opcode, shape, _written(instruction), instruction.payload, read_as, *reducers
+
+
+def _written(instruction: Instruction) -> Hashable:
+    ignored = _ANNOTATIONS + _SETTINGS if instruction.opcode in _CHEAP else _ANNOTATIONS
+    return frozenset(item for item in instruction.attributes.items() if item[0] not in ignored)

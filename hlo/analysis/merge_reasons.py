@@ -46,7 +46,9 @@ def explain_merges(module: Module, grid: Grid | None) -> tuple[list[PossibleMerg
         candidates = find_candidates(computation, module.is_scheduled, grid, "longest-path")
         for threshold, plan in merge_plans(candidates):
             for later, earlier in plan.into.items():
-                merge = PossibleMerge(later.name, earlier.name, threshold, later.shape.padded_bytes)
+                merge = PossibleMerge(
+                    later.loaded_name, earlier.loaded_name, threshold, later.shape.padded_bytes
+                )
                 merges.setdefault(later, merge)
         misses += _near_misses(computation, Scope(grid), set(merges))
     return sorted(merges.values(), key=lambda merge: merge.threshold), misses
@@ -66,7 +68,7 @@ def _near_misses(
     for gather in gathers:
         if not (identity := identity_of(gather, scope)):
             if isinstance(proof := prove_gather(gather, scope), NotProven):
-                misses.append(NearMiss(gather.name, None, proof.reason))
+                misses.append(NearMiss(gather.loaded_name, None, proof.reason))
             continue
         if gather in merged:
             continue
@@ -78,7 +80,7 @@ def _near_misses(
             reason = _obstacle((earlier, gather), ordered) or _difference(
                 other, identity, first_equal
             )
-            misses.append(NearMiss(gather.name, earlier.name, reason))
+            misses.append(NearMiss(gather.loaded_name, earlier.loaded_name, reason))
         by_data[data] = gather, identity
     return misses
 
@@ -100,6 +102,6 @@ def _difference(a: Identity, b: Identity, first_equal: dict[Instruction, Instruc
     if [first_equal[each] for each in a.sources] == [first_equal[each] for each in b.sources]:
         return (
             "its operand is equal, but behind an opt-barrier, a copy or a repeated convert or "
-            "reshape. Try all-gather-cse:through_barriers=true"
+            "reshape. Try keep-gathers, or all-gather-cse:through_barriers=true"
         )
     return "their operands are different rearrangements or conversions of the same data"

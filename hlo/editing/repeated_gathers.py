@@ -8,7 +8,7 @@ import numpy as np
 
 from hlosim.hlo.analysis.disguised_gathers import DisguisedGather, looks_like_gather, prove_gather
 from hlosim.hlo.analysis.equal_gathers import identity_of
-from hlosim.hlo.analysis.equal_values import ValueNumbers, argument_name
+from hlosim.hlo.analysis.equal_values import ValueNumbers, argument_name, long_dims
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.analysis.trip_counts import (
     MAX_STEPPED_ITERATIONS,
@@ -68,10 +68,11 @@ def find_regathering_layers(
 ) -> list[RegatheringLayers]:
     """List them from the last layer to the first, in a module whose calls are inlined."""
     computations = sequenced_computations(builder.module)
-    finder = _Finder(grid, {each: _gathers(builder, each, grid, refusals) for each in computations})
+    gathers = {each: _gathers(builder, each, grid, refusals) for each in computations}
+    finder = _Finder(grid, gathers, builder.module.is_scheduled)
     found: list[RegatheringLayers] = []
     for holder in reversed(computations):
-        layers = [*finder.checkpointed(holder, builder.module.is_scheduled)]
+        layers = [*finder.checkpointed(holder)]
         if not builder.module.is_scheduled:  # a backend has peeled and pipelined the loops
             layers += finder.scanned(holder)
         places = {each: place for place, each in enumerate(holder.instructions)}
@@ -93,10 +94,13 @@ def _gathers(
 
 
 class _Finder:
-    def __init__(self, grid: Grid | None, gathers: dict[Computation, list[Gather]]) -> None:
+    def __init__(
+        self, grid: Grid | None, gathers: dict[Computation, list[Gather]], is_scheduled: bool
+    ) -> None:
         self._devices, self._gathers, self._numbers = Scope(grid), gathers, ValueNumbers()
+        self._is_scheduled = is_scheduled
 
-    def checkpointed(self, holder: Computation, is_scheduled: bool) -> list[RegatheringLayers]:
+    def checkpointed(self, holder: Computation) -> list[RegatheringLayers]:
         scope, layers = Scope(None), dict[Hashable, RegatheringLayers]()
         for first, *repeats in self._by_data(holder, scope).values():
             if not repeats:
@@ -105,7 +109,7 @@ class _Finder:
             layer: Hashable
             if barrier and barrier is not _barrier_before(first):
                 layer = barrier
-            elif is_scheduled and any(map(_is_named_as_recomputed, (first, *repeats))):
+            elif self._is_scheduled and any(map(_is_named_as_recomputed, (first, *repeats))):
                 # The backend has removed the barriers, so only names tell the layers apart.
                 layer = number[1] if (number := _LAYER_NUMBER.search(argument)) else first
             else:
@@ -157,8 +161,11 @@ class _Finder:
         equal: dict[Hashable, list[Gather]] = {}
         for gather in self._gathers[computation]:
             if identity := identity_of(gather.transfer.start, self._devices):
-                shard, traits = self._numbers.of(gather.shard, scope), identity.traits
-                data = shard, gather.shape.with_explicit_layout(), traits.dimensions, traits.groups
+                # A partitioner gathers a scan's slice before it is squeezed, or after.
+                shape, traits = gather.shape, identity.traits
+                form = shape.with_explicit_layout() if self._is_scheduled else long_dims(shape)
+                axis = [long_dims(shape.with_dims(shape.dims[:d])) for d in traits.dimensions]
+                data = self._numbers.of(gather.shard, scope), form, traits.groups, *axis
                 equal.setdefault(data, []).append(gather)
         return equal
 

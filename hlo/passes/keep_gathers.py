@@ -43,7 +43,7 @@ class KeepGathers(WhatIf):
             if not layers.loops:
                 unrolled.setdefault(layers.holder, []).extend(layers.gathers)
         for holder, gathers in unrolled.items():
-            _use_instead(holder, [(each, each.first.results[0]) for each in gathers])
+            _use_instead(builder, holder, [(each, each.first.results[0]) for each in gathers])
         for layers, count in chosen:
             if layers.loops:
                 _keep_in_scan(builder, layers, *layers.loops, count)
@@ -66,8 +66,14 @@ def regathering_layers(module: Module) -> list[RegatheringLayers]:
     return find_regathering_layers(Builder(with_calls_inlined(module)), slice_grid(module), {})
 
 
-def _use_instead(computation: Computation, kept: list[tuple[RepeatedGather, Instruction]]) -> None:
-    repeats = {repeat: value for gather, value in kept for repeat in gather.repeats}
+def _use_instead(
+    builder: Builder, computation: Computation, kept: list[tuple[RepeatedGather, Instruction]]
+) -> None:
+    repeats = {
+        repeat: builder.reshape(value, repeat.shape.dims)
+        for gather, value in kept
+        for repeat in gather.repeats
+    }
     computation.replace({x: value for repeat, value in repeats.items() for x in repeat.results})
     computation.restore_order()
     drop_unused_operands(computation, {repeat.transfer: None for repeat in repeats})
@@ -107,8 +113,8 @@ def _keep_in_scan(
         row = builder.make(
             "dynamic-slice", shape.with_dims(sizes), operands, dynamic_slice_sizes=sizes
         )
-        kept.append((gather, builder.make("reshape", shape, [row])))
-    _use_instead(backward.loop.callee("body"), kept)
+        kept.append((gather, row))
+    _use_instead(builder, backward.loop.callee("body"), kept)
 
 
 def _iterations_from(builder: Builder, counted: CountedLoop, iteration: int) -> Instruction:

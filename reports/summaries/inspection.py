@@ -25,6 +25,12 @@ def summarise_inspection(inspection: Inspection) -> Summary:
             f"{inspection.disguised_gathers} all-reduce(s) are all-gathers in disguise. "
             "Try --pass dus-to-all-gather."
         )
+    if inspection.regathering_layers:
+        verdict.append(
+            f"The backward pass gathers again in {inspection.regathering_layers} layer(s), which "
+            f"could keep {bytes_cell(inspection.regathered_bytes)} instead. No flag changes that. "
+            "Try hlosim sweep."
+        )
     if turns := inspection.cse_thresholds[1:]:
         verdict.append(
             f"all-gather-cse merges more at {len(turns)} threshold(s), from {turns[0]} to "

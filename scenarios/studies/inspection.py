@@ -19,6 +19,8 @@ from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import slice_grid
+from hlosim.hlo.passes.keep_gathers import regathering_layers
+from hlosim.hlo.passes.what_if import with_calls_inlined
 from hlosim.hlo.support.errors import InvalidModuleError, located
 from hlosim.hlo.text.stage import stage_of
 from hlosim.sim.answers import Answer
@@ -44,6 +46,10 @@ class Inspection(Answer):
     """The number of collectives of each kind, as written and not as executed."""
     trip_counts: dict[str, int | None] = field(default_factory=dict)
     disguised_gathers: int = 0
+    regathering_layers: int = 0
+    """The layers whose backward pass gathers again, behind a checkpoint or in a scan."""
+    regathered_bytes: int = 0
+    """What they would hold, all told, if they kept what they had gathered."""
     cse_thresholds: list[int] = field(default_factory=list)
     merges: list[PossibleMerge] = field(default_factory=list)
     near_misses: list[NearMiss] = field(default_factory=list)
@@ -88,7 +94,8 @@ def inspect_module(module: Module) -> Inspection:
 def _with_analyses(inspection: Inspection, module: Module, grid: Grid | None) -> Inspection:
     scope = Scope(slice_grid(module))
     proofs = [prove_gather(op, scope) for op in module.instructions() if looks_like_gather(op)]
-    merges, near_misses = explain_merges(module, scope.grid)
+    flat, layers = with_calls_inlined(module), regathering_layers(module)
+    merges, near_misses = explain_merges(flat, scope.grid)
     lookups, indexed_array = dict[str, str](), None
     for computation in sequenced_computations(module):
         nodes = describe(computation)
@@ -100,7 +107,13 @@ def _with_analyses(inspection: Inspection, module: Module, grid: Grid | None) ->
         collectives=dict(sorted(Counter(c.kind for c in collectives_of(module)).items())),
         trip_counts={loop.name: n for loop, n in known_trip_counts(module, grid).items()},
         disguised_gathers=sum(isinstance(proof, DisguisedGather) for proof in proofs),
-        cse_thresholds=AllGatherCse().turning_points(module),
+        regathering_layers=sum(each.count for each in layers),
+        regathered_bytes=sum(
+            each.count * gather.first.shape.padded_bytes
+            for each in layers
+            for gather in each.gathers
+        ),
+        cse_thresholds=AllGatherCse().turning_points(flat),
         merges=merges,
         near_misses=near_misses,
         indexed_array=indexed_array,

@@ -23,6 +23,8 @@ from hlosim.scenarios.settings.sources import MAX_POINTS
 from hlosim.scenarios.studies.compiled_points import FinishedPoint, finished_points
 from hlosim.scenarios.studies.default_sweeps import default_sweep
 from hlosim.scenarios.studies.extrapolation import extrapolation_notes
+from hlosim.scenarios.studies.how import How
+from hlosim.scenarios.studies.real_changes import how_to_get
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT, Result
@@ -75,6 +77,8 @@ class Sweep(Answer):
     """The settings of each point that has no result, and why."""
     finished: Sequence[FinishedPoint] = field(default=(), kw_only=True)
     """Results of compiled modules that the scenario supplies for some points."""
+    how: How | None = field(default=None, kw_only=True)
+    """How a real job gets the recommended point. A plan and a tuning say that in their own way."""
 
     @property
     def keys(self) -> list[str]:
@@ -149,6 +153,7 @@ class Sweep(Answer):
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim sweep --json` prints."""
+        how = {"how": self.how and self.how.text, "how_parts": self.how and self.how.to_list()}
         return {
             "format": RESULT_FORMAT,
             "name": self.name,
@@ -168,6 +173,7 @@ class Sweep(Answer):
             ],
             "finished": [x.result.to_dict() | {"settings": x.settings} for x in self.finished],
             "recommended": self.recommended,
+            **(how if self.how or self.recommended is None else {}),
             "notes": self.notes,
             "failures": [{"settings": each, "error": error} for each, error in self.failures],
         }
@@ -177,8 +183,7 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
     """Run a scenario's sweep, or else the one that suits it. `module` stands for its file."""
     workloads, notes = Workloads(module), list[str]()
     if not scenario.sweep:
-        axes, notes = default_sweep(scenario, workloads.module(scenario))
-        scenario = replace(scenario, sweep=axes)
+        scenario, notes = default_sweep(scenario, workloads)
     if given := scenario.given_parts(scenario.sweep):
         notes.append(f"At every point, what was given for {', '.join(given)} overrides the sweep.")
     combinations = _combinations(scenario, workloads, notes)
@@ -191,7 +196,10 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
         timed = [(point.settings, point.result) for point in sweep.points]
         sweep.notes.extend(extrapolation_notes(timed, workloads.module(variants[0])))
     sweep.notes.extend(ranking_notes(sweep))
-    return sweep
+    if sweep.recommended is None:
+        return sweep
+    best = sweep.points[sweep.recommended].settings
+    return replace(sweep, how=how_to_get(variants[settings.index(best)], best, workloads))
 
 
 def collect(
@@ -277,6 +285,7 @@ def _combinations(
         dict(zip(listed, values, strict=True)) for values in itertools.product(*listed.values())
     ]
     for key in automatic:  # last, since where the result changes depends on the other settings
+        count = len(combinations)
         combinations = [
             values | {key: value}
             for values in combinations
@@ -284,6 +293,8 @@ def _combinations(
                 scenario.with_settings(values | {key: 0}), key, workloads, notes
             )
         ]
+        if len(combinations) == count:
+            notes.append(f"All values of {key} give the same module, so it has a single point.")
     return combinations
 
 
@@ -304,8 +315,6 @@ def _auto_values(scenario: Scenario, key: str, workloads: Workloads, notes: list
     place = names.index(name)
     module = run_passes(workloads.module(scenario), scenario.passes[:place])
     values = scenario.passes[place].turning_points(module)
-    if len(values) == 1:
-        notes.append(f"All values of {key} give the same module, so it has a single point.")
     if len(values) <= MAX_AUTO_VALUES:
         return values
     notes.append(f"{key} changes the module at {len(values)} values, thinned to {MAX_AUTO_VALUES}.")

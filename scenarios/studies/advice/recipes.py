@@ -7,11 +7,16 @@ import enum
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from hlosim.hlo.ir import ChipKind, Module
-from hlosim.hlo.passes import make_pass
-from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
+from hlosim.hlo.passes.dus_to_all_gather import DusToAllGather
+from hlosim.hlo.passes.hoist_gathers import HoistGathers
+from hlosim.hlo.passes.keep_gathers import KeepGathers
+from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
+from hlosim.hlo.passes.regather import Regather
+from hlosim.hlo.passes.unroll import Unroll
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.hlo.text.stage import Stage, stage_of
 from hlosim.scenarios.compilers import flags as catalogue
@@ -19,6 +24,8 @@ from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
 from hlosim.scenarios.compilers.traits import MERGE_ALL, Traits
 from hlosim.scenarios.running.jobs import Job
+from hlosim.scenarios.studies.how import EditProgram
+from hlosim.scenarios.studies.real_changes import edit_for
 from hlosim.schedules.flags import flag_text
 from hlosim.schedules.scheduling import BACKENDS
 from hlosim.sim.hardware.schema import Hardware
@@ -44,7 +51,7 @@ class Recipe:
     effect: Effect
     flags: catalogue.FlagSet = field(default_factory=dict)
     passes: tuple[Pass, ...] = ()
-    edit: str = ""
+    edit: EditProgram | None = None
     """What to do in JAX to have the effect of the passes."""
     caution: str = ""
 
@@ -64,7 +71,7 @@ class Recipe:
     def how(self, kind: ChipKind) -> str:
         """Say what to do: the variables to set, or the edit to make."""
         if self.edit:
-            return f"In JAX: {self.edit}."
+            return " ".join(self.edit.lines)
         return shell_line(environment(self.flags, kind))
 
 
@@ -74,12 +81,9 @@ def recipes_for(module: Module, hardware: Hardware, baseline: Result) -> list[Re
     stage = stage_of(module)
     if stage is Stage.SCHEDULED:
         # Any other change depends on what the backend would do next, which a dump cannot show.
-        return [_TRUE_GATHERS] if _changes(_TRUE_GATHERS, module) else []
-    edits = _edits(module) if stage is Stage.PARTITIONED else ()
-    return [
-        *_flag_recipes(module, hardware, baseline),
-        *(each for each in edits if _changes(each, module)),
-    ]
+        return list(_edits(module, _TRUE_GATHERS, _KEEPING))
+    edits = (_TRUE_GATHERS, _KEEPING, *_REORDERING) if stage is Stage.PARTITIONED else ()
+    return [*_flag_recipes(module, hardware, baseline), *_edits(module, *edits)]
 
 
 def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Iterator[Recipe]:
@@ -104,58 +108,23 @@ def _effect(knob: catalogue.Knob, flags: catalogue.FlagSet, kind: ChipKind) -> E
     return Effect.NEW_ORDER if kind == "gpu" else Effect.LITTLE_CHECKED
 
 
-def _edit(title: str, effect: Effect, what_if: Pass, edit: str) -> Recipe:
-    return Recipe(title, title, effect, passes=(what_if,), edit=edit)
+class _PassRecipe(NamedTuple):
+    title: str
+    effect: Effect
+    what_if: Pass
 
 
-_TRUE_GATHERS = _edit(
-    "gather instead of all-reducing",
-    Effect.FEWER_BYTES,
-    make_pass("dus-to-all-gather", {}),
-    "where shards are written into zeros and summed, call "
-    "jax.lax.all_gather(x, axis, tiled=True, to='invarying') instead",
-)
-_REORDERING_EDITS = (
-    _edit(
-        "gather again for each use",
-        Effect.LITTLE_CHECKED,
-        make_pass("regather", {}),
-        "gather each weight again where the backward pass uses it, as jax.checkpoint around the "
-        "gather does",
-    ),
-    _edit(
-        "unroll by two",
-        Effect.LITTLE_CHECKED,
-        make_pass("unroll", {"factor": 2}),
-        "pass unroll=2 to each jax.lax.scan",
-    ),
-    _edit(
-        "gather a layer ahead",
-        Effect.LITTLE_CHECKED,
-        make_pass("prefetch-gathers", {}),
-        "gather the next layer's weights in the scan's body, and pass them on in its carry",
-    ),
-    _edit(
-        "gather before the loop",
-        Effect.LITTLE_CHECKED,
-        make_pass("hoist-gathers", {}),
-        "gather the weights of all layers before the scan",
-    ),
+_TRUE_GATHERS = _PassRecipe("gather instead of all-reducing", Effect.FEWER_BYTES, DusToAllGather())
+_KEEPING = _PassRecipe("gather outside checkpoints", Effect.FEWER_BYTES, KeepGathers())
+_REORDERING = (
+    _PassRecipe("gather again for each use", Effect.LITTLE_CHECKED, Regather()),
+    _PassRecipe("unroll by two", Effect.LITTLE_CHECKED, Unroll(factor=2)),
+    _PassRecipe("gather a layer ahead", Effect.LITTLE_CHECKED, PrefetchGathers()),
+    _PassRecipe("gather before the loop", Effect.LITTLE_CHECKED, HoistGathers()),
 )
 
 
-def _edits(module: Module) -> Iterator[Recipe]:
-    yield _TRUE_GATHERS
-    widest = AllGatherCse(through_barriers=True).turning_points(module)
-    if widest != AllGatherCse().turning_points(module):  # no flag merges across a barrier
-        yield _edit(
-            "gather outside checkpoints",
-            Effect.FEWER_BYTES,
-            AllGatherCse(distance_threshold=max(widest[-1], 1), through_barriers=True),
-            "gather each weight once, outside jax.checkpoint, and pass the result in",
-        )
-    yield from _REORDERING_EDITS
-
-
-def _changes(recipe: Recipe, module: Module) -> bool:
-    return any(each.apply(module.clone()) for each in recipe.passes)
+def _edits(module: Module, *offered: _PassRecipe) -> Iterator[Recipe]:
+    for title, effect, what_if in offered:
+        if what_if.apply(module.clone()):
+            yield Recipe(title, title, effect, passes=(what_if,), edit=edit_for(what_if, module))

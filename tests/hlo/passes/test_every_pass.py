@@ -20,7 +20,7 @@ OTHER_OPTIONS = [
     ),
     *("hoist-gathers:max_bytes=600", "combine-collectives:threshold_bytes=400"),
 ]
-VARIANTS = 48
+VARIANTS = 52
 
 
 def outline(module):
