@@ -20,6 +20,8 @@ demo: $(VENV)/.has-hlosim
 	$(BIN)/hlosim sweep threshold-tpu --out out/threshold-tpu
 	@echo
 	$(BIN)/hlosim sweep threshold-gpu --out out/threshold-gpu
+	@echo
+	$(BIN)/hlosim sweep fsdp-gpu --out out/fsdp-gpu
 
 test: $(VENV)/.has-test
 	$(BIN)/python $(PYTEST) -m "not slow"

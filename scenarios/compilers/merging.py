@@ -12,10 +12,15 @@ from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.passes.keep_gathers import regathering_layers
 from hlosim.hlo.text.stage import Stage, stage_of
+from hlosim.scenarios.compilers.installed import compiler_version
+from hlosim.scenarios.compilers.spelling import release_of
 from hlosim.scenarios.compilers.traits import MERGE_ALL
 from hlosim.schedules.gpu.cse import merge_equal_instructions
 from hlosim.schedules.scheduling import BACKENDS
 from hlosim.schedules.steps.copies import drop_copies
+from hlosim.sim.hardware.schema import Hardware
+
+_RULES: tuple[HeightRule, ...] = ("per-user", "longest-path")
 
 
 class CompilerMerges:
@@ -30,8 +35,7 @@ class CompilerMerges:
         self.most_left = _count(self._module)
         """What its ordinary CSE leaves, which no flag turns off."""
         self._thresholds = {
-            rule: XlaGatherCse(height_rule=rule).turning_points(self._module)
-            for rule in ("per-user", "longest-path")
+            rule: XlaGatherCse(height_rule=rule).turning_points(self._module) for rule in _RULES
         }
         self.merge_all = max(MERGE_ALL, *self._thresholds["per-user"])
         # A finished module has lost the barriers that would stop the flag.
@@ -49,20 +53,15 @@ class CompilerMerges:
         is_known = self._stage is Stage.PARTITIONED
         return is_known and self._left(threshold) == self._left(self._default)
 
-    def thresholds_leaving(self, count: int) -> tuple[int, int | None] | None:
-        """Give the threshold that comes nearest to a count, or None if the default is as good.
-
-        With one that merges only some gathers comes its value under the newer height rule.
-        """
+    def thresholds_leaving(self, count: int) -> dict[HeightRule, int]:
+        """Give each rule's threshold that comes nearest to a count, unless the default does."""
         if self.most_left == self.fewest_left:
-            return None
-        if self._stage is Stage.SCHEDULED:
-            return (self.merge_all, None) if count <= self.fewest_left else None
-        if count <= self.fewest_left:
-            return None if self.is_idle_at(self.merge_all) else (self.merge_all, None)
-        if count >= self.most_left:
-            return None if self.is_idle_at(0) else (0, None)
-        return self._least(count, "per-user"), self._least(count, "longest-path")
+            return {}
+        if self.fewest_left < count < self.most_left:
+            return {rule: self._least(count, rule) for rule in _RULES if self.can_leave(count)}
+        threshold = self.merge_all if count <= self.fewest_left else 0
+        is_idle = self.is_idle_at(threshold) or (self._stage is Stage.SCHEDULED and not threshold)
+        return {} if is_idle else dict.fromkeys(_RULES, threshold)
 
     def _least(self, count: int, rule: HeightRule) -> int:
         thresholds = [max(each, 1) for each in self._thresholds[rule]]
@@ -74,6 +73,12 @@ class CompilerMerges:
         merging = XlaGatherCse(distance_threshold=max(threshold, 0), height_rule=rule)
         merging.apply(merged := self._module.clone())
         return _count(merged)
+
+
+def installed_height_rule(hardware: Hardware) -> HeightRule:
+    """Say how the installed compiler counts distances. With none, it is as the estimate does."""
+    is_newer = release_of(compiler_version(hardware) or "") >= (0, 11)
+    return "longest-path" if is_newer else "per-user"
 
 
 def gather_count(module: Module) -> int:

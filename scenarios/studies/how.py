@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from hlosim.hlo.analysis.heights import HeightRule
 from hlosim.scenarios.compilers.spelling import shell_line
 
 EditName = Literal[
@@ -38,18 +39,18 @@ class SetFlags:
     """Variables to set for the compiler."""
 
     environment: dict[str, str]
-    newer_threshold: int | None = None
-    """For a CSE threshold that merges only some gathers: its value under XLA's new height rule."""
+    thresholds: dict[HeightRule, int] = field(default_factory=dict)
+    """For a CSE threshold that merges only some gathers: its value under each of XLA's rules."""
     kind: Literal["flags"] = "flags"
 
     @property
     def lines(self) -> list[str]:
         lines = [shell_line(self.environment)]
-        if self.newer_threshold is not None:
+        if self.thresholds:
             lines.append(
-                f"For a compiler from July 2026 or later, the threshold is {self.newer_threshold}. "
-                "Distances depend on the compiler's earlier passes, so check the count of gathers "
-                "with --compiler xla."
+                f"The threshold is {self.thresholds['per-user']} for compilers from before July "
+                f"2026, as in jax 0.10, and {self.thresholds['longest-path']} for later ones. "
+                "Check the count of gathers by compiling, since earlier passes change distances."
             )
         return lines
 

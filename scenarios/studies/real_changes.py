@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from hlosim.hlo.analysis.equal_values import argument_name
+from hlosim.hlo.analysis.heights import HeightRule
 from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.analysis.trip_counts import computation_scopes
 from hlosim.hlo.editing.repeated_gathers import RegatheringLayers
@@ -18,7 +19,12 @@ from hlosim.hlo.passes.combine_collectives import CombineCollectives
 from hlosim.hlo.passes.keep_gathers import KeepGathers, regathering_layers
 from hlosim.hlo.passes.unroll import Unroll
 from hlosim.hlo.passes.what_if import with_calls_inlined
-from hlosim.scenarios.compilers.merging import CompilerMerges, gather_count, gathers_in
+from hlosim.scenarios.compilers.merging import (
+    CompilerMerges,
+    gather_count,
+    gathers_in,
+    installed_height_rule,
+)
 from hlosim.scenarios.compilers.spelling import environment
 from hlosim.scenarios.settings.options import full_key
 from hlosim.scenarios.settings.scenario import Scenario
@@ -64,12 +70,12 @@ def how_to_get(scenario: Scenario, swept: Mapping[str, Any], workloads: Workload
         for key, value in swept.items()
         if key.partition(".")[0] not in ("flags", "passes", *PASSES)
     ]
-    flags, newer_threshold = flags_of(scenario), None
+    flags, thresholds = flags_of(scenario), dict[HeightRule, int]()
     if not flags and not scenario.passes:
         return How(parts)
     module = workloads.module(scenario)
-    kind = (workloads.hardware(scenario) or default_hardware(module, [])).chip.kind
-    backend = BACKENDS[kind]
+    hardware = workloads.hardware(scenario) or default_hardware(module, [])
+    kind, backend = hardware.chip.kind, BACKENDS[hardware.chip.kind]
     for each in scenario.passes:
         before, module = module, module.clone()
         is_changed = each.apply(module)
@@ -80,14 +86,16 @@ def how_to_get(scenario: Scenario, swept: Mapping[str, Any], workloads: Workload
             if edit := _edit_for_merging(each, before, module, merges):
                 parts.append(edit)
             if thresholds := merges.thresholds_leaving(wanted):
-                flags[backend.cse_flag], newer_threshold = thresholds
+                flags[backend.cse_flag] = thresholds[installed_height_rule(hardware)]
         elif is_changed and isinstance(each, CombineCollectives):
             flags |= dict.fromkeys(backend.combiner_flags.values(), each.threshold_bytes)
         elif is_changed:
             parts.append(edit_for(each, before))
     if _is_idle_threshold(flags.get(backend.cse_flag), scenario, module, kind):
         del flags[backend.cse_flag]
-    return How([*parts, SetFlags(environment(flags, kind), newer_threshold)] if flags else parts)
+    if backend.cse_flag not in flags or len(set(thresholds.values())) < 2:
+        thresholds = {}
+    return How([*parts, SetFlags(environment(flags, kind), thresholds)] if flags else parts)
 
 
 def _is_idle_threshold(value: Any, scenario: Scenario, module: Module, kind: ChipKind) -> bool:

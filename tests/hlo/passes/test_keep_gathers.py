@@ -105,7 +105,8 @@ def test_the_last_layers_are_kept_first():
 
 
 @pytest.mark.parametrize(
-    "change", [{"index": "copy(i)"}, {"index": "copy(one)"}, {"second_count": 3}, {"stack": "other"}]
+    "change",
+    [{"index": "copy(i)"}, {"index": "copy(one)"}, {"second_count": 3}, {"stack": "other"}],
 )
 def test_a_loop_that_gathers_other_slices_is_left_alone(change):
     module = scans(**change)
@@ -120,5 +121,7 @@ def test_cse_goes_through_calls_only_with_the_barriers():
 @pytest.mark.parametrize("version", ["0.10", "0.12"])
 def test_a_scan_that_xla_partitioned_keeps_its_two_weights(version):
     module = hlosim.load(DATA / f"programs/jax-{version}/fsdp_scanned.before.hlo.gz")
-    counts = [gathers_run(hlosim.transform(module, [f"keep-gathers:layers={n}"])) for n in (0, 2, 6)]
+    counts = [
+        gathers_run(hlosim.transform(module, [f"keep-gathers:layers={n}"])) for n in (0, 2, 6)
+    ]
     assert counts == [24, 20, 12]
