@@ -27,7 +27,7 @@ _LAYER_NUMBER = re.compile(r"[\[_/.](\d+)")
 
 
 @dataclass(frozen=True)
-class RepeatedGather:
+class GatheredAgain:
     first: Gather
     repeats: list[Gather]
     argument: str
@@ -46,7 +46,7 @@ class RegatheringLayers:
     """One layer under `jax.checkpoint`, or all the layers of a scan."""
 
     holder: Computation
-    gathers: list[RepeatedGather]
+    gathers: list[GatheredAgain]
     barrier: Instruction | None = None
     loops: tuple[CountedLoop, CountedLoop] | None = None
     """A scan's forward loop and its backward one."""
@@ -115,13 +115,13 @@ class _Finder:
             else:
                 continue
             layers.setdefault(layer, RegatheringLayers(holder, [], barrier)).gathers.append(
-                RepeatedGather(first, repeats, argument)
+                GatheredAgain(first, repeats, argument)
             )
         return list(layers.values())
 
     def scanned(self, holder: Computation) -> Iterator[RegatheringLayers]:
         """Pair each loop with an earlier one that gathered the same slices in reverse order."""
-        scope, waiting = Scope(None), list[tuple[CountedLoop, dict[Hashable, RepeatedGather]]]()
+        scope, waiting = Scope(None), list[tuple[CountedLoop, dict[Hashable, GatheredAgain]]]()
         for counted in self._gathering_loops(holder, scope):
             loop, counter, body = counted.loop, counted.counter, counted.loop.callee("body")
             values = counter.values(np.arange(counted.count))
@@ -131,7 +131,7 @@ class _Finder:
             for earlier in reversed(waiting):
                 forward, firsts = earlier
                 if gathers := [
-                    RepeatedGather(first.first, backwards[data], first.argument)
+                    GatheredAgain(first.first, backwards[data], first.argument)
                     for data, first in firsts.items()
                     if data in backwards
                 ]:
@@ -141,7 +141,7 @@ class _Finder:
                     break
             else:
                 firsts = {
-                    data: RepeatedGather(first, [], argument_name(first.shard, in_order))
+                    data: GatheredAgain(first, [], argument_name(first.shard, in_order))
                     for data, (first, *_) in forwards.items()
                     if data not in backwards  # or else every iteration gathers the same
                 }

@@ -15,8 +15,8 @@ from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.loops import add_state, split_loop, unshare_loops
 from hlosim.hlo.editing.repeated_gathers import (
     CountedLoop,
+    GatheredAgain,
     RegatheringLayers,
-    RepeatedGather,
     find_regathering_layers,
 )
 from hlosim.hlo.editing.transfers import drop_unused_operands
@@ -38,7 +38,7 @@ class KeepGathers(WhatIf):
         unshare_loops(builder)
         found = find_regathering_layers(builder, slice_grid(builder.module), refusals)
         chosen = list(self.chosen(found))
-        unrolled: dict[Computation, list[RepeatedGather]] = {}
+        unrolled: dict[Computation, list[GatheredAgain]] = {}
         for layers, _ in chosen:
             if not layers.loops:
                 unrolled.setdefault(layers.holder, []).extend(layers.gathers)
@@ -67,7 +67,7 @@ def regathering_layers(module: Module) -> list[RegatheringLayers]:
 
 
 def _use_instead(
-    builder: Builder, computation: Computation, kept: list[tuple[RepeatedGather, Instruction]]
+    builder: Builder, computation: Computation, kept: list[tuple[GatheredAgain, Instruction]]
 ) -> None:
     repeats = {
         repeat: builder.reshape(value, repeat.shape.dims)

@@ -51,7 +51,7 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         ],
         [table, _finished_table(sweep)] if sweep.finished else [table],
         shared_assumptions(sweep.points, "points"),
-        {"How to get the recommended point": sweep.how.text} if sweep.how else {},
+        {"How to get the recommended point": sweep.route.text} if sweep.route else {},
     )
 
 

@@ -14,8 +14,9 @@ from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.hlo.passes.regather import Regather
 from hlosim.hlo.passes.unroll import Unroll
 from hlosim.scenarios.compilers.merging import CompilerMerges, gather_count, gathers_in
+from hlosim.scenarios.settings.captures import is_finished_capture
 from hlosim.scenarios.settings.scenario import Axis, Scenario
-from hlosim.scenarios.workloads.loading import Workloads, is_finished_capture
+from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.schedules.scheduling import BACKENDS
 from hlosim.sim.assumptions import default_hardware
 

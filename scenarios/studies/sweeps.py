@@ -77,8 +77,8 @@ class Sweep(Answer):
     """The settings of each point that has no result, and why."""
     finished: Sequence[FinishedPoint] = field(default=(), kw_only=True)
     """Results of compiled modules that the scenario supplies for some points."""
-    how: How | None = field(default=None, kw_only=True)
-    """How a real job gets the recommended point. A plan and a tuning say that in their own way."""
+    route: How | None = field(default=None, kw_only=True)
+    """How a real job gets the recommended point. Other searches say that in their own way."""
 
     @property
     def keys(self) -> list[str]:
@@ -153,7 +153,10 @@ class Sweep(Answer):
 
     def to_dict(self) -> dict[str, Any]:
         """Give the object that `hlosim sweep --json` prints."""
-        how = {"how": self.how and self.how.text, "how_parts": self.how and self.how.to_list()}
+        how = {
+            "how": self.route and self.route.text,
+            "how_parts": self.route and self.route.to_list(),
+        }
         return {
             "format": RESULT_FORMAT,
             "name": self.name,
@@ -173,7 +176,7 @@ class Sweep(Answer):
             ],
             "finished": [x.result.to_dict() | {"settings": x.settings} for x in self.finished],
             "recommended": self.recommended,
-            **(how if self.how or self.recommended is None else {}),
+            **(how if self.route or self.recommended is None else {}),
             "notes": self.notes,
             "failures": [{"settings": each, "error": error} for each, error in self.failures],
         }
@@ -199,7 +202,7 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
     if sweep.recommended is None:
         return sweep
     best = sweep.points[sweep.recommended].settings
-    return replace(sweep, how=how_to_get(variants[settings.index(best)], best, workloads))
+    return replace(sweep, route=how_to_get(variants[settings.index(best)], best, workloads))
 
 
 def collect(

@@ -45,7 +45,7 @@ def test_with_no_option_it_keeps_layers_and_names_the_edit(cli, source):
 def test_inspect_and_advice_see_the_same_layers(cli):
     found = hlosim.inspect(CHECKPOINTED)
     assert (found.regathering_layers, found.regathered_bytes) == (12, 24 * 4096 * 16384 * 2)
-    options = ("--hardware", "h100:2x8", "--advise", "--compiler", "estimate", "--jobs", "1")
+    options = ("--hardware", "h100:2x8", "--advise", "--compiler", "estimate")
     advice = json.loads(cli("run", CHECKPOINTED, *options, "--json").out)["advice"]
     (keeping,) = (each for each in advice["suggestions"] if "keep-gathers" in each["what_if"])
     assert example_line("checkpoint(gathering_mlp)") in keeping["how"]
@@ -111,7 +111,7 @@ def test_the_edit_recompiles_as_predicted(cli, zero_filled, budget, edits):
         workload = {"jax": f"{EXAMPLE}:make_step", "arguments": {"layers": 4, **arguments}}
         scenario = {"workload": workload, "hardware": "h100:2x8", "budget": budget}
         Path("s.yaml").write_text(json.dumps(scenario))
-        return json.loads(cli(command, "s.yaml", "--allow-code", "--jobs", "1", "--json").out)
+        return json.loads(cli(command, "s.yaml", "--allow-code", "--json").out)
 
     sweep = answer("sweep", budget, zero_filled=zero_filled)
     assert [part["name"] for part in sweep["how_parts"]] == edits
