@@ -81,6 +81,7 @@ def test_what_acts_before_the_backend_gets_a_folders_early_module(folder):
     assert before == 2 * after
     for options in ({"flags": {FLAG: False}}, {"compiler": "estimate"}):
         assert hlosim.run(step, **options).program.name == hlosim.load(EARLY).name
+    assert hlosim.sweep(step, jobs=1)["all-gather.bytes"].tolist() == [before, after]
 
 
 @pytest.mark.parametrize("record", ["{", "[]", '{"format": 2}', '{"format": 1, "flags": 3}'])
