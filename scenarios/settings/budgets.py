@@ -49,10 +49,12 @@ def _read_limit(dimension: Dimension, given: object) -> float | Margin:
 
 
 def _written(limit: float | Margin) -> float | str:
-    return limit.text if isinstance(limit, Margin) else limit
+    if isinstance(limit, Margin):
+        return limit.text
+    return int(limit) if limit == int(limit) else limit
 
 
-_AS_WRITTEN = PlainSerializer(_written)
+_AS_WRITTEN = PlainSerializer(_written, return_type=int | float | str)
 _TIME, _MEMORY = (
     PlainValidator(partial(_read_limit, dimension), json_schema_input_type=float | str)
     for dimension in (DURATION, replace(SIZE, least_bare=1e4))

@@ -1,13 +1,22 @@
 """A scenario: a workload, hardware, passes and a schedule, and the settings to sweep."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from hlosim.hlo.passes import PASSES, make_pass, split_pass
 from hlosim.hlo.passes.base import Pass
@@ -40,6 +49,39 @@ _Amount = Annotated[
     float, Field(gt=0, allow_inf_nan=False), WithJsonSchema({"type": ["number", "string"]})
 ]
 _Tokens = Annotated[_Amount, Field(ge=1, le=10**18)]
+_Factors = float | tuple[float | str, ...]
+_Sizes = Annotated[tuple[DeviceCount, ...], _ONE_OR_MANY]
+
+
+def _factors(given: Any) -> _Factors:
+    """Read a number, or a list of numbers and of the names of arguments."""
+    if not isinstance(given, list | tuple):
+        factor = _factor(given)
+        return (factor,) if isinstance(factor, str) else factor
+    if not given:
+        raise ValueError("the list is empty. Write one such as [batch, 256].")
+    return tuple(map(_factor, given))
+
+
+def _factor(given: Any) -> float | str:
+    if isinstance(given, str) and given.isidentifier():
+        return given
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(given, bool) and 0 < float(given) < math.inf:
+            return float(given)
+    raise ValueError(
+        f"`{given}` is neither a number above 0 nor the name of an argument. Write a number, or "
+        "a list to multiply, such as [batch, 256]."
+    )
+
+
+def _axes(given: Any) -> Any:
+    """Read a list of axes, or an axis with no sizes, as leaving the sizes to the search."""
+    if isinstance(given, list | tuple):
+        return dict.fromkeys(map(str, given), ())
+    if isinstance(given, Mapping):
+        return {axis: () if sizes is None else sizes for axis, sizes in given.items()}
+    return given
 
 
 class Workload(Section):
@@ -73,11 +115,11 @@ class PlanSettings(Section):
     """What a capacity plan searches, and the work and prices that it reckons with."""
 
     hardware: Annotated[tuple[str | dict[str, Any], ...], _ONE_OR_MANY] = ()
-    chips: Annotated[tuple[DeviceCount, ...], _ONE_OR_MANY] = ()
-    mesh: dict[str, Annotated[tuple[DeviceCount, ...], _ONE_OR_MANY]] = {}  # noqa: RUF012
+    chips: _Sizes = ()
+    mesh: Annotated[dict[str, _Sizes], BeforeValidator(_axes)] = {}  # noqa: RUF012
     remat: Annotated[tuple[Any, ...], _ONE_OR_MANY] = ()
     tokens: Annotated[_Tokens, BeforeValidator(values.spelt_out)] | None = None
-    tokens_per_step: _Tokens | None = None
+    tokens_per_step: Annotated[_Factors, BeforeValidator(_factors)] | None = None
     days: Annotated[_Amount, Field(le=10**6)] | None = None
     goodput: Annotated[_Amount, Field(ge=1e-6, le=1)] = 1
     """The share of the time that is spent in steps."""
@@ -90,7 +132,6 @@ class PlanSettings(Section):
         if self.days and not self.tokens:
             raise ValueError("`days` needs `tokens`, the number to train on. Add it.")
         try:
-            validated(Mesh, dict.fromkeys(self.mesh, 1))
             for policy in self.remat:
                 validated(Remat, policy)
         except OptionError as error:
@@ -121,6 +162,26 @@ class Settings(Section):
     plan: PlanSettings | None = None
     finished: tuple[FinishedModule, ...] = ()
 
+    @field_validator("plan")
+    @classmethod
+    def _names_what_the_workload_has(
+        cls, plan: PlanSettings | None, info: ValidationInfo
+    ) -> PlanSettings | None:
+        if plan is None or (workload := info.data.get("workload")) is None or workload.jax:
+            return plan
+        factors = plan.tokens_per_step if isinstance(plan.tokens_per_step, tuple) else ()
+        if any(isinstance(factor, str) for factor in factors):
+            raise ValueError("`tokens_per_step` can name arguments only of a `jax` workload.")
+        if workload.hlo and plan.mesh:
+            raise ValueError("a dump is fixed to one mesh. Remove `mesh`.")
+        if not all(plan.mesh.values()):
+            raise ValueError("a transformer's `mesh` takes sizes to try, as in {tp: [1, 8]}.")
+        try:
+            validated(Mesh, dict.fromkeys(plan.mesh, 1))
+        except OptionError as error:
+            raise ValueError(str(error)) from None
+        return plan
+
     @model_validator(mode="after")
     def _can_count_tokens(self) -> Self:
         plan, is_generated = self.plan, bool(self.workload.transformer)
@@ -128,9 +189,9 @@ class Settings(Section):
             raise ValueError(
                 "`plan.tokens` needs `plan.tokens_per_step` for this workload. Add it."
             )
-        if plan and (plan.mesh or plan.remat) and not is_generated:
+        if plan and plan.remat and not is_generated:
             raise ValueError(
-                "`plan.mesh` and `plan.remat` need a `transformer` workload. Remove them."
+                "`plan.remat` needs a `transformer` workload. For a function, sweep its argument."
             )
         return self
 

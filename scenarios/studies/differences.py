@@ -19,6 +19,7 @@ from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.studies.labels import labels_of
 from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.tokens import with_tokens
 from hlosim.sim.answers import Answer
 from hlosim.sim.assumptions import choose_grid, default_hardware
 from hlosim.sim.costs.model import traffic_of
@@ -195,7 +196,7 @@ def _examine(scenario: Scenario, given: Module | Result | None) -> tuple[Result,
         return given, {}, given.compiler == "dump"
     shared, job = task_of(scenario, Workloads(given))
     module, job = job.after_passes(shared.module)
-    result = job.run(module)
+    result = with_tokens(job.run(module), scenario)
     hardware = job.hardware or default_hardware(module, [])
     return (
         result,

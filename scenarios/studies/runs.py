@@ -9,6 +9,7 @@ from hlosim.scenarios.settings.budgets import Limits
 from hlosim.scenarios.settings.captures import before_backend
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.tokens import with_tokens
 from hlosim.sim.result import Result
 
 if TYPE_CHECKING:
@@ -60,6 +61,7 @@ def run_scenario(scenario: Scenario, module: Module | None, advice_batch: "Batch
     else:
         module, job = job.after_compiler(shared.module)
         result, advice = job.run(module), None
+    result = with_tokens(result, scenario)
     exceeded = scenario.settings.budget.exceeded_by(result)
     return Run(**_figures(result), program=module, over_budget=exceeded, advice=advice)
 

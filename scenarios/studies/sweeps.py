@@ -14,7 +14,7 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.models.architecture import Architecture
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure
-from hlosim.scenarios.running.runs import run_each
+from hlosim.scenarios.running.runs import run_each, task_of
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.settings.budgets import Limits
 from hlosim.scenarios.settings.options import full_key
@@ -25,7 +25,9 @@ from hlosim.scenarios.studies.default_sweeps import default_sweep
 from hlosim.scenarios.studies.extrapolation import extrapolation_notes
 from hlosim.scenarios.studies.how import How
 from hlosim.scenarios.studies.real_changes import how_to_get
+from hlosim.scenarios.studies.unequal_work import unequal_work_keys
 from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.tokens import token_factors, with_tokens
 from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT, Result
 
@@ -57,9 +59,11 @@ class Point:
     pareto: bool
     """Whether no other point is at least as fast and as small, and better in one of the two."""
     over_budget: list[str]
-    tokens_per_step: int | None = None
-    """The tokens that a step handles, which is known only for a generated transformer."""
     limits: Limits = field(default_factory=Limits)
+
+    @property
+    def tokens_per_step(self) -> int | None:
+        return self.result.tokens_per_step
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -77,6 +81,8 @@ class Sweep(Answer):
     """The settings of each point that has no result, and why."""
     finished: Sequence[FinishedPoint] = field(default=(), kw_only=True)
     """Results of compiled modules that the scenario supplies for some points."""
+    unequal_keys: Sequence[str] = field(default=(), kw_only=True)
+    """The keys that were seen to change the work of a function, by an amount that nothing says."""
     route: How | None = field(default=None, kw_only=True)
     """How a real job gets the recommended point. Other searches say that in their own way."""
 
@@ -87,7 +93,7 @@ class Sweep(Answer):
     @property
     def work_changing_keys(self) -> list[str]:
         """The swept settings that make the points different programs."""
-        return _keys_among(self.keys, _CHANGES_THE_WORK)
+        return [*_keys_among(self.keys, _CHANGES_THE_WORK), *self.unequal_keys]
 
     @property
     def compares_like_with_like(self) -> bool:
@@ -191,9 +197,18 @@ def run_sweep(scenario: Scenario, batch: Batch, module: Module | None = None) ->
         notes.append(f"At every point, what was given for {', '.join(given)} overrides the sweep.")
     combinations = _combinations(scenario, workloads, notes)
     variants = [scenario.with_settings(values) for values in combinations]
+    for variant in variants:
+        token_factors(variant)  # a misspelt name is refused before the first compile
     outcomes = run_each(variants, workloads, batch, notes)
+    while halves := _halves_at_budget(scenario, combinations, outcomes, workloads):
+        more = [scenario.with_settings(values) for values in halves.values()]
+        found = batch.attempt([task_of(variant, workloads) for variant in more], [])
+        for place, variant, outcome in reversed(list(zip(halves, more, found, strict=True))):
+            combinations.insert(place, halves[place])
+            variants.insert(place, variant)
+            outcomes.insert(place, outcome)
     settings = list(map(_with_typed_flags, combinations, variants))
-    sweep = collect(scenario.name, settings, variants, outcomes, notes)
+    sweep = collect(scenario.name, settings, variants, outcomes, notes, workloads)
     sweep = replace(sweep, finished=finished_points(scenario, sweep.notes))
     if _keys_among(sweep.keys, [FlattenControlFlow.name]):
         timed = [(point.settings, point.result) for point in sweep.points]
@@ -211,9 +226,19 @@ def collect(
     variants: list[Scenario],
     outcomes: list[Outcome],
     notes: list[str],
+    workloads: Workloads | None = None,
 ) -> Sweep:
-    """Make a sweep from the settings, the scenario and the outcome of each point."""
+    """Make a sweep from the settings, the scenario and the outcome of each point.
+
+    Given the points' `workloads`, it also checks that they do the work that they are said to.
+    """
     results = {n: each for n, each in enumerate(outcomes) if isinstance(each, Result)}
+    runs = [(settings[n], variants[n], result) for n, result in results.items()]
+    unequal = unequal_work_keys(runs, workloads) if workloads else []
+    plan = variants[0].settings.plan
+    # One number of tokens cannot be right for steps that differ.
+    if not unequal or (plan and isinstance(plan.tokens_per_step, tuple)):
+        results = {n: with_tokens(result, variants[n]) for n, result in results.items()}
     points = [
         Point(
             settings[n],
@@ -221,14 +246,13 @@ def collect(
             pareto=False,
             over_budget=variants[n].settings.budget.exceeded_by(result),
             limits=variants[n].settings.budget.limits(),
-            tokens_per_step=spec.tokens_per_step if (spec := variants[n].transformer) else None,
         )
         for n, result in results.items()
     ]
     failures = [
         (settings[n], each.message) for n, each in enumerate(outcomes) if isinstance(each, Failure)
     ]
-    sweep = Sweep(name, points, list(dict.fromkeys(notes)), failures)
+    sweep = Sweep(name, points, list(dict.fromkeys(notes)), failures, unequal_keys=unequal)
     places = {
         n: (sweep.work_seconds(n), point.result.peak_memory_bytes)
         for n, point in enumerate(points)
@@ -260,6 +284,12 @@ def _keys_among(keys: list[str], wholes: Iterable[str]) -> list[str]:
 
 
 def ranking_notes(sweep: Sweep) -> list[str]:
+    if keys := sweep.unequal_keys:
+        return [
+            f"The value of {', '.join(keys)} changes the work that a step does, and nothing says "
+            "by how much. Say it in `plan.tokens_per_step`, as numbers and arguments to multiply, "
+            "such as [batch, 256]. `devices` may be one of them."
+        ]
     if keys := sweep.work_changing_keys:
         return [
             f"Sweeping {', '.join(keys)} changes the work that a step does, so no point is "
@@ -301,7 +331,25 @@ def _combinations(
     return combinations
 
 
-def _auto_values(scenario: Scenario, key: str, workloads: Workloads, notes: list[str]) -> list[int]:
+def _halves_at_budget(
+    scenario: Scenario, tried: list[dict[str, Any]], outcomes: list[Outcome], workloads: Workloads
+) -> dict[int, dict[str, Any]]:
+    """Bisect a thinned `auto` axis where the budget ends. Give each new point by its place."""
+    halves = {}
+    for key in [key for key, axis in scenario.sweep.items() if axis == "auto"][-1:]:
+        for place, (low, high) in enumerate(itertools.pairwise(tried), 1):
+            ends = [end for end in outcomes[place - 1 : place + 1] if isinstance(end, Result)]
+            if len(ends) < 2 or low | {key: high[key]} != high:
+                continue
+            variant = scenario.with_settings(low)
+            if len({bool(variant.settings.budget.exceeded_by(end)) for end in ends}) == 2:
+                values = _turning_points(variant, key, workloads)
+                if between := [value for value in values if low[key] < value < high[key]]:
+                    halves[place] = low | {key: between[len(between) // 2]}
+    return halves
+
+
+def _turning_points(scenario: Scenario, key: str, workloads: Workloads) -> list[int]:
     name, _, option = key.partition(".")
     names = [each.name for each in scenario.passes]
     if name not in PASSES or PASSES[name].threshold_option != option:
@@ -317,7 +365,11 @@ def _auto_values(scenario: Scenario, key: str, workloads: Workloads, notes: list
         return [0]
     place = names.index(name)
     module = run_passes(workloads.module(scenario), scenario.passes[:place])
-    values = scenario.passes[place].turning_points(module)
+    return scenario.passes[place].turning_points(module)
+
+
+def _auto_values(scenario: Scenario, key: str, workloads: Workloads, notes: list[str]) -> list[int]:
+    values = _turning_points(scenario, key, workloads)
     if len(values) <= MAX_AUTO_VALUES:
         return values
     notes.append(f"{key} changes the module at {len(values)} values, thinned to {MAX_AUTO_VALUES}.")

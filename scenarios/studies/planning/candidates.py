@@ -26,6 +26,7 @@ from hlosim.sim.network.sizing import device_count
 from hlosim.sim.result import Fit, Result
 
 _KEY = "workload.transformer"
+_ARGUMENTS = "workload.arguments"
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +95,7 @@ class Candidate:
 
     deployment: Deployment
     choices: dict[str, Any]
-    """What the search chose, as the keys of a transformer in a file."""
+    """What the search chose, as the keys of a transformer in a file, or as a function's `mesh`."""
     spec: Transformer | None = None
     is_last_resort: bool = False
 
@@ -104,8 +105,12 @@ class Candidate:
 
     @cached_property
     def scenario(self) -> Scenario:
-        chosen = {key: value for key, value in self.choices.items() if value is not None}
         scenario = self.deployment.scenario
+        if self.spec is None:
+            return scenario.with_settings(
+                {f"{_ARGUMENTS}.{name}": n for name, n in self.choices.get("mesh", {}).items()}
+            )
+        chosen = {key: value for key, value in self.choices.items() if value is not None}
         return scenario.with_settings({f"{_KEY}.{key}": value for key, value in chosen.items()})
 
     @cached_property
@@ -209,7 +214,7 @@ def deployments(scenario: Scenario, plan: PlanSettings, notes: list[str]) -> lis
 
 def _check_stated_once(scenario: Scenario, plan: PlanSettings) -> None:
     for key in scenario.sweep:
-        name = full_key(key).removeprefix(f"{_KEY}.")
+        name = full_key(key).removeprefix(f"{_KEY}.").replace(f"{_ARGUMENTS}.", "mesh.")
         if name in (
             "hardware",
             "remat",

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hlosim.hlo.support.errors import SettingError
+from hlosim.scenarios.models.divisions import divisors
 from hlosim.scenarios.models.transformer import Mesh
 from hlosim.scenarios.running.workers import Outcome
-from hlosim.scenarios.studies.planning.candidates import Candidate, Deployment
+from hlosim.scenarios.studies.planning.candidates import Candidate, Deployment, check_count
 from hlosim.scenarios.studies.planning.meshes import meshes
 from hlosim.scenarios.studies.planning.space import CandidateChain, Tier, chains
 from hlosim.sim.network.sizing import device_count
@@ -39,6 +40,8 @@ class MeshGroup:
     is_required: bool = True
     """Whether it is simulated even once the budget is spent and it is forecast to lose."""
     outcomes: dict[Candidate, Outcome] = field(default_factory=dict)
+    arguments: dict[str, int] = field(default_factory=dict)
+    """For a function, the sizes of its mesh, which make the group's one candidate."""
     _chains: dict[frozenset[Tier], list[CandidateChain]] = field(default_factory=dict)
 
     def chains(self, *allowed: Tier) -> Iterator[CandidateChain]:
@@ -53,7 +56,8 @@ class MeshGroup:
             for mesh in self.meshes:
                 yield from chains(self.deployment, self.deployment.spec, mesh, tiers)
         elif not tiers:
-            yield CandidateChain(iter([Candidate(self.deployment, {})]))
+            choices = {"mesh": self.arguments} if self.arguments else {}
+            yield CandidateChain(iter([Candidate(self.deployment, choices)]))
 
     @property
     def considered(self) -> list[Candidate]:
@@ -146,12 +150,14 @@ def _rank(attempt: Attempt) -> tuple[int, bool, float]:
 
 def mesh_groups(deployment: Deployment, notes: list[str]) -> list[MeshGroup]:
     spec, hardware = deployment.spec, deployment.hardware
-    if spec is None:
+    if spec is None and not deployment.plan.mesh:
         return [MeshGroup(deployment)]
     if (devices := device_count(hardware)) is None:
         raise SettingError(
             f"the plan gives {hardware.name} no size. Add `chips: [64, 128]` to `plan`."
         )
+    if spec is None:
+        return _function_groups(deployment, devices, notes)
     given = deployment.given_sizes
     domain = hardware.interconnect.max_chips * hardware.chip.devices
     near = [domain, _FEW_HOSTS] if hardware.chip.kind == "gpu" else [domain]
@@ -165,3 +171,31 @@ def mesh_groups(deployment: Deployment, notes: list[str]) -> list[MeshGroup]:
         group = MeshGroup(deployment, [], mesh.pp in given.get("pp", _USUAL_DEPTHS))
         found.setdefault((mesh.pp, mesh.ep, mesh.tp), group).meshes.append(mesh)
     return list(found.values())
+
+
+def _function_groups(deployment: Deployment, devices: int, notes: list[str]) -> list[MeshGroup]:
+    """Make a group of each way to split the devices among the arguments that `plan.mesh` names."""
+    *outer, last = axes = deployment.plan.mesh
+    splits: list[tuple[dict[str, int], int]] = [({}, devices)]
+    for axis in outer:
+        splits = [
+            (sizes | {axis: size}, left // size)
+            for sizes, left in splits
+            for size in divisors(left)
+            if size in (axes[axis] or [size])
+        ]
+        check_count(len(splits))
+    found = [sizes | {last: left} for sizes, left in splits if left in (axes[last] or [left])]
+    unused = [
+        f"{axis}={size}"
+        for axis in axes
+        for size in axes[axis]
+        if all(sizes[axis] != size for sizes in found)
+    ]
+    if unused:
+        notes.append(
+            f"No mesh of {devices:,} devices has {' or '.join(unused)}, since the sizes of "
+            f"{', '.join(axes)} must multiply to that. If the function gives the rest to an axis "
+            "of its own, sweep `workload.arguments.NAME` instead."
+        )
+    return [MeshGroup(deployment, arguments=sizes) for sizes in found]

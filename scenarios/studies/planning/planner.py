@@ -17,13 +17,17 @@ from hlosim.scenarios.studies.planning.groups import Attempt, MeshGroup, mesh_gr
 from hlosim.scenarios.studies.planning.plans import DEFAULT_TOKENS, Economics, Plan, Sensitivity
 from hlosim.scenarios.studies.planning.search import PlanSearch
 from hlosim.scenarios.studies.planning.shortfalls import ruled_out
-from hlosim.scenarios.studies.sweeps import Point, collect, pareto_front, ranking_notes
+from hlosim.scenarios.studies.sweeps import Point, Sweep, collect, pareto_front, ranking_notes
 from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.scenarios.workloads.tokens import token_factors
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
 
 _BANDWIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
+_UTILISATION = (
+    "Hardware utilisation counts every FLOP that runs, needed or not, so it does not rank points."
+)
 
 
 def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> Plan:
@@ -39,11 +43,15 @@ def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> 
     def simulate(candidates: list[Candidate]) -> list[Outcome]:
         scenarios = [candidate.scenario for candidate in candidates]
         if not scenario.transformer:
+            for point in scenarios:
+                token_factors(point)  # a misspelt name is refused before the first compile
             return run_each(scenarios, workloads, batch, [])
         return batch.attempt([task_of(point, workloads) for point in scenarios], [])
 
     search = PlanSearch(groups, simulate, settings.thorough)
-    if any(group.deployment.scenario.settings.compiler == "xla" for group in groups):
+    if scenario.settings.workload.jax:
+        progress.info("This plan takes %d compiles, less those in the cache.", len(groups))
+    elif any(group.deployment.scenario.settings.compiler == "xla" for group in groups):
         progress.info(_compiles_text(*search.expected_simulations()))
     search.run()
     attempts = [attempt for group in groups for attempt in group.kept()]
@@ -55,15 +63,16 @@ def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> 
     if batch.journal:
         notes += batch.journal.notes(batch.journal.claimed)
     if any(isinstance(outcome, Result) and not outcome.model_flops for _, outcome in attempts):
-        notes.append("MFU counts every FLOP that the module runs, recomputation included.")
+        notes.append(_UTILISATION)
     sweep = collect(
         scenario.name,
         [candidate.settings for candidate, _ in attempts],
         [candidate.scenario for candidate, _ in attempts],
         [outcome for _, outcome in attempts],
         notes,
+        workloads,
     )
-    if not sweep.compares_like_with_like:
+    if scenario.settings.workload.jax or not sweep.compares_like_with_like:
         sweep.notes.extend(ranking_notes(sweep))
     done = [candidate for candidate, outcome in attempts if isinstance(outcome, Result)]
     economics = [
@@ -72,7 +81,7 @@ def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> 
     ]
     plan = Plan(
         settings,
-        replace(sweep, points=_with_front(sweep.points, economics)),
+        replace(sweep, points=_with_front(sweep, economics)),
         economics,
         [scenario_content(candidate.scenario) for candidate in done],
         search.effort(),
@@ -114,11 +123,11 @@ def _compiles_text(fewest: int, most: int | None) -> str:
 
 
 def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Economics:
-    hardware, spec, step = candidate.deployment.hardware, candidate.spec, result.step_seconds
+    hardware, step = candidate.deployment.hardware, result.step_seconds
     if not step:
         raise SettingError(f"{result.module} takes no time, so there is nothing to plan.")
     chips = candidate.settings["chips"] or math.ceil(result.devices / hardware.chip.devices)
-    tokens = spec.tokens_per_step if spec else plan.tokens_per_step
+    tokens = result.tokens_per_step
     steps = (plan.tokens or DEFAULT_TOKENS) / tokens if tokens else 1
     work_seconds = steps * step / plan.goodput
     chip_hours = chips * work_seconds / 3600
@@ -128,17 +137,17 @@ def _economics(candidate: Candidate, result: Result, plan: PlanSettings) -> Econ
         chips,
         tokens / step if tokens else None,
         result.mfu or 0,
-        work_seconds if plan.tokens else None,
+        work_seconds if plan.tokens and tokens else None,
         work_seconds,
         chip_hours,
         None if price is None else price * chip_hours,
     )
 
 
-def _with_front(points: list[Point], economics: list[Economics]) -> list[Point]:
+def _with_front(sweep: Sweep, economics: list[Economics]) -> list[Point]:
     """Mark the Pareto front of time and cost. Unpriced points compete apart, by chip-hours."""
-    front: dict[int, bool] = {}
-    for is_priced in (True, False):
+    points, front = sweep.points, dict[int, bool]()
+    for is_priced in (True, False) if sweep.compares_like_with_like else ():
         objectives = {
             n: (figures.work_seconds, figures.cost or figures.chip_hours)
             for n, figures in enumerate(economics)

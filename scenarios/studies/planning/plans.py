@@ -107,9 +107,9 @@ class Plan(Answer):
     @property
     def work(self) -> str:
         """The amount of work that the costs are for, in words."""
-        if self.settings.tokens:
-            return f"{self.settings.tokens:.3g} tokens"
-        return "a billion tokens" if self.economics[0].tokens_per_second else "one step"
+        if not self.economics[0].tokens_per_second:
+            return "one step"
+        return f"{self.settings.tokens:.3g} tokens" if self.settings.tokens else "a billion tokens"
 
     @property
     def best_of_each_cluster(self) -> list[int]:

@@ -1,5 +1,6 @@
 """The process that runs the user's code: a request comes in, and a folder of files goes out."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,17 @@ def _capture(request: Request, delivery: Delivery, out: Path) -> None:
     lowered = user_code.lower(user_code.load_function(request), view.offered, request)
     inputs = watcher.stop()
     compiled = xla.compile_lowered(lowered, request.topology, view.offered, delivery.options, out)
-    write_entry(compiled, inputs, f"{request.file}:{request.function}", request.topology, out)
+    target = f"{request.file}:{request.function}"
+    write_entry(compiled, inputs, target, request.topology, out, _argument_elements(lowered))
+
+
+def _argument_elements(lowered: Any) -> int | None:
+    """Count them here, since a partitioned module may not say how its parameters were sharded."""
+    import jax
+
+    if not hasattr(lowered, "in_avals"):
+        return None
+    return sum(math.prod(array.shape) for array in jax.tree.leaves(lowered.in_avals))
 
 
 if __name__ == "__main__":

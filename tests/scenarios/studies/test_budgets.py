@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import hlosim
+from hlosim.scenarios.studies import sweeps
 from support import SAMPLES
 
 MODULE = SAMPLES / "two-gathers.hlo"
@@ -126,6 +127,17 @@ def test_a_sweep_recommends_within_its_budget_or_says_first_that_nothing_is(cli)
     assert json.loads(Path("out/result.json").read_text())["recommended"] is None
     plot = Path("out/trade-off.svg").read_text()
     assert "Budget: 1.00 us" in plot and "Budget: 1.00 MiB" in plot
+
+
+def test_a_thinned_sweep_finds_the_best_that_the_budget_allows(monkeypatch):
+    options = {"over": {"all-gather-cse.distance_threshold": "auto"}, "jobs": 1}
+    monkeypatch.setattr(sweeps, "MAX_AUTO_VALUES", 2)
+    ends = hlosim.sweep("threshold-tpu", **options)
+    limit = ends.peak_memory_bytes.mean()
+    found = hlosim.sweep("threshold-tpu", settings={"budget.peak_memory": limit}, **options)
+    best = found[found.recommended]
+    assert best.step_seconds.item() < ends.step_seconds[0] and not best.over_budget.item()
+    assert len(found) < 10
 
 
 def planned(plan, **budget):
