@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hlosim.hlo.analysis.trip_counts import annotated_trip_count
 from hlosim.hlo.ir import attributes
 from support import module_of
 
@@ -75,7 +76,7 @@ class _Writer:
         test {{
           s = {_STATE} parameter(0)
           i = s32[] get-tuple-element(s), index=0
-          n = s32[] constant(3)
+          n = s32[] constant(4)
           ROOT more = pred[] compare(i, n), direction=LT
         }}
         body {{
@@ -162,7 +163,7 @@ def _apply(instruction, operands):
             first[:, 2:4] = operands[1]
             return first
         case "while":
-            for _ in range(3):
+            for _ in range(annotated_trip_count(instruction) or 4):
                 _run(instruction.callee("body"), [first], first)
             return first
         case "all-gather-start":  # it reads as late as it may

@@ -81,15 +81,16 @@ class Unroll(WhatIf):
         return [each for each in chosen if each in editable]
 
 
-def _inside(computation: Computation) -> list[Instruction]:
+def all_inside(computation: Computation) -> list[Instruction]:
     callees = post_order([computation], lambda c: [x for i in c.instructions for x in i.called])
     return [each for callee in callees for each in callee.instructions]
 
 
 def _obstacle(loop: Instruction, copies: int, module: Module) -> str | None:
-    body = _inside(loop.callee("body"))
+    body = all_inside(loop.callee("body"))
     if any(
-        has_side_effect(each) or as_collective(each) for each in _inside(loop.callee("condition"))
+        has_side_effect(each) or as_collective(each)
+        for each in all_inside(loop.callee("condition"))
     ):
         return "its condition has side effects or communicates"
     carriers = (i for i in body if i.opcode == "fusion" and i.attributes.get("kind") != "kCustom")

@@ -10,7 +10,8 @@ from hlosim.reports.plots.drawing import COLOURS, label_point, titled_figure
 from hlosim.reports.plots.trade_off import AxisUnits, draw_budgets
 from hlosim.reports.text import value_text
 from hlosim.scenarios.studies.compiled_points import FinishedPoint
-from hlosim.scenarios.studies.reordering.answer import Reordering
+from hlosim.scenarios.studies.reordering.answer import UNROLLED, Reordering
+from hlosim.scenarios.studies.sweeps import Point
 
 _CAVEAT = "Times are simulated. No searched order has run on several GPUs."
 
@@ -29,9 +30,12 @@ def reordering_figure(found: Reordering) -> Figure:
         label_point(axes, text, units.place(end), (8, 7))
     label = "The compiler's order"
     axes.scatter(*units.place(own), s=110, marker="s", fc="none", ec="k", zorder=4, label=label)
-    if searched:
-        x, y = zip(*map(units.place, searched), strict=True)
-        axes.plot(x, y, "o-", color=COLOURS[0], label="Best orders found")
+    plain = [point for point in searched if point.settings["order"] != UNROLLED]
+    _draw_curve(axes, plain, units, "Best orders found", marker="o", color=COLOURS[0], lw=2)
+    unrolled = [point for point in searched if point not in plain]
+    _draw_curve(
+        axes, unrolled, units, "With loops unrolled by 2", marker="s", color=COLOURS[3], ms=13
+    )
     if found.recommended is not None:
         best = units.place(found.points[found.recommended])
         axes.scatter(*best, s=260, marker="*", c="#F0E442", ec="k", zorder=5, label="Recommended")
@@ -48,9 +52,9 @@ def reordering_figure(found: Reordering) -> Figure:
 
 
 def _draw_curve(
-    axes: Axes, points: Sequence[FinishedPoint], units: AxisUnits, label: str, **style: Any
+    axes: Axes, points: Sequence[Point | FinishedPoint], units: AxisUnits, label: str, **style: Any
 ) -> None:
     if not points:
         return
     x, y = zip(*map(units.place, points), strict=True)
-    axes.plot(x, y, markersize=5, linewidth=1, label=label, **style)
+    axes.plot(x, y, label=label, **{"ms": 5, "lw": 1, **style})

@@ -14,7 +14,7 @@ from hlosim.reports.summaries.summary import (
 )
 from hlosim.reports.summaries.sweeps import fit_text, shared_assumptions
 from hlosim.reports.summaries.verdicts import judgement_text
-from hlosim.scenarios.studies.reordering.answer import LIMIT, Reordering
+from hlosim.scenarios.studies.reordering.answer import LIMIT, UNROLLED, Reordering
 from hlosim.scenarios.studies.reordering.gains import OrderGain
 from hlosim.scenarios.studies.sweeps import Point
 
@@ -87,7 +87,8 @@ def _how(found: Reordering) -> dict[str, str]:
 
 def _name(point: Point) -> str:
     limit = point.settings[LIMIT]
-    return f"within {bytes_text(limit)}" if limit else "the compiler's"
+    unrolled = ", unrolled" if point.settings["order"] == UNROLLED else ""
+    return f"within {bytes_text(limit)}{unrolled}" if limit else "the compiler's"
 
 
 def _times(speedup: float) -> Cell:

@@ -12,16 +12,19 @@ import json
 from collections.abc import Hashable, Iterable
 from itertools import count
 
+from hlosim.hlo.analysis.trip_counts import annotated_trip_count, known_trip_counts
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ir.shapes import ShapeIndex
 
 Cells = dict[ShapeIndex, int]
 
 _FORWARDING = ("add-dependency", "bitcast", "domain", "opt-barrier")
+_WITHOUT_WORK = (*_FORWARDING, "get-tuple-element", "parameter", "tuple")
 _CALLERS = ("call", "conditional", "while")
 _ARRAY_BY_ARRAY = ("all-gather", "all-reduce", "reduce-scatter")
 _EXCHANGES = ("all-", "collective-", "ragged-all-to-all", "reduce-scatter")
 _EFFECTS = ("infeed", "outfeed", "recv", "rng", "rng-get-and-update-state", "send")
+_OFFSETS = "dynamic_slice_config"
 _LABELS = ("frontend_attributes", "metadata", "origin", "sharding")
 
 
@@ -32,17 +35,46 @@ def faults(original: Module, reordered: Module) -> list[str]:
         for key in ("input_output_alias", "buffer_donor", "entry_computation_layout")
         if original.attributes.get(key) != reordered.attributes.get(key)
     ]
-    symbols, by_name = _Symbols(), {other.name: other for other in reordered.computations}
+    by_name = {other.name: other for other in reordered.computations}
+    unrolled, miscounted = _unrolled_bodies(original, reordered)
+    found += miscounted
     for computation, homes in _homes(original).items():
         if not (other := by_name.get(computation.name)):
             found.append(f"`{computation.name}` is gone")
         elif misplaced := _misplaced(computation, other):
             found += misplaced
         else:
-            found += _differences(
-                _SymbolicRun(computation, homes, symbols), _SymbolicRun(other, homes, symbols)
-            )
+            symbols = _Symbols(skips_offsets=computation in unrolled)
+            expected = _SymbolicRun(computation, homes, symbols)
+            if computation in unrolled:
+                expected = _SymbolicRun(computation, homes, symbols, earlier=expected)
+            found += _differences(expected, _SymbolicRun(other, homes, symbols))
     return found
+
+
+def _unrolled_bodies(original: Module, reordered: Module) -> tuple[set[Computation], list[str]]:
+    """Find the loops that run half as often, whose new bodies must do what two old ones did."""
+    loops = {x.name: x for x in reordered.instructions() if x.opcode == "while"}
+    bodies, found = set(), []
+    for loop in (x for x in original.instructions() if x.opcode == "while"):
+        other = loops.get(loop.name, loop)
+        if attributes.backend_config(other) == attributes.backend_config(loop):
+            continue
+        bodies.add(loop.callee("body"))
+        half = annotated_trip_count(other)
+        if half is None or known_trip_counts(original, None).get(loop) != 2 * half:
+            found.append(f"`{loop.name}` runs another number of times")
+        if _has_offsets(other.callee("body")):
+            found.append(f"`{loop.name}` is unrolled, and keeps the offsets of its old iterations")
+    return bodies, found
+
+
+def _has_offsets(computation: Computation) -> bool:
+    return any(
+        _OFFSETS in inner.attributes.get("backend_config", "")
+        or any(map(_has_offsets, inner.called))
+        for inner in computation.instructions
+    )
 
 
 def _homes(module: Module) -> dict[Computation, attributes.Aliases]:
@@ -54,7 +86,26 @@ def _homes(module: Module) -> dict[Computation, attributes.Aliases]:
                 homes.setdefault(callee, {})
             if caller.opcode == "while":
                 homes[caller.callee("body")] = {leaf: (0, leaf) for leaf in caller.shape.leaves}
-    return homes
+    return {computation: _vacant(computation, aliases) for computation, aliases in homes.items()}
+
+
+def _vacant(computation: Computation, homes: attributes.Aliases) -> attributes.Aliases:
+    """Leave out each home that the original order still reads after its new value is made.
+
+    XLA's modules have none. In one that hlosim finished, that value is copied home later.
+    """
+    cells, first_write, last_read = _allocate(computation), dict[int, int](), dict[int, int]()
+    for place, instruction in enumerate(computation.instructions):
+        if instruction.opcode not in _WITHOUT_WORK:
+            last_read |= {cell: place for x in instruction.operands for cell in cells[x].values()}
+            for cell in cells[instruction].values():
+                first_write.setdefault(cell, place)
+    results, parameters = cells[computation.root], computation.parameters
+    return {
+        index: (number, part)
+        for index, (number, part) in homes.items()
+        if last_read.get(cells[parameters[number]][part], 0) <= first_write.get(results[index], 0)
+    }
 
 
 def _misplaced(original: Computation, reordered: Computation) -> list[str]:
@@ -76,8 +127,7 @@ def _misplaced(original: Computation, reordered: Computation) -> list[str]:
 def _differences(original: "_SymbolicRun", reordered: "_SymbolicRun") -> list[str]:
     name, found = original.computation.name, []
     if reordered.results != original.results:
-        known = set(original.made.values())
-        strange = (f"`{x}`" for x, symbol in reordered.made.items() if symbol not in known)
+        strange = (f"`{x}`" for x, symbol in reordered.made.items() if symbol not in original.known)
         found.append(f"`{name}` gives other results, from {next(strange, 'its root')} on")
     if reordered.effects != original.effects:
         found.append(f"the side effects of `{name}` have changed, or their order")
@@ -89,7 +139,9 @@ def _differences(original: "_SymbolicRun", reordered: "_SymbolicRun") -> list[st
 class _Symbols:
     """Numbers for values. Equal operations on equal values get the same one."""
 
-    def __init__(self) -> None:
+    def __init__(self, skips_offsets: bool) -> None:
+        self._skipped = {"collective_backend_config", *([_OFFSETS] if skips_offsets else [])}
+        self._skips_offsets = skips_offsets
         self._numbers: dict[Hashable, int] = {}
         self._bodies: dict[Computation, int] = {}
 
@@ -101,9 +153,13 @@ class _Symbols:
         written = {k: text for k, text in instruction.attributes.items() if k not in _LABELS}
         if "channel_id" in written:
             written["channel_id"] = "any"
-        if instruction.opcode.startswith(_EXCHANGES):
+        if instruction.opcode == "while":  # its count is checked by itself
+            written.pop("backend_config", None)
+        elif instruction.opcode.startswith(_EXCHANGES) or (
+            self._skips_offsets and instruction.opcode.startswith("dynamic-")
+        ):
             config = attributes.backend_config(instruction)
-            kept = {k: v for k, v in config.items() if k != "collective_backend_config"}
+            kept = {k: v for k, v in config.items() if k not in self._skipped}
             written["backend_config"] = json.dumps(kept, sort_keys=True)
         is_caller = instruction.opcode in _CALLERS  # its callees are checked by themselves
         callees = [x.name if is_caller else self._body(x) for x in instruction.called]
@@ -124,13 +180,19 @@ class _SymbolicRun:
     """One computation, run on symbols in its order."""
 
     def __init__(
-        self, computation: Computation, homes: attributes.Aliases, symbols: _Symbols
+        self,
+        computation: Computation,
+        homes: attributes.Aliases,
+        symbols: _Symbols,
+        earlier: "_SymbolicRun | None" = None,
     ) -> None:
+        """`earlier` is the iteration before, whose results are this one's state."""
         self.computation, self._symbols = computation, symbols
         self._cells = _allocate(computation)
         self._memory: dict[int, int] = {}
         self.made: dict[str, int] = {}
-        self.effects: list[int] = []
+        self.known: set[int] = set(earlier.known if earlier else ())
+        self.effects: list[int] = list(earlier.effects if earlier else ())
         self.most_in_flight = 0
         parameters, results = computation.parameters, self._cells[computation.root]
         given = {cell for parameter in parameters for cell in self._cells[parameter].values()}
@@ -142,14 +204,16 @@ class _SymbolicRun:
         for parameter in parameters:
             for index, cell in self._cells[parameter].items():
                 self._memory[cell] = symbols.of("parameter", parameter.payload, index)
+        if earlier:
+            self._memory |= zip(self._cells[parameters[0]].values(), earlier.results, strict=True)
         self._run()
-        self.results = self._read([computation.root])
+        self.results: list[int] = self._read([computation.root])
 
     def _run(self) -> None:
         started: dict[Instruction, list[int]] = {}
         for instruction in self.computation.instructions:
             opcode = instruction.opcode
-            if opcode in (*_FORWARDING, "get-tuple-element", "parameter", "tuple"):
+            if opcode in _WITHOUT_WORK:
                 continue
             if opcode.endswith("-start"):
                 # It may read and write at any time until its done, so it does both at both ends.
@@ -193,6 +257,7 @@ class _SymbolicRun:
             if index not in unchanged:
                 self._write(cell, symbol)
                 self.made[instruction.name] = symbol
+                self.known.add(symbol)
 
     @staticmethod
     def _views(operands: Iterable[Instruction]) -> list[str]:
@@ -287,8 +352,7 @@ def _passed_through(instruction: Instruction) -> set[ShapeIndex]:
     written = {
         cells[inner][index]
         for inner in body.instructions
-        if inner.opcode not in (*_FORWARDING, "get-tuple-element", "parameter", "tuple")
-        and not inner.opcode.endswith("-done")
+        if inner.opcode not in _WITHOUT_WORK and not inner.opcode.endswith("-done")
         for index in cells[inner].keys() - _passed_through(inner)
     }
     return {

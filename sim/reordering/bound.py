@@ -28,6 +28,9 @@ from hlosim.sim.lowering.steps import (
 from hlosim.sim.network.traffic import Traffic
 from hlosim.sim.reordering.search_costs import transfer_time
 
+_ROUNDING = 1e-7
+"""The engine counts whole picoseconds, and the solver has a tolerance."""
+
 
 @dataclass
 class _PooledWork:
@@ -39,7 +42,7 @@ class _PooledWork:
 
 
 def lower_bound_seconds(module: Module, costs: CostModel) -> float:
-    return _bound(lower(module, costs).steps, costs)
+    return _bound(lower(module, costs).steps, costs) * (1 - _ROUNDING)
 
 
 def _bound(steps: Sequence[Step], costs: CostModel) -> float:

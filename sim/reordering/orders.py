@@ -29,13 +29,20 @@ class Order:
 
 
 class OrderFinder:
-    def __init__(self, module: Module, costs: CostModel, frees_synchronous: bool) -> None:
+    def __init__(
+        self,
+        module: Module,
+        costs: CostModel,
+        frees_synchronous: bool,
+        unrolled: Module | None = None,
+    ) -> None:
+        """Given the same module with its loops unrolled, it searches that."""
         if costs.cluster.hardware.chip.kind != "gpu":
             raise NotSearchedError("the search is not offered for TPUs")
         if reason := obstacle(module):
             raise NotSearchedError(reason)
         self._module = module
-        prepared = prepare(module, frees_synchronous)
+        prepared = prepare(unrolled or module, frees_synchronous)
         self._searcher = Searcher(prepared, LoweredCosts(prepared.module, costs))
         self._first_choices = self._searcher.choices()
 

@@ -15,7 +15,7 @@ SLOW_LINKS, FAST_LINKS, FREE_OVERLAP = "links 30% slower", "links 30% faster", "
 
 @dataclass
 class _NoisyKernels(CostModel):
-    """A kernel keeps its name in every order, and so its error."""
+    """A kernel keeps its origin in every order, and so its error."""
 
     draw: int = 0
 
@@ -23,7 +23,9 @@ class _NoisyKernels(CostModel):
         cost = super().cost(instruction)
         if not cost.seconds:
             return cost
-        error = Random(f"{self.draw} {instruction.name}").uniform(-_KERNEL_ERROR, _KERNEL_ERROR)
+        error = Random(f"{self.draw} {instruction.origins[0].name}").uniform(
+            -_KERNEL_ERROR, _KERNEL_ERROR
+        )
         return replace(cost, seconds=cost.seconds * (1 + error))
 
 

@@ -11,6 +11,8 @@ from hlosim.scenarios.studies.sweeps import Sweep
 
 LIMIT = "limit_bytes"
 """The setting of a point: the limit on memory under which its order is the best that was found."""
+UNROLLED = "searched, unrolled by 2"
+"""The setting `order` of a point whose loops do two iterations at a time."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,14 +42,15 @@ class Reordering(Sweep):
     @property
     def how(self) -> str | None:
         """The line that gives a JAX job such an order as the recommended one."""
-        if not self.gain:
+        if not self.recommended:
             return None
         own = self.points[0]
         limit = int(own.limits.peak_memory_bytes)
         memory = "" if limit == own.result.peak_memory_bytes else f", peak_memory={limit}"
-        return (
-            f"with hlosim.reordering({json.dumps(self.hardware or 'YOUR-HARDWARE.yaml')}{memory}):"
-        )
+        hardware = json.dumps(self.hardware or "YOUR-HARDWARE.yaml")
+        is_unrolled = self.points[self.recommended].settings["order"] == UNROLLED
+        edit = "  # and give lax.scan unroll=2" if is_unrolled else ""
+        return f"with hlosim.reordering({hardware}{memory}):{edit}"
 
     @property
     def least_memory_bytes(self) -> int:

@@ -29,10 +29,10 @@ _in_use = Lock()
 
 @contextmanager
 def reordering(hardware: Hardware, peak_memory: float | str | None) -> Iterator[None]:
-    peak_bytes, jax = _limit_bytes(peak_memory), _suitable_jax()
+    peak_bytes = _limit_bytes(peak_memory)
     if hardware.chip.kind != "gpu":
         raise SettingError(f"the search is not offered for TPUs, and {hardware.name} is one.")
-    xla = importlib.import_module("jax.extend.xla")
+    jax, xla = _suitable_jax(), importlib.import_module("jax.extend.xla")
     key = f"hlosim {version('hlosim')} {hardware.model_dump_json()} {peak_bytes}"
     with ExitStack() as stack:
         if not _in_use.acquire(blocking=False):

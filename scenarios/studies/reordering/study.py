@@ -12,19 +12,22 @@ from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.studies.compiled_points import FinishedPoint, finished_points
 from hlosim.scenarios.studies.default_sweeps import THRESHOLD
-from hlosim.scenarios.studies.reordering.answer import LIMIT, Reordering
+from hlosim.scenarios.studies.reordering.answer import LIMIT, UNROLLED, Reordering
 from hlosim.scenarios.studies.reordering.gains import SIMULATED_ONLY, TimedOrder, gain_of
 from hlosim.scenarios.studies.sweeps import Point, pareto_front
 from hlosim.scenarios.workloads.loading import Workloads
+from hlosim.schedules.ordering.search.unrolling import unrolled_by_two
 from hlosim.sim.reordering.bound import lower_bound_seconds
 from hlosim.sim.reordering.orders import NotSearchedError, Order, OrderFinder
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import schedule_step
 
-_VISITS, _OTHER_VISITS = 6_000_000, 1_000_000
+_VISITS, _OTHER_VISITS = 5_000_000, 1_000_000
 """The effort for the budget and for each other limit. Two million take about a second."""
 _SHARES = (1.3, 1, 0.8, 0.6, 0.4)
 """The other limits, as shares of what the compiler's order needs beyond the arguments."""
+_UNROLLING_PAYS = 0.99
+"""It asks for an edit to the program, so it must save this much more."""
 _THRESHOLDS = 8
 
 
@@ -37,20 +40,23 @@ def run_reordering(scenario: Scenario, module: Module | None = None) -> Reorderi
     own = TimedOrder(schedule_step(module, job.hardware, options))
     budget = _in_amounts(scenario.settings.budget, own.result)
     budget_bytes = int(budget.limits().peak_memory_bytes)
-    orders, not_searched = list[Order](), None
+    others, not_searched = dict[TimedOrder, dict[str, Any]](), None
     try:
-        finder = OrderFinder(own.step.module, own.step.costs, frees_synchronous=True)
-        orders = _search(finder, own.result, budget_bytes)
+        plain = _best_under_each(_search(own, budget_bytes), own, budget_bytes)
+        others = _unrolled(own, list(plain), budget_bytes) | plain
     except NotSearchedError as error:
         not_searched = str(error)
-    limits = {own: {"order": "compiler", LIMIT: None}} | _best_under_each(orders, own)
+    limits = {own: {"order": "compiler", LIMIT: None}} | others
     results = [replace(timed.result, compiler_version=job.compiled_by) for timed in limits]
     front = pareto_front([(result.step_seconds, result.peak_memory_bytes) for result in results])
     points = [
         Point(settings, result, is_on_front, budget.exceeded_by(result), limits=budget.limits())
         for settings, result, is_on_front in zip(limits.values(), results, front, strict=True)
     ]
-    if orders and (least := min(result.peak_memory_bytes for result in results)) > budget_bytes:
+    if (
+        not not_searched
+        and (least := min(result.peak_memory_bytes for result in results)) > budget_bytes
+    ):
         notes.append(
             f"No order that was found meets the budget of {bytes_text(budget_bytes)}. The least "
             f"memory that was found is {bytes_text(least)}."
@@ -85,10 +91,17 @@ def _hardware_word(scenario: Scenario, own: Result) -> str | None:
     return written if isinstance(written, str) and not scenario.hardware_changes else None
 
 
-def _search(finder: OrderFinder, own: Result, budget_bytes: int) -> list[Order]:
+def _wanted_bytes(own: Result, budget_bytes: int) -> int:
+    """Aim below the budget if the chip has less room than that."""
+    usable = own.usable_memory_bytes
+    return min(budget_bytes, usable) if own.argument_bytes < usable else budget_bytes
+
+
+def _search(timed: TimedOrder, budget_bytes: int) -> list[Order]:
     """Go down from the compiler's peak until a limit is missed, and then up from it."""
+    own, finder = timed.result, OrderFinder(timed.step.module, timed.step.costs, True)
     peak, arguments, usable = own.peak_memory_bytes, own.argument_bytes, own.usable_memory_bytes
-    wanted = min(budget_bytes, usable) if arguments < usable else budget_bytes
+    wanted = _wanted_bytes(own, budget_bytes)
     others = (int(arguments + share * (peak - arguments)) for share in _SHARES)
     limits = sorted({wanted, *(limit for limit in others if limit <= max(peak, usable))})
 
@@ -103,25 +116,38 @@ def _search(finder: OrderFinder, own: Result, budget_bytes: int) -> list[Order]:
     return orders + [find(limit, first) for limit in limits if limit > peak]
 
 
-def _best_under_each(orders: list[Order], own: TimedOrder) -> dict[TimedOrder, dict[str, Any]]:
-    """Keep the orders that no other beats in both time and memory, the roomiest first.
+def _best_under_each(
+    orders: list[Order], own: TimedOrder, budget_bytes: int
+) -> dict[TimedOrder, dict[str, Any]]:
+    """Keep the fastest order under each limit, the roomiest first, unless it is the compiler's.
 
-    Each goes with the tightest of the limits that it meets.
+    The least memory that was found is a limit too, if it is far from the others or over budget.
     """
     timed = [own, *(TimedOrder(own.step.with_module(order.module)) for order in orders)]
-    by_place: dict[tuple[float, float], TimedOrder] = {}
-    for order in timed:
-        by_place.setdefault((order.result.step_seconds, order.result.peak_memory_bytes), order)
-    places = sorted(by_place)
-    limits = [order.limit_bytes for order in orders]
-    return {
-        by_place[place]: {
-            "order": "searched",
-            LIMIT: min((limit for limit in limits if limit >= place[1]), default=place[1]),
-        }
-        for place, is_on_front in zip(places, pareto_front(places), strict=True)
-        if is_on_front and by_place[place] is not own
-    }
+    least = min(order.result.peak_memory_bytes for order in timed)
+    limits, best = {order.limit_bytes for order in orders if order.limit_bytes >= least}, {}
+    if least > budget_bytes or least < 0.95 * min(limits):
+        limits.add(least)
+    for limit in sorted(limits, reverse=True):
+        within = (order for order in timed if order.result.peak_memory_bytes <= limit)
+        fastest = min(within, key=lambda x: (x.result.step_seconds, x.result.peak_memory_bytes))
+        best[fastest] = {"order": "searched", LIMIT: limit}
+    return {order: settings for order, settings in best.items() if order is not own}
+
+
+def _unrolled(
+    own: TimedOrder, others: list[TimedOrder], budget_bytes: int
+) -> dict[TimedOrder, dict[str, Any]]:
+    """Search with two iterations in each loop's body, and keep the order if that pays."""
+    step, limit = own.step, _wanted_bytes(own.result, budget_bytes)
+    within = [x.result.step_seconds for x in (own, *others) if x.result.peak_memory_bytes <= limit]
+    if not within or not (module := unrolled_by_two(step.module)):
+        return {}
+    finder = OrderFinder(step.module, step.costs, True, module)
+    order = finder.find(limit, _VISITS, may_slow=limit < own.result.peak_memory_bytes)
+    timed = TimedOrder(step.with_module(order.module))
+    pays = order.peak_bytes <= limit and timed.result.step_seconds < _UNROLLING_PAYS * min(within)
+    return {timed: {"order": UNROLLED, LIMIT: limit}} if pays else {}
 
 
 def _thresholds(scenario: Scenario, workloads: Workloads) -> list[FinishedPoint]:

@@ -18,9 +18,12 @@ from hlosim.hlo.editing.transfers import CollectiveEnds, find_transfers, transfe
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ops.async_forms import is_async, is_done, is_forced_synchronous, is_start, stem_of
 from hlosim.hlo.ops.collectives import collectives_in, reducer_opcode
-from hlosim.hlo.ops.opcodes import COLLECTIVES, CONTROL_FLOW, sequenced_computations
+from hlosim.hlo.ops.opcodes import COLLECTIVES, CONTROL_FLOW, VIEWS, sequenced_computations
 from hlosim.hlo.passes.dce import removing_what_dies
 from hlosim.schedules.ordering.search.repeats import RepeatedGather, offer_repeats
+
+MAX_OPERATIONS = 30_000
+"""In one computation. The search's memory grows with their square, to about 500 MB here."""
 
 _COMBINABLE = ("all-gather", "all-reduce", "reduce-scatter")
 _OWN_TO_EACH = ("channel_id", "frontend_attributes", "metadata", "origin", "sharding")
@@ -43,6 +46,8 @@ class Prepared:
 def obstacle(module: Module) -> str | None:
     """Name a construct whose rules of order the search does not know."""
     for computation in sequenced_computations(module):
+        if sum(x.opcode not in VIEWS for x in computation.instructions) > MAX_OPERATIONS:
+            return f"`{computation.name}` has over the limit of {MAX_OPERATIONS:,} operations"
         users = computation.users()
         for instruction in computation.instructions:
             name = f"`{instruction.name}`"
@@ -121,10 +126,16 @@ def _split(builder: Builder, computation: Computation, prepared: Prepared) -> No
     for whole in find_transfers(computation, computation.users(), _COMBINABLE, {}):
         if len(whole.start.operands) < 2 or _family(whole) is None:
             continue
+        # Those that hlosim combined take their own origins back, and not a share of every one.
+        origins = whole.start.origins
+        if has_one_each := len(origins) == len(whole.shapes):
+            whole.start.inherited = ()
         members = [
             transfer_like(builder, whole, [operand], [shape], whole.is_async)
             for operand, shape in zip(whole.start.operands, whole.shapes, strict=True)
         ]
+        for member, origin in zip(members, origins, strict=True) if has_one_each else ():
+            member.start.inherited = (origin._replace(part=1),)
         results[whole.done] = builder.tuple_of([member.done for member in members])
         members.sort(key=lambda member: member.done.shape.element_type)
         prepared.joined.update(member.start for member in members[1:])

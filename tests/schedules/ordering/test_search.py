@@ -14,6 +14,7 @@ from hlosim.schedules.ordering.search.graph import Graph
 from hlosim.schedules.ordering.search.moves import Moves
 from hlosim.schedules.ordering.search.preparing import prepare
 from hlosim.schedules.ordering.search.searcher import Searcher
+from hlosim.schedules.ordering.search.unrolling import unrolled_by_two
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.reordering.bound import lower_bound_seconds
 from hlosim.sim.reordering.orders import step_seconds
@@ -68,6 +69,34 @@ def test_every_order_that_it_can_reach_gives_the_same_values_in_place():
             changes.add((count.__code__.co_names, np.sign(after - before)))
     # Collectives were split and combined, and gathers were repeated and merged.
     assert len(changes) == 6
+
+
+def test_orders_of_unrolled_loops_give_the_same_values_in_place():
+    unrolled = 0
+    for seed in range(40):
+        module = random_program(random := Random(seed))
+        if longer := unrolled_by_two(module):
+            searcher = searcher_of(longer, "h100:1x2")[0]
+            wander(searcher, random, 300)
+            reordered, arguments = searcher.found().module, random_arguments(module, seed)
+            expected = hlosim.evaluate(module, arguments)
+            np.testing.assert_array_equal(run_in_place(reordered, arguments), expected)
+            np.testing.assert_array_equal(hlosim.evaluate(reordered, arguments), expected)
+            assert faults(module, reordered) == []
+            unrolled += 1
+    assert unrolled > 10
+
+
+def test_the_checker_catches_each_way_to_unroll_wrongly():
+    module = loaded(LLAMA)
+    right = unrolled_by_two(module)
+    assert faults(module, right) == []
+    for wrong, complaint in (
+        (str(right).replace('{"n":"16"}', '{"n":"15"}'), "another number of times"),
+        (str(module).replace('{"n":"32"}', '{"n":"16"}'), "gives other results"),
+        (str(module).replace('{"n":"32"}', '{"n":"16"}'), "offsets of its old iterations"),
+    ):
+        assert complaint in " ".join(faults(module, hlosim.parse(wrong)))
 
 
 def test_without_the_edges_for_hazards_values_do_change(monkeypatch):
