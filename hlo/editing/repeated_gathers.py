@@ -23,6 +23,7 @@ from hlosim.hlo.ir.marks import is_costed_whole
 from hlosim.hlo.ops.groups import Grid
 from hlosim.hlo.ops.opcodes import MATMULS, sequenced_computations
 
+_RECOMPUTED = re.compile(r"(^|/)(checkpoint|remat2?)(/|$)")
 _LAYER_NUMBER = re.compile(r"[\[_/.](\d+)")
 
 
@@ -109,7 +110,7 @@ class _Finder:
             layer: Hashable
             if barrier and barrier is not _barrier_before(first):
                 layer = barrier
-            elif self._is_scheduled and any(map(_is_named_as_recomputed, (first, *repeats))):
+            elif self._is_scheduled and _is_recomputed(repeats[-1]) and not _is_recomputed(first):
                 # The backend has removed the barriers, so only names tell the layers apart.
                 layer = number[1] if (number := _LAYER_NUMBER.search(argument)) else first
             else:
@@ -177,5 +178,5 @@ def _barrier_before(gather: Gather) -> Instruction | None:
     return value if value.opcode == "opt-barrier" else None
 
 
-def _is_named_as_recomputed(gather: Gather) -> bool:
-    return "/checkpoint/" in f"/{attributes.op_name(gather.transfer.start)}"
+def _is_recomputed(gather: Gather) -> bool:
+    return bool(_RECOMPUTED.search(attributes.op_name(gather.transfer.start)))

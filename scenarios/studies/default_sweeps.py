@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from hlosim.hlo.ir import Module
-from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
@@ -13,7 +12,7 @@ from hlosim.hlo.passes.keep_gathers import KeepGathers, regathering_layers
 from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.hlo.passes.regather import Regather
 from hlosim.hlo.passes.unroll import Unroll
-from hlosim.scenarios.compilers.merging import CompilerMerges, gather_count, gathers_in
+from hlosim.scenarios.compilers.merging import CompilerMerges, gather_count
 from hlosim.scenarios.settings.captures import is_finished_capture
 from hlosim.scenarios.settings.scenario import Axis, Scenario
 from hlosim.scenarios.workloads.loading import Workloads
@@ -50,7 +49,7 @@ def default_sweep(scenario: Scenario, workloads: Workloads) -> tuple[Scenario, l
             axes = {"passes": [given, *axes["passes"]]}
         else:
             axes = {DusToAllGather.name: [False, True], **axes}
-    if module.is_scheduled and axes:
+    if module.is_scheduled and gather_count(module):
         notes.append(_FINISHED)
     return replace(scenario, sweep=axes or {THRESHOLD: "auto"}), notes
 
@@ -105,9 +104,9 @@ def _trade_off(
         # The compiler's ordinary CSE merges them all, whatever the threshold.
         scenario, module = scenario.with_passes([widest]), merged
     if len(Regather().turning_points(module)) > 1:
-        note = "The program keeps its gathers, so this sweeps regather.distance, to gather again."
+        note = "This sweeps regather.distance: a small one gathers again for each distant use."
         return scenario, {"regather.distance": "auto"}, [note]
-    if any(any(gathers_in(each)) for each in sequenced_computations(module)):
+    if merges.most_left:
         return scenario, {}, ["None of the gathers could be merged, split or moved."]
     return scenario, {}, ["There are no gathers to merge, split or move."]
 
