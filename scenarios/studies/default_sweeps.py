@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from hlosim.hlo.ir import Module
+from hlosim.hlo.ops.collectives import collectives_of
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
@@ -25,8 +26,8 @@ _KEPT_SHARES = 4
 """Beside the loop what-ifs, a scan's layers are kept a quarter at a time."""
 _DISGUISED = "Some all-reduces are gathers in disguise, so this tries true gathers."
 _FINISHED = (
-    "This module is finished, so every point keeps its order of kernels. A dump from after "
-    "partitioning predicts better, and shows what a scan gathers again."
+    "This module is finished, so its order of kernels stays, and it hides disguised gathers and "
+    "what a scan gathers again. To find those, sweep a capture or the dump from after partitioning."
 )
 
 
@@ -49,7 +50,7 @@ def default_sweep(scenario: Scenario, workloads: Workloads) -> tuple[Scenario, l
             axes = {"passes": [given, *axes["passes"]]}
         else:
             axes = {DusToAllGather.name: [False, True], **axes}
-    if module.is_scheduled and gather_count(module):
+    if module.is_scheduled and any(collectives_of(module)):
         notes.append(_FINISHED)
     return replace(scenario, sweep=axes or {THRESHOLD: "auto"}), notes
 
@@ -106,9 +107,7 @@ def _trade_off(
     if len(Regather().turning_points(module)) > 1:
         note = "This sweeps regather.distance: a small one gathers again for each distant use."
         return scenario, {"regather.distance": "auto"}, [note]
-    if merges.most_left:
-        return scenario, {}, ["None of the gathers could be merged, split or moved."]
-    return scenario, {}, ["There are no gathers to merge, split or move."]
+    return scenario, {}, ["No gather was found that could be merged, split or moved."]
 
 
 def _merging(module: Module) -> AllGatherCse | None:
