@@ -9,10 +9,8 @@ from importlib.metadata import version
 from threading import Lock
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from hlosim.hlo.support.errors import HlosimError, SettingError
-from hlosim.hlo.support.units import Capacity
+from hlosim.hlo.support.units import SIZE
 from hlosim.hlo.text.protos import name_of
 from hlosim.scenarios.studies.reordering import round_trip
 from hlosim.scenarios.studies.reordering.job import order_for_job
@@ -54,10 +52,8 @@ def reordering(hardware: Hardware, peak_memory: float | str | None) -> Iterator[
 
 def _limit_bytes(peak_memory: float | str | None) -> int | None:
     try:
-        return (
-            None if peak_memory is None else int(TypeAdapter(Capacity).validate_python(peak_memory))
-        )
-    except ValidationError:
+        return None if peak_memory is None else int(SIZE.parse(peak_memory))
+    except ValueError:
         raise SettingError(
             f'`peak_memory` needs a size such as "60 GiB", or bytes, not {peak_memory!r}.'
         ) from None

@@ -79,7 +79,8 @@ def _untouched_order(step: ScheduledStep, wanted_bytes: int, may_slow: bool) -> 
             break
     least = f"the least peak that was found is {bytes_text(peak_bytes)}"
     if peak_bytes > wanted_bytes:
-        raise NotSearchedError(f"{least}, {bytes_text(peak_bytes - wanted_bytes)} over the limit")
+        excess, limit = bytes_text(peak_bytes - wanted_bytes), bytes_text(wanted_bytes)
+        raise NotSearchedError(f"{least}, which is {excess} over the limit of {limit}")
     raise NotSearchedError(
         f"{least}, at which XLA's rematerialisation would rewrite the order. To stop that, add "
         "--xla_disable_hlo_passes=rematerialization to XLA_FLAGS"
