@@ -37,7 +37,8 @@ def _read_limit(dimension: Dimension, given: object) -> float | Margin:
     if not text.startswith(("+", "-")):
         if _PERCENT.fullmatch(text):
             raise ValueError(f"`{text}` needs a sign. `+{text}` lets B exceed A by that in a diff.")
-        return dimension.parse(given)
+        amount = dimension.parse(given)
+        return amount if dimension is DURATION else round(amount)
     sign, size = -1 if text[0] == "-" else 1, text[1:].strip()
     if percent := _PERCENT.fullmatch(size):
         if sign * float(percent[1]) <= -100:
@@ -49,9 +50,7 @@ def _read_limit(dimension: Dimension, given: object) -> float | Margin:
 
 
 def _written(limit: float | Margin) -> float | str:
-    if isinstance(limit, Margin):
-        return limit.text
-    return int(limit) if limit == int(limit) else limit
+    return limit.text if isinstance(limit, Margin) else limit
 
 
 _AS_WRITTEN = PlainSerializer(_written, return_type=int | float | str)

@@ -5,6 +5,7 @@ proposes nothing. docs/reference/planning.md has a table of the phases.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterable
 
 from hlosim.scenarios.running.workers import Outcome
@@ -172,8 +173,12 @@ class PlanSearch:
         return [proposal for group in self.groups for proposal in remaining(group)]
 
     def _nearest(self) -> list[Proposal]:
-        """If everything is pruned, propose the smallest candidates, to show what fills memory."""
-        if self._simulated:
+        """Propose the smallest candidates, if all are pruned or none is in a budget of memory."""
+        is_over_budget = all(
+            group.deployment.limits.peak_memory_bytes < math.inf and not group.incumbent
+            for group in self.groups
+        )
+        if self._simulated and not is_over_budget:
             return []
         proposals = [
             Proposal(group, candidate) for group in self.groups if (candidate := smallest(group))
@@ -181,7 +186,7 @@ class PlanSearch:
         proposals.sort(
             key=lambda x: x.candidate.least_bytes / x.group.deployment.hardware.chip.memory
         )
-        return proposals[:_NEAREST_TRIED]
+        return [x for x in proposals[:_NEAREST_TRIED] if x.candidate not in x.group.outcomes]
 
 
 def _needed_fits(groups: list[MeshGroup], error_model: ErrorModel) -> list[Proposal]:
