@@ -1,5 +1,6 @@
 """What `--schedule` chooses: the order of the kernels. The target's backend always makes them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from hlosim.hlo.editing.inlining import remove_barriers
@@ -9,9 +10,8 @@ from hlosim.hlo.ir.marks import is_eager
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.lazy import LazyTable
 from hlosim.schedules.backend import Backend
-from hlosim.schedules.gpu.backend import GPU
-from hlosim.schedules.gpu.eager import EAGER
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.base import ScheduleName, make_collectives_async
@@ -19,18 +19,23 @@ from hlosim.schedules.ordering.latency_hiding import DEFAULT_PREFETCH, hide_late
 from hlosim.schedules.ordering.memory_minimising import minimise_memory
 from hlosim.schedules.steps.copies import insert_copies
 from hlosim.schedules.target import Target
-from hlosim.schedules.tpu.backend import TPU
 
-BACKENDS: dict[ChipKind, Backend] = {"gpu": GPU, "tpu": TPU}
+BACKENDS: Mapping[ChipKind, Backend] = LazyTable(
+    "hlosim.schedules", {"gpu": "gpu.backend:GPU", "tpu": "tpu.backend:TPU"}
+)
 
 _ATTEMPTS = 4
 """How often to try overlapping within the memory limit. The last try gets no spare memory."""
 
 
 def backend_for(module: Module, kind: ChipKind) -> Backend:
-    if is_eager(module) and kind != "gpu":
+    if not is_eager(module):
+        return BACKENDS[kind]
+    if kind != "gpu":
         raise SettingError("Megatron runs on GPUs. Give other hardware, or `framework: jax`.")
-    return EAGER if is_eager(module) else BACKENDS[kind]
+    from hlosim.schedules.gpu.eager import EAGER
+
+    return EAGER
 
 
 @dataclass(frozen=True)

@@ -168,6 +168,10 @@ class Shape:
 
     def with_explicit_layout(self) -> Shape:
         """Return the same shape in a form that compares equal however its layout was spelled."""
+        return self._with_explicit_layout
+
+    @cached_property
+    def _with_explicit_layout(self) -> Shape:
         if self.is_tuple:
             return tuple_of(element.with_explicit_layout() for element in self.elements)
         layout = self.layout or Layout(self.minor_to_major)

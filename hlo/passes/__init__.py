@@ -8,40 +8,29 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.ir.marks import mark_replaced
 from hlosim.hlo.ops.collectives import collectives_of
 from hlosim.hlo.ops.verifier import check_calls, verify
-from hlosim.hlo.passes.all_gather_cse import AllGatherCse
 from hlosim.hlo.passes.base import Pass
-from hlosim.hlo.passes.combine_collectives import CombineCollectives
-from hlosim.hlo.passes.dce import DeadCodeElimination
-from hlosim.hlo.passes.dus_to_all_gather import DusToAllGather
-from hlosim.hlo.passes.flatten_control_flow import FlattenControlFlow
-from hlosim.hlo.passes.fold_table_lookups import FoldTableLookups
-from hlosim.hlo.passes.hoist_gathers import HoistGathers
-from hlosim.hlo.passes.keep_gathers import KeepGathers
-from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
-from hlosim.hlo.passes.regather import Regather
-from hlosim.hlo.passes.simplify import Simplify
-from hlosim.hlo.passes.unroll import Unroll
 from hlosim.hlo.support.errors import located, suggest
 from hlosim.hlo.support.gc import collector_paused
+from hlosim.hlo.support.lazy import LazyTable
 from hlosim.hlo.support.option_checks import OptionError, validated
 
-PASSES: dict[str, type[Pass]] = {
-    each.name: each
-    for each in (
-        AllGatherCse,
-        DusToAllGather,
-        FlattenControlFlow,
-        Simplify,
-        FoldTableLookups,
-        KeepGathers,
-        Regather,
-        Unroll,
-        HoistGathers,
-        PrefetchGathers,
-        CombineCollectives,
-        DeadCodeElimination,
-    )
-}
+PASSES: Mapping[str, type[Pass]] = LazyTable(
+    __name__,
+    {
+        "all-gather-cse": "all_gather_cse:AllGatherCse",
+        "dus-to-all-gather": "dus_to_all_gather:DusToAllGather",
+        "flatten-control-flow": "flatten_control_flow:FlattenControlFlow",
+        "simplify": "simplify:Simplify",
+        "fold-table-lookups": "fold_table_lookups:FoldTableLookups",
+        "keep-gathers": "keep_gathers:KeepGathers",
+        "regather": "regather:Regather",
+        "unroll": "unroll:Unroll",
+        "hoist-gathers": "hoist_gathers:HoistGathers",
+        "prefetch-gathers": "prefetch_gathers:PrefetchGathers",
+        "combine-collectives": "combine_collectives:CombineCollectives",
+        "dce": "dce:DeadCodeElimination",
+    },
+)
 
 
 def make_pass(name: str, options: Mapping[str, Any]) -> Pass:

@@ -33,12 +33,12 @@ def _print(console: Console, summary: Summary) -> None:
         console.print()
         _print_table(console, table)
     if summary.assumptions:
-        console.print("\nAssumptions", style="bold")
+        console.print(_text("\nAssumptions", "bold"))
         bullets = RichTable.grid(padding=(0, 1))
         bullets.add_column()
         bullets.add_column(overflow="fold")
         for assumption in summary.assumptions:
-            bullets.add_row("-", _text(assumption))
+            bullets.add_row(_text("-"), _text(assumption))
         console.print(bullets)
     for heading, command in summary.commands.items():
         console.print(_text(f"\n{heading}", "bold"))

@@ -15,16 +15,12 @@ from hlosim.scenarios.settings.captures import is_finished_capture, stored_captu
 from hlosim.scenarios.settings.scenario import Scenario, nothing_to_change
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.workloads.programs import SharedProgram
-from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
 from hlosim.schedules.flags import FlagValue
 from hlosim.sim.assumptions import other_chip_assumptions, unnamed_hardware_assumption
 from hlosim.sim.hardware.architectures import NamedChip
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
-from hlosim.sim.profiles.kernel_times import read_profile
-from hlosim.sim.profiles.traced_chips import traced_chip
-from hlosim.sim.profiles.traces import profile_file
 
 
 class Workloads:
@@ -67,6 +63,8 @@ class Workloads:
             return {}
         path, shared = scenario.folder / profile, self.shared_program(scenario)
         if (path, shared) not in self._profiles:
+            from hlosim.sim.profiles.kernel_times import read_profile
+
             self._profiles[path, shared] = read_profile(path, shared.module)
         return self._profiles[path, shared]
 
@@ -78,6 +76,8 @@ class Workloads:
             raise nothing_to_change(next(iter(parts)))
         for profile in self._describing_profiles(scenario):
             if profile not in self._chips:
+                from hlosim.sim.profiles.traced_chips import traced_chip
+
                 self._chips[profile] = traced_chip(profile)
             if chip := self._chips[profile]:
                 hardware = _as_traced(hardware, chip, profile)
@@ -181,6 +181,8 @@ def side_files(scenario: Scenario) -> list[Path]:
     paths = {Path(str(flags[name])) for flags in every for name in FILE_FLAGS if flags.get(name)}
     files = [file for path in paths for file in (path, *path.glob("*.pb*"))]
     if profile := scenario.settings.workload.profile:
+        from hlosim.sim.profiles.traces import profile_file
+
         files.append(profile_file(scenario.folder / profile))
     return files
 
@@ -188,4 +190,6 @@ def side_files(scenario: Scenario) -> list[Path]:
 def _with_mesh(spec: Transformer, hardware: Hardware | None) -> Transformer:
     if spec.mesh or not hardware or not (devices := device_count(hardware)):
         return spec
+    from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
+
     return spec.model_copy(update={"mesh": usual_mesh(spec, devices, hardware)})

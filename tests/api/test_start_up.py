@@ -7,6 +7,7 @@ from importlib.metadata import packages_distributions
 import pytest
 
 import hlosim
+from hlosim.hlo.passes import PASSES
 
 MODULE = """HloModule m, replica_count=8
 add { a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = f32[] add(a, b) }
@@ -47,6 +48,15 @@ def test_a_plain_run_loads_only_the_libraries_that_it_calls(loaded):
 def test_a_plain_run_loads_no_other_commands_answer(loaded):
     others = ("Calibrated", "Captured", "Difference", "Inspection", "Tuning", "Validation")
     assert {getattr(hlosim, name).__module__ for name in others} & loaded == set()
+
+
+def test_a_plain_run_loads_no_other_backend_and_no_pass_that_it_does_not_run(loaded):
+    assert "hlosim.schedules.tpu.backend" in loaded
+    assert {"hlosim.schedules.gpu.backend", PASSES["simplify"].__module__} & loaded == set()
+
+
+def test_each_pass_is_listed_under_its_own_name():
+    assert [each.name for each in PASSES.values()] == list(PASSES)
 
 
 @pytest.mark.parametrize("hardware", ["h100:1x8", "v5p:2x2x2"])
