@@ -1,8 +1,10 @@
 """Names and values from a user's files, as text that is safe to show."""
 
+import io
 import json
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -18,6 +20,20 @@ def value_text(value: Any) -> str:
     if isinstance(value, list):  # of passes
         return " + ".join(map(value_text, value)) or "none"
     return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def yaml_text(content: dict[str, Any]) -> str:
+    from ruamel.yaml import YAML  # slow to import, and only a plan needs it
+
+    writer = YAML()
+    writer.default_flow_style = None
+    writer.dump(content, text := io.StringIO())
+    return text.getvalue().rstrip()
+
+
+def number_text(number: float) -> str:
+    """Write a number to three digits, or a large one whole, and never with an exponent."""
+    return f"{number:,.0f}" if abs(number) >= 100 else format(Decimal(f"{number:.3g}"), "f")
 
 
 def short_key(key: str, keys: list[str]) -> str:

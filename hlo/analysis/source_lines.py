@@ -3,6 +3,10 @@
 import re
 
 from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ops.collectives import metadata_source
+
+_MOST_LINES = 4
+_MOST_STEPS_BACK = 8
 
 
 class SourceLines:
@@ -24,6 +28,31 @@ class SourceLines:
             return f"{file}:{place['line']}"
         except KeyError:
             return ""
+
+    def of_collective(self, start: Instruction) -> str:
+        """Return a collective's place, or else the places of its operands, as `model.py:40, 52`.
+
+        XLA drops the place of a collective when it combines several into one.
+        """
+        if own := self.of(metadata_source(start)) or self.of(start):
+            return own
+        places = list(dict.fromkeys(filter(None, map(self._of_value, start.operands))))
+        by_file: dict[str, list[str]] = {}
+        for file, _, line in (place.rpartition(":") for place in places[:_MOST_LINES]):
+            by_file.setdefault(file, []).append(line)
+        text = "; ".join(f"{file}:{', '.join(lines)}" for file, lines in by_file.items())
+        return f"{text} and {len(places) - _MOST_LINES} more" if places[_MOST_LINES:] else text
+
+    def _of_value(self, value: Instruction) -> str:
+        """Find the line that made a value, behind any views and copies that the compiler added."""
+        for _ in range(_MOST_STEPS_BACK):
+            fused = value.called[0].instructions if value.opcode == "fusion" else []
+            if place := next(filter(None, map(self.of, [value, *reversed(fused)])), ""):
+                return place
+            if len(value.operands) != 1:
+                break
+            value = value.operands[0]
+        return ""
 
     def _fields(self, title: str, number: str) -> dict[str, str]:
         return dict(re.findall(r"(\w+)=(\d+)", self._tables[title][number]))

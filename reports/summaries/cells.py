@@ -29,4 +29,5 @@ def count_cell(count: float) -> Cell:
 
 
 def share_cell(share: float, spec: str = ".1%") -> Cell:
-    return Cell(format(share, spec), share)
+    """Show a share. One that rounds to nothing has no minus sign."""
+    return Cell(format(share, spec.replace(".", "z.")), share)

@@ -5,6 +5,7 @@ from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds
 from hlosim.reports.summaries.summary import Table, and_more
 from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.engine.causes import Cause
+from hlosim.sim.engine.timeline import COPY_WAIT
 from hlosim.sim.result import Result
 
 _CAUSES_ON_ONE_SCREEN = 2
@@ -91,7 +92,7 @@ def _path_table(path: CriticalPath) -> Table:
     rows = [
         [
             leg.name,
-            leg.kind,
+            "wait" if leg.name == COPY_WAIT else leg.kind,
             Cell(str(leg.device), leg.device),
             count_cell(leg.count),
             seconds_cell(leg.seconds),
@@ -105,4 +106,5 @@ def _path_table(path: CriticalPath) -> Table:
     if path.other_seconds:
         caption += f" Shorter ones, not listed, take {seconds_text(path.other_seconds)}."
     headers = ["Critical path", "Kind", "Device", "Count", "Time"]
-    return Table(headers, rows, caption=caption)
+    longest = max(range(len(rows)), key=lambda n: path.legs[n].seconds, default=None)
+    return Table(headers, rows, longest, f"{caption} The longest is marked.")

@@ -55,13 +55,13 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         [name, Cell(_change(a, b, text), b - a), Cell(text(a), a), Cell(text(b), b)]
         for name, a, b, text in figures
     ]
-    tables = [Table(["", "Change", "Before", "After"], rows)]
+    tables = [Table(["", "Change", "Before", "After"], rows, section="What changed")]
     if shown := found.changes if in_full else found.changes[:_ON_ONE_SCREEN]:
         caption = "Runs in a step x bytes, as the module is written."
         if left_out := len(found.changes) - len(shown):
             caption += f" {left_out} smaller changes are in --json and --out."
         headers = ["Collective", "Change", "Group", "Before", "After", "Such as"]
-        tables.append(Table(headers, list(map(_row, shown)), caption=caption))
+        tables.append(Table(headers, list(map(_row, shown)), None, caption, "What changed"))
     assumptions = [
         text
         if text in old.assumptions and text in new.assumptions
@@ -87,7 +87,7 @@ def _within_budget(found: Difference) -> list[str]:
 def _change(before: float, after: float, text: Callable[[float], str]) -> str:
     if before == after:
         return "no change"
-    return signed(after - before, text) + (f" ({after / before - 1:+.1%})" if before else "")
+    return signed(after - before, text) + (f" ({after / before - 1:+z.1%})" if before else "")
 
 
 def _row(change: Change) -> list[str]:

@@ -1,10 +1,7 @@
 """What a capacity plan says: its answers, and the fastest point of each cluster."""
 
-import io
-from collections import Counter
+from collections import defaultdict
 from typing import Any
-
-from ruamel.yaml import YAML
 
 from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell, share_cell
@@ -25,7 +22,7 @@ from hlosim.reports.summaries.sweeps import (
     none_within_budget,
     shared_assumptions,
 )
-from hlosim.reports.text import short_key, value_text
+from hlosim.reports.text import number_text, short_key, value_text, yaml_text
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS, NEAR_EQUAL, Plan, RuledOut
 
@@ -53,10 +50,10 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
         f"{plan.effort.simulated:,}; pruned as too large or too slow: {plan.effort.pruned:,}. "
         "* on the Pareto front of time and cost; > fastest."
     )
-    tables = [_table(plan, shown, caption)]
+    tables = [_table(plan, shown, caption, "The best on each cluster")]
     if every_point:
         caption = f"Every point. Those within {NEAR_EQUAL:.0%} on one cluster are listed once."
-        tables.append(_table(plan, sorted(set(plan.listed_under)), caption))
+        tables.append(_table(plan, sorted(set(plan.listed_under)), caption, "Every point"))
     verdict = [
         *_verdict(plan),
         *lower_bound_lines(point.result for point in plan.points),
@@ -87,17 +84,10 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
 def _scenarios_to_rerun(plan: Plan) -> dict[str, str]:
     chosen = {plan.cheapest: "cheapest", plan.recommended: "fastest"}
     return {
-        f"The {name} point as a scenario, for hlosim run": _yaml_text(plan.scenarios[number])
+        f"The {name} point as a scenario, for hlosim run": yaml_text(plan.scenarios[number])
         for number, name in chosen.items()
         if number is not None
     }
-
-
-def _yaml_text(content: dict[str, Any]) -> str:
-    writer = YAML()
-    writer.default_flow_style = None
-    writer.dump(content, text := io.StringIO())
-    return text.getvalue().rstrip()
 
 
 def _why_ruled_out(plan: Plan, cluster: RuledOut) -> str:
@@ -157,7 +147,7 @@ def _configuration(settings: dict[str, Any]) -> str:
     )
 
 
-def _described(plan: Plan, number: int) -> str:
+def point_text(plan: Plan, number: int) -> str:
     settings = plan.points[number].settings
     configuration = _configuration(settings)
     cluster = f"{settings['chips']:,} {settings['hardware']}"
@@ -180,28 +170,28 @@ def _answer(plan: Plan, number: int) -> str:
     result, economics = plan.points[number].result, plan.economics[number]
     facts = [f"{step_cell(result)} a step"]
     if economics.train_seconds:
-        facts.append(f"{_duration(economics.train_seconds)} in all")
+        facts.append(f"{duration_cell(economics.train_seconds)} in all")
     if economics.cost is not None:
         work = "" if economics.train_seconds else f" for {plan.work}"
-        facts.append(f"costing {_money(economics.cost)}{work}")
+        facts.append(f"costing {money_cell(economics.cost)}{work}")
     if result.fit == "tight":
         peak, capacity = map(bytes_text, (result.peak_memory_bytes, result.memory_capacity_bytes))
         facts.append(f"memory is tight at {peak} of {capacity}")
     if result.host_bytes:
         facts.append(f"needing {bytes_text(result.host_bytes)} of host memory for each device")
-    return f"{_described(plan, number)}: {', '.join(facts)}"
+    return f"{point_text(plan, number)}: {', '.join(facts)}"
 
 
 def _verdict(plan: Plan) -> list[str]:
     if (nearest := plan.nearest_to_budget) is not None:
-        return none_within_budget(plan.points[nearest], _described(plan, nearest))
+        return none_within_budget(plan.points[nearest], point_text(plan, nearest))
     if plan.nearest is None and not plan.sweep.compares_like_with_like:
         return ["These points do different work, so none is recommended."]
     if plan.recommended is None or plan.fewest_chips is None:
         result = plan.points[nearest := plan.nearest or 0].result
         may_narrow = any(cluster.saved_bytes_by_weights_dtype for cluster in plan.ruled_out)
         return [
-            f"Nothing fits. The nearest is {_described(plan, nearest)}.",
+            f"Nothing fits. The nearest is {point_text(plan, nearest)}.",
             f"Its peak memory is {memory_verdict(result)}. At the peak: "
             f"{amounts(result.memory.peak_bytes_by_kind)}.",
             "Try more chips, or "
@@ -218,7 +208,7 @@ def _verdict(plan: Plan) -> list[str]:
         f"Cheapest{within}": plan.cheapest,
         f"Fewest chip-hours{within}": plan.fewest_chip_hours if plan.cheapest is None else None,
     }
-    errors = f"Known errors allow times and costs from {low:+.0%} to {high:+.0%}."
+    errors = f"Known errors allow times and costs from {low:+z.0%} to {high:+z.0%}."
     errors += " Published runs are mostly slower than predicted."
     too_slow = f"Nothing finishes{within}. The fastest is nearest: try more chips."
     return [
@@ -236,7 +226,7 @@ def _too_close(plan: Plan, answer: str, worse: str, gaps: dict[int, float]) -> l
     rivals: dict[str, int] = {}
     for number in gaps:
         rivals.setdefault(plan.points[number].settings["hardware"], number)
-    named = "; ".join(f"{_described(plan, n)}, {gaps[n]:.0%} {worse}" for n in rivals.values())
+    named = "; ".join(f"{point_text(plan, n)}, {gaps[n]:.0%} {worse}" for n in rivals.values())
     return [f"Closer to the {answer} than the known error: {named}."] if named else []
 
 
@@ -251,24 +241,26 @@ def _missing_prices(plan: Plan) -> list[str]:
     return [f"No cost for {', '.join(unpriced)}: give `plan.price_per_chip_hour`."]
 
 
-def _duration(seconds: float) -> Cell:
+def duration_cell(seconds: float) -> Cell:
     if seconds >= DAY_SECONDS:
         return Cell(f"{seconds / DAY_SECONDS:,.1f} days", seconds)
     return Cell(f"{seconds / 3600:.1f} h", seconds) if seconds >= 3600 else seconds_cell(seconds)
 
 
-def _money(amount: float) -> Cell:
-    return count_cell(amount) if amount >= 100 else Cell(f"{amount:.3g}", amount)
+def money_cell(amount: float) -> Cell:
+    return count_cell(amount) if amount >= 100 else Cell(number_text(amount), amount)
 
 
-def _table(plan: Plan, numbers: list[int], caption: str) -> Table:
+def _table(plan: Plan, numbers: list[int], caption: str, section: str) -> Table:
     utilisation = "MFU" if plan.points[0].result.model_flops else "Hardware utilisation"
     headers = ["Hardware", "Configuration", "Chips", "Step", "Tokens/s", utilisation, "Memory"]
     headers += ["To train", "Cost", "Fit", ""]
-    rows, fastest, alike = [], plan.recommended, Counter(plan.listed_under)
+    rows, fastest, alike = [], plan.recommended, defaultdict[int, list[int]](list)
+    for number, leader in enumerate(plan.listed_under):
+        alike[leader] += [number] if number != leader else []
     for number in numbers:
         point, economics = plan.points[number], plan.economics[number]
-        others = f" (+{alike[number] - 1} near-equal)" if alike[number] > 1 else ""
+        others = f" (+{len(alike[number])} near-equal)" if alike[number] else ""
         rows.append(
             [
                 point.settings["hardware"],
@@ -278,10 +270,15 @@ def _table(plan: Plan, numbers: list[int], caption: str) -> Table:
                 count_cell(economics.tokens_per_second) if economics.tokens_per_second else "",
                 share_cell(economics.mfu, ".0%"),
                 bytes_cell(point.result.peak_memory_bytes),
-                _duration(economics.train_seconds) if economics.train_seconds else "",
-                "" if economics.cost is None else _money(economics.cost),
+                duration_cell(economics.train_seconds) if economics.train_seconds else "",
+                "" if economics.cost is None else money_cell(economics.cost),
                 fit_text(point),
                 marks(point, number == fastest),
             ]
         )
-    return Table(headers, rows, numbers.index(fastest) if fastest in numbers else None, caption)
+    highlighted = numbers.index(fastest) if fastest in numbers else None
+    scenarios = [
+        {point_text(plan, n): plan.scenarios[n] for n in (number, *alike[number])}
+        for number in numbers
+    ]
+    return Table(headers, rows, highlighted, caption, section, scenarios)

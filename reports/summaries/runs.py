@@ -14,12 +14,14 @@ from hlosim.reports.summaries.memory_tables import few_buffers, memory_tables, p
 from hlosim.reports.summaries.one_screen import on_one_screen
 from hlosim.reports.summaries.summary import (
     Summary,
+    Table,
     amounts,
     and_more,
     finished_by,
     memory_verdict,
     step_cell,
 )
+from hlosim.reports.summaries.time_parts import copy_wait_seconds, copy_waits
 from hlosim.scenarios.studies.runs import Run
 from hlosim.sim.result import Result
 
@@ -37,7 +39,12 @@ def full_summary(result: Result) -> Summary:
 
 def page_summary(result: Result) -> Summary:
     summary = summarise_run(result, in_full=True)
-    return replace(summary, tables=[*summary.tables, *memory_tables(result.memory)])
+    buffers = _under("Memory", memory_tables(result.memory))
+    return replace(summary, tables=[*summary.tables, *buffers])
+
+
+def _under(section: str, tables: list[Table]) -> list[Table]:
+    return [replace(table, section=section) for table in tables]
 
 
 def summarise_run(result: Result, in_full: bool = False) -> Summary:
@@ -45,7 +52,7 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
     exposed = result.exposed_communication_seconds
     share = exposed / result.step_seconds if result.step_seconds else 0
     time = (
-        f"A step takes {step_cell(result)}: {seconds_text(result.compute_seconds)} of compute "
+        f"A step takes {step_cell(result)}: {_compute_text(result)} "
         f"and {seconds_text(exposed)} ({share:.0%}) of exposed communication. {_how_sure(result)}"
     )
     memory, fits = f"Peak memory is {memory_verdict(result)}.", result.fit == "fits"
@@ -62,7 +69,8 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
         *(critical_path_lines(result) if in_full else []),
     ]
     if in_full:
-        tables = [*compute_tables(result), *communication_tables(result)]
+        tables = _under("Compute", compute_tables(result))
+        tables += _under("Communication", communication_tables(result))
     elif not fits:
         tables = [few_buffers(result.memory)]
     else:
@@ -76,6 +84,16 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
 
         return with_advice(summary, result.advice)
     return summary
+
+
+def _compute_text(result: Result) -> str:
+    """Give the compute, and apart from it any notable waits for copies."""
+    waited = copy_wait_seconds(result)
+    if waited <= _NOTABLE_SHARE * result.step_seconds:
+        return f"{seconds_text(result.compute_seconds)} of compute"
+    waits = copy_waits(result)
+    named = (f"{seconds_text(seconds)} of {name.lower()}" for name, seconds in waits.items())
+    return ", ".join([f"{seconds_text(result.compute_seconds - waited)} of compute", *named])
 
 
 def _how_sure(result: Result) -> str:

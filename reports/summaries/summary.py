@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.cells import Cell
@@ -17,6 +18,10 @@ class Table:
     """Figures are `Cell`s."""
     highlighted: int | None = None
     caption: str = ""
+    section: str = "Details"
+    """The heading under which the page shows it."""
+    scenarios: Sequence[dict[str, dict[str, Any]]] = ()
+    """For each row, the scenarios that the page offers to copy, by their headings."""
 
     @property
     def numeric(self) -> set[int]:

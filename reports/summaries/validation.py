@@ -37,8 +37,8 @@ def summarise_validation(found: Validation, in_full: bool = False) -> Summary:
     spread = f", from {seconds_text(min(steps))} to {seconds_text(max(steps))}" if steps[1:] else ""
     worst = next((row.name for row in found.instructions if row.runs and not row.is_wait), "")
     verdict = [
-        f"A step is predicted to take {step_cell(result)}, and was "
-        f"measured at {seconds_text(found.measured_step_seconds)}: an error of {found.error:+.1%}.",
+        f"A step is predicted to take {step_cell(result)}, and was measured at "
+        f"{seconds_text(found.measured_step_seconds)}: an error of {found.error:+z.1%}.",
         f"The measurement is the median of {len(steps):,} step(s) on "
         f"{found.measurement.devices:,} device(s){spread}. It is "
         f"{'inside' if low <= found.measured_step_seconds <= high else 'outside'} the predicted "
@@ -65,7 +65,7 @@ def _kinds(found: Validation) -> Table:
         > _LEAST_LISTED_SHARE * found.measured_step_seconds
     ]
     caption = "Minus is predicted too fast. Kinds overlap, so they need not add up to the step."
-    return Table(["Kind", *_COLUMNS], rows, caption=caption)
+    return Table(["Kind", *_COLUMNS], rows, caption=caption, section="Misses")
 
 
 def _instructions(found: Validation, most: int) -> Table:
@@ -81,7 +81,7 @@ def _instructions(found: Validation, most: int) -> Table:
     caption = "Sums over all runs in a step."
     if left_out := len(found.instructions) - len(rows):
         caption += f" {left_out:,} smaller misses are in --json."
-    return Table(["Misses most", "Kind", "Runs", *_COLUMNS], rows, caption=caption)
+    return Table(["Misses most", "Kind", "Runs", *_COLUMNS], rows, None, caption, "Misses")
 
 
 def _cells(predicted: float, measured: float) -> list[str]:

@@ -40,8 +40,7 @@ def exposed_collectives(timeline: Timeline, module: Module) -> list[ExposedColle
     ranked = sorted(waits, key=lambda each: (-waits[each], each))[:MOST_EXPOSED]
     lines = SourceLines(module)
     return [
-        _described(timeline, ref, kind, metadata_source(ref.instruction_in(module)), lines)
-        for ref, kind in ranked
+        _described(timeline, ref, kind, ref.instruction_in(module), lines) for ref, kind in ranked
     ]
 
 
@@ -59,7 +58,7 @@ def _in_seconds(waits: Counter[Cause]) -> dict[Cause, float]:
 
 
 def _described(
-    timeline: Timeline, ref: InstructionRef, kind: str, origin: Instruction, lines: SourceLines
+    timeline: Timeline, ref: InstructionRef, kind: str, start: Instruction, lines: SourceLines
 ) -> ExposedCollective:
     amounts = timeline.by_instruction
     waits = Counter({cause: amounts.get((ref, kind, cause), 0) for cause in _CAUSES})
@@ -72,6 +71,6 @@ def _described(
         waits.total() / PICOSECONDS,
         waits.most_common(1)[0][0],
         _in_seconds(waits),
-        attributes.op_name(origin),
-        lines.of(origin),
+        attributes.op_name(metadata_source(start)),
+        lines.of_collective(start),
     )

@@ -196,7 +196,7 @@ def _idle_gathers(
     for gather, gaps in by_gather.items():
         (shortest, next_use, _), size = min(gaps), sum(size for *_, size in gaps)
         seconds = shortest / PICOSECONDS
-        found.append(IdleGather(gather.name, size, seconds, next_use, lines.of(gather)))
+        found.append(IdleGather(gather.name, size, seconds, next_use, lines.of_collective(gather)))
     return sorted(found, key=lambda each: (-each.bytes, -each.idle_seconds))
 
 

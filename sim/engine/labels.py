@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 from hlosim.hlo.analysis.source_lines import SourceLines
 from hlosim.hlo.ir import Instruction, Module, attributes
+from hlosim.hlo.ir.shapes import HOST_SPACE
 from hlosim.hlo.ops.collectives import collectives_in, metadata_source
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW
 
+HOST_COPY = "host copy"
+"""The kind of any asynchronous copy to or from the host, whatever its opcode."""
 _LONGEST_SHAPE = 120
 
 
@@ -54,13 +57,20 @@ def _label(instruction: Instruction, lines: SourceLines) -> InstructionLabel:
     if collectives := collectives_in(instruction):
         kind, shape = collectives[0].kind, collectives[0].output
         size = sum(collective.size_bytes for collective in collectives)
-        origin = metadata_source(instruction)
+        origin, source = metadata_source(instruction), lines.of_collective(instruction)
     else:
+        source = lines.of(instruction)
         if kind == "copy-start":  # its own shape holds the source too
             shape = instruction.operands[0].shape
-        size = shape.data_bytes
+        kind, size = HOST_COPY if _is_host_copy(instruction) else kind, shape.data_bytes
     if len(text := shape.text_without_layout) > _LONGEST_SHAPE:
         text = f"{len(shape.leaves):,} arrays"
-    return InstructionLabel(
-        kind, text, size, lines.of(origin), attributes.metadata(origin).get("op_name", "")
-    )
+    op_name = attributes.metadata(origin).get("op_name", "")
+    return InstructionLabel(kind, text, size, source, op_name)
+
+
+def _is_host_copy(start: Instruction) -> bool:
+    if not start.opcode.endswith("-start"):
+        return False
+    arrays = (leaf for each in (start, *start.operands) for leaf in each.shape.leaves.values())
+    return any(array.memory_space == HOST_SPACE for array in arrays)

@@ -225,15 +225,16 @@ def test_tables_sort_by_value_with_keyboard_or_mouse(opened, tmp_path, ascending
 
 def test_names_stay_text(opened, tmp_path):
     module = hlosim.parse(
-        MODULE.read_text().replace(
-            "parameter(0)", f'parameter(0), metadata={{op_name="{HOSTILE}"}}'
-        )
+        MODULE.read_text()
+        .replace("parameter(0)", f'parameter(0), metadata={{op_name="{HOSTILE}"}}')
+        # As a finished module, or else the backend would combine its gathers under a new name.
+        .replace("num_partitions", "is_scheduled=true, num_partitions")
     )
     module.name = HOSTILE + "x" * 200
     for each in module.entry.instructions:
         each.name += HOSTILE
     advice = Advice([Suggestion(HOSTILE, 0, 0, "fits", HOSTILE, title="\x1b[2J")], [], [])
-    run = hlosim.simulate(module, "h100", schedule="memory")
+    run = hlosim.simulate(module, "h100")
     hlosim.report(replace(run, advice=advice), tmp_path)
     tab = opened(tmp_path / "report.html")
     assert tab.locator("img, #made").count() == 0
