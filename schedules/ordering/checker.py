@@ -253,6 +253,8 @@ class _SymbolicRun:
                 self.effects.append(whole := symbols.of(whole, len(self.effects)))
             made = [symbols.of(whole, number, shape) for number, shape in enumerate(shapes)]
         unchanged = _passed_through(instruction)
+        for cell in _spoilt(instruction, self._cells):
+            self._write(cell, symbols.of("spoilt", operation, *values))
         for (index, cell), symbol in zip(cells.items(), made, strict=True):
             if index not in unchanged:
                 self._write(cell, symbol)
@@ -313,6 +315,10 @@ def _in_place(instruction: Instruction) -> attributes.Aliases:
     if opcode in ("dynamic-update-slice", "scatter") or instruction.opcode == "all-reduce-start":
         is_spread = result.is_tuple and not instruction.operands[0].shape.is_tuple
         found = {i: (i[0], i[1:]) if is_spread else (0, i) for i in result.leaves}
+    elif opcode == "ragged-all-to-all" or (
+        opcode == "collective-permute" and len(instruction.operands) == 4
+    ):
+        found = {index: (1, index) for index in result.leaves}
     elif opcode == "fusion":
         root = instruction.called[0].root
         for index in result.leaves:
@@ -343,18 +349,43 @@ def _updated_parameter(output: Instruction, index: ShapeIndex) -> int | None:
     return int(output.payload) if is_update else None
 
 
+def _spoilt(caller: Instruction, cells: dict[Instruction, Cells]) -> set[int]:
+    """Find the cells of a call's or a conditional's operands that a callee may write over."""
+    if caller.opcode not in ("call", "conditional"):
+        return set()
+    if caller.opcode == "call":
+        passed = [(caller.called[0], caller.operands)]
+    else:
+        passed = [
+            (branch, [x]) for branch, x in zip(caller.branches, caller.operands[1:], strict=True)
+        ]
+    found = set()
+    for callee, operands in passed:
+        inside = _allocate(callee)
+        written = _written_cells(callee, inside)
+        if caller.opcode == "conditional":  # all branches put their results in one place
+            written.update(inside[callee.root].values())
+        for parameter, operand in zip(callee.parameters, operands, strict=True):
+            found |= {cells[operand][i] for i, cell in inside[parameter].items() if cell in written}
+    return found
+
+
+def _written_cells(computation: Computation, cells: dict[Instruction, Cells]) -> set[int]:
+    written = set()
+    for inner in computation.instructions:
+        if inner.opcode not in _WITHOUT_WORK and not inner.opcode.endswith("-done"):
+            written |= {cells[inner][i] for i in cells[inner].keys() - _passed_through(inner)}
+            written |= _spoilt(inner, cells)
+    return written
+
+
 def _passed_through(instruction: Instruction) -> set[ShapeIndex]:
     """Find the arrays of a loop's state that its body hands on as they are."""
     if instruction.opcode != "while":
         return set()
     body = instruction.callee("body")
     cells, state = _allocate(body), body.parameters[0]
-    written = {
-        cells[inner][index]
-        for inner in body.instructions
-        if inner.opcode not in _WITHOUT_WORK and not inner.opcode.endswith("-done")
-        for index in cells[inner].keys() - _passed_through(inner)
-    }
+    written = _written_cells(body, cells)
     return {
         index
         for index, cell in cells[state].items()

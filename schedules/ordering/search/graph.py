@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from hlosim.hlo.ir import Computation, Instruction, post_order
-from hlosim.hlo.ops.async_forms import is_done
+from hlosim.hlo.ops.async_forms import is_done, stem_of
 from hlosim.hlo.ops.opcodes import VIEWS, has_side_effect
-from hlosim.schedules.memory.buffers import Buffer, overwritten_operands
+from hlosim.schedules.memory.buffers import Buffer, Buffers, overwritten_operands
 from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.search.repeats import RepeatedGather
 
@@ -48,7 +48,7 @@ class Graph:
         self.needs = [0] * len(self.nodes)
         """The nodes that must have ended before each begins."""
         self._add_dependences()
-        self._add_hazards()
+        self._add_hazards(liveness)
         self._add_repeats()
         for earlier, later in pairwise(filter(has_side_effect, self.nodes)):
             self.needs[self.number[later]] |= 1 << self.number[earlier]
@@ -87,14 +87,16 @@ class Graph:
                 self.needs[node] |= found
                 behind[instruction] = 1 << node
 
-    def _add_hazards(self) -> None:
+    def _add_hazards(self, liveness: Liveness) -> None:
         """Keep each reader of a buffer on its side of whatever writes over that buffer.
 
         XLA has no edge for these, and accepts an order that breaks one.
         """
         for instruction in self.nodes:
-            writer, value = self.number[instruction], self.buffers.values[instruction]
-            written = [value[i] for i in overwritten_operands(instruction) if i in value]
+            writer, written = (
+                self.number[instruction],
+                _written(instruction, self.buffers, liveness),
+            )
             written += [
                 self.homes[b] for b in self.buffers.allocated[instruction] if b in self.homes
             ]
@@ -106,3 +108,23 @@ class Graph:
         for first, second, _ in self.repeats:
             for reader in members(self.readers[self.gathered(second.done)]):
                 self.needs[reader] |= 1 << self.number[first.start]
+
+
+def _written(instruction: Instruction, buffers: Buffers, liveness: Liveness) -> list[Buffer]:
+    """List the buffers of its operands that it may write over."""
+    value, stem = buffers.values[instruction], stem_of(instruction)
+    written = [value[index] for index in overwritten_operands(instruction) if index in value]
+    operands = [buffers.values[operand] for operand in instruction.operands]
+    if stem == "ragged-all-to-all" or (stem == "collective-permute" and len(operands) == 4):
+        written += operands[1].values()
+    elif stem in ("call", "conditional"):
+        callees = instruction.called if stem == "call" else instruction.branches
+        for number, callee in enumerate(callees):
+            inside = liveness.buffers[callee]
+            # What one branch hands on shares its memory with what another makes in its place.
+            reached = [*inside.results.values()] if stem == "conditional" else []
+            reached += [b for x in callee.instructions for b in _written(x, inside, liveness)]
+            for given in (buffer for buffer in reached if buffer.owner.opcode == "parameter"):
+                operand = int(given.owner.payload) if stem == "call" else number + 1
+                written.append(operands[operand][given.index])
+    return written

@@ -8,6 +8,7 @@ import pytest
 import hlosim
 from hlosim.schedules.ordering.checker import faults
 from in_place_programs import random_program, run_in_place
+from random_orders import searcher_of, wander
 from support import module_of, named, random_arguments
 
 V, W = "f32[4]", "f32[8]"
@@ -20,6 +21,20 @@ update {{
   at = s32[] constant(0)
   new = {V} dynamic-update-slice(old, piece, at)
   ROOT view = {V} bitcast(new)
+}}"""
+CALLEES = f"""
+in_place {{
+  given = {V} parameter(0)
+  zeros = f32[2] constant({{0, 0}})
+  first = s32[] constant(0)
+  ROOT updated = {V} dynamic-update-slice(given, zeros, first)
+}}
+same {{
+  ROOT kept = {V} parameter(0)
+}}
+fresh {{
+  source = {V} parameter(0)
+  ROOT made = {V} negate(source)
 }}"""
 LOOP = f"""
 test {{
@@ -64,6 +79,10 @@ BROKEN = {
     "an operand in flight": (program(f"{GATHER}\nwriter = {V} fusion(own, p), kind=kLoop, calls=update\nreader = {V} slice(done), slice={{[0:4]}}", before=UPDATE), "writer", "done", "other results"),
     "a loop's operand": (program(f"other = {V} abs(w)\nstate = ({V}, {V}) tuple(own, other)\n{READER}\nloop = ({V}, {V}) while(state), condition=test, body=body\nwriter = {V} get-tuple-element(loop), index=0", before=LOOP), "loop", "reader", "other results"),
     "a loop's state": (program(f"other = {V} abs(w)\nstate = ({V}, {V}) tuple(own, other)\nloop = ({V}, {V}) while(state), condition=test, body=body\nwriter = {V} get-tuple-element(loop), index=1", "writer, w", before=LOOP), "makes_new", "uses_old", "`body` gives other"),
+    "a branch's update": (program(f"which = s32[] constant(0)\n{READER}\nwriter = {V} conditional(which, own, w), branch_computations={{in_place, fresh}}", before=CALLEES), "writer", "reader", "other results"),
+    "a branch that hands on": (program(f"which = s32[] constant(1)\n{READER}\nwriter = {V} conditional(which, own, w), branch_computations={{same, fresh}}", before=CALLEES), "writer", "reader", "other results"),
+    "a call's update": (program(f"{READER}\nwriter = {V} call(own), to_apply=in_place", before=CALLEES), "writer", "reader", "other results"),
+    "a ragged all-to-all": (program(f"n = s32[2] constant({{1, 1}})\n{READER}\nwriter = {V} ragged-all-to-all(w, own, n, n, n, n), {GROUPS}"), "writer", "reader", "other results"),
     "an operand": (program(f"{READER}\nwriter = {V} abs(reader)"), "writer", "reader", "which it needs"),
     "a control edge": (program(f"{READER}\nwriter = {V} abs(w), control-predecessors={{reader}}"), "writer", "reader", "control edge"),
     "side effects": (program(f'reader = {EFFECT}"a"\nwriter = {EFFECT}"b"'), "writer", "reader", "side effects"),
@@ -76,6 +95,15 @@ def test_an_order_that_breaks_a_rule_is_caught(rule):
     module, name, before, complaint = BROKEN[rule]
     assert faults(module, module.clone()) == []
     assert complaint in " ".join(faults(module, moved(module, name, before)))
+
+
+@pytest.mark.parametrize("rule", BROKEN)
+def test_no_order_that_the_search_can_reach_breaks_a_rule(rule):
+    module, random = BROKEN[rule][0], Random(0)
+    searcher = searcher_of(module, "h100:1x2")[0]
+    for _ in range(20):
+        wander(searcher, random, 10)
+        assert faults(module, searcher.found().module) == []
 
 
 def test_the_same_move_is_allowed_without_donation():

@@ -11,43 +11,19 @@ from hlosim.hlo.ops.verifier import verify
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.ordering.checker import faults
 from hlosim.schedules.ordering.search.graph import Graph
-from hlosim.schedules.ordering.search.moves import Moves
-from hlosim.schedules.ordering.search.preparing import prepare
-from hlosim.schedules.ordering.search.searcher import Searcher
 from hlosim.schedules.ordering.search.unrolling import unrolled_by_two
-from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.reordering.bound import lower_bound_seconds
 from hlosim.sim.reordering.orders import step_seconds
 from hlosim.sim.reordering.perturbations import FAST_LINKS, FREE_OVERLAP, SLOW_LINKS, perturbed
-from hlosim.sim.reordering.search_costs import LoweredCosts
-from hlosim.sim.simulation import Options, cost_model
 from in_place_programs import random_program, run_in_place
+from random_orders import searcher_of, wander
 from support import BUNDLED, DATA, loaded, random_arguments
 
 CHAIN = BUNDLED / "regather16.3.hlo.gz"
 LLAMA = DATA / "corpus/gpu/llama_8b_fsdp8.hlo.gz"
 
 
-def searcher_of(module, hardware):
-    costs = cost_model(module, load_hardware(hardware), Options(), [])
-    prepared = prepare(module, frees_synchronous=True)
-    lowered = LoweredCosts(prepared.module, costs)
-    return Searcher(prepared, lowered), costs, lowered
-
-
-def wander(searcher, random, count):
-    """Take moves whatever they cost, and so reach orders that no search would keep."""
-    for scorer in searcher.scorers.values():
-        moves = Moves(scorer, random)
-        for _ in range(count):
-            timing = scorer.time(*moves.make())
-            if random.random() < 0.7:
-                scorer.keep(timing, scorer.fill(timing))
-            else:
-                moves.undo()
-
-
-def random_orders(seeds):
+def wandered(seeds):
     for seed in seeds:
         module = random_program(random := Random(seed))
         searcher, costs, _ = searcher_of(module, "h100:1x2")
@@ -57,7 +33,7 @@ def random_orders(seeds):
 
 def test_every_order_that_it_can_reach_gives_the_same_values_in_place():
     changes = set()
-    for module, reordered, arguments, costs in random_orders(range(60)):
+    for module, reordered, arguments, costs in wandered(range(60)):
         verify(reordered)
         np.testing.assert_array_equal(
             run_in_place(reordered, arguments), hlosim.evaluate(module, arguments)
@@ -100,10 +76,10 @@ def test_the_checker_catches_each_way_to_unroll_wrongly():
 
 
 def test_without_the_edges_for_hazards_values_do_change(monkeypatch):
-    monkeypatch.setattr(Graph, "_add_hazards", lambda _: None)
+    monkeypatch.setattr(Graph, "_add_hazards", lambda *_: None)
     wrong = [
         faults(module, reordered)
-        for module, reordered, arguments, _ in random_orders(range(10))
+        for module, reordered, arguments, _ in wandered(range(10))
         if not np.array_equal(run_in_place(reordered, arguments), run_in_place(module, arguments))
     ]
     assert len(wrong) > 3 and all(wrong)
