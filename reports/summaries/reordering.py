@@ -66,6 +66,11 @@ def _verdict(found: Reordering) -> list[str]:
         f"{judgement_text(judgement, 'steps a second')}.",
         f"With links 30% off, noisy kernels or free overlap it is {_times(min(perturbed))} to "
         f"{_times(max(perturbed))}.",
+        *(
+            []
+            if found.how
+            else ["`hlosim.reordering` needs a sure gain, so it would keep XLA's order."]
+        ),
     ]
 
 

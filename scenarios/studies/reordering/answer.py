@@ -41,15 +41,17 @@ class Reordering(Sweep):
 
     @property
     def how(self) -> str | None:
-        """The line that gives a JAX job such an order as the recommended one."""
-        if not self.recommended:
+        """The line that gives a JAX job such an order. There is none if a job would decline it."""
+        if not (self.recommended and self.gain):
             return None
-        own = self.points[0]
-        limit = int(own.limits.peak_memory_bytes)
-        memory = "" if limit == own.result.peak_memory_bytes else f", peak_memory={limit}"
+        own, best = self.points[0].result, self.points[self.recommended]
+        room = max(own.usable_memory_bytes, best.result.peak_memory_bytes)
+        limit = int(min(best.limits.peak_memory_bytes, room))
+        if self.gain.judgement.verdict != "faster" and limit >= own.peak_memory_bytes:
+            return None
         hardware = json.dumps(self.hardware or "YOUR-HARDWARE.yaml")
-        is_unrolled = self.points[self.recommended].settings["order"] == UNROLLED
-        edit = "  # and give lax.scan unroll=2" if is_unrolled else ""
+        memory = "" if limit == own.peak_memory_bytes else f", peak_memory={limit}"
+        edit = "  # and give lax.scan unroll=2" if best.settings["order"] == UNROLLED else ""
         return f"with hlosim.reordering({hardware}{memory}):{edit}"
 
     @property

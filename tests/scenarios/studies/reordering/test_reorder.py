@@ -95,6 +95,11 @@ def test_a_budget_with_a_sign_is_relative_to_the_compilers_order():
     assert hlosim.simulate(found.module, CHAIN[2]).step_seconds == best.step_seconds
 
 
+def test_no_line_for_a_job_is_given_for_a_gain_that_a_job_would_decline():
+    found = hlosim.reorder(DATA / "corpus/gpu/moe_ep8.hlo.gz", "h100:1x8").to_dict()
+    assert found["speedup"] > 1 and (found["verdict"], found["how"]) == ("unsure", None)
+
+
 def test_a_tpu_module_gets_the_bound_and_no_search(cli):
     found = hlosim.reorder("threshold-tpu")
     (only,) = (point.result for point in found.points)
@@ -110,7 +115,7 @@ def test_a_module_with_nothing_to_gain_keeps_its_order():
 
 
 def test_an_order_that_fails_its_check_is_never_offered(monkeypatch):
-    monkeypatch.setattr(Graph, "_add_hazards", lambda _: None)
+    monkeypatch.setattr(Graph, "_add_hazards", lambda *_: None)
     found = hlosim.reorder(random_program(Random(0)), "h100:1x2")
     assert len(found.points) == 1 and "failed its check" in found.not_searched
 
