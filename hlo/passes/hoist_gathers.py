@@ -42,10 +42,10 @@ class HoistGathers(WhatIf):
 
     def rewrite(self, builder: Builder, refusals: Refusals) -> bool:
         unshare_loops(builder)
-        changed = False
+        scopes, changed = computation_scopes(builder.module, slice_grid(builder.module)), False
         for holder, loop in editable_loops(builder.module, refusals):
             chosen, total = [], 0
-            for hoist in _possible_hoists(builder, holder, loop, refusals):
+            for hoist in _possible_hoists(builder, scopes.get(holder, Scope(None)), loop, refusals):
                 if (
                     self.max_bytes is None
                     or total + hoist.result.shape.data_bytes <= self.max_bytes
@@ -63,20 +63,21 @@ class HoistGathers(WhatIf):
         """List the sizes at which each loop's gathers, in order, begin to fit."""
         inline_communicating_calls(draft := module.clone())
         builder, totals = Builder(draft), {0}
+        scopes = computation_scopes(draft, slice_grid(draft))
         for holder, loop in loops_of(draft):
-            hoists = _possible_hoists(builder, holder, loop, {})
+            hoists = _possible_hoists(builder, scopes.get(holder, Scope(None)), loop, {})
             totals.update(accumulate(hoist.result.shape.data_bytes for hoist in hoists))
         return sorted(totals)
 
 
 def _possible_hoists(
-    builder: Builder, holder: Computation, loop: Instruction, refusals: Refusals
+    builder: Builder, scope: Scope, loop: Instruction, refusals: Refusals
 ) -> list[_Hoist]:
-    """List the gathers that could leave the loop.
+    """List the gathers that could leave the loop, which runs in this scope.
 
     Their new instructions are made, but belong to no computation yet.
     """
-    body, module = loop.callee("body"), builder.module
+    body = loop.callee("body")
     if not (gathers := find_gathers(builder, body, refusals)):
         return []
     inputs = LoopInputs(builder, loop, [each.shard for each in gathers], opens_fusions=True)
@@ -86,7 +87,6 @@ def _possible_hoists(
     outside = inputs.maker(builder.elements(loop.operands[0]))
     inside = inputs.maker(builder.elements(body.parameters[0]))
     stacker = Stacker(builder, varying, outside, first_equals(inputs.draft, through_barriers=True))
-    scope = computation_scopes(module, slice_grid(module)).get(holder, Scope(None))
 
     def hoisted(gather: Gather, shard: Instruction) -> _Hoist:
         if reason := inputs.obstacle(shard):

@@ -96,7 +96,8 @@ def _obstacle(loop: Instruction, copies: int, module: Module) -> str | None:
     carriers = (i for i in body if i.opcode == "fusion" and i.attributes.get("kind") != "kCustom")
     if any(map(chain_end, body)) or any(map(wrapped_collectives, carriers)):
         return _CHAINS
-    if copies * len(body) + sum(1 for _ in module.instructions()) > MAX_INSTRUCTIONS:
+    written = sum(len(each.instructions) for each in module.computations)
+    if copies * len(body) + written > MAX_INSTRUCTIONS:
         raise SettingError(
             f"pass unroll: `{loop.name}` would make over the limit of {MAX_INSTRUCTIONS:,} "
             "instructions. Give a smaller factor."
