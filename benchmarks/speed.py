@@ -2,15 +2,17 @@
 
 usage: speed.py DATA_FOLDER [--only TEXT]... [--write]
 
-Each figure is the best of three. Absolute targets are for a machine on which XLA's parser reads the
-unrolled 8B module in 0.15 s, so with jaxlib installed the times are also scaled to that machine.
+Each figure is the best of three, but a plan is timed once. Targets are for a machine on which XLA's
+parser reads the unrolled 8B module in 0.15 s, so with jaxlib the times are also scaled to that one.
 A shared machine's speed drifts, so the parser is timed around each row, and the faster counts.
+The targets are printed, and stay out of the page.
 """
 
 import argparse
 import gzip
 import os
 import platform
+import random
 import re
 import subprocess
 import sys
@@ -53,26 +55,25 @@ class Figure:
     measure: Callable[[], float]
     unit: str
     target: float
-    is_scaled: bool = True
 
 
-def best_seconds(work: Callable[[], object]) -> float:
+def best_seconds(work: Callable[[], object], runs: int = 3) -> float:
     def once() -> float:
         began = time.perf_counter()
         work()
         return time.perf_counter() - began
 
-    return min(once() for _ in range(3))
+    return min(once() for _ in range(runs))
 
 
-def command_seconds(*arguments: object) -> float:
+def command_seconds(*arguments: object, runs: int = 3) -> float:
     """Time a whole process, with its bytecode cached, as it is in an installed copy."""
     line = [sys.executable, "-m", "hlosim", *map(str, arguments)]
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
         run = partial(subprocess.run, line, check=True, capture_output=True, env=environment)
         run()
-        return best_seconds(run)
+        return best_seconds(run, runs)
 
 
 def astra_sim_workload(devices: int, pairs: int = 200, is_scheduled: bool = True) -> str:
@@ -92,6 +93,27 @@ def astra_sim_workload(devices: int, pairs: int = 200, is_scheduled: bool = True
     scheduled = ", is_scheduled=true" if is_scheduled else ""
     header = f"HloModule chain, num_partitions={devices}{scheduled}"
     return "\n".join([header, ADD, "ENTRY main {", *lines, "}"])
+
+
+def gather_pairs(pairs: int) -> str:
+    """Write a module that gathers each weight for a forward pass, and again on the way back."""
+    whole, groups = "f32[256,256]", "dimensions={0}, replica_groups={{0,1,2,3,4,5,6,7}}"
+    lines = [f"x0 = {whole} parameter(0)"]
+    lines += [f"w{n} = f32[32,256] parameter({n + 1})" for n in range(pairs)]
+    for step, n in enumerate([*range(pairs), *reversed(range(pairs))]):
+        lines.append(f"g{step} = {whole} all-gather(w{n}), {groups}")
+        lines.append(f"x{step + 1} = {whole} dot(x{step}, g{step}), {DOT}")
+    return "\n".join(["HloModule pairs, replica_count=8", "ENTRY main {", *lines, "}"])
+
+
+def matmul_table(rows: int) -> str:
+    """Write made-up timings of matmuls of many sizes."""
+    chance, lines = random.Random(0), ["m,n,k,seconds"]
+    for _ in range(rows):
+        m, n, k = (64 * chance.randint(1, 200) for _ in range(3))
+        seconds = (6e-6 + 2 * m * n * k / 650e12) * chance.uniform(0.95, 1.1)
+        lines.append(f"{m},{n},{k},{seconds:.4g}")
+    return "\n".join(lines)
 
 
 def loop(iterations: int) -> str:
@@ -179,7 +201,17 @@ def figures(data: Path, scratch: Path, text: str) -> Iterator[Figure]:
             0.35,
         ),
         ("`hlosim run`, Llama 405B on 1,024 GPUs", ["run", data / LLAMA_405B], 1),
-        ("`hlosim run`, the unrolled 8B", ["run", data / UNROLLED], 3),
+        ("`hlosim run`, the unrolled 8B", ["run", data / UNROLLED], 2),
+        (
+            "`hlosim inspect`, 3,000 pairs of gathers",
+            ["inspect", saved("pairs.hlo", gather_pairs(3000))],
+            3,
+        ),
+        (
+            "`hlosim calibrate`, 20,000 matmuls",
+            ["calibrate", saved("matmuls.csv", matmul_table(20_000)), "--hardware", "h100"],
+            5,
+        ),
     ):
         yield Figure(title, partial(command_seconds, *arguments), "s", target)
     if xla_parse_seconds(TEN_LINES):
@@ -210,25 +242,23 @@ def figures(data: Path, scratch: Path, text: str) -> Iterator[Figure]:
         "x",
         1.2,
     )
-    yield Figure(
-        "A plan up to 4,096 chips, on two cores, run once",
-        partial(plan_seconds, saved("plan.yaml", PLAN)),
-        "s",
-        20,
-        is_scaled=False,
-    )
+    for name, target in (("plan-70b", 10), ("plan-deepseek", 15)):
+        measure = partial(command_seconds, "plan", name, "--jobs", 2, runs=1)
+        yield Figure(f"`hlosim plan {name}`, on two cores", measure, "s", target)
+    measure = partial(plan_seconds, saved("plan.yaml", PLAN))
+    yield Figure("A plan for Llama 3 70B on up to 4,096 chips, on two cores", measure, "s", 20)
 
 
-def row(figure: Figure, text: str) -> str:
-    """Measure a figure, and write its row. `text` is the module that gauges the machine."""
-    is_scaled = figure.is_scaled and figure.unit == "s"
+def row(figure: Figure, text: str) -> tuple[str, str]:
+    """Measure a figure, and write its row and its verdict. `text` gauges the machine."""
+    is_scaled = figure.unit == "s"
     before = xla_parse_seconds(text) if is_scaled else None
     scaled = value = figure.measure()
     if before and (after := xla_parse_seconds(text)):
         scaled *= REFERENCE_PARSE_SECONDS / min(before, after)
     here, there, target = (f"{each:.3g} {figure.unit}" for each in (value, scaled, figure.target))
-    verdict = "met" if scaled <= figure.target else "**missed**"
-    return f"| {figure.title} | {here} | {there if is_scaled else ''} | {target} | {verdict} |\n"
+    verdict = f"{'meets' if scaled <= figure.target else 'MISSES'} {target}"
+    return f"| {figure.title} | {here} | {there if is_scaled else ''} |", verdict
 
 
 def main() -> None:
@@ -253,7 +283,7 @@ def main() -> None:
         if xla_seconds
         else "Not scaled.\n\n"
     )
-    table += "| Work | Here | Scaled | Target | |\n| --- | --: | --: | --: | --- |\n"
+    table += "| Work | Here | Scaled |\n| --- | --: | --: |\n"
     print(table, end="")
     with tempfile.TemporaryDirectory() as scratch:
         wanted = [
@@ -264,9 +294,9 @@ def main() -> None:
         if not wanted:
             parser.error("no row has such a title. See docs/performance.md.")
         for figure in wanted:
-            line = row(figure, text)
-            table += line
-            print(line, end="", flush=True)
+            line, verdict = row(figure, text)
+            table += f"{line}\n"
+            print(line, verdict, flush=True)
     if arguments.write:
         PAGE.write_text(TABLE.sub(lambda _: table, PAGE.read_text()))
 
