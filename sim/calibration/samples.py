@@ -1,13 +1,15 @@
 """Timings, in the two forms that hlosim can predict."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from hlosim.hlo.ir.shapes import HBM_SPACE, Shape
-from hlosim.hlo.ops.groups import Rows
+from hlosim.hlo.ops.groups import Ids, Rows
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.roofline import roofline
 from hlosim.sim.costs.work import Work
@@ -118,11 +120,31 @@ class Predictor:
 
     def ratios(self, hardware: Hardware) -> Floats:
         """Return each sample's predicted time divided by its measured time."""
-        clusters = {c: c.with_speeds_of(hardware) for c in {c for c, _ in self.set_ups.values()}}
-        predicted = [
-            roofline(each.work, hardware.chip)[0]
-            if isinstance(each, TimedKernel)
-            else clusters[self.set_ups[n][0]].seconds(self.set_ups[n][1], each.size_bytes)
-            for n, each in enumerate(self.samples)
-        ]
-        return np.asarray(np.divide(predicted, [sample.seconds for sample in self.samples]))
+        clusters = {c: c.with_speeds_of(hardware) for c in {c for c, _ in self._alike}}
+        predicted = np.empty(len(self.samples))
+        for number, work in self._kernels:
+            predicted[number] = roofline(work, hardware.chip)[0]
+        for (cluster, traffic), (numbers, sizes_bytes) in self._alike.items():
+            predicted[numbers] = clusters[cluster].seconds_at(traffic, sizes_bytes)
+        return predicted / self._measured_seconds
+
+    @cached_property
+    def _measured_seconds(self) -> Floats:
+        return np.array([sample.seconds for sample in self.samples])
+
+    @cached_property
+    def _kernels(self) -> list[tuple[int, Work]]:
+        numbered = enumerate(self.samples)
+        return [(number, each.work) for number, each in numbered if isinstance(each, TimedKernel)]
+
+    @cached_property
+    def _alike(self) -> dict[tuple[Cluster, Traffic], tuple[Ids, Floats]]:
+        """The places and sizes of the collectives that differ only in size, to time together."""
+        sizes: dict[tuple[Cluster, Traffic], dict[int, float]] = defaultdict(dict)
+        for number, each in enumerate(self.samples):
+            if isinstance(each, TimedCollective):
+                sizes[self.set_ups[number]][number] = each.size_bytes
+        return {
+            key: (np.array(list(by_place)), np.array(list(by_place.values()), float))
+            for key, by_place in sizes.items()
+        }

@@ -248,6 +248,8 @@ class _Row:
     def _plain_number(self, key: str) -> str:
         """Return a cell with a decimal point, and with no marks between its thousands."""
         text, has_comma = self.cells[key], self.decimal_mark == ","
+        if text.isdigit():
+            return text
         is_measured = key == "seconds" or text[-1].isalpha()
         if not self.decimal_mark and is_measured and re.match(r"[1-9]\d{0,2},\d{3}(?![,.])", text):
             raise ValueError(

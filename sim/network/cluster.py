@@ -3,16 +3,19 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 import numpy as np
 
 from hlosim.hlo.ops.groups import Ids
 from hlosim.sim.hardware.schema import Hardware
-from hlosim.sim.network.algorithms import Route, Router, RouteStage
+from hlosim.sim.network.algorithms import Route, Router, RouteStage, Style
 from hlosim.sim.network.faults import Faults
 from hlosim.sim.network.protocols import ProtocolRates, protocol_rates
 from hlosim.sim.network.traffic import Fabric, Floats, Loads, Traffic, TransferPhase, TransferPlan
 from hlosim.sim.network.wiring import Wiring
+
+_Sizes = TypeVar("_Sizes", float, Floats)
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class _RouteLoad:
     peaks: list[tuple[float, float]]
     hops: int
     network_hops: int
+    most_copied: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +38,7 @@ class _PricedRoute:
     latency_seconds: float
     seconds_per_byte: float
 
-    def seconds(self, size_bytes: float) -> float:
+    def seconds(self, size_bytes: _Sizes) -> _Sizes:
         return self.latency_seconds + size_bytes * self.seconds_per_byte
 
 
@@ -48,6 +52,7 @@ class Cluster:
     """The chip on which each device runs."""
     _routes: dict[Traffic, list[_RouteLoad]] = field(default_factory=dict)
     _peaks: dict[RouteStage, tuple[float, float]] = field(default_factory=dict)
+    _rates: dict[tuple[Style, bool], list[ProtocolRates]] = field(default_factory=dict)
     _options: dict[Traffic, list[_PricedRoute]] = field(default_factory=dict)
     _choices: dict[tuple[Traffic, float], _PricedRoute] = field(default_factory=dict)
     _plans: dict[_PricedRoute, TransferPlan] = field(default_factory=dict)
@@ -79,7 +84,8 @@ class Cluster:
 
     def with_speeds_of(self, hardware: Hardware) -> "Cluster":
         """Copy the cluster with other latencies and bandwidths, and the same wiring and routes."""
-        return replace(self, hardware=hardware, _options={}, _choices={}, _plans={}, _scaled={})
+        wiring = (self.wiring, self.domains, self.placement, self._routes, self._peaks)
+        return Cluster(hardware, *wiring)
 
     def with_links_of(self, hardware: Hardware) -> "Cluster":
         """Return the cluster with the bad links of other hardware, and the same placement."""
@@ -89,6 +95,10 @@ class Cluster:
     def seconds(self, traffic: Traffic, size_bytes: float) -> float:
         """Time a collective with all its groups running at once and nothing else on the links."""
         return self._cheapest(traffic, size_bytes).seconds(size_bytes)
+
+    def seconds_at(self, traffic: Traffic, sizes_bytes: Floats) -> Floats:
+        """Time it at many sizes at once."""
+        return self._choose(traffic, sizes_bytes)[1]
 
     def plan(self, traffic: Traffic, size_bytes: float) -> TransferPlan:
         option = self._cheapest(traffic, size_bytes)
@@ -104,12 +114,17 @@ class Cluster:
     def _cheapest(self, traffic: Traffic, size_bytes: float) -> _PricedRoute:
         if chosen := self._choices.get((traffic, size_bytes)):
             return chosen
+        (best,), _ = self._choose(traffic, np.array([size_bytes], float))
+        chosen = self._choices[traffic, size_bytes] = self._options[traffic][int(best)]
+        return chosen
+
+    def _choose(self, traffic: Traffic, sizes_bytes: Floats) -> tuple[Ids, Floats]:
+        """Return the number of the cheapest option at each size, and its seconds."""
         if traffic not in self._options:
             self._options[traffic] = self._allowed(traffic)
-        # Rounded, so that the first of equals wins.
-        chosen = min(self._options[traffic], key=lambda each: round(each.seconds(size_bytes), 13))
-        self._choices[traffic, size_bytes] = chosen
-        return chosen
+        seconds = np.array([option.seconds(sizes_bytes) for option in self._options[traffic]])
+        best = seconds.round(13).argmin(axis=0)  # rounded, so that the first of equals wins
+        return best, seconds[best, np.arange(len(best))]
 
     def _allowed(self, traffic: Traffic) -> list[_PricedRoute]:
         if traffic not in self._routes:
@@ -118,19 +133,26 @@ class Cluster:
         options = [
             self._option(each, price)
             for each in self._routes[traffic]
-            for price in protocol_rates(hardware, each.route.style, each.network_hops > 0)
+            for price in self._rates_of(each.route.style, each.network_hops > 0)
         ]
         by_kind = {str(kind): names for kind, names in hardware.algorithms.items()}
         known = by_kind.get(traffic.kind, ())
         forced = [option for option in options if option.route.name == hardware.algorithm]
         return forced or [option for option in options if option.route.name in known] or options
 
+    def _rates_of(self, style: Style, uses_network: bool) -> list[ProtocolRates]:
+        if (key := (style, uses_network)) not in self._rates:
+            self._rates[key] = protocol_rates(self.hardware, *key)
+        return self._rates[key]
+
     def _measured(self, route: Route) -> _RouteLoad:
         route = replace(route, stages=list(map(self._faults.avoided, route.stages)))
         peaks = list(map(self._peaks_of, route.stages))
         hops = np.sum([(stage.hops, stage.network_hops) for stage in route.stages], axis=0)
         farthest = np.lexsort(hops)[-1]
-        return _RouteLoad(route, peaks, int(hops[0, farthest]), int(hops[1, farthest]))
+        return _RouteLoad(
+            route, peaks, int(hops[0, farthest]), int(hops[1, farthest]), float(route.copied.max())
+        )
 
     def _peaks_of(self, stage: RouteStage) -> tuple[float, float]:
         if stage not in self._peaks:
@@ -142,15 +164,13 @@ class Cluster:
     def _option(self, measured: _RouteLoad, price: ProtocolRates) -> _PricedRoute:
         inner, network, route = price.inner, price.network, measured.route
         latency = measured.hops * inner.hop_seconds + measured.network_hops * network.hop_seconds
-        if measured.hops or measured.network_hops or route.copied.any():
+        if measured.hops or measured.network_hops or measured.most_copied:
             latency += inner.launch_seconds + network.launch_seconds * (measured.network_hops > 0)
         latency += route.messages * self.hardware.network.message_time
         inner_rate = self.hardware.interconnect.bytes_per_second * inner.relative_bandwidth
         network_rate = self.hardware.network.bytes_per_second * network.relative_bandwidth
         moving = sum(max(near / inner_rate, far / network_rate) for near, far in measured.peaks)
-        return _PricedRoute(
-            route, price, latency, moving + float(route.copied.max()) / self._copy_rate
-        )
+        return _PricedRoute(route, price, latency, moving + measured.most_copied / self._copy_rate)
 
     @property
     def _copy_rate(self) -> float:

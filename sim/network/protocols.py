@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from hlosim.sim.hardware.schema import Hardware, Links, Protocol
 from hlosim.sim.network.algorithms import Style
 
+_BULK = Protocol.model_construct()
+"""The protocol that changes nothing about its links."""
+
 
 @dataclass(frozen=True)
 class LinkRates:
@@ -46,7 +49,7 @@ def protocol_rates(hardware: Hardware, style: Style, uses_network: bool) -> list
 
 
 def _rates(links: Links, protocol: Protocol | None, slowdown: float, cap: float) -> LinkRates:
-    protocol = protocol or Protocol.model_construct()
+    protocol = protocol or _BULK
     relative = protocol.relative_bandwidth * slowdown
     return LinkRates(
         links.launch if protocol.launch is None else protocol.launch,
