@@ -10,16 +10,17 @@ It shares no code with the search or with `schedules.memory`, so no mistake can 
 
 import json
 from collections.abc import Hashable, Iterable
-from itertools import count
 
 from hlosim.hlo.analysis.trip_counts import annotated_trip_count, known_trip_counts
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
-from hlosim.hlo.ir.shapes import ShapeIndex
+from hlosim.schedules.ordering.checker_cells import (
+    WITHOUT_WORK,
+    allocate,
+    passed_through,
+    place_of_result,
+    spoilt,
+)
 
-Cells = dict[ShapeIndex, int]
-
-_FORWARDING = ("add-dependency", "bitcast", "domain", "opt-barrier")
-_WITHOUT_WORK = (*_FORWARDING, "get-tuple-element", "parameter", "tuple")
 _CALLERS = ("call", "conditional", "while")
 _ARRAY_BY_ARRAY = ("all-gather", "all-reduce", "reduce-scatter")
 _EXCHANGES = ("all-", "collective-", "ragged-all-to-all", "reduce-scatter")
@@ -94,9 +95,9 @@ def _vacant(computation: Computation, homes: attributes.Aliases) -> attributes.A
 
     XLA's modules have none. In one that hlosim finished, that value is copied home later.
     """
-    cells, first_write, last_read = _allocate(computation), dict[int, int](), dict[int, int]()
+    cells, first_write, last_read = allocate(computation), dict[int, int](), dict[int, int]()
     for place, instruction in enumerate(computation.instructions):
-        if instruction.opcode not in _WITHOUT_WORK:
+        if instruction.opcode not in WITHOUT_WORK:
             last_read |= {cell: place for x in instruction.operands for cell in cells[x].values()}
             for cell in cells[instruction].values():
                 first_write.setdefault(cell, place)
@@ -188,7 +189,7 @@ class _SymbolicRun:
     ) -> None:
         """`earlier` is the iteration before, whose results are this one's state."""
         self.computation, self._symbols = computation, symbols
-        self._cells = _allocate(computation)
+        self._cells = allocate(computation)
         self._memory: dict[int, int] = {}
         self.made: dict[str, int] = {}
         self.known: set[int] = set(earlier.known if earlier else ())
@@ -213,7 +214,7 @@ class _SymbolicRun:
         started: dict[Instruction, list[int]] = {}
         for instruction in self.computation.instructions:
             opcode = instruction.opcode
-            if opcode in _WITHOUT_WORK:
+            if opcode in WITHOUT_WORK:
                 continue
             if opcode.endswith("-start"):
                 # It may read and write at any time until its done, so it does both at both ends.
@@ -252,8 +253,8 @@ class _SymbolicRun:
             if _has_effect(instruction):
                 self.effects.append(whole := symbols.of(whole, len(self.effects)))
             made = [symbols.of(whole, number, shape) for number, shape in enumerate(shapes)]
-        unchanged = _passed_through(instruction)
-        for cell in _spoilt(instruction, self._cells):
+        unchanged = passed_through(instruction)
+        for cell in spoilt(instruction, self._cells):
             self._write(cell, symbols.of("spoilt", operation, *values))
         for (index, cell), symbol in zip(cells.items(), made, strict=True):
             if index not in unchanged:
@@ -274,123 +275,8 @@ class _SymbolicRun:
         self._memory[self._moved.get(cell, cell)] = symbol
 
 
-def _result_index(instruction: Instruction) -> ShapeIndex:
-    """Say where in its shape the result lies. A start also holds its operands there."""
-    if not instruction.opcode.endswith("-start") or instruction.opcode == "all-reduce-start":
-        return ()
-    return (0,) if instruction.opcode == "copy-start" else (1,)
-
-
 def _result_leaves(instruction: Instruction) -> list[str]:
-    return list(map(str, instruction.shape.at(_result_index(instruction)).leaves.values()))
-
-
-def _allocate(computation: Computation) -> dict[Instruction, Cells]:
-    """Give every array of every result its cell. A start has those of its done."""
-    cells: dict[Instruction, Cells] = {}
-    fresh = count()
-    for instruction in computation.instructions:
-        opcode, operands = instruction.opcode, [cells[x] for x in instruction.operands]
-        if opcode == "tuple":
-            own = {(n, *i): cell for n, part in enumerate(operands) for i, cell in part.items()}
-        elif opcode == "get-tuple-element":
-            number = attributes.integer(instruction, "index")
-            own = {i[1:]: cell for i, cell in operands[0].items() if i[0] == number}
-        elif opcode in _FORWARDING or opcode == "while" or opcode.endswith("-done"):
-            own = operands[0]
-        else:
-            in_place, own = _in_place(instruction), {}
-            for index in instruction.shape.at(_result_index(instruction)).leaves:
-                number, part = in_place.get(index, (None, ()))
-                own[index] = next(fresh) if number is None else operands[number][part]
-        cells[instruction] = own
-    return cells
-
-
-def _in_place(instruction: Instruction) -> attributes.Aliases:
-    """Map each array of its result that XLA writes over an operand to that operand."""
-    opcode, at = instruction.opcode.removesuffix("-start"), _result_index(instruction)
-    result = instruction.shape.at(at)
-    found: attributes.Aliases = {}
-    if opcode in ("dynamic-update-slice", "scatter") or instruction.opcode == "all-reduce-start":
-        is_spread = result.is_tuple and not instruction.operands[0].shape.is_tuple
-        found = {i: (i[0], i[1:]) if is_spread else (0, i) for i in result.leaves}
-    elif opcode == "ragged-all-to-all" or (
-        opcode == "collective-permute" and len(instruction.operands) == 4
-    ):
-        found = {index: (1, index) for index in result.leaves}
-    elif opcode == "fusion":
-        root = instruction.called[0].root
-        for index in result.leaves:
-            output = root.operands[index[0]] if root.opcode == "tuple" else root
-            part = () if root.opcode == "tuple" else index
-            if (number := _updated_parameter(output, part)) is not None:
-                found[index] = number, ()
-    if "output_to_operand_aliasing" in instruction.attributes:
-        for output, (number, part) in attributes.operand_aliases(instruction).items():
-            for index in result.leaves:
-                if (whole := at + index)[: len(output)] == output:
-                    found[index] = number, part + whole[len(output) :]
-    return found
-
-
-def _updated_parameter(output: Instruction, index: ShapeIndex) -> int | None:
-    """Follow a fusion's output back through updates to the parameter that they write over."""
-    is_update = False
-    while output.opcode != "parameter":
-        if output.opcode == "get-tuple-element":
-            output, index = output.operands[0], (attributes.integer(output, "index"), *index)
-        elif output.opcode == "bitcast":
-            output = output.operands[0]
-        elif source := _in_place(output).get(index):
-            output, index, is_update = output.operands[source[0]], source[1], True
-        else:
-            return None
-    return int(output.payload) if is_update else None
-
-
-def _spoilt(caller: Instruction, cells: dict[Instruction, Cells]) -> set[int]:
-    """Find the cells of a call's or a conditional's operands that a callee may write over."""
-    if caller.opcode not in ("call", "conditional"):
-        return set()
-    if caller.opcode == "call":
-        passed = [(caller.called[0], caller.operands)]
-    else:
-        passed = [
-            (branch, [x]) for branch, x in zip(caller.branches, caller.operands[1:], strict=True)
-        ]
-    found = set()
-    for callee, operands in passed:
-        inside = _allocate(callee)
-        written = _written_cells(callee, inside)
-        if caller.opcode == "conditional":  # all branches put their results in one place
-            written.update(inside[callee.root].values())
-        for parameter, operand in zip(callee.parameters, operands, strict=True):
-            found |= {cells[operand][i] for i, cell in inside[parameter].items() if cell in written}
-    return found
-
-
-def _written_cells(computation: Computation, cells: dict[Instruction, Cells]) -> set[int]:
-    written = set()
-    for inner in computation.instructions:
-        if inner.opcode not in _WITHOUT_WORK and not inner.opcode.endswith("-done"):
-            written |= {cells[inner][i] for i in cells[inner].keys() - _passed_through(inner)}
-            written |= _spoilt(inner, cells)
-    return written
-
-
-def _passed_through(instruction: Instruction) -> set[ShapeIndex]:
-    """Find the arrays of a loop's state that its body hands on as they are."""
-    if instruction.opcode != "while":
-        return set()
-    body = instruction.callee("body")
-    cells, state = _allocate(body), body.parameters[0]
-    written = _written_cells(body, cells)
-    return {
-        index
-        for index, cell in cells[state].items()
-        if cells[body.root][index] == cell and cell not in written
-    }
+    return list(map(str, instruction.shape.at(place_of_result(instruction)).leaves.values()))
 
 
 def _has_effect(instruction: Instruction) -> bool:

@@ -117,4 +117,5 @@ def _one_at_a_time(work: list[float], transfers: list[TransferTime]) -> float:
     by_transfer = np.tile(np.diag(transfer_rates), 3)
     saved = (kernel_rates + transfer_rates - 1).ravel()
     shares = np.array([*work, *alike.values()]) / one_by_one
-    return float(one_by_one * (1 + linprog(-saved, np.vstack([by_kind, by_transfer]), shares).fun))
+    solution = linprog(-saved, np.vstack([by_kind, by_transfer]), shares)
+    return one_by_one * (1 + solution.fun) if solution.fun is not None else sum(work)

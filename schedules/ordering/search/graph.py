@@ -55,8 +55,8 @@ class Graph:
         self.feeds = [0] * len(self.nodes)
         for node in range(len(self.nodes)):
             self.needs[node] &= ~(1 << node)
-            for earlier in members(self.needs[node]):
-                self.feeds[earlier] |= 1 << node
+            for needed in members(self.needs[node]):
+                self.feeds[needed] |= 1 << node
 
     def first_order(self) -> list[int] | None:
         """Return the module's own order, or None if a node must come inside another's pair."""
