@@ -50,8 +50,9 @@ class Reordering(Sweep):
         if self.gain.judgement.verdict != "faster" and limit >= own.peak_memory_bytes:
             return None
         hardware = json.dumps(self.hardware or "YOUR-HARDWARE.yaml")
-        memory = "" if limit == own.peak_memory_bytes else f", peak_memory={limit}"
         edit = "  # and give lax.scan unroll=2" if best.settings["order"] == UNROLLED else ""
+        # An edited program has another peak of its own, so it needs the limit spelt out.
+        memory = f", peak_memory={limit}" if edit or limit != own.peak_memory_bytes else ""
         return f"with hlosim.reordering({hardware}{memory}):{edit}"
 
     @property

@@ -95,6 +95,15 @@ def test_a_budget_with_a_sign_is_relative_to_the_compilers_order():
     assert hlosim.simulate(found.module, CHAIN[2]).step_seconds == best.step_seconds
 
 
+def test_an_unrolled_order_stands_beside_the_best_that_needs_no_edit(monkeypatch):
+    monkeypatch.setattr(study, "_SHARES", (1,))
+    found = hlosim.reorder(DATA / "corpus/gpu/llama_70b_fsdp8_tp8.hlo.gz", "h100:8x8")
+    own, unrolled, plain = (point.result for point in found.points)
+    assert unrolled.step_seconds < plain.step_seconds < own.step_seconds
+    assert unrolled.flops == pytest.approx(own.flops)
+    assert found.how.endswith(f"={own.peak_memory_bytes}):  # and give lax.scan unroll=2")
+
+
 def test_no_line_for_a_job_is_given_for_a_gain_that_a_job_would_decline():
     found = hlosim.reorder(DATA / "corpus/gpu/moe_ep8.hlo.gz", "h100:1x8").to_dict()
     assert found["speedup"] > 1 and (found["verdict"], found["how"]) == ("unsure", None)
