@@ -71,11 +71,18 @@ def run_reordering(scenario: Scenario, module: Module | None = None) -> Reorderi
         finished=finished_points(scenario, notes),
         modules=[timed.step.module for timed in limits],
         gains=[None if timed is own else gain_of(own, timed) for timed in limits],
-        lower_bound_seconds=min(lower_bound_seconds(x.step.module, x.step.costs) for x in limits),
+        lower_bound_seconds=min(map(_bound_seconds, limits)),
         hardware=_hardware_word(scenario, own.result),
         not_searched=not_searched,
         thresholds=[] if not_searched else _thresholds(scenario, workloads),
     )
+
+
+def _bound_seconds(timed: TimedOrder) -> float:
+    """The bound is of kernels at their usual speed, which a lucky run with jitter can beat."""
+    step = timed.step
+    bound = lower_bound_seconds(step.module, step.costs)
+    return min(bound, timed.result.step_seconds) if step.hardware.jitter else bound
 
 
 def _in_amounts(budget: Budget, own: Result) -> Budget:
