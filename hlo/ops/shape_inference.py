@@ -133,7 +133,7 @@ def _dot(instruction: Instruction, lhs: Shape, rhs: Shape, *_: Shape) -> Shape:
 
     left, right = sizes(lhs, "lhs"), sizes(rhs, "rhs")
     _require(left[:2] == right[:2] or "sparsity" in instruction.attributes)
-    return Shape(_wider_type(lhs, rhs), (*left[0], *left[2], *right[2]))
+    return array_of(_wider_type(lhs, rhs), (*left[0], *left[2], *right[2]))
 
 
 def _convolution(instruction: Instruction, lhs: Shape, rhs: Shape) -> Shape:

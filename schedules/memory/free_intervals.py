@@ -1,7 +1,6 @@
 """The intervals in which an output's allocation is free, so that a temporary can reuse it."""
 
-from collections.abc import Callable, Iterable
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,8 @@ from numpy.typing import NDArray
 
 from hlosim.schedules.memory.alias_sets import LiveRange
 from hlosim.schedules.memory.buffers import Buffer
+
+_Numbers = NDArray[np.intp]
 
 
 class _FreeInterval(NamedTuple):
@@ -35,21 +36,27 @@ class FreeIntervals:
 
     def allocate(self, live_ranges: list[LiveRange], preferred: Iterable[int]) -> int | None:
         """Take the first preferred allocation that is free for all the ranges, or the smallest."""
-        candidates = self._table[2, self._around(live_ranges[0])]
-        if not len(candidates):
-            return None
-        for allocation in chain(preferred, np.sort(candidates)[::-1]):
-            if all(self._find(live_range, allocation) is not None for live_range in live_ranges):
-                for live_range in live_ranges:
-                    self._occupy(live_range, allocation)
-                return int(allocation)
+        first, *others = live_ranges
+        around = self._around(first)
+        for allocation in self._candidates(around, preferred):
+            number = self._find(first, allocation, around)
+            if number is not None and all(self._find(x, allocation) is not None for x in others):
+                self._occupy(first, number)
+                for live_range in others:
+                    if (number := self._find(live_range, allocation)) is not None:
+                        self._occupy(live_range, number)
+                return allocation
         return None
 
-    def _occupy(self, live_range: LiveRange, allocation: int) -> None:
-        if (number := self._find(live_range, allocation)) is not None:
-            interval = self._intervals[number]
-            self._set(number, interval._replace(after=live_range))
-            self._set(len(self._intervals), interval._replace(before=live_range))
+    def _candidates(self, around: _Numbers, preferred: Iterable[int]) -> Iterator[int]:
+        if len(around):
+            yield from preferred
+            yield from map(int, np.sort(self._table[2][around])[::-1])
+
+    def _occupy(self, live_range: LiveRange, number: int) -> None:
+        allocation, before, after = self._intervals[number]
+        self._set(number, _FreeInterval(allocation, before, live_range))
+        self._set(len(self._intervals), _FreeInterval(allocation, live_range, after))
 
     def _set(self, number: int, interval: _FreeInterval) -> None:
         allocation, before, after = interval
@@ -58,15 +65,18 @@ class FreeIntervals:
             self._table = np.hstack([self._table, self._table])
         self._table[:, number] = before.last if before else -1, after.first, allocation
 
-    def _around(self, live_range: LiveRange) -> NDArray[np.intp]:
+    def _around(self, live_range: LiveRange) -> _Numbers:
         """Return the numbers of the free intervals that contain a live range, ends included."""
-        since, until, _ = self._table[:, : len(self._intervals)]
-        return np.flatnonzero((since <= live_range.first) & (live_range.last <= until))
+        count = len(self._intervals)
+        since, until = self._table[0, :count], self._table[1, :count]
+        return ((since <= live_range.first) & (until >= live_range.last)).nonzero()[0]
 
-    def _find(self, live_range: LiveRange, allocation: int) -> int | None:
+    def _find(
+        self, live_range: LiveRange, allocation: int, around: _Numbers | None = None
+    ) -> int | None:
         """Return the number of the allocation's free interval that can hold a live range."""
-        numbers = self._around(live_range)
-        for number in numbers[self._table[2, numbers] == allocation]:
+        numbers = self._around(live_range) if around is None else around
+        for number in numbers[self._table[2][numbers] == allocation].tolist():
             _, before, after = self._intervals[number]
             if (not before or self._may_follow(before, live_range)) and self._may_follow(
                 live_range, after

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from hlosim.hlo.ir import Instruction, attributes
 from hlosim.hlo.ir.attributes import WindowDimension, integers
 from hlosim.hlo.ir.marks import is_expert_matmul
-from hlosim.hlo.ir.shapes import Shape
+from hlosim.hlo.ir.shapes import Shape, array_of
 from hlosim.sim.costs.masks import AttentionSizes
 
 _ALGORITHM = re.compile(r"dot_(?:any_)?(bf16|tf32|f\d+)_\w*?f\d+(?:_x(\d))?(?:_fast_accum)?\b")
 FULL_PRECISION_PASSES = 6
+_PRECISION_ATTRIBUTES = ("operand_precision", "algorithm", "backend_config")
 _PRECISION_PASSES = {"highest": FULL_PRECISION_PASSES, "high": 3}
 
 
@@ -67,28 +68,32 @@ def matmul_of(instruction: Instruction) -> Matmul | None:
 
 
 def widest_type(operands: Iterable[Shape]) -> str:
-    elements = [shape.with_dims([1]) for shape in operands if not shape.is_tuple]
-    return max(elements, key=lambda shape: shape.data_bytes).element_type if elements else "bf16"
+    types = [shape.element_type for shape in operands if not shape.is_tuple]
+    return max(types, key=lambda each: array_of(each).data_bytes, default="bf16")
 
 
 def sized_matmul(
     instruction: Instruction, flops: float, result: Shape, factors: Sequence[Shape] = ()
 ) -> Matmul:
     """Add type and precision to a count of FLOPs. The factors default to the first two operands."""
-    asked = " ".join(
-        instruction.attributes.get(key, "")
-        for key in ("operand_precision", "algorithm", "backend_config")
-    ).lower()
-    element_type = widest_type(factors or [operand.shape for operand in instruction.operands[:2]])
+    asked = " ".join([instruction.attributes.get(key, "") for key in _PRECISION_ATTRIBUTES])
+    named_type, passes, repeats = _precision(asked)
+    element_type = named_type or widest_type(factors or [x.shape for x in instruction.operands[:2]])
     outputs = max(result.element_count, 1)
     depth = max(flops / 2 / outputs, 1)
+    return Matmul(element_type, flops, outputs, depth, passes, repeats=repeats)
+
+
+@lru_cache(maxsize=256)
+def _precision(asked: str) -> tuple[str | None, int, int]:
+    """Read the type that an algorithm names, if any, and the passes and the repeats."""
+    asked = asked.lower()
     if algorithm := _ALGORITHM.search(asked):
         named, repeats = algorithm[1], int(algorithm[2] or 1)
         passes = FULL_PRECISION_PASSES if named == "f32" else 1
-        element_type = {"tf32": "f32", "f8": "f8e4m3fn"}.get(named, named)
-        return Matmul(element_type, flops, outputs, depth, passes, repeats=repeats)
+        return {"tf32": "f32", "f8": "f8e4m3fn"}.get(named, named), passes, repeats
     found = (n for word, n in _PRECISION_PASSES.items() if re.search(rf"\b{word}\b", asked))
-    return Matmul(element_type, flops, outputs, depth, next(found, 1))
+    return None, next(found, 1), 1
 
 
 def dot(instruction: Instruction, result: Shape, contracting: Sequence[int]) -> Matmul:
