@@ -23,6 +23,8 @@ WITHOUT_A_JOB = {
     "enable_checkpointing": False,
     "skip_jax_distributed_system": True,
 }
+# The keys that multiply to a device's tokens, so that a sweep ranks by work, at their defaults.
+TOKENS = {"per_device_batch_size": 12, "max_target_length": 2048, "gradient_accumulation_steps": 1}
 
 
 def make_step(devices, **keys):
@@ -58,15 +60,17 @@ def make_step(devices, **keys):
 def scenario(hardware, settings):
     """Make a scenario from words such as `model_name=llama2-7b` and `remat_policy=full,minimal`."""
     pairs = (setting.partition("=") for setting in settings)
-    choices = {key: [YAML().load(each) for each in text.split(",")] for key, _, text in pairs}
+    read = YAML(typ="safe").load
+    choices = {key: [read(each) for each in text.split(",")] for key, _, text in pairs}
     swept = {f"workload.arguments.{key}": each for key, each in choices.items() if len(each) > 1}
     return {
         "name": "MaxText",
         "workload": {
             "jax": f"{__file__}:make_step",
-            "arguments": {key: each[0] for key, each in choices.items()},
+            "arguments": TOKENS | {key: each[0] for key, each in choices.items()},
         },
         "hardware": hardware,
+        "plan": {"tokens_per_step": ["devices", *TOKENS]},
         "sweep": swept,
     }
 
@@ -79,4 +83,8 @@ if __name__ == "__main__":
         hlosim.report(points, "out")
     except hlosim.HlosimError as error:
         sys.exit(f"error: {error}")
-    print(points.to_string())
+    columns = ["step_seconds", "peak_memory_bytes", "fit", "recommended"]
+    print(points[[*points.answer.keys, *columns]].to_string())
+    for failure in points.attrs["failures"]:
+        print(f"{failure['settings']} failed: {failure['error']}")
+    print("The report is out/report.html.")
