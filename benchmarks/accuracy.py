@@ -1,25 +1,29 @@
-"""The table in docs/accuracy.md: hlosim's stock presets against measurements and XLA.
+"""hlosim's stock presets against measurements and XLA, with each row's target.
 
-usage: accuracy.py DATA_FOLDER [--check | --write | --only PART...]
+usage: accuracy.py DATA_FOLDER [--check | --write] [--only PART...]
 
---check fails if a figure is worse than the page says. --write brings the page up to date.
+--check fails if a figure is worse than accuracy.json records, or if the widths of ranges are out of
+date. --write brings that record, the widths and docs/accuracy.md up to date.
 """
 
 import argparse
+import json
 import re
 import sys
-from itertools import cycle
+from collections.abc import Iterator
 from pathlib import Path
-from textwrap import shorten
+from typing import Any
 
 import fitting_runs
 import matmul_tables
 import megatron_steps
 import numpy as np
+import ranges
 import runtime
 import small_programs
 import tpu_tables
 import training_steps
+import unseen
 from matplotlib.figure import Figure
 
 import comparisons
@@ -27,10 +31,11 @@ import generated
 import kernels
 import recompiled
 import timed
-from hlosim.sim.analysis import uncertainty
+from hlosim.sim.analysis import uncertainty, widths
 from rows import Comparison
 
 HEADINGS = {
+    unseen: "Published steps, with each source held out",
     timed: "Whole programs against their own timed runs",
     generated: "Published training steps",
     training_steps: "Other training steps",
@@ -46,11 +51,20 @@ HEADINGS = {
 }
 PARTS = {each.__name__: each for each in HEADINGS}
 PAGE = Path(__file__).parent.parent / "docs" / "accuracy.md"
-TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end -->)", re.DOTALL)
-RUNS = re.compile(r"(?<=<!-- runs -->\n).*?(?=<!-- end -->)", re.DOTALL)
-COVERAGE = re.compile(r"(?<=<!-- coverage -->\n).*?(?=<!-- end -->)", re.DOTALL)
-LEAST_COVERAGE = 0.9
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#555555")
+RECORD = Path(__file__).with_suffix(".json")
+ON_THE_PAGE = re.compile(
+    r"nothing fitted|ResNet|^Tokamax|GEMMs.*H100 and H200|GEMMs.*, B200, held out"
+    r"|attention, five GPUs, held out|layers, five GPUs, held out|H100, one by one, held out"
+    r"|^nccl-tests.*(other sources|a3mega|host, H200)|^XLA's peak|^The estimate against"
+    r"|jax 0.12: the estimate"
+)
+"""The rows that the manual shows. No figure was fitted to any of them."""
+NOISE_POINTS, NOISE_SHARE = 0.2, 0.01
+"""What another platform's arithmetic may do to a figure."""
+WIDTH_NOISE = 0.005
+
+Record = dict[str, dict[str, dict[str, float]]]
+"""The figures of each row of each part."""
 
 
 def row(comparison: Comparison) -> str:
@@ -58,137 +72,117 @@ def row(comparison: Comparison) -> str:
     target = ", ".join(f"{key} {limit:g}%" for key, limit in comparison.target.items())
     is_met = all(abs(found[key]) <= limit for key, limit in comparison.target.items())
     cells = [
+        comparison.title,
+        str(len(comparison.errors)),
         *(f"{found[key]:.1f}%" for key in ("median", "90th", "worst")),
         f"{found['bias']:+.1f}%",
+        str(sum(comparison.held)) if comparison.ranges else "",
+        f"{target}: {'met' if is_met else 'MISSED'}" if target else "",
     ]
-    verdict = "" if not target else "met" if is_met else "**missed**"
-    cells = [comparison.title, str(len(comparison.errors)), *cells, target, verdict]
     return f"| {' | '.join(cells)} |\n"
 
 
-def table(everything: list[Comparison]) -> str:
-    head = "| Against | Cases | Median | 90th | Worst | Bias | Target | |\n"
-    head += "| --- | --: | --: | --: | --: | --: | --- | --- |\n"
-    return head + "".join(map(row, everything))
+def table(rows: list[Comparison]) -> str:
+    head = "| Against | Cases | Median | 90th | Worst | Bias | In range | Target |\n"
+    return head + "| --- | --: | --: | --: | --: | --: | --: | --- |\n" + "".join(map(row, rows))
 
 
-def ranges_held(everything: list[Comparison]) -> dict[tuple[float, float], bool]:
-    """Say of each timed step, once however many rows have it, whether its range held it."""
-    return {
-        pair: is_held
-        for each in everything
-        for pair, is_held in zip(each.pairs, each.held, strict=False)
+def record_of(parts: dict[str, list[Comparison]], folder: Path) -> Record:
+    kept = ("median", "90th", "worst", "bias")
+    record: Record = {
+        name: {x.title: {"cases": len(x.errors)} | {k: x.figures[k] for k in kept} for x in rows}
+        for name, rows in parts.items()
     }
+    if "unseen" in parts:
+        record["scores"] = {x.title: {"shortfall": x.shortfall} for x in unseen.scores(folder)}
+    return record
 
 
-def coverage_text(everything: list[Comparison]) -> str:
-    held = ranges_held(everything)
-    low, high = np.median(
-        [
-            np.divide(ends, predicted)
-            for each in everything
-            for ends, predicted in zip(each.ranges, each.predicted, strict=False)
-        ],
-        axis=0,
-    )
-    return (
-        f"The range holds {sum(held.values())} of the {len(held)} timed steps above "
-        f"({np.mean(list(held.values())):.0%}). The median one is from {low - 1:+.0%} to "
-        f"{high - 1:+.0%} of the prediction.\n"
-    )
+def regressions(now: Record, recorded: Record) -> Iterator[str]:
+    for part, rows in now.items():
+        old = recorded.get(part, {})
+        yield from (f"{title}: no longer computed" for title in old.keys() - rows.keys())
+        yield from (f"{title}: not recorded" for title in rows.keys() - old.keys())
+        for title in rows.keys() & old.keys():
+            for key in rows[title].keys() - {"cases", "bias"}:
+                before, after = old[title][key], rows[title][key]
+                if after > before * (1 + NOISE_SHARE) + NOISE_POINTS:
+                    yield f"{title}: the {key} was {before}% and is {after}%"
 
 
-def runs_table(folder: Path) -> str:
-    text = (
-        "| Model | Hardware | Sequence | Batch | Published | Predicted | Error | Predicted fit |\n"
-    )
-    text += "| --- | --- | --: | --: | --: | --: | --: | --- |\n"
-    for run in generated.published_runs(folder):
-        spec, result = run.spec, run.predicted
-        times = [
-            f"{run.seconds:.2f} s",
-            f"{result.step_seconds:.2f} s",
-            f"{result.step_seconds / run.seconds - 1:+.0%}",
+def too_narrow(parts: dict[str, list[Comparison]], folder: Path) -> Iterator[str]:
+    for each in (row for rows in parts.values() for row in rows):
+        if each.covered_by and each.figures["90th"] > 100 * getattr(uncertainty, each.covered_by):
+            yield f"{each.title}: its 90th percentile is above uncertainty.{each.covered_by}"
+    if "unseen" in parts:
+        tables: list[tuple[dict[str, Any], dict[str, Any]]] = [
+            (widths.STEP, ranges.step_widths(folder, None)),
+            (widths.ANCHORED, ranges.anchored_widths(folder, None)),
+            (widths.SPEEDUP, ranges.speedup_widths(folder, None)),
         ]
-        cells = [spec.model, run.hardware, spec.sequence, spec.batch, *times, result.fit]
-        text += f"| {' | '.join(map(str, cells))} |\n"
-    return text
+        for shipped, derived in tables:
+            for kind, width in derived.items():
+                if not np.allclose(shipped[kind], width, rtol=0, atol=WIDTH_NOISE):
+                    yield f"The width for {kind} is {shipped[kind]}, and the errors give {width}"
+        if not (coverage := unseen.scores(folder)[0]).is_met:
+            yield f"Too few ranges hold: {coverage.value}%"
 
 
-def regressions(everything: list[Comparison], published: str) -> list[str]:
-    lines = (line for line in published.splitlines() if "% |" in line)
-    rows = ([cell.strip() for cell in line.split("|")] for line in lines)
-    old = {cells[1]: [float(cell.rstrip("%")) for cell in cells[3:6]] for cells in rows}
-    found = [f"{title}: no longer computed" for title in old.keys() - {c.title for c in everything}]
-    for each in everything:
-        now = each.figures
-        for key, before in zip(
-            ("median", "90th", "worst"), old.get(each.title, [0.0] * 3), strict=True
-        ):
-            if now[key] > before:
-                found.append(f"{each.title}: the {key} was {before}% and is {now[key]}%")
-        if each.covered_by and now["90th"] > 100 * getattr(uncertainty, each.covered_by):
-            found.append(
-                f"{each.title}: its 90th percentile is above uncertainty.{each.covered_by}"
-            )
-    if np.mean(list(ranges_held(everything).values())) < LEAST_COVERAGE:
-        found.append(f"Too few ranges hold. {coverage_text(everything)}")
-    return found
+def parts_table(record: Record) -> str:
+    lines = (
+        f"| {title} | {x['cases']} | {x['median']:.0f}% / {x['90th']:.0f}% |\n"
+        for part in PARTS
+        for title, x in record.get(part, {}).items()
+        if ON_THE_PAGE.search(title)
+    )
+    return "| Against | Cases | Error |\n| --- | --: | --: |\n" + "".join(lines)
 
 
-def plot(everything: list[Comparison], path: Path) -> None:
-    figure = Figure(figsize=(17, 6), layout="constrained")
-    panels = {"Whole steps": "s", "Kernels": "s", "Collectives": "s", "Peak memory": "bytes"}
-    for axes, (panel, unit) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        chosen = [each for each in everything if each.panel == panel]
-        for each, colour in zip(chosen, cycle(COLOURS), strict=False):
-            size = 8 if len(each.errors) > 30 else 24
-            axes.scatter(
-                each.measured,
-                each.predicted,
-                s=size,
-                color=colour,
-                alpha=0.7,
-                label=shorten(each.title.replace("`", ""), 60),
-            )
-        ends = np.array(
-            [min(min(c.measured) for c in chosen) / 1.5, max(max(c.measured) for c in chosen) * 1.5]
-        )
-        axes.fill_between(
-            ends, ends * 0.75, ends * 1.25, color="#999", alpha=0.25, linewidth=0, zorder=0
-        )
-        axes.set(xscale="log", yscale="log", title=f"{panel} (band: 25% either way)")
-        axes.set(xlabel=f"Reference ({unit})", ylabel=f"Predicted ({unit})")
-        axes.legend(loc="upper left", bbox_to_anchor=(0, -0.15), frameon=False, fontsize=8)
+def write_page(tables: dict[str, str]) -> None:
+    page = PAGE.read_text()
+    for name, text in tables.items():
+        before, start, rest = page.partition(f"<!-- {name} -->\n")
+        page = before + start + text + rest[rest.index("<!-- end -->") :]
+    PAGE.write_text(page)
+
+
+def plot(rows: list[Comparison], path: Path) -> None:
+    figure = Figure(figsize=(9, 5), layout="constrained")
+    axes = figure.subplots()
+    for each in rows:
+        axes.scatter(each.measured, each.predicted, s=14, alpha=0.7, label=each.title)
+    ends = np.array(axes.dataLim.intervalx) * (0.7, 1.5)
+    axes.fill_between(ends, ends * 0.8, ends * 1.2, color="#999", alpha=0.25, linewidth=0, zorder=0)
+    axes.set(xscale="log", yscale="log", title="Each source held out (band: 20% either way)")
+    axes.set(xlabel="Measured step (s)", ylabel="Predicted step (s)")
+    figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--check", action="store_true")
     mode.add_argument("--write", action="store_true")
-    mode.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
-    if not (arguments.data / "measurements").is_dir():
-        parser.error(f"{arguments.data} has no `measurements` folder.")
-    parts = {
-        HEADINGS[PARTS[name]]: list(PARTS[name].comparisons(arguments.data))
-        for name in arguments.only
-    }
-    everything = [row for rows in parts.values() for row in rows]
-    tables = "".join(f"\n### {heading}\n\n{table(rows)}" for heading, rows in parts.items())
-    print(tables)
-    if ranges_held(everything):
-        print(coverage_text(everything))
+    if not ((folder := arguments.data) / "measurements").is_dir():
+        parser.error(f"{folder} has no `measurements` folder.")
+    parts = {name: list(PARTS[name].comparisons(folder)) for name in arguments.only}
+    for name, rows in parts.items():
+        text = unseen.report(folder) if name == "unseen" else table(rows)
+        print(f"\n### {HEADINGS[PARTS[name]]}\n\n{text}")
+    now, recorded = record_of(parts, folder), json.loads(RECORD.read_text())
     if arguments.write:
-        page = TABLE.sub(lambda _: tables, PAGE.read_text(), count=1)  # an empty one matches twice
-        page = COVERAGE.sub(lambda _: coverage_text(everything), page)
-        PAGE.write_text(RUNS.sub(lambda _: runs_table(arguments.data), page))
-        plot(everything, PAGE.with_suffix(".png"))
+        RECORD.write_text(json.dumps(recorded | now, indent=1) + "\n")
+        write_page({"parts": parts_table(recorded | now)})
+        if "unseen" in parts:
+            Path(widths.__file__).write_text(ranges.module_text(folder))
+            write_page(unseen.tables(folder))
+            plot(parts["unseen"][: len(unseen.GROUPS)], PAGE.with_suffix(".png"))
     if arguments.check:
-        sys.exit("\n".join(regressions(everything, TABLE.findall(PAGE.read_text())[0])) or None)
+        sys.exit("\n".join([*regressions(now, recorded), *too_narrow(parts, folder)]) or None)
 
 
 if __name__ == "__main__":

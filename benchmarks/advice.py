@@ -3,8 +3,8 @@
 usage: advice.py DATA_FOLDER [--verified | --errors] [NAME...]
 
 By default it checks the advice that the estimate gives alone, and with --verified the advice that
-the real compiler checked. --errors compiles every what-if, suggested or not, and shows the largest
-estimated gain that a recompile denies, which the margins in `trials.py` must exceed.
+the real compiler checked. --errors compiles every what-if, suggested or not, and fails if a
+recompile denies a gain that the estimate calls `faster`.
 """
 
 import argparse
@@ -22,8 +22,8 @@ from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Job
 from hlosim.scenarios.running.workers import Workers
 from hlosim.scenarios.studies.advice.adviser import run_and_advise
-from hlosim.scenarios.studies.advice.recipes import Effect, Recipe, recipes_for
-from hlosim.scenarios.studies.advice.trials import ESTIMATE_MARGINS, Gain
+from hlosim.scenarios.studies.advice.recipes import Recipe, recipes_for
+from hlosim.scenarios.studies.advice.trials import Gain, judgement_of
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.simulation import Options
@@ -84,17 +84,18 @@ def check_advice(module: Module, hardware: Hardware, is_verified: bool) -> Itera
         yield holds
 
 
-def false_gains(module: Module, hardware: Hardware) -> Iterator[tuple[Effect, float]]:
-    """Yield each estimated gain in time that a recompile denies."""
+def check_verdicts(module: Module, hardware: Hardware) -> Iterator[bool]:
+    """Say for each what-if that the estimate calls faster whether a recompile gains too."""
     if module.is_scheduled:
         return
     job = Job((), hardware, Options(compiler="estimate"))
-    recipes = recipes_for(module, hardware, job.run(module))
-    both = gains(module, job, recipes), gains(module, compiling(job), recipes)
-    for recipe, said, real in zip(recipes, *both, strict=True):
-        print(line(recipe.title, said, real), flush=True)
-        if said.time > 0 >= real.time:
-            yield recipe.effect, said.time
+    recipes = recipes_for(module, hardware, baseline := job.run(module))
+    for recipe, real in zip(recipes, gains(module, compiling(job), recipes), strict=True):
+        result = recipe.added_to(job).run(module)
+        verdict = judgement_of(result, baseline, recipe.is_distrusted).verdict
+        print(line(recipe.title, Gain.of(result, baseline), real), verdict, flush=True)
+        if verdict == "faster":
+            yield real.time > 0
 
 
 def main() -> int:
@@ -107,25 +108,18 @@ def main() -> int:
     if not compiler_version(load_hardware("h100")):
         print("Skipped: needs the real GPU compiler (pip install '.[gpu]').")
         return 0
-    checks, worst = list[bool](), dict.fromkeys(Effect, 0.0)
+    checks = list[bool]()
     for name, module, hardware in cases(asked.data / "corpus", asked.names):
         print(name, flush=True)
         try:
             if asked.errors:
-                for effect, gain in false_gains(module, hardware):
-                    worst[effect] = max(worst[effect], gain)
+                checks += check_verdicts(module, hardware)
             else:
                 checks += check_advice(module, hardware, asked.verified)
         except HlosimError as error:
             print(f"  failed: {error}")
             checks.append(False)
-    if asked.errors:
-        for effect, gain in worst.items():
-            margin = ESTIMATE_MARGINS[effect].time
-            print(f"Largest false gain of what {effect.value}: {gain:.1%}; margin {margin:.0%}")
-            checks.append(gain < margin)
-    else:
-        print(f"{sum(checks)} of {len(checks)} suggestions have the signs of a recompile.")
+    print(f"{sum(checks)} of {len(checks)} gains have the signs of a recompile.")
     return 0 if all(checks) else 1
 
 

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 
 import hlosim
+from hlosim.sim.hardware.files import hardware_from_mapping, load_hardware
+from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
 
 XLA_FRAMEWORKS = ("JAX", "MaxText", "seqax")
@@ -30,6 +32,13 @@ class Step:
     name: str
     scenario: dict[str, Any]
     seconds: float
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        given = self.scenario["hardware"]
+        return (
+            load_hardware(given) if isinstance(given, str) else hardware_from_mapping(given, Path())
+        )
 
     @cached_property
     def predicted(self) -> Result:

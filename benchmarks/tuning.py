@@ -15,10 +15,11 @@ from pathlib import Path
 import hlosim
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.scenarios.compilers.spelling import shell_line
-from hlosim.scenarios.studies.tuning.checks import REPEAT_ERROR
 from hlosim.sim.hardware.files import load_hardware
 
 COMPILES = 24
+REPEAT_ERROR = 0.05
+"""The share by which the time of a recompiled module may differ from that of the job's own."""
 LEAST_GAIN = 0.12
 HARDWARE = "h100:4x8"
 PROGRAM = """

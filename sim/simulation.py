@@ -7,7 +7,7 @@ from typing import Literal
 
 from hlosim.hlo.editing.side_calls import with_side_calls_in_line
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.ir.marks import model_flops
+from hlosim.hlo.ir.marks import has_experts, is_generated, model_flops, tokens_per_step
 from hlosim.hlo.ops.collectives import collectives_of
 from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.assumptions import Assumption
@@ -39,7 +39,7 @@ from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.network.sizing import build_cluster, cluster_label
 from hlosim.sim.network.traffic import Traffic
-from hlosim.sim.result import CollectiveTotals, Result, fit_of
+from hlosim.sim.result import CollectiveTotals, Compiler, Result, fit_of
 
 
 @dataclass(frozen=True)
@@ -122,11 +122,13 @@ def result_of(ready: ScheduledStep) -> Result:
 
     slowest, peak = execution.timelines[0], liveness.peak_bytes
     is_estimate = not module.is_scheduled
+    finisher: Compiler = "xla" if options.compiler == "xla" else "dump"
+    compiler = "estimate" if is_estimate else finisher
     collectives = _collective_totals(slowest)
     compute, exposed = slowest.compute / PICOSECONDS, slowest.exposed / PICOSECONDS
-    dependences = data_dependences(slowest, scheduled, costs)
+    dependences = data_dependences(slowest, scheduled, costs, compiler == "dump")
     uncertain = cost_uncertainty(slowest, scheduled, costs)
-    more_seconds = uncertain.more_seconds + sum(each.total_extra_seconds for each in dependences)
+    more_seconds = uncertain.more_seconds + sum(each.allowed_seconds for each in dependences)
     breakdown, costliest = compute_breakdown(slowest, scheduled, costs)
     memory = memory_of(liveness, execution.timelines)
     step, needed_flops = slowest.end / PICOSECONDS, model_flops(module)
@@ -145,7 +147,7 @@ def result_of(ready: ScheduledStep) -> Result:
         module=module.name,
         hardware=cluster_label(cluster),
         schedule=ready.scheduler.name,
-        compiler="estimate" if is_estimate else "xla" if options.compiler == "xla" else "dump",
+        compiler=compiler,
         flags=flags.assumed | flags.given,
         unmodelled_flags=[] if options.compiler == "xla" else flags.unmodelled,
         devices=grid.devices,
@@ -155,7 +157,8 @@ def result_of(ready: ScheduledStep) -> Result:
             exposed,
             hardware,
             cluster.wiring.domains > 1,
-            is_estimate,
+            "generated" if is_generated(module) else "estimated" if is_estimate else "finished",
+            has_experts(module) or uncertain.has_grouped_matmuls,
             more_seconds,
             uncertain.less_seconds,
         ),
@@ -174,6 +177,7 @@ def result_of(ready: ScheduledStep) -> Result:
         flops=slowest.flops,
         mfu=mfu(needed_flops or slowest.flops * grid.devices, step, grid.devices, chip),
         model_flops=needed_flops,
+        tokens_per_step=tokens_per_step(module),
         breakdown=breakdown,
         costliest=costliest,
         uncosted=uncertain.uncosted,

@@ -18,11 +18,13 @@ ChangeKind = Literal["hardware", "kernels", "traffic", "overlap", "unmodelled fl
 
 _SAME_WITHIN = 0.05
 """Fusion and pipelining add or save this much work without being a change to the program."""
+_GAIN_SHARE = 0.25
+"""The share of a gain by which it may be off, on top of the error of its kind."""
 _NAMES: dict[ChangeKind, str] = {
     "hardware": "a change of chip",
     "kernels": "a change in what is computed",
     "traffic": "a change in what is sent",
-    "overlap": "a change of order or overlap",
+    "overlap": "a change of order, overlap or links",
 }
 
 
@@ -62,7 +64,7 @@ def judge(
     speedup = speedup_of(before, after) if speedup is None else speedup
     if before == after and speedup == 1:
         return Judgement(1, (1, 1), kind, "nothing that is simulated differs")
-    width = half_width(kind, speedup, widths.SPEEDUP[kind], widths.GAIN_SHARE)
+    width = half_width(kind, speedup, widths.SPEEDUP[kind])
     if (before.compiler == "estimate") != (after.compiler == "estimate"):
         width = math.hypot(width, ESTIMATE_TIME_ERROR)
     ends = speedup * math.exp(-width), speedup * math.exp(width)
@@ -88,11 +90,11 @@ def speedup_of(before: Result, after: Result) -> float:
     return work * max(old, 1e-12) / max(new, 1e-12)
 
 
-def half_width(kind: ChangeKind, speedup: float, least: float, gain_share: float) -> float:
+def half_width(kind: ChangeKind, speedup: float, least: float) -> float:
     """Give the error of a speed-up's logarithm: that of its kind, and a share of the gain."""
     if kind == "hardware":  # nothing cancels, so a large gain is no less certain than a small one
         return least
-    return math.hypot(least, min(gain_share * abs(math.log(speedup)), widths.SPEEDUP["hardware"]))
+    return math.hypot(least, _GAIN_SHARE * min(abs(math.log(speedup)), 1))
 
 
 def kind_of_change(before: Result, after: Result) -> ChangeKind:
@@ -131,8 +133,9 @@ def _unmodelled_flags(before: Result, after: Result) -> list[str]:
 def _unknown(before: Result, after: Result, kind: ChangeKind) -> str | None:
     """Name what could make the change go either way, however large it looks."""
     if kind == "unmodelled flag":
-        names = ", ".join(f"`{name}`" for name in _unmodelled_flags(before, after))
-        return f"the effect of {names or 'a flag'} is not modelled"
+        first, *more = [f"`{name}`" for name in _unmodelled_flags(before, after)] or ["a flag"]
+        others = f" and {len(more)} more" if more else ""
+        return f"the effect of {first}{others} is not modelled"
     for kernels in (*before.uncosted, *after.uncosted):
         if not kernels.is_bounded:
             return f"nothing says how long `{kernels.name}` takes"

@@ -13,6 +13,7 @@ _BESIDE = "hlosim_beside"
 _WINDOW = "hlosim_window"
 _COSTED_WHOLE = "hlosim_costed_whole"
 _MODEL_FLOPS = "hlosim_model_flops"
+_EXPERTS = "hlosim_experts"
 _TOKENS = "hlosim_tokens"
 _BUBBLE_SHARE = "hlosim_bubble_share"
 _EXPERT_MATMUL = "hlosim_expert_matmul"
@@ -91,6 +92,15 @@ def mark_model_flops(module: Module, flops: float) -> None:
     set_frontend_attribute(module, _MODEL_FLOPS, str(round(flops)))
 
 
+def has_experts(module: Module) -> bool:
+    """Say whether it is a generated mixture of experts."""
+    return _EXPERTS in frontend_attributes(module)
+
+
+def mark_experts(module: Module) -> None:
+    set_frontend_attribute(module, _EXPERTS, "true")
+
+
 def tokens_per_step(module: Module) -> int | None:
     """Return the tokens that a generated step handles on all devices."""
     written = frontend_attributes(module).get(_TOKENS, "")
@@ -114,7 +124,7 @@ def mark_bubble(module: Module, filler_ticks: int, ticks: int) -> None:
 
 def carry_step_facts(module: Module, finished: Module) -> None:
     """Give what the real compiler made of a module the facts about its step, which it drops."""
-    for key in (_GENERATED, _MODEL_FLOPS, _TOKENS, _BUBBLE_SHARE):
+    for key in (_GENERATED, _MODEL_FLOPS, _TOKENS, _EXPERTS, _BUBBLE_SHARE):
         if value := frontend_attributes(module).get(key):
             set_frontend_attribute(finished, key, value)
 

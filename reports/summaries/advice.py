@@ -1,16 +1,18 @@
 """What `hlosim run --advise` adds to a run's summary."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.cells import Cell
 from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.summaries.verdicts import speedup_text
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
 from hlosim.scenarios.studies.advice.trials import Reason
 
+_MOST_SPELLED_OUT = 2
 _REASONS: dict[Reason, str] = {
-    "too_close_to_call": "Too close to call without the real compiler",
     "no_gain": "Not worth it",
     "untried": "Not tried",
 }
@@ -19,6 +21,8 @@ _REASONS: dict[Reason, str] = {
 def with_advice(summary: Summary, advice: Advice) -> Summary:
     numbered = list(enumerate(advice.suggestions, 1))
     lines = [line for number, suggestion in numbered for line in _steps(number, suggestion)]
+    if advice.unsure:
+        lines += _unsure_lines(advice.unsure)
     for reason, heading in _REASONS.items():
         if titles := [trial.title for trial in advice.set_aside if trial.reason == reason]:
             lines.append(f"{heading}: {'; '.join(titles)}.")
@@ -44,6 +48,18 @@ def _row(number: int, suggestion: Suggestion, step_seconds: float) -> list[str]:
         suggestion.fit,
         "verified" if suggestion.verified else "estimate",
     ]
+
+
+def _unsure_lines(unsure: list[Suggestion]) -> Iterator[str]:
+    yield "Too close to call, so time them on your job:"
+    for number, change in enumerate(unsure):
+        found = change.judgement
+        facts = [speedup_text(found), found.doubt] if found else []
+        yield f"- {change.title}: {'; '.join(filter(None, facts))}."
+        if number < _MOST_SPELLED_OUT:
+            yield f"  {change.how}"
+    if len(unsure) > _MOST_SPELLED_OUT:
+        yield "--json says how to make each."
 
 
 def _steps(number: int, suggestion: Suggestion) -> list[str]:

@@ -209,7 +209,6 @@ def _verdict(plan: Plan) -> list[str]:
         f"Fewest chip-hours{within}": plan.fewest_chip_hours if plan.cheapest is None else None,
     }
     errors = f"Known errors allow times and costs from {low:+z.0%} to {high:+z.0%}."
-    errors += " Published runs are mostly slower than predicted."
     too_slow = f"Nothing finishes{within}. The fastest is nearest: try more chips."
     return [
         *_answers(plan, questions),

@@ -16,6 +16,7 @@ from hlosim.reports.summaries.summary import (
     memory_verdict,
     step_cell,
 )
+from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 
@@ -80,7 +81,7 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
             f"Its peak memory is {memory_verdict(nearest.result)}.",
         ]
     best = sweep.points[sweep.recommended]
-    start = next(n for n in range(len(sweep.points)) if not sweep.is_superseded(n))
+    start = sweep.baseline
     first = sweep.points[start]
     verdict = [
         f"Recommended: {settings_text(best.settings)}",
@@ -95,6 +96,7 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
             speed = f"{gain:+.1%} tokens per second"
         against = "the real compiler's first point" if start else "the first point"
         verdict.append(f"Against {against}: {speed}, {memory:+.1%} peak memory.")
+        verdict.append(f"{judgement_text(sweep.judgement(sweep.recommended), 'speed')}.")
     return verdict
 
 

@@ -11,6 +11,7 @@ from hlosim.reports.summaries.summary import (
     step_cell,
 )
 from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks
+from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.scenarios.compilers.spelling import shell_line
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.sim.result import Result
@@ -78,10 +79,9 @@ def _verdict(tuning: Tuning) -> list[str]:
     ]
     if fit_text(first) != fit_text(best):
         lines.append(f"Point 0, at {bytes_text(baseline.peak_memory_bytes)}: {fit_text(first)}.")
+    lines.append(f"{judgement_text(tuning.judgement(number), 'speed')}.")
     if tuning.is_within_error:
-        lines.append(
-            "The gain in time is within hlosim's error, so point 0 may be as fast. Measure both."
-        )
+        lines.append("Point 0 may be as fast. Measure both.")
     elif best.result.step_seconds < baseline.step_seconds:
         lines.append(_where_from(best.result, baseline))
     return lines

@@ -11,7 +11,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from hlosim.hlo.ir import Module
-from hlosim.hlo.ir.marks import tokens_per_step
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.support.errors import HlosimError
@@ -47,7 +46,7 @@ class Job:
         result = simulate(module, job.hardware, job.options, job.is_trusted)
         if result.compiler == "estimate":
             result.assumptions.extend(job._local().unread_notes())
-        return replace(result, tokens_per_step=tokens_per_step(module))
+        return result
 
     def after_compiler(self, module: Module) -> tuple[Module, "Job"]:
         """Return the module that is simulated, and the job that is left to do on that.

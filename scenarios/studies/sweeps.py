@@ -30,6 +30,7 @@ from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.scenarios.workloads.tokens import token_factors, with_tokens
 from hlosim.sim.answers import Answer
 from hlosim.sim.result import RESULT_FORMAT, Result
+from hlosim.sim.verdicts import Judgement, judge
 
 MAX_AUTO_VALUES = 32
 
@@ -112,6 +113,22 @@ class Sweep(Answer):
         tokens = point.tokens_per_step if self.ranks_by_tokens else None
         return point.result.step_seconds / (tokens or 1)
 
+    @cached_property
+    def baseline(self) -> int:
+        """The point that the others are judged against: the first that is ranked."""
+        return next(n for n in range(len(self.points)) if not self.is_superseded(n))
+
+    def judgement(self, number: int) -> Judgement:
+        """Judge a point against the baseline, by the speed that ranks them."""
+        old, new = self.work_seconds(self.baseline), self.work_seconds(number)
+        before, after = self.points[self.baseline].result, self.points[number].result
+        return judge(before, after, speedup=old / new if old and new else None)
+
+    def _judged(self, number: int | None) -> dict[str, Any]:
+        if number is None or not self.compares_like_with_like:
+            return {}
+        return self.judgement(number).to_dict()
+
     @property
     def nearest_to_budget(self) -> int | None:
         """The point that comes nearest to its budget, if none that could be chosen is within it."""
@@ -172,16 +189,18 @@ class Sweep(Answer):
                     "settings": point.settings,
                     "pareto": point.pareto,
                     "over_budget": point.over_budget,
+                    **self._judged(number),
                     **(
                         {"tokens_per_second": point.tokens_per_second}
                         if point.tokens_per_step
                         else {}
                     ),
                 }
-                for point in self.points
+                for number, point in enumerate(self.points)
             ],
             "finished": [x.result.to_dict() | {"settings": x.settings} for x in self.finished],
             "recommended": self.recommended,
+            **self._judged(self.recommended),
             **(how if self.route or self.recommended is None else {}),
             "notes": self.notes,
             "failures": [{"settings": each, "error": error} for each, error in self.failures],

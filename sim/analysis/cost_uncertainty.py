@@ -54,6 +54,7 @@ class CostUncertainty:
     """How much shorter and how much longer the step could be."""
     uncosted: list[Uncosted] = field(default_factory=list)
     is_lower_bound: bool = False
+    has_grouped_matmuls: bool = False
     assumptions: list[str] = field(default_factory=list)
 
 
@@ -67,7 +68,9 @@ def cost_uncertainty(timeline: Timeline, scheduled: Module, costs: CostModel) ->
     chip = costs.cluster.hardware.chip
     uncosted: dict[str, Uncosted] = {}
     rough: dict[str, list[tuple[_RoughPart, int, Instruction]]] = {}
+    is_grouped = False
     for kernel, runs, seconds, work in modelled_kernels(timeline, scheduled, costs):
+        is_grouped |= any(matmul.group_rows is not None for matmul in work.matmuls)
         parts = list(_rough_parts(work, chip))
         most = _most_seconds(work, seconds, chip) if work.unknown else seconds
         transfer = own_transfer(kernel, costs.cluster, costs.grid)
@@ -86,7 +89,7 @@ def cost_uncertainty(timeline: Timeline, scheduled: Module, costs: CostModel) ->
     ranked = sorted(uncosted.values(), key=lambda x: (x.is_bounded, x.seconds - x.most_seconds))
     unknown_seconds = sum(kernels.most_seconds - kernels.seconds for kernels in ranked)
     is_lower_bound = unknown_seconds > notable or not all(x.is_bounded for x in ranked)
-    uncertainty = CostUncertainty(0, unknown_seconds, ranked, is_lower_bound)
+    uncertainty = CostUncertainty(0, unknown_seconds, ranked, is_lower_bound, is_grouped)
     for what, found in rough.items():
         less = sum(runs * part.less_seconds for part, runs, _ in found)
         more = sum(runs * part.more_seconds for part, runs, _ in found)

@@ -14,6 +14,8 @@ from hlosim.sim.lowering.steps import PICOSECONDS
 
 _LEAST_LISTED_SHARE = 0.01
 _MOST_LISTED = 5
+_COMMONEST_TOKEN = 0.05
+"""About the share of natural text that its commonest token makes up."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class DataDependence:
     seconds: float
     extra_seconds: float
     """Like `seconds`, this is for one run."""
+    colliding_share: float
+    """The share of its indices that the step's range allows to be the same."""
+
+    @property
+    def allowed_seconds(self) -> float:
+        return self.colliding_share * self.total_extra_seconds
 
     @property
     def total_extra_seconds(self) -> float:
@@ -45,13 +53,17 @@ def modelled_kernels(
 
 
 def data_dependences(
-    timeline: Timeline, scheduled: Module, costs: CostModel
+    timeline: Timeline, scheduled: Module, costs: CostModel, is_dump: bool
 ) -> list[DataDependence]:
-    """Return a device's data-dependent kernels, those that could add the most time first."""
+    """Return a device's data-dependent kernels, those that could add the most time first.
+
+    The dear collisions were timed in a dump from 2024, whose indices all collided. A dump may be of
+    that kind, so its range allows for the worst. Other ranges allow for natural text.
+    """
     if not (kernels := costs.cluster.hardware.chip.kernels):
         return []
     found = [
-        DataDependence(instruction, runs, seconds, extra)
+        DataDependence(instruction, runs, seconds, extra, 1 if is_dump else _COMMONEST_TOKEN)
         for instruction, runs, seconds, work in modelled_kernels(timeline, scheduled, costs)
         if (extra := collision_seconds(work, kernels))
     ]
@@ -77,6 +89,7 @@ def _assumption(dependence: DataDependence) -> str:
         f"The time of `{name}` depends on data.",
         f"It is a scatter, and takes from {seconds_text(best)} if no indices collide, as is "
         f"assumed, to about {seconds_text(best + dependence.extra_seconds)} if all do, as "
-        f"padding tokens can{repeats}. The step's range allows for that.",
+        f"padding tokens can{repeats}. The step's range allows for "
+        f"{dependence.colliding_share:.0%} of them.",
         override=f"--cost {name}=TIME",
     )

@@ -1,14 +1,19 @@
 """The range around a result, from the errors in docs/accuracy.md.
 
-The figures for time are round numbers whose range holds a little over nine in ten timed steps.
-`benchmarks/accuracy.py --check` fails if it holds fewer, or if a figure for the estimate or for
-memory is below the 90th percentile of its rows.
+The widths for a step come from errors with each source held out, and are in `widths.py`.
+`benchmarks/accuracy.py --check` fails if they are out of date, or if a figure here for the estimate
+or for memory is below the 90th percentile of its rows.
 """
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.analysis import widths
+from hlosim.sim.hardware.schema import Chip, Hardware
+
+RunKind = Literal["gpu dense", "gpu experts", "tpu dense", "tpu experts"]
+ModuleState = Literal["finished", "estimated", "generated"]
+"""A module is the real compiler's, or hlosim's estimate of that, or a generated transformer."""
 
 
 class Spread(NamedTuple):
@@ -18,12 +23,17 @@ class Spread(NamedTuple):
     slower: float
 
 
-# A real run has many ways to be slower than its model, and few to be faster.
-COMPUTE_SPREAD = Spread(0.10, 0.30)
 COLLECTIVE_SPREAD = Spread(0.20, 0.50)
+"""The least for exposed communication, of which the timed steps have too little to show it."""
 MEMORY_ERROR = 0.06
 ESTIMATE_TIME_ERROR = 0.10
 ESTIMATE_MEMORY_ERROR = 0.25
+
+
+def run_kind(chip: Chip, has_experts: bool) -> RunKind:
+    if chip.kind == "gpu":
+        return "gpu experts" if has_experts else "gpu dense"
+    return "tpu experts" if has_experts else "tpu dense"
 
 
 def step_range(
@@ -31,7 +41,8 @@ def step_range(
     exposed_seconds: float,
     hardware: Hardware,
     uses_network: bool,
-    is_estimate: bool,
+    state: ModuleState,
+    has_experts: bool,
     more_seconds: float = 0,
     less_seconds: float = 0,
 ) -> tuple[float, float]:
@@ -41,9 +52,12 @@ def step_range(
     `more_seconds` and `less_seconds` widen it for data-dependent and roughly modelled kernels.
     """
     fitted = hardware.calibration
+    usual = Spread(*map(math.expm1, widths.STEP[run_kind(hardware.chip, has_experts)]))
     links = fitted.network_error if uses_network else fitted.interconnect_error
-    compute = _spread(fitted.compute_error, COMPUTE_SPREAD)
-    collective = _spread(links, COLLECTIVE_SPREAD)
+    compute = _spread(fitted.compute_error, usual)
+    collective = _spread(links, Spread(*map(max, usual, COLLECTIVE_SPREAD)))
+    # The widths are those of generated steps, so for those they hold the estimate's error already.
+    is_estimate = state == "estimated" or (state == "generated" and compute != usual)
     step = compute_seconds + exposed_seconds
     exposed = exposed_seconds / step if step else 0
     faster, slower = (

@@ -1,10 +1,12 @@
 """The rule by which a change is called faster or slower."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 import hlosim
+from hlosim.sim.analysis import widths
 from hlosim.sim.analysis.cost_uncertainty import Uncosted
 from hlosim.sim.verdicts import judge
 
@@ -73,3 +75,20 @@ def test_work_that_moves_into_a_kernel_with_no_cost_is_no_sure_gain(base):
     found = judge(base, replace(sooner(base, 0.4), uncosted=[kernel]))
     assert found.verdict == "unsure"
     assert "could not be costed" in found.doubt
+
+
+def test_a_sweep_judges_each_point_against_its_first():
+    swept = scenario() | {"sweep": {"remat": ["full", "none"]}}
+    found = hlosim.sweep(swept, jobs=1).answer.to_dict()
+    first, second = found["points"]
+    assert (first["verdict"], second["verdict"], found["verdict"]) == ("unsure", "faster", "faster")
+    assert found["speedup"] == pytest.approx(first["step_seconds"] / second["step_seconds"])
+
+
+def test_a_step_s_range_goes_by_its_kind_and_no_scatter_stretches_it(base):
+    experts = hlosim.run(scenario(experts=8, experts_per_token=2))
+    for result, kind in ((base, "gpu dense"), (experts, "gpu experts")):
+        low, high = (end / result.step_seconds for end in result.step_seconds_range)
+        faster, slower = map(math.exp, widths.STEP[kind])
+        assert 0.95 / faster < low <= 1.001 / faster
+        assert slower <= high < 1.2 * slower

@@ -1,7 +1,7 @@
 """Says which changes to a program or its flags would help, and how to make them."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple, get_args
 
@@ -15,18 +15,19 @@ from hlosim.scenarios.compilers.process import progress
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.studies.advice.recipes import recipes_for
-from hlosim.scenarios.studies.advice.trials import Reason, Trials
+from hlosim.scenarios.studies.advice.trials import Reason, Trials, judgement_of
 from hlosim.schedules.scheduling import make_scheduler
 from hlosim.sim.assumptions import default_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Fit, Result
+from hlosim.sim.verdicts import Judgement
 
 _OWN_SCHEDULE = "Gains are taken from the compiler's order, and not from this run's schedule."
 _VERIFIED = (
     "The real compiler finished this run and each suggestion, and hlosim simulated what it made. "
     "Gains do not add: hlosim tune searches combinations."
 )
-_ESTIMATED = "These figures are estimates, so only a gain well above the estimate's error is shown."
+_ESTIMATED = "These figures are estimates."
 _FINISHED = (
     "This module is finished and cannot be compiled again, so no flag was tried. For advice on "
     "flags, bring the dump from just after partitioning: add --xla_dump_hlo_pass_re=spmd to "
@@ -46,7 +47,7 @@ _GIVEN = "Given and measured times do not pass to the instructions that a what-i
 
 @dataclass(frozen=True)
 class Suggestion:
-    """A change that helps, with its gain and the way to get it."""
+    """A change that helps, or that may, with its gain and the way to get it."""
 
     what_if: str
     """The options that, added to the same `hlosim run`, simulate the change."""
@@ -58,6 +59,11 @@ class Suggestion:
     """Whether the real compiler finished both the baseline and the change."""
     title: str = ""
     caution: str = ""
+    judgement: Judgement | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        content = {key: value for key, value in vars(self).items() if key != "judgement"}
+        return content | (self.judgement.to_dict() if self.judgement else {})
 
 
 @dataclass(frozen=True)
@@ -79,11 +85,14 @@ class Advice:
     notes: list[str]
     baseline_step_seconds: float = 0.0
     """The step that the gains are taken from."""
+    unsure: list[Suggestion] = field(default_factory=list)
+    """The changes that are too close to call, in the same order. Only a timed run can tell."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
             "baseline_step_seconds": self.baseline_step_seconds,
-            "suggestions": list(map(asdict, self.suggestions)),
+            "suggestions": [each.to_dict() for each in self.suggestions],
+            "unsure": [each.to_dict() for each in self.unsure],
             **{
                 reason: [each.what_if for each in self.set_aside if each.reason == reason]
                 for reason in get_args(Reason)
@@ -137,37 +146,39 @@ def _advice(trials: Trials, hardware: Hardware, asked: Job) -> Advice:
     baseline, kind = trials.baseline, hardware.chip.kind
     is_real = baseline.compiler == "xla"
     recipes = recipes_for(trials.module, hardware, baseline)
-    verdicts = trials.verified(recipes) if is_real else trials.estimated(recipes)
+    outcomes = trials.verified(recipes) if is_real else trials.estimated(recipes)
     baseline_options = [
         f"--{name} {getattr(trials.job.options, name)}"
         for name in ("schedule", "compiler")
         if getattr(trials.job.options, name) != getattr(asked.options, name)
     ]
-    suggestions, set_aside, failures = [], [], []
-    for recipe, verdict in zip(recipes, verdicts, strict=True):
+    suggestions, unsure, set_aside, failures = list[Suggestion](), list[Suggestion](), [], []
+    for recipe, outcome in zip(recipes, outcomes, strict=True):
         options = recipe.spelled_for(baseline.compiler_version).options
         what_if = " ".join((*baseline_options, options))
-        if isinstance(verdict, Result):
+        if isinstance(outcome, Failure):
+            failures.append(f"{options} failed: {outcome.message}")
+            continue
+        result, reason = outcome
+        if reason:
+            set_aside.append(SetAside(what_if, recipe.title, reason))
+        if result and reason != "no_gain":
             suggestion = Suggestion(
                 what_if,
-                seconds_saved=baseline.step_seconds - verdict.step_seconds,
-                bytes_added=verdict.peak_memory_bytes - baseline.peak_memory_bytes,
-                fit=verdict.fit,
+                seconds_saved=baseline.step_seconds - result.step_seconds,
+                bytes_added=result.peak_memory_bytes - baseline.peak_memory_bytes,
+                fit=result.fit,
                 how=recipe.spelled_for(compiler_version(hardware)).how(kind),
-                verified=verdict.compiler == "xla",
+                verified=result.compiler == "xla",
                 title=recipe.title,
                 caution=recipe.caution,
+                judgement=judgement_of(result, baseline, recipe.is_distrusted),
             )
-            suggestions.append(suggestion)
-        elif isinstance(verdict, Failure):
-            failures.append(f"{options} failed: {verdict.message}")
-        else:
-            set_aside.append(SetAside(what_if, recipe.title, verdict))
-    suggestions.sort(
-        key=lambda each: (each.fit == "does not fit", -each.seconds_saved, each.bytes_added)
-    )
+            (unsure if reason else suggestions).append(suggestion)
+    for listed in (suggestions, unsure):
+        listed.sort(key=lambda x: (x.fit == "does not fit", -x.seconds_saved, x.bytes_added))
     notes = [*_caveats(trials, kind, suggestions), *failures]
-    return Advice(suggestions, set_aside, notes, baseline.step_seconds)
+    return Advice(suggestions, set_aside, notes, baseline.step_seconds, unsure)
 
 
 def _caveats(trials: Trials, kind: ChipKind, suggestions: list[Suggestion]) -> Iterator[str]:

@@ -3,7 +3,6 @@
 A flag is always tried as that flag. A pass stands only for an edit that has the same effect.
 """
 
-import enum
 from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,23 +21,13 @@ from hlosim.hlo.text.stage import Stage, stage_of
 from hlosim.scenarios.compilers import flags as catalogue
 from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.spelling import environment, shell_line, spelled
-from hlosim.scenarios.compilers.traits import MERGE_ALL, Traits
+from hlosim.scenarios.compilers.traits import Traits
 from hlosim.scenarios.running.jobs import Job
 from hlosim.scenarios.studies.how import EditProgram
 from hlosim.scenarios.studies.real_changes import edit_for
 from hlosim.schedules.flags import flag_text
-from hlosim.schedules.scheduling import BACKENDS
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
-
-
-class Effect(enum.Enum):
-    """The mechanism of a change's gain, which decides how far its estimate can be trusted."""
-
-    FEWER_BYTES = "sends fewer bytes"
-    NEW_ORDER = "changes the GPU compiler's overlap"
-    LITTLE_CHECKED = "few recompiles have checked"
-    DISTRUSTED = "the simulation may flatter"
 
 
 @dataclass(frozen=True)
@@ -48,12 +37,13 @@ class Recipe:
     title: str
     knob: str
     """What the recipe changes. Recipes with the same knob are alternative values of it."""
-    effect: Effect
     flags: catalogue.FlagSet = field(default_factory=dict)
     passes: tuple[Pass, ...] = ()
     edit: EditProgram | None = None
     """What to do in JAX to have the effect of the passes."""
     caution: str = ""
+    is_distrusted: bool = False
+    """Whether the simulation may flatter it, so that only the real compiler can vouch for it."""
 
     @property
     def options(self) -> str:
@@ -94,37 +84,27 @@ def _flag_recipes(module: Module, hardware: Hardware, baseline: Result) -> Itera
             continue
         for title, flags in knob.choices.items():
             if not flags.items() <= own.items():
-                effect = _effect(knob, flags, kind)
-                yield Recipe(title, knob.name, effect, flags, caution=knob.caution)
-
-
-def _effect(knob: catalogue.Knob, flags: catalogue.FlagSet, kind: ChipKind) -> Effect:
-    if knob.is_distrusted:
-        return Effect.DISTRUSTED
-    if (distance := flags.get(BACKENDS[kind].cse_flag)) is not None:
-        # Which gathers lie within a shorter distance depends on the compiler's earlier passes.
-        merges_all = int(distance) >= MERGE_ALL
-        return Effect.FEWER_BYTES if merges_all else Effect.LITTLE_CHECKED
-    return Effect.NEW_ORDER if kind == "gpu" else Effect.LITTLE_CHECKED
+                yield Recipe(
+                    title, knob.name, flags, caution=knob.caution, is_distrusted=knob.is_distrusted
+                )
 
 
 class _PassRecipe(NamedTuple):
     title: str
-    effect: Effect
     what_if: Pass
 
 
-_TRUE_GATHERS = _PassRecipe("gather instead of all-reducing", Effect.FEWER_BYTES, DusToAllGather())
-_KEEPING = _PassRecipe("gather outside checkpoints", Effect.FEWER_BYTES, KeepGathers())
+_TRUE_GATHERS = _PassRecipe("gather instead of all-reducing", DusToAllGather())
+_KEEPING = _PassRecipe("gather outside checkpoints", KeepGathers())
 _REORDERING = (
-    _PassRecipe("gather again for each use", Effect.LITTLE_CHECKED, Regather()),
-    _PassRecipe("unroll by two", Effect.LITTLE_CHECKED, Unroll(factor=2)),
-    _PassRecipe("gather a layer ahead", Effect.LITTLE_CHECKED, PrefetchGathers()),
-    _PassRecipe("gather before the loop", Effect.LITTLE_CHECKED, HoistGathers()),
+    _PassRecipe("gather again for each use", Regather()),
+    _PassRecipe("unroll by two", Unroll(factor=2)),
+    _PassRecipe("gather a layer ahead", PrefetchGathers()),
+    _PassRecipe("gather before the loop", HoistGathers()),
 )
 
 
 def _edits(module: Module, *offered: _PassRecipe) -> Iterator[Recipe]:
-    for title, effect, what_if in offered:
+    for title, what_if in offered:
         if what_if.apply(module.clone()):
-            yield Recipe(title, title, effect, passes=(what_if,), edit=edit_for(what_if, module))
+            yield Recipe(title, title, passes=(what_if,), edit=edit_for(what_if, module))

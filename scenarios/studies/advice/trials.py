@@ -1,7 +1,7 @@
 """Simulates each recipe against a baseline, and judges whether its gain is real.
 
-All recipes are estimated, and an estimated gain counts only if it exceeds the estimate's error. If
-the baseline used the real compiler, the best recipes are compiled too, and that result decides.
+A gain in time counts only if its verdict is `faster`. All recipes are estimated. If the baseline
+used the real compiler, the best recipes are compiled too, and that result decides.
 """
 
 from collections import Counter
@@ -15,13 +15,23 @@ from hlosim.scenarios.compilers.process import progress
 from hlosim.scenarios.running.batches import Batch
 from hlosim.scenarios.running.jobs import Failure, Job
 from hlosim.scenarios.running.workers import Outcome
-from hlosim.scenarios.studies.advice.recipes import Effect, Recipe
+from hlosim.scenarios.studies.advice.recipes import Recipe
 from hlosim.scenarios.workloads.programs import SharedProgram
 from hlosim.sim.result import Result
+from hlosim.sim.verdicts import Judgement, judge
 
 Reason = Literal["no_gain", "too_close_to_call", "untried"]
-TrialOutcome = Result | Failure | Reason
-"""The result of a recipe that is worth suggesting, or else why it is not."""
+
+
+class Trial(NamedTuple):
+    """What came of a recipe that did not fail."""
+
+    result: Result | None
+    reason: Reason | None
+    """Why it is not suggested, if it is not."""
+
+
+TrialOutcome = Trial | Failure
 
 
 class Gain(NamedTuple):
@@ -40,32 +50,32 @@ class Gain(NamedTuple):
 
 
 WORTH_A_CHANGE = Gain(time=0.01, memory=0.05)
-ESTIMATE_MARGINS = {
-    Effect.FEWER_BYTES: Gain(time=0.05, memory=0.35),
-    Effect.NEW_ORDER: Gain(time=0.08, memory=0.35),
-    Effect.LITTLE_CHECKED: Gain(time=0.12, memory=0.35),
-    Effect.DISTRUSTED: Gain(time=1, memory=1),  # never on the estimate's word
-}
-"""The least estimated gains to suggest. `benchmarks/advice.py --errors` shows what they cover."""
+_CLEAR_MEMORY_GAIN = 0.35
+"""The least share of the peak that counts as saved on the estimate's word."""
 
 _MOST_COMPILES = 8
 _FEWEST_COMPILES = 2
 _INSTRUCTIONS_TO_COMPILE = 20_000
 
 
-def judged(outcome: Outcome, baseline: Result, effect: Effect) -> TrialOutcome:
-    """Accept a result whose gain is worthwhile and, if estimated, exceeds the error margin."""
+def judgement_of(result: Result, baseline: Result, is_distrusted: bool) -> Judgement:
+    """Judge a recipe's speed. To the estimate, a distrusted flag is as good as not modelled."""
+    is_unknown = is_distrusted and result.compiler != "xla"
+    return judge(baseline, result, "unmodelled flag" if is_unknown else None)
+
+
+def judged(outcome: Outcome, baseline: Result, is_distrusted: bool) -> TrialOutcome:
+    """Accept a result that is surely faster, or that surely frees memory at a fair price."""
     if isinstance(outcome, Failure):
         return outcome
     gain, is_short_of_memory = Gain.of(outcome, baseline), baseline.fit != "fits"
     frees_memory = gain.memory > WORTH_A_CHANGE.memory and (is_short_of_memory or gain.time >= 0)
     if gain.time <= WORTH_A_CHANGE.time and not frees_memory:
-        return "no_gain"
-    if outcome.compiler == "xla":
-        return outcome
-    margin = ESTIMATE_MARGINS[effect]
-    is_clear = gain.time > margin.time or (is_short_of_memory and gain.memory > margin.memory)
-    return outcome if is_clear else "too_close_to_call"
+        return Trial(outcome, "no_gain")
+    if outcome.compiler != "xla":
+        frees_memory = is_short_of_memory and gain.memory > _CLEAR_MEMORY_GAIN and not is_distrusted
+    is_faster = judgement_of(outcome, baseline, is_distrusted).verdict == "faster"
+    return Trial(outcome, None if is_faster or frees_memory else "too_close_to_call")
 
 
 def compile_budget(module: Module) -> int:
@@ -86,9 +96,9 @@ class Trials:
     def estimated(self, recipes: Sequence[Recipe]) -> list[TrialOutcome]:
         outcomes = self._run(each.added_to(self.job) for each in recipes)
         return [
-            judged(outcome, self.baseline, recipe.effect)
+            judged(outcome, self.baseline, recipe.is_distrusted)
             if _is_modelled(recipe, outcome, self.baseline)
-            else "untried"
+            else Trial(None, "untried")
             for recipe, outcome in zip(recipes, outcomes, strict=True)
         ]
 
@@ -100,10 +110,11 @@ class Trials:
         version = self.baseline.compiler_version
         outcomes = self._run(recipes[n].spelled_for(version).added_to(self.job) for n in chosen)
         judgements: list[TrialOutcome] = [
-            "untried" if number in gains else "no_gain" for number in range(len(recipes))
+            Trial(None, "untried" if number in gains else "no_gain")
+            for number in range(len(recipes))
         ]
         for number, outcome in zip(chosen, outcomes, strict=True):
-            judgements[number] = judged(outcome, self.baseline, recipes[number].effect)
+            judgements[number] = judged(outcome, self.baseline, recipes[number].is_distrusted)
         return judgements
 
     def _estimated_gains(self, recipes: Sequence[Recipe]) -> dict[int, float]:
@@ -121,7 +132,8 @@ class Trials:
                 continue
             gain = Gain.of(outcome, baseline)
             wanted = gain.time if self.baseline.fit == "fits" else max(gain)
-            if any(gain) and wanted > -ESTIMATE_MARGINS[recipe.effect].time:
+            is_slower = judgement_of(outcome, baseline, recipe.is_distrusted).verdict == "slower"
+            if any(gain) and (wanted > 0 or not is_slower):
                 gains[number] = wanted
         return gains
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from hlosim.scenarios.settings.scenario import PlanSettings
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 from hlosim.sim.answers import Answer
+from hlosim.sim.verdicts import judge
 
 DAY_SECONDS = 86_400
 DEFAULT_TOKENS = 1e9
@@ -202,14 +203,13 @@ class Plan(Answer):
         return found
 
     def close_to(self, answer: Literal["recommended", "cheapest"]) -> dict[int, float]:
-        """Find the points that trail an answer by less than its known error, the closest first.
+        """Find the points that an answer is not surely better than, the closest first.
 
         Each comes with the share by which it is slower or dearer. Near-equal points count once.
         """
         if (chosen := getattr(self, answer)) is None:
             return {}
         result, by_cost = self.points[chosen].result, answer == "cheapest"
-        error = result.step_seconds / result.step_seconds_range[0] - 1
         figures = [each.cost if by_cost else each.work_seconds for each in self.economics]
         gaps = {
             number: figure / figures[chosen] - 1
@@ -220,7 +220,12 @@ class Plan(Answer):
             and not self.points[number].over_budget
             and (self.is_in_time(number) or not by_cost)
         }
-        return {n: gaps[n] for n in sorted(gaps, key=gaps.__getitem__) if gaps[n] < error}
+        return {
+            number: gaps[number]
+            for number in sorted(gaps, key=gaps.__getitem__)
+            if judge(self.points[number].result, result, speedup=1 + gaps[number]).verdict
+            != "faster"
+        }
 
     def is_in_time(self, number: int) -> bool:
         days, seconds = self.settings.days, self.economics[number].train_seconds

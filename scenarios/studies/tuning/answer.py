@@ -17,8 +17,6 @@ class Tuning(Sweep):
     chosen: int | None
     environment: dict[str, str]
     """The variables under which a job is compiled as the recommended point was."""
-    is_within_error: bool
-    """Whether the time that the recommended point saves is too little to rely on."""
     trusted: int | None
     """The best point without a distrusted flag, if the recommended one has such a flag."""
     trusted_environment: dict[str, str]
@@ -30,6 +28,12 @@ class Tuning(Sweep):
     def recommended(self) -> int | None:
         """The best point, with its useless flags removed. None if no point fits."""
         return self.chosen
+
+    @property
+    def is_within_error(self) -> bool:
+        """Whether the recommended point saves time, but too little to rely on."""
+        found = self.judgement(self.chosen or 0)
+        return found.speedup > 1 and found.verdict == "unsure"
 
     @property
     def compiles(self) -> int:

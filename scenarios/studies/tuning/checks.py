@@ -4,9 +4,6 @@ from hlosim.hlo.support.units import flops_text, seconds_text
 from hlosim.schedules.gpu.flags import MULTI_STREAMING
 from hlosim.sim.result import Result
 
-REPEAT_ERROR = 0.05
-"""The share by which the time of a recompiled module may differ from that of the job's own."""
-
 _ROUNDING = 1e-6
 # Fusion repeats or saves a little elementwise work.
 _FLOPS_SLACK = 0.03
@@ -34,17 +31,3 @@ def objection(result: Result, baseline: Result, is_gpu: bool) -> str | None:
     if baseline.collectives and not result.collectives:
         return "all its collectives have vanished"
     return None
-
-
-def is_within_error(result: Result, baseline: Result) -> bool:
-    """Say whether the time that a point saves might be an error of the simulation.
-
-    An error common to both runs scales the gain but cannot flip its sign, unless the gain is the
-    small difference between opposite changes in compute and in exposed communication.
-    """
-    gain = baseline.step_seconds - result.step_seconds
-    changes = abs(result.compute_seconds - baseline.compute_seconds) + abs(
-        result.exposed_communication_seconds - baseline.exposed_communication_seconds
-    )
-    error = 1 - baseline.step_seconds / baseline.step_seconds_range[1] if gain else 0
-    return gain < max(REPEAT_ERROR * baseline.step_seconds, error * changes)

@@ -20,7 +20,6 @@ from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.values import FILE_FLAGS
 from hlosim.scenarios.studies.sweeps import collect
 from hlosim.scenarios.studies.tuning.answer import Tuning
-from hlosim.scenarios.studies.tuning.checks import is_within_error
 from hlosim.scenarios.studies.tuning.compiles import Compiles
 from hlosim.scenarios.studies.tuning.search import CLEAR_GAIN, Choice, Combination, Measure, Search
 from hlosim.scenarios.workloads.loading import Workloads
@@ -211,15 +210,12 @@ def _answer(
     chosen, variables = offered(best)
     is_distrusted = any(each.knob.is_distrusted for each in best.choices)
     trusted, trusted_variables = offered(best_trusted) if is_distrusted else (None, {})
-    baseline = results[Combination()]
-    is_faster = chosen is not None and results[best].step_seconds < baseline.step_seconds
     return Tuning(
         **{key: getattr(sweep, key) for key in sweep.__dataclass_fields__},
         labels=[each.label for each in results],
         failure_labels=[each.label for each in tried if each not in results],
         chosen=chosen,
         environment=variables,
-        is_within_error=is_faster and is_within_error(results[best], baseline),
         trusted=trusted,
         trusted_environment=trusted_variables,
         skipped=skipped,

@@ -3,7 +3,13 @@
 from itertools import chain
 
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.ir.marks import mark_eager, mark_generated, mark_model_flops, mark_tokens_per_step
+from hlosim.hlo.ir.marks import (
+    mark_eager,
+    mark_experts,
+    mark_generated,
+    mark_model_flops,
+    mark_tokens_per_step,
+)
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.hlo.ops.groups import MAX_DEVICES
 from hlosim.hlo.support.assumptions import Assumption
@@ -55,6 +61,8 @@ def generate(spec: Transformer) -> Module:
         mark_eager(module)
     mark_model_flops(module, spec.model_flops)
     mark_tokens_per_step(module, spec.tokens_per_step)
+    if spec.experts > 1:
+        mark_experts(module)
     mesh = mesh_text(spec.grid.sizes)
     module.notes.append(
         Assumption(

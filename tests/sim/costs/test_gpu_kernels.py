@@ -145,7 +145,8 @@ def test_colliding_indices_widen_the_range(hardware, program, extra_seconds, hea
     plain, result = (hlosim.simulate(module, hardware(each)) for each in ("", COLLISIONS))
     (low, high), (plain_low, plain_high) = result.step_seconds_range, plain.step_seconds_range
     assert (result.step_seconds, low) == (plain.step_seconds, plain_low)
-    assert high - plain_high == pytest.approx(extra_seconds)
+    # Only a dump's range allows for the worst. In text, the commonest token is one in twenty.
+    assert high - plain_high == pytest.approx(extra_seconds * (1 if header else 0.05))
     assert ("--cost s=TIME" in overrides(result)) == bool(extra_seconds)
 
 
@@ -162,7 +163,7 @@ def test_an_index_of_two_components_collides_along_one_axis(hardware):
         "s = f32[50,400] scatter(f32[50,400] parameter(0), s32[1000,2] parameter(1), f32[1000] parameter(2)), update_window_dims={}, inserted_window_dims={0,1}, scatter_dims_to_operand_dims={0,1}, index_vector_dim=1, to_apply=sum"
     )
     plain, result = (hlosim.simulate(module, hardware(each)) for each in ("", COLLISIONS))
-    assert result.step_seconds_range[1] - plain.step_seconds_range[1] == pytest.approx(19e-6)
+    assert result.step_seconds_range[1] - plain.step_seconds_range[1] == pytest.approx(19e-6 / 20)
 
 
 def loop_around(work, test):

@@ -10,7 +10,7 @@ import hlosim
 from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.studies.advice import adviser as advice
-from hlosim.scenarios.studies.advice.recipes import Effect, recipes_for
+from hlosim.scenarios.studies.advice.recipes import recipes_for
 from hlosim.scenarios.studies.advice.trials import judged
 from hlosim.sim.hardware.files import load_hardware
 from support import BUNDLED, SAMPLES, module_of, text_of
@@ -111,31 +111,30 @@ def test_gains_are_from_the_compiler_s_order_whatever_the_run_s_schedule(run):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "effect", "fit", "time", "memory", "expected"),
+    ("compiler", "is_distrusted", "fit", "time", "memory", "reason"),
     [
-        ("xla", Effect.NEW_ORDER, "fits", 0.98, 1, "holds"),
-        ("xla", Effect.NEW_ORDER, "fits", 0.995, 1, "no_gain"),
-        ("xla", Effect.NEW_ORDER, "fits", 1, 0.9, "holds"),
-        ("xla", Effect.NEW_ORDER, "fits", 1.1, 0.9, "no_gain"),
-        ("xla", Effect.NEW_ORDER, "does not fit", 1.1, 0.9, "holds"),
-        ("estimate", Effect.LITTLE_CHECKED, "fits", 0.9, 1, "too_close_to_call"),
-        ("estimate", Effect.DISTRUSTED, "fits", 0.5, 1, "too_close_to_call"),
-        ("estimate", Effect.NEW_ORDER, "fits", 0.94, 1, "too_close_to_call"),
-        ("estimate", Effect.NEW_ORDER, "fits", 0.85, 1, "holds"),
-        ("estimate", Effect.FEWER_BYTES, "fits", 0.9, 1, "holds"),
-        ("estimate", Effect.FEWER_BYTES, "fits", 0.97, 1, "too_close_to_call"),
-        ("estimate", Effect.NEW_ORDER, "fits", 1, 0.5, "too_close_to_call"),
-        ("estimate", Effect.NEW_ORDER, "does not fit", 1.1, 0.8, "too_close_to_call"),
-        ("estimate", Effect.NEW_ORDER, "does not fit", 1.1, 0.5, "holds"),
+        ("xla", False, "fits", 0.98, 1, "too_close_to_call"),
+        ("xla", False, "fits", 0.7, 1, None),
+        ("xla", True, "fits", 0.7, 1, None),
+        ("xla", False, "fits", 0.995, 1, "no_gain"),
+        ("xla", False, "fits", 1, 0.9, None),
+        ("xla", False, "fits", 1.1, 0.9, "no_gain"),
+        ("xla", False, "does not fit", 1.1, 0.9, None),
+        ("estimate", True, "fits", 0.5, 1, "too_close_to_call"),
+        ("estimate", False, "fits", 0.94, 1, "too_close_to_call"),
+        ("estimate", False, "fits", 0.7, 1, None),
+        ("estimate", False, "fits", 1, 0.5, "too_close_to_call"),
+        ("estimate", False, "does not fit", 1.1, 0.8, "too_close_to_call"),
+        ("estimate", False, "does not fit", 1.1, 0.5, None),
     ],
 )
 def test_a_gain_must_be_worth_having_and_beyond_doubt(
-    compiler, effect, fit, time, memory, expected
+    compiler, is_distrusted, fit, time, memory, reason
 ):
     result = hlosim.simulate(module_of("ROOT x = f32[] parameter(0)"))
     baseline = replace(result, compiler=compiler, fit=fit, step_seconds=1, peak_memory_bytes=1000)
     changed = replace(baseline, step_seconds=time, peak_memory_bytes=round(1000 * memory))
-    assert judged(changed, baseline, effect) == (changed if expected == "holds" else expected)
+    assert judged(changed, baseline, is_distrusted).reason == reason
 
 
 def test_the_estimate_that_was_asked_for_compiles_nothing(run, compiles):

@@ -82,14 +82,14 @@ def test_goodput_is_a_share(cli, goodput):
 def test_near_equal_points_are_listed_once_and_close_ones_are_named():
     found = planned(
         "hardware: v5e, chips: 1",
-        f"{WORKLOAD}\nsweep: {{hardware.chip.matmul_efficiency: [0.8, 0.799, 0.7, 0.1]}}",
+        f"{WORKLOAD}\nsweep: {{hardware.chip.matmul_efficiency: [0.8, 0.799, 0.77, 0.1]}}",
     )
     assert found.listed_under == [0, 0, 2, 3]
     assert found.to_dict()["within_error"]["recommended"] == [2]
     summary = summarise_plan(found, every_point=True)
     assert ["+1 near-equal" in row[1] for row in summary.tables[1].rows] == [True, False, False]
     (line,) = (each for each in summary.verdict if "than the known error" in each)
-    assert "matmul_efficiency=0.7)" in line
+    assert "matmul_efficiency=0.77)" in line
 
 
 def test_a_cluster_that_is_ruled_out_says_what_fills_it_and_what_was_considered():
