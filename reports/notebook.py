@@ -1,10 +1,9 @@
 """An answer in a notebook: its findings as text, and the rest of its page in a frame."""
 
-from html import escape
 from pathlib import Path
 
 from hlosim.reports.answers import report_of
-from hlosim.reports.text import printable
+from hlosim.reports.html.page import prose
 from hlosim.sim.answers import Answer
 
 # A notebook would otherwise typeset whatever stands between two dollar signs in a name.
@@ -22,7 +21,7 @@ def notebook_html(answer: Answer) -> str:
     report = report_of(answer)
     summary = report.page_summary(answer)
     _, page = next(report.render(answer, summary, Path()))
-    title, *findings = (escape(printable(line)) for line in (summary.title, *summary.verdict))
+    title, *findings = map(prose, (summary.title, *summary.verdict))
     document = page.decode().replace("</head>", f"{_WITHOUT_FINDINGS}</head>", 1)
     # Only these two characters mean anything inside a quoted attribute.
     quoted = document.replace("&", "&amp;").replace('"', "&quot;")

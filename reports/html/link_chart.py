@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hlosim.sim.analysis.link_use import LinkUse
+from hlosim.sim.result import Result
 
 Position = tuple[float, float]
 
 _PITCH = 60
 _HALF = _PITCH / 2 - 1
 _SHADES = 5
+_SCALES = (0.01, 0.05, 0.1, 0.25, 0.5)
 _AXES: dict[str, Position] = {"x": (0, 1), "y": (1, 0), "z": (0.6, -0.6)}
 _NOT_TORUS = ("nvlink", "mesh", "nic", "spine")
 
@@ -55,10 +57,21 @@ class LinkChart:
     caption: str
 
 
-def links_chart(links: list[LinkUse], devices: int) -> LinkChart | None:
-    if not (highest := max((link.utilisation for link in links), default=0)):
-        return None
-    top = next((share for share in (0.01, 0.05, 0.1, 0.25, 0.5) if share >= highest), 1)
+def links_charts(results: dict[str, Result]) -> dict[str, LinkChart]:
+    """Chart the results that use links, by their names and on one scale of colours."""
+    busiest = {
+        name: max((link.utilisation for link in result.links), default=0)
+        for name, result in results.items()
+    }
+    top = next((share for share in _SCALES if share >= max(busiest.values())), 1)
+    return {
+        name: _chart(result.links, result.devices, top)
+        for name, result in results.items()
+        if busiest[name]
+    }
+
+
+def _chart(links: list[LinkUse], devices: int, top: float) -> LinkChart:
     is_torus = any(link.kind not in _NOT_TORUS for link in links)
     groups: dict[tuple[int, ...], list[LinkUse]] = defaultdict(list)
     for link in links:

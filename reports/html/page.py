@@ -2,15 +2,20 @@
 
 import base64
 import hashlib
+import re
+from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hlosim.reports.html.link_chart import links_chart
-from hlosim.reports.html.roofline_chart import roofline_of
+from hlosim.hlo.support.units import seconds_text
+from hlosim.reports.html.link_chart import links_charts
+from hlosim.reports.html.overviews import Overview, difference_overview, run_overview
+from hlosim.reports.html.roofline_chart import NARROW_PIXELS, roofline_of
 from hlosim.reports.html.run_charts import memory_chart
 from hlosim.reports.html.timeline_chart import timeline_chart
 from hlosim.reports.summaries.summary import Summary
-from hlosim.reports.text import printable
+from hlosim.reports.text import printable, yaml_text
 from hlosim.scenarios.studies.differences import Difference
 from hlosim.sim.result import Result
 
@@ -18,35 +23,38 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_RUN_SECTIONS = ("Timeline", "Communication", "Compute", "Memory", "Link use")
 
 
-def page(summary: Summary, plots: dict[str, bytes] | None = None) -> bytes:
-    """Render a summary as a page. `plots` are by file name, and those in SVG are shown."""
-    images = {
-        name.removesuffix(".svg"): base64.b64encode(data).decode()
-        for name, data in (plots or {}).items()
-        if name.endswith(".svg")
-    }
-    return _rendered(summary, plots=images)
+def page(
+    summary: Summary,
+    overview: Overview | None = None,
+    plots: Sequence[tuple[str, bytes, bytes]] = (),
+) -> bytes:
+    """Render a summary as a page. A plot is its title, and its SVG for wide and narrow windows."""
+    images = [(title, _base64(wide), _base64(narrow)) for title, wide, narrow in plots]
+    return _rendered(summary, overview or Overview(), {"Plots": images})
 
 
 def run_page(summary: Summary, result: Result) -> bytes:
-    return _rendered(summary, roofline=roofline_of(result), **_charts({"": result}))
+    wide = roofline_of(result)
+    rooflines = wide and {"wide": wide, "narrow": roofline_of(result, NARROW_PIXELS)}
+    return _rendered(summary, run_overview(result), {"Compute": rooflines, **_charts({"": result})})
 
 
 def difference_page(summary: Summary, found: Difference) -> bytes:
     first, second = found.names
-    return _rendered(summary, **_charts({f"A: {first}": found.before, f"B: {second}": found.after}))
+    charts = _charts({f"A: {first}": found.before, f"B: {second}": found.after})
+    return _rendered(summary, difference_overview(found), charts)
 
 
 def _charts(results: dict[str, Result]) -> dict[str, Any]:
-    """Chart results on shared scales, each under its name."""
+    """Chart results on shared scales, each under its name. The charts are by their sections."""
     curves = {name: memory_chart(run, list(results.values())) for name, run in results.items()}
-    links = {name: links_chart(run.links, run.devices) for name, run in results.items()}
     return {
-        "timeline": timeline_chart(results),
-        "curves": {name: chart for name, chart in curves.items() if chart},
-        "topologies": {name: chart for name, chart in links.items() if chart},
+        "Timeline": timeline_chart(results),
+        "Memory": {name: chart for name, chart in curves.items() if chart},
+        "Link use": links_charts(results),
     }
 
 
@@ -58,25 +66,60 @@ def roofline_files(result: Result) -> dict[str, bytes]:
     return {"roofline.svg": template.render(roofline=roofline).encode()}
 
 
-def _rendered(summary: Summary, **figures: Any) -> bytes:
-    scripts = ["sort.js", "timeline.js"] if figures.get("timeline") else ["sort.js"]
+def prose(sentence: str) -> str:
+    """Turn a sentence into HTML, in which what stood between backticks is code."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(sentence), quote=False))
+
+
+def _rendered(summary: Summary, overview: Overview, charts: dict[str, Any]) -> bytes:
+    charts = {section: chart for section, chart in charts.items() if chart}
+    scripts = ["page.js", "tables.js", *(["timeline.js"] if "Timeline" in charts else [])]
     script = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in scripts)
-    # The page's policy lets this script run, and no other.
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    headline = overview.headline or next(iter(summary.verdict), "")
+    said = {headline, *overview.alerts, *(cause.cure for cause in overview.causes)}
     template = _environment().get_template("report.html.j2")
-    return template.render(summary=summary, script=script, digest=digest, **figures).encode()
+    return template.render(
+        summary=summary,
+        overview=overview,
+        headline=headline,
+        findings=[line for line in summary.verdict if line not in said],
+        sections=_sections(summary, overview, charts),
+        charts=charts,
+        script=script,
+        digest=_base64(hashlib.sha256(script.encode()).digest()),  # the only script that may run
+    ).encode()
+
+
+def _sections(summary: Summary, overview: Overview, charts: dict[str, Any]) -> list[str]:
+    """Order the sections. Among a run's, the one that explains the top cause comes first."""
+    present = dict.fromkeys([*charts, *(table.section for table in summary.tables if table.rows)])
+    explaining = [cause.section for cause in overview.causes if not overview.causes_of]
+    last = [name for name in (*explaining, *_RUN_SECTIONS) if name in _RUN_SECTIONS]
+    return sorted(present, key=lambda name: last.index(name) if name in last else -1)
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
 
 
 def _environment() -> "Environment":
     import jinja2  # slow to import, and only --out needs it
+    from markupsafe import Markup
 
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         finalize=_shown,
     )
+    environment.filters |= {
+        "prose": lambda sentence: Markup(prose(sentence)),
+        "seconds": seconds_text,
+        "slug": lambda name: re.sub(r"\W+", "-", name.lower()),
+        "yaml": yaml_text,
+    }
+    return environment
 
 
 def _shown(value: object) -> object:

@@ -1,18 +1,22 @@
 """The roofline plot of a run's costliest kernels, as SVG of our own so that it has tooltips."""
 
 import math
+import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.summaries.compute import costly_name
+from hlosim.reports.text import number_text
 from hlosim.sim.analysis.breakdown import CostlyInstruction
 from hlosim.sim.result import Result
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 100, 740, 40, 360
+WIDE_PIXELS, NARROW_PIXELS = 760, 360
+_LEFT, _TOP, _BOTTOM = 104, 30, 320
+_LINE, _CHARACTER, _LEGEND_ENTRY, _TICK = 18, 7, 115, 50
+"""The room that each of these takes, in pixels."""
 _LEAST_RADIUS, _MOST_RADIUS = 3, 16
-_MOST_TICKS = 8
 _COLOURS = {
     "matmul": "#0072B2",
     "attention": "#E69F00",
@@ -43,13 +47,14 @@ class Roofline:
 
     title: str
     roof: list[tuple[float, float]]
-    roof_label: PlacedText
     dots: list[Dot]
     x_ticks: list[PlacedText]
     y_ticks: list[PlacedText]
-    legend: dict[str, str]
-    caption: str
-    frame: tuple[int, int, int, int] = _LEFT, _RIGHT, _TOP, _BOTTOM
+    legend: dict[PlacedText, str]
+    """The colour of each entry."""
+    notes: list[PlacedText]
+    frame: tuple[int, int, int, int]
+    width: int
 
 
 @dataclass(frozen=True)
@@ -71,19 +76,19 @@ class _LogAxis:
         return self.start + share * (self.end - self.start)
 
     def ticks(self, text: Callable[[float], str]) -> list[tuple[float, str]]:
-        stride = math.ceil((self.highest - self.lowest) / _MOST_TICKS)
+        stride = math.ceil((self.highest - self.lowest) / (abs(self.end - self.start) // _TICK))
         values = (10.0**power for power in range(self.lowest, self.highest + 1, stride))
         return [(self.at(value), text(value)) for value in values]
 
 
-def roofline_of(result: Result) -> Roofline | None:
+def roofline_of(result: Result, width: int = WIDE_PIXELS) -> Roofline | None:
     """Lay out the plot, unless no costly kernel has both arithmetic and HBM traffic."""
     drawn = [kernel for kernel in result.costliest if kernel.flops and kernel.hbm_bytes]
     if not drawn or not result.peaks:
         return None
     peak, bandwidth = result.peaks.bf16_flops_per_second, result.peaks.hbm_bytes_per_second
-    ridge = peak / bandwidth
-    x = _LogAxis.around([ridge / 2, ridge * 2, *map(_intensity, drawn)], _LEFT, _RIGHT)
+    ridge, right = peak / bandwidth, width - 28
+    x = _LogAxis.around([ridge / 2, ridge * 2, *map(_intensity, drawn)], _LEFT, right)
     y = _LogAxis.around([peak, *map(_rate, drawn)], _BOTTOM, _TOP)
     foot = max(10.0**x.lowest, 10.0**y.lowest / bandwidth)
     dots = [
@@ -97,17 +102,28 @@ def roofline_of(result: Result) -> Roofline | None:
         for kernel in drawn
     ]
     share = sum(kernel.seconds for kernel in drawn) / result.compute_seconds
-    roofs = f"Peaks: {flops_text(peak)}/s in bf16, {bytes_text(bandwidth)}/s of HBM"
+    columns = width // _LEGEND_ENTRY
+    legend = {
+        PlacedText(n % columns * _LEGEND_ENTRY, _BOTTOM + 60 + n // columns * _LINE, kind): colour
+        for n, (kind, colour) in enumerate(dict(map(_legend_entry, drawn)).items())
+    }
+    caption = (
+        f"The costliest kernels that compute and use HBM: {share:.0%} of compute. Area is time. "
+        f"The roofs are {bytes_text(bandwidth)}/s of HBM and {flops_text(peak)}/s in bf16, which "
+        "narrower types can pass."
+    )
+    below = max(entry.y for entry in legend) + 4
+    lines = enumerate(textwrap.wrap(caption, width // _CHARACTER), 1)
     return Roofline(
         f"{result.module} on {result.hardware}",
-        [(x.at(foot), y.at(foot * bandwidth)), (x.at(ridge), y.at(peak)), (_RIGHT, y.at(peak))],
-        PlacedText(_RIGHT, _TOP - 6, roofs),
+        [(x.at(foot), y.at(foot * bandwidth)), (x.at(ridge), y.at(peak)), (right, y.at(peak))],
         dots,
-        [PlacedText(at, _BOTTOM, text) for at, text in x.ticks("{:g}".format)],
+        [PlacedText(at, _BOTTOM, text) for at, text in x.ticks(number_text)],
         [PlacedText(_LEFT, at, text) for at, text in y.ticks(lambda rate: f"{flops_text(rate)}/s")],
-        dict(map(_legend_entry, drawn)),
-        f"The costliest kernels that compute and use HBM: {share:.0%} of compute. Area is time. "
-        "Types narrower than bf16 can pass the flat roof.",
+        legend,
+        [PlacedText(0, below + n * _LINE, line) for n, line in lines],
+        (_LEFT, right, _TOP, _BOTTOM),
+        width,
     )
 
 

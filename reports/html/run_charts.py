@@ -16,7 +16,7 @@ from hlosim.sim.result import Result
 
 _MOST_LEVELS = 1200
 """Narrower steps of the curve are merged, to keep the page small."""
-_HEADROOM = 1.15
+_ROOM_ABOVE = 1.15
 
 
 class Bar(NamedTuple):
@@ -44,8 +44,9 @@ class Curve:
     bars: list[Bar]
     ticks: list[AxisLabel]
     sizes: list[AxisLabel]
-    """The labels of the vertical axis. Their places are heights, as for `limit` and `peak`."""
-    limit: AxisLabel
+    """The labels of the vertical axis. Their places are heights, as for `lines` and `peak`."""
+    lines: dict[str, AxisLabel]
+    """The limit and the start of the headroom, by their styles. One above 100 is only named."""
     peak: AxisLabel
     peak_left: float | None
     caption: str
@@ -72,15 +73,14 @@ def memory_chart(result: Result, beside: Sequence[Result]) -> Curve | None:
     highest = max(1, *(run.peak_memory_bytes for run in beside))
     # A limit far above would flatten the curve into a line.
     limits = [r.memory_capacity_bytes for r in beside if r.memory_capacity_bytes <= 4 * highest]
-    shows_limit = capacity in limits
-    top = _HEADROOM * max([highest, *limits])
+    top = _ROOM_ABOVE * max([highest, *limits])
     bars = [
         Bar(
             100 * level.start / end,
             100 * (level.end - level.start) / end,
             _level_tip(level),
             level.bytes / top,
-            _level_style(level, capacity),
+            _level_style(level, result),
         )
         for level in levels
     ]
@@ -98,22 +98,25 @@ def memory_chart(result: Result, beside: Sequence[Result]) -> Curve | None:
         caption += " There were too many events to record the rest."
     elif max(level.bytes for level in levels) < peak:
         caption += " This device does not run that instruction, but memory is set aside for it."
+    limit = f"HBM limit {bytes_text(capacity)}{'' if capacity <= top else ', far above'}"
+    lines = {"limit": AxisLabel(100 * capacity / top, limit)}
+    if (usable := result.usable_memory_bytes) < capacity <= top:
+        text = f"Tight above {bytes_text(usable)}, as the allocator needs headroom"
+        lines["headroom"] = AxisLabel(100 * usable / top, text)
     return Curve(
         bars,
         _time_ticks(end),
         [AxisLabel(100 * n * unit / top, bytes_text(n * unit)) for n in _round_numbers(top / unit)],
-        AxisLabel(
-            100 * capacity / top if shows_limit else 100,
-            f"HBM limit {bytes_text(capacity)}{'' if shows_limit else ', far above'}",
-        ),
-        AxisLabel(100 * peak / top, f"peak {bytes_text(peak)}"),
+        lines,
+        AxisLabel(100 * peak / top, f"Peak {bytes_text(peak)}"),
         None if when is None else 100 * picoseconds(when) / end,
         caption,
     )
 
 
-def _level_style(level: Level, capacity_bytes: float) -> str:
-    colour = "over" if level.bytes > capacity_bytes else "memory"
+def _level_style(level: Level, result: Result) -> str:
+    colour = "tight" if level.bytes > result.usable_memory_bytes else "memory"
+    colour = "over" if level.bytes > result.memory_capacity_bytes else colour
     return f"{colour} ceiling" if level.is_ceiling else colour
 
 

@@ -12,6 +12,7 @@ from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.html.run_charts import picoseconds_text
 from hlosim.reports.text import printable
 from hlosim.sim.analysis.schedule_times import slowest_recorded
+from hlosim.sim.engine.labels import HOST_COPY
 from hlosim.sim.engine.timeline import COPY_WAIT, InstructionRef, Period, Span, Timeline
 from hlosim.sim.result import Result
 
@@ -21,6 +22,7 @@ _LANES = {
     "communication": "Transfers",
     "waiting": "Exposed",
     "copies": "Copies",
+    "copy-waits": "Copy waits",
 }
 _MOST_LOOPS = 3
 _NOTABLE_LOOP_SHARE = 0.05
@@ -132,7 +134,8 @@ class _Packer:
                     inner = self.add(span.period, timeline)
                     row += [inner, span.repeats, int(span.stream == "compute")]
                     nested |= self.lanes[inner]
-                rows.setdefault("loops" if span.period else span.track, []).append(row)
+                lane = "loops" if span.period else span.stream.replace(" ", "-")
+                rows.setdefault(lane, []).append(row)
             self._numbers[id(period)] = len(self._periods), period
             self._periods.append({"length": period.end - period.start, "lanes": rows})
             self.lanes.append(nested | set(rows))
@@ -153,7 +156,8 @@ def _text(span: Span, timeline: Timeline) -> str:
             count += f" of its {period.loop_iterations:,}"
         lines = [f"{name}: {count} iterations"]
     else:
-        name = f"{COPY_WAIT}: {name}" if span.stream == "copy waits" else name
+        if span.stream == "copy waits":
+            name = f"{'wait for a host copy' if label.kind == HOST_COPY else COPY_WAIT}: {name}"
         lines = [name, f"{label.kind} {label.shape}", f"Size: {bytes_text(label.bytes)}"]
     facts = {"Cause": span.cause, "Source": label.source, "op_name": label.op_name}
     return "\n".join(lines + [f"{key}: {value}" for key, value in facts.items() if value])

@@ -17,20 +17,24 @@ from hlosim.reports.plots.drawing import (
     BUDGET_STYLE,
     COLOURS,
     LIMIT_COLOUR,
-    label_point,
+    Plot,
+    add_legend,
+    is_narrow,
     render,
     titled_figure,
 )
-from hlosim.reports.text import printable, short_key, value_text
+from hlosim.reports.plots.labels import label_point
+from hlosim.reports.text import number_text, printable, short_key, value_text
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS
 from hlosim.sim.analysis.memory import BufferKind
 
 _GIB = 2**30
+_MOST_MESH_COLUMNS = 9
 
 
-def render_plan(frame: pd.DataFrame) -> dict[str, bytes]:
-    """Draw a plan's plots, by file name. With no fit or with unlike work, only memory is drawn."""
+def render_plan(frame: pd.DataFrame) -> list[Plot]:
+    """Draw a plan's plots. With no fit or with unlike work, only memory is drawn."""
     plots = {"memory": _memory}
     is_comparable = not frame.attrs["work_changing_keys"]
     if is_comparable and not _usable(frame).empty:
@@ -39,11 +43,7 @@ def render_plan(frame: pd.DataFrame) -> dict[str, bytes]:
         plots |= {"meshes": _meshes} if "mesh" in frame else {}
     if is_comparable and not _fitting(frame).empty:
         plots = {"cost": _cost, **plots}
-    return {
-        file: data
-        for name, draw in plots.items()
-        for file, data in render(name, partial(draw, frame)).items()
-    }
+    return [render(name, partial(draw, frame)) for name, draw in plots.items()]
 
 
 def _fitting(frame: pd.DataFrame) -> pd.DataFrame:
@@ -54,7 +54,9 @@ def _usable(frame: pd.DataFrame) -> pd.DataFrame:
     return _fitting(frame[~frame["over_budget"]])
 
 
-def _canvas(title: str, x: str, y: str, size: tuple[float, float] = (8, 5)) -> tuple[Figure, Axes]:
+def _canvas(
+    title: str, x: str, y: str, size: tuple[float, float] = (7, 4.8)
+) -> tuple[Figure, Axes]:
     figure = titled_figure(title, size)
     axes = figure.subplots()
     axes.set(xlabel=x, ylabel=y)
@@ -72,9 +74,6 @@ def _by_hardware(frame: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, dict[
 
 
 def _use_log_axes(axes: Axes) -> None:
-    def label(value: float, _: int) -> str:
-        return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
     axes.set(xscale="log", yscale="log")
     axes.grid()
     axis: Axis
@@ -83,7 +82,7 @@ def _use_log_axes(axes: Axes) -> None:
         axis.set_major_locator(
             LogLocator(subs=(1, 2, 5) if high > 8 * low else (1, 1.5, 2, 3, 4, 5, 7))
         )
-        axis.set_major_formatter(FuncFormatter(label))
+        axis.set_major_formatter(FuncFormatter(lambda value, _: number_text(value)))
         axis.set_minor_formatter(NullFormatter())
 
 
@@ -105,7 +104,7 @@ def _scaling(frame: pd.DataFrame) -> Figure:
     axes.xaxis.minorticks_off()
     sizes = sorted(set(_usable(frame)["chips"]))
     axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-    axes.legend()
+    add_legend(figure, axes)
     return figure
 
 
@@ -126,13 +125,13 @@ def _cost(frame: pd.DataFrame) -> Figure:
     axes.step(front["time"], front[column], "k-o", where="post", label="Pareto front", **hollow)
     for _, row in front.drop_duplicates(["hardware", "chips"]).iterrows():
         label = f"{row['chips']:,} {row['hardware']}"
-        label_point(axes, label, (row["time"], row[column]), (0, -16), ha="center", fontsize=8)
+        label_point(axes, label, (row["time"], row[column]))
     if days := frame.attrs["days"]:
         axes.axvline(days, color=LIMIT_COLOUR, linestyle="--", label=f"Deadline: {days:g} days")
     _draw_time_budgets(axes, frame, column)
     axes.margins(0.1)
     _use_log_axes(axes)
-    figure.legend(loc="outside lower center", ncols=3)
+    add_legend(figure, axes)
     return figure
 
 
@@ -153,7 +152,7 @@ def _draw_time_budgets(axes: Axes, frame: pd.DataFrame, column: str) -> None:
 
 def _memory(frame: pd.DataFrame) -> Figure:
     rows = frame[frame["best_of_cluster"]]
-    size = (8, min(2 + 0.28 * len(rows), 30))
+    size = (7, min(2.2 + 0.28 * len(rows), 30))
     figure, axes = _canvas(
         "Memory at the peak: the best point of each cluster", "Memory per device (GiB)", "", size
     )
@@ -173,7 +172,7 @@ def _memory(frame: pd.DataFrame) -> Figure:
         labels = [f"{label}, {value}" for label, value in zip(labels, values, strict=True)]
     axes.set_yticks(places, labels)
     axes.invert_yaxis()
-    figure.legend(loc="outside lower center", ncols=6)
+    add_legend(figure, axes)
     return figure
 
 
@@ -202,17 +201,20 @@ def _meshes(frame: pd.DataFrame) -> Figure:
     ]
     rows = rows.assign(cluster=_cluster_labels(rows), shape=labels)
     grid = 100 * rows.pivot_table("mfu", "cluster", "shape", aggfunc="max", sort=False)
-    size = (min(max(8, 2.5 + 0.6 * grid.shape[1]), 30), min(2.2 + 0.3 * len(grid), 30))
+    if is_narrow() or grid.shape[1] > _MOST_MESH_COLUMNS:  # a long list has more room downwards
+        grid = grid.T.rename(index=lambda name: name.replace("\n", " "))
+    size = (7, min(2.8 + 0.28 * len(grid), 30))
     figure, axes = _canvas(
         f"The best {figure_name} of each mesh",
         f"{others}Blank: no point fits, within any budget",
         "",
         size,
     )
+    turn = 90 if grid.columns.name == "cluster" else 0
     middle = (grid.min().min() + grid.max().max()) / 2
     image = axes.imshow(grid, cmap="cividis", aspect="auto")
     figure.colorbar(image, label=f"{figure_name} (%)")
-    axes.set_xticks(range(grid.shape[1]), list(grid.columns), fontsize=8)
+    axes.set_xticks(range(grid.shape[1]), list(grid.columns), fontsize=8.5, rotation=turn)
     axes.set_yticks(range(len(grid)), list(grid.index))
     for (y, x), value in np.ndenumerate(grid.to_numpy()):
         if not np.isnan(value):
@@ -242,5 +244,5 @@ def _bandwidth(frame: pd.DataFrame) -> Figure:
     axes.set_xticks(factors, [f"{factor:g}x" for factor in factors])
     axes.minorticks_off()
     axes.grid()
-    axes.legend()
+    add_legend(figure, axes)
     return figure

@@ -6,7 +6,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hlosim.reports.plots.drawing import COLOURS, label_point, titled_figure
+from hlosim.reports.plots.drawing import COLOURS, add_legend, titled_figure
+from hlosim.reports.plots.labels import label_point
 from hlosim.reports.plots.trade_off import AxisUnits, draw_budgets
 from hlosim.reports.text import value_text
 from hlosim.scenarios.studies.compiled_points import FinishedPoint
@@ -27,7 +28,7 @@ def reordering_figure(found: Reordering) -> Figure:
     curve = found.finished or found.thresholds
     for end in (*curve[:1], *curve[-1:]):
         text = ", ".join(map(value_text, end.settings.values()))
-        label_point(axes, text, units.place(end), (8, 7))
+        label_point(axes, text, units.place(end))
     label = "The compiler's order"
     axes.scatter(*units.place(own), s=110, marker="s", fc="none", ec="k", zorder=4, label=label)
     plain = [point for point in searched if point.settings["order"] != UNROLLED]
@@ -46,8 +47,8 @@ def reordering_figure(found: Reordering) -> Figure:
     axes.set_xlabel(f"Peak memory per device ({units.memory})")
     axes.set_ylabel(f"Step time ({units.time})")
     axes.grid()
-    axes.set_title(_CAVEAT if searched else "", loc="left", fontsize=9, color="#555")
-    figure.legend(loc="outside lower center", ncols=3)
+    axes.set_title(_CAVEAT if searched else "", loc="left")
+    add_legend(figure, axes)
     return figure
 
 

@@ -13,18 +13,22 @@ from hlosim.reports.plots.drawing import (
     BUDGET_STYLE,
     COLOURS,
     LIMIT_COLOUR,
-    label_point,
+    add_legend,
+    is_narrow,
     titled_figure,
 )
+from hlosim.reports.plots.labels import label_point
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.compiled_points import FinishedPoint
 from hlosim.scenarios.studies.sweeps import Point, Sweep
+from hlosim.sim.result import Result
 
 _SERIES = {"dump": "Simulated", "estimate": "Estimate", "xla": "Real compiler"}
 _FINISHED_COLOUR = "#222222"
-_LEGEND_CHARACTERS = 90
+_DASHES = ("--", ":", (0, (8, 3)), "-")
+_MOST_LABELS = 14
 _MOST_LIMIT_RATIO = 1.6
-"""A memory limit up to this many times the largest peak shares the axis. Others get a break."""
+"""A memory limit up to this many times the largest peak shares the axis with the points."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,14 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     everything: list[Point | FinishedPoint] = [*sweep.points, *sweep.finished]
     largest = max(point.result.peak_memory_bytes for point in everything)
     limits = _memory_limits(sweep)
-    far = [capacity for capacity in limits if capacity > _MOST_LIMIT_RATIO * largest]
-    if far:
-        axes, beyond = figure.subplots(1, 2, sharey=True, width_ratios=(7, 1))
-        _mark_break(axes, beyond, [capacity / units.memory_bytes for capacity in far])
+    if min(limits) > _MOST_LIMIT_RATIO * largest:
+        axes, beyond = figure.subplots(1, 2, sharey=True, width_ratios=(7, 1 + is_narrow() / 2))
+        _mark_break(axes, beyond, min(limits) / units.memory_bytes)
     else:
         axes = beyond = figure.subplots()
     _draw_points(axes, sweep, units)
     _draw_finished(axes, sweep, units)
-    for capacity, (name, usable) in limits.items():
-        _draw_limit(beyond if capacity in far else axes, name, capacity, usable, units)
+    _draw_limits(axes, beyond, limits, max(min(limits), _MOST_LIMIT_RATIO * largest), units)
     draw_budgets(axes, sweep, units, largest)
     _widen_flat_axis(axes)
     _label_points(axes, sweep, units)
@@ -71,24 +73,17 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     axes.set_xlabel(f"Peak memory per device ({units.memory})")
     axes.set_ylabel(f"Step time ({units.time})")
     axes.grid()
-    axes.set_title(
-        f"Points are labelled with {sweep.keys[-1]}", loc="left", fontsize=9, color="#555"
-    )
-    handles, names = axes.get_legend_handles_labels()
-    columns = min(max(_LEGEND_CHARACTERS // max(map(len, names)), 1), 3)
-    figure.legend(handles, names, loc="outside lower center", ncols=columns)
+    axes.set_title(f"Points are labelled with {sweep.keys[-1]}", loc="left")
+    add_legend(figure, axes)
     return figure
 
 
-def _memory_limits(sweep: Sweep) -> dict[int, tuple[str, int]]:
-    """Map each HBM capacity to the chip's name and the largest peak that leaves headroom."""
-    return {
-        result.memory_capacity_bytes: (
-            result.hardware.partition(":")[0],
-            result.usable_memory_bytes,
-        )
-        for result in (point.result for point in sweep.points)
-    }
+def _memory_limits(sweep: Sweep) -> dict[int, list[Result]]:
+    """Group the results by their chips' HBM, the smallest first."""
+    limits: dict[int, list[Result]] = {}
+    for point in sorted(sweep.points, key=lambda point: point.result.memory_capacity_bytes):
+        limits.setdefault(point.result.memory_capacity_bytes, []).append(point.result)
+    return limits
 
 
 def _draw_points(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
@@ -120,16 +115,27 @@ def _draw_finished(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
     axes.plot(x, y, "D:", color=_FINISHED_COLOUR, markersize=6, label="Real compiler's modules")
     for point in sweep.finished:
         label = textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40)
-        label_point(axes, label, units.place(point), (-6, -13), ha="right", fontweight="bold")
+        label_point(axes, label, units.place(point), fontweight="bold")
 
 
-def _draw_limit(axes: Axes, name: str, capacity: int, usable: int, units: AxisUnits) -> None:
-    limit = capacity / units.memory_bytes
-    axes.axvline(limit, color=LIMIT_COLOUR, linestyle="--")
-    axes.axvspan(usable / units.memory_bytes, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
-    label, coordinates = f"{name} HBM limit (shaded: tight)", ("data", "axes fraction")
-    upright = {"rotation": 90, "ha": "right", "va": "top", "color": LIMIT_COLOUR}
-    label_point(axes, label, (limit, 0.98), (-3, 0), xycoords=coordinates, **upright)
+def _draw_limits(
+    axes: Axes, beyond: Axes, limits: dict[int, list[Result]], most_bytes: float, units: AxisUnits
+) -> None:
+    """Draw the limits up to `most_bytes`. The legend names all, so that no names collide."""
+    further = []
+    for (capacity, results), dashes in zip(limits.items(), itertools.cycle(_DASHES), strict=False):
+        chips = ", ".join(dict.fromkeys(each.hardware.partition(":")[0] for each in results))
+        if capacity > most_bytes:
+            further.append(f"{chips} {bytes_text(capacity)}")
+            continue
+        limit, style = capacity / units.memory_bytes, {"color": LIMIT_COLOUR, "linestyle": dashes}
+        usable = min(each.usable_memory_bytes for each in results) / units.memory_bytes
+        beyond.axvline(limit, **style)
+        beyond.axvspan(usable, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
+        axes.plot([], [], label=f"{chips} HBM limit, {bytes_text(capacity)}", **style)
+    axes.fill_between([], [], color=LIMIT_COLOUR, alpha=0.1, linewidth=0, label="Tight")
+    if further:
+        axes.plot([], [], " ", label=f"HBM off the scale: {'; '.join(further)}")
 
 
 def draw_budgets(axes: Axes, sweep: Sweep, units: AxisUnits, largest_bytes: int) -> None:
@@ -148,9 +154,9 @@ def draw_budgets(axes: Axes, sweep: Sweep, units: AxisUnits, largest_bytes: int)
                 axes.plot([], [], label=f"Budget: {text(limit)} (off the scale)", **BUDGET_STYLE)
 
 
-def _mark_break(axes: Axes, beyond: Axes, limits: list[float]) -> None:
-    beyond.set_xlim(0.6 * min(limits), 1.1 * max(limits))
-    beyond.set_xticks(limits, [f"{limit:,.0f}" for limit in limits])
+def _mark_break(axes: Axes, beyond: Axes, limit: float) -> None:
+    beyond.set_xlim(0.6 * limit, 1.1 * limit)
+    beyond.set_xticks([limit], [f"{limit:,.0f}"])
     beyond.spines.left.set_visible(False)
     beyond.tick_params(left=False)
     slash = [(-1, -2), (1, 2)]
@@ -166,14 +172,11 @@ def _widen_flat_axis(axes: Axes) -> None:
 
 
 def _label_points(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
-    """Label as many points as have room, the recommended one and the two ends first."""
+    """Label a spread of the points, the recommended one and the two ends first."""
     points, best = sweep.points, sweep.points[sweep.recommended or 0]
-    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-    taken: list[tuple[float, float]] = []
+    firsts: dict[tuple[float, float], Point] = {}
     for point in (best, points[0], points[-1], *points):
-        x, y = units.place(point)
-        spot = ((x - left) / (right - left), 0.7 * (y - bottom) / (top - bottom))
-        if all(math.dist(spot, other) > 0.06 for other in taken):
-            taken.append(spot)
-            label = textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40)
-            label_point(axes, label, (x, y), (7, 8))
+        firsts.setdefault(units.place(point), point)
+    spread = list(firsts.items())
+    for place, point in spread[:3] + spread[3 :: math.ceil(len(spread) / _MOST_LABELS)]:
+        label_point(axes, textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40), place)

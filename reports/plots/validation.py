@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from hlosim.hlo.support.units import seconds_text
-from hlosim.reports.plots.drawing import COLOURS, label_point, render, titled_figure
+from hlosim.reports.plots.drawing import COLOURS, Plot, add_legend, is_narrow, render, titled_figure
+from hlosim.reports.plots.labels import label_point
 from hlosim.scenarios.studies.validation import Validation
 
 _NAMED = 3
@@ -14,7 +15,7 @@ _SMALLEST_SHARE = 1e-6
 """A time below this share of the step, zero included, is drawn at the edge."""
 
 
-def render_validation(found: Validation) -> dict[str, bytes]:
+def render_validation(found: Validation) -> Plot:
     return render("scatter", lambda: _scatter_figure(found))
 
 
@@ -28,8 +29,8 @@ def _scatter_figure(found: Validation) -> Figure:
     times = [time for point in (step, *points.values()) for time in point]
     ends = min(times) / 2, max(times) * 2
 
-    title = f"{found.result.module} on {found.result.hardware}: {found.error:+.1%} for the step"
-    figure = titled_figure(title, (8.5, 6.5))
+    title = f"{found.result.module} on {found.result.hardware}: {found.error:+z.1%} for the step"
+    figure = titled_figure(title, (7, 4.4 if is_narrow() else 6))
     axes = figure.subplots()
     axes.plot(ends, ends, color="#555", linewidth=0.8, label="Predicted = measured")
     below, above = [end / 2 for end in ends], [end * 2 for end in ends]
@@ -39,15 +40,12 @@ def _scatter_figure(found: Validation) -> Figure:
             xs, ys = zip(*own, strict=True)
             axes.scatter(xs, ys, s=22, color=colour, marker=marker, alpha=0.75, label=kind)
     axes.scatter(*step, s=140, color="black", marker="*", label="The whole step")
-    for number, timing in enumerate(found.instructions[:_NAMED]):
-        is_left = points[timing][0] ** 2 < ends[0] * ends[1]
-        offset, side = (24 if is_left else -24, -18 - 12 * number), "left" if is_left else "right"
-        line = {"arrowstyle": "-", "linewidth": 0.5}
-        label_point(axes, timing.name[:40], points[timing], offset, ha=side, arrowprops=line)
+    for timing in found.instructions[:_NAMED]:
+        label_point(axes, timing.name[:40], points[timing])
     axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
     axes.set(xlabel="Measured time in a step", ylabel="Predicted time in a step")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(FuncFormatter(lambda seconds, _: seconds_text(seconds)))
         axis.set_minor_formatter(NullFormatter())
-    figure.legend(loc="outside right center")
+    add_legend(figure, axes)
     return figure

@@ -31,7 +31,7 @@ def summarise_reordering(found: Reordering) -> Summary:
     return Summary(
         f"{found.name} ({own.hardware}; {finished_by(own)})",
         [*_verdict(found), _bound_line(found), *lower_bound_lines([own]), *found.notes],
-        [Table(_HEADERS, rows, recommended)],
+        [Table(_HEADERS, rows, recommended, section="Orders")],
         footer="For the plot, the assumptions and the module, add --out DIR.",
         commands=_how(found),
     )
@@ -42,7 +42,13 @@ def reordering_in_full(found: Reordering) -> Summary:
     gains = {_name(x): gain for x, gain in zip(found.points, found.gains, strict=True) if gain}
     rows = [[name, *map(_times, gain.perturbed_speedups.values())] for name, gain in gains.items()]
     tables = [
-        Table(["Order", *gain.perturbed_speedups], rows, caption="Speed-ups under other costs.")
+        Table(
+            ["Order", *gain.perturbed_speedups],
+            rows,
+            None,
+            "Speed-ups under other costs.",
+            "Orders",
+        )
         for gain in list(gains.values())[:1]
     ]
     assumptions = shared_assumptions(found.points, "orders")

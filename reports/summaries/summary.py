@@ -28,6 +28,12 @@ class Table:
         """The columns that hold figures, which are aligned on the right."""
         return {n for row in self.rows for n, cell in enumerate(row) if isinstance(cell, Cell)}
 
+    @property
+    def naming_column(self) -> int:
+        """The first column that is more than a mark, which the page keeps in view."""
+        columns = zip(self.headers, *self.rows, strict=False)
+        return next((n for n, cells in enumerate(columns) if max(map(len, cells)) > 2), 0)
+
     def only(self, *headers: str) -> "Table":
         """Select columns by their headers, in this order."""
         columns = list(map(self.headers.index, headers))

@@ -35,7 +35,6 @@ def summarise_validation(found: Validation, in_full: bool = False) -> Summary:
     result, steps = found.result, found.measurement.steps_seconds
     low, high = result.step_seconds_range
     spread = f", from {seconds_text(min(steps))} to {seconds_text(max(steps))}" if steps[1:] else ""
-    worst = next((row.name for row in found.instructions if row.runs and not row.is_wait), "")
     verdict = [
         f"A step is predicted to take {step_cell(result)}, and was measured at "
         f"{seconds_text(found.measured_step_seconds)}: an error of {found.error:+z.1%}.",
@@ -43,13 +42,18 @@ def summarise_validation(found: Validation, in_full: bool = False) -> Summary:
         f"{found.measurement.devices:,} device(s){spread}. It is "
         f"{'inside' if low <= found.measured_step_seconds <= high else 'outside'} the predicted "
         f"range of {seconds_text(low)} to {seconds_text(high)}.",
-        _CAUSES[found.cause].format(worst=worst),
+        gap_text(found),
     ]
     if found.cause == "none" and _misses_cancel(found):
         verdict.append("That is partly luck: the misses of different kinds cancel.")
     tables = [_kinds(found), _instructions(found, _ON_THE_PAGE if in_full else _ON_ONE_SCREEN)]
     title = f"{result.module} on {result.hardware} ({finished_by(result)}), against its profile"
     return Summary(title, verdict, tables, found.assumptions, _commands(found))
+
+
+def gap_text(found: Validation) -> str:
+    worst = next((row.name for row in found.instructions if row.runs and not row.is_wait), "")
+    return _CAUSES[found.cause].format(worst=worst)
 
 
 def _misses_cancel(found: Validation) -> bool:

@@ -1,12 +1,13 @@
 
-// Draws what timeline_chart.py packed, and lets the reader zoom, pan and hover. Times are
-// picoseconds. Text from the module only ever goes into textContent.
+// Draws what timeline_chart.py packed, and lets the reader zoom, pan and pick bars. Times are
+// picoseconds.
 const NARROWEST_PIXELS = 2; // narrower spans are merged
 const MOST_REPEATED_SPANS = 100_000; // a loop with more in view is drawn as one bar
 const SHORTEST_WINDOW = 1000;
 const CHARACTER_PIXELS = 6.7;
 const UNITS = [["s", 1e12], ["ms", 1e9], ["us", 1e6], ["ns", 1e3]];
-const tip = document.getElementById("tip");
+const OVERLAPPING_LANES = ["communication", "copies"];
+const MOST_ROWS = 6;
 const barOf = new WeakMap();
 
 function unitOf(time) {
@@ -104,30 +105,57 @@ function shape(name, attributes) {
   return element;
 }
 
+// Gives bars that overlap in time rows of their own, and returns how many rows that takes.
+function stack(bars) {
+  const ends = [];
+  for (const bar of bars.filter((each) => !each.longest).sort((a, b) => a.start - b.start)) {
+    const free = ends.findIndex((end) => end <= bar.start + 1e-3 * bar.length);
+    bar.isCrowded = free < 0 && ends.length === MOST_ROWS;
+    bar.row = free < 0 ? Math.min(ends.length, MOST_ROWS - 1) : free;
+    ends[bar.row] = Math.max(ends[bar.row] ?? 0, bar.start + bar.length);
+  }
+  return ends.length;
+}
+
 function drawLane(svg, chart, view) {
   const lane = svg.dataset.lane;
   const scale = svg.clientWidth / (view.to - view.from);
   const shown = { from: view.from, to: Math.min(view.to, chart.length) };
-  const drawing = document.createDocumentFragment();
+  const [rects, labels] = [document.createDocumentFragment(), document.createDocumentFragment()];
   const bars = shown.to > shown.from ? barsOf(chart, lane, shown, NARROWEST_PIXELS / scale) : [];
+  // A lane never shrinks, so that the page does not jump about during a pan.
+  const needed = OVERLAPPING_LANES.includes(lane) ? stack(bars) : 1;
+  const rows = Math.max(needed, svg.style.getPropertyValue("--rows"), 1);
+  svg.style.setProperty("--rows", rows);
   for (const bar of bars) {
     const x = (Math.max(bar.start, shown.from) - view.from) * scale;
     const width = (Math.min(bar.start + bar.length, shown.to) - view.from) * scale - x;
-    const opacity = Math.min(bar.busy / bar.length, 1);
-    const rect = shape("rect", { class: lane, x, width: Math.max(width, 0.2), height: "100%", opacity });
+    const [y, height] = [(100 * (bar.row ?? 0)) / rows, 100 / rows];
+    const rect = shape("rect", {
+      class: lane,
+      x,
+      y: `${y}%`,
+      width: Math.max(width, 0.2),
+      height: `${height}%`,
+      opacity: Math.min(bar.busy / bar.length, 1),
+    });
     rect.classList.toggle("whole", width > 2 * NARROWEST_PIXELS);
     rect.classList.toggle("repeated", bar.isRepeated);
     barOf.set(rect, bar);
-    drawing.append(rect);
     const room = Math.floor((width - 6) / CHARACTER_PIXELS);
+    if (bar.isCrowded) { // it shares the last row, so it goes behind and has no label
+      rects.prepend(rect);
+      continue;
+    }
+    rects.append(rect);
     if (room >= 5) {
       const [name] = bar.text.split("\n");
-      const label = shape("text", { x: x + 3, y: "50%" });
+      const label = shape("text", { x: x + 3, y: `${y + height / 2}%` });
       label.textContent = name.length > room ? `${name.slice(0, room - 1)}\u2026` : name;
-      drawing.append(label);
+      labels.append(label);
     }
   }
-  svg.replaceChildren(drawing);
+  svg.replaceChildren(rects, labels);
 }
 
 function drawTicks(axis, { from, to }) {
@@ -145,19 +173,22 @@ function drawTicks(axis, { from, to }) {
   }
 }
 
-function showTip(event) {
-  const bar = barOf.get(event.target);
-  tip.hidden = !bar;
-  if (!bar) return;
+function detailsOf(bar) {
   const [name, ...facts] = bar.text.split("\n");
   const lines = [name, `Time: ${timeText(bar.longest ?? bar.length)}`, ...facts];
   if (bar.count > 1) lines.push(`The longest of ${bar.count} here. Zoom in for the others.`);
-  tip.textContent = lines.join("\n");
-  const { clientWidth, clientHeight } = document.documentElement;
-  const below = event.clientY + 16;
-  const fitsBelow = below + tip.offsetHeight <= clientHeight;
-  tip.style.left = `${Math.max(Math.min(event.clientX + 12, clientWidth - tip.offsetWidth - 4), 0)}px`;
-  tip.style.top = `${fitsBelow ? below : Math.max(event.clientY - tip.offsetHeight - 8, 0)}px`;
+  return lines.join("\n");
+}
+
+// Shows the details of the bar that is now under a pointer, if there is one.
+function describeBarAt({ clientX: x, clientY: y }) {
+  const bar = barOf.get(document.elementFromPoint(x, y));
+  if (bar) showTip(detailsOf(bar), x + 12, y - 12, y + 20);
+  else tip.hidden = true;
+}
+
+function rectsInOrder(svg) {
+  return [...svg.querySelectorAll("rect")].sort((a, b) => barOf.get(a).start - barOf.get(b).start);
 }
 
 function makeZoomable(figure, periods) {
@@ -170,7 +201,9 @@ function makeZoomable(figure, periods) {
   const end = Math.max(...charts.map((chart) => chart.length));
   const plot = figure.querySelector("svg");
   let view = { from: 0, to: end };
-  let draggedAt = null;
+  let mouse = null; // where it hovers
+  let selected = null; // the lane and the bar that the keyboard is on
+  const pressed = new Map(); // where each finger or button that is down last was, by its id
 
   const width = () => view.to - view.from;
   const perPixel = () => width() / plot.clientWidth;
@@ -182,21 +215,74 @@ function makeZoomable(figure, periods) {
       for (const svg of chart.element.querySelectorAll("svg")) drawLane(svg, chart, view);
       drawTicks(chart.element.querySelector(".ticks"), view);
     }
+    // Other bars may now be where the tooltip points.
+    if (selected) select(selected.svg, rectLike(selected));
+    else if (mouse && !pressed.size) describeBarAt(mouse);
+    else tip.hidden = true;
+  }
+  // Finds the bar that stands for an earlier one, which a zoom may have merged or split.
+  function rectLike({ svg, bar }) {
+    const distance = (rect) => {
+      const other = barOf.get(rect);
+      return Math.abs(other.start - bar.start) + (other.text === bar.text ? 0 : 1);
+    };
+    return rectsInOrder(svg).sort((a, b) => distance(a) - distance(b))[0];
+  }
+  function select(svg, rect) {
+    figure.querySelector(".selected")?.classList.remove("selected");
+    selected = rect ? { svg, bar: barOf.get(rect) } : null;
+    tip.hidden = true;
+    if (!rect) return;
+    rect.classList.add("selected");
+    const box = svg.closest(".chart").getBoundingClientRect();
+    showTip(detailsOf(selected.bar), rect.getBoundingClientRect().left, box.top, box.bottom);
+  }
+  // Selects the next bar or the one before, and pans to it if it is out of view.
+  function step(direction) {
+    const [before, from] = [selected, view.from];
+    const neighbour = () => {
+      const rects = rectsInOrder(before.svg);
+      const place = rects.indexOf(rectLike(before));
+      const bar = barOf.get(rects[place]);
+      const isPast = bar && direction * (bar.start - before.bar.start) > 0;
+      return rects[isPast ? place : place + direction];
+    };
+    for (let last = null; !neighbour() && last !== view.from;) {
+      last = view.from;
+      pan((direction * width()) / 2);
+    }
+    const rect = neighbour();
+    if (rect) return select(before.svg, rect);
+    selected = before; // there is no other, so all stays as it was
+    show(from, width());
   }
   function zoom(factor, share = 0.5) {
     const length = allowed(width() / factor);
     show(view.from + share * (width() - length), length);
   }
   const pan = (time) => show(view.from + time, width());
+  const zoomTo = (bar) => bar && show(bar.start - 0.1 * bar.length, 1.2 * bar.length);
+  const shareAt = (x) => (x - plot.getBoundingClientRect().left) / plot.clientWidth;
+  const selectedShare = () => (selected ? Math.max(selected.bar.start - view.from, 0) / width() : 0.5);
   const keys = {
-    "+": () => zoom(2),
-    "=": () => zoom(2),
-    "-": () => zoom(0.5),
+    "+": () => zoom(2, selectedShare()),
+    "=": () => zoom(2, selectedShare()),
+    "-": () => zoom(0.5, selectedShare()),
     0: () => show(0, end),
-    ArrowLeft: () => pan(-width() / 4),
-    ArrowRight: () => pan(width() / 4),
+    ArrowLeft: () => (selected ? step(-1) : pan(-width() / 4)),
+    ArrowRight: () => (selected ? step(1) : pan(width() / 4)),
+    Escape: () => select(),
   };
 
+  for (const svg of figure.querySelectorAll("svg")) {
+    svg.addEventListener("focus", () => {
+      if (svg.matches(":focus-visible") && !pressed.size) select(svg, rectsInOrder(svg)[0]);
+    });
+    svg.addEventListener("blur", () => selected && select());
+    svg.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") selected ? zoomTo(selected.bar) : select(svg, rectsInOrder(svg)[0]);
+    });
+  }
   figure.addEventListener("click", (event) => keys[event.target.dataset.key]?.());
   figure.addEventListener("keydown", (event) => {
     if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -204,10 +290,8 @@ function makeZoomable(figure, periods) {
     keys[event.key]();
   });
   figure.addEventListener("wheel", (event) => {
-    tip.hidden = true;
-    if (event.ctrlKey || event.metaKey) { // as a pinch also arrives
-      const share = (event.clientX - plot.getBoundingClientRect().left) / plot.clientWidth;
-      zoom(2 ** Math.max(Math.min(-event.deltaY / 60, 1), -1), share);
+    if (event.ctrlKey || event.metaKey) { // as a pinch on a touchpad also arrives
+      zoom(2 ** Math.max(Math.min(-event.deltaY / 60, 1), -1), shareAt(event.clientX));
     } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
       pan(event.deltaX * perPixel());
     } else {
@@ -215,25 +299,38 @@ function makeZoomable(figure, periods) {
     }
     event.preventDefault();
   }, { passive: false });
-  figure.addEventListener("dblclick", (event) => {
-    const bar = barOf.get(event.target);
-    if (bar) show(bar.start - 0.1 * bar.length, 1.2 * bar.length);
-  });
+  figure.addEventListener("dblclick", (event) => zoomTo(barOf.get(event.target)));
   figure.addEventListener("pointerdown", (event) => {
-    if (event.button === 0 && event.target.closest("svg")) draggedAt = event.clientX;
-    showTip(event);
+    select();
+    if (event.button === 0 && event.target.closest(".chart")) pressed.set(event.pointerId, event.clientX);
+    if (pressed.size === 1) describeBarAt(event);
   });
   figure.addEventListener("pointermove", (event) => {
-    if (!event.buttons) draggedAt = null;
-    if (draggedAt === null) return showTip(event);
-    if (Math.abs(draggedAt - event.clientX) < 3) return; // a hand that shakes still clicks
-    figure.setPointerCapture(event.pointerId);
-    tip.hidden = true;
-    pan((draggedAt - event.clientX) * perPixel());
-    draggedAt = event.clientX;
+    const { pointerId: id, clientX: x } = event;
+    if (event.pointerType !== "touch") mouse = event;
+    if (!event.buttons) pressed.delete(id);
+    if (!pressed.has(id)) return selected || describeBarAt(event);
+    const was = pressed.get(id);
+    if (Math.abs(was - x) < 3) return; // a hand that shakes still clicks
+    figure.setPointerCapture(id); // since the bar under it is about to be replaced
+    pressed.set(id, x);
+    const other = [...pressed].find(([each]) => each !== id)?.[1];
+    if (other === undefined) return pan((was - x) * perPixel());
+    // In a pinch, the time under the other finger stays where it is.
+    const apart = (from) => Math.max(Math.abs(from - other), 20);
+    zoom(apart(x) / apart(was), shareAt(other));
   });
-  figure.addEventListener("pointerup", () => { draggedAt = null; });
-  figure.addEventListener("pointerleave", () => { tip.hidden = true; });
+  window.addEventListener("pointerup", (event) => {
+    if (pressed.delete(event.pointerId) && mouse) describeBarAt(mouse);
+  });
+  window.addEventListener("pointercancel", (event) => { // a finger has begun to scroll the page
+    pressed.delete(event.pointerId);
+    tip.hidden = true;
+  });
+  figure.addEventListener("pointerleave", (event) => {
+    mouse = null;
+    if (event.pointerType !== "touch" && !selected) tip.hidden = true; // a tap's details stay
+  });
   // This also draws it for the first time.
   new ResizeObserver(() => plot.clientWidth && pan(0)).observe(plot);
 }

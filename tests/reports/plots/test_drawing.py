@@ -19,7 +19,7 @@ def test_any_name_gives_a_valid_svg():
         figure.legend()
         return figure
 
-    svg = render("plot", draw)["plot.svg"]
+    svg = render("plot", draw).svg
     assert ElementTree.fromstring(svg).tag.endswith("svg")
     assert svg.count(rb"\ufffe") == 4
 

@@ -21,3 +21,21 @@ for (const button of document.querySelectorAll("th button")) {
     for (const row of rows) body.append(row);
   });
 }
+
+// Whatever a table does not show, it says so: rows with a button, and columns with a line.
+const MOST_UNFOLDED_ROWS = 24;
+for (const box of document.querySelectorAll(".table")) {
+  const cue = box.previousElementSibling;
+  new ResizeObserver(() => { cue.hidden = box.scrollWidth <= box.clientWidth + 1; }).observe(box);
+  const count = box.querySelector("tbody").rows.length;
+  if (count <= MOST_UNFOLDED_ROWS) continue;
+  const button = Object.assign(document.createElement("button"), { type: "button", className: "more" });
+  const toggle = () => {
+    const isFolded = box.classList.toggle("folded");
+    button.textContent = isFolded ? `Show all ${count} rows` : "Show fewer rows";
+    button.setAttribute("aria-expanded", !isFolded);
+  };
+  button.addEventListener("click", toggle);
+  box.after(button);
+  toggle();
+}
