@@ -1,12 +1,14 @@
 """The line of the user's program that an instruction came from."""
 
 import re
+from collections.abc import Iterator
 
 from hlosim.hlo.ir import Instruction, Module, attributes
 from hlosim.hlo.ops.collectives import metadata_source
 
 _MOST_LINES = 4
 _MOST_STEPS_BACK = 8
+_MOST_VALUES = 64
 
 
 class SourceLines:
@@ -36,23 +38,24 @@ class SourceLines:
         """
         if own := self.of(metadata_source(start)) or self.of(start):
             return own
-        places = list(dict.fromkeys(filter(None, map(self._of_value, start.operands))))
+        places = list(dict.fromkeys(self._behind(start.operands)))
         by_file: dict[str, list[str]] = {}
         for file, _, line in (place.rpartition(":") for place in places[:_MOST_LINES]):
             by_file.setdefault(file, []).append(line)
         text = "; ".join(f"{file}:{', '.join(lines)}" for file, lines in by_file.items())
         return f"{text} and {len(places) - _MOST_LINES} more" if places[_MOST_LINES:] else text
 
-    def _of_value(self, value: Instruction) -> str:
-        """Find the line that made a value, behind any views and copies that the compiler added."""
+    def _behind(self, values: list[Instruction]) -> Iterator[str]:
+        """Yield the lines that made values, behind the views and joins that the compiler added."""
         for _ in range(_MOST_STEPS_BACK):
-            fused = value.called[0].instructions if value.opcode == "fusion" else []
-            if place := next(filter(None, map(self.of, [value, *reversed(fused)])), ""):
-                return place
-            if len(value.operands) != 1:
-                break
-            value = value.operands[0]
-        return ""
+            unplaced = []
+            for value in values:
+                fused = value.called[0].instructions if value.opcode == "fusion" else []
+                if place := next(filter(None, map(self.of, [value, *reversed(fused)])), ""):
+                    yield place
+                elif value.opcode != "tuple":  # which would lead to unrelated values
+                    unplaced += value.operands
+            values = list(dict.fromkeys(unplaced))[:_MOST_VALUES]
 
     def _fields(self, title: str, number: str) -> dict[str, str]:
         return dict(re.findall(r"(\w+)=(\d+)", self._tables[title][number]))

@@ -14,13 +14,13 @@ _NOTABLE_SHARE = 0.1
 """If no overhead takes this share of the step, the largest kind of kernel is the cause."""
 _WAITS: dict[Cause, tuple[str, str]] = {
     "synchronous": (
-        "the compiler lets nothing run beside the transfer",
-        "Make it asynchronous with a compiler flag, or send fewer bytes.",
+        "the compiler lets nothing run beside a transfer",
+        "Send fewer bytes, or see whether a compiler flag makes those transfers asynchronous.",
     ),
     "nothing to overlap with": (
-        "the work beside the transfer ends first",
+        "the work beside a transfer ends first",
         "Send fewer bytes, or give each device more work in a step. "
-        "Or start it earlier, as by gathering a layer ahead.",
+        "Or start transfers earlier, as by gathering a layer ahead.",
     ),
     "shared link": (
         "another transfer is in the way",
@@ -56,6 +56,11 @@ class TopCause(NamedTuple):
 def top_causes(result: Result) -> list[TopCause]:
     """Give the largest cause of the step's time, after that of its memory if it may not fit."""
     causes = [_memory(result)] if result.fit != "fits" else []
+    if (slow := result.straggler) and slow.cost_seconds >= _NOTABLE_SHARE * result.step_seconds:
+        # Its cost is also in the waits and the kernels, which are then only symptoms.
+        title = f"A straggler: {seconds_text(slow.cost_seconds)} of the step"
+        evidence = f"The step would be that much shorter without the fault in {slow.name}."
+        return [*causes, TopCause(title, evidence, "Repair it, or run without it.", "Timeline")]
     overheads = list(_overheads(result))
     notable = [each for each in overheads if each[0] >= _NOTABLE_SHARE * result.step_seconds]
     # Matmuls are the useful work, so any notable overhead comes before them.
@@ -74,10 +79,11 @@ def _from(source: str) -> str:
 def _overheads(result: Result) -> Iterator[tuple[float, TopCause]]:
     if result.exposed:
         worst = result.exposed[0]
-        why, cure = _WAITS[worst.cause]
+        by_cause = result.exposed_seconds_by_cause or worst.seconds_by_cause
+        why, cure = _WAITS[max(by_cause, key=by_cause.__getitem__)]
         evidence = (
-            f"The longest wait is for the {worst.kind} `{worst.name}`{_from(worst.source)}. It "
-            f"costs {seconds_text(worst.exposed_seconds)} a step, mostly because {why}."
+            f"The longest wait is for the {worst.kind} `{worst.name}`{_from(worst.source)}: "
+            f"{seconds_text(worst.exposed_seconds)} a step. The waits are mostly because {why}."
         )
         cause = TopCause("Exposed communication", evidence, cure, "Communication")
         yield result.exposed_communication_seconds, cause

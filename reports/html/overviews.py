@@ -57,7 +57,10 @@ def run_overview(result: Result) -> Overview:
     fit = {"fits": "fits in memory", "tight": "is tight on memory"}.get(result.fit, result.fit)
     headline = f"A step takes {step_cell(result)}, and {fit}."
     overview = _about({"": result}, figures)
-    return replace(overview, alerts=[*alerts, *overview.alerts], headline=headline)
+    causes = list(overview.causes)
+    if causes and isinstance(result, Run) and result.advice and result.advice.suggestions:
+        causes[0] = causes[0]._replace(cure=result.advice.suggestions[0].how)  # it was simulated
+    return replace(overview, causes=causes, alerts=[*alerts, *overview.alerts], headline=headline)
 
 
 def difference_overview(found: "Difference") -> Overview:
@@ -109,7 +112,9 @@ def plan_overview(plan: "Plan") -> Overview:
         figures.append(KeyFigure(label, cluster(plan.cheapest), f"{cost} for {plan.work}"))
     fewest = KeyFigure("Fewest chips that fit", cluster(plan.fewest_chips), pace(plan.fewest_chips))
     step = _step(best)._replace(label="The fastest's step")
-    return _about({"The fastest point": best}, [*figures, fewest, step])
+    overview = _about({"The fastest point": best}, [*figures, fewest, step])
+    tried = "The search has already weighed the settings that this plan lets it vary."
+    return replace(overview, causes=[x._replace(cure=f"{x.cure} {tried}") for x in overview.causes])
 
 
 def validation_overview(found: "Validation") -> Overview:

@@ -77,25 +77,29 @@ def _rendered(summary: Summary, overview: Overview, charts: dict[str, Any]) -> b
     script = "".join((_TEMPLATES / name).read_text(encoding="utf-8") for name in scripts)
     headline = overview.headline or next(iter(summary.verdict), "")
     said = {headline, *overview.alerts, *(cause.cure for cause in overview.causes)}
+    findings = [line for line in summary.verdict if line not in said]
     template = _environment().get_template("report.html.j2")
     return template.render(
         summary=summary,
         overview=overview,
         headline=headline,
-        findings=[line for line in summary.verdict if line not in said],
-        sections=_sections(summary, overview, charts),
+        findings=findings,
+        sections=_sections(summary, overview, list(charts), bool(findings)),
         charts=charts,
         script=script,
         digest=_base64(hashlib.sha256(script.encode()).digest()),  # the only script that may run
     ).encode()
 
 
-def _sections(summary: Summary, overview: Overview, charts: dict[str, Any]) -> list[str]:
-    """Order the sections. Among a run's, the one that explains the top cause comes first."""
-    present = dict.fromkeys([*charts, *(table.section for table in summary.tables if table.rows)])
-    explaining = [cause.section for cause in overview.causes if not overview.causes_of]
-    last = [name for name in (*explaining, *_RUN_SECTIONS) if name in _RUN_SECTIONS]
-    return sorted(present, key=lambda name: last.index(name) if name in last else -1)
+def _sections(
+    summary: Summary, overview: Overview, charts: list[str], has_findings: bool
+) -> list[str]:
+    names = [*(["To copy"] if summary.commands else []), *charts]
+    names = list(dict.fromkeys([*names, *(each.section for each in summary.tables if each.rows)]))
+    names.sort(key=lambda name: _RUN_SECTIONS.index(name) if name in _RUN_SECTIONS else -1)
+    if has_findings:  # those that the top of the page has said in its own words can wait
+        names.insert(len(names) if overview.headline else 0, "Findings")
+    return [*names, *(["Assumptions"] if summary.assumptions else [])]
 
 
 def _base64(content: bytes) -> str:

@@ -10,15 +10,18 @@ from matplotlib.transforms import Bbox
 
 _MOVABLE = "_movable"  # the underscore keeps it out of the legend
 _GAPS = (7, 16, 28)
-"""How far from its point a label may be, in typographic points. Past the first it gets a line."""
+"""How far from its point a label may be, in typographic points."""
 _SIDES = ((1, 1), (1, -1), (-1, 1), (-1, -1), (0, 1), (0, -1), (1, 0), (-1, 0))
 _MARKER_POINTS = 9
+BACKING = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 0.5}
+"""What keeps a label legible where a line runs under it."""
 
 
 def label_point(axes: Axes, text: str, point: tuple[float, float], **style: Any) -> None:
     """Label a point. Earlier labels get the better places, and one with no room is left out."""
-    line = {"arrowstyle": "-", "linewidth": 0.5, "color": "#777", "shrinkA": 0, "shrinkB": 4}
+    line = {"arrowstyle": "-", "linewidth": 0.5, "color": "#777", "shrinkA": 0, "shrinkB": 3}
     style = {"fontsize": 8.5, "textcoords": "offset points", "arrowprops": line, **style}
+    style["bbox"] = BACKING
     axes.annotate(text, point, (0, 0), label=_MOVABLE, in_layout=False, zorder=6, **style)
 
 
@@ -38,9 +41,8 @@ def _markers(axes: Axes) -> Iterator[Bbox]:
     size = _MARKER_POINTS * axes.figure.dpi / 72
     series: list[Any] = [line.get_xydata() for line in axes.lines if line.get_marker() != "None"]
     series += [each.get_offsets() for each in axes.collections]
-    for points in series:
-        for x, y in axes.transData.transform(points):
-            yield Bbox.from_bounds(x - size / 2, y - size / 2, size, size)
+    for x, y in {tuple(place) for points in series for place in axes.transData.transform(points)}:
+        yield Bbox.from_bounds(x - size / 2, y - size / 2, size, size)
 
 
 def _place(label: Annotation, axes: Axes, taken: list[Bbox]) -> Bbox | None:
@@ -51,11 +53,13 @@ def _place(label: Annotation, axes: Axes, taken: list[Bbox]) -> Bbox | None:
             label.set_position((gap * across, gap * up))
             label.set_horizontalalignment(("right", "center", "left")[across + 1])
             label.set_verticalalignment(("top", "center", "bottom")[up + 1])
-            label.arrow_patch.set_visible(gap > _GAPS[0])
             label.get_window_extent()  # which also moves it
             box = Text.get_window_extent(label).padded(2)  # without its line
             is_inside = all(axes.bbox.contains(x, y) for x, y in box.get_points())
             if is_inside and not box.count_overlaps(taken):
+                # Its own marker is one neighbour. With others near, only a line says whose it is.
+                near = box.padded(gap * axes.figure.dpi / 72).count_overlaps(taken)
+                label.arrow_patch.set_visible(gap > _GAPS[0] or near > 1)
                 return box
     return None
 

@@ -65,7 +65,8 @@ def trade_off_figure(sweep: Sweep) -> Figure:
         axes = beyond = figure.subplots()
     _draw_points(axes, sweep, units)
     _draw_finished(axes, sweep, units)
-    _draw_limits(axes, beyond, limits, max(min(limits), _MOST_LIMIT_RATIO * largest), units)
+    most_bytes = max(min(limits), _MOST_LIMIT_RATIO * largest)
+    _draw_limits(axes, beyond, {k: v for k, v in limits.items() if k <= most_bytes}, units)
     draw_budgets(axes, sweep, units, largest)
     _widen_flat_axis(axes)
     _label_points(axes, sweep, units)
@@ -73,7 +74,10 @@ def trade_off_figure(sweep: Sweep) -> Figure:
     axes.set_xlabel(f"Peak memory per device ({units.memory})")
     axes.set_ylabel(f"Step time ({units.time})")
     axes.grid()
-    axes.set_title(f"Points are labelled with {sweep.keys[-1]}", loc="left")
+    remark = f"Points are labelled with {sweep.keys[-1]}."
+    if further := [_chips(results) for size, results in limits.items() if size > most_bytes]:
+        remark += f" The HBM limit is off the scale for {', '.join(further)}."
+    axes.set_title(remark, loc="left")
     add_legend(figure, axes)
     return figure
 
@@ -119,23 +123,20 @@ def _draw_finished(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
 
 
 def _draw_limits(
-    axes: Axes, beyond: Axes, limits: dict[int, list[Result]], most_bytes: float, units: AxisUnits
+    axes: Axes, beyond: Axes, limits: dict[int, list[Result]], units: AxisUnits
 ) -> None:
-    """Draw the limits up to `most_bytes`. The legend names all, so that no names collide."""
-    further = []
+    """Draw each limit as a line. The legend names them, as names beside the lines would collide."""
     for (capacity, results), dashes in zip(limits.items(), itertools.cycle(_DASHES), strict=False):
-        chips = ", ".join(dict.fromkeys(each.hardware.partition(":")[0] for each in results))
-        if capacity > most_bytes:
-            further.append(f"{chips} {bytes_text(capacity)}")
-            continue
         limit, style = capacity / units.memory_bytes, {"color": LIMIT_COLOUR, "linestyle": dashes}
         usable = min(each.usable_memory_bytes for each in results) / units.memory_bytes
         beyond.axvline(limit, **style)
         beyond.axvspan(usable, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
-        axes.plot([], [], label=f"{chips} HBM limit, {bytes_text(capacity)}", **style)
+        axes.plot([], [], label=f"{_chips(results)} HBM limit, {bytes_text(capacity)}", **style)
     axes.fill_between([], [], color=LIMIT_COLOUR, alpha=0.1, linewidth=0, label="Tight")
-    if further:
-        axes.plot([], [], " ", label=f"HBM off the scale: {'; '.join(further)}")
+
+
+def _chips(results: list[Result]) -> str:
+    return ", ".join(dict.fromkeys(each.hardware.partition(":")[0] for each in results))
 
 
 def draw_budgets(axes: Axes, sweep: Sweep, units: AxisUnits, largest_bytes: int) -> None:

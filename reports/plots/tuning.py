@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from hlosim.reports.plots.drawing import Plot, add_legend, is_narrow, render, titled_figure
+from hlosim.reports.plots.labels import BACKING
 from hlosim.reports.plots.trade_off import trade_off_figure
 from hlosim.reports.summaries.time_parts import TimePart, time_parts
 from hlosim.reports.text import printable
@@ -20,7 +21,7 @@ _PART_COLOURS: dict[TimePart, str] = {  # as on the page
     "Idle": "#9AA3AD",
     "Waits for copies": "#A8568A",
     "Waits for host copies": "#7A4FC9",
-    "Exposed communication": "#C85400",
+    "Exposed communication": "#D55E00",
 }
 
 
@@ -50,7 +51,9 @@ def _search_figure(tuning: Tuning) -> Figure:
             axes.barh(rows, lengths, left=left, color=colour, label=name)
             left = left + lengths
     bars = axes.barh(rows, left, fill=False, linewidth=0)
-    axes.bar_label(bars, [_remark(tuning, n) for n in numbers], padding=3, fontsize=8.5)
+    axes.bar_label(
+        bars, [_remark(tuning, n) for n in numbers], padding=3, fontsize=8.5, bbox=BACKING
+    )
     axes.axvline(
         results[0].step_seconds * 1e3, color="#555", linewidth=0.8, zorder=0, label="Point 0"
     )

@@ -23,7 +23,7 @@ for (const button of document.querySelectorAll("th button")) {
 }
 
 // Whatever a table does not show, it says so: rows with a button, and columns with a line.
-const MOST_UNFOLDED_ROWS = 24;
+const MOST_UNFOLDED_ROWS = 16;
 for (const box of document.querySelectorAll(".table")) {
   const cue = box.previousElementSibling;
   new ResizeObserver(() => { cue.hidden = box.scrollWidth <= box.clientWidth + 1; }).observe(box);

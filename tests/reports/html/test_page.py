@@ -183,10 +183,10 @@ def test_a_long_source_is_shown_whole(opened, tmp_path):
     # A 2x2 mesh has 4 links; each of 4 GPUs has one to its switch, and between hosts a NIC.
     [("v5e:2x2", 8), ("h100:1x4", 8), ("h100:2x2", 16)],
 )
-def test_a_run_has_its_verdict_then_charts_then_tables(opened, cli, hardware, strokes):
+def test_a_run_has_its_answer_then_charts_then_tables(opened, cli, hardware, strokes):
     assert cli("run", MODULE, "--hardware", hardware, "--out", "out").status == 0
     tab = opened("out/report.html")
-    parts = [".verdict", "#timeline", "#memory", "#links", "table", "ul"]
+    parts = [".figures", "#time", ".cause", "nav", "#timeline", "table", "#memory", "#links", "ul"]
     tops = [tab.locator(each).first.bounding_box()["y"] for each in parts]
     assert tops == sorted(tops)
     assert "HBM limit" in tab.inner_text("#memory")
