@@ -17,6 +17,7 @@ from hlosim.sim.calibration import fitting, readers
 from hlosim.sim.calibration.bandwidths import BusBandwidth, bus_bandwidths
 from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.samples import Predictor, Sample, TimedKernel
+from hlosim.sim.calibration.thinning import thinned
 from hlosim.sim.hardware.architectures import NamedChip, model_pattern, nearest_preset
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware, Links
@@ -212,6 +213,8 @@ def _fit_and_score(
 
 def _fit(predictor: Predictor, keys: list[str]) -> dict[str, float]:
     """Fit within the links' line rate, unless passing it explains the timings clearly better."""
+    if (fewer := thinned(predictor.samples)) is not predictor.samples:
+        predictor = Predictor(predictor.base, fewer)
     free = fitting.fit([predictor], keys)
     if not (passed := [key for key in free if key.endswith(".efficiency") and free[key] > 1]):
         return free
