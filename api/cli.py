@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -362,6 +363,8 @@ def main() -> None:
     # Modules are large and long-lived, so scanning them often, and once more at exit, is wasted.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    # NumPy would start a thread for each core, for large matmuls that no command does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with checked_standard_output(), compiler_progress():
         try:
             app(prog_name="hlosim")

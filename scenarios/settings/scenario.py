@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -23,9 +23,8 @@ from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.support.documents import merged, nested
 from hlosim.hlo.support.errors import suggest
 from hlosim.hlo.support.option_checks import OptionError, validated
-from hlosim.scenarios.models.catalogue import read_transformer
-from hlosim.scenarios.models.mesh import DeviceCount
-from hlosim.scenarios.models.transformer import Mesh, Remat, Transformer
+from hlosim.scenarios.models.mesh import DeviceCount, Mesh
+from hlosim.scenarios.models.remat import Remat
 from hlosim.scenarios.settings import values
 from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.options import OPTIONS, full_key, option_at
@@ -37,6 +36,9 @@ from hlosim.sim.hardware.files import (
     with_changes,
 )
 from hlosim.sim.hardware.schema import Hardware, Section
+
+if TYPE_CHECKING:
+    from hlosim.scenarios.models.transformer import Transformer
 
 Axis = Sequence[Any] | Literal["auto"]
 """The values that a sweep gives one setting."""
@@ -220,9 +222,12 @@ class Scenario:
     """What the caller gave that has no effect, for the answer to say."""
 
     @property
-    def transformer(self) -> Transformer | None:
-        given = self.settings.workload.transformer
-        return None if given is None else read_transformer(given, self.folder)
+    def transformer(self) -> "Transformer | None":
+        if (given := self.settings.workload.transformer) is None:
+            return None
+        from hlosim.scenarios.models.catalogue import read_transformer
+
+        return read_transformer(given, self.folder)
 
     def with_settings(self, changes: Mapping[str, Any]) -> "Scenario":
         """Change settings, named by their dotted keys in a file, or as a pass and its option."""

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.ops.devices import set_device_counts
@@ -10,7 +11,6 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.text.files import load_module
 from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.records import BEFORE_CSE, SCHEDULED, Capture
-from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.settings.captures import is_finished_capture, stored_capture
 from hlosim.scenarios.settings.scenario import Scenario, nothing_to_change
 from hlosim.scenarios.settings.values import FILE_FLAGS
@@ -21,6 +21,9 @@ from hlosim.sim.hardware.architectures import NamedChip
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.sizing import device_count
+
+if TYPE_CHECKING:
+    from hlosim.scenarios.models.transformer import Transformer
 
 
 class Workloads:
@@ -187,7 +190,7 @@ def side_files(scenario: Scenario) -> list[Path]:
     return files
 
 
-def _with_mesh(spec: Transformer, hardware: Hardware | None) -> Transformer:
+def _with_mesh(spec: "Transformer", hardware: Hardware | None) -> "Transformer":
     if spec.mesh or not hardware or not (devices := device_count(hardware)):
         return spec
     from hlosim.scenarios.workloads.transformer.meshes import usual_mesh
