@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hlosim.hlo.ir import Module
 from hlosim.hlo.ir.marks import is_generated, replaced_steps
 from hlosim.schedules.flags import FlagValue
+from hlosim.schedules.shared_kernels import SharedKernels
 from hlosim.schedules.target import Target
 
 CompileStep = Callable[[Module, Target], None]
@@ -15,7 +16,10 @@ CompileStep = Callable[[Module, Target], None]
 @dataclass(frozen=True)
 class Backend:
     make_kernels: CompileStep
-    """Everything before scheduling: CSE, pipelining, fusion and combining."""
+    """Everything before scheduling: CSE, pipelining, fusion and combining.
+
+    It must not read the target's costs or its HBM, since `SharedKernels` relies on that.
+    """
     order: CompileStep
     """The compiler's scheduler. It is the only phase that `--schedule` replaces."""
     place_buffers: CompileStep
@@ -31,18 +35,29 @@ class Backend:
     retry_target: Callable[[Module, Target], Target | None] = lambda *_: None
     """Given the compiled module, the target for a second compile, if one is needed to fit."""
 
-    def compile(self, module: Module, target: Target, order: CompileStep | None = None) -> Module:
+    def compile(
+        self,
+        module: Module,
+        target: Target,
+        order: CompileStep | None = None,
+        shared: SharedKernels | None = None,
+    ) -> Module:
         """Return a compiled copy of the module, in the compiler's order unless one is given."""
-        compiled = module.clone()
-        if overridden := self.disabling_flags(module).keys() & target.flags.given:
-            target.flags.accept(overridden)
-            compiled.notes += self.replacement_notes(module, overridden)
-        self.make_kernels(compiled, target)
+        make = self._with_kernels
+        compiled = shared.get(module, target, make) if shared else make(module, target)
         compiled.attributes["is_scheduled"] = "true"
         (order or self.order)(compiled, target)
         self.place_buffers(compiled, target)
         retry = self.retry_target(compiled, target)
         return self.compile(module, retry, order) if retry else compiled
+
+    def _with_kernels(self, module: Module, target: Target) -> Module:
+        compiled = module.clone()
+        if overridden := self.disabling_flags(module).keys() & target.flags.given:
+            target.flags.accept(overridden)
+            compiled.notes += self.replacement_notes(module, overridden)
+        self.make_kernels(compiled, target)
+        return compiled
 
     def assumed_flags(self, module: Module, preset: str | None) -> dict[str, FlagValue]:
         """Return the flags of a tuned job for a generated transformer, and none for any other."""

@@ -17,6 +17,7 @@ from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.base import ScheduleName, make_collectives_async
 from hlosim.schedules.ordering.latency_hiding import DEFAULT_PREFETCH, hide_latency
 from hlosim.schedules.ordering.memory_minimising import minimise_memory
+from hlosim.schedules.shared_kernels import SharedKernels
 from hlosim.schedules.steps.copies import insert_copies
 from hlosim.schedules.target import Target
 
@@ -50,13 +51,13 @@ class Scheduler:
         is_limited = self.name == "latency-hiding"
         return f"{self.name} with max_prefetch={self.max_prefetch}" if is_limited else self.name
 
-    def apply(self, module: Module, target: Target) -> Module:
+    def apply(self, module: Module, target: Target, shared: SharedKernels | None = None) -> Module:
         """Return a scheduled module, and leave the given one as it is."""
         if self.name == "dumped":
             return self._keep_order(module, target)
         if not module.is_scheduled:
             order = None if self.name == "compiler" else self._order_ideally
-            return backend_for(module, target.kind).compile(module, target, order)
+            return backend_for(module, target.kind).compile(module, target, order, shared)
         self._order_ideally(module := module.clone(), target)
         insert_copies(module, Names.of(module))
         return module

@@ -26,8 +26,8 @@ class Costs(Protocol):
     def streamed_bytes(self, instruction: Instruction) -> int:
         """Return the HBM traffic of a matmul's kernel that is bound by it. Others give 0."""
 
-    def forget(self) -> None:
-        """Drop what was worked out before an edit that changes what instructions cost."""
+    def forget(self, edited: Instruction | None = None) -> None:
+        """Drop the cost of an instruction that was edited, or by default of them all."""
 
     def transfer(self, instruction: Instruction) -> TransferEstimate | None:
         """Describe a start that may overlap with compute. Anything else gives None."""

@@ -18,6 +18,7 @@ from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.memory.assignment import Assignment
 from hlosim.schedules.ordering.base import ScheduleName
 from hlosim.schedules.scheduling import Scheduler, backend_for, make_scheduler
+from hlosim.schedules.shared_kernels import SharedKernels
 from hlosim.schedules.target import Target
 from hlosim.sim import assumptions as assume
 from hlosim.sim.analysis.breakdown import Peaks, compute_breakdown
@@ -79,14 +80,22 @@ class ScheduledStep:
 
 @collector_paused()
 def simulate(
-    module: Module, hardware: Hardware | None, options: Options, is_trusted: bool = False
+    module: Module,
+    hardware: Hardware | None,
+    options: Options,
+    is_trusted: bool = False,
+    shared: SharedKernels | None = None,
 ) -> Result:
-    """Simulate one step. A trusted module is one that hlosim has just made, and is not verified."""
-    return result_of(schedule_step(module, hardware, options, is_trusted))
+    """Simulate one step. A trusted module is known to be well formed, and is not verified."""
+    return result_of(schedule_step(module, hardware, options, is_trusted, shared))
 
 
 def schedule_step(
-    module: Module, hardware: Hardware | None, options: Options, is_trusted: bool = False
+    module: Module,
+    hardware: Hardware | None,
+    options: Options,
+    is_trusted: bool = False,
+    shared: SharedKernels | None = None,
 ) -> ScheduledStep:
     with located(module.source):
         assumptions: list[str] = []
@@ -103,12 +112,12 @@ def schedule_step(
         hardware = with_runtime_streams(hardware, module, flags)
         assumptions += assume.schedule_assumptions(module, scheduler, options.compiler == "xla")
         costs = cost_model(module, hardware, options, assumptions)
-        scheduled = scheduler.apply(module, _target(costs, flags))
+        # A given cost keeps an instruction from being fused, so those kernels are its own.
+        shared = None if options.overrides.costs else shared
+        scheduled = scheduler.apply(module, _target(costs, flags), shared)
         if options.compiler != "xla":
             assumptions += assume.flag_assumptions(module, scheduler, flags)
         assumptions += assume.unused_costs(options.overrides.unused_costs(scheduled))
-        if chip.vmem and not module.is_scheduled:
-            costs.forget()  # buffers have moved into it
     return ScheduledStep(module, scheduled, hardware, options, scheduler, flags, costs, assumptions)
 
 

@@ -16,8 +16,8 @@ from hlosim.hlo.passes.base import Pass
 from hlosim.hlo.support.errors import HlosimError
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.compilers.delivery import LocalInputs
-from hlosim.scenarios.models.transformer import Transformer
-from hlosim.scenarios.workloads.programs import ModuleCache, SharedProgram
+from hlosim.scenarios.workloads.programs import ModuleCache, ProgramSource, SharedProgram
+from hlosim.schedules.shared_kernels import SharedKernels
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
@@ -36,14 +36,16 @@ class Job:
     compiled_by: str | None = None
     """The version of the real compiler, once that has finished the module under these flags."""
     is_trusted: bool = False
-    """Whether its module comes straight from hlosim's generator, and so is not verified."""
+    """Whether its module has been verified already, or comes straight from hlosim's generator."""
+    kernels: SharedKernels | None = None
+    """What the points that ran before it in this process have made."""
 
     def run(self, module: Module) -> Result:
         module, job = self.after_compiler(module)
         if job.compiled_by:
             result = simulate(module, job.hardware, replace(job.options, compiler="xla"))
             return replace(result, compiler_version=job.compiled_by)
-        result = simulate(module, job.hardware, job.options, job.is_trusted)
+        result = simulate(module, job.hardware, job.options, job.is_trusted, job.kernels)
         if result.compiler == "estimate":
             result.assumptions.extend(job._local().unread_notes())
         return result
@@ -109,16 +111,20 @@ class Failure:
 
 @collector_paused()
 def run_point(
-    program: Module | Transformer | bytes, job: Job, cache: ModuleCache | None = None
+    program: "ProgramSource | bytes", job: Job, cache: ModuleCache | None = None
 ) -> Result | Failure:
     """Simulate one point. It never raises, so that a point that fails costs only itself."""
     try:
         if isinstance(program, bytes):
             program, cache = _unpacked(program)
         cache = cache or ModuleCache()
-        job = replace(job, is_trusted=isinstance(program, Transformer) and not job.passes)
+        is_generated = not isinstance(program, Module) and not job.passes
         module, job = job.after_passes(cache.transformed(program, ()), cache.transformed)
-        return replace(job.run(module), timelines=[], links=[])
+        is_trusted = is_generated or module is cache.verified
+        result = replace(job, is_trusted=is_trusted, kernels=cache.kernels).run(module)
+        if result.compiler != "xla":  # or it is the compiler's module that was verified
+            cache.verified = module
+        return replace(result, timelines=[], links=[])
     except HlosimError as error:
         return Failure(str(error))
     except Exception as error:
@@ -126,6 +132,6 @@ def run_point(
 
 
 @lru_cache(maxsize=2)
-def _unpacked(packed: bytes) -> tuple[Module | Transformer, ModuleCache]:
+def _unpacked(packed: bytes) -> tuple[ProgramSource, ModuleCache]:
     """Give a worker its own copy of a program, and a cache for the points that share it."""
     return pickle.loads(packed), ModuleCache()

@@ -4,11 +4,17 @@ import hashlib
 import pickle
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.passes import run_passes
 from hlosim.hlo.passes.base import Pass
-from hlosim.scenarios.models.transformer import Transformer
+from hlosim.schedules.shared_kernels import SharedKernels
+
+if TYPE_CHECKING:
+    from hlosim.scenarios.models.transformer import Transformer
+
+ProgramSource: TypeAlias = "Module | Transformer"
 
 _CACHED_MODULES = 4
 
@@ -20,7 +26,7 @@ class SharedProgram:
     A transformer travels as its sizes, and each worker generates its module.
     """
 
-    program: Module | Transformer
+    program: ProgramSource
 
     @cached_property
     def packed(self) -> bytes:
@@ -43,9 +49,12 @@ class ModuleCache:
     """
 
     def __init__(self) -> None:
-        self._modules: dict[tuple[Module | Transformer, tuple[Pass, ...]], Module] = {}
+        self._modules: dict[tuple[ProgramSource, tuple[Pass, ...]], Module] = {}
+        self.kernels = SharedKernels()
+        self.verified: Module | None = None
+        """The latest module that was found to be well formed."""
 
-    def transformed(self, program: Module | Transformer, passes: tuple[Pass, ...]) -> Module:
+    def transformed(self, program: ProgramSource, passes: tuple[Pass, ...]) -> Module:
         module = self._modules.pop((program, passes), None)
         if module is None and passes:
             module = run_passes(self.transformed(program, passes[:-1]), passes[-1:])
@@ -55,7 +64,7 @@ class ModuleCache:
         return module
 
 
-def _module_of(program: Module | Transformer) -> Module:
+def _module_of(program: ProgramSource) -> Module:
     if isinstance(program, Module):
         return program
     from hlosim.scenarios.workloads.transformer.programs import generate

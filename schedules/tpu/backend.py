@@ -93,6 +93,7 @@ def _combine_reductions(module: Module, target: Target) -> None:
 
 def _place_buffers(module: Module, target: Target) -> None:
     insert_copies(module, names := Names.of(module))
+    target.costs.forget()  # kernels read copies now, and buffers are about to move to VMEM
     if room_bytes := tpu_flags.buffer_vmem_bytes(target):
         assign_vmem(Liveness(module), room_bytes, names)
         prefetch_weights(module, target.costs, room_bytes // 2)

@@ -14,7 +14,6 @@ from hlosim.schedules.tpu.chains import collective_seconds
 
 
 def prefetch_weights(module: Module, costs: Costs, room_bytes: int) -> None:
-    costs.forget()  # buffers have moved to VMEM
     computations = sequenced_computations(module)
     bodies = {loop.callee("body") for holder in computations for loop in holder.having("while")}
     for computation in computations:
@@ -41,6 +40,7 @@ def _prefetch(computation: Computation, is_body: bool, costs: Costs, room_bytes:
             rate = streamed_bytes / costs.compute_seconds(each)
             if early := int(min(spare_seconds * rate, streamed_bytes, weight_bytes, left_bytes)):
                 mark_prefetched(each, early)
+                costs.forget(each)
             left_bytes -= early
             spare_seconds = max(spare_seconds - early / rate, 0) if left_bytes else 0
 

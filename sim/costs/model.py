@@ -79,9 +79,12 @@ class CostModel:
         """Return the same model for another cluster of the same chips."""
         return replace(self, cluster=cluster)
 
-    def forget(self) -> None:
-        """Clear the cache, after edits that change what instructions cost."""
-        self._costs.clear()
+    def forget(self, edited: Instruction | None = None) -> None:
+        """Drop the cost of an instruction that was edited, or by default of them all."""
+        if edited:
+            self._costs.pop(edited, None)
+        else:
+            self._costs.clear()
 
     def cost(self, instruction: Instruction) -> KernelCost:
         """Return the cost of its own kernel or copy, without its callees and communication."""

@@ -7,6 +7,8 @@ from hlosim.hlo.ir import Instruction
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.running.jobs import Failure, Job, run_point
 from hlosim.scenarios.workloads.programs import ModuleCache
+from hlosim.sim.calibration.fitting import with_figures
+from hlosim.sim.costs.overrides import GivenCost, Overrides
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import Options
@@ -38,6 +40,27 @@ def test_a_point_frees_its_scheduled_module_without_the_collector(preset, mesh):
         before = instructions()
         assert isinstance(run_point(module, job_on(preset)), Result)
         assert instructions() == before
+
+
+@pytest.mark.parametrize("preset", ["h100", "v5p"])
+def test_points_that_share_kernels_give_what_each_gives_alone(preset):
+    cache, spec = ModuleCache(), spec_of(LLAMA, layers=2, mesh={"fsdp": 4})
+    combining = {"xla_gpu_all_gather_combine_threshold_bytes": 0, "xla_unheard_of": 1}
+    given_cost = Overrides(costs={"multiply": GivenCost(time=1e-3)})
+    steps = set()
+    for options in (Options(), Options(flags=combining), Options(overrides=given_cost)):
+        for efficiency in (0.2, 0.4, 0.6):
+            hardware = with_figures(load_hardware(preset), {"interconnect.efficiency": efficiency})
+            job = Job((), hardware, options)
+            shared, alone = run_point(spec, job, cache), run_point(spec, job)
+            assert shared.to_dict() == alone.to_dict()
+            steps.add(shared.step_seconds)
+    assert len(steps) >= 6
+
+
+def test_a_module_that_is_malformed_fails_at_every_point():
+    module, cache = hlosim.parse("x = f32[8] parameter(0)\ny = f32[9] negate(x)"), ModuleCache()
+    assert all(isinstance(run_point(module, job_on("v5e"), cache), Failure) for _ in range(2))
 
 
 def test_editing_the_module_of_a_run_changes_no_later_run():
