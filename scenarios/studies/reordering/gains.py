@@ -45,8 +45,7 @@ def gain_of(before: TimedOrder, after: TimedOrder) -> OrderGain:
         label: before.perturbed_seconds[label] / seconds if seconds else 1
         for label, seconds in after.perturbed_seconds.items()
     }
-    # An order that also changes what is sent still rests on overlap, which is known least well.
-    usual = judge(before.result, after.result, "overlap")
+    usual = judge(before.result, after.result)
     ends = [*usual.speedup_range, *speedups.values()]
     widened = replace(usual, speedup_range=(min(ends), max(ends)))
     if widened.verdict != usual.verdict:

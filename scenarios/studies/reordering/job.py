@@ -61,7 +61,8 @@ def _could_gain(own: Result) -> bool:
     """Say whether even free communication would be judged faster, to spare a useless search."""
     kernel_seconds = own.compute_seconds - own.overlap_slowdown_seconds
     most = own.step_seconds / kernel_seconds if kernel_seconds else 2
-    return judge(own, own, "overlap", speedup=most).verdict == "faster"
+    judgements = judge(own, own, "overlap", most), judge(own, own, "traffic", most)
+    return any(judgement.verdict == "faster" for judgement in judgements)
 
 
 def _untouched_order(step: ScheduledStep, wanted_bytes: int, may_slow: bool) -> Order:
