@@ -50,9 +50,8 @@ def _make_kernels(module: Module, target: Target) -> None:
     offload(module)
     use_quantised_operands(module)
     remove_dead_code(module)
-    fuse_kernels(module, target, chooser(module, target.may_fuse))
+    builder = fuse_kernels(module, target, chooser(module, target.may_fuse))
     combiner = _combiner(settings, pipelined)
-    builder = Builder(module)
     for computation in sequenced_computations(module):
         if "combiners" not in replaced and len(computation.having(*settings.combine_bytes)) > 1:
             combiner.apply(builder, computation, grid, {})
@@ -62,7 +61,10 @@ def _make_kernels(module: Module, target: Target) -> None:
     remove_dead_code(module)
 
 
-def fuse_kernels(module: Module, target: Target, choose: Callable[[Computation], Choices]) -> None:
+def fuse_kernels(
+    module: Module, target: Target, choose: Callable[[Computation], Choices]
+) -> Builder:
+    """Fuse, and return a builder for further edits, since a new one must read every name."""
     fuse(module, target.may_fuse, fuses_around_matmuls=False, choose=choose)
     builder = Builder(module)
     for computation in sequenced_computations(module):
@@ -70,6 +72,7 @@ def fuse_kernels(module: Module, target: Target, choose: Callable[[Computation],
         fuse_scans(builder, computation, target.may_fuse)
         fuse_siblings(builder, computation, target.may_fuse)
     module.restore_order()
+    return builder
 
 
 def _simplify(module: Module, target: Target, merges_collectives: bool) -> None:

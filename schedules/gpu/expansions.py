@@ -55,8 +55,11 @@ def expand(module: Module, target: Target) -> None:
         return
     has_grouped_kernel = (target.preset or "").startswith("mi")  # hipBLASLt's, on AMD
     opcodes = _RULES.keys() - ({"ragged-dot"} if has_grouped_kernel else set())
+    computations = [c for c in sequenced_computations(module) if c.having("sort", *opcodes)]
+    if not computations:
+        return
     builder, expanded = Builder(module), set[str]()
-    for computation in sequenced_computations(module):
+    for computation in computations:
         replacements, ordered = {}, computation.control_ends()
         own_sorts = [sort for sort in computation.having("sort") if target.may_fuse(sort)]
         for each in computation.having(*opcodes):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from hlosim.hlo.ir import Computation, Instruction, Module, Users
+from hlosim.hlo.ir import Computation, Instruction, Module, Users, post_order
 from hlosim.hlo.ir.attributes import integers
 from hlosim.hlo.ir.marks import is_generated
 from hlosim.hlo.ops.opcodes import ELEMENTWISE, REARRANGING, SLICING, family
@@ -12,7 +12,7 @@ from hlosim.schedules.steps.fusion import Choices, cheap_to_recompute
 
 _AROUND_MATMULS = ELEMENTWISE | family("reshape transpose")
 _BACK_TO_ROWS = ELEMENTWISE | family("broadcast reshape")
-_INDEXING = REARRANGING | SLICING
+_RECOMPUTED = ELEMENTWISE | REARRANGING | SLICING
 _MOST_READS_TOLD_APART = 32
 _LONGEST_PROLOGUE = 16
 _REPEAT_SLACK = 1.1
@@ -119,20 +119,20 @@ def _dear_to_repeat(computation: Computation, users: Users) -> set[Instruction]:
     That is what ends a kernel between the steps of a stencil, or the levels of a parallel scan.
     """
     found: set[Instruction] = set()
-    if not computation.having("slice"):
-        return found
+    sliced = dict.fromkeys(each.operands[0] for each in computation.having("slice"))
+    reread = {value: times for value in sliced if (times := _times_read(value, users)) > 1}
     reads: dict[Instruction, dict[Hashable, float]] = {}
     """The bytes that making each value reads, by the array or the view that they come through."""
-    for each in computation.instructions:
+    for each in post_order(reread, lambda x: x.operands if x.opcode in _RECOMPUTED else ()):
         size = each.shape.data_bytes
-        if each.opcode not in ELEMENTWISE and each.opcode not in _INDEXING:
+        if each.opcode not in _RECOMPUTED:
             reads[each] = {each: size}
             continue
         merged = {key: n for operand in each.operands for key, n in reads[operand].items()}
         total = sum(merged.values())
         if each.opcode in SLICING:
             total *= _share(each)
-        times = _times_read(each, users)
+        times = reread.get(each, 1)
         if times > 1 and times * total > total + size + times * size:
             found.add(each)
             total, merged = size, {each: size}

@@ -43,6 +43,8 @@ class MemoryPressure:
         self._known = {b for each in given for b in self.buffers.allocated[each]} | self.uncounted
         """The buffers that are live, or that never count."""
         self._open(self.buffers.results.values())
+        self.most_opened_bytes = max(map(self.opened_bytes, self.buffers.computation.instructions))
+        """No instruction opens more than this, now or later."""
 
     def opened_bytes(self, each: Instruction) -> int:
         opened = 0
@@ -227,7 +229,7 @@ class _ListScheduler:
         room = memory.limit_bytes - memory.live_bytes
         if room <= 0:
             yield lambda node: -memory.growth_bytes(node.instruction)
-        elif is_tight:
+        elif is_tight and room < memory.most_opened_bytes:
             yield lambda node: memory.opened_bytes(node.instruction) <= room
         if any(self._dones.values()):
             yield lambda node: node.start is not None
