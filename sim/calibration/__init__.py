@@ -21,6 +21,7 @@ from hlosim.sim.calibration.thinning import thinned
 from hlosim.sim.hardware.architectures import NamedChip, model_pattern, nearest_preset
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware, Links
+from hlosim.sim.network.traffic import Floats
 from hlosim.sim.profiles.traced_chips import traced_chip
 from hlosim.sim.result import RESULT_FORMAT
 
@@ -205,9 +206,10 @@ def _fit_and_score(
     figures = _fit(every, keys)
     if len(samples) >= _FEWEST_FOR_HOLD_OUT:
         held_out = _score(Predictor(base, samples[1::2]), _fit(Predictor(base, samples[::2]), keys))
-    is_far = abs(np.median(np.log(every.ratios(base)))) > np.log(_DOUBTFUL_FACTOR)
+    before = every.ratios(base)
+    is_far = abs(np.median(np.log(before))) > np.log(_DOUBTFUL_FACTOR)
     return figures, Errors(
-        len(samples), _score(every, {}), _score(every, figures), held_out, bool(is_far)
+        len(samples), _quantiles(before, samples), _score(every, figures), held_out, bool(is_far)
     )
 
 
@@ -234,7 +236,11 @@ def _fit_warnings(kind: str, errors: Errors) -> list[str]:
 
 
 def _score(predictor: Predictor, figures: dict[str, float]) -> tuple[float, float]:
-    errors = np.abs(predictor.ratios(fitting.with_figures(predictor.base, figures)) - 1)
-    weights = [sample.weight for sample in predictor.samples]
+    ratios = predictor.ratios(fitting.with_figures(predictor.base, figures))
+    return _quantiles(ratios, predictor.samples)
+
+
+def _quantiles(ratios: Floats, samples: Sequence[Sample]) -> tuple[float, float]:
+    errors, weights = np.abs(ratios - 1), [sample.weight for sample in samples]
     median, worst = np.quantile(errors, [0.5, 0.9], weights=weights, method="inverted_cdf")
     return round(float(median), 4), round(float(worst), 4)

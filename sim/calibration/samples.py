@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hlosim.hlo.ir.shapes import HBM_SPACE, Shape
+from hlosim.hlo.ir.shapes import HBM_SPACE, array_of
 from hlosim.hlo.ops.groups import Ids, Rows
 from hlosim.sim.costs.matmuls import Matmul
 from hlosim.sim.costs.roofline import roofline
@@ -81,9 +81,10 @@ def listed(lines: Sequence[int], most: int = 8) -> str:
 
 
 def matmul_work(batch: int, m: int, n: int, k: int, operand_type: str, result_type: str) -> Work:
-    arrays = (Shape(operand_type, (batch, m + n, k)), Shape(result_type, (batch, m, n)))
+    read_bytes = batch * (m + n) * k * array_of(operand_type).data_bytes
+    written_bytes = batch * m * n * array_of(result_type).data_bytes
     matmul = Matmul(operand_type, 2.0 * batch * m * n * k, batch * m * n, k)
-    return Work([matmul], moved_bytes={HBM_SPACE: sum(a.data_bytes for a in arrays)})
+    return Work([matmul], moved_bytes={HBM_SPACE: read_bytes + written_bytes})
 
 
 def _size_on(hardware: Hardware, size: tuple[int, ...] | None) -> tuple[int, ...] | None:
