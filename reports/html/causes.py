@@ -102,8 +102,10 @@ def _overheads(result: Result) -> Iterator[tuple[float, TopCause]]:
     cure = "Launch fewer and larger kernels, as with a larger batch on each device."
     yield result.idle_seconds, TopCause("Idle time", evidence, cure, "Compute")
     if result.breakdown:
-        evidence = "Part of the forward pass runs again, to save memory."
-        cure = "If there is memory to spare, choose a remat policy that saves more."
+        evidence = "That much of the kernels' time is the forward pass, run again to save memory."
+        cure = "Free some memory, and then choose a remat policy that saves more."
+        if (free := result.usable_memory_bytes - result.peak_memory_bytes) > 0:
+            cure = f"Choose a remat policy that saves more. {bytes_text(free)} of HBM is free."
         cause = TopCause("Recomputation", evidence, cure, "Compute")
         yield result.breakdown.by_phase.get("recomputation", 0), cause
     yield from _kernels(result, are_useful=False)

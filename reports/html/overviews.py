@@ -70,14 +70,18 @@ def difference_overview(found: "Difference") -> Overview:
     return replace(overview, alerts=[*found.over_budget, *overview.alerts])
 
 
-def sweep_overview(sweep: "Sweep", first_name: str = "The first point") -> Overview:
+def sweep_overview(
+    sweep: "Sweep", first_name: str = "The first point", judgement: Judgement | None = None
+) -> Overview:
     """Show the recommended point beside the first, or else the one that comes nearest."""
     if sweep.recommended is None:
         return _nearest(sweep)
     best = sweep.points[sweep.recommended].result
-    first = next(p.result for n, p in enumerate(sweep.points) if not sweep.is_superseded(n))
+    first = sweep.points[sweep.baseline].result
     before = None if first is best else first
     figures = [_step(best, before), _exposed(best, before), _memory(best, before)]
+    if before:
+        figures.insert(0, _speedup(judgement or sweep.judgement(sweep.recommended)))
     if sweep.ranks_by_tokens:
         rate = sweep.points[sweep.recommended].tokens_per_second
         figures.insert(0, KeyFigure("Tokens a second", f"{rate:,.0f}", "on all devices"))
@@ -85,9 +89,9 @@ def sweep_overview(sweep: "Sweep", first_name: str = "The first point") -> Overv
 
 
 def reordering_overview(found: "Reordering") -> Overview:
-    overview = sweep_overview(found, "The compiler's order")
-    gain = [_speedup(found.gain.judgement)] if found.gain else []
-    return replace(overview, figures=[*gain, *overview.figures])
+    return sweep_overview(
+        found, "The compiler's order", found.gain.judgement if found.gain else None
+    )
 
 
 def plan_overview(plan: "Plan") -> Overview:
@@ -176,7 +180,7 @@ def _against(new: float, old: float, old_text: str) -> str:
 
 def _step(result: Result, before: Result | None = None) -> KeyFigure:
     low, high = map(seconds_text, result.step_seconds_range)
-    note = "a lower bound" if result.is_lower_bound else f"known errors allow {low} to {high}"
+    note = "a lower bound" if result.is_lower_bound else f"its range is {low} to {high}"
     if before:
         note = _against(result.step_seconds, before.step_seconds, step_cell(before))
     tone: Tone = "doubtful" if result.is_lower_bound else ""

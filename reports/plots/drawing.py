@@ -30,7 +30,7 @@ _STYLE: dict[Any, Any] = {
     "figure.figsize": (7, 4.8),
 }
 _NARROW_INCHES = 4
-_NARROW_STYLE = {"figure.figsize": (_NARROW_INCHES, 4.8), "font.size": 9}
+_NARROW_STYLE: dict[Any, Any] = {"figure.figsize": (_NARROW_INCHES, 4.8), "font.size": 9}
 _CHARACTERS_PER_INCH, _KEY_CHARACTERS = 13, 6
 
 

@@ -4,6 +4,7 @@ import itertools
 import math
 import textwrap
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -127,7 +128,8 @@ def _draw_limits(
 ) -> None:
     """Draw each limit as a line. The legend names them, as names beside the lines would collide."""
     for (capacity, results), dashes in zip(limits.items(), itertools.cycle(_DASHES), strict=False):
-        limit, style = capacity / units.memory_bytes, {"color": LIMIT_COLOUR, "linestyle": dashes}
+        style: dict[str, Any] = {"color": LIMIT_COLOUR, "linestyle": dashes}
+        limit = capacity / units.memory_bytes
         usable = min(each.usable_memory_bytes for each in results) / units.memory_bytes
         beyond.axvline(limit, **style)
         beyond.axvspan(usable, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
@@ -175,9 +177,12 @@ def _widen_flat_axis(axes: Axes) -> None:
 def _label_points(axes: Axes, sweep: Sweep, units: AxisUnits) -> None:
     """Label a spread of the points, the recommended one and the two ends first."""
     points, best = sweep.points, sweep.points[sweep.recommended or 0]
-    firsts: dict[tuple[float, float], Point] = {}
+    values: dict[tuple[float, float], list[Any]] = {}
     for point in (best, points[0], points[-1], *points):
-        firsts.setdefault(units.place(point), point)
-    spread = list(firsts.items())
-    for place, point in spread[:3] + spread[3 :: math.ceil(len(spread) / _MOST_LABELS)]:
-        label_point(axes, textwrap.shorten(value_text(point.settings[sweep.keys[-1]]), 40), place)
+        values.setdefault(units.place(point), []).append(point.settings[sweep.keys[-1]])
+    spread = list(values.items())
+    for place, found in spread[:3] + spread[3 :: math.ceil(len(spread) / _MOST_LABELS)]:
+        # Names that share a place are listed. Of numbers on a plateau, the first says enough.
+        names = dict.fromkeys(map(value_text, found if isinstance(found[0], str) else found[:1]))
+        text = ", ".join(names)
+        label_point(axes, text if len(text) <= 30 else f"{text[:27]}...", place)

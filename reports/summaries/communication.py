@@ -56,20 +56,20 @@ def _all_exposed(result: Result) -> Table:
     rows = [
         [
             wait.name,
+            seconds_cell(wait.exposed_seconds),
+            _causes_text(wait.seconds_by_cause) if len(wait.seconds_by_cause) > 1 else wait.cause,
             wait.kind,
             count_cell(wait.count),
             bytes_cell(wait.bytes),
             seconds_cell(wait.seconds),
-            seconds_cell(wait.exposed_seconds),
-            _causes_text(wait.seconds_by_cause) if len(wait.seconds_by_cause) > 1 else wait.cause,
-            wait.op_name,
             wait.source,
+            wait.op_name,
         ]
         for wait in result.exposed
     ]
-    headers = ["Most exposed", "Kind", "Count", "Bytes", "Time", "Exposed", "Cause"]
+    headers = ["Most exposed", "Exposed", "Cause", "Kind", "Count", "Bytes", "Time"]
     caption = "Sums over all the times that each ran on the slowest device."
-    return Table([*headers, "op_name", "Source"], rows, caption=caption)
+    return Table([*headers, "Source", "op_name"], rows, caption=caption)
 
 
 def _kinds_table(result: Result) -> Table:

@@ -222,7 +222,7 @@ def _census(module: Module, hardware: Hardware) -> Census:
             0,
             0,
             each.name,
-            lines.of(each),
+            lines.of_collective(each),
         )
         seen = census.setdefault(traffic, {}).get(size, first)
         synchronous = (

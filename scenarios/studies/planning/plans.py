@@ -14,6 +14,7 @@ DAY_SECONDS = 86_400
 DEFAULT_TOKENS = 1e9
 NEAR_EQUAL = 0.01
 """Points on one cluster whose times differ by less than this share are listed once."""
+_LARGE_NUMBERS = ((1e12, " trillion"), (1e9, " billion"), (1e6, " million"))
 ANSWERS = (
     "recommended",
     "faster_but_tight",
@@ -110,7 +111,10 @@ class Plan(Answer):
         """The amount of work that the costs are for, in words."""
         if not self.economics[0].tokens_per_second:
             return "one step"
-        return f"{self.settings.tokens:.3g} tokens" if self.settings.tokens else "a billion tokens"
+        if not (tokens := self.settings.tokens):
+            return "a billion tokens"
+        size, word = next((each for each in _LARGE_NUMBERS if each[0] <= tokens), (1, ""))
+        return f"{round(tokens / size, 2):,.15g}{word} tokens"
 
     @property
     def best_of_each_cluster(self) -> list[int]:

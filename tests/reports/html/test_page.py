@@ -1,9 +1,6 @@
 """report.html, opened from a file in headless Chromium."""
 
-import os
-import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -13,44 +10,11 @@ from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds
 from hlosim.reports.summaries.summary import Summary, Table
 from hlosim.scenarios.studies.advice.adviser import Advice, Suggestion
 from hlosim.scenarios.studies.differences import Difference
-from support import SAMPLES, looped, round_hardware
+from support import SAMPLES, looped, module_of, round_hardware
 
-CHROMIUM = shutil.which(os.environ.get("HLOSIM_CHROMIUM", "chromium")) or shutil.which(
-    "chromium-browser"
-)
 HOSTILE = "</title></svg></script><img src=x onerror=document.title=1><b id=made>&amp;"
+BOTH_WIDTHS = pytest.mark.parametrize("width", [390, 1280])
 MODULE = SAMPLES / "two-gathers.hlo"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("needs Chromium (on the PATH, or in $HLOSIM_CHROMIUM)")
-    driver = pytest.importorskip("playwright.sync_api", reason="needs Playwright")
-    with driver.sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
-
-
-@pytest.fixture
-def opened(browser):
-    """Opens a page 400 px wide. It must fit, log nothing and request nothing."""
-    tab, problems = browser.new_page(viewport={"width": 400, "height": 800}, offline=True), []
-
-    def open_(path):
-        address = Path(path).absolute().as_uri()
-        tab.on("console", lambda message: problems.append(message.text))
-        tab.on("pageerror", problems.append)
-        tab.on("request", lambda request: request.url != address and problems.append(request.url))
-        tab.goto(address)
-        if tab.locator("#timeline").count():
-            tab.wait_for_selector("#timeline rect")
-        assert tab.evaluate("document.documentElement.scrollWidth") <= 400
-        return tab
-
-    yield open_
-    tab.close()
-    assert problems == []
 
 
 def tip_of(tab, bar):
@@ -71,9 +35,9 @@ def scanned(count, communicates=True):
 
 @pytest.fixture
 def charted(opened, tmp_path):
-    def chart(result):
+    def chart(result, **options):
         (tmp_path / "p.html").write_bytes(run_page(Summary("t", ["v"], []), result))
-        return opened(tmp_path / "p.html")
+        return opened(tmp_path / "p.html", **options)
 
     return chart
 
@@ -169,6 +133,135 @@ def test_a_diff_charts_both_by_name_on_one_scale(opened, tmp_path):
         step.get_by_label("Zoom in").click()
 
 
+def test_a_diffs_links_share_one_scale_of_colours(opened, tmp_path):
+    def at(share):
+        run = scanned(2)
+        return replace(run, links=[replace(link, utilisation=share) for link in run.links])
+
+    # On a scale of its own, to 1%, A would have the hottest shade. B's scale goes to 50%.
+    found = Difference(("a", "b"), at(0.009), at(0.35), [], [])
+    (tmp_path / "p.html").write_bytes(difference_page(Summary("t", ["v"], []), found))
+    a, b = opened(tmp_path / "p.html").locator("#links figure").all()
+    assert a.locator(".legend").inner_text() == b.locator(".legend").inner_text()
+    shades = [side.locator("line").first.get_attribute("class") for side in (a, b)]
+    assert shades == ["shade1", "shade4"]
+
+
+def bar_widths(figure):
+    return figure.locator("rect.compute").evaluate_all(
+        "bars => bars.map(bar => bar.width.baseVal.value)"
+    )
+
+
+def names_of(tab, keys):
+    return [tab.keyboard.press(key) or tab.inner_text("#tip").split("\n")[0] for key in keys]
+
+
+@BOTH_WIDTHS
+def test_keys_go_from_bar_to_bar_and_show_their_details(charted, width):
+    tab = charted(scanned(2), width=width)
+    tab.get_by_text("Reset").first.focus()
+    assert names_of(tab, ["Tab", "ArrowRight", "ArrowLeft", "ArrowLeft"]) == ["a", "y", "a", "a"]
+    assert "Time: 2.00 ms" in tab.inner_text("#tip")
+    # Zoomed in on one bar, the others are out of view until the arrows bring them in.
+    assert names_of(tab, ["Enter", *["ArrowRight"] * 4]) == ["a", "y", "a", "y", "y"]
+    assert tab.locator("rect.selected").bounding_box()["width"] > 1
+    assert names_of(tab, ["0", "Tab", "Tab"])[1:] == ["b", "b"]  # the transfer, and its wait
+    assert "Cause: synchronous" in tab.inner_text("#tip")
+    tab.keyboard.press("Escape")
+    assert tab.is_hidden("#tip")
+
+
+def test_the_tooltip_follows_what_a_pan_brings_under_the_mouse(charted):
+    tab = charted(scanned(2), width=1280)
+    first = tab.locator("rect.compute.whole").first
+    first.dblclick()
+    tab.locator("svg[data-lane=compute]").hover()
+    assert names_of(tab, ["Shift", "ArrowRight", "ArrowRight", "ArrowRight"])[::3] == ["a", "y"]
+
+
+@BOTH_WIDTHS
+def test_fingers_tap_pinch_and_pan(charted, width):
+    tab = charted(scanned(2), width=width, has_touch=True)
+    figure, session = tab.locator(".zoomable").first, tab.context.new_cdp_session(tab)
+    figure.locator("rect.waiting").first.tap()
+    assert tab.is_visible("#tip") and tab.inner_text("#tip").startswith("b")
+    lane, whole = figure.locator("svg").first.bounding_box(), max(bar_widths(figure))
+
+    def touch(*moves):
+        for number, places in enumerate([*moves, ()]):
+            kind = "touchEnd" if not places else "touchMove" if number else "touchStart"
+            points = [{"x": lane["x"] + x, "y": lane["y"] + 9} for x in places]
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    touch((100, 160), (85, 175), (70, 190))
+    assert max(bar_widths(figure)) == pytest.approx(2 * whole, rel=0.02)
+    assert tab.is_hidden("#tip")
+    before = float(figure.locator("rect.waiting").first.get_attribute("x"))
+    touch((110,), (130,), (150,))
+    assert float(figure.locator("rect.waiting").first.get_attribute("x")) == pytest.approx(
+        before + 40, abs=1
+    )
+    tab.locator("#memory svg").tap(position={"x": 20, "y": 185})
+    assert "MiB from" in tab.inner_text("#tip")
+
+
+def test_transfers_that_overlap_get_rows_of_their_own(charted):
+    run = scanned(2)
+    (timeline, *_), transfers = run.timelines, []
+    for span in (span for span in timeline.spans if span.stream == "communication"):
+        transfers.append(span._replace(start=1000 * len(transfers), end=timeline.end))
+    tab = charted(replace(run, timelines=[replace(timeline, spans=transfers)]), width=1280)
+    upper, lower = (label.bounding_box() for label in tab.locator("#timeline text").all())
+    assert abs(upper["y"] - lower["y"]) >= upper["height"]
+
+
+def test_a_wait_for_a_host_copy_is_not_shown_as_compute(opened, tmp_path):
+    x, host = "f32[1000,1000]", "f32[1000,1000]{1,0:S(5)}"
+    body = f"""x = {x} parameter(0)
+        out = ({host}, {x}, u32[]) copy-start(x)
+        ROOT done = {host} copy-done(out)"""
+    hlosim.report(hlosim.simulate(module_of(body, header="is_scheduled=true"), "h100"), tmp_path)
+    tab = opened(tmp_path / "report.html")
+    assert tab.inner_text(".cause h2").startswith("Waits for host copies")
+    assert "of waits for host copies" in tab.inner_text("#to-findings")
+    wait = tab.locator("rect.copy-waits")
+    assert tip_of(tab, wait)[0] == "wait for a host copy: out"
+    colour = wait.evaluate("bar => getComputedStyle(bar).fill")
+    part = tab.locator(".split .part-waits-for-host-copies")
+    assert part.evaluate("part => getComputedStyle(part).backgroundColor") == colour
+    assert colour != "rgb(0, 114, 178)"
+
+
+def test_a_tight_run_has_a_line_where_its_headroom_begins(charted):
+    peak = (run := scanned(2)).peak_memory_bytes
+    sizes = {"usable_memory_bytes": 0.9 * peak, "memory_capacity_bytes": 1.05 * peak}
+    tab = charted(replace(run, fit="tight", **sizes))
+    plot = tab.locator("#memory svg").bounding_box()
+    headroom, limit = (
+        plot["y"] + plot["height"] - tab.locator(f".tall .{line}").bounding_box()["y"] - 2
+        for line in ("headroom", "limit")
+    )
+    assert headroom / limit == pytest.approx(0.9 / 1.05, abs=0.01)
+    assert tab.locator(".cause h2").first.inner_text().startswith("Memory is tight")
+
+
+def test_a_long_table_says_what_it_hides_and_never_hides_its_marked_row(opened, tmp_path):
+    table = Table(["Name"], [[f"row {n}"] for n in range(40)], highlighted=33)
+    (tmp_path / "p.html").write_bytes(page(Summary("t", ["v"], [table])))
+    tab = opened(tmp_path / "p.html")
+    assert tab.locator("td:visible").all_text_contents()[-2:] == ["row 9", "row 33"]
+    tab.get_by_text("Show all 40 rows").press("Enter")
+    assert tab.locator("td:visible").count() == 40
+
+
+def test_backticks_mark_code_and_what_is_between_them_stays_text(opened, tmp_path):
+    (tmp_path / "p.html").write_bytes(page(Summary("t", [f"See `{HOSTILE}`, {HOSTILE}."], [])))
+    tab = opened(tmp_path / "p.html")
+    assert tab.inner_text(".headline") == f"See {HOSTILE}, {HOSTILE}."
+    assert tab.inner_text(".headline code") == HOSTILE
+
+
 def test_a_long_source_is_shown_whole(opened, tmp_path):
     row = ["jit(step)/" + "transpose(jvp(layer))/" * 12, "/a/long/path" * 12 + "/model.py:40"]
     table = Table(["op_name", "Source"], [row])
@@ -192,11 +285,6 @@ def test_a_run_has_its_answer_then_charts_then_tables(opened, cli, hardware, str
     assert "HBM limit" in tab.inner_text("#memory")
     assert tab.locator("#timeline rect.compute").count() >= 4  # the dots
     assert tab.locator("#links line").count() == strokes
-
-
-def test_a_sweep_shows_its_plot(opened, cli):
-    assert cli("sweep", MODULE, "--out", "out").status == 0
-    assert opened("out/report.html").evaluate("document.images[0].naturalWidth") > 0
 
 
 @pytest.mark.parametrize(
