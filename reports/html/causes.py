@@ -101,11 +101,10 @@ def _overheads(result: Result) -> Iterator[tuple[float, TopCause]]:
     evidence = "Nothing runs in the gaps between launches, or while the host is waited for."
     cure = "Launch fewer and larger kernels, as with a larger batch on each device."
     yield result.idle_seconds, TopCause("Idle time", evidence, cure, "Compute")
-    if result.breakdown:
+    if result.breakdown and result.fit == "fits":  # or else its cure would make things worse
         evidence = "That much of the kernels' time is the forward pass, run again to save memory."
-        cure = "Free some memory, and then choose a remat policy that saves more."
-        if (free := result.usable_memory_bytes - result.peak_memory_bytes) > 0:
-            cure = f"Choose a remat policy that saves more. {bytes_text(free)} of HBM is free."
+        free = bytes_text(result.usable_memory_bytes - result.peak_memory_bytes)
+        cure = f"Choose a remat policy that saves more, if {free} of free HBM allows."
         cause = TopCause("Recomputation", evidence, cure, "Compute")
         yield result.breakdown.by_phase.get("recomputation", 0), cause
     yield from _kernels(result, are_useful=False)

@@ -204,7 +204,7 @@ def _memory(result: Result, before: Result | None = None) -> KeyFigure:
 
 
 def _utilisation(result: Result) -> list[KeyFigure]:
-    if result.mfu is None:
+    if result.mfu is None or result.is_lower_bound:  # since some FLOPs are then unknown
         return []
     name = "MFU" if result.model_flops else "Hardware utilisation"
     return [KeyFigure(name, f"{result.mfu:.1%}", "of the peak bf16 rate")]

@@ -37,7 +37,7 @@ def time_parts(result: Result) -> dict[TimePart, float]:
 
 
 def copy_waits(result: Result) -> dict[TimePart, float]:
-    """Give the waits for the device's own copies. Only a timeline tells which are the host's."""
+    """Give the waits for the device's own copies. Without a timeline, they get one name."""
     waits: Counter[TimePart] = Counter()
     for timeline in result.timelines[:1]:
         for (stream, ref), runs in timeline.runs.items():
@@ -48,7 +48,8 @@ def copy_waits(result: Result) -> dict[TimePart, float]:
                 )
     if waits:
         return {name: time / PICOSECONDS for name, time in waits.most_common()}
-    return {"Waits for copies": copy_wait_seconds(result)}
+    name: TimePart = "Waits for host copies" if result.host_bytes else "Waits for copies"
+    return {name: copy_wait_seconds(result)}
 
 
 def copy_wait_seconds(result: Result) -> float:
