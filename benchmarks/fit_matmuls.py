@@ -13,19 +13,14 @@ from pathlib import Path
 
 import matmul_tables as tables
 import numpy as np
-from megatron_steps import fitted_pair
-from training_steps import foundry_runs
 
 import measurements as data
-from generated import Run, published_runs
 from hlosim.reports.summaries.calibration import figure_text
-from hlosim.scenarios.workloads.transformer.programs import generate
 from hlosim.sim.calibration import fitting
 from hlosim.sim.calibration.samples import Predictor, TimedKernel
 from hlosim.sim.hardware.files import load_hardware
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.traffic import Floats
-from hlosim.sim.simulation import simulate
 
 Figures = dict[str, float]
 
@@ -35,8 +30,6 @@ ATTENTION = [
 ]
 GROUPED = [f"chip.grouped_{key}" for key in ("speed", "half_rows", "launch")]
 SUSTAINED = "chip.sustained_matmul_efficiency"
-BACKWARD = "chip.attention_backward_speed"
-TRIAL_INVERSES = (1.2, 1.8)
 
 
 class _Sums(Predictor):
@@ -76,43 +69,16 @@ def _experts(folder: Path, preset: str) -> Figures:
 
 
 def _longest_gemms(folder: Path, preset: str) -> Figures:
-    """Take the rate of GEMMs that ran long enough to be throttled, where no step is published."""
+    """Take the rate of GEMMs that ran long enough to be throttled. held_out.py starts from it."""
     timed = tables.gemms(folder, preset, "seconds > 0.03")[::2]
     rate = float(np.median([each.work.flops / each.seconds for each in timed]))
     return {SUSTAINED: round(rate / load_hardware(preset).chip.matmul.bf16, 3)}
 
 
-def _seconds_with(run: Run, key: str) -> Floats:
-    """Predict a run at the two trial rates. Its time is nearly linear in their inverses."""
-    module, hardware = generate(run.spec), load_hardware(run.hardware)
-    changed = (fitting.with_figures(hardware, {key: 1 / each}) for each in TRIAL_INVERSES)
-    return np.array([simulate(module, each, run.options).step_seconds for each in changed])
-
-
-def _inverse_at(predicted: Floats, measured: float) -> float:
-    """Return where the line through the two trials meets the measurement."""
-    (first, second), (fast, slow) = TRIAL_INVERSES, predicted
-    return float(first + (second - first) * (measured - fast) / (slow - fast))
-
-
-def _sustained(folder: Path, *presets: str) -> Figures:
-    """Find the rate at which each source's median run is right, and let the sources count alike."""
-
-    def inverse(runs: Sequence[Run]) -> float:
-        chosen = (each for each in runs[::2] if each.hardware.startswith(presets))
-        inverses = [_inverse_at(_seconds_with(each, SUSTAINED), each.seconds) for each in chosen]
-        return float(np.median(inverses))
-
-    on_gpus = [each for each in published_runs(folder) if not each.hardware.startswith("v6e")]
-    return {SUSTAINED: round(2 / (inverse(foundry_runs(folder)) + inverse(on_gpus)), 3)}
-
-
-def _attention_backward(folder: Path) -> Figures:
-    """Fit to the part of a step that grows faster than its sequence, which is attention's."""
-    short, long = fitted_pair(folder)
-    growth = long.spec.sequence / short.spec.sequence
-    predicted = _seconds_with(long, BACKWARD) - growth * _seconds_with(short, BACKWARD)
-    return {BACKWARD: round(1 / _inverse_at(predicted, long.seconds - growth * short.seconds), 2)}
+def _fp8(folder: Path, preset: str) -> Figures:
+    rates = load_hardware(preset).chip.matmul
+    wide, narrow = (tables.marginal_rate(folder, preset, dtype) for dtype in ("bfloat16", "fp8"))
+    return {"chip.fp8_speed": round(narrow / (rates.fp8 or rates.bf16) / (wide / rates.bf16), 3)}
 
 
 def fits(folder: Path) -> dict[str, Callable[[], Figures]]:
@@ -122,17 +88,15 @@ def fits(folder: Path) -> dict[str, Callable[[], Figures]]:
             "mi350x", GEMM, data.matmuls(folder, "MI350-series", tables.MI350_TYPES)
         ),
     }
-    for name, fit in (("gemms", _gemms), ("attention", _attention), ("experts", _experts)):
+    kinds = {"gemms": _gemms, "attention": _attention, "experts": _experts}
+    for name, fit in (kinds | {"longest": _longest_gemms}).items():
         for preset in ("h100", "a100", "b200", "gb200"):
             every_fit[f"{preset}-{name}"] = partial(fit, folder, preset)
+    for preset in ("h100", "b200", "gb200"):
+        every_fit[f"{preset}-fp8"] = partial(_fp8, folder, preset)
     return every_fit | {
         # The top rate is held, and all of aiconfigurator's GEMMs are left as a test.
         "h100-gemms": lambda: _fit("h100", GEMM[1:], data.matmuls(folder, "H100")),
-        "h100-sustained": partial(_sustained, folder, "h100", "h200"),
-        "a100-sustained": partial(_sustained, folder, "a100"),
-        "b200-sustained": partial(_longest_gemms, folder, "b200"),
-        "gb200-sustained": partial(_longest_gemms, folder, "gb200"),
-        "b200-attention-backward": partial(_attention_backward, folder),
     }
 
 

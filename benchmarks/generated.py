@@ -79,9 +79,7 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     runs, title = published_runs(folder), "Published training steps"
     on_gpus = [(x.predicted, x.seconds) for x in runs if not x.hardware.startswith("v6e")]
     on_tpus = [(x.predicted, x.seconds) for x in runs if x.hardware.startswith("v6e")]
-    yield Comparison.of_steps(
-        f"{title}, GPUs, half of them fitted", on_gpus, {"median": 8, "bias": 4}
-    )
+    yield Comparison.of_steps(f"{title}, GPUs, fitted", on_gpus, {"median": 8, "bias": 4})
     yield Comparison.of_steps(f"{title}, v6e", on_tpus, {"median": 8, "worst": 20})
     for label, more in (("fp8", fp8_runs(folder)), ("other models", other_runs(folder))):
         yield Comparison.of_steps(f"{title}, {label}", [(x.predicted, x.seconds) for x in more], {})

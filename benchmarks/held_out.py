@@ -49,14 +49,16 @@ class Fitted:
     """Steps that fail this test do not feel the figure, and are not simulated again."""
     is_rate: bool = True
     """Whether time goes with its inverse. Otherwise time goes with the figure itself."""
+    leaves_out: tuple[str, ...] = ()
+    """Further frameworks that have no say in it."""
 
     @cached_property
     def value(self) -> float:
         return float(figure(load_hardware(self.preset), self.key))
 
     def applies_to(self, step: Step) -> bool:
-        if step.framework in NOT_MODELLED:  # no fit sees these, so the preset's value is fair
-            return False
+        if step.framework in (*NOT_MODELLED, *self.leaves_out):
+            return False  # its fit does not see these, so the preset's value is fair
         hardware = hardware_of(step)
         is_shared = hardware.chip.kind == load_hardware(self.preset).chip.kind
         is_shared &= figure(hardware, self.key) == self.value
@@ -68,15 +70,13 @@ class Fitted:
         return float(((1 - way) * self.value**power + way * self.unfitted**power) ** power)
 
 
-def _trains(spec: Transformer) -> bool:
-    return spec.task == "train"
-
-
 FITTED = (
-    # With no whole step, a GPU would keep its burst rate.
-    Fitted("h100", "chip.sustained_matmul_efficiency", 0.83),
-    Fitted("a100", "chip.sustained_matmul_efficiency", 0.871),
-    Fitted("b200", "chip.attention_backward_speed", 1, _trains),
+    # With no whole step, a GPU would keep the rate of its longest GEMMs, from fit_matmuls.py.
+    # llm-foundry's attention is older than the H100's fitted kernels, and the rate would absorb it.
+    Fitted("h100", "chip.sustained_matmul_efficiency", 0.738, leaves_out=("llm-foundry",)),
+    Fitted("a100", "chip.sustained_matmul_efficiency", 0.83),
+    Fitted("b200", "chip.sustained_matmul_efficiency", 0.565),
+    Fitted("gb300", "chip.sustained_matmul_efficiency", 0.538),  # the GB200's
 )
 
 
@@ -139,7 +139,7 @@ def refit(folder: Path, without: str | None) -> Floats:
     """Fit the figures to all sources but one. Each is given as a way, for `Fitted.value_at`."""
     every = [step for step in steps(folder) if _slopes(step).any()]
     typical = np.array([_typical(column) for column in np.array(list(map(_slopes, every))).T])
-    seen = [step for step in every if step.source != without]
+    seen = [step for step in every if step.source != without and not _has_gpu_experts(step)]
     slopes, ratios = np.array(list(map(_slopes, seen))), np.array([1 + x.error for x in seen])
     # A source counts once for each chip, since most figures belong to one.
     weights = source_weights([f"{x.source} {hardware_of(x).preset}" for x in seen])
@@ -152,6 +152,11 @@ def refit(folder: Path, without: str | None) -> Floats:
         return np.concatenate([np.sqrt(weights) * softened, prior])
 
     return np.asarray(least_squares(residuals, np.zeros(len(FITTED))).x)
+
+
+def _has_gpu_experts(step: Step) -> bool:
+    """Such steps are missed for their routing and their hosts, which no rate should absorb."""
+    return spec_of(step).experts > 1 and hardware_of(step).chip.kind == "gpu"
 
 
 def _typical(slopes: Floats) -> float:

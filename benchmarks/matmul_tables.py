@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import hlosim
@@ -65,6 +66,15 @@ def gemms(folder: Path, device: str, sizes: str = LARGE) -> list[TimedKernels]:
         TimedKernels(matmul_work(1, row["m"], row["n"], row["k"], "bf16", "bf16"), row["seconds"])
         for row in _sample(folder, "gemm", device, f"gemm_dtype == 'bfloat16' and {sizes}", 1200)
     ]
+
+
+def marginal_rate(folder: Path, device: str, dtype: str) -> float:
+    """Give large GEMMs' FLOP per second, apart from their launch and the cast of their input."""
+    rows = _table(folder, "gemm").query(f"device == '{device}' and gemm_dtype == '{dtype}'")
+    m, n, k, seconds = rows.query(LARGE)[["m", "n", "k", "seconds"]].to_numpy(float).T
+    terms = np.stack([2 * m * n * k, m * k, np.ones_like(m)], axis=1) / seconds[:, None]
+    scales = terms.mean(axis=0)
+    return float(scales[0] / np.linalg.lstsq(terms / scales, np.ones_like(m), rcond=None)[0][0])
 
 
 def small_gemms(folder: Path, device: str) -> list[TimedKernels]:

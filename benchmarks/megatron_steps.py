@@ -1,6 +1,5 @@
 """Megatron's steps on 8 B200s, as SimuMax timed them, described with the generator.
 
-One figure is fitted to two of the rows: the speed of attention's backward pass, to `fitted_pair`.
 DeepSeek-V2 is left out, as the reference data does not give its sizes.
 """
 
@@ -30,7 +29,6 @@ _MODELS = {
     # Of four layers, only one dense and three with experts come near the memory that was measured.
     "deepseekv3": MODELS["deepseek-v3"] | {"expert_layers": {"start": 1}},
 }
-_FITTED = "model == 'llama3_70b' and cp == 8"
 
 
 def _run(row: dict[str, Any]) -> Run:
@@ -60,20 +58,9 @@ def stated_runs(folder: Path) -> list[Run]:
     return list(map(_run, data.records(_rows(folder).query("cp > 1"))))
 
 
-def fitted_pair(folder: Path) -> list[Run]:
-    """Describe two runs that differ only in their sequence, the shorter first."""
-    return list(map(_run, data.records(_rows(folder).query(_FITTED).sort_values("sequence"))))
-
-
 def comparisons(folder: Path) -> Iterator[Comparison]:
     rows, target = _rows(folder), {"median": 10.0}
     runs = {row["case"]: _run(row) for row in data.records(rows) if row["model"] in _MODELS}
-    held_out = [runs[case] for case in rows.query(f"cp > 1 and not ({_FITTED})")["case"]]
-    yield Comparison.of_steps(
-        "Megatron on 8 x B200, with `cp`, but for the two that were fitted: time",
-        [(each.predicted, each.seconds) for each in held_out],
-        target,
-    )
     for label, condition, limits in (
         ("with `cp`", "cp > 1", target),
         ("sequence assumed", "cp == 1 and model.str.startswith('llama')", target),

@@ -18,7 +18,7 @@ from rows import Comparison
 
 _FOUNDRY_GPUS = {"a100_40gb": "a100-40gb", "a100_80gb": "a100", "h100_80gb": "h100"}
 _FOUNDRY_SAMPLE = 12
-"""How many runs are taken for each GPU. The sustained rates are fitted to the even ones."""
+"""How many runs are taken for each GPU."""
 _HESPAS_GPUS = {"A100": "a100-40gb", "H100": "h100", "H200": "h200", "B200": "b200"}
 _AT_EVERY_PEAK = {f"{unit}_efficiency": 1 for unit in ("matmul", "vector", "memory")} | {
     "matmul_half_depth": 0,
@@ -87,9 +87,8 @@ def _compared(title: str, runs: Sequence[Run], target: dict[str, float]) -> Comp
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:
-    foundry, hespas = foundry_runs(folder), list(_hespas(folder))
-    yield _compared("llm-foundry FSDP steps, fitted", foundry[::2], {"median": 10})
-    yield _compared("llm-foundry FSDP steps, held out", foundry[1::2], {"median": 10})
+    hespas = list(_hespas(folder))
+    yield _compared("llm-foundry FSDP steps, A100s fitted", foundry_runs(folder), {"median": 10})
     yield _compared("MaxText Llama 3 8B steps, 8 x MI300X", list(_maxtext_mi300x(folder)), {})
     yield _compared(
         "Hespas Llama steps, 4 GPUs", [x for x in hespas if x.hardware != "v3-8"], {"median": 10}

@@ -27,6 +27,8 @@ def matmul_seconds(matmul: Matmul, chip: Chip) -> float:
     if matmul.is_attention:
         return ideal / _attention_efficiency(matmul, chip)
     padding, efficiency = 1.0, chip.matmul_efficiency
+    if chip.matmul.fp8 and matmul.element_type.startswith("f8"):
+        efficiency *= chip.fp8_speed
     if matmul.group_rows:
         padding += chip.grouped_half_rows / matmul.group_rows
         efficiency *= chip.grouped_speed

@@ -122,6 +122,8 @@ class Chip(Section):
     sustained_matmul_efficiency: Fraction | None = None
     burst: Latency = 0
     """A step's matmuls run at `matmul_efficiency` for this long, and then at the lower of both."""
+    fp8_speed: Fraction = 1
+    """The share of its peak that an fp8 matmul reaches, as a fraction of a bf16 one's."""
     grouped_speed: Fraction = 1
     """The rate of a grouped matmul, as a fraction of a plain matmul's."""
     grouped_half_rows: Elements = 0

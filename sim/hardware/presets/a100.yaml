@@ -5,7 +5,7 @@ description: NVIDIA A100 SXM 80 GB, 8 to a host, a 200 Gb/s NIC for each
 chip:
   matmul: {bf16: 312 TFLOP/s, f32: 156 TFLOP/s, f64: 19.5 TFLOP/s, fp8: null, int8: 624 TOP/s}  # [vendor]
   matmul_efficiency: 0.871  # [fit]
-  sustained_matmul_efficiency: 0.761  # [fit]
+  sustained_matmul_efficiency: 0.724  # [fit]
   matmul_half_outputs: 456000  # [fit]
   matmul_half_depth: 129  # [fit]
   matmul_serial_fraction: 0.0728  # [fit]

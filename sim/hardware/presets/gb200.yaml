@@ -11,6 +11,7 @@ chip:
   matmul_half_depth: 0.745  # [fit]
   matmul_launch: 0.0751 us  # [fit]
   matmul_serial_fraction: 0.00191  # [fit]
+  fp8_speed: 0.947  # [fit]
   grouped_speed: 1.0  # [fit]
   grouped_half_rows: 137  # [fit]
   grouped_launch: 10.4 us  # [fit]

@@ -1,6 +1,6 @@
 # Sources. [vendor]: the data sheet. [xla]: XLA's device description. [nccl]: NCCL's defaults.
 # [book]: "How to Scale Your Model" (jax-ml/scaling-book). [eng]: stas00/ml-engineering.
-# [fit]: fitted by benchmarks/fit_presets.py or fit_matmuls.py; docs/accuracy.md says to what.
+# [fit]: fitted by benchmarks/fit_presets.py, fit_matmuls.py or held_out.py; docs/accuracy.md says to what.
 # [estimate]: ours, and checked against nothing.
 # [cloud]: Google Cloud's machine types (Cyclenerd/google-cloud-pricing-cost-calculator).
 format: 1
@@ -10,18 +10,19 @@ chip:
   # [vendor] dense. XLA runs f32 matmuls as TF32.
   matmul: {bf16: 989 TFLOP/s, f32: 494.5 TFLOP/s, f64: 67 TFLOP/s, fp8: 1978 TFLOP/s, int8: 1978 TOP/s}
   matmul_efficiency: 0.83  # [eng] so that the best large shapes reach 795 TFLOP/s
-  sustained_matmul_efficiency: 0.621  # [fit]
+  sustained_matmul_efficiency: 0.623  # [fit]
   burst: 50 ms  # [estimate] long GEMMs in aiconfigurator's table slow down after about this
   matmul_half_outputs: 333000  # [fit]
   matmul_half_depth: 124  # [fit]
   matmul_launch: 2.55 us  # [fit]
+  fp8_speed: 0.929  # [fit]
   grouped_speed: 0.644  # [fit]
   grouped_half_rows: 105  # [fit]
   grouped_launch: 5.92 us  # [fit]
   attention_efficiency: 0.709  # [fit]
   attention_half_keys: 1110  # [fit]
   attention_softmax_share: 0.408  # [fit]
-  attention_backward_speed: 0.8  # [estimate] about halfway from 1 to the B200's fit
+  attention_backward_speed: 0.8  # [estimate] no table times the backward pass alone
   attention_launch: 12.3 us  # [fit]
   vector: 67 TFLOP/s  # [vendor] f32 without tensor cores
   vector_efficiency: 0.5  # [estimate] the peak counts a fused multiply-add as two

@@ -146,6 +146,13 @@ def test_one_row_reads_one_group_and_pays_for_a_whole_tile():
     assert matmul_seconds(work.matmuls[0], chip) == pytest.approx(2 * 64 * 100 * 50 / 0.5e12)
 
 
+@pytest.mark.parametrize(("fp8_rate", "seconds"), [(2e12, 1.25), (None, 2)])
+def test_fp8_falls_short_of_its_own_peak_only_where_there_is_one(fp8_rate, seconds):
+    chip = Chip(**ROUND | {"matmul": {"bf16": 1e12, "fp8": fp8_rate}}, fp8_speed=0.8)
+    assert matmul_seconds(Matmul("f8e4m3fn", 2e12), chip) == pytest.approx(seconds)
+    assert matmul_seconds(Matmul("bf16", 2e12), chip) == pytest.approx(2)
+
+
 def test_part_of_a_matmul_s_traffic_is_not_hidden():
     chip = Chip(**ROUND, matmul_serial_fraction=0.25, matmul_launch=0.125)
     assert matmul_overhead([Matmul("bf16", 2e12)], 1, chip) == pytest.approx(0.375)
