@@ -133,7 +133,7 @@ def schedule_assumptions(
 ) -> Iterator[Assumption]:
     if scheduler.name == "compiler" and is_eager(module):
         yield Assumption(
-            "kernel order",
+            "overlap",
             "Megatron is taken to be tuned: its kernels are fused, and its transfers overlap them.",
             "Those of experts do not, nor those of `tp` without `sequence_parallel`.",
             override="--schedule memory, for no overlap",
