@@ -49,6 +49,7 @@ class Overview:
     alerts: Sequence[str] = ()
     """The lines without which the figures would mislead."""
     headline: str = ""
+    covers_findings: bool = False
 
 
 def run_overview(result: Result) -> Overview:
@@ -58,9 +59,11 @@ def run_overview(result: Result) -> Overview:
     headline = f"A step takes {step_cell(result)}, and {fit}."
     overview = _about({"": result}, figures)
     causes = list(overview.causes)
-    if causes and isinstance(result, Run) and result.advice and result.advice.suggestions:
-        causes[0] = causes[0]._replace(cure=result.advice.suggestions[0].how)  # it was simulated
-    return replace(overview, causes=causes, alerts=[*alerts, *overview.alerts], headline=headline)
+    advice = result.advice if isinstance(result, Run) else None
+    if causes and advice and advice.suggestions:
+        causes[0] = causes[0]._replace(cure=advice.suggestions[0].how)  # it was simulated
+    alerts += overview.alerts
+    return Overview(figures, overview.bars, causes, "", alerts, headline, not advice)
 
 
 def difference_overview(found: "Difference") -> Overview:

@@ -98,7 +98,7 @@ def _sections(
     names = list(dict.fromkeys([*names, *(each.section for each in summary.tables if each.rows)]))
     names.sort(key=lambda name: _RUN_SECTIONS.index(name) if name in _RUN_SECTIONS else -1)
     if has_findings:  # those that the top of the page has said in its own words can wait
-        names.insert(len(names) if overview.headline else 0, "Findings")
+        names.insert(len(names) if overview.covers_findings else 0, "Findings")
     return [*names, *(["Assumptions"] if summary.assumptions else [])]
 
 
