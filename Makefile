@@ -14,7 +14,7 @@ NEWER_PYTHONS := python3.13 python3.14 python3.12 python3
 NEWEST_PYTHON ?= $(NEWER_PYTHONS) \
 	$$(for name in $(NEWER_PYTHONS); do pyenv whence --path $$name 2>/dev/null; done)
 
-.PHONY: demo test test-slow test-newest newest-python accuracy lint wheel-demo xla links clean
+.PHONY: docs demo test test-slow test-newest newest-python accuracy lint wheel-demo xla links clean
 
 demo: $(VENV)/.has-hlosim
 	$(BIN)/hlosim sweep threshold-tpu --out out/threshold-tpu
@@ -47,6 +47,10 @@ newest-python:
 
 # Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
 xla: $(VENV)/.has-jax
+
+# Rewrites the output that README.md and docs/ show under their commands.
+docs: $(VENV)/.has-test
+	HLOSIM_REWRITE_DOCS=1 $(BIN)/python -m pytest -q tests/api/test_docs.py -k test_commands
 
 # Fails if a figure is worse than docs/accuracy.md says.
 accuracy: $(VENV)/.has-hlosim

@@ -6,19 +6,21 @@ import os
 import shlex
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hlosim.activity import working
+from hlosim.activity import follow_the_compiler, working
 from hlosim.console import (
     BAD_INPUT,
     Output,
     batch_of_points,
-    compiler_progress,
     fail_if,
+    remark,
     show,
+    show_json,
     show_text,
     tell,
 )
@@ -45,6 +47,7 @@ SourceArgument = Annotated[
     ),
 ]
 Out = Annotated[Path | None, flag("--out", "DIR", "Write report.html and the other files here.")]
+Full = Annotated[bool, flag("--full", None, "Print everything, not one screen.")]
 Json = Annotated[bool, flag("--json", None, "Print one JSON object and nothing else.")]
 
 app = typer.Typer(
@@ -111,16 +114,12 @@ def run(
     wants_advice: Annotated[
         bool, flag("--advise", None, "Also try and rank flags and edits, compiled if possible.")
     ] = False,
-    in_full: Annotated[
-        bool, flag("--full", None, "Print every table and assumption, not one screen.")
-    ] = False,
     out: Out = None,
+    in_full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Simulate one step."""
-    from hlosim.reports.summaries.runs import full_summary
-
-    question, output = _question(source, options), Output(as_json, out)
+    question, output = _question(source, options), Output(as_json, in_full, out)
     output.check("Result", question.inputs)
     if wants_advice:
         with batch_of_points({}, None) as batch, working("Trying changes"):
@@ -128,22 +127,26 @@ def run(
     else:
         with working("Reading and simulating"):
             found = question.run()
-    output.present(found, full_summary if in_full else None)
+    output.present(found)
     if question.scenario.sweep:
-        tell("The scenario's sweep was not run. For that, use hlosim sweep.")
+        remark("The scenario's sweep was not run. For that, use hlosim sweep.")
     if question.scenario.settings.plan:
-        tell("The scenario's plan was not run. For that, use hlosim plan.")
+        remark("The scenario's plan was not run. For that, use hlosim plan.")
     fail_if(found.over_budget)
 
 
 @app.command()
 @with_flags(*MANY_RUNS)
 def sweep(
-    source: SourceArgument, options: ParsedOptions, out: Out = None, as_json: Json = False
+    source: SourceArgument,
+    options: ParsedOptions,
+    out: Out = None,
+    in_full: Full = False,
+    as_json: Json = False,
 ) -> None:
     """Simulate each combination of settings; by default, the trade-off that suits the module."""
     question = _question(source, options)
-    _search("Sweep", "Sweeping", question.sweep, question, Output(as_json, out))
+    _search("Sweep", "Sweeping", question.sweep, question, Output(as_json, in_full, out))
 
 
 @app.command()
@@ -154,30 +157,39 @@ def plan(
     ],
     options: ParsedOptions,
     out: Out = None,
+    in_full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
     question = _question(source, options)
-    _search("Plan", "Planning", question.plan, question, Output(as_json, out))
+    _search("Plan", "Planning", question.plan, question, Output(as_json, in_full, out))
 
 
 @app.command()
 @with_flags(*TUNING)
 def tune(
-    source: SourceArgument, options: ParsedOptions, out: Out = None, as_json: Json = False
+    source: SourceArgument,
+    options: ParsedOptions,
+    out: Out = None,
+    in_full: Full = False,
+    as_json: Json = False,
 ) -> None:
     """Search the real compiler's flags for the fastest step that fits, and print them."""
     question = _question(source, options)
-    _search("Tuning", "Tuning", question.tune, question, Output(as_json, out))
+    _search("Tuning", "Tuning", question.tune, question, Output(as_json, in_full, out))
 
 
 @app.command()
 @with_flags(*ONE_RUN)
 def reorder(
-    source: SourceArgument, options: ParsedOptions, out: Out = None, as_json: Json = False
+    source: SourceArgument,
+    options: ParsedOptions,
+    out: Out = None,
+    in_full: Full = False,
+    as_json: Json = False,
 ) -> None:
     """Search for a faster order than the GPU compiler's within a memory limit, and bound it."""
-    question, output = _question(source, options), Output(as_json, out)
+    question, output = _question(source, options), Output(as_json, in_full, out)
     output.check("Reordering", question.inputs)
     with working("Searching for orders"):
         found = question.reorder()
@@ -199,6 +211,7 @@ def capture(
         list[str] | None, flag("--flag", "NAME=VALUE", "An XLA flag. May be repeated.")
     ] = None,
     out: Annotated[Path | None, flag("--out", "DIR", "Copy the modules here.")] = None,
+    in_full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Compile a JAX function with the real TPU or GPU compiler, and no accelerator."""
@@ -215,7 +228,7 @@ def capture(
         )
     if out:
         write_capture(found, out)
-    Output(as_json).present(copied_to(found, out) if out else found)
+    Output(as_json, in_full).present(copied_to(found, out) if out else found)
 
 
 @app.command()
@@ -225,6 +238,7 @@ def diff(
     after: Annotated[str, typer.Argument(metavar="B", help="The changed one.")],
     options: ParsedOptions,
     out: Out = None,
+    in_full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Say what changed from A to B: time, memory and collectives. --pass is for B alone.
@@ -233,7 +247,7 @@ def diff(
     """
     from hlosim.questions import sides_of_diff
 
-    (first, second), output = sides_of_diff(before, after, options), Output(as_json, out)
+    (first, second), output = sides_of_diff(before, after, options), Output(as_json, in_full, out)
     output.check("Difference", [*first.inputs, *second.inputs])
     with working("Reading and simulating"):
         found = first.diff(second)
@@ -243,14 +257,16 @@ def diff(
 
 @app.command()
 @with_flags("source", "devices")
-def inspect(source: SourceArgument, options: ParsedOptions, as_json: Json = False) -> None:
+def inspect(
+    source: SourceArgument, options: ParsedOptions, in_full: Full = False, as_json: Json = False
+) -> None:
     """Describe a module: its stage, collectives, loops, and which gathers could merge."""
     question = _question(source, options)
     with working("Reading"):
         found = question.inspect()
-    Output(as_json).present(found)
+    Output(as_json, in_full).present(found)
     for note in question.notes(checks_budget=False):
-        tell(note)
+        remark(note)
 
 
 @app.command()
@@ -264,7 +280,7 @@ def transform(source: SourceArgument, options: ParsedOptions) -> None:
         module = run_passes(question.loaded(), question.scenario.passes)
     show_text(str(module))
     for note in (*module.notes, *question.notes(checks_budget=False)):
-        tell(note)
+        remark(note)
 
 
 @app.command()
@@ -279,12 +295,13 @@ def validate(
     ],
     options: ParsedOptions,
     out: Out = None,
+    in_full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Compare the prediction with a profile of a real run, and say what would close the gap."""
     from hlosim.sim.profiles.traces import profile_file
 
-    question, output = _question(source, options), Output(as_json, out)
+    question, output = _question(source, options), Output(as_json, in_full, out)
     output.check("Validation", [*question.inputs, profile_file(profile)])
     with working("Reading and simulating"):
         found = question.validate(profile)
@@ -310,8 +327,9 @@ def calibrate(
         str | None, flag("--collective", "KIND", "For nccl-tests output that does not say.")
     ] = None,
     out: Annotated[
-        Path | None, flag("--out", "FILE", "The hardware file to write. Else it is printed.")
+        Path | None, flag("--out", "FILE", "The hardware file to write. Or redirect the output.")
     ] = None,
+    in_full: Full = False,
     as_json: Json = False,
 ) -> None:
     """Fit hardware figures to your own timings, and write them as a hardware file."""
@@ -319,8 +337,6 @@ def calibrate(
     from hlosim.reports.calibration import hardware_file, write_hardware
     from hlosim.reports.folders import OutFolder
     from hlosim.reports.summaries.calibration import hardware_text, summarise_calibration
-    from hlosim.reports.summaries.terminal import print_summary
-    from hlosim.reports.text import printable
 
     paths = [*timings, *filter(None, [profile])]
     if out:
@@ -332,13 +348,19 @@ def calibrate(
     if out:
         write_hardware(fitted, out)
     if as_json:
-        show(fitted.to_dict())
-    else:
-        print_summary(summarise_calibration(fitted), to_error=not out)
-        if out:
-            print(printable(f"Wrote {out}. Use it with --hardware {shlex.quote(str(out))}"))
-        else:
-            show_text(hardware_text(fitted, Path("-")))
+        show_json(fitted.to_dict())
+        return
+    # Unless a person reads it, standard output is the file, as in `hlosim calibrate x > mine.yaml`.
+    prints_file = not out and (in_full or not sys.stdout.isatty())
+    summary = summarise_calibration(fitted)
+    if out:
+        use = {"Wrote the hardware file. Use it with": f"--hardware {shlex.quote(str(out))}"}
+        summary = replace(summary, commands=use)
+    show(summary, in_full, to_error=prints_file)
+    if prints_file:
+        show_text(hardware_text(fitted, Path("-")))
+    elif not out:
+        remark("To save this as a hardware file, add --out FILE.")
 
 
 @app.command()
@@ -348,15 +370,15 @@ def schema(
     """Print the JSON Schema of scenario or hardware files, for an editor."""
     from hlosim.scenarios.settings.schemas import schema as schema_of
 
-    show(schema_of(kind))
+    show_json(schema_of(kind))
 
 
 @app.command("list")
-def list_bundled() -> None:
+def list_bundled(in_full: Full = False) -> None:
     """List the bundled scenarios, the hardware presets and the passes."""
     from hlosim.reports.summaries.catalogue import catalogue
 
-    show(catalogue())
+    show(catalogue(in_full), in_full)
 
 
 def main() -> None:
@@ -365,7 +387,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     # NumPy would start a thread for each core, for large matmuls that no command does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with checked_standard_output(), compiler_progress():
+    follow_the_compiler()
+    with checked_standard_output():
         try:
             app(prog_name="hlosim")
         except HlosimError as error:

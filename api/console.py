@@ -1,9 +1,8 @@
 """What every command does with the terminal: answers, messages and exit status."""
 
 import json
-import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from hlosim.activity import working
+from hlosim.activity import working_if_watched
 
 if TYPE_CHECKING:
     from hlosim.reports.answers import AnswerType
@@ -22,23 +21,6 @@ if TYPE_CHECKING:
 OVER_BUDGET = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
-
-
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tell(record.getMessage())
-
-
-@contextmanager
-def compiler_progress() -> Iterator[None]:
-    """Show what the real compiler logs about its progress."""
-    logger, handler = logging.getLogger("hlosim.compiler"), _ToStandardError()
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
 
 
 @contextmanager
@@ -59,6 +41,7 @@ class Output:
     """Where a command's answer goes: to the terminal, and to a folder if there is one."""
 
     as_json: bool
+    in_full: bool
     folder: Path | None = None
 
     def check(self, answer_type: "AnswerType", inputs: Sequence[Path]) -> None:
@@ -67,29 +50,40 @@ class Output:
         if self.folder:
             report_for(answer_type).check(self.folder, inputs)
 
-    def present(
-        self, answer: "Answer", summarise: "Callable[[Any], Summary] | None" = None
-    ) -> None:
+    def present(self, answer: "Answer") -> None:
         """Write the answer's files, and then print it, since printing may fail."""
         from hlosim.reports.answers import report_of, write_answer
 
         written = []
         if self.folder:
-            with working("Writing the files"):
+            with working_if_watched("Writing the files"):
                 written = [file.name for file in write_answer(answer, self.folder)]
-        summarise = summarise or report_of(answer).summarise
-        show(answer.to_dict() if self.as_json else summarise(answer))
+        if self.as_json:
+            show_json(answer.to_dict())
+        else:
+            report = report_of(answer)
+            summary = report.page_summary(answer) if self.in_full else report.summarise(answer)
+            show(summary, self.in_full, offers_page=report.has_page and not self.folder)
         if written:
-            tell(f"Wrote {', '.join(written)} in {self.folder}")
+            remark(f"Wrote {', '.join(written)} in {self.folder}")
 
 
-def show(answer: "dict[str, Any] | Summary") -> None:
-    if isinstance(answer, dict):
-        print(json.dumps(answer, indent=2, default=str))
+def show_json(answer: dict[str, Any]) -> None:
+    print(json.dumps(answer, indent=2, default=str))
+
+
+def show(
+    summary: "Summary", in_full: bool, offers_page: bool = False, to_error: bool = False
+) -> None:
+    """Print a summary, which is cut down to one screen unless it is wanted in full."""
+    from hlosim.reports.summaries.one_screen import on_one_screen
+    from hlosim.reports.summaries.terminal import lines_of, print_lines, screen_columns
+
+    if in_full:
+        lines = lines_of(summary, screen_columns(), breaks_commands=False)
     else:
-        from hlosim.reports.summaries.terminal import print_summary
-
-        print_summary(answer)
+        lines = on_one_screen(summary, screen_columns(), offers_page)
+    print_lines(lines, sys.stderr if to_error else sys.stdout)
 
 
 def show_text(text: str) -> None:
@@ -107,8 +101,16 @@ def tell(message: str) -> None:
             print(printable(message), file=sys.stderr)
 
 
+def remark(sentence: str) -> None:
+    """Tell something that goes with an answer, in the same plain lines."""
+    from hlosim.reports.summaries.terminal import screen_columns
+    from hlosim.reports.summaries.wrapping import wrapped
+
+    tell("\n".join(wrapped(sentence, screen_columns(), "  ")))
+
+
 def fail_if(complaints: list[str]) -> None:
     for complaint in complaints:
-        tell(complaint)
+        remark(complaint)
     if complaints:
         raise typer.Exit(OVER_BUDGET)

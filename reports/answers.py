@@ -35,9 +35,14 @@ class Report:
     names: Sequence[str] = ()
     """The files that it may write besides the record and the page."""
     summarise_for_page: Callable[[Any], Summary] | None = None
-    """If the page says more than the terminal does."""
+    """If the page and `--full` do not share the summary that is cut down to one screen."""
     write: Callable[[Any, Path], list[Path]] | None = None
     """If `--out` writes something other than a page and its record."""
+
+    @property
+    def has_page(self) -> bool:
+        """Whether `--out` writes one."""
+        return self.render is not files.page_alone
 
     def check(self, out: Path, inputs: Sequence[Path]) -> None:
         """Refuse, before the work, a folder in which these files would harm any of the user's."""
@@ -57,8 +62,7 @@ def report_for(answer_type: AnswerType) -> Report:
         case "Difference":
             from hlosim.reports.summaries.differences import summarise_difference
 
-            in_full = partial(summarise_difference, in_full=True)
-            return Report(summarise_difference, files.difference_files, [], in_full)
+            return Report(summarise_difference, files.difference_files)
         case "Sweep":
             from hlosim.reports.summaries.sweeps import summarise_sweep
 
@@ -82,8 +86,7 @@ def report_for(answer_type: AnswerType) -> Report:
         case "Validation":
             from hlosim.reports.summaries.validation import summarise_validation
 
-            in_full = partial(summarise_validation, in_full=True)
-            return Report(summarise_validation, files.validation_files, _plots("scatter"), in_full)
+            return Report(summarise_validation, files.validation_files, _plots("scatter"))
         case "Inspection":
             from hlosim.reports.summaries.inspection import summarise_inspection
 

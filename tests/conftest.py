@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from hlosim.cli import main
+from hlosim.reports.summaries.terminal import MOST_COLUMNS
 from hlosim.scenarios.compilers.installed import compiler_version
 from hlosim.sim.hardware.files import load_hardware
 
@@ -38,7 +39,9 @@ class Outcome:
 def cli(monkeypatch, capsys, tmp_path):
     """Runs the command line in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    # Lines are long, so that a test can look for a phrase. test_screen.py checks the real width.
     monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setattr("hlosim.reports.summaries.terminal.MOST_COLUMNS", 200)
     monkeypatch.setattr("hlosim.activity._FIRST_LOG_SECONDS", 3600)  # however busy the machine is
 
     def run(*arguments, stdin=b""):
@@ -49,3 +52,10 @@ def cli(monkeypatch, capsys, tmp_path):
         return Outcome(exit_.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def screen(cli, monkeypatch):
+    """Runs the command line as a user sees it, 100 columns wide."""
+    monkeypatch.setattr("hlosim.reports.summaries.terminal.MOST_COLUMNS", MOST_COLUMNS)
+    return cli

@@ -32,3 +32,7 @@ class Assumption(str):
 
     def without_detail(self) -> "Assumption":
         return Assumption(self.topic, self.sentence, override=self.override)
+
+    def holding(self, where: str) -> "Assumption":
+        """Say in front of the sentence where it holds, such as on one side of a diff."""
+        return Assumption(self.topic, f"{where}: {self.sentence}", self.detail, self.override)

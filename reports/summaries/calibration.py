@@ -15,6 +15,7 @@ from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.ownership import BLANK_SEAL, SEAL, sealed
 from hlosim.reports.summaries.cells import Cell, bytes_cell, share_cell
 from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.summaries.wrapping import wrapped
 from hlosim.sim.calibration import Calibrated
 from hlosim.sim.calibration.bandwidths import BusBandwidth
 from hlosim.sim.calibration.fitting import figure
@@ -26,6 +27,7 @@ _LEAST_ERROR = 0.05
 _NORMAL_DIFFERENCE = 0.1
 """About twice the presets' median error on published nccl-tests runs."""
 _MOST_RUNS_JUDGED = 6
+_COMMENT_COLUMNS = 98
 
 
 def figure_text(key: str, value: float) -> str | float:
@@ -55,7 +57,8 @@ def hardware_text(fitted: Calibrated, path: Path) -> str:
     }
     YAML().dump(content, text := io.StringIO())
     comments = [*_verdict(fitted), *fitted.assumptions, f"{SEAL}: {BLANK_SEAL}"]
-    heading = "".join(f"# {_comment(line)}\n" for line in comments)
+    lines = [line for comment in comments for line in wrapped(_comment(comment), _COMMENT_COLUMNS)]
+    heading = "".join(f"# {line}\n" for line in lines)
     return sealed((heading + text.getvalue()).encode()).decode()
 
 

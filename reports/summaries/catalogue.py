@@ -1,5 +1,7 @@
 """What ships with hlosim, for `hlosim list`."""
 
+from itertools import starmap
+
 from pydantic.fields import FieldInfo
 
 from hlosim.hlo.passes import PASSES
@@ -10,8 +12,15 @@ from hlosim.scenarios.settings.sources import bundled_names, load_scenario
 from hlosim.sim.hardware.files import load_hardware, preset_names
 
 
-def catalogue() -> Summary:
+def catalogue(in_full: bool) -> Summary:
     scenarios = [[name, load_scenario(name).name] for name in bundled_names()]
+    title, first = "Bundled with hlosim", "To try a scenario: hlosim sweep threshold-tpu"
+    tables = [Table(["Scenario", "What it shows"], scenarios)]
+    if not in_full:
+        hardware = f"Hardware, for --hardware: {', '.join(preset_names())}."
+        return Summary(
+            title, [first, hardware, f"Passes, for --pass: {', '.join(PASSES)}."], tables
+        )
     presets = [
         [
             preset.name,
@@ -22,21 +31,15 @@ def catalogue() -> Summary:
         for preset in map(load_hardware, preset_names())
     ]
     passes = [
-        [
-            name,
-            "\n".join(
-                [kind.__doc__ or "", *(_option(*item) for item in kind.model_fields.items())]
-            ),
-        ]
+        [name, kind.__doc__ or "", ", ".join(starmap(_option, kind.model_fields.items()))]
         for name, kind in PASSES.items()
     ]
-    tables = [
-        Table(["Scenario", "What it shows"], scenarios),
+    tables += [
         Table(["Hardware", "What it is", "bf16 peak", "HBM"], presets),
-        Table(["Pass", "What it does, and its options"], passes),
+        Table(["Pass", "What it does", "Options"], passes),
     ]
-    return Summary("Bundled with hlosim", ["Try: hlosim sweep threshold-tpu"], tables)
+    return Summary(title, [first], tables)
 
 
 def _option(name: str, field: FieldInfo) -> str:
-    return f"  {name} ({'unset' if field.default is None else value_text(field.default)})"
+    return f"{name} ({'unset' if field.default is None else value_text(field.default)})"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.summaries.cells import Cell, count_cell
 from hlosim.reports.summaries.summary import (
@@ -16,10 +17,8 @@ from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.differences import Alike, Change, Difference
 
-_ON_ONE_SCREEN = 10
 
-
-def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
+def summarise_difference(found: Difference) -> Summary:
     old, new = found.before, found.after
     work = "tokens" if old.tokens_per_step and new.tokens_per_step else "steps"
     verdict = [
@@ -55,17 +54,18 @@ def summarise_difference(found: Difference, in_full: bool = False) -> Summary:
         [name, Cell(_change(a, b, text), b - a), Cell(text(a), a), Cell(text(b), b)]
         for name, a, b, text in figures
     ]
-    tables = [Table(["", "Change", "Before", "After"], rows, section="What changed")]
-    if shown := found.changes if in_full else found.changes[:_ON_ONE_SCREEN]:
+    changed = [number for number, (_, a, b, _) in enumerate(figures) if a != b]
+    headers = ["", "Change", "Before", "After"]
+    tables = [Table(headers, rows, section="What changed", foremost=changed)]
+    if found.changes:
         caption = "Runs in a step x bytes, as the module is written."
-        if left_out := len(found.changes) - len(shown):
-            caption += f" {left_out} smaller changes are in --json and --out."
         headers = ["Collective", "Change", "Group", "Before", "After", "Such as"]
-        tables.append(Table(headers, list(map(_row, shown)), None, caption, "What changed"))
+        rows = list(map(_row, found.changes))
+        tables.append(Table(headers, rows, None, caption, "What changed", minor=["Group"]))
     assumptions = [
         text
         if text in old.assumptions and text in new.assumptions
-        else f"{'Before' if text in old.assumptions else 'After'}: {text}"
+        else Assumption.of(text).holding("Before" if text in old.assumptions else "After")
         for text in dict.fromkeys(old.assumptions + new.assumptions)
     ]
     title = f"From A ({found.names[0]}) to B ({found.names[1]})"

@@ -1,40 +1,41 @@
 """What `hlosim inspect` says."""
 
-from dataclasses import replace
-
 from hlosim.hlo.analysis.merge_reasons import NearMiss
 from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell
 from hlosim.reports.summaries.summary import Summary, Table, and_more
+from hlosim.reports.text import counted
 from hlosim.scenarios.studies.inspection import Inspection
-
-_MOST_ROWS = 24
 
 
 def summarise_inspection(inspection: Inspection) -> Summary:
     compiler = f" by the {inspection.backend.upper()} compiler" if inspection.backend else ""
     slices = f" x {inspection.slices} slices" if inspection.slices > 1 else ""
     verdict = [
-        f"{inspection.stage.capitalize()}{compiler}, for {inspection.replicas} replica(s) x "
-        f"{inspection.partitions} partition(s){slices}.",
-        f"{inspection.instructions:,} instructions in {inspection.computations:,} computation(s).",
+        f"{inspection.stage.capitalize()}{compiler}, for "
+        f"{counted(inspection.replicas, 'replica')} x {counted(inspection.partitions, 'partition')}"
+        f"{slices}.",
+        f"It has {counted(inspection.instructions, 'instruction')} in "
+        f"{counted(inspection.computations, 'computation')}.",
     ]
     if inspection.problem:
         verdict.append(f"It cannot be simulated: {inspection.problem}")
     if inspection.disguised_gathers:
         verdict.append(
-            f"{inspection.disguised_gathers} all-reduce(s) are all-gathers in disguise. "
+            f"It has {counted(inspection.disguised_gathers, 'all-gather')} disguised as "
+            "all-reduces. "
             "Try --pass dus-to-all-gather."
         )
     if inspection.regathering_layers:
+        layers = counted(inspection.regathering_layers, "layer")
         verdict.append(
-            f"The backward pass gathers again in {inspection.regathering_layers} layer(s), which "
-            f"could keep {bytes_cell(inspection.regathered_bytes)} instead. No flag changes that. "
+            f"The backward pass gathers again in {layers}, which could keep "
+            f"{bytes_cell(inspection.regathered_bytes)} instead. No flag changes that. "
             "Try hlosim sweep."
         )
     if turns := inspection.cse_thresholds[1:]:
         verdict.append(
-            f"all-gather-cse merges more at {len(turns)} threshold(s), from {turns[0]} to "
-            f"{turns[-1]}. Try hlosim sweep."
+            f"all-gather-cse merges more at {counted(len(turns), 'threshold')}, from {turns[0]} "
+            f"to {turns[-1]}. Try hlosim sweep."
         )
     collectives = [
         [kind, Cell(str(count), count)] for kind, count in inspection.collectives.items()
@@ -59,15 +60,8 @@ def summarise_inspection(inspection: Inspection) -> Summary:
         ),
     ]
     return Summary(
-        inspection.module, verdict, [_abridged(t) for t in tables if t.rows], inspection.assumptions
+        inspection.module, verdict, [t for t in tables if t.rows], inspection.assumptions
     )
-
-
-def _abridged(table: Table) -> Table:
-    if len(table.rows) <= _MOST_ROWS:
-        return table
-    caption = f"And {len(table.rows) - _MOST_ROWS} more, which --json lists."
-    return replace(table, rows=table.rows[:_MOST_ROWS], caption=caption)
 
 
 def _near_miss_rows(misses: list[NearMiss]) -> list[list[str]]:

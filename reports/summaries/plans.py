@@ -46,20 +46,24 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     listed = (*plan.best_of_each_cluster, *answers, plan.faster_but_tight)
     shown = sorted({n for n in listed if n is not None})
     caption = (
-        f"The best on each cluster, with the cost of {plan.work}. Points simulated: "
-        f"{plan.effort.simulated:,}; pruned as too large or too slow: {plan.effort.pruned:,}. "
-        "* on the Pareto front of time and cost; > fastest."
+        f"The best on each cluster, with the cost of {plan.work}. > fastest; * no other point is "
+        "both faster and cheaper."
     )
-    tables = [_table(plan, shown, caption, "The best on each cluster")]
+    if every_point:
+        caption += (
+            f" Points simulated: {plan.effort.simulated:,}; pruned as too large or too slow: "
+            f"{plan.effort.pruned:,}."
+        )
+    tables = [_table(plan, shown, caption, "The best on each cluster", every_point)]
     if every_point:
         caption = f"Every point. Those within {NEAR_EQUAL:.0%} on one cluster are listed once."
         tables.append(_table(plan, sorted(set(plan.listed_under)), caption, "Every point"))
     verdict = [
         *_verdict(plan),
         *lower_bound_lines(point.result for point in plan.points),
-        *(_why_ruled_out(plan, cluster) for cluster in plan.ruled_out),
-        *plan.sweep.notes,
         *failure_lines(plan.sweep),
+        *_ruled_out_lines(plan, every_point),
+        *plan.sweep.notes,
     ]
     named = [n for n in (*answers, plan.nearest) if n is not None]
     assumptions = shared_assumptions([plan.points[n] for n in dict.fromkeys(named)], "answers")
@@ -78,7 +82,8 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
         )
     compilers = "; ".join(dict.fromkeys(finished_by(point.result) for point in plan.points))
     title = f"{plan.sweep.name} ({compilers})" if compilers else plan.sweep.name
-    return Summary(title, verdict, tables, assumptions, _scenarios_to_rerun(plan))
+    scenarios = _scenarios_to_rerun(plan) if every_point else {}
+    return Summary(title, verdict, tables, assumptions, scenarios)
 
 
 def _scenarios_to_rerun(plan: Plan) -> dict[str, str]:
@@ -88,6 +93,21 @@ def _scenarios_to_rerun(plan: Plan) -> dict[str, str]:
         for number, name in chosen.items()
         if number is not None
     }
+
+
+def _ruled_out_lines(plan: Plan, in_full: bool) -> list[str]:
+    if in_full or not plan.ruled_out:
+        return [_why_ruled_out(plan, cluster) for cluster in plan.ruled_out]
+    clusters = dict.fromkeys(
+        f"{each.chips:,} {each.hardware}{' (host memory is short)' if _lacks_host(each) else ''}"
+        for each in plan.ruled_out
+    )
+    return [f"Ruled out for lack of memory: {'; '.join(clusters)}."]
+
+
+def _lacks_host(cluster: RuledOut) -> bool:
+    capacity = cluster.host_memory_capacity_bytes
+    return capacity is not None and cluster.needed_host_bytes > capacity
 
 
 def _why_ruled_out(plan: Plan, cluster: RuledOut) -> str:
@@ -101,8 +121,8 @@ def _why_ruled_out(plan: Plan, cluster: RuledOut) -> str:
             f"{'a budget of ' if cluster.budget_bytes else ''}{room}: "
             f"{amounts(cluster.bytes_by_kind)}."
         )
-        capacity = cluster.host_memory_capacity_bytes
-        if capacity is not None and cluster.needed_host_bytes > capacity:
+        if _lacks_host(cluster):
+            capacity = cluster.host_memory_capacity_bytes or 0
             sentences.append(f"Its {host_shortfall(cluster.needed_host_bytes, capacity)}.")
     sentences += [
         f"With `weights_dtype: {dtype}`, which the search does not try, the state of its smallest "
@@ -145,6 +165,11 @@ def _configuration(settings: dict[str, Any]) -> str:
     return ", ".join(
         [*parts, *(f"{short_key(key, swept)}={value_text(settings[key])}" for key in swept)]
     )
+
+
+def _layout(settings: dict[str, Any]) -> str:
+    """Give the mesh and what was swept, without the finer choices."""
+    return _configuration({k: v for k, v in settings.items() if k not in ("remat", *_CHOICES)})
 
 
 def point_text(plan: Plan, number: int) -> str:
@@ -250,9 +275,19 @@ def money_cell(amount: float) -> Cell:
     return count_cell(amount) if amount >= 100 else Cell(number_text(amount), amount)
 
 
-def _table(plan: Plan, numbers: list[int], caption: str, section: str) -> Table:
+def _table(
+    plan: Plan, numbers: list[int], caption: str, section: str, in_full: bool = True
+) -> Table:
     utilisation = "MFU" if plan.points[0].result.model_flops else "Hardware utilisation"
-    headers = ["Hardware", "Configuration", "Chips", "Step", "Tokens/s", utilisation, "Memory"]
+    headers = [
+        "Hardware",
+        "Configuration" if in_full else "Layout",
+        "Chips",
+        "Step",
+        "Tokens/s",
+        utilisation,
+        "Memory",
+    ]
     headers += ["To train", "Cost", "Fit", ""]
     rows, fastest, alike = [], plan.recommended, defaultdict[int, list[int]](list)
     for number, leader in enumerate(plan.listed_under):
@@ -263,7 +298,7 @@ def _table(plan: Plan, numbers: list[int], caption: str, section: str) -> Table:
         rows.append(
             [
                 point.settings["hardware"],
-                _configuration(point.settings) + others,
+                _configuration(point.settings) + others if in_full else _layout(point.settings),
                 count_cell(economics.chips),
                 step_cell(point.result),
                 count_cell(economics.tokens_per_second) if economics.tokens_per_second else "",
@@ -280,4 +315,10 @@ def _table(plan: Plan, numbers: list[int], caption: str, section: str) -> Table:
         {point_text(plan, n): plan.scenarios[n] for n in (number, *alike[number])}
         for number in numbers
     ]
-    return Table(headers, rows, highlighted, caption, section, scenarios)
+    answers = (plan.cheapest, plan.fewest_chips, plan.faster_but_tight)
+    foremost = [numbers.index(number) for number in answers if number in numbers]
+    foremost += sorted(
+        range(len(numbers)), key=lambda n: plan.points[numbers[n]].result.step_seconds
+    )
+    minor = ["Tokens/s", utilisation, "Memory"]
+    return Table(headers, rows, highlighted, caption, section, scenarios, foremost, minor)

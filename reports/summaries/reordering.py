@@ -22,7 +22,7 @@ _HEADERS = ["", "Order", "Step", "Speed-up", "Verdict", "Exposed", "Peak memory"
 
 
 def summarise_reordering(found: Reordering) -> Summary:
-    """One screen. The page adds the perturbed costs and the assumptions."""
+    """The page and `--full` add the speed-ups under other costs."""
     own, recommended = found.points[0].result, found.recommended
     rows = [
         [">" if number == recommended else "", *_row(point, gain)]
@@ -32,8 +32,8 @@ def summarise_reordering(found: Reordering) -> Summary:
         f"{found.name} ({own.hardware}; {finished_by(own)})",
         [*_verdict(found), _bound_line(found), *lower_bound_lines([own]), *found.notes],
         [Table(_HEADERS, rows, recommended, section="Orders")],
-        footer="For the plot, the assumptions and the module, add --out DIR.",
-        commands=_how(found),
+        shared_assumptions(found.points, "orders"),
+        _how(found),
     )
 
 
@@ -51,8 +51,7 @@ def reordering_in_full(found: Reordering) -> Summary:
         )
         for gain in list(gains.values())[:1]
     ]
-    assumptions = shared_assumptions(found.points, "orders")
-    return replace(summary, tables=[*summary.tables, *tables], assumptions=assumptions)
+    return replace(summary, tables=[*summary.tables, *tables])
 
 
 def _verdict(found: Reordering) -> list[str]:
@@ -88,8 +87,8 @@ def _bound_line(found: Reordering) -> str:
     own, best = (
         found.points[n].result.step_seconds / bound - 1 for n in (0, found.recommended or 0)
     )
-    ours = f", and the recommended one {best:.1%}" if found.gain else ""
-    return f"{line} The compiler's order is {own:.1%} above that{ours}."
+    ours = f", and the recommended one {best:z.1%}" if found.gain else ""
+    return f"{line} The compiler's order is {own:z.1%} above that{ours}."
 
 
 def _how(found: Reordering) -> dict[str, str]:

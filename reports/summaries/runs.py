@@ -11,7 +11,6 @@ from hlosim.reports.summaries.communication import (
 )
 from hlosim.reports.summaries.compute import compute_lines, compute_tables, few_costliest
 from hlosim.reports.summaries.memory_tables import few_buffers, memory_tables, padding_lines
-from hlosim.reports.summaries.one_screen import on_one_screen
 from hlosim.reports.summaries.summary import (
     Summary,
     Table,
@@ -25,16 +24,12 @@ from hlosim.reports.summaries.time_parts import copy_wait_seconds, copy_waits
 from hlosim.scenarios.studies.runs import Run
 from hlosim.sim.result import Result
 
+_MOST_LINES = 23
+"""A run also fits a terminal of 80 x 24, with the prompt."""
+_FEW_ROWS = 3
 _NOTABLE_SHARE = 0.05
 _MOSTLY_EXPOSED_SHARE = 0.25
 """From this share of the step on, the one table on the screen is of collectives."""
-
-
-def full_summary(result: Result) -> Summary:
-    """Give what `--full` prints: the page's tables, less a column too wide for a terminal."""
-    summary = page_summary(result)
-    tables = [t.only(*(name for name in t.headers if name != "op_name")) for t in summary.tables]
-    return replace(summary, tables=tables)
 
 
 def page_summary(result: Result) -> Summary:
@@ -72,17 +67,20 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
         tables = _under("Compute", compute_tables(result))
         tables += _under("Communication", communication_tables(result))
     elif not fits:
-        tables = [few_buffers(result.memory)]
+        tables = [replace(few_buffers(result.memory), caption="")]
     else:
-        tables = [few_exposed(result) if share >= _MOSTLY_EXPOSED_SHARE else few_costliest(result)]
+        few = few_exposed if share >= _MOSTLY_EXPOSED_SHARE else few_costliest
+        tables = [replace(few(result), caption="")]
     devices = f"{result.devices:,} devices" if result.devices > 1 else "1 device"
     title = f"{result.module} on {result.hardware} ({devices}, {finished_by(result)})"
-    summary = Summary(title, verdict, [table for table in tables if table.rows], result.assumptions)
-    summary = summary if in_full else on_one_screen(summary)
+    most_rows = None if in_full else _FEW_ROWS
+    tables = [replace(table, rows=table.rows[:most_rows]) for table in tables if table.rows]
+    summary = Summary(title, verdict, tables, result.assumptions)
+    summary = replace(summary, most_lines=_MOST_LINES)
     if isinstance(result, Run) and result.advice:
         from hlosim.reports.summaries.advice import with_advice
 
-        return with_advice(summary, result.advice)
+        return with_advice(replace(summary, most_lines=None), result.advice, in_full)
     return summary
 
 

@@ -9,6 +9,10 @@ from hlosim.reports.summaries.cells import Cell
 from hlosim.sim.result import Result
 
 
+class Detail(str):
+    """A sentence, or the heading of a command, that only `--full` and the page show."""
+
+
 @dataclass(frozen=True)
 class Table:
     """A table of text that the terminal and the page can both show."""
@@ -22,6 +26,10 @@ class Table:
     """The heading under which the page shows it."""
     scenarios: Sequence[dict[str, dict[str, Any]]] = ()
     """For each row, the scenarios that the page offers to copy, by their headings."""
+    foremost: Sequence[int] = ()
+    """The rows to keep if not all fit the screen, in order. The first rows come next."""
+    minor: Sequence[str] = ()
+    """The columns to drop if not all fit the screen, in order."""
 
     @property
     def numeric(self) -> set[int]:
@@ -50,9 +58,11 @@ class Summary:
     tables: list[Table]
     assumptions: Sequence[str] = ()
     commands: dict[str, str] = field(default_factory=dict)
-    """Lines to paste into a shell, by their headings. They come last, and are never wrapped."""
+    """Lines to paste into a shell, by their headings. They come last."""
     footer: str = ""
-    """A last line for the terminal, which says where the rest is."""
+    """A line for the terminal, which says where the rest is."""
+    most_lines: int | None = None
+    """If it must fit a smaller screen than other answers do."""
 
 
 def amounts(sizes: dict[str, int]) -> str:
@@ -74,7 +84,7 @@ def lower_bound_lines(results: Iterable[Result]) -> list[str]:
     first, *others = worst.values()
     names = and_more(f"`{first.name}`", len(others))
     return [
-        f"A time marked `at least` is a lower bound, since {names} could not be costed. "
+        f'A time marked "at least" is a lower bound, since {names} could not be costed. '
         "Gains, rates and costs that follow from it can be far off. "
         f"Override with {first.override}."
     ]

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import BANDWIDTH, DURATION, FLOP_RATE, SIZE
 from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell
 from hlosim.reports.summaries.summary import (
+    Detail,
     Summary,
     Table,
     and_more,
@@ -19,6 +21,8 @@ from hlosim.reports.summaries.summary import (
 from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.sweeps import Point, Sweep
+
+_MOST_FAILURES_NAMED = 2
 
 
 def summarise_sweep(sweep: Sweep) -> Summary:
@@ -32,10 +36,11 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         for n, point in enumerate(sweep.points)
     ]
     caption = (
-        "* on the Pareto front; > recommended. Comm. is the time in transfers, hidden or not; "
-        "Exposed is the time spent waiting for them."
+        "> recommended; * no other point is both faster and smaller. Comm. is the time in "
+        "transfers, hidden or not. Exposed is the time spent waiting for them."
     )
-    table = Table(headers, rows, recommended, caption)
+    minor = ["Gathers", "Comm.", "Exposed"]
+    table = Table(headers, rows, recommended, caption, foremost=_spread(sweep), minor=minor)
     hardware = {point.result.hardware for point in sweep.points}
     compilers = dict.fromkeys(finished_by(point.result) for point in sweep.points)
     facts = [*(hardware if len(hardware) == 1 else ()), *compilers]
@@ -47,8 +52,8 @@ def summarise_sweep(sweep: Sweep) -> Summary:
             *lower_bound_lines(point.result for point in sweep.points),
             *_finished_verdict(sweep),
             *_cost_of_budget(sweep),
-            *sweep.notes,
             *failure_lines(sweep),
+            *sweep.notes,
         ],
         [table, _finished_table(sweep)] if sweep.finished else [table],
         shared_assumptions(sweep.points, "points"),
@@ -56,10 +61,20 @@ def summarise_sweep(sweep: Sweep) -> Summary:
     )
 
 
+def _spread(sweep: Sweep) -> list[int]:
+    """Order the points so that the first few span the trade-off: its ends, middle, quarters..."""
+    front = [number for number, point in enumerate(sweep.points) if point.pareto]
+    nearest = [] if sweep.nearest_to_budget is None else [sweep.nearest_to_budget]
+    shares = [0, 1, *(part / whole for whole in (2, 4, 8, 16) for part in range(1, whole, 2))]
+    return [*nearest, 0, *(front[round(share * (len(front) - 1))] for share in shares if front)]
+
+
 def shared_assumptions(points: list[Point], noun: str) -> list[str]:
     counts = Counter(text for point in points for text in point.result.assumptions)
     return [
-        text if count >= len(points) else f"{text} ({count} of {len(points)} {noun})"
+        text
+        if count >= len(points)
+        else Assumption.of(text).holding(f"For {count} of {len(points)} {noun}")
         for text, count in counts.items()
     ]
 
@@ -90,12 +105,12 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
     if best is not first and first.result.step_seconds and first.result.peak_memory_bytes:
         time = best.result.step_seconds / first.result.step_seconds - 1
         memory = best.result.peak_memory_bytes / first.result.peak_memory_bytes - 1
-        speed = f"{time:+.1%} step time"
+        speed = f"{time:+z.1%} step time"
         if sweep.ranks_by_tokens:
             gain = sweep.work_seconds(start) / sweep.work_seconds(sweep.recommended) - 1
-            speed = f"{gain:+.1%} tokens per second"
+            speed = f"{gain:+z.1%} tokens per second"
         against = "the real compiler's first point" if start else "the first point"
-        verdict.append(f"Against {against}: {speed}, {memory:+.1%} peak memory.")
+        verdict.append(f"Against {against}: {speed}, {memory:+z.1%} peak memory.")
         verdict.append(f"{judgement_text(sweep.judgement(sweep.recommended), 'speed')}.")
     return verdict
 
@@ -107,8 +122,8 @@ def _finished_verdict(sweep: Sweep) -> list[str]:
     return [
         *(lower_bound_lines([first, last]) if not sweep.points[0].result.is_lower_bound else []),
         "The real compiler, from its first point to its last: "
-        f"{last.step_seconds / first.step_seconds - 1:+.1%} step time, "
-        f"{last.peak_memory_bytes / first.peak_memory_bytes - 1:+.1%} peak memory.",
+        f"{last.step_seconds / first.step_seconds - 1:+z.1%} step time, "
+        f"{last.peak_memory_bytes / first.peak_memory_bytes - 1:+z.1%} peak memory.",
     ]
 
 
@@ -133,10 +148,14 @@ def failure_lines(sweep: Sweep, labels: Sequence[str] = ()) -> list[str]:
     by_message: dict[str, list[str]] = {}
     for n, (settings, message) in enumerate(sweep.failures):
         by_message.setdefault(message, []).append(labels[n] if labels else settings_text(settings))
-    return [
+    lines = [
         f"Failed: {and_more(first, len(more))}: {message}"
         for message, (first, *more) in by_message.items()
     ]
+    if len(lines) <= _MOST_FAILURES_NAMED:
+        return lines
+    count = f"{len(sweep.failures):,} points failed, for {len(lines):,} different reasons."
+    return [count, lines[0], *map(Detail, lines[1:])]
 
 
 def none_within_budget(nearest: Point, name: str) -> list[str]:

@@ -1,67 +1,98 @@
-"""A summary on the terminal."""
+"""A summary as lines of text, none of which is wider than the terminal."""
 
-import io
-
-from rich import box
-from rich.console import Console
-from rich.segment import Segments
-from rich.table import Table as RichTable
-from rich.text import Text
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TextIO
 
 from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.summaries.wrapping import instruction_lines, plain, width_of, wrapped
 from hlosim.reports.text import printable
 
-_WIDEST = 1000
+MOST_COLUMNS = 100
+_LEAST_COLUMNS = 40
+_GAP = "  "
+_BOLD, _DIM, _GREEN = "1", "2", "1;32"
 
 
-def print_summary(summary: Summary, to_error: bool = False) -> None:
-    _print(Console(highlight=False, stderr=to_error), summary)
+class ScreenLine(NamedTuple):
+    """One line on the screen."""
+
+    text: str
+    style: str = ""
+    """The codes of ANSI's Select Graphic Rendition."""
 
 
-def printed_lines(summary: Summary, columns: int) -> list[str]:
-    """Return the lines that a summary takes on a terminal of this width. Tables may be wider."""
-    console = Console(file=(text := io.StringIO()), width=columns, color_system=None)
-    _print(console, summary)
-    return text.getvalue().splitlines()
+def screen_columns() -> int:
+    columns = shutil.get_terminal_size((MOST_COLUMNS, 0)).columns
+    return max(_LEAST_COLUMNS, min(MOST_COLUMNS, columns))
 
 
-def _print(console: Console, summary: Summary) -> None:
-    console.print(_text(summary.title, "bold"))
-    for line in summary.verdict:
-        console.print(_text(line))
+def print_lines(lines: Sequence[ScreenLine], stream: TextIO) -> None:
+    is_styled = stream.isatty() and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
+    texts = (
+        f"\x1b[{style}m{text}\x1b[0m" if style and is_styled else text for text, style in lines
+    )
+    stream.write("".join(f"{text}\n" for text in texts))
+
+
+def lines_of(summary: Summary, columns: int, breaks_commands: bool = True) -> list[ScreenLine]:
+    """Lay out all that a summary holds."""
+    lines = _prose(summary.title, columns, _BOLD)
+    for sentence in summary.verdict:
+        lines += _prose(sentence, columns, indent="  ")
     for table in summary.tables:
-        console.print()
-        _print_table(console, table)
+        lines += [ScreenLine(""), *_table_lines(table, columns)]
     if summary.assumptions:
-        console.print(_text("\nAssumptions", "bold"))
-        bullets = RichTable.grid(padding=(0, 1))
-        bullets.add_column()
-        bullets.add_column(overflow="fold")
-        for assumption in summary.assumptions:
-            bullets.add_row(_text("-"), _text(assumption))
-        console.print(bullets)
-    for heading, command in summary.commands.items():
-        console.print(_text(f"\n{heading}", "bold"))
-        console.print(_text(command), soft_wrap=True)
+        lines += [ScreenLine(""), ScreenLine("Assumptions", _BOLD)]
+    for assumption in summary.assumptions:
+        lines += _prose(f"- {assumption}", columns, indent="  ")
     if summary.footer:
-        console.print(_text(summary.footer, "dim"))
+        lines += _prose(summary.footer, columns, _DIM)
+    for heading, text in summary.commands.items():
+        lines += [ScreenLine(""), *_prose(heading, columns, _BOLD)]
+        pasted = instruction_lines(text, columns) if breaks_commands else [printable(text)]
+        lines += map(ScreenLine, pasted)
+    return lines
 
 
-def _text(text: str, style: str = "") -> Text:
-    """Wrap a string as `Text`, which rich does not search for markup."""
-    return Text(printable(text), style)
+def column_widths(table: Table) -> list[int]:
+    return [
+        max(width_of(plain(cell)) for cell in column)
+        for column in zip(table.headers, *table.rows, strict=True)
+    ]
 
 
-def _print_table(console: Console, table: Table) -> None:
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    numeric = table.numeric
-    for column, header in enumerate(table.headers):
-        grid.add_column(_text(header), justify="right" if column in numeric else "left")
+def excess_width(widths: Sequence[int], columns: int) -> int:
+    """Say by how much a table with columns of these widths is too wide."""
+    return sum(widths) + len(_GAP) * (len(widths) - 1) - columns
+
+
+def _prose(text: str, columns: int, style: str = "", indent: str = "") -> list[ScreenLine]:
+    return [ScreenLine(line, style) for line in wrapped(text, columns, indent)]
+
+
+def _table_lines(table: Table, columns: int) -> Iterator[ScreenLine]:
+    """Lay out a table. The widest columns that do not fit become lines under each row."""
+    numeric, widths = table.numeric, dict(enumerate(column_widths(table)))
+    while excess_width(list(widths.values()), columns) > 0:
+        # The first column names the row, so it goes last unless it takes half of the line.
+        del widths[max(widths, key=lambda n: (n > 0 or widths[n] > columns / 2, widths[n]))]
+
+    def aligned(row: list[str]) -> str:
+        cells = ((n, plain(row[n]).replace("\n", " ")) for n in widths)
+        padded = (
+            (str.rjust if n in numeric else str.ljust)(text, widths[n] + len(text) - width_of(text))
+            for n, text in cells
+        )
+        return _GAP.join(padded).rstrip()
+
+    yield ScreenLine(aligned(table.headers), _BOLD)
+    yield ScreenLine("-" * excess_width(list(widths.values()), 0), _DIM)
     for number, row in enumerate(table.rows):
-        grid.add_row(*map(_text, row), style="bold green" if number == table.highlighted else "")
-    # Rather overflow a narrow terminal than cut a number short.
-    width = _WIDEST if numeric else console.width
-    lines = console.render(grid, console.options.update_width(width))
-    console.print(Segments(lines), crop=False)
+        yield ScreenLine(aligned(row), _GREEN if number == table.highlighted else "")
+        for n, header in enumerate(table.headers):
+            if n not in widths and row[n]:
+                yield from _prose(f"    {header}: {row[n]}", columns, indent="      ")
     if table.caption:
-        console.print(_text(table.caption, "dim"))
+        yield from _prose(table.caption, columns, _DIM)

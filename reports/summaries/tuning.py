@@ -3,6 +3,7 @@
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.summaries.cells import bytes_cell, count_cell, seconds_cell, share_cell
 from hlosim.reports.summaries.summary import (
+    Detail,
     Summary,
     Table,
     finished_by,
@@ -30,12 +31,12 @@ def summarise_tuning(tuning: Tuning) -> Summary:
     )
     over = tuning.points[tuning.recommended or 0].over_budget
     verdict = ["The best point is not within the budget."] if over else []
-    verdict += [*_verdict(tuning), *_without_distrusted(tuning), *tuning.notes]
-    verdict += failure_lines(tuning, tuning.failure_labels)
-    verdict += lower_bound_lines(point.result for point in tuning.points)
+    verdict += [*_verdict(tuning), *lower_bound_lines(point.result for point in tuning.points)]
+    verdict += [*_without_distrusted(tuning), *failure_lines(tuning, tuning.failure_labels)]
+    verdict += tuning.notes
     assumptions = tuning.points[tuning.recommended or 0].result.assumptions
     return Summary(
-        title, verdict, [_table(tuning)], [*_skipped(tuning), *assumptions], _commands(tuning)
+        title, verdict, [_table(tuning)], [*assumptions, *_skipped(tuning)], _commands(tuning)
     )
 
 
@@ -110,7 +111,9 @@ def _skipped(tuning: Tuning) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for name, reason in tuning.skipped.items():
         by_reason.setdefault(reason, []).append(name)
-    return [f"Not searched, as {why}: {', '.join(names)}." for why, names in by_reason.items()]
+    return [
+        Detail(f"Not searched, as {why}: {', '.join(names)}.") for why, names in by_reason.items()
+    ]
 
 
 def _table(tuning: Tuning) -> Table:
@@ -129,7 +132,9 @@ def _table(tuning: Tuning) -> Table:
         for number, (point, label) in enumerate(zip(tuning.points, tuning.labels, strict=True))
     ]
     headers = ["Point", "Step", "Change", "Exposed", "Peak memory", "Fit", "", "Flags"]
-    return Table(headers, rows, tuning.recommended, _CAPTION)
+    fastest = sorted(range(len(rows)), key=lambda n: tuning.points[n].result.step_seconds)
+    foremost = [0, *filter(None, [tuning.trusted]), *fastest]
+    return Table(headers, rows, tuning.recommended, _CAPTION, foremost=foremost, minor=["Exposed"])
 
 
 def _commands(tuning: Tuning) -> dict[str, str]:

@@ -2,13 +2,12 @@
 
 from hlosim.hlo.support.units import seconds_text
 from hlosim.reports.summaries.cells import Cell, count_cell, seconds_cell, share_cell
-from hlosim.reports.summaries.summary import Summary, Table, finished_by, step_cell
-from hlosim.reports.text import signed
+from hlosim.reports.summaries.summary import Detail, Summary, Table, finished_by, step_cell
+from hlosim.reports.text import counted, signed
 from hlosim.scenarios.studies.validation import GapCause, Validation
 from hlosim.sim.calibration.comparison import CLOSE
 
-_ON_ONE_SCREEN = 8
-_ON_THE_PAGE = 500
+_MOST_LISTED = 500
 _LEAST_LISTED_SHARE = 1e-6
 _COLUMNS = ["Predicted", "Measured", "Miss", "Error"]
 _CAUSES: dict[GapCause, str] = {
@@ -30,23 +29,22 @@ _CAUSES: dict[GapCause, str] = {
 }
 
 
-def summarise_validation(found: Validation, in_full: bool = False) -> Summary:
-    """Summarise a validation on one screen, or `in_full` for the page."""
+def summarise_validation(found: Validation) -> Summary:
     result, steps = found.result, found.measurement.steps_seconds
     low, high = result.step_seconds_range
     spread = f", from {seconds_text(min(steps))} to {seconds_text(max(steps))}" if steps[1:] else ""
     verdict = [
         f"A step is predicted to take {step_cell(result)}, and was measured at "
         f"{seconds_text(found.measured_step_seconds)}: an error of {found.error:+z.1%}.",
-        f"The measurement is the median of {len(steps):,} step(s) on "
-        f"{found.measurement.devices:,} device(s){spread}. It is "
+        f"The measurement is the median of {counted(len(steps), 'step')} on "
+        f"{counted(found.measurement.devices, 'device')}{spread}. It is "
         f"{'inside' if low <= found.measured_step_seconds <= high else 'outside'} the predicted "
         f"range of {seconds_text(low)} to {seconds_text(high)}.",
         gap_text(found),
     ]
     if found.cause == "none" and _misses_cancel(found):
         verdict.append("That is partly luck: the misses of different kinds cancel.")
-    tables = [_kinds(found), _instructions(found, _ON_THE_PAGE if in_full else _ON_ONE_SCREEN)]
+    tables = [_kinds(found), _instructions(found)]
     title = f"{result.module} on {result.hardware} ({finished_by(result)}), against its profile"
     return Summary(title, verdict, tables, found.assumptions, _commands(found))
 
@@ -62,17 +60,20 @@ def _misses_cancel(found: Validation) -> bool:
 
 
 def _kinds(found: Validation) -> Table:
-    rows = [
-        [kind, *_cells(times.predicted_seconds, times.measured_seconds)]
+    kinds = {
+        kind: times
         for kind, times in found.by_kind.items()
         if max(times.predicted_seconds, times.measured_seconds)
         > _LEAST_LISTED_SHARE * found.measured_step_seconds
-    ]
+    }
+    rows = [[kind, *_cells(t.predicted_seconds, t.measured_seconds)] for kind, t in kinds.items()]
+    misses = [times.predicted_seconds - times.measured_seconds for times in kinds.values()]
     caption = "Minus is predicted too fast. Kinds overlap, so they need not add up to the step."
-    return Table(["Kind", *_COLUMNS], rows, caption=caption, section="Misses")
+    worst = sorted(range(len(rows)), key=lambda n: -abs(misses[n]))
+    return Table(["Kind", *_COLUMNS], rows, caption=caption, section="Misses", foremost=worst)
 
 
-def _instructions(found: Validation, most: int) -> Table:
+def _instructions(found: Validation) -> Table:
     rows = [
         [
             row.name,
@@ -80,7 +81,7 @@ def _instructions(found: Validation, most: int) -> Table:
             count_cell(row.runs),
             *_cells(row.predicted_seconds, row.measured_seconds),
         ]
-        for row in found.instructions[:most]
+        for row in found.instructions[:_MOST_LISTED]
     ]
     caption = "Sums over all runs in a step."
     if left_out := len(found.instructions) - len(rows):
@@ -102,6 +103,6 @@ def _commands(found: Validation) -> dict[str, str]:
     headings = {
         "rerun": "To close the gap" if found.cause != "none" else "To give the trip counts",
         "calibrate": fit,
-        "check": "To check the fit, best with a profile that it has not seen",
+        "check": Detail("To check the fit, best with a profile that it has not seen"),
     }
     return {headings[name]: command for name, command in found.commands.items()}

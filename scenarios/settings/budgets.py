@@ -105,7 +105,7 @@ class Budget(Section):
             sentence += f" by {text(value - limit)}."
             if baseline and isinstance(margin := self.stated[figure], Margin):
                 before = _value(baseline, figure)
-                change = f", and B is {value / before - 1:+.1%}" if before else ""
+                change = f", and B is {value / before - 1:+z.1%}" if before else ""
                 sentence += f" The budget is {margin.text} on A's {text(before)}{change}."
             sentences.append(sentence)
         return sentences

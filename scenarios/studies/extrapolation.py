@@ -31,7 +31,7 @@ def _verdict(runs: dict[int, Result]) -> str:
     scaled = runs[high].step_seconds * whole / high
 
     def against(seconds: float) -> str:
-        return f"{seconds_text(seconds)} ({seconds / (actual.step_seconds or 1) - 1:+.1%})"
+        return f"{seconds_text(seconds)} ({seconds / (actual.step_seconds or 1) - 1:+z.1%})"
 
     return (
         f"{whole} iterations take {seconds_text(actual.step_seconds)}. A line through caps {low} "

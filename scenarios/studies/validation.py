@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hlosim.hlo.ir import Module
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import seconds_text
 from hlosim.scenarios.running.runs import task_of
@@ -161,11 +162,17 @@ def _cause(
 
 
 def _method(measured: Measurement, result: Result, missing: dict[str, float]) -> list[str]:
-    notes = [
-        "A measured step runs from the start of its first kernel to the end of its last, gaps "
-        "included, on the device where that is longest. Time between steps is not counted.",
-        "Kernel times are those of the device with the most compute in each step. A collective's "
-        "is its least on any device, which leaves out waits for peers.",
+    notes: list[str] = [
+        Assumption(
+            "method",
+            "A measured step runs from the start of its first kernel to the end of its last, gaps "
+            "included, on the device where that is longest. Time between steps is not counted.",
+        ),
+        Assumption(
+            "method",
+            "Kernel times are those of the device with the most compute in each step. A "
+            "collective's is its least on any device, which leaves out waits for peers.",
+        ),
     ]
     if measured.waits:
         notes.append(

@@ -1,12 +1,14 @@
 """What a user sees on standard error while waiting."""
 
 import io
+import logging
 import sys
 import time
 
 import pytest
 
 import hlosim
+from hlosim.activity import follow_the_compiler, working
 from hlosim.scenarios.running.jobs import Job
 from support import SAMPLES
 
@@ -47,6 +49,7 @@ def test_a_long_command_counts_its_simulations(monkeypatch, is_terminal):
     slow_down_v5e(monkeypatch, lambda: "1 of 2" in stream.getvalue())
     app(["sweep", str(MODULE), "--over=hardware=h100,v5e", "--jobs=1"], standalone_mode=False)
     assert "1 of 2" in stream.getvalue()
+    assert is_terminal or stream.getvalue().count("\n") == 1
     assert ("\x1b" in stream.getvalue(), sys.stderr) == (is_terminal, stream)
 
 
@@ -63,3 +66,14 @@ def test_quick_work_shows_nothing(monkeypatch):
     stream = watched(monkeypatch, True)
     hlosim.transform(module, [])
     assert stream.getvalue() == ""
+
+
+def test_many_compiles_are_one_line_in_a_log(monkeypatch):
+    stream = watched(monkeypatch, False)
+    monkeypatch.setattr("hlosim.activity._FIRST_LOG_SECONDS", 0.2)
+    follow_the_compiler()
+    with working("Tuning"):
+        for number in range(3):
+            logging.getLogger("hlosim.compiler").info("Compiling %d.", number)
+            time.sleep(0.1)
+    assert stream.getvalue().count("\n") == 1

@@ -49,7 +49,7 @@ def test_transform_pipes_into_inspect(cli):
 
 
 def test_list(cli):
-    listed = cli("list").out
+    listed = cli("list", "--full").out
     assert all(word in listed for word in ("threshold-tpu", "v5e", "distance_threshold (100)"))
 
 

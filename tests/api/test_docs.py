@@ -2,14 +2,19 @@
 
 A sample module stands for `step.hlo`. A YAML block that starts with `# NAME.yaml` is a file for the
 commands on its page; any other is run by itself. `sh` blocks need more than the tests have.
+
+Under a command stands exactly what it prints, or nothing. A line of `...` stands for any lines.
+`make docs` rewrites that output. For a new example, put any one line under the command.
 """
 
+import os
 import re
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+from shown_output import refreshed
 
 import hlosim
 from hlosim.hlo.passes import PASSES
@@ -18,9 +23,7 @@ from support import ROOT, SAMPLES
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 FILE_NAME = re.compile(r"# (\S+\.yaml)\n")
-FIGURE = r"(\d[\d,]*\.\d+|\d+(?:,\d{3})+|\d+(?=%))"
-# Figures illustrate, so a small refit of the hardware need not rewrite every example.
-FIGURE_TOLERANCE = 0.1
+EXAMPLE = re.compile(r"^\$ hlosim ((?:.*\\\n)*.*)\n((?:(?!\$ |```).*\n)*)", re.M)
 
 
 def page_id(page):
@@ -38,20 +41,6 @@ def blocks(language):
         for number, block in enumerate(blocks_of(page, language))
         if not FILE_NAME.match(block)
     ]
-
-
-def is_printed(shown, output):
-    """Whether the output has this text, with any spacing, anything for `...`, and near figures."""
-    parts = re.split(FIGURE, " ".join(shown.split()))
-    pattern = FIGURE.join(re.escape(words).replace(r"\.\.\.", ".*?") for words in parts[::2])
-
-    def values(figures):
-        return [float(figure.replace(",", "")) for figure in figures]
-
-    return any(
-        values(found.groups()) == pytest.approx(values(parts[1::2]), rel=FIGURE_TOLERANCE)
-        for found in re.finditer(pattern, " ".join(output.split()))
-    )
 
 
 def prose(page):
@@ -83,30 +72,44 @@ def test_python(page, block):
     assert names["hlosim"] is hlosim
 
 
-@pytest.mark.parametrize(("page", "block"), blocks("console"))
-def test_commands(cli, page, block):
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=page_id
+)
+def test_commands(screen, page, monkeypatch):
+    for variable in ("XLA_FLAGS", "LIBTPU_INIT_ARGS"):
+        monkeypatch.delenv(variable, raising=False)
     for text in blocks_of(page, "yaml"):
         if name := FILE_NAME.match(text):
             Path(name[1]).write_text(text)
-    for example in re.split(r"^\$ hlosim ", block.replace("\\\n", ""), flags=re.M)[1:]:
-        command, *shown = example.splitlines()
-        outcome = cli(*shlex.split(command))
+
+    def as_printed(example):
+        command, shown = example.groups()
+        outcome = screen(*shlex.split(command.replace("\\\n", "")))
         assert outcome.status == 0, outcome.err
-        assert [line for line in shown if not is_printed(line, outcome.out)] == [], outcome.out
+        lines = refreshed(shown.splitlines(), outcome.out.splitlines()) if shown else []
+        return "".join(f"{line}\n" for line in [f"$ hlosim {command}", *lines])
+
+    text = EXAMPLE.sub(as_printed, page.read_text())
+    if os.environ.get("HLOSIM_REWRITE_DOCS"):
+        page.write_text(text)
+    assert page.read_text() == text, "The output has changed. To show the new one: make docs"
 
 
 @pytest.mark.parametrize(
     ("shown", "expected"),
     [
-        ("takes  10.5 ms (40%)", True),
-        ("A step ... on 8 devices", True),
-        ("takes 12.0 ms", False),
-        ("takes 10.0 us", False),
-        ("on 9 devices", False),
+        ("Title|It takes 10.0 ms.|It fits.|End", None),
+        ("...|It takes 10.0 ms.|...|End", None),
+        ("...|It takes 10.1 ms.|...", "...|It takes 10.0 ms.|..."),
+        ("...|It takes  10.0 ms.|...", "...|It takes 10.0 ms.|..."),
+        ("...|It takes ...|...", "...|It takes 10.0 ms.|..."),
+        ("Title|It takes 9 ms.|...|The End", "Title|It takes 10.0 ms.|...|End"),
+        ("It fits.", "Title|It takes 10.0 ms.|It fits.|End"),
     ],
 )
-def test_an_example_may_differ_from_the_output_only_a_little(shown, expected):
-    assert is_printed(shown, "A step takes 10.0 ms\n(41%) on 8 devices.") == expected
+def test_shown_output_is_exact_but_for_its_gaps(shown, expected):
+    printed = ["Title", "It takes 10.0 ms.", "It fits.", "End"]
+    assert "|".join(refreshed(shown.split("|"), printed)) == (expected or shown)
 
 
 @pytest.mark.parametrize(("page", "block"), blocks("yaml"))

@@ -125,7 +125,8 @@ def run_and_advise(module: Module, job: Job, batch: Batch) -> AdvisedRun:
 
     run = None
     if job.options.compiler is None and not module.is_scheduled and compiler_version(hardware):
-        progress.info("The real compiler will check the advice. To skip that: --compiler estimate")
+        notice = "The real compiler will check the advice. To skip that: --compiler estimate"
+        progress.info(notice, extra={"is_notice": True})
         compiling = replace(job, options=replace(job.options, compiler="xla"))
         try:
             run, job = _run(module, compiling), compiling

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import hlosim
+from hlosim.console import show
 from hlosim.hlo.support.assumptions import Assumption
 from hlosim.reports.summaries.runs import summarise_run
-from hlosim.reports.summaries.terminal import print_summary
 from hlosim.sim.result import Result
 from support import BUNDLED, SAMPLES, module_of, text_of
 
@@ -22,7 +22,7 @@ def screen(capsys, monkeypatch):
 
     def shown(result):
         monkeypatch.setenv("COLUMNS", "80")
-        print_summary(summarise_run(result))
+        show(summarise_run(result), in_full=False, offers_page=True)
         lines = capsys.readouterr().out.splitlines()
         assert len(lines) < 24
         assert max(map(len, lines)) <= 80
@@ -83,7 +83,7 @@ def test_a_source_is_never_cut_inside_a_name(cli, screen):
 def test_the_full_summary_has_every_assumption(cli):
     text = " ".join(cli("run", GATHERS, "--full").out.split())
     assumptions = json.loads(cli("run", GATHERS, "--json").out)["assumptions"]
-    assert [each for each in assumptions if each not in text] == []
+    assert [each for each in assumptions if each.replace("`", "") not in text] == []
     assert all(each in text for each in ("Compute by kind", "Most exposed", "Largest at the peak"))
 
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import hlosim
+from hlosim.console import show
 from hlosim.reports.summaries.memory_tables import memory_tables
 from hlosim.reports.summaries.runs import summarise_run
-from hlosim.reports.summaries.terminal import print_summary
 from hlosim.sim.result import Result
 from support import corpus, counting_loop, looped, module_of, round_hardware
 
@@ -149,7 +149,7 @@ def test_explanations_survive_storage():
 def test_the_summary_of_a_real_dump_fits_one_screen(path, capsys, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     result = hlosim.simulate(hlosim.load(path), schedule="memory")  # so that every table is full
-    print_summary(summarise_run(result))
+    show(summarise_run(result), in_full=False, offers_page=True)
     lines = capsys.readouterr().out.splitlines()
     assert (len(lines) < 24, max(map(len, lines)) <= 80) == (True, True)
     exposed, _, path_table = summarise_run(result, in_full=True).tables[-3:]

@@ -38,7 +38,7 @@ def planned(plan, workload=WORKLOAD):
 def test_the_printed_scenario_reruns_to_the_same_figure_from_another_folder(cli, workload, plan):
     Path("m.hlo").write_text((SAMPLES / "two-gathers.hlo").read_text())
     found = planned(plan, workload)
-    (text,) = summarise_plan(found).commands.values()
+    (text,) = summarise_plan(found, True).commands.values()
     Path("elsewhere").mkdir()
     Path("elsewhere/chosen.yaml").write_text(text)
     again = json.loads(cli("run", "elsewhere/chosen.yaml", "--json").out)
@@ -51,7 +51,7 @@ def test_a_padded_pipeline_reports_its_bubble_and_reruns_to_the_same_figure(cli)
     step = "remat: full, pipeline: 1f1b, microbatches: 4, loss_chunks: 1"
     workload = f"workload: {{transformer: {{{TINY.replace('layers: 2', 'layers: 11')}, {step}}}}}"
     found = planned("hardware: v5e, chips: 2, mesh: {pp: 2}", workload)
-    point, summary = found.to_dict()["points"][found.recommended], summarise_plan(found)
+    point, summary = found.to_dict()["points"][found.recommended], summarise_plan(found, True)
     assert "padded layers" in summary.verdict[0]
     # One tick in five is the bubble, and the vocabulary and the update are outside the ticks.
     assert 0.15 < point["bubble_seconds"] / point["compute_seconds"] < 0.2
@@ -102,7 +102,7 @@ def test_a_cluster_that_is_ruled_out_says_what_fills_it_and_what_was_considered(
     assert cluster.bytes_by_kind["weights and optimiser state"] == pytest.approx(12 * 6.74e9, 0.01)
     assert {"offload": ["layer_input"]} in cluster.considered["remat"]
     assert cluster.saved_bytes_by_weights_dtype == {"bf16": pytest.approx(6 * 6.74e9, 0.01)}
-    (line,) = (each for each in summarise_plan(found).verdict if "1 v5e" in each)
+    (line,) = (each for each in summarise_plan(found, True).verdict if "1 v5e" in each)
     assert "optimiser state 75." in line and "offload layer_input" in line
     assert "`weights_dtype: bf16`" in line and "Points simulated: 0. Considered" in line
 
@@ -110,7 +110,7 @@ def test_a_cluster_that_is_ruled_out_says_what_fills_it_and_what_was_considered(
 @pytest.mark.parametrize("choice", ["", ", weights_dtype: f32", ", master_weights: true"])
 def test_f32_weights_are_an_assumption_and_a_cure_only_if_the_user_chose_none(choice):
     plan = "hardware: {extends: v5e, chip: {memory: 1 MB}}, chips: 1"
-    summary = summarise_plan(planned(plan, FIXED.replace("full", f"full{choice}")))
+    summary = summarise_plan(planned(plan, FIXED.replace("full", f"full{choice}")), True)
     verdict = " ".join(summary.verdict)
     assert any("taken to be f32" in each for each in summary.assumptions) == (not choice)
     assert ("`weights_dtype: bf16`" in verdict) == (not choice)

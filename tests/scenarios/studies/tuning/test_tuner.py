@@ -151,7 +151,7 @@ def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
 
 def test_the_summary_ends_with_one_line_to_paste(cli, compiler, monkeypatch, tmp_path):
     monkeypatch.setenv("COLUMNS", "60")
-    outcome = command(cli)
+    outcome = command(cli, "--full")
     export, assignment = shlex.split(outcome.out.splitlines()[-1])
     assert (export, assignment) == ("export", f"XLA_FLAGS={tuned().environment['XLA_FLAGS']}")
     assert str(tmp_path / "cache") in assignment
