@@ -69,7 +69,8 @@ class Microbatches:
             in_fp8 = name.startswith(LAYER) and is_cast_early(spec, name, weight)
             state[name] = graph.convert(weight.value, FORWARD_TYPE if in_fp8 else weight.dtype)
             state[f"sum.{name}"] = graph.zeros(weight.value, spec.optimizer_dtype)
-        count, work = tokens.shape.dims[0], self._whole_model
+        count = tokens.shape.dims[0]
+        work: Pass = self._whole_model
         if spec.grid.pp > 1:
             path = CriticalPath.of(spec)
             dims = tokens.shape.dims[1], spec.local_sequence // spec.sequence_shards, spec.d_model
