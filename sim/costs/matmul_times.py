@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from hlosim.sim.costs import tpu_kernels
 from hlosim.sim.costs.matmuls import Matmul
@@ -68,10 +69,15 @@ def matmul_overhead(matmuls: Sequence[Matmul], memory_seconds: float, chip: Chip
     return copies + launch + chip.matmul_serial_fraction * min(arithmetic, memory_seconds)
 
 
+@cache
+def _kind_of(element_type: str) -> str:
+    """Drop the split of a float's bits: f8e4m3fn and f8e5m2 are both f8."""
+    return re.sub(r"e\d.*", "", element_type)
+
+
 def peak_rate(matmul: Matmul, chip: Chip) -> float:
     """Return the most FLOP per second that the chip can do on this matmul's type."""
-    # f8e4m3fn and f8e5m2 are both f8.
-    rates, kind = chip.matmul, re.sub(r"e\d.*", "", matmul.element_type)
+    rates, kind = chip.matmul, _kind_of(matmul.element_type)
     if kind in ("c64", "f32"):
         rate = rates.f32 or rates.bf16
         if chip.kind == "tpu":
