@@ -1,10 +1,19 @@
-"""The output that the docs show under a command. A line of `...` stands for any lines."""
+"""What commands print, and what the docs show of it. There, a line of `...` stands for any lines."""
 
 import re
 from difflib import SequenceMatcher
 from itertools import groupby
 
+from hlosim.reports.summaries.wrapping import width_of
+
 GAP = "..."
+
+
+def assert_on_one_screen(text):
+    lines = text.splitlines()
+    assert len(lines) < 40, text
+    assert [line for line in lines if width_of(line) > 100 or line != line.rstrip()] == []
+    assert re.findall(r"`|\de\+\d|-0(?:\.0+)?%", text) == []
 
 
 def is_shown(shown, printed):

@@ -9,6 +9,7 @@ from hlosim.reports.summaries.wrapping import head_of, plain, width_of
 
 _CLIPPED_WIDTHS = (28, 12)
 """A column is first clipped to a width that most names fit in, and only then to less."""
+_WORDS_OF_A_SENTENCE = 7
 
 
 def with_few_rows(table: Table, most: int) -> Table:
@@ -34,16 +35,24 @@ def narrowed(table: Table, columns: int) -> Table:
         if header in table.headers and excess_width(column_widths(table), columns) > 0:
             table = _without(table, [table.headers.index(header)])
     for least in _CLIPPED_WIDTHS:
-        widths = column_widths(table)
-        # A figure that lost some of its digits would mislead.
-        texts = [n for n in range(len(widths)) if not _has_figures(table, n)]
-        while texts and excess_width(widths, columns) > 0:
-            if widths[widest := max(texts, key=widths.__getitem__)] <= least:
+        widths = dict(enumerate(column_widths(table)))
+        # Sentences go under their rows whole, and a figure that lost digits would mislead.
+        kept = {n: width for n, width in widths.items() if not _has_sentences(table, n)}
+        names = [n for n in kept if not _has_figures(table, n)]
+        while names and excess_width(list(kept.values()), columns) > 0:
+            if kept[widest := max(names, key=kept.__getitem__)] <= least:
                 break
-            widths[widest] = min(widths[widest] - 1, columns)
-        headers, *rows = (list(map(_clipped, row, widths)) for row in (table.headers, *table.rows))
+            kept[widest] = min(kept[widest] - 1, columns)
+        headers, *rows = (
+            list(map(_clipped, row, (widths | kept).values()))
+            for row in (table.headers, *table.rows)
+        )
         table = replace(table, headers=headers, rows=rows)
     return table
+
+
+def _has_sentences(table: Table, column: int) -> bool:
+    return any(len(row[column].split()) >= _WORDS_OF_A_SENTENCE for row in table.rows)
 
 
 def _is_empty(table: Table, column: int) -> bool:

@@ -12,6 +12,8 @@ from hlosim.reports.summaries.wrapping import instruction_lines, wrapped
 _AIMED_LINES = 25
 _MOST_LINES = 35
 """A screen has 40, and the command, its progress and its messages take the others."""
+_SMALL_COLUMNS, _SMALL_LINES = 80, 23
+"""One more line is left for the prompt."""
 _ROWS = (12, 8, 6)
 _LEAST_ROWS = 3
 _SENTENCE_LINES = (6, 4, 3, 2)
@@ -45,7 +47,8 @@ def _ever_shorter(summary: Summary, columns: int) -> Iterator[tuple[Summary, int
     made = list(map(Assumption.of, summary.assumptions))
     particular, routine = _particular(made), _routine_lines(made)
     short = list(dict.fromkeys(assumption.without_detail() for assumption in particular))
-    most = summary.most_lines or _MOST_LINES
+    is_small = summary.fits_80_by_24 and columns <= _SMALL_COLUMNS
+    most = _SMALL_LINES if is_small else _MOST_LINES
     aimed = min(most, _AIMED_LINES)
 
     def cut(tables: Sequence[Table], rows: int, assumptions: Sequence[str]) -> Summary:

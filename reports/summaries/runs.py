@@ -24,8 +24,6 @@ from hlosim.reports.summaries.time_parts import copy_wait_seconds, copy_waits
 from hlosim.scenarios.studies.runs import Run
 from hlosim.sim.result import Result
 
-_MOST_LINES = 23
-"""A run also fits a terminal of 80 x 24, with the prompt."""
 _FEW_ROWS = 3
 _NOTABLE_SHARE = 0.05
 _MOSTLY_EXPOSED_SHARE = 0.25
@@ -76,12 +74,11 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
     most_rows = None if in_full else _FEW_ROWS
     tables = [replace(table, rows=table.rows[:most_rows]) for table in tables if table.rows]
     summary = Summary(title, verdict, tables, result.assumptions)
-    summary = replace(summary, most_lines=_MOST_LINES)
     if isinstance(result, Run) and result.advice:
         from hlosim.reports.summaries.advice import with_advice
 
-        return with_advice(replace(summary, most_lines=None), result.advice, in_full)
-    return summary
+        return with_advice(summary, result.advice, in_full)
+    return replace(summary, fits_80_by_24=True)
 
 
 def _compute_text(result: Result) -> str:

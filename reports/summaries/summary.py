@@ -61,8 +61,8 @@ class Summary:
     """Lines to paste into a shell, by their headings. They come last."""
     footer: str = ""
     """A line for the terminal, which says where the rest is."""
-    most_lines: int | None = None
-    """If it must fit a smaller screen than other answers do."""
+    fits_80_by_24: bool = False
+    """Whether it gives up more, so that it fits a terminal of that size."""
 
 
 def amounts(sizes: dict[str, int]) -> str:

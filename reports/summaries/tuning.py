@@ -18,8 +18,8 @@ from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.sim.result import Result
 
 _CAPTION = (
-    "* on the Pareto front; > recommended. Each time is hlosim's simulation of the schedule that "
-    "the compiler made, not a measurement."
+    "> recommended; * no other point is both faster and smaller. Each time is hlosim's simulation "
+    "of the schedule that the compiler made, not a measurement."
 )
 
 

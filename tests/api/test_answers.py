@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from shown_output import assert_on_one_screen
 
 import hlosim
 from hlosim.scenarios.workloads import capture
@@ -212,6 +213,14 @@ def test_capture_of_a_function_is_the_commands_capture_of_its_file(cli, monkeypa
     assert asked[0] == asked[1]
     assert sorted(hlosim.report(found, "out")) == sorted(Path("out").iterdir())
     assert "h100:1" in found._repr_html_()
+
+
+def test_a_capture_fits_one_screen(screen, monkeypatch, step_function):
+    found = capture.Capture(SCHEDULED, None, None, {}, False, ["A `note`."] * 50)
+    monkeypatch.setattr(capture, "capture", lambda *_: found)
+    outcome = screen("capture", "step.py:make", "--hardware=h100:1", "--out", "folder" * 30)
+    assert "hlosim run" in outcome.out
+    assert_on_one_screen(outcome.out + outcome.err)
 
 
 def test_a_shell_reads_the_command_that_capture_prints(cli, monkeypatch, step_function):

@@ -1,10 +1,13 @@
-"""Every command's answer fits one screen, whatever the size of its input."""
+"""Every command's answer fits one screen, whatever the size of its input.
 
-import re
+`tune` and `capture` need a compiler, so they are checked beside its stand-ins.
+"""
+
 import subprocess
 from pathlib import Path
 
 import pytest
+from shown_output import assert_on_one_screen
 
 from hlosim.cli import app
 from hlosim.reports.summaries.cells import count_cell
@@ -40,13 +43,6 @@ COMMANDS = [
     ["calibrate", "timings.csv", "--hardware=h100:1x8", "--out=mine.yaml"],
     ["list"],
 ]
-
-
-def assert_on_one_screen(text):
-    lines = text.splitlines()
-    assert len(lines) < 40, text
-    assert [line for line in lines if width_of(line) > 100 or line != line.rstrip()] == []
-    assert re.findall(r"`|\de\+\d|-0(?:\.0+)?%", text) == []
 
 
 @pytest.mark.parametrize("arguments", COMMANDS, ids=lambda arguments: arguments[0])

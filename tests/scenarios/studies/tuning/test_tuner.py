@@ -5,12 +5,14 @@ import json
 import os
 import shlex
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from shown_output import assert_on_one_screen
 
 import hlosim
 from hlosim.hlo.support.errors import HlosimError, SettingError
@@ -147,6 +149,14 @@ def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
     assert rows[found["recommended"]][f"flags.{CSE}"] == "100000"
     assert "export XLA_FLAGS=" in Path("my out/report.html").read_text()
     assert Path("my out/search.png").is_file()
+
+
+def test_the_answer_fits_one_screen_and_ends_with_the_flags(screen, compiler):
+    outcome = command(screen)
+    assert_on_one_screen(outcome.out + outcome.err)
+    pasted = outcome.out.partition("To paste\n")[2] + "printenv XLA_FLAGS"
+    flags = subprocess.check_output(["sh", "-c", pasted], text=True)
+    assert flags == tuned().environment["XLA_FLAGS"] + "\n"
 
 
 def test_the_summary_ends_with_one_line_to_paste(cli, compiler, monkeypatch, tmp_path):
