@@ -81,6 +81,7 @@ def plan_frame(plan: Plan) -> pd.DataFrame:
     limits = [point.limits for point in plan.points]
     frame.attrs["step_time_budgets"] = sorted({x.step_seconds for x in limits} - {math.inf})
     frame.attrs["peak_memory_budgets"] = sorted({x.peak_memory_bytes for x in limits} - {math.inf})
+    frame.attrs["forecasts"] = list(map(asdict, plan.forecasts))
     frame.attrs["sensitivities"] = list(map(asdict, plan.sensitivities))
     return frame
 

@@ -189,6 +189,10 @@ def _meshes(frame: pd.DataFrame) -> Figure:
     is_generated = rows["model_flops"].notna().all()
     others = "The other devices go to dp, fsdp and cp. " if is_generated else ""
     figure_name = "MFU" if is_generated else "hardware utilisation"
+    simulated = rows[["hardware", "chips", "mesh", "mfu"]].to_dict("records")
+    rows = pd.DataFrame([*simulated, *frame.attrs["forecasts"]])
+    rows["is_forecast"] = rows.index >= len(simulated)
+    key = "~ is a forecast, not simulated. " if frame.attrs["forecasts"] else ""
     shapes = [
         {axis: n for axis, n in mesh.items() if axis in ("pp", "ep", "tp") or not is_generated}
         for mesh in rows["mesh"]
@@ -200,13 +204,17 @@ def _meshes(frame: pd.DataFrame) -> Figure:
         for shape in shapes
     ]
     rows = rows.assign(cluster=_cluster_labels(rows), shape=labels)
+    best = rows.sort_values("mfu").drop_duplicates(["cluster", "shape"], keep="last")
     grid = 100 * rows.pivot_table("mfu", "cluster", "shape", aggfunc="max", sort=False)
+    grid = grid[sorted(grid, key=lambda label: list(shapes[labels.index(label)].values()))]
+    is_forecast = best.pivot_table("is_forecast", "cluster", "shape").reindex_like(grid).to_numpy()
     if is_narrow() or grid.shape[1] > _MOST_MESH_COLUMNS:  # a long list has more room downwards
         grid = grid.T.rename(index=lambda name: name.replace("\n", " "))
+        is_forecast = is_forecast.T
     size = (7, min(2.8 + 0.28 * len(grid), 30))
     figure, axes = _canvas(
         f"The best {figure_name} of each mesh",
-        f"{others}Blank: no point fits, within any budget",
+        f"{others}{key}Blank: none was found to fit, within any budget",
         "",
         size,
     )
@@ -219,7 +227,8 @@ def _meshes(frame: pd.DataFrame) -> Figure:
     for (y, x), value in np.ndenumerate(grid.to_numpy()):
         if not np.isnan(value):
             colour = "black" if value > middle else "white"
-            axes.text(x, y, f"{value:.0f}", ha="center", va="center", color=colour)
+            text = f"{'~' if is_forecast[y, x] else ''}{value:.0f}"
+            axes.text(x, y, text, ha="center", va="center", color=colour)
     return figure
 
 

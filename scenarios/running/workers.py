@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import threading
 import time
@@ -61,6 +62,10 @@ class Workers:
             if not was_kept and (pool := self._pool):
                 self._pool = None
                 pool.close()
+
+    def expect_long_search(self) -> None:
+        """Use a pool from the first round on, and not only once the rounds have proved slow."""
+        self._own_seconds = math.inf
 
     def run(self, tasks: Sequence[Task]) -> Iterator[tuple[int, Outcome]]:
         """Run the tasks, and yield each one's number and outcome as it finishes."""

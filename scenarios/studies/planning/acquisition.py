@@ -11,7 +11,8 @@ from hlosim.scenarios.studies.planning.surrogate import ErrorModel, Prediction
 
 _MOST_MISSES = 4
 """After this many tries with no fit, a group is tried only if it may beat the overall best."""
-_LEAST_CHANCE = 0.1
+_LEAST_CHANCE, _PROBABLE = 0.1, 0.5
+"""The chances of fitting that make a point worth a try, and that let it be counted on."""
 _RISK_COST, _RISK_COST_GROWTH = 0.2, 5
 """The time penalty for each unit of overflow probability, and its multiplier after each miss."""
 _AMPLE_WORKING_SHARE = 2.5
@@ -45,6 +46,32 @@ def likely_fit(group: MeshGroup, error_model: ErrorModel) -> Proposal | None:
         ):
             return Proposal(group, found.candidate)
     return None
+
+
+def probable_fit(groups: list[MeshGroup], error_model: ErrorModel) -> Proposal | None:
+    """Choose the fastest point of these groups that will probably fit with headroom.
+
+    Last resorts are many, so only those of the group that comes nearest without them are weighed.
+    """
+
+    def best_chance(group: MeshGroup) -> float:
+        predictions = error_model.predict(list(_plausible(group, group.chains())))
+        return max((x.chance_within(group.deployment.usable_bytes) for x in predictions), default=0)
+
+    found = {x: group for group in groups if (x := probable_best(group, error_model))}
+    if groups and not found:
+        nearest = max(groups, key=best_chance)
+        found = {x: nearest} if (x := probable_best(nearest, error_model, Tier.LAST_RESORT)) else {}
+    best = min(found, key=lambda x: x.seconds, default=None)
+    return Proposal(found[best], best.candidate) if best else None
+
+
+def probable_best(group: MeshGroup, error_model: ErrorModel, *tiers: Tier) -> Prediction | None:
+    """Predict the fastest of a group's untried points that will probably fit."""
+    predictions = error_model.predict(list(_plausible(group, group.chains(*tiers))))
+    usable = group.deployment.usable_bytes
+    fitting = (x for x in predictions if x.chance_within(usable) >= _PROBABLE)
+    return min(fitting, key=lambda x: x.seconds, default=None)
 
 
 def highest_gain(

@@ -17,8 +17,9 @@ from hlosim.scenarios.settings.sources import MAX_POINTS
 from hlosim.scenarios.studies.planning.forecasts import (
     Forecast,
     MeshNetwork,
+    ModelTotals,
     forecast,
-    working_bytes,
+    model_totals,
 )
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware
@@ -66,6 +67,11 @@ class Deployment:
     @cached_property
     def network(self) -> MeshNetwork:
         return MeshNetwork(self.hardware)
+
+    @cached_property
+    def totals(self) -> ModelTotals:
+        assert self.spec
+        return model_totals(self.spec)
 
     @cached_property
     def written(self) -> dict[str, Any]:
@@ -121,15 +127,16 @@ class Candidate:
     def least_host_bytes(self) -> int:
         return offloaded_bytes(self.spec) if self.spec else 0
 
-    @cached_property
+    @property
     def working_bytes(self) -> float:
-        return working_bytes(self.spec, self.deployment.hardware) if self.spec else 0
+        return self.forecast.working_bytes
 
     @cached_property
     def forecast(self) -> Forecast:
         if self.spec is None:
             return Forecast()
-        return forecast(self.spec, self.deployment.hardware, self.deployment.network)
+        deployment = self.deployment
+        return forecast(self.spec, deployment.totals, deployment.hardware, deployment.network)
 
     @cached_property
     def features(self) -> list[int]:

@@ -7,8 +7,8 @@ rough, and only order the search.
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -17,8 +17,9 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.scenarios.models.attention import kept_widths
 from hlosim.scenarios.models.least_memory import saved_bytes
 from hlosim.scenarios.models.transformer import Mesh, Transformer
+from hlosim.sim.costs.masks import AttentionSizes, Mask
 from hlosim.sim.costs.matmul_times import matmul_seconds, peak_rate
-from hlosim.sim.costs.matmuls import Matmul
+from hlosim.sim.costs.matmuls import GroupSizes, Matmul
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.standalone import set_up
 from hlosim.sim.network.traffic import PERMUTE
@@ -43,7 +44,7 @@ _UPDATE_PASSES, _GRADIENT_PASSES, _SUM_PASSES = 7, 4, 3
 
 @dataclass(frozen=True)
 class Forecast:
-    """The seconds of a step's parts."""
+    """The seconds of a step's parts, and the memory that it works in."""
 
     least_seconds: float = 0
     compute: float = 0
@@ -56,6 +57,8 @@ class Forecast:
     """Copies to and from the host, which have links of their own."""
     overlap_cost: float = 0
     """The share of a background transfer's time that still adds to the step."""
+    working_bytes: float = 0
+    """What the peak adds to `least_bytes`: one layer's tensors, weights and gradients."""
 
     @cached_property
     def likely(self) -> float:
@@ -72,9 +75,9 @@ class MeshNetwork:
         self._routed = cache(self._route)
 
     def seconds(self, kind: str, mesh: Mesh, axis: str, size_bytes: float) -> float:
-        sizes = mesh.sizes
-        if sizes[axis] == 1 or not size_bytes:
+        if getattr(mesh, axis) == 1 or not size_bytes:
             return 0
+        sizes = mesh.sizes
         stride = math.prod(list(sizes.values())[list(sizes).index(axis) + 1 :])
         with suppress(SettingError):  # the simulation lists unusable hardware as a failure
             return self._routed(kind, mesh.devices, sizes[axis], stride)(size_bytes)
@@ -85,11 +88,11 @@ class MeshNetwork:
         if kind == PERMUTE:
             rows = np.stack([rows[:, :-1].ravel(), rows[:, 1:].ravel()], axis=1)
         cluster, traffic = set_up(self._hardware, kind, rows.tolist())
-        return partial(cluster.seconds, traffic)
+        return cache(partial(cluster.seconds, traffic))
 
 
 @dataclass(frozen=True)
-class _ModelTotals:
+class ModelTotals:
     """A model's totals over all its layers. Products are those of one token's forward pass."""
 
     weight_products: float
@@ -97,6 +100,8 @@ class _ModelTotals:
     head_products: float
     expert_weights: float
     other_weights: float
+    expert_products: float
+    """The part of `weight_products` that is in routed experts."""
     mlp_width: float
     """The width of the MLPs that a token passes through in an average layer."""
 
@@ -105,35 +110,32 @@ class _ModelTotals:
         return (self.other_weights + self.expert_weights / mesh.ep) / mesh.tp
 
 
-def _model(spec: Transformer) -> _ModelTotals:
-    """Give the totals, which are worked out once for the many layouts of a model."""
-    layout = ("mesh", "remat", "accumulation", "microbatches", "virtual_stages")
-    plain = {"loss_chunks": 1, "pipeline": "gpipe"}
-    return _totals(spec.model_copy(update=dict.fromkeys(layout) | plain))
-
-
-@lru_cache(maxsize=64)
-def _totals(spec: Transformer) -> _ModelTotals:
+def model_totals(spec: Transformer) -> ModelTotals:
     experts = spec.expert_parameters
-    return _ModelTotals(
+    return ModelTotals(
         spec.weight_products,
         spec.attention_products,
         spec.vocab * spec.d_model,
         experts,
         spec.parameters - experts,
+        experts * spec.experts_per_token / spec.experts,
         sum(map(spec.active_width, spec.layer_kinds)) / spec.layers,
     )
 
 
-def forecast(spec: Transformer, hardware: Hardware, network: MeshNetwork) -> Forecast:
+def forecast(
+    spec: Transformer, model: ModelTotals, hardware: Hardware, network: MeshNetwork
+) -> Forecast:
+    # What one microbatch saves for the backward pass in one (virtual) stage.
+    slot_bytes = saved_bytes(spec) / spec.pipeline_slots
+    working = _working_bytes(spec, model, hardware) + (slot_bytes if spec.grid.pp > 1 else 0)
     if spec.task != "train":
-        # With no backward pass there is little to choose, so all is left to the simulation.
-        return Forecast()
+        # With no backward pass there is little to choose, so time is left to the simulation.
+        return Forecast(working_bytes=working)
     ticks = spec.pipeline_microbatches * spec.pipeline_laps
     padding = 1 + spec.stack.filler_layers / spec.layers if spec.grid.pp > 1 else 1
     stretch = padding * (ticks + spec.grid.pp - 1) / ticks
-    model = _model(spec)
-    least, compute = _kernel_seconds(spec, model, hardware)
+    least, compute = _kernel_seconds(spec, model, hardware, slot_bytes)
     blocking, background = _layer_transfer_seconds(spec, model, network)
     sums = _gradient_sum_seconds(spec, model, network)
     is_summed_last = spec.grid.pp > 1 or (spec.accumulation or 1) > 1
@@ -144,14 +146,13 @@ def forecast(spec: Transformer, hardware: Hardware, network: MeshNetwork) -> For
         background * stretch + (0 if is_summed_last else sums),
         _host_seconds(spec, hardware) * stretch,
         _OVERLAP_COST[hardware.chip.kind],
+        working,
     )
 
 
-def working_bytes(spec: Transformer, hardware: Hardware) -> float:
-    """Guess what the peak adds to `least_bytes`: one layer's tensors, weights and gradients."""
+def _working_bytes(spec: Transformer, model: ModelTotals, hardware: Hardware) -> float:
     mesh, size = spec.grid, _element_bytes(spec)
     tokens = _tokens_at_once(spec) if spec.task != "decode" else spec.local_batch
-    model = _model(spec)
     mlp = model.mlp_width / mesh.tp
     routed = 2 * spec.experts_per_token * spec.d_model if spec.experts > 1 else 0
     residuals = _WHOLE_RESIDUALS[hardware.chip.kind] + 3 / spec.sequence_shards
@@ -163,7 +164,10 @@ def working_bytes(spec: Transformer, hardware: Hardware) -> float:
     )
     gradient_bytes = ELEMENT_BITS[spec.optimizer_dtype] / 8 if spec.task == "train" else 0
     gradients = gradient_bytes * weights / (mesh.pp * spec.weight_shards)
-    return layer + gathered + gradients + (_slot_bytes(spec) if mesh.pp > 1 else 0)
+    # An SPMD pipeline queues every microbatch's input, and its gradient, spread over the stages.
+    queued = 2 * spec.local_batch * spec.local_sequence * spec.d_model * size / spec.sequence_shards
+    has_queue = mesh.pp > 1 and not spec.is_megatron
+    return layer + gathered + gradients + (queued / mesh.pp if has_queue else 0)
 
 
 def _element_bytes(spec: Transformer) -> float:
@@ -174,16 +178,11 @@ def _tokens_at_once(spec: Transformer) -> float:
     return spec.local_batch / spec.pipeline_microbatches * spec.local_sequence
 
 
-def _slot_bytes(spec: Transformer) -> float:
-    """Give the bytes that one microbatch saves for the backward pass in one (virtual) stage."""
-    return saved_bytes(spec) / spec.pipeline_slots
-
-
 def _saved(spec: Transformer) -> set[str]:
     return {*spec.policy.keep, *spec.policy.offload}
 
 
-def _recomputed_share(spec: Transformer, model: _ModelTotals) -> float:
+def _recomputed_share(spec: Transformer, model: ModelTotals) -> float:
     """Give the share of a layer's weight multiply-adds that the backward pass recomputes."""
     queries, keys = (spec.d_model * spec.width * heads for heads in (spec.heads, spec.kv))
     mlp = max(model.weight_products / spec.layers - 2 * (queries + keys), 0)
@@ -195,7 +194,7 @@ def _recomputed_share(spec: Transformer, model: _ModelTotals) -> float:
 
 
 def _kernel_seconds(
-    spec: Transformer, model: _ModelTotals, hardware: Hardware
+    spec: Transformer, model: ModelTotals, hardware: Hardware, slot_bytes: float
 ) -> tuple[float, float]:
     """Give the least and the likely time of one device's kernels."""
     chip, mesh = hardware.chip, spec.grid
@@ -213,7 +212,7 @@ def _kernel_seconds(
 
     backward = _BACKWARD_ATTENTION / chip.attention_backward_speed  # in forward passes
     attention = 2 * tokens * model.attention_products * (1 + backward + attends_again)
-    fused = Matmul(spec.activation_dtype, attention, depth=spec.width, is_attention=True)
+    fused = _fused_attention(spec, model, attention)
     # The share that is recomputed is known only for plain attention.
     least = at_best(weight_flops(0 if spec.latent else _SURE_RECOMPUTATION * again))
     if spec.attention == "flash":
@@ -230,26 +229,48 @@ def _kernel_seconds(
         min(rows, spec.d_model),
     )
     flops = weight_flops(again) + (2 * tokens * model.head_products if spec.loss_chunks > 1 else 0)
-    moved = _activation_traffic(spec, model, again) + _weight_traffic(spec, model)
+    moved = _activation_traffic(spec, model, again, slot_bytes) + _weight_traffic(spec, model)
+    slowdown = matmul_seconds(typical, chip)
+    if chip.pallas and model.expert_products:
+        groups = GroupSizes(rows, (spec.d_model, spec.expert_width // mesh.tp))
+        grouped = matmul_seconds(replace(typical, groups=groups), chip)
+        slowdown += (grouped - slowdown) * model.expert_products / model.weight_products
     likely = (
-        at_best(flops) * matmul_seconds(typical, chip)
+        at_best(flops) * slowdown
         + matmul_seconds(fused, chip)
         + moved / (chip.memory_bandwidth * chip.memory_efficiency)
     )
     return least, likely
 
 
-def _activation_traffic(spec: Transformer, model: _ModelTotals, recomputed: float) -> float:
+def _fused_attention(spec: Transformer, model: ModelTotals, flops: float) -> Matmul:
+    """Describe attention as one kernel, with the keys that a query sees in an average layer."""
+    widths = (spec.key_width, spec.value_width)
+    keys = model.attention_products / (spec.layers * spec.heads * sum(widths))
+    mask = Mask(spec.sequence, spec.sequence, is_causal=True)
+    return Matmul(
+        spec.activation_dtype,
+        flops,
+        depth=spec.key_width,
+        is_attention=True,
+        visible_keys=keys,
+        attention=AttentionSizes(mask, widths, 0) if keys >= mask.visible_keys else None,
+    )
+
+
+def _activation_traffic(
+    spec: Transformer, model: ModelTotals, recomputed: float, slot_bytes: float
+) -> float:
     """Count the bytes of activations that kernels other than matmuls read and write in a step."""
     mesh, tokens = spec.grid, spec.tokens_per_step / spec.grid.devices
     residual = _RESIDUAL_PASSES * spec.d_model * mesh.tp / spec.sequence_shards
     layer = residual + _MLP_PASSES * model.mlp_width
     elements = tokens * ((3 + recomputed) * spec.layers * layer + 3 * _LOGIT_PASSES * spec.vocab)
     passes = (spec.accumulation or 1) * spec.pipeline_microbatches * spec.pipeline_laps
-    return elements * _element_bytes(spec) + _SAVED_PASSES * passes * _slot_bytes(spec)
+    return elements * _element_bytes(spec) + _SAVED_PASSES * passes * slot_bytes
 
 
-def _weight_traffic(spec: Transformer, model: _ModelTotals) -> float:
+def _weight_traffic(spec: Transformer, model: ModelTotals) -> float:
     """Count the bytes that a step reads and writes to sum its gradients and apply them."""
     mesh = spec.grid
     gradients = (spec.accumulation or 1) * spec.pipeline_microbatches
@@ -262,7 +283,7 @@ def _weight_traffic(spec: Transformer, model: _ModelTotals) -> float:
 
 
 def _layer_transfer_seconds(
-    spec: Transformer, model: _ModelTotals, network: MeshNetwork
+    spec: Transformer, model: ModelTotals, network: MeshNetwork
 ) -> tuple[float, float]:
     """Give the time of the layers' blocking transfers, and of their background ones."""
     mesh, size, saved = spec.grid, _element_bytes(spec), _saved(spec)
@@ -292,7 +313,7 @@ def _host_seconds(spec: Transformer, hardware: Hardware) -> float:
     return 2 * tokens * spec.layers * width * _element_bytes(spec) / hardware.chip.host_bandwidth
 
 
-def _gradient_sum_seconds(spec: Transformer, model: _ModelTotals, network: MeshNetwork) -> float:
+def _gradient_sum_seconds(spec: Transformer, model: ModelTotals, network: MeshNetwork) -> float:
     mesh = spec.grid
     size = ELEMENT_BITS[spec.optimizer_dtype] / 8 / (mesh.pp * spec.weight_shards * mesh.tp)
     shared = size * model.other_weights

@@ -18,7 +18,6 @@ from hlosim.sim.result import Fit, Result
 
 _FEW_HOSTS = 64
 """The number of GPUs to shard weights over when one host is too few and the cluster too many."""
-_USUAL_DEPTHS = (1, 4)
 
 Attempt = tuple[Candidate, Outcome]
 Simulated = tuple[Candidate, Result]
@@ -168,7 +167,7 @@ def mesh_groups(deployment: Deployment, notes: list[str]) -> list[MeshGroup]:
         return []
     found: dict[tuple[int, int, int], MeshGroup] = {}
     for mesh in suitable:
-        group = MeshGroup(deployment, [], mesh.pp in given.get("pp", _USUAL_DEPTHS))
+        group = MeshGroup(deployment, [], mesh.pp in given.get("pp", [1]))
         found.setdefault((mesh.pp, mesh.ep, mesh.tp), group).meshes.append(mesh)
     return list(found.values())
 

@@ -14,24 +14,39 @@ from hlosim.scenarios.settings.scenario import PlanSettings, Scenario
 from hlosim.scenarios.settings.writing import scenario_content
 from hlosim.scenarios.studies.planning.candidates import Candidate, check_count, deployments
 from hlosim.scenarios.studies.planning.groups import Attempt, MeshGroup, mesh_groups
-from hlosim.scenarios.studies.planning.plans import DEFAULT_TOKENS, Economics, Plan, Sensitivity
+from hlosim.scenarios.studies.planning.plans import (
+    DEFAULT_TOKENS,
+    Economics,
+    MeshForecast,
+    Plan,
+    Sensitivity,
+)
 from hlosim.scenarios.studies.planning.search import PlanSearch
 from hlosim.scenarios.studies.planning.shortfalls import ruled_out
+from hlosim.scenarios.studies.planning.surrogate import Prediction
 from hlosim.scenarios.studies.sweeps import Point, Sweep, collect, pareto_front, ranking_notes
 from hlosim.scenarios.workloads.loading import Workloads
 from hlosim.scenarios.workloads.tokens import token_factors
+from hlosim.sim.analysis.utilisation import mfu
 from hlosim.sim.hardware.files import with_changes
 from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.result import Result
 
 _BANDWIDTH_FACTORS = [0.25, 0.5, 1, 2, 4]
+_MANY_GROUPS = 8
+"""A search of this many mesh groups takes far longer than starting its workers."""
 _UTILISATION = (
     "Hardware utilisation counts every FLOP that runs, needed or not, so it does not rank points."
 )
 
 
-def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> Plan:
-    """Search as the scenario's `plan:` says. `module`, if given, stands for the workload's file."""
+def run_plan(
+    scenario: Scenario, batch: Batch, module: Module | None = None, vary_bandwidth: bool = True
+) -> Plan:
+    """Search as the scenario's `plan:` says. `module`, if given, stands for the workload's file.
+
+    Varying the bandwidth takes up to eight more simulations for each hardware.
+    """
     if (settings := scenario.settings.plan) is None:
         raise SettingError(
             f"`{scenario.name}` has no `plan:`. Write a scenario with one, such as "
@@ -53,6 +68,8 @@ def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> 
         progress.info("This plan takes %d compiles, less those in the cache.", len(groups))
     elif any(group.deployment.scenario.settings.compiler == "xla" for group in groups):
         progress.info(_compiles_text(*search.expected_simulations()))
+    if scenario.transformer and sum(group.is_required for group in groups) >= _MANY_GROUPS:
+        batch.workers.expect_long_search()
     search.run()
     attempts = [attempt for group in groups for attempt in group.kept()]
     attempts += _tight_leaders(groups, {candidate for candidate, _ in attempts})
@@ -86,7 +103,14 @@ def run_plan(scenario: Scenario, batch: Batch, module: Module | None = None) -> 
         [scenario_content(candidate.scenario) for candidate in done],
         search.effort(),
         ruled_out(groups),
+        [
+            _mesh_forecast(prediction)
+            for prediction in search.forecasts()
+            if prediction.seconds <= prediction.candidate.deployment.limits.step_seconds
+        ],
     )
+    if not vary_bandwidth:
+        return plan
     return replace(plan, sensitivities=bandwidth_sensitivities(plan, done, workloads, batch))
 
 
@@ -111,6 +135,18 @@ def _tight_leaders(groups: list[MeshGroup], kept: set[Candidate]) -> list[Attemp
     slowest_first = sorted(runnable, key=lambda x: (-x[1].step_seconds, x[0] in kept))
     leaders = {candidate.deployment: (candidate, result) for candidate, result in slowest_first}
     return [x for x in leaders.values() if x[1].fit == "tight" and x[0] not in kept]
+
+
+def _mesh_forecast(prediction: Prediction) -> MeshForecast:
+    spec, deployment = prediction.candidate.spec, prediction.candidate.deployment
+    assert spec
+    return MeshForecast(
+        deployment.hardware_name,
+        deployment.settings["chips"],
+        spec.grid.sizes,
+        prediction.seconds,
+        mfu(spec.model_flops, prediction.seconds, spec.grid.devices, deployment.hardware.chip),
+    )
 
 
 def _compiles_text(fewest: int, most: int | None) -> str:

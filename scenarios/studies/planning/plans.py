@@ -50,6 +50,17 @@ class Sensitivity:
 
 
 @dataclass(frozen=True)
+class MeshForecast:
+    """The predicted best of a mesh group that was not simulated. It is never an answer."""
+
+    hardware: str
+    chips: int
+    mesh: dict[str, int]
+    step_seconds: float
+    mfu: float
+
+
+@dataclass(frozen=True)
 class Effort:
     """What a search did with the points that it considered."""
 
@@ -96,6 +107,7 @@ class Plan(Answer):
     """Each point as the content of a scenario file."""
     effort: Effort
     ruled_out: list[RuledOut]
+    forecasts: list[MeshForecast] = field(default_factory=list)
     sensitivities: list[Sensitivity] = field(default_factory=list)
 
     @property
@@ -254,5 +266,6 @@ class Plan(Answer):
             "work": self.work,
             "goodput": self.settings.goodput,
             **asdict(self.effort),
+            "forecasts": list(map(asdict, self.forecasts)),
             "sensitivities": list(map(asdict, self.sensitivities)),
         }

@@ -1,13 +1,14 @@
 """Decides, round by round, which of a plan's candidates to simulate.
 
 This is Bayesian optimisation, pruned by lower bounds. `PlanSearch.run` repeats each phase until it
-proposes nothing. docs/reference/planning.md has a table of the phases.
+proposes nothing. docs/reference/planning.md lists the phases.
 """
 
 import itertools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
+from hlosim.hlo.support.gc import collector_paused
 from hlosim.scenarios.running.workers import Outcome
 from hlosim.scenarios.studies.planning.acquisition import (
     Proposal,
@@ -15,6 +16,8 @@ from hlosim.scenarios.studies.planning.acquisition import (
     highest_gain,
     likely_fit,
     needed_to_exhaust,
+    probable_best,
+    probable_fit,
     remaining,
     smallest,
 )
@@ -22,18 +25,18 @@ from hlosim.scenarios.studies.planning.candidates import Candidate, Deployment
 from hlosim.scenarios.studies.planning.groups import MeshGroup
 from hlosim.scenarios.studies.planning.plans import NEAR_EQUAL, Effort
 from hlosim.scenarios.studies.planning.space import Tier
-from hlosim.scenarios.studies.planning.surrogate import ErrorModel
+from hlosim.scenarios.studies.planning.surrogate import ErrorModel, Prediction
 
-BUDGET_SIMULATIONS = 60
+BUDGET_SIMULATIONS = 32
 _ROUND_SIMULATIONS = 4
 _NEAREST_TRIED = 4
-_MAX_FALLBACK_TRIES = 4
+_MAX_FALLBACK_TRIES, _FALLBACKS_AT_ONCE = 8, 2
 """How many candidates a deployment may try in optional groups if no required group fits."""
 _MAX_OBSERVATIONS = 200
 _LEAST_GAIN = 0.002
 """The share of a step that a simulation must be expected to save, within the budget."""
-_LEAST_DEPLOYMENT_GAIN, _LEAST_GROUP_GAIN = NEAR_EQUAL, 0.03
-"""The same once the budget is spent, against a deployment's best and against a group's best."""
+_LEAST_LATE_GAIN = NEAR_EQUAL
+"""The same once the budget is spent. From then on, only a deployment's best is improved."""
 
 
 class PlanSearch:
@@ -59,7 +62,8 @@ class PlanSearch:
             self._exhaust,
         )
         for choose in (*phases, self._nearest):
-            while proposals := choose():
+            # Choosing makes many lasting objects, which the collector would walk again and again.
+            while proposals := collector_paused()(choose)():
                 outcomes = self._simulate([proposal.candidate for proposal in proposals])
                 for proposal, outcome in zip(proposals, outcomes, strict=True):
                     proposal.group.outcomes[proposal.candidate] = outcome
@@ -82,6 +86,14 @@ class PlanSearch:
             for candidate in group.left_out()
         ]
         return Effort(self._simulated, sum(verdicts), verdicts.count(False))
+
+    def forecasts(self) -> Iterator[Prediction]:
+        """Predict the best point of each group that was never simulated, if one should fit."""
+        for deployment, groups in self._by_deployment.items():
+            if deployment.spec and deployment.spec.task == "train" and deployment.runs_as_generated:
+                error_model = self._error_model(deployment)
+                untried = (group for group in groups if not group.outcomes)
+                yield from filter(None, (probable_best(group, error_model) for group in untried))
 
     @property
     def _simulated(self) -> int:
@@ -123,7 +135,7 @@ class PlanSearch:
     def _improve_deployment_best(self) -> list[Proposal]:
         """Propose the candidates that may beat the fastest of their deployment."""
         count = max(_ROUND_SIMULATIONS // len(self._by_deployment), 1)
-        least_gain = _LEAST_GAIN if self._budget_left else _LEAST_DEPLOYMENT_GAIN
+        least_gain = _LEAST_GAIN if self._budget_left else _LEAST_LATE_GAIN
         proposals: list[Proposal] = []
         for deployment in self._still_improving:
             groups, error_model = self._by_deployment[deployment], self._error_model(deployment)
@@ -145,19 +157,20 @@ class PlanSearch:
 
     def _improve_group_best(self) -> list[Proposal]:
         """Propose a first fit for the optional groups, and then what may beat each group's best."""
+        if not (left := self._budget_left):
+            return []
         error_models = {
             deployment: self._error_model(deployment) for deployment in self._by_deployment
         }
-        if left := self._budget_left:
-            fits = (likely_fit(group, error_models[group.deployment]) for group in self.groups)
-            if firsts := list(itertools.islice(filter(None, fits), left)):
-                return firsts
+        fits = (likely_fit(group, error_models[group.deployment]) for group in self.groups)
+        if firsts := list(itertools.islice(filter(None, fits), left)):
+            return firsts
         scored = (
             highest_gain(group, error_models[group.deployment], incumbent, self._tiers(group))
             for group in self.groups
             if (incumbent := group.incumbent)
         )
-        return _top_gains(scored, _ROUND_SIMULATIONS, _LEAST_GAIN if left else _LEAST_GROUP_GAIN)
+        return _top_gains(scored, min(_ROUND_SIMULATIONS, left), _LEAST_GAIN)
 
     def _tiers(self, group: MeshGroup, has_incumbent: bool = False) -> list[Tier]:
         """List the extra tiers to score. Forecasts take time, so variants are often skipped."""
@@ -192,11 +205,16 @@ class PlanSearch:
 def _needed_fits(groups: list[MeshGroup], error_model: ErrorModel) -> list[Proposal]:
     """Choose a point for each required group of a cluster, or for others if nothing fits."""
     proposals = _likely_fits([group for group in groups if group.is_required], error_model)
-    if proposals or any(group.incumbent for group in groups):
-        return proposals
     misses = sum(len(group.outcomes) for group in groups if not group.is_required)
+    if proposals or any(group.fitting for group in groups):
+        return proposals
+    if (tries_left := _MAX_FALLBACK_TRIES - misses) <= 0:
+        return []
+    if any(group.incumbent for group in groups):
+        optional = [group for group in groups if not group.is_required]
+        return [proposal] if (proposal := probable_fit(optional, error_model)) else []
     proposals = sorted(_likely_fits(groups, error_model), key=lambda x: x.candidate.forecast.likely)
-    return proposals[: max(_MAX_FALLBACK_TRIES - misses, 0)]
+    return proposals[: min(tries_left, _FALLBACKS_AT_ONCE)]
 
 
 def _likely_fits(groups: list[MeshGroup], error_model: ErrorModel) -> list[Proposal]:

@@ -159,4 +159,4 @@ def test_the_number_of_compiles_is_told_before_the_first(cli, monkeypatch):
     monkeypatch.setattr(Batch, "attempt", stop)
     plan = "plan: {hardware: h100, chips: 4, mesh: {pp: 1}}"
     Path("s.yaml").write_text(f"{WORKLOAD}\ncompiler: xla\n{plan}")
-    assert "about 3 to 60 compiles" in cli("plan", "s.yaml").err
+    assert "about 3 to 32 compiles" in cli("plan", "s.yaml").err

@@ -1,6 +1,7 @@
 """The search of a plan, against running every point."""
 
 import itertools
+import re
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 import hlosim
 from hlosim.hlo.support.errors import SettingError
 from hlosim.questions import Question
+from hlosim.reports.exports.frames import plan_frame
+from hlosim.reports.plots.plans import render_plan
 from hlosim.scenarios.models.layout_checks import divides
 from hlosim.scenarios.models.mesh import Mesh
 from hlosim.scenarios.running.batches import Batch
@@ -272,6 +275,45 @@ def test_a_plan_that_passed_over_nothing_has_tried_the_variants_too(budget, monk
     effort = planned(loaded(model, "hardware: v5e, chips: 2, mesh: {tp: 2}")).effort
     # There are two points: with sequence parallelism, and the variant without.
     assert (effort.simulated, effort.passed_over) == ((2, 0) if budget == 60 else (1, 1))
+
+
+def test_a_pipeline_that_cannot_win_is_forecast_and_not_simulated(monkeypatch):
+    monkeypatch.setattr(search, "BUDGET_SIMULATIONS", 0)
+    model = "model: llama2-7b, layers: 4, sequence: 4096, batch: 4, remat: full, pipeline: 1f1b"
+    plan = planned(loaded(model, "hardware: h100, chips: 4, mesh: {tp: 1}"))
+    assert set(best_of_each(plan)) == {(1, 1)}
+    forecasts = {each.mesh["pp"]: each for each in plan.forecasts}
+    assert set(forecasts) == {2, 4}
+
+    listed = planned(loaded(model, "hardware: h100, chips: 4, mesh: {tp: 1, pp: 4}"))
+    best = listed.recommended
+    assert not listed.forecasts
+    assert forecasts[4].step_seconds == pytest.approx(listed.points[best].result.step_seconds, 0.2)
+    assert forecasts[4].mfu == pytest.approx(listed.economics[best].mfu, 0.2)
+    plots = {plot.name: plot for plot in render_plan(plan_frame(plan))}
+    marked = re.findall(r"~\d+", plots["meshes"].svg.decode())
+    assert marked == [f"~{100 * each.mfu:.0f}" for each in plan.forecasts]
+
+
+def test_a_pipeline_that_wins_is_found_though_the_plan_lists_none(monkeypatch):
+    """On slow links, passing activations on costs far less than summing every gradient."""
+    monkeypatch.setattr(search, "BUDGET_SIMULATIONS", 0)
+    slow = "{extends: h100, interconnect: {bandwidth: 5 GB/s}}"
+    model = "model: llama2-7b, layers: 8, vocab: 1024, sequence: 1024, batch: 16, remat: full"
+    plan = planned(loaded(model, f"hardware: [{slow}], chips: 2, mesh: {{tp: 1}}"))
+    assert plan.points[plan.recommended].settings["mesh"]["pp"] == 2
+
+
+@pytest.mark.parametrize("model", ["deepseek-v3", "llama3-8b, compute_dtype: f8e4m3fn"])
+@pytest.mark.parametrize("hardware", ["h100", "v5p"])
+def test_the_forecast_tracks_the_simulator(model, hardware):
+    step = f"model: {model}, layers: 4, sequence: 4096, batch: 32, remat: full"
+    (group,) = groups_of(
+        loaded(step, f"hardware: {hardware}, chips: 8, mesh: {{pp: 1, ep: 1, tp: 1, dp: 1}}")
+    )
+    point = next(iter(next(group.chains())))
+    simulated = Question(point.scenario, {}).run().step_seconds
+    assert point.least_seconds <= simulated == pytest.approx(point.forecast.likely, 0.2)
 
 
 def widths(model, plan):
