@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -162,7 +163,9 @@ def plan(
 ) -> None:
     """Search hardware, chip counts and meshes for the fastest, smallest and cheapest."""
     question = _question(source, options)
-    _search("Plan", "Planning", question.plan, question, Output(as_json, in_full, out))
+    # Only the files and the JSON show what other bandwidths would do.
+    study = partial(question.plan, vary_bandwidth=as_json or out is not None)
+    _search("Plan", "Planning", study, question, Output(as_json, in_full, out))
 
 
 @app.command()

@@ -134,12 +134,12 @@ class Question:
         found.notes.extend(notes)
         return found.with_inputs(self.inputs)
 
-    def plan(self, batch: "Batch") -> "Plan":
+    def plan(self, batch: "Batch", vary_bandwidth: bool = True) -> "Plan":
         from hlosim.scenarios.studies.planning.planner import run_plan
 
         notes = self.notes()
         with batch.workers.kept():
-            found = run_plan(self.scenario, batch, self.module)
+            found = run_plan(self.scenario, batch, self.module, vary_bandwidth)
         found.sweep.notes.extend(notes)
         return found.with_inputs(self.inputs)
 
