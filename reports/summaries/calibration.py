@@ -14,7 +14,7 @@ from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import bytes_text
 from hlosim.reports.ownership import BLANK_SEAL, SEAL, sealed
 from hlosim.reports.summaries.cells import Cell, bytes_cell, share_cell
-from hlosim.reports.summaries.summary import Summary, Table
+from hlosim.reports.summaries.summary import Detail, Summary, Table
 from hlosim.reports.summaries.wrapping import wrapped
 from hlosim.sim.calibration import Calibrated
 from hlosim.sim.calibration.bandwidths import BusBandwidth
@@ -26,7 +26,7 @@ _LEAST_ERROR = 0.05
 """The least error that a file claims, since a program has sizes that were not timed."""
 _NORMAL_DIFFERENCE = 0.1
 """About twice the presets' median error on published nccl-tests runs."""
-_MOST_RUNS_JUDGED = 6
+_MOST_RUNS_JUDGED = 3
 _COMMENT_COLUMNS = 98
 
 
@@ -74,7 +74,7 @@ def summarise_calibration(fitted: Calibrated) -> Summary:
     ]
     tables = [Table(["Figure", "Was", "Is"], rows)]
     runs = [list(run) for _, run in groupby(fitted.bandwidths, _run_name)]
-    verdict = [*(_how_normal(run[-1]) for run in runs[:_MOST_RUNS_JUDGED]), *_verdict(fitted)]
+    verdict = [*_judgements([run[-1] for run in runs]), *_verdict(fitted)]
     if runs:
         tables.insert(0, _bandwidth_table(runs))
     return Summary(f"{fitted.hardware.name}, calibrated", verdict, tables, fitted.assumptions)
@@ -82,6 +82,19 @@ def summarise_calibration(fitted: Calibrated) -> Summary:
 
 def _run_name(row: BusBandwidth) -> str:
     return f"{row.collective} of {row.ranks} on {row.hardware}"
+
+
+def _judgements(largest: list[BusBandwidth]) -> list[str]:
+    """Judge each run. Of many, count the unusual ones and lead with the worst."""
+    if len(largest) <= _MOST_RUNS_JUDGED:
+        return list(map(_how_normal, largest))
+    worst, *others = sorted(largest, key=lambda row: -abs(row.difference))
+    unusual = sum(abs(row.difference) > _NORMAL_DIFFERENCE for row in largest)
+    count = (
+        f"Runs more than {_NORMAL_DIFFERENCE:.0%} from the expected bandwidth: {unusual:,} of "
+        f"{len(largest):,}. The furthest comes first."
+    )
+    return [count, _how_normal(worst), *(Detail(_how_normal(row)) for row in others)]
 
 
 def _how_normal(largest: BusBandwidth) -> str:

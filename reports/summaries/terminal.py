@@ -11,6 +11,7 @@ from hlosim.reports.text import printable
 
 MOST_COLUMNS = 100
 _LEAST_COLUMNS = 40
+_LEAST_WRAPPED = 24
 _GAP = "  "
 _BOLD, _DIM, _GREEN = "1", "2", "1;32"
 
@@ -73,8 +74,16 @@ def _prose(text: str, columns: int, style: str = "", indent: str = "") -> list[S
 
 
 def _table_lines(table: Table, columns: int) -> Iterator[ScreenLine]:
-    """Lay out a table. The widest columns that do not fit become lines under each row."""
+    """Lay out a table. If it is too wide, its last column wraps, or the widest go under a row."""
     numeric, widths = table.numeric, dict(enumerate(column_widths(table)))
+    last = len(widths) - 1
+    room = widths[last] - excess_width(list(widths.values()), columns)
+    words = (word for row in (table.headers, *table.rows) for word in row[last].split())
+    is_wrapped = _LEAST_WRAPPED <= room < widths[last] and all(
+        width_of(word) <= room for word in words
+    )
+    if is_wrapped:
+        widths[last] = room
     while excess_width(list(widths.values()), columns) > 0:
         # The first column names the row, so it goes last unless it takes half of the line.
         del widths[max(widths, key=lambda n: (n > 0 or widths[n] > columns / 2, widths[n]))]
@@ -90,7 +99,10 @@ def _table_lines(table: Table, columns: int) -> Iterator[ScreenLine]:
     yield ScreenLine(aligned(table.headers), _BOLD)
     yield ScreenLine("-" * excess_width(list(widths.values()), 0), _DIM)
     for number, row in enumerate(table.rows):
-        yield ScreenLine(aligned(row), _GREEN if number == table.highlighted else "")
+        style = _GREEN if number == table.highlighted else ""
+        first, *more = wrapped(row[last], room) if is_wrapped else [row[last]]
+        yield ScreenLine(aligned([*row[:last], first]), style)
+        yield from (ScreenLine(aligned([*[""] * last, line]), style) for line in more)
         for n, header in enumerate(table.headers):
             if n not in widths and row[n]:
                 yield from _prose(f"    {header}: {row[n]}", columns, indent="      ")

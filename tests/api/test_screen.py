@@ -101,3 +101,11 @@ def test_a_broken_command_means_the_same_to_the_shell(words):
     assert (len(lines) > 1, max(map(len, lines)) <= 100) == (True, True)
     whole, broken = (subprocess.check_output(["sh", "-c", x]) for x in (command, "\n".join(lines)))
     assert broken == whole
+
+
+def test_a_sentence_in_a_table_keeps_every_word():
+    sentence = " ".join(f"word{n}" for n in range(30))
+    table = Table(["Gather", "Why"], [["all-gather.1", sentence]])
+    text = "\n".join(line.text for line in on_one_screen(Summary("", [], [table]), 100, True))
+    assert_on_one_screen(text)
+    assert f"all-gather.1 {sentence}" in " ".join(text.split())
