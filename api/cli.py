@@ -28,7 +28,7 @@ from hlosim.console import (
 from hlosim.hlo.support.errors import HlosimError
 from hlosim.hlo.support.gc import collector_paused
 from hlosim.options import flag, read_mapping, with_flags
-from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, TUNING
+from hlosim.scenarios.settings.options import MANY_RUNS, ONE_RUN, OPTIONS, TUNING
 from hlosim.standard_output import checked_standard_output
 
 if TYPE_CHECKING:
@@ -317,7 +317,8 @@ def calibrate(
         list[Path],
         typer.Argument(
             metavar="FILE...",
-            help="nccl-tests output, a CSV of timings, or a module and its JAX profiler trace.",
+            help="nccl-tests output, a CSV of timings, a module and its JAX profiler trace, or "
+            "with --measured a scenario or a module.",
         ),
     ],
     hardware: Annotated[
@@ -329,6 +330,10 @@ def calibrate(
     collective: Annotated[
         str | None, flag("--collective", "KIND", "For nccl-tests output that does not say.")
     ] = None,
+    measured: Annotated[
+        str | None, flag("--measured", "TIME", "What a step of the scenario took, such as 4.2s.")
+    ] = None,
+    allow_code: Annotated[bool, flag("--allow-code", None, OPTIONS["allow_code"].help)] = False,
     out: Annotated[
         Path | None, flag("--out", "FILE", "The hardware file to write. Or redirect the output.")
     ] = None,
@@ -342,12 +347,18 @@ def calibrate(
     from hlosim.reports.summaries.calibration import hardware_text, summarise_calibration
 
     paths = [*timings, *filter(None, [profile])]
+    options, step = {"hardware": hardware, "allow_code": allow_code}, None
+    if measured is not None:
+        step = questions.timed_step(list(map(str, timings)), options, profile, collective)
     if out:
         out = hardware_file(out)
-        inputs = questions.calibration_inputs(paths, hardware)
+        inputs = step.inputs if step else questions.calibration_inputs(paths, hardware)
         OutFolder(out.parent, inputs, record=out.name).check([out.name])
     with working("Fitting"):
-        fitted = questions.calibrate(paths, hardware, collective)
+        if step and measured is not None:
+            fitted = step.calibrate(measured)
+        else:
+            fitted = questions.calibrate(paths, hardware, collective)
     if out:
         write_hardware(fitted, out)
     if as_json:

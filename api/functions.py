@@ -252,16 +252,22 @@ def calibrate(
     *,
     profile: PathLike | None = None,
     collective: str | None = None,
+    measured: str | float | None = None,
+    allow_code: bool = False,
 ) -> "Calibrated":
     """Fit hardware figures to nccl-tests output, a CSV of timings, or a module and its profile.
 
-    A scenario stands for its module alone. `report` writes the answer as a hardware file.
+    With `measured`, such as "4.2 s" or a number of seconds, it fits to one step of a scenario or a
+    module. Otherwise a scenario stands for its module alone. `report` writes the hardware file.
     """
     given: Iterable[Source] = (
         [timings]
         if isinstance(timings, str | Mapping) or not isinstance(timings, Iterable)
         else timings
     )
+    if measured is not None:
+        options = {"hardware": hardware, "allow_code": allow_code}
+        return questions.timed_step(list(given), options, profile, collective).calibrate(measured)
     with TemporaryDirectory() as scratch:
         paths = [
             _file_of(source, Path(scratch, f"module-{n}.hlo"), hardware)

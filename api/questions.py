@@ -185,6 +185,13 @@ class Question:
         label = topology_of(hardware).label
         return Captured(**vars(found), target=target, hardware=label, described_hardware=hardware)
 
+    def calibrate(self, measured: str | float) -> "Calibrated":
+        from hlosim.scenarios.studies.anchoring import anchor, measured_seconds
+
+        return anchor(self.scenario, self.module, measured_seconds(measured)).with_inputs(
+            self.inputs
+        )
+
     def validate(self, profile: Path) -> "Validation":
         from hlosim.scenarios.studies.validation import run_validation
         from hlosim.sim.profiles.traces import profile_file
@@ -236,6 +243,16 @@ def capture(target: str, hardware: str, arguments: GivenOptions, flags: GivenOpt
     typed, described = typed_flags(flags), load_hardware(hardware)
     found = capturing.capture(target, described, arguments, Path(), typed)
     return Captured(**vars(found), target=target, hardware=hardware, described_hardware=described)
+
+
+def timed_step(given: Sequence[Source], options: GivenOptions, *unused: object) -> Question:
+    """Give the one source whose step was measured. `unused` are the options for other timings."""
+    if len(given) != 1 or any(unused):
+        raise SettingError(
+            "--measured is the time of one scenario or module. Give that alone, without other "
+            "timings, --profile or --collective."
+        )
+    return Question.of(given[0], options)
 
 
 def calibration_inputs(paths: Sequence[Path], hardware: str | None) -> list[Path]:

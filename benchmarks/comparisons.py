@@ -43,13 +43,14 @@ def _memory(folder: Path) -> Iterator[Comparison]:
             for p in paths
         ]
 
-    shown = ("Peak memory", "MEMORY_ERROR")
-    yield Comparison("XLA's peak memory, GPU", peaks("corpus/gpu/*.hlo.gz"), {"worst": 2}, *shown)
+    yield Comparison(
+        "XLA's peak memory, GPU", peaks("corpus/gpu/*.hlo.gz"), {"worst": 2}, "MEMORY_ERROR"
+    )
     yield Comparison(
         "XLA's peak memory, TPU",
         peaks("corpus/tpu/*.hlo.gz"),
         {"median": 1, "all but one": 6},
-        *shown,
+        "MEMORY_ERROR",
     )
 
 
@@ -76,10 +77,8 @@ def _estimates(folder: Path) -> Iterator[Comparison]:
             f"libtpu's memory growth over all thresholds, `{name}`", [tuple(growth)], {"worst": 25}
         )
     title = "The estimate over libtpu's CSE thresholds"
-    yield Comparison(f"{title}: time", times, {"worst": 25}, None, "ESTIMATE_TIME_ERROR")
-    yield Comparison(
-        f"{title}: memory", memories, {"worst": 35}, "Peak memory", "ESTIMATE_MEMORY_ERROR"
-    )
+    yield Comparison(f"{title}: time", times, {"worst": 25}, "ESTIMATE_TIME_ERROR")
+    yield Comparison(f"{title}: memory", memories, {"worst": 35}, "ESTIMATE_MEMORY_ERROR")
 
     llamas = sorted(folder.glob("corpus/cpu/llama*.spmd.hlo.gz"))
     flops = [
@@ -134,45 +133,40 @@ def _as_a_user_would(sample: data.TimedMatmul, preset: str) -> float:
 
 
 def _kernels(folder: Path) -> Iterator[Comparison]:
-    shown = ("Kernels", None)
     for name in ("H100", "B200"):
         pairs = [
             (_as_a_user_would(each, name), each.seconds) for each in data.matmuls(folder, name)
         ]
-        yield Comparison(f"XLA's matmul timings, bf16, {name}", pairs, {"median": 8}, *shown)
+        yield Comparison(f"XLA's matmul timings, bf16, {name}", pairs, {"median": 8})
     others = {
         "h100": data.matmuls(folder, "H100", "f32"),
         "b200": data.matmuls(folder, "B200", "f"),
     }
-    yield Comparison("XLA's matmul timings, f32 and fp8", _timed(others), {}, "Kernels")
-    yield Comparison(
-        "Timed TPU matmuls and copies", _timed(data.tpu_kernels(folder)), {}, "Kernels"
-    )
+    yield Comparison("XLA's matmul timings, f32 and fp8", _timed(others), {})
+    yield Comparison("Timed TPU matmuls and copies", _timed(data.tpu_kernels(folder)), {})
     sums = []
     for path in sorted(folder.glob("corpus/tpu/*.hlo.gz")):
         chip, kernels = load_hardware(data.target(path)).chip, data.compiler_estimates(path)
         ours = sum(roofline(work, chip)[0] * runs for work, _, runs in kernels)
         sums.append((ours, sum(seconds * runs for _, seconds, runs in kernels)))
     yield Comparison(
-        "The sum of a module's `estimated_cycles`, by our roofline", sums, {"median": 15}, *shown
+        "The sum of a module's `estimated_cycles`, by our roofline", sums, {"median": 15}
     )
 
 
 def _collectives(folder: Path) -> Iterator[Comparison]:
-    shown = ("Collectives", None)
     for name in ("A100", "H100", "H200", "B200"):
         target = {"median": 12.0, "90th": 30} if name == "B200" else {"median": 10.0, "90th": 25}
         yield Comparison(
             f"nccl-tests, one host, {name}",
             _timed({name: data.nccl(folder, "aic", name)}),
             target,
-            *shown,
         )
     yield Comparison(
         "nccl-tests, one host, GB200", _timed({"gb200": data.nccl(folder, "aic", "GB200")})
     )
     ten_hosts = _timed({"h100": data.nccl(folder, "cluster10-h100-10x", "H100")})
-    yield Comparison("nccl-tests, 10 hosts, H100", ten_hosts, {"median": 8, "90th": 25}, *shown)
+    yield Comparison("nccl-tests, 10 hosts, H100", ten_hosts, {"median": 8, "90th": 25})
     one_host = [
         each
         for p in ("cluster10-h100-1x", "dgxc", "bench")
@@ -193,7 +187,6 @@ def _collectives(folder: Path) -> Iterator[Comparison]:
         "Timed TPU collectives, 4 MiB and up",
         _timed(data.tpu_collectives(folder)),
         {"median": 10},
-        *shown,
     )
 
 

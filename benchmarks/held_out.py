@@ -27,7 +27,6 @@ from hlosim.scenarios.models.catalogue import read_transformer
 from hlosim.scenarios.models.transformer import Transformer
 from hlosim.sim.calibration.fitting import figure
 from hlosim.sim.hardware.files import load_hardware
-from hlosim.sim.hardware.schema import Hardware
 from hlosim.sim.network.traffic import Floats
 
 NOT_MODELLED = ("torchtitan", "nanotron")
@@ -59,7 +58,7 @@ class Fitted:
     def applies_to(self, step: Step) -> bool:
         if step.framework in (*NOT_MODELLED, *self.leaves_out):
             return False  # its fit does not see these, so the preset's value is fair
-        hardware = hardware_of(step)
+        hardware = step.hardware
         is_shared = hardware.chip.kind == load_hardware(self.preset).chip.kind
         is_shared &= figure(hardware, self.key) == self.value
         return is_shared and self.matters_to(spec_of(step))
@@ -78,11 +77,6 @@ FITTED = (
     Fitted("b200", "chip.sustained_matmul_efficiency", 0.565),
     Fitted("gb300", "chip.sustained_matmul_efficiency", 0.538),  # the GB200's
 )
-
-
-@cache
-def hardware_of(step: Step) -> Hardware:
-    return load_hardware(step.scenario["hardware"])
 
 
 @cache
@@ -142,7 +136,7 @@ def refit(folder: Path, without: str | None) -> Floats:
     seen = [step for step in every if step.source != without and not _has_gpu_experts(step)]
     slopes, ratios = np.array(list(map(_slopes, seen))), np.array([1 + x.error for x in seen])
     # A source counts once for each chip, since most figures belong to one.
-    weights = source_weights([f"{x.source} {hardware_of(x).preset}" for x in seen])
+    weights = source_weights([f"{x.source} {x.hardware.preset}" for x in seen])
 
     def residuals(ways: Floats) -> Floats:
         logs = np.log(ratios * np.maximum(1 + slopes @ ways, 0.1))
@@ -156,7 +150,7 @@ def refit(folder: Path, without: str | None) -> Floats:
 
 def _has_gpu_experts(step: Step) -> bool:
     """Such steps are missed for their routing and their hosts, which no rate should absorb."""
-    return spec_of(step).experts > 1 and hardware_of(step).chip.kind == "gpu"
+    return spec_of(step).experts > 1 and step.hardware.chip.kind == "gpu"
 
 
 def _typical(slopes: Floats) -> float:

@@ -166,8 +166,8 @@ def _pairs(preset: str, samples: Sequence[TimedKernels]) -> list[Pair]:
 
 
 def _halves(title: str, pairs: list[Pair], target: dict[str, float]) -> Iterator[Comparison]:
-    yield Comparison(f"{title}, fitted", pairs[::2], target, "Kernels")
-    yield Comparison(f"{title}, held out", pairs[1::2], target, "Kernels")
+    yield Comparison(f"{title}, fitted", pairs[::2], target)
+    yield Comparison(f"{title}, held out", pairs[1::2], target)
 
 
 def comparisons(folder: Path) -> Iterator[Comparison]:
@@ -178,9 +178,9 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     large = f"{source} GEMMs, sides from 1,024"
     for device in ("b200", "gb200", "a100"):
         yield from _halves(f"{large}, {device.upper()}", pairs(gemms, device), {"median": 6})
-    yield Comparison(f"{large}, H100 and H200", pairs(gemms, "h100", "h200"), {}, "Kernels")
+    yield Comparison(f"{large}, H100 and H200", pairs(gemms, "h100", "h200"), {})
     small = pairs(small_gemms, *DEVICES)
-    yield Comparison(f"{source} smaller GEMMs, five GPUs", small, {}, "Kernels")
+    yield Comparison(f"{source} smaller GEMMs, five GPUs", small, {})
     for name, read in (
         ("prefill attention", prefills),
         ("decode attention", decodes),
@@ -194,4 +194,4 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
     ]
     yield from _halves("XLA's matmul timings, bf16, MI350X", _pairs("mi350x", timed), {})
     convolution = _pairs("mi300x", mi300x(folder, "3d_conv"))
-    yield Comparison("A 3-D convolution, MI300X", convolution, {}, "Kernels")
+    yield Comparison("A 3-D convolution, MI300X", convolution, {})

@@ -76,11 +76,10 @@ def comparisons(data: Path) -> Iterator[Comparison]:
     points = [each for case in everything for each in case]
     changes = [each for case in everything for each in what_ifs(case)]
     times, peaks = [each.seconds for each in points], [each.peak_bytes for each in points]
+    yield Comparison(f"{title}: time", times, {"median": 8, "worst": 25}, "ESTIMATE_TIME_ERROR")
     yield Comparison(
-        f"{title}: time", times, {"median": 8, "worst": 25}, None, "ESTIMATE_TIME_ERROR"
+        f"{title}: XLA's peak memory", peaks, {"median": 12, "worst": 35}, "ESTIMATE_MEMORY_ERROR"
     )
-    shown = ("Peak memory", "ESTIMATE_MEMORY_ERROR")
-    yield Comparison(f"{title}: XLA's peak memory", peaks, {"median": 12, "worst": 35}, *shown)
     # A difference from 1 is an error in points.
     misses = [(1 + each.time[0] - each.time[1], 1.0) for each in changes]
     yield Comparison("A what-if's change in time, in points", misses, {"worst": 12})

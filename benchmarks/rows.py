@@ -17,7 +17,6 @@ class Comparison:
     pairs: Sequence[Pair]
     target: dict[str, float] = field(default_factory=dict)
     """The most that each of `figures` may be, whatever its sign."""
-    panel: str | None = None
     covered_by: str | None = None
     """The figure in `sim/analysis/uncertainty.py` that stands for this row."""
     ranges: Sequence[Pair] = ()
@@ -30,7 +29,7 @@ class Comparison:
         """Compare results with the seconds that were measured, and keep their ranges."""
         pairs = [(result.step_seconds, seconds) for result, seconds in timed]
         ranges = [result.step_seconds_range for result, _ in timed]
-        return cls(title, pairs, target, "Whole steps", ranges=ranges)
+        return cls(title, pairs, target, ranges=ranges)
 
     def __post_init__(self) -> None:
         self.predicted, self.measured = np.array(self.pairs).T

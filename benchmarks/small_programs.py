@@ -70,7 +70,6 @@ def comparisons(_data: Path) -> Iterator[Comparison]:
             f"Small programs, {title}: XLA's peak memory",
             [found.peak_bytes for found in outcomes],
             {"worst": 3},
-            "Peak memory",
             "MEMORY_ERROR",
         )
         yield Comparison(

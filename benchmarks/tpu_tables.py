@@ -120,7 +120,7 @@ def comparisons(folder: Path) -> Iterator[Comparison]:
             chip = load_hardware(preset).chip
             pairs = [(roofline(each.work, chip)[0], each.seconds) for each in held_out]
             title = f"Tokamax's {table.title}, {preset}, shapes held out"
-            yield Comparison(title, pairs, TARGET, "Kernels")
+            yield Comparison(title, pairs, TARGET)
 
 
 def main(folder: Path) -> None:

@@ -37,6 +37,7 @@ from hlosim.sim.engine.timeline import Timeline
 from hlosim.sim.execution import execute
 from hlosim.sim.hardware.runtime import with_runtime_streams
 from hlosim.sim.hardware.schema import Hardware
+from hlosim.sim.hardware.time_scale import at_time_scale
 from hlosim.sim.lowering.steps import PICOSECONDS
 from hlosim.sim.network.sizing import build_cluster, cluster_label
 from hlosim.sim.network.traffic import Traffic
@@ -212,7 +213,8 @@ def cost_model(
     traffic: Counter[Traffic] = Counter()
     for collective in collectives_of(module):
         traffic[traffic_of(collective, grid)] += collective.size_bytes
-    cluster = build_cluster(at_rate_for(module, grid, hardware, assumptions), grid, traffic)
+    scaled = at_time_scale(hardware, assumptions)
+    cluster = build_cluster(at_rate_for(module, grid, scaled, assumptions), grid, traffic)
     assumptions += assume.cluster_assumptions(cluster, module)
     stock = assume.compiled_for(module, hardware, options.compiler_cycles, assumptions)
     if measured := options.measured_seconds:

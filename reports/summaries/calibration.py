@@ -11,12 +11,12 @@ from ruamel.yaml import YAML
 
 from hlosim.hlo.support.documents import merged, nested
 from hlosim.hlo.support.errors import SettingError
-from hlosim.hlo.support.units import bytes_text
+from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.ownership import BLANK_SEAL, SEAL, sealed
 from hlosim.reports.summaries.cells import Cell, bytes_cell, share_cell
 from hlosim.reports.summaries.summary import Detail, Summary, Table
 from hlosim.reports.summaries.wrapping import wrapped
-from hlosim.sim.calibration import Calibrated
+from hlosim.sim.calibration import TIME_SCALE, Calibrated
 from hlosim.sim.calibration.bandwidths import BusBandwidth
 from hlosim.sim.calibration.fitting import figure
 from hlosim.sim.hardware.files import YAML_SUFFIXES
@@ -48,13 +48,19 @@ def hardware_text(fitted: Calibrated, path: Path) -> str:
         "format": HARDWARE_FORMAT,
         "extends": os.path.relpath(base, path.parent) if is_file else base,
     }
-    for key, value in fitted.figures.items():
-        content = merged(content, nested(key, figure_text(key, value)))
-    content["calibration"] = {
+    if not base:
+        del content["extends"]
+    content = merged(content, fitted.carried)
+    errors = {
         f"{kind}_error": max(errors.after[1], errors.held_out[1], _LEAST_ERROR)
         for kind, errors in fitted.errors.items()
         if errors.held_out
     }
+    # Timings of kernels and links are fitted without the scale that a whole step gave the base.
+    unscaled = {"time_scale": None} if fitted.hardware.calibration.time_scale else {}
+    for key, value in fitted.figures.items():
+        content = merged(content, nested(key, figure_text(key, value)))
+    content["calibration"] = errors | unscaled | content.get("calibration", {})
     YAML().dump(content, text := io.StringIO())
     comments = [*_verdict(fitted), *fitted.assumptions, f"{SEAL}: {BLANK_SEAL}"]
     lines = [line for comment in comments for line in wrapped(_comment(comment), _COMMENT_COLUMNS)]
@@ -68,8 +74,11 @@ def _comment(text: str) -> str:
 
 
 def summarise_calibration(fitted: Calibrated) -> Summary:
+    def was(key: str) -> float:
+        return float(figure(fitted.hardware, key) or (1 if key == TIME_SCALE else 0))
+
     rows = [
-        [key, *(Cell(str(figure_text(key, x)), x) for x in (figure(fitted.hardware, key), value))]
+        [key, *(Cell(str(figure_text(key, x)), x) for x in (was(key), value))]
         for key, value in fitted.figures.items()
     ]
     tables = [Table(["Figure", "Was", "Is"], rows)]
@@ -132,6 +141,12 @@ def _verdict(fitted: Calibrated) -> list[str]:
     def text(errors: tuple[float, float]) -> str:
         return f"{errors[0]:.1%} / {errors[1]:.1%}"
 
+    if step := fitted.anchor:
+        return [
+            f"The step was measured at {seconds_text(step.measured_seconds)}. It was predicted at "
+            f"{seconds_text(step.before_seconds)}, and now at {seconds_text(step.after_seconds)}.",
+            "Runs on this hardware get a narrower range, which is for jobs with the same software.",
+        ]
     lines = ["Errors are the median / the 90th percentile."]
     for kind, fit in fitted.errors.items():
         check = (

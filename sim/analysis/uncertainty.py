@@ -52,9 +52,10 @@ def step_range(
     `more_seconds` and `less_seconds` widen it for data-dependent and roughly modelled kernels.
     """
     fitted = hardware.calibration
-    usual = Spread(*map(math.expm1, widths.STEP[run_kind(hardware.chip, has_experts)]))
+    by_kind = widths.ANCHORED if fitted.time_scale else widths.STEP
+    usual = Spread(*map(math.expm1, by_kind[run_kind(hardware.chip, has_experts)]))
     links = fitted.network_error if uses_network else fitted.interconnect_error
-    compute = _spread(fitted.compute_error, usual)
+    compute = _spread(None if fitted.time_scale else fitted.compute_error, usual)
     collective = _spread(links, Spread(*map(max, usual, COLLECTIVE_SPREAD)))
     # The widths are those of generated steps, so for those they hold the estimate's error already.
     is_estimate = state == "estimated" or (state == "generated" and compute != usual)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from hlosim.sim.hardware.schema import Hardware, Links
 from hlosim.sim.network.traffic import Floats
 from hlosim.sim.profiles.traced_chips import traced_chip
 from hlosim.sim.result import RESULT_FORMAT
+
+TIME_SCALE = "calibration.time_scale"
 
 _FEWEST_FOR_HOLD_OUT = 8
 _DOUBTFUL_FACTOR = 5
@@ -48,6 +50,15 @@ class Errors:
         return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
 
 
+@dataclass(frozen=True)
+class Anchor:
+    """A timed step, with its prediction before and after the fit."""
+
+    measured_seconds: float
+    before_seconds: float
+    after_seconds: float
+
+
 @dataclass(frozen=True, repr=False)
 class Calibrated(Answer):
     """The figures that a fit changed, and how well they explain the timings."""
@@ -61,6 +72,9 @@ class Calibrated(Answer):
     assumptions: list[str]
     bandwidths: list[BusBandwidth]
     """The collectives of logs and tables, beside what was expected of them before the fit."""
+    anchor: Anchor | None = None
+    carried: dict[str, Any] = field(default_factory=dict)
+    """What a scenario changed in `base`, which the new file must say too."""
 
     def __repr__(self) -> str:
         return f"<Calibrated from {self.base}: {len(self.figures)} figure(s) fitted>"
@@ -72,6 +86,7 @@ class Calibrated(Answer):
             "figures": self.figures,
             "errors": {kind: each.to_dict() for kind, each in self.errors.items()},
             "bandwidths": list(map(asdict, self.bandwidths)),
+            "anchor": asdict(self.anchor) if self.anchor else None,
             "assumptions": self.assumptions,
         }
 

@@ -19,6 +19,8 @@ from hlosim.hlo.support.units import Bytes, BytesPerSecond, Capacity, FlopsPerSe
 
 HARDWARE_FORMAT = 1
 
+MOST_TIME_SCALE = 5
+
 _LEAST_FRACTION = 1e-6
 
 
@@ -253,11 +255,13 @@ AlgorithmName = Literal[
 
 
 class Calibration(Section):
-    """What `hlosim calibrate` left unexplained, as 90th percentiles of the relative error."""
+    """What `hlosim calibrate` found. The errors are 90th percentiles of what it left over."""
 
     compute_error: Factor | None = None
     interconnect_error: Factor | None = None
     network_error: Factor | None = None
+    time_scale: Annotated[float, Field(ge=1 / MOST_TIME_SCALE, le=MOST_TIME_SCALE)] | None = None
+    """What one timed step showed: every kernel and transfer takes this many times as long."""
 
 
 class BadLink(Section):
