@@ -8,7 +8,7 @@ from hlosim.hlo.support.errors import suggest
 from hlosim.hlo.support.option_checks import OptionError, validated
 from hlosim.scenarios.models.architecture import Architecture
 from hlosim.scenarios.models.configs import Config
-from hlosim.scenarios.models.families import Sizes, family_by_keys, named_family, sizes_of
+from hlosim.scenarios.models.families import ModelSizes, family_by_keys, named_family, sizes_of
 from hlosim.scenarios.models.quantized_configs import read_quantization
 from hlosim.scenarios.models.transformer import Transformer
 
@@ -104,7 +104,7 @@ def _config_path(name: str, folder: Path) -> Path:
     return max(configs, default=path / "config.json")  # in lower case, if there is a choice
 
 
-def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> Sizes:
+def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> ModelSizes:
     """Return the sizes of a known model, or of the config file or directory of this name."""
     if name.lower() in MODELS:
         return MODELS[name.lower()]
@@ -133,9 +133,9 @@ def model_sizes(name: str, folder: Path, knows_gating: bool = False) -> Sizes:
     return {key: value for key, value in sizes.items() if value is not None}
 
 
-def _stated_sizes(config: Config) -> Sizes:
+def _stated_sizes(config: Config) -> ModelSizes:
     """Read the keys that all families have in common."""
-    sizes: Sizes = {}
+    sizes: ModelSizes = {}
     if "multi_query" in config or "num_key_value_heads" in config:
         sizes["kv_heads"] = None  # false and null both mean one for each head
     for spelling in _CONFIG_KEYS["layers"]:  # checked now, since the families' rules count them
@@ -147,7 +147,7 @@ def _stated_sizes(config: Config) -> Sizes:
     return sizes | ({"kv_heads": 1} if config.take("multi_query") else {})
 
 
-def overridden(sizes: Sizes, given: dict[str, Any]) -> Sizes:
+def overridden(sizes: ModelSizes, given: dict[str, Any]) -> ModelSizes:
     """Put a user's keys over a model's.
 
     With fewer layers, the dense ones that come first shrink in proportion. Otherwise a few layers

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from hlosim.scenarios.models.architecture import layer_set
 from hlosim.scenarios.models.configs import Config
 
-Sizes = dict[str, Any]
-ConfigRule = Callable[[Config, Sizes], Sizes]
+ModelSizes = dict[str, Any]
+ConfigRule = Callable[[Config, ModelSizes], ModelSizes]
 """A rule reads a family's own keys, and gives the sizes that they add to the common ones."""
 
 _KEYS = ("layers", "d_model", "d_ffn", "heads", "kv_heads", "vocab")
@@ -20,14 +20,14 @@ _LATENT_KEYS = ("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_
 _LAYER_TYPES = ("full_attention", "sliding_attention", "chunked_attention")
 
 
-def sizes_of(*numbers: int | None, **more: Any) -> Sizes:
+def sizes_of(*numbers: int | None, **more: Any) -> ModelSizes:
     return dict(zip(_KEYS, numbers, strict=True)) | more
 
 
 class Family(NamedTuple):
     """The configs of one `model_type`."""
 
-    defaults: Sizes
+    defaults: ModelSizes
     """The sizes that a config may leave out. None means that one follows from the others."""
     rules: tuple[ConfigRule, ...] = ()
 
@@ -46,11 +46,11 @@ def _layer_types(config: Config, layers: int, known: tuple[str, ...]) -> list[An
 
 def _windowed(
     config: Config,
-    sizes: Sizes,
+    sizes: ModelSizes,
     window: int | None,
     full: dict[str, Any] | None = None,
     kind: str = "sliding",
-) -> Sizes:
+) -> ModelSizes:
     """Give the window to all but the `full` layers, unless `layer_types` says otherwise."""
     if types := _layer_types(config, sizes["layers"], ("full_attention", f"{kind}_attention")):
         numbers = [n for n, each in enumerate(types) if each == "full_attention"]
@@ -77,7 +77,7 @@ def _patterned(config: Config, layers: int, full: dict[str, Any] | None) -> dict
 
 
 def _sliding(default: int | None = None, full: dict[str, int] | None = None) -> ConfigRule:
-    def rule(config: Config, sizes: Sizes) -> Sizes:
+    def rule(config: Config, sizes: ModelSizes) -> ModelSizes:
         window = config.optional("sliding_window", default)
         is_used = config.take("use_sliding_window", True)
         stated = _patterned(config, sizes["layers"], full)
@@ -86,14 +86,14 @@ def _sliding(default: int | None = None, full: dict[str, int] | None = None) -> 
     return rule
 
 
-def _no_window(config: Config, sizes: Sizes) -> Sizes:
+def _no_window(config: Config, sizes: ModelSizes) -> ModelSizes:
     """Ignore the sliding-window keys, as transformers does in a family that has no window."""
     config.skip("sliding_window", "use_sliding_window", "max_window_layers", *_PATTERN_KEYS)
     _layer_types(config, sizes["layers"], _LAYER_TYPES)
     return {}
 
 
-def _smollm3_window(config: Config, sizes: Sizes) -> Sizes:
+def _smollm3_window(config: Config, sizes: ModelSizes) -> ModelSizes:
     """Give the window, if it is in use, to the layers that have no rotary encoding."""
     layers, step = sizes["layers"], config.layer_count("no_rope_layer_interval", 4, least=1)
     has_rope = config.per_layer("no_rope_layers", layers) or [(n + 1) % step for n in range(layers)]
@@ -108,22 +108,22 @@ def _qwen_window_size(config: Config) -> int | None:
     return window if config.take("use_sliding_window") else None
 
 
-def _qwen_window(config: Config, sizes: Sizes) -> Sizes:
+def _qwen_window(config: Config, sizes: ModelSizes) -> ModelSizes:
     full = {"stop": config.layer_count("max_window_layers", 28)}
     return _windowed(config, sizes, _qwen_window_size(config), full)
 
 
-def _qwen2_moe_window(config: Config, sizes: Sizes) -> Sizes:
+def _qwen2_moe_window(config: Config, sizes: ModelSizes) -> ModelSizes:
     sliding = range(0, config.layer_count("max_window_layers", 28), 2)
     full = layer_set([n for n in range(sizes["layers"]) if n not in sliding], sizes["layers"])
     return _windowed(config, sizes, _qwen_window_size(config), full)
 
 
-def _qwen3_moe_window(config: Config, sizes: Sizes) -> Sizes:
+def _qwen3_moe_window(config: Config, sizes: ModelSizes) -> ModelSizes:
     return {"window": _qwen_window_size(config)} | _no_window(config, sizes)
 
 
-def _llama4_window(config: Config, sizes: Sizes) -> Sizes:
+def _llama4_window(config: Config, sizes: ModelSizes) -> ModelSizes:
     full: dict[str, Any] = _every(config.layer_count("no_rope_layer_interval", 4, least=1))
     if chunked := config.per_layer("no_rope_layers", sizes["layers"]):  # despite its name
         full = layer_set([n for n, each in enumerate(chunked) if not each], len(chunked))
@@ -131,8 +131,8 @@ def _llama4_window(config: Config, sizes: Sizes) -> Sizes:
 
 
 def _mixed(
-    sizes: Sizes, dense: int | None, expert: int, layers: dict[str, Any], shared: int = 0
-) -> Sizes:
+    sizes: ModelSizes, dense: int | None, expert: int, layers: dict[str, Any], shared: int = 0
+) -> ModelSizes:
     """Give the sizes of a model in which these layers have experts, and the others an MLP."""
     if not sizes.get("experts"):
         return {"d_ffn": dense, "experts": 1, "experts_per_token": 1}
@@ -144,7 +144,7 @@ def _mixed(
 def _deepseek_experts(dense_layers: int, width: int, shared: int) -> ConfigRule:
     """Read experts as DeepSeek arranges them. The arguments are the family's defaults."""
 
-    def rule(config: Config, sizes: Sizes) -> Sizes:
+    def rule(config: Config, sizes: ModelSizes) -> ModelSizes:
         config.skip("num_nextn_predict_layers", "num_mtp_layers")  # nor does transformers run them
         if config.take("moe_layer_freq", 1) != 1:
             raise config.unmodelled("a `moe_layer_freq` other than 1")
@@ -156,7 +156,7 @@ def _deepseek_experts(dense_layers: int, width: int, shared: int) -> ConfigRule:
     return rule
 
 
-def _qwen_expert_layers(config: Config, sizes: Sizes) -> dict[str, Any]:
+def _qwen_expert_layers(config: Config, sizes: ModelSizes) -> dict[str, Any]:
     step = config.layer_count("decoder_sparse_step", 1, least=1)
     if dense := config.layer_numbers("mlp_only_layers"):
         numbers = sorted({*range(step - 1, sizes["layers"], step)} - {*dense})
@@ -164,7 +164,7 @@ def _qwen_expert_layers(config: Config, sizes: Sizes) -> dict[str, Any]:
     return _every(step)
 
 
-def _qwen2_experts(config: Config, sizes: Sizes) -> Sizes:
+def _qwen2_experts(config: Config, sizes: ModelSizes) -> ModelSizes:
     """Read the one wide shared expert as several of the usual width, which is the same MLP."""
     expert = config.number("moe_intermediate_size", 1408)
     shared, rest = divmod(config.number("shared_expert_intermediate_size", 5632, least=0), expert)
@@ -173,23 +173,23 @@ def _qwen2_experts(config: Config, sizes: Sizes) -> Sizes:
     return _mixed(sizes, sizes.get("d_ffn"), expert, _qwen_expert_layers(config, sizes), shared)
 
 
-def _qwen3_experts(config: Config, sizes: Sizes) -> Sizes:
+def _qwen3_experts(config: Config, sizes: ModelSizes) -> ModelSizes:
     expert = config.number("moe_intermediate_size", 768)
     return _mixed(sizes, sizes.get("d_ffn"), expert, _qwen_expert_layers(config, sizes))
 
 
-def _llama4_experts(config: Config, sizes: Sizes) -> Sizes:
+def _llama4_experts(config: Config, sizes: ModelSizes) -> ModelSizes:
     layers: dict[str, Any] = _every(config.layer_count("interleave_moe_layer_step", 1, least=1))
     if (numbers := config.layer_numbers("moe_layers")) is not None:
         layers = layer_set(numbers, sizes["layers"])
     return _mixed(sizes, config.number("intermediate_size_mlp", 16384), sizes["d_ffn"], layers, 1)
 
 
-def _only_experts(config: Config, sizes: Sizes) -> Sizes:
+def _only_experts(config: Config, sizes: ModelSizes) -> ModelSizes:
     return {"d_ffn": config.optional("moe_intermediate_size", None) or sizes.get("d_ffn")}
 
 
-def _latent(config: Config, sizes: Sizes) -> Sizes:
+def _latent(config: Config, sizes: ModelSizes) -> ModelSizes:
     """Read latent attention. In this family `head_dim` is only the rotary part, so it is unused."""
     latent = {
         "q_rank": config.optional("q_lora_rank", 1536),
@@ -205,8 +205,8 @@ def _plain(*numbers: int | None, window: ConfigRule = _no_window, **more: Any) -
     return Family(sizes_of(*numbers, **more), (window,))
 
 
-_GPT2: Sizes = {"gated": False, "tied_embeddings": True, "rotary": False}
-_GEMMA: Sizes = {"head_dim": 256, "tied_embeddings": True}
+_GPT2: ModelSizes = {"gated": False, "tied_embeddings": True, "rotary": False}
+_GEMMA: ModelSizes = {"head_dim": 256, "tied_embeddings": True}
 _GEMMA3 = _plain(26, 2304, 9216, 8, 4, 262208, window=_sliding(4096, _every(6)), **_GEMMA)
 _LLAMA4 = Family(
     sizes_of(48, 5120, 8192, 40, 8, 202048, head_dim=128, experts=16, experts_per_token=1),

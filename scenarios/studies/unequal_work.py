@@ -19,7 +19,7 @@ _RECOMPUTATION = 1.7
 """Training is three forward passes' worth of arithmetic, and nested checkpoints add two more."""
 
 
-class _Step(NamedTuple):
+class _StepWork(NamedTuple):
     settings: dict[str, Any]
     token_factors: list[float]
     argument_elements: int | None
@@ -31,7 +31,7 @@ def unequal_work_keys(
 ) -> list[str]:
     """Name the keys that change the work of a `jax` step by more than its tokens account for."""
     steps = [
-        _Step(
+        _StepWork(
             settings,
             token_factors(scenario, result.devices),
             workloads.captured(scenario).argument_elements,
@@ -55,9 +55,9 @@ def unequal_work_keys(
     return found or (own + placing if _differ(steps, own + placing) else [])
 
 
-def _differ(steps: list[_Step], varied: Collection[str], by_flops_alone: bool = False) -> bool:
+def _differ(steps: list[_StepWork], varied: Collection[str], by_flops_alone: bool = False) -> bool:
     """Say whether steps that are alike in tokens and in all other settings differ in work."""
-    groups: dict[str, list[_Step]] = {}
+    groups: dict[str, list[_StepWork]] = {}
     for step in steps:
         rest = [value for key, value in step.settings.items() if key not in varied]
         groups.setdefault(repr((step.token_factors, rest)), []).append(step)

@@ -16,6 +16,7 @@ from hlosim.hlo.ir.shapes import ELEMENT_BITS, Layout, Shape, tuple_of
 from hlosim.scenarios.models.transformer import Mesh
 
 Values = list[Instruction]
+LoopState = dict[str, Instruction]
 
 FORWARD, BACKWARD, OPTIMISER = "jvp()", "transpose(jvp())", "optimizer"
 RECOMPUTATION = f"{BACKWARD}/checkpoint/rematted_computation"

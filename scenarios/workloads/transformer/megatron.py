@@ -18,7 +18,7 @@ from hlosim.scenarios.models.least_memory import offloaded_bytes
 from hlosim.scenarios.models.stacks import LAYER
 from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.fp8 import FORWARD_TYPE
-from hlosim.scenarios.workloads.transformer.graph import BACKWARD, GraphBuilder, Values
+from hlosim.scenarios.workloads.transformer.graph import BACKWARD, GraphBuilder, LoopState, Values
 from hlosim.scenarios.workloads.transformer.layers import run_layers
 from hlosim.scenarios.workloads.transformer.optimiser import LAST_MICROBATCHES
 from hlosim.scenarios.workloads.transformer.parts import is_cast_early
@@ -27,12 +27,11 @@ from hlosim.scenarios.workloads.transformer.slices import sliced
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
 
-Arrays = dict[str, Instruction]
-Pass = Callable[[Tape, Tensors, Arrays, Instruction], None]
+WritePass = Callable[[Tape, Tensors, LoopState, Instruction], None]
 """Writes one forward and backward pass, given the weights, the loop's state and its number."""
 
 
-class CriticalPath(NamedTuple):
+class PipelineWork(NamedTuple):
     """How often each kind of work lies on a pipeline's critical path."""
 
     ticks: int
@@ -41,7 +40,7 @@ class CriticalPath(NamedTuple):
     heads: int
 
     @classmethod
-    def of(cls, spec: Transformer) -> "CriticalPath":
+    def of(cls, spec: Transformer) -> "PipelineWork":
         stages, turns = spec.grid.pp, spec.accumulation or 1
         count, fullest = turns * spec.pipeline_microbatches, math.ceil(spec.layers / stages)
         bubble = turns * (stages - 1)
@@ -70,9 +69,9 @@ class Microbatches:
             state[name] = graph.convert(weight.value, FORWARD_TYPE if in_fp8 else weight.dtype)
             state[f"sum.{name}"] = graph.zeros(weight.value, spec.optimizer_dtype)
         count = tokens.shape.dims[0]
-        work: Pass = self._whole_model
+        work: WritePass = self._whole_model
         if spec.grid.pp > 1:
-            path = CriticalPath.of(spec)
+            path = PipelineWork.of(spec)
             dims = tokens.shape.dims[1], spec.local_sequence // spec.sequence_shards, spec.d_model
             for name in ("x", "gradient"):
                 state[name] = graph.fill(0, Shape(spec.activation_dtype, dims))
@@ -84,12 +83,14 @@ class Microbatches:
         state = self._loop(LAST_MICROBATCHES, range(last, count), state, work)
         return [state["loss"], *(state[f"sum.{name}"] for name in self.weights)]
 
-    def _whole_model(self, tape: Tape, weights: Tensors, state: Arrays, turn: Instruction) -> None:
+    def _whole_model(
+        self, tape: Tape, weights: Tensors, state: LoopState, turn: Instruction
+    ) -> None:
         tokens = Tensor(self.graph.row(state["tokens"], turn), "bs")
         x = Vocabulary(self.spec, tape).embed(tokens, weights["embedding"])
         self._loss(tape, run_layers(self.spec, tape, x, weights)[0], weights, state, turn)
 
-    def _head(self, tape: Tape, weights: Tensors, state: Arrays, turn: Instruction) -> None:
+    def _head(self, tape: Tape, weights: Tensors, state: LoopState, turn: Instruction) -> None:
         """Write the last stage's head, while that stage's microbatches are in flight."""
         spec, x = self.spec, Tensor(state["x"], "bsd")
         run_layers(spec, layers := tape.constants(), Tensor(x.value, x.axes), weights)
@@ -99,7 +100,7 @@ class Microbatches:
         state["gradient"] = self._after(tape.gradient_of(x), held)
 
     def _loss(
-        self, tape: Tape, x: Tensor, weights: Tensors, state: Arrays, turn: Instruction
+        self, tape: Tape, x: Tensor, weights: Tensors, state: LoopState, turn: Instruction
     ) -> None:
         targets = Tensor(self.graph.row(state["targets"], turn), "bs")
         loss = Vocabulary(self.spec, tape).loss(x, weights, targets)
@@ -107,7 +108,7 @@ class Microbatches:
         tape.backward()
         state["loss"] = self.graph.added(state["loss"], loss.value)
 
-    def _tick(self, tape: Tape, weights: Tensors, state: Arrays, _: Instruction) -> None:
+    def _tick(self, tape: Tape, weights: Tensors, state: LoopState, _: Instruction) -> None:
         """Write a virtual stage, while the first stage's other microbatches are in flight."""
         graph, x = self.graph, Tensor(state["x"], "bsd")
         with tape.scope(PIPELINE_TICK):
@@ -131,7 +132,7 @@ class Microbatches:
         """Give the same value, at a point at which this memory is in use."""
         return self.graph.custom_call(VIEW_TARGET, value.shape, [value, *held])
 
-    def _loop(self, name: str, turns: range, state: Arrays, work: Pass) -> Arrays:
+    def _loop(self, name: str, turns: range, state: LoopState, work: WritePass) -> LoopState:
         graph = self.graph
 
         def body(index: Instruction, values: Values) -> tuple[Values, Values]:
@@ -149,7 +150,7 @@ class Microbatches:
         last = graph.loop(name, len(turns), list(state.values()), body)[0]
         return dict(zip(state, last, strict=True))
 
-    def _weight(self, name: str, state: Arrays) -> Tensor:
+    def _weight(self, name: str, state: LoopState) -> Tensor:
         """Give a weight, and of layers those of one virtual stage. All such cost the same."""
         whole, axes = state[name], self.weights[name].axes
         if not name.startswith(LAYER):

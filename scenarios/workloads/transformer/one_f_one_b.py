@@ -22,13 +22,11 @@ from hlosim.hlo.ir.marks import PIPELINE_TICK
 from hlosim.hlo.ir.shapes import Shape
 from hlosim.scenarios.models.stacks import LAYER
 from hlosim.scenarios.models.transformer import Transformer
-from hlosim.scenarios.workloads.transformer.graph import BACKWARD, GraphBuilder, Values
+from hlosim.scenarios.workloads.transformer.graph import BACKWARD, GraphBuilder, LoopState, Values
 from hlosim.scenarios.workloads.transformer.layers import run_layers
 from hlosim.scenarios.workloads.transformer.repetition import Tensors, WeightSlice, summed_with
 from hlosim.scenarios.workloads.transformer.tape import GradientRule, Tape, Tensor
 from hlosim.scenarios.workloads.transformer.vocabulary import Vocabulary
-
-Arrays = dict[str, Instruction]
 
 
 def run_one_f_one_b(
@@ -87,7 +85,7 @@ class _Pipeline:
         count = self.spec.pipeline_microbatches
         return tape.reshape(x, f"Tbs{d}", (count, rows * stages // count, runs * share, *width))
 
-    def run(self, inputs: Instruction, targets: Instruction) -> Arrays:
+    def run(self, inputs: Instruction, targets: Instruction) -> LoopState:
         graph, (_, rows, _, width) = self.graph, inputs.shape.dims
         nothing = graph.fill(0, inputs.shape.with_dims((rows, self.length, width)))
         state = {name: each.value for name, each in self.weights.items()} | {"inputs": inputs}
@@ -96,10 +94,10 @@ class _Pipeline:
             dims = (self.spec.pipeline_slots, *each.shape.dims)
             state[f"saved.{number}"] = graph.fill(0, each.shape.with_dims(dims))
 
-        def fill(tick: Instruction, state: Arrays) -> None:
+        def fill(tick: Instruction, state: LoopState) -> None:
             self._forward(state, tick, self._new_slot(tick))
 
-        def steady(tick: Instruction, state: Arrays) -> None:
+        def steady(tick: Instruction, state: LoopState) -> None:
             ahead = self._math("add", tick, self.warm_up)
             y = self._forward(state, ahead, state["slot"])
             place = self._math("remainder", ahead, state["slots"].shape.dims[0])
@@ -109,7 +107,7 @@ class _Pipeline:
             new = self._new_slot(self._math("add", ahead, 1))
             state["slot"] = self._select(is_filler, new, freed)
 
-        def drain(turn: Instruction, state: Arrays) -> None:
+        def drain(turn: Instruction, state: LoopState) -> None:
             tick = self._math("add", turn, self.ticks - self.warm_up)
             self._backward(state, tick, graph.number(0, state["gradient"]))
 
@@ -135,7 +133,7 @@ class _Pipeline:
         return state
 
     def _stage(
-        self, state: Arrays, item: Instruction, recalled: Values | None = None
+        self, state: LoopState, item: Instruction, recalled: Values | None = None
     ) -> tuple[Tape, Tensor, Tensors, Tensor]:
         """Write the layers of a forward item. Gives the tape, input, weights and output."""
         tape = Tape(self.graph, self.spec.policy, iter(recalled) if recalled else None)
@@ -145,7 +143,7 @@ class _Pipeline:
             y = run_layers(self.spec, tape, x, own)[0]
         return tape, x, own, y
 
-    def _forward(self, state: Arrays, tick: Instruction, slot: Instruction) -> Instruction:
+    def _forward(self, state: LoopState, tick: Instruction, slot: Instruction) -> Instruction:
         """Write a forward tick, in which stage `s` works on item `tick - s`. Gives its output."""
         graph = self.graph
         tape, _, _, y = self._stage(state, graph.op("subtract", tick, graph.place("pp")))
@@ -156,7 +154,7 @@ class _Pipeline:
         state["x"] = self._entering(state, self._math("add", tick, 1), arrived)
         return y.value
 
-    def _backward(self, state: Arrays, tick: Instruction, from_loss: Instruction) -> Instruction:
+    def _backward(self, state: LoopState, tick: Instruction, from_loss: Instruction) -> Instruction:
         """Write a backward tick, and give the slot that it frees.
 
         It first sends the previous tick's gradient, so that the transfer can overlap a forward
@@ -200,14 +198,14 @@ class _Pipeline:
         item = graph.op("maximum", graph.op("subtract", tick, stage), graph.number(0, tick))
         return graph.op("minimum", item, graph.number(self.spec.pipeline_slots - 1, tick))
 
-    def _entering(self, state: Arrays, tick: Instruction, arrived: Instruction) -> Instruction:
+    def _entering(self, state: LoopState, tick: Instruction, arrived: Instruction) -> Instruction:
         """Give the input of a forward tick: what arrived, or on the first stage a microbatch."""
         part = self.graph.row(state["inputs"], self._microbatch(tick))
         fresh = self._in_first_lap("pipeline_input", tick, part, self._gathered, arrived.shape)
         starts = self.graph.op("and", self._is_stage(0), self._is(self._lap(tick), "EQ", 0))
         return self._select(starts, fresh, arrived)
 
-    def _collect(self, state: Arrays, tick: Instruction) -> None:
+    def _collect(self, state: LoopState, tick: Instruction) -> None:
         """Store stage 0's input gradient from a backward tick. The last lap's is the one kept."""
         item = self._math("maximum", self._math("subtract", tick, self.stages - 1), 0)
         stack = state["input_gradients"]
@@ -234,7 +232,7 @@ class _Pipeline:
             lambda _: [self.graph.fill(0, shape)],
         )[0]
 
-    def _loss_if_due(self, state: Arrays, tick: Instruction, y: Instruction) -> Instruction:
+    def _loss_if_due(self, state: LoopState, tick: Instruction, y: Instruction) -> Instruction:
         """Add the loss of a microbatch that has run its last lap, and give the gradient of `y`."""
         graph, names = self.graph, [name for name in self.weights if name not in self.layers]
         totals = ["loss", *(f"sum.{name}" for name in names)]
@@ -280,7 +278,7 @@ class _Pipeline:
         whole = self.graph.collective("all-gather", part, ["pp"], 1)
         return self._padded(whole, 1, self.length - self.stages * self.share)
 
-    def _of_lap(self, state: Arrays, name: str, lap: Instruction) -> Tensor:
+    def _of_lap(self, state: LoopState, name: str, lap: Instruction) -> Tensor:
         """Slice out one virtual stage's layers from a stacked weight."""
         whole, axes = state[name], self.weights[name].axes
         if self.spec.loop == "unrolled":
@@ -312,8 +310,12 @@ class _Pipeline:
         return self.graph.op("add", first, self._math("remainder", item, self.stages))
 
     def _loop(
-        self, name: str, count: int, state: Arrays, tick: Callable[[Instruction, Arrays], None]
-    ) -> Arrays:
+        self,
+        name: str,
+        count: int,
+        state: LoopState,
+        tick: Callable[[Instruction, LoopState], None],
+    ) -> LoopState:
         def body(index: Instruction, values: Values) -> tuple[Values, Values]:
             tick(index, inside := dict(zip(state, values, strict=True)))
             return list(inside.values()), []

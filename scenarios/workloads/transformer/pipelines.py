@@ -8,7 +8,7 @@ from hlosim.scenarios.models.least_memory import saved_bytes
 from hlosim.scenarios.models.stacks import LAYER
 from hlosim.scenarios.models.transformer import Transformer
 from hlosim.scenarios.workloads.transformer.layers import run_layers
-from hlosim.scenarios.workloads.transformer.megatron import CriticalPath
+from hlosim.scenarios.workloads.transformer.megatron import PipelineWork
 from hlosim.scenarios.workloads.transformer.repetition import Scan, Tensors
 from hlosim.scenarios.workloads.transformer.tape import Tape, Tensor
 
@@ -33,7 +33,7 @@ def describe_pipeline(spec: Transformer, module: Module) -> None:
     if stages == 1:
         return
     if spec.is_megatron:
-        path = CriticalPath.of(spec)
+        path = PipelineWork.of(spec)
         mark_bubble(module, path.bubble_ticks, path.ticks)
         module.notes.append(_OUT_OF_STEP)
     else:
