@@ -22,7 +22,8 @@ def with_advice(summary: Summary, advice: Advice, in_full: bool) -> Summary:
     """Add every change to a run's summary, or else lead with the best and say how to make it."""
     numbered = list(enumerate(advice.suggestions, 1))
     rows = [_row(number, change, advice.baseline_step_seconds) for number, change in numbered]
-    table = Table(["What to try, each on its own", "Step", "Memory", "Fit", "Figures"], rows)
+    headers = ["What to try, each on its own", "Step", "Memory", "Fit", "Figures"]
+    table = Table(headers, rows, section="What to try")
     if not in_full:
         return _with_the_best(summary, advice, table)
     lines = [line for number, suggestion in numbered for line in _steps(number, suggestion)]

@@ -25,6 +25,7 @@ from hlosim.reports.summaries.sweeps import (
 from hlosim.reports.text import number_text, short_key, value_text, yaml_text
 from hlosim.scenarios.models.transformer import mesh_text
 from hlosim.scenarios.studies.planning.plans import DAY_SECONDS, NEAR_EQUAL, Plan, RuledOut
+from hlosim.scenarios.studies.sweeps import Point
 
 _CHOICES = {
     "accumulation": "accumulation {}",
@@ -65,8 +66,7 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
         *_ruled_out_lines(plan, every_point),
         *plan.sweep.notes,
     ]
-    named = [n for n in (*answers, plan.nearest) if n is not None]
-    assumptions = shared_assumptions([plan.points[n] for n in dict.fromkeys(named)], "answers")
+    assumptions = _assumptions_of_answers(plan)
     if (goodput := plan.settings.goodput) < 1:
         assumptions.append(f"Steps take {100 * goodput:g}% of the time, as `plan.goodput` says.")
     elif plan.settings.tokens:
@@ -84,6 +84,21 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     title = f"{plan.sweep.name} ({compilers})" if compilers else plan.sweep.name
     scenarios = _scenarios_to_rerun(plan) if every_point else {}
     return Summary(title, verdict, tables, assumptions, scenarios)
+
+
+def _assumptions_of_answers(plan: Plan) -> list[str]:
+    answers = {
+        "the fastest": plan.recommended,
+        "the fewest chips": plan.fewest_chips,
+        "the cheapest": plan.cheapest,
+        "the nearest": plan.nearest,
+    }
+    numbers = {name: number for name, number in answers.items() if number is not None}
+
+    def named(some: list[Point]) -> str:
+        return " and ".join(name for name, n in numbers.items() if plan.points[n] in some)
+
+    return shared_assumptions([plan.points[n] for n in dict.fromkeys(numbers.values())], named)
 
 
 def _scenarios_to_rerun(plan: Plan) -> dict[str, str]:

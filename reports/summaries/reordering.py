@@ -32,7 +32,7 @@ def summarise_reordering(found: Reordering) -> Summary:
         f"{found.name} ({own.hardware}; {finished_by(own)})",
         [*_verdict(found), _bound_line(found), *lower_bound_lines([own]), *found.notes],
         [Table(_HEADERS, rows, recommended, section="Orders")],
-        shared_assumptions(found.points, "orders"),
+        shared_assumptions(found.points, lambda some: f"the order {' or '.join(map(_name, some))}"),
         _how(found),
     )
 

@@ -1,7 +1,6 @@
 """What `hlosim sweep` says, and the words for points that plans and tuning share."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,6 +21,8 @@ from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.reports.text import short_key, value_text
 from hlosim.scenarios.studies.sweeps import Point, Sweep
 
+_MOST_NAMED = 4
+
 _MOST_FAILURES_NAMED = 2
 
 
@@ -40,7 +41,9 @@ def summarise_sweep(sweep: Sweep) -> Summary:
         "transfers, hidden or not. Exposed is the time spent waiting for them."
     )
     minor = ["Gathers", "Comm.", "Exposed"]
-    table = Table(headers, rows, recommended, caption, foremost=_spread(sweep), minor=minor)
+    table = Table(
+        headers, rows, recommended, caption, "Points", foremost=_spread(sweep), minor=minor
+    )
     hardware = {point.result.hardware for point in sweep.points}
     compilers = dict.fromkeys(finished_by(point.result) for point in sweep.points)
     facts = [*(hardware if len(hardware) == 1 else ()), *compilers]
@@ -56,7 +59,7 @@ def summarise_sweep(sweep: Sweep) -> Summary:
             *sweep.notes,
         ],
         [table, _finished_table(sweep)] if sweep.finished else [table],
-        shared_assumptions(sweep.points, "points"),
+        shared_assumptions(sweep.points, lambda some: _by_settings(sweep, some)),
         {"How to get the recommended point": sweep.route.text} if sweep.route else {},
     )
 
@@ -69,14 +72,26 @@ def _spread(sweep: Sweep) -> list[int]:
     return [*nearest, 0, *(front[round(share * (len(front) - 1))] for share in shares if front)]
 
 
-def shared_assumptions(points: list[Point], noun: str) -> list[str]:
-    counts = Counter(text for point in points for text in point.result.assumptions)
+def shared_assumptions(points: Sequence[Point], name: Callable[[list[Point]], str]) -> list[str]:
+    """List each assumption once. If only some points make it, `name` says which."""
+    makers: dict[str, list[Point]] = {}
+    for point in points:
+        for text in dict.fromkeys(point.result.assumptions):
+            makers.setdefault(text, []).append(point)
     return [
-        text
-        if count >= len(points)
-        else Assumption.of(text).holding(f"For {count} of {len(points)} {noun}")
-        for text, count in counts.items()
+        text if len(some) == len(points) else Assumption.of(text).holding(f"For {name(some)}")
+        for text, some in makers.items()
     ]
+
+
+def _by_settings(sweep: Sweep, some: list[Point]) -> str:
+    """Name points by the values of one setting, if those pick out just them."""
+    for key in sweep.keys:
+        values = dict.fromkeys(value_text(point.settings[key]) for point in some)
+        if sum(value_text(point.settings[key]) in values for point in sweep.points) == len(some):
+            return f"{short_key(key, sweep.keys)}={' or '.join(values)}"
+    named = [settings_text(point.settings) for point in some[:_MOST_NAMED]]
+    return and_more("; ".join(named), len(some) - len(named))
 
 
 def settings_text(settings: dict[str, Any]) -> str:
@@ -140,7 +155,7 @@ def _finished_table(sweep: Sweep) -> Table:
         for point in sweep.finished
     ]
     caption = "Modules that the real compiler finished. Their times are still simulated."
-    return Table(headers, rows, caption=caption)
+    return Table(headers, rows, caption=caption, section="Points")
 
 
 def failure_lines(sweep: Sweep, labels: Sequence[str] = ()) -> list[str]:

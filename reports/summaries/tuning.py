@@ -134,7 +134,9 @@ def _table(tuning: Tuning) -> Table:
     headers = ["Point", "Step", "Change", "Exposed", "Peak memory", "Fit", "", "Flags"]
     fastest = sorted(range(len(rows)), key=lambda n: tuning.points[n].result.step_seconds)
     foremost = [0, *filter(None, [tuning.trusted]), *fastest]
-    return Table(headers, rows, tuning.recommended, _CAPTION, foremost=foremost, minor=["Exposed"])
+    return Table(
+        headers, rows, tuning.recommended, _CAPTION, "Points", foremost=foremost, minor=["Exposed"]
+    )
 
 
 def _commands(tuning: Tuning) -> dict[str, str]:

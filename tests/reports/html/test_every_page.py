@@ -109,7 +109,7 @@ def test_it_opens_with_its_answer_and_is_legible(opened, page_of, kind, width):
     bars = [bar.bounding_box()["width"] for bar in tab.locator(".split").first.locator("*").all()]
     assert 0 < sum(bars) <= width
     assert tab.locator("nav a").all_inner_texts() == tab.locator("main h2").all_inner_texts()
-    assert not re.findall(r"`|\de[+-]\d\d\b|-0(?:\.0+)?%", text(tab))
+    assert not re.findall(r"`|\de[+-]\d\d\b|-0(?:\.0+)?%|\d of \d+ (?:answers|points)", text(tab))
     for image in tab.locator("img").all():
         assert smallest_plot_text(image) >= 10
     for label in tab.locator("#roofline text:visible").all():
@@ -163,3 +163,16 @@ def test_every_point_of_a_plan_has_a_scenario_that_gives_its_time(opened, page_o
     tab.keyboard.press("Escape")
     assert tab.locator("#to-every-point pre").first.is_hidden()
     assert "1 trillion tokens" in tab.inner_text(".figures")
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        ("sweep", "For hardware=a100: The hardware is taken to be a100"),
+        pytest.param(
+            "plan", "For the cheapest: The hardware is taken to be v5e", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_an_assumption_says_which_points_it_holds_for(page_of, kind, line):
+    assert line in page_of(kind).read_text()
