@@ -48,9 +48,14 @@ newest-python:
 # Adds jaxlib, so that `make test` also checks hlosim against XLA itself.
 xla: $(VENV)/.has-jax
 
-# Rewrites the output that README.md and docs/ show under their commands.
+# Rewrites the output that README.md and docs/ show under their commands, and their plots.
 docs: $(VENV)/.has-test
 	HLOSIM_REWRITE_DOCS=1 $(BIN)/python -m pytest -q tests/api/test_docs.py -k test_commands
+	rm -rf build/plots
+	$(BIN)/hlosim sweep threshold-tpu --out build/plots/trade-off
+	$(BIN)/hlosim sweep threshold-gpu --out build/plots/trade-off-gpu
+	$(BIN)/hlosim reorder reorder-gpu --out build/plots/reorder
+	for plot in build/plots/*; do cp $$plot/trade-off.png docs/$$(basename $$plot).png; done
 
 # Fails if a figure is worse than docs/accuracy.md says.
 accuracy: $(VENV)/.has-hlosim
