@@ -188,9 +188,9 @@ class Question:
     def calibrate(self, measured: str | float) -> "Calibrated":
         from hlosim.scenarios.studies.anchoring import anchor, measured_seconds
 
-        return anchor(self.scenario, self.module, measured_seconds(measured)).with_inputs(
-            self.inputs
-        )
+        fitted = anchor(self.scenario, self.module, measured_seconds(measured))
+        fitted.assumptions.extend(self.notes(checks_budget=False))
+        return fitted.with_inputs(self.inputs)
 
     def validate(self, profile: Path) -> "Validation":
         from hlosim.scenarios.studies.validation import run_validation

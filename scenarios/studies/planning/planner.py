@@ -65,9 +65,10 @@ def run_plan(
 
     search = PlanSearch(groups, simulate, settings.thorough)
     if scenario.settings.workload.jax:
-        progress.info("This plan takes %d compiles, less those in the cache.", len(groups))
+        notice = f"This plan takes {len(groups)} compiles, less those in the cache."
+        progress.info(notice, extra={"is_notice": True})
     elif any(group.deployment.scenario.settings.compiler == "xla" for group in groups):
-        progress.info(_compiles_text(*search.expected_simulations()))
+        progress.info(_compiles_text(*search.expected_simulations()), extra={"is_notice": True})
     if scenario.transformer and sum(group.is_required for group in groups) >= _MANY_GROUPS:
         batch.workers.expect_long_search()
     search.run()

@@ -79,3 +79,9 @@ def test_a_kernel_with_no_cost_is_not_spread_over_the_step():
 def test_a_measured_time_goes_with_one_source():
     with pytest.raises(SettingError, match="one scenario"):
         hlosim.calibrate([scenario("h100")] * 2, measured="1 s")
+
+
+def test_a_budget_is_said_to_be_unchecked():
+    timed = scenario("h100:1x4") | {"budget": {"step_time": "1 us"}}
+    fitted = hlosim.calibrate(timed, measured=hlosim.run(timed).step_seconds)
+    assert any("The budget was not checked" in note for note in fitted.assumptions)
