@@ -206,7 +206,8 @@ def _meshes(frame: pd.DataFrame) -> Figure:
     rows = rows.assign(cluster=_cluster_labels(rows), shape=labels)
     best = rows.sort_values("mfu").drop_duplicates(["cluster", "shape"], keep="last")
     grid = 100 * rows.pivot_table("mfu", "cluster", "shape", aggfunc="max", sort=False)
-    grid = grid[sorted(grid, key=lambda label: list(shapes[labels.index(label)].values()))]
+    sizes = {label: list(shape.values()) for label, shape in zip(labels, shapes, strict=True)}
+    grid = grid[sorted(sizes, key=sizes.__getitem__)]
     is_forecast = best.pivot_table("is_forecast", "cluster", "shape").reindex_like(grid).to_numpy()
     if is_narrow() or grid.shape[1] > _MOST_MESH_COLUMNS:  # a long list has more room downwards
         grid = grid.T.rename(index=lambda name: name.replace("\n", " "))

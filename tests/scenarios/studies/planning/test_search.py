@@ -304,6 +304,23 @@ def test_a_pipeline_that_wins_is_found_though_the_plan_lists_none(monkeypatch):
     assert plan.points[plan.recommended].settings["mesh"]["pp"] == 2
 
 
+def test_a_slower_pipeline_is_tried_if_all_else_is_tight(monkeypatch):
+    monkeypatch.setattr(search, "BUDGET_SIMULATIONS", 0)
+    model = (
+        "model: llama2-7b, layers: 16, vocab: 1024, sequence: 4096, batch: 2, remat: full, "
+        "shard_optimizer: false, loss_chunks: 1, pipeline: 1f1b"
+    )
+    mesh = "chips: 2, mesh: {tp: 1, fsdp: 1, cp: 1}"
+    roomy = planned(loaded(model, f"hardware: h100, {mesh}"))
+    assert set(best_of_each(roomy)) == {(1, 1)}
+    memory = int(1.02 * roomy.points[roomy.recommended].result.peak_memory_bytes)
+    plan = planned(
+        loaded(model, f"hardware: [{{extends: h100, chip: {{memory: {memory}}}}}], {mesh}")
+    )
+    assert plan.points[plan.recommended].settings["mesh"]["pp"] == 2
+    assert plan.faster_but_tight is not None
+
+
 @pytest.mark.parametrize("model", ["deepseek-v3", "llama3-8b, compute_dtype: f8e4m3fn"])
 @pytest.mark.parametrize("hardware", ["h100", "v5p"])
 def test_the_forecast_tracks_the_simulator(model, hardware):
