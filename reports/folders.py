@@ -1,4 +1,4 @@
-"""The folder that `--out` names: what may be written there, and what has gone stale."""
+"""The folder that `--out` names: what may be written there, and which old files are removed."""
 
 import json
 import os
@@ -50,7 +50,7 @@ class OutFolder:
             for name in old.keys() - files.keys()
             if not fnmatch(name, TUNED_PROFILES) and not self._is_input(self.path / name)
         ]
-        # Wherever this is stopped, the pending list shows the next command whose the files are.
+        # If this is interrupted, the pending list tells the next command which files are hlosim's.
         pending = ownership.pending_file(self.path / self.record)
         contents = {pending: json.dumps({"files": [*old.items(), *new.items()]}).encode()}
         contents |= {self.path / name: files[name] for name in changed}
@@ -68,11 +68,12 @@ class OutFolder:
         return Path(os.path.realpath(self.path))
 
     def _own_files(self) -> dict[str, str]:
+        """Give the name and hash of each file that hlosim wrote and nobody has changed."""
         record = self._real / self.record
         own = ownership.own_files(record)
         if record.name in own or not os.path.lexists(record):
             return own
-        from hlosim.reports.unrecorded import unchanged_files
+        from hlosim.reports.legacy_folders import unchanged_files
 
         return unchanged_files(record) | own
 

@@ -70,7 +70,7 @@ def judge(
     ends = speedup * math.exp(-width), speedup * math.exp(width)
     least, most = _uncosted_factors(before, after)
     low, high = ends[0] * least, ends[1] * most
-    doubt = _unknown(before, after, kind)
+    doubt = _unbounded_doubt(before, after, kind)
     if doubt:
         low, high = min(low, 1), max(high, 1)
     elif ends[0] <= 1 <= ends[1]:
@@ -81,7 +81,7 @@ def judge(
 
 
 def speedup_of(before: Result, after: Result) -> float:
-    """Divide the work for each second and device: tokens if both say, and otherwise steps."""
+    """Divide the rates for each device: of tokens if both state them, or else of steps."""
     old, new = (result.step_seconds * result.devices for result in (before, after))
     work = 1.0
     if before.tokens_per_step and after.tokens_per_step:
@@ -130,7 +130,7 @@ def _unmodelled_flags(before: Result, after: Result) -> list[str]:
     return sorted(name for name in names if before.flags.get(name) != after.flags.get(name))
 
 
-def _unknown(before: Result, after: Result, kind: ChangeKind) -> str | None:
+def _unbounded_doubt(before: Result, after: Result, kind: ChangeKind) -> str | None:
     """Name what could make the change go either way, however large it looks."""
     if kind == "unmodelled flag":
         first, *more = [f"`{name}`" for name in _unmodelled_flags(before, after)] or ["a flag"]

@@ -29,6 +29,8 @@ _LAYER_NUMBER = re.compile(r"[\[_/.](\d+)")
 
 @dataclass(frozen=True)
 class GatheredAgain:
+    """A gather of the forward pass, and the later ones of the same data."""
+
     first: Gather
     repeats: list[Gather]
     argument: str
@@ -102,6 +104,7 @@ class _Finder:
         self._is_scheduled = is_scheduled
 
     def checkpointed(self, holder: Computation) -> list[RegatheringLayers]:
+        """Group repeated gathers into layers, by the barrier that `jax.checkpoint` leaves."""
         scope, layers = Scope(None), dict[Hashable, RegatheringLayers]()
         for first, *repeats in self._by_data(holder, scope).values():
             if not repeats:
@@ -159,6 +162,7 @@ class _Finder:
                 yield CountedLoop(loop, counter, count)
 
     def _by_data(self, computation: Computation, scope: Scope) -> dict[Hashable, list[Gather]]:
+        """Group a computation's gathers by the data that they gather."""
         equal: dict[Hashable, list[Gather]] = {}
         for gather in self._gathers[computation]:
             if identity := identity_of(gather.transfer.start, self._devices):

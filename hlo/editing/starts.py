@@ -7,7 +7,11 @@ from hlosim.hlo.ir.marks import PLACEMENT
 from hlosim.hlo.ops.async_forms import start_shape
 
 PlacementHint = Literal["when-needed", "whole-iteration", "as-written"]
-"""A pass knows no times, so it leaves a hint on a new gather for the scheduler to follow."""
+"""A pass knows no times, so it leaves a hint on a new gather for the scheduler to follow.
+
+`when-needed` starts it just early enough to be hidden. `whole-iteration` is for data that another
+iteration uses: it is in flight across the whole loop body. `as-written` leaves it where it is.
+"""
 
 
 def split_into_start_and_done(collective: Instruction, names: Names) -> Instruction:
@@ -19,7 +23,7 @@ def split_into_start_and_done(collective: Instruction, names: Names) -> Instruct
     start.shape = start_shape(kind, collective.operands, collective.shape)
     collective.opcode, collective.operands = f"{kind}-done", [start]
     collective.attributes, collective.callees, collective.control_predecessors = {}, {}, ()
-    collective.inherited = ()  # settings are about the transfer, and so about its start
+    collective.inherited = ()  # its origins, which given costs follow, have moved to the start
     return start
 
 
@@ -36,14 +40,14 @@ def placement_hint(start: Instruction) -> str | None:
 def span_whole_iteration(body: Computation) -> None:
     """Start the gathers and copies that are for another iteration first, and finish them last."""
     dones = {
-        each: each.operands[0]
-        for each in body.instructions
-        if each.opcode in ("all-gather-done", "copy-done")
-        and placement_hint(each.operands[0]) == "whole-iteration"
+        instruction: instruction.operands[0]
+        for instruction in body.instructions
+        if instruction.opcode in ("all-gather-done", "copy-done")
+        and placement_hint(instruction.operands[0]) == "whole-iteration"
     }
-    last = set(dones)
-    for each in body.instructions if dones else ():
-        if not last.isdisjoint(each.operands):
-            last.add(each)
-    in_between = (each for each in body.instructions if each not in last)
+    last = set(dones)  # and all that depends on them
+    for instruction in body.instructions if dones else ():
+        if not last.isdisjoint(instruction.operands):
+            last.add(instruction)
+    in_between = (instruction for instruction in body.instructions if instruction not in last)
     body.instructions = post_order([*dones.values(), *in_between, *body.instructions])

@@ -118,7 +118,7 @@ def _explained(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
         return index + 1, "found a backtick. If it is a Markdown fence, delete the line"
     if "another document" in problem:
         return index + 1, "a second document starts here. Keep one in a file"
-    # The reader notices `key:value` only on the line after it.
+    # The parser notices a missing space in `key:value` only on the next line.
     before = error.context_mark.line if error.context_mark else max(index - 1, 0)
     if glued := _GLUED_VALUE.fullmatch(lines[before]):
         return before + 1, f"a colon needs a space after it. Write `{glued[1]}: {glued[2]}`"
@@ -126,7 +126,7 @@ def _explained(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
 
 
 def plain(node: Any) -> Any:
-    """Return the value in built-in types. The reader's own carry positions and comments."""
+    """Return the value in built-in types. ruamel's types also hold positions and comments."""
     if isinstance(node, dict):
         return {str(key): plain(value) for key, value in node.items()}
     if isinstance(node, list):
@@ -135,6 +135,7 @@ def plain(node: Any) -> Any:
 
 
 def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Merge nested mappings key by key. Any other value in `changes` replaces the old one."""
     return base | {
         key: merged(base[key], value)
         if isinstance(value, dict) and isinstance(base.get(key), dict)

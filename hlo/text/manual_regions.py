@@ -36,8 +36,8 @@ def per_device(module: Module) -> Module:
         return module
     meshes = _MESH.findall(module.attributes.get("frontend_attributes", ""))
     sizes = [{name: int(size) for name, size in _AXIS.findall(mesh)} for mesh in meshes]
-    if sizes:  # a proto has no other count
-        devices = max(math.prod(each.values()) for each in sizes)
+    if sizes:  # a proto states its number of devices nowhere else
+        devices = max(math.prod(mesh.values()) for mesh in sizes)
         module.attributes.setdefault("num_partitions", str(devices))
     if f"S({HOST_SPACE})" in module.attributes.get("entry_computation_layout", ""):
         return module  # only that line, which has global shapes, says what is on the host
@@ -49,8 +49,8 @@ def per_device(module: Module) -> Module:
         return module
     if _awaits_partitioning(local):
         return module
-    for each in local.computations:  # by this prefix, the real compiler would look for the region
-        each.name = each.name.removeprefix("xla.sdy.")
+    for computation in local.computations:  # or the real compiler takes it for a manual region
+        computation.name = computation.name.removeprefix("xla.sdy.")
     for key in ("entry_computation_layout", "frontend_attributes"):
         local.attributes.pop(key, None)
     local.attributes["num_partitions"] = str(grid.partitions)
@@ -79,7 +79,9 @@ class _Unwrapping:
         """The local arrays that each instruction with a global shape stands for."""
         self._shardings: dict[Instruction, str] = {}
         self._replaced: dict[Instruction, Instruction] = {}
+        """The operand of each sharding annotation that was dropped."""
         self._split: set[Instruction] = set()
+        """The parameters that have been given their local shape."""
 
     def apply(self, module: Module) -> None:
         entry = module.entry
@@ -120,7 +122,7 @@ class _Unwrapping:
                 self._replaced[each] = each.operands[0]
                 return False
             _require(each.opcode in ("call", "get-tuple-element"))
-            # A region's body takes local arrays. A call that takes none is on every device's own.
+            # A call with no operands does not show that it is local, so its name must.
             _require(each.operands or "manual_computation" in each.called[0].name)
             return True
         arrays = self._arrays_in(each)
@@ -170,7 +172,7 @@ class _Unwrapping:
     def _require_same_shardings(
         self, each: Instruction, arrays: list[Instruction], key: str
     ) -> None:
-        """Require that what `each` says of the arrays' shardings is what was said before."""
+        """Require that the shardings in this attribute match those already seen for the arrays."""
         if self._is_shardy:
             stated = _SHARDY_SHARDING.findall(attributes.frontend_attributes(each).get(key, ""))
         else:

@@ -12,7 +12,7 @@ from hlosim.scenarios.compilers import cache, process
 from hlosim.scenarios.compilers.delivery import LocalInputs, deliver
 from hlosim.scenarios.compilers.handover import caveats, program_of
 from hlosim.scenarios.compilers.installed import version_text
-from hlosim.scenarios.compilers.overrides import carry_settings, with_settings
+from hlosim.scenarios.compilers.overrides import reapply_overrides, with_settings
 from hlosim.scenarios.compilers.provenance import restore
 from hlosim.scenarios.compilers.records import Delivery, Platform
 from hlosim.scenarios.compilers.topologies import topology_of
@@ -79,7 +79,7 @@ def finish(
         # The header may leave out counts that are known by now.
         finished.attributes.setdefault("replica_count", str(grid.replicas))
         finished.attributes.setdefault("num_partitions", str(grid.partitions))
-        options = replace(carry_settings(module, finished, options, grid), flags=flags)
+        options = replace(reapply_overrides(module, finished, options, grid), flags=flags)
     version = version_text(versions, platform)
     return Finished(finished, hardware, options, version, entry.xla_memory, entry.was_cached)
 

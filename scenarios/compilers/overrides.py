@@ -1,4 +1,4 @@
-"""Carries given costs, trip counts and branches over a compile, or refuses them by name."""
+"""Reapplies given costs, trip counts and branches after a compile. Raises if a target is gone."""
 
 from collections import Counter
 from dataclasses import replace
@@ -11,10 +11,8 @@ from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.groups import Grid
 from hlosim.hlo.ops.opcodes import unfused_computations
 from hlosim.hlo.support.errors import SettingError
-from hlosim.scenarios.compilers.provenance import Heirs, restore
+from hlosim.scenarios.compilers.provenance import CompiledForms, restore
 from hlosim.sim.simulation import Options
-
-# What passes leave for a result to report, as opposed to their wishes for the scheduler.
 
 
 def with_settings(module: Module, options: Options) -> tuple[Module, Options]:
@@ -28,28 +26,28 @@ def with_settings(module: Module, options: Options) -> tuple[Module, Options]:
     return replace(overrides, costs=costs).applied(module), replace(options, overrides=overrides)
 
 
-def carry_settings(given: Module, finished: Module, options: Options, grid: Grid) -> Options:
+def reapply_overrides(given: Module, finished: Module, options: Options, grid: Grid) -> Options:
     """Give the finished module its origins and trip counts, and return the options for it."""
     overrides = options.overrides
 
     def is_timed(each: Instruction) -> bool:
         return overrides.has_cost(each) or each.loaded_name in options.measured_seconds
 
-    heirs = restore(finished, given, is_timed)
-    for source, found in heirs.items():
+    compiled = restore(finished, given, is_timed)
+    for source, found in compiled.items():
         written = attributes.frontend_attributes(source)
         for key in written.keys() & {REAL_TRIP_COUNT, STANDS_FOR}:
-            for heir in found:
-                attributes.set_frontend_attribute(heir, key, written[key])
-    _carry_trip_counts(given, finished, heirs, options, grid)
-    _check_branches(given, heirs, options)
+            for made in found:
+                attributes.set_frontend_attribute(made, key, written[key])
+    _reapply_trip_counts(given, finished, compiled, options, grid)
+    _check_branches(given, compiled, options)
     timed = [each for c in unfused_computations(given) for each in c.instructions if is_timed(each)]
-    finished.notes += _check_costs(timed, heirs, options)
+    finished.notes += _check_costs(timed, compiled, options)
     return replace(options, overrides=replace(overrides, trip_counts={}))
 
 
-def _carry_trip_counts(
-    given: Module, finished: Module, heirs: Heirs, options: Options, grid: Grid
+def _reapply_trip_counts(
+    given: Module, finished: Module, compiled: CompiledForms, options: Options, grid: Grid
 ) -> None:
     """XLA works out a loop's count from its condition, and knows nothing of another."""
     stated = {loop: annotated_trip_count(loop) for _, loop in loops_of(given)}
@@ -64,10 +62,10 @@ def _carry_trip_counts(
         own = before.get(twins[loop], count)
         if count is None or count == own:
             continue
-        found = heirs.get(loop, [])
-        if found and all(after.get(heir, own) in (own, count) for heir in found):
-            for heir in found:
-                set_trip_count(heir, count)
+        found = compiled.get(loop, [])
+        if found and all(after.get(made, own) in (own, count) for made in found):
+            for made in found:
+                set_trip_count(made, count)
         elif own is not None or loop.loaded_name in options.overrides.trip_counts:
             raise SettingError(
                 f"the compiler peeled, unrolled or removed the loop `{loop.loaded_name}`, so it "
@@ -76,20 +74,20 @@ def _carry_trip_counts(
             )
 
 
-def _check_branches(given: Module, heirs: Heirs, options: Options) -> None:
+def _check_branches(given: Module, compiled: CompiledForms, options: Options) -> None:
     def choice(conditional: Instruction) -> tuple[str, int]:
         return conditional.operands[0].shape.element_type, len(conditional.branches)
 
     for each in given.instructions():
         is_chosen = each.opcode == "conditional" and each.loaded_name in options.overrides.branches
-        if is_chosen and {choice(heir) for heir in heirs.get(each, [])} != {choice(each)}:
+        if is_chosen and {choice(made) for made in compiled.get(each, [])} != {choice(each)}:
             raise SettingError(
                 f"the compiler rewrote the conditional `{each.loaded_name}`, so its branch "
                 "cannot be chosen. Leave that setting out, or use --compiler estimate."
             )
 
 
-def _check_costs(timed: list[Instruction], heirs: Heirs, options: Options) -> list[str]:
+def _check_costs(timed: list[Instruction], compiled: CompiledForms, options: Options) -> list[str]:
     """Refuse a cost that is lost, and say where one now covers less or more than it did."""
     costs = options.overrides.costs
 
@@ -99,7 +97,7 @@ def _check_costs(timed: list[Instruction], heirs: Heirs, options: Options) -> li
         return next((key for key in keys if key in costs), each.loaded_name)
 
     named = Counter(map(key_of, timed))
-    lost = Counter(key_of(each) for each in timed if each not in heirs)
+    lost = Counter(key_of(each) for each in timed if each not in compiled)
     if gone := [key for key, count in lost.items() if count == named[key]]:
         raise SettingError(
             f"the compiler merged, rewrote or removed {_listed(gone)}, so the time that was given "
@@ -111,7 +109,7 @@ def _check_costs(timed: list[Instruction], heirs: Heirs, options: Options) -> li
         "names, so that cost is counted less often."
         for key, count in lost.items()
     ]
-    fused = (each for each in timed if any(h.opcode == "fusion" for h in heirs.get(each, ())))
+    fused = (each for each in timed if any(h.opcode == "fusion" for h in compiled.get(each, ())))
     if keys := list(dict.fromkeys(map(key_of, fused))):
         notes.append(
             f"The compiler fused {_listed(keys)}. Each fusion that holds one takes its given "

@@ -1,7 +1,7 @@
-"""Follows instructions through the real compiler, so that settings still find them.
+"""Maps compiled instructions back to their sources, so that given costs still find them.
 
-XLA renames everything, but hands an instruction's `op_name` on to whatever it makes of it. So each
-goes in with its number in front of that name, and comes out as the origin of its heirs.
+XLA renames everything, but copies an instruction's `op_name` to whatever it makes of it. So each
+`op_name` is tagged with its instruction's index before the compile, and the tags are read after it.
 """
 
 import re
@@ -12,7 +12,7 @@ from hlosim.hlo.ir.origins import Origin, scaled
 from hlosim.hlo.ops.async_forms import follows_start, stem_of
 from hlosim.hlo.ops.opcodes import CONTROL_FLOW, unfused_computations
 
-Heirs = dict[Instruction, list[Instruction]]
+CompiledForms = dict[Instruction, list[Instruction]]
 """For an instruction that went in, the kernels, starts and loops that do its work now."""
 
 _TAG = re.compile(r"hlosim<(\d+)>")
@@ -35,7 +35,9 @@ def tag(instruction: Instruction, number: int) -> None:
     instruction.attributes["metadata"] = f'{{op_name="hlosim<{number}>/{name}"}}'
 
 
-def restore(finished: Module, given: Module, has_setting: Callable[[Instruction], bool]) -> Heirs:
+def restore(
+    finished: Module, given: Module, has_setting: Callable[[Instruction], bool]
+) -> CompiledForms:
     """Give the finished module's instructions their origins and metadata, in place."""
     numbered = list(given.instructions())
     sources: dict[Instruction, list[Instruction]] = {}
@@ -54,7 +56,7 @@ def restore(finished: Module, given: Module, has_setting: Callable[[Instruction]
             attributes.set_metadata(each, "scheduling_name", scheduling_name)
     finished.tables = dict(given.tables)
 
-    heirs: Heirs = {}
+    compiled: CompiledForms = {}
     taken = {origin.name for each in numbered for origin in each.origins}
     for computation in unfused_computations(finished):
         for each in computation.instructions:
@@ -62,11 +64,11 @@ def restore(finished: Module, given: Module, has_setting: Callable[[Instruction]
             found = list(dict.fromkeys(source for part in parts for source in sources[part]))
             found.sort(key=has_setting, reverse=True)  # a cost in FLOPs is read from the first
             for source in found:
-                heirs.setdefault(source, []).append(each)
+                compiled.setdefault(source, []).append(each)
             each.inherited = tuple(_origins(found))
             if not found and each.name in taken:  # by chance, so a setting must not find it
                 each.inherited = (Origin(f"{each.name}.xla", each.opcode),)
-    return heirs
+    return compiled
 
 
 def _does_work_of(instruction: Instruction, source: Instruction) -> bool:
@@ -85,7 +87,7 @@ def _with_insides(instruction: Instruction) -> Iterator[Instruction]:
 
 
 def _origins(sources: list[Instruction]) -> Iterator[Origin]:
-    """Share an heir out among its sources by their sizes, which suits a combined collective."""
+    """Give each source a share by its size, which suits a combined collective."""
     sizes = [
         max(sum(leaf.data_bytes for leaf in each.shape.leaves.values()), 1) for each in sources
     ]

@@ -21,7 +21,7 @@ from hlosim.scenarios.compilers import cudnn_calls, memory_kinds
 from hlosim.scenarios.compilers.records import Program, Topology, unknown_flags
 from hlosim.scenarios.compilers.spelling import release_of
 from hlosim.scenarios.compilers.topologies import gpus_per_domain
-from hlosim.schedules.gpu.flags import TRITON_GEMM
+from hlosim.schedules.gpu import flags as gpu_flags
 
 _BEFORE_CSE = "*.before_schedule-aware*.txt"
 _AFTER_PARTITIONING = "*.after_spmd-partitioning.*txt"
@@ -29,16 +29,16 @@ _AFTER_SHARDING_REMOVAL = "*.sharding-removal.after_*txt"  # what one device has
 _BEFORE_OPTIMISATION = "*.before_optimizations.txt"
 _FINISHED = "*after_optimizations.txt"
 _WITHOUT_A_GPU = {
-    "xla_gpu_autotune_level": 0,  # tuning runs kernels
+    gpu_flags.AUTOTUNE_LEVEL: 0,  # tuning runs kernels
     # A kernel from a library that is not loaded is scheduled as usual, and then left empty.
-    "xla_gpu_mock_custom_calls": True,
+    gpu_flags.MOCK_CUSTOM_CALLS: True,
 }
 _RAGGED_DOT = re.compile(r'"mhlo\.ragged_dot"\(.*?\}>')
 _TRIED_VERSIONS = "0.10.2 and 0.12.1"
 
 
 @dataclass(frozen=True)
-class _Detour:
+class _Workaround:
     """A failure of the GPU compiler that is not the program's fault, and a flag that avoids it."""
 
     symptoms: tuple[str, ...]
@@ -46,19 +46,19 @@ class _Detour:
     note: str
 
 
-_DETOURS = (
-    _Detour(
+_WORKAROUNDS = (
+    _Workaround(
         ("Couldn't find output tile sizes", "Shared memory size limit"),
-        TRITON_GEMM,
+        gpu_flags.TRITON_GEMM,
         "With no GPU to autotune on, the compiler found no Triton tiling for a matmul. The "
         "autotuner could fall back on cuBLAS, so the step was compiled with cuBLAS matmuls "
-        f"({TRITON_GEMM}=false). Your job should not need that flag.",
+        f"({gpu_flags.TRITON_GEMM}=false). Your job should not need that flag.",
     ),
-    _Detour(
+    _Workaround(
         ("Slice not assigned",),
-        "xla_gpu_enable_dynamic_slice_fusion",
+        gpu_flags.DYNAMIC_SLICE_FUSION,
         "The compiler failed on a dynamic-slice fusion, as jax 0.12 does when a scan stacks the "
-        "result of a top_k. The step was compiled with xla_gpu_enable_dynamic_slice_fusion=false. "
+        f"result of a top_k. The step was compiled with {gpu_flags.DYNAMIC_SLICE_FUSION}=false. "
         "Expect your job to need that flag too.",
     ),
 )
@@ -140,7 +140,7 @@ def compile_lowered(
     with tempfile.TemporaryDirectory(dir=out) as dump:
         options = {**options, **_capture_options(topology, dump)}
         with _refusals(topology):
-            executable = _with_detours(
+            executable = _with_workarounds(
                 lambda given: lowered.compile(compiler_options=given), options, notes
             )
         before_cse = _before_cse(Path(dump), notes)
@@ -178,7 +178,7 @@ def compile_program(
     notes: list[str] = []
     with tempfile.TemporaryDirectory(dir=out) as dump, _refusals(topology), _private_calls():
         own = _dump_options(dump) if program.is_partitioned else _capture_options(topology, dump)
-        done = _with_detours(compile_with, {**options, **own}, notes)
+        done = _with_workarounds(compile_with, {**options, **own}, notes)
         # Older versions give no text for an executable that is not loaded, but they do dump it.
         files = sorted(Path(dump).glob(_FINISHED), key=lambda each: each.stat().st_size)
         text = files[-1].read_text(encoding="utf-8") if files else done.hlo_modules()[0].to_string()
@@ -188,21 +188,21 @@ def compile_program(
     return Compiled(cudnn_calls.restored(text), early, None, memory, notes)
 
 
-def _with_detours(
+def _with_workarounds(
     compile_with: Callable[[dict[str, Any]], Any], options: dict[str, Any], notes: list[str]
 ) -> Any:
     """Compile, and after a failure that has a known way round it, take that and say so."""
     try:
         return compile_with(options)
     except Exception as error:
-        for detour in _DETOURS:
-            is_met = any(symptom in str(error) for symptom in detour.symptoms)
-            if is_met and detour.flag_to_turn_off not in options:
+        for workaround in _WORKAROUNDS:
+            is_met = any(symptom in str(error) for symptom in workaround.symptoms)
+            if is_met and workaround.flag_to_turn_off not in options:
                 for stale in Path(options["xla_dump_to"]).glob("*.txt"):
                     stale.unlink()
-                notes.append(detour.note)
-                return _with_detours(
-                    compile_with, options | {detour.flag_to_turn_off: False}, notes
+                notes.append(workaround.note)
+                return _with_workarounds(
+                    compile_with, options | {workaround.flag_to_turn_off: False}, notes
                 )
         raise
 

@@ -6,12 +6,10 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hlosim.schedules.flags import FlagValue
+from hlosim.schedules.gpu.flags import AUTOTUNE_RESULTS, PROFILE
 from hlosim.sim.costs.overrides import GivenCost
 
-FILE_FLAGS = (
-    "xla_gpu_pgle_profile_file_or_directory_path",
-    "xla_gpu_load_autotune_results_from",
-)
+FILE_FLAGS = (PROFILE, AUTOTUNE_RESULTS)
 """The flags whose value is a path that the compiler reads."""
 
 MAX_COUNT = 10**12

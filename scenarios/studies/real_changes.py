@@ -61,6 +61,7 @@ _SIMULATED_ONLY = (
 _WRITTEN_GATHERS = ("all_gather", "psum", "reshard", "sharding_constraint")
 """What JAX names a gather after, if the program asks for it."""
 _BETWEEN = ("all-gather-done", "bitcast", "get-tuple-element", "reshape")
+"""What may lie between a gather and the operation that needs it."""
 
 
 def how_to_get(scenario: Scenario, swept: Mapping[str, Any], workloads: Workloads) -> How:
@@ -108,13 +109,15 @@ def edit_for(what_if: Pass, module: Module) -> EditProgram:
     """Describe the edit that has the effect of a pass which changes this module."""
     if isinstance(what_if, KeepGathers):
         found = regathering_layers(module)
-        return _keeping(what_if, module, found, list(what_if.chosen(found)))
+        return _edit_to_keep_gathers(what_if, module, found, list(what_if.chosen(found)))
     if isinstance(what_if, Unroll):
         factor = what_if.factor if isinstance(what_if.factor, int) else True
         return EditProgram("unroll", what_if.text, unroll=factor)
     if what_if.name not in _EDIT_FOR:
         return EditProgram("none", what_if.text)
-    return _on_changed(_EDIT_FOR[what_if.name], what_if, module, run_passes(module, [what_if]))
+    return _edit_of_changed_gathers(
+        _EDIT_FOR[what_if.name], what_if, module, run_passes(module, [what_if])
+    )
 
 
 def _edit_for_merging(
@@ -125,17 +128,24 @@ def _edit_for_merging(
     if wanted > merges.most_left:
         # The compiler's ordinary CSE merges those that the pass has left apart.
         everything = merging.model_copy(update={"distance_threshold": merges.merge_all})
-        return _on_changed("prevent-cse", merging, after, run_passes(before, [everything]))
+        return _edit_of_changed_gathers(
+            "prevent-cse", merging, after, run_passes(before, [everything])
+        )
     if merges.can_leave(wanted):
         return None
-    edit, found = _on_changed("gather-once", merging, before, after), regathering_layers(before)
+    edit, found = (
+        _edit_of_changed_gathers("gather-once", merging, before, after),
+        regathering_layers(before),
+    )
     merged = set(edit.arguments)
     if kept := [(x, 1) for x in found if not x.loops and {g.argument for g in x.gathers} & merged]:
-        return replace(_keeping(merging, before, found, kept), arguments=edit.arguments)
+        return replace(
+            _edit_to_keep_gathers(merging, before, found, kept), arguments=edit.arguments
+        )
     return edit
 
 
-def _keeping(
+def _edit_to_keep_gathers(
     what_if: Pass,
     module: Module,
     found: list[RegatheringLayers],
@@ -145,7 +155,7 @@ def _keeping(
     gathers = [gather for layers, _ in reversed(kept) for gather in layers.gathers]
     bodies = {x.loops[0].loop.callee("body") if x.loops else x.holder: None for x, _ in kept}
     users = {value: found for each in bodies for value, found in each.users().items()}
-    starts = [_request(gather.first.transfer.start, users) for gather in gathers]
+    starts = [_requester(gather.first.transfer.start, users) for gather in gathers]
     return EditProgram(
         "keep",
         what_if.text,
@@ -162,7 +172,9 @@ def _keeping(
     )
 
 
-def _on_changed(name: EditName, what_if: Pass, before: Module, after: Module) -> EditProgram:
+def _edit_of_changed_gathers(
+    name: EditName, what_if: Pass, before: Module, after: Module
+) -> EditProgram:
     """Describe an edit by the gathers that are in one module and not in the other."""
     old, new = (Counter(_described_gathers(each)) for each in (before, after))
     changed = [each for each in old if old[each] != new[each]]
@@ -180,11 +192,11 @@ def _described_gathers(module: Module) -> Iterator[tuple[str, str, str, bool]]:
     for computation, scope in computation_scopes(flat, None).items():
         users, is_entry = computation.users(), computation is flat.entry
         for gather, shard in gathers_in(computation):
-            line = lines.of(_request(gather, users))
+            line = lines.of(_requester(gather, users))
             yield line, argument_name(shard, scope), gather.opcode, is_entry
 
 
-def _request(gather: Instruction, users: Users) -> Instruction:
+def _requester(gather: Instruction, users: Users) -> Instruction:
     """Find what asked for a gather. Newer partitioners name theirs after the operand instead."""
     if "is_spmd_generated" not in attributes.frontend_attributes(gather):
         return gather

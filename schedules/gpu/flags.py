@@ -27,6 +27,9 @@ COMBINE_BY_DIMENSION = per_kind("xla_gpu_enable_{}_combine_by_dim", "all-gather"
 PROFILE = "xla_gpu_pgle_profile_file_or_directory_path"
 TRITON_GEMM = "xla_gpu_enable_triton_gemm"
 AUTOTUNE_LEVEL = "xla_gpu_autotune_level"
+AUTOTUNE_RESULTS = "xla_gpu_load_autotune_results_from"
+MOCK_CUSTOM_CALLS = "xla_gpu_mock_custom_calls"
+DYNAMIC_SLICE_FUSION = "xla_gpu_enable_dynamic_slice_fusion"
 
 TUNED_FLAGS = dict.fromkeys([LATENCY_HIDING, *PIPELINED.values()], True)
 DEFAULT_CSE_DISTANCE = 0

@@ -29,8 +29,9 @@ class Footprint:
 
     lifetimes: list[Lifetime]
     own_bytes: list[int]
+    """The bytes of its own buffers that are live."""
     live_bytes: list[int]
-    """With what the instruction's callees need at their fullest."""
+    """The same, plus the peak of the instruction's callees."""
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -43,7 +44,7 @@ class Liveness:
     def __init__(
         self, module: Module, space: int = HBM_SPACE, like: "Liveness | None" = None
     ) -> None:
-        """`like` lends its buffers: it is the same module's liveness in another space."""
+        """`like` is the same module's liveness in another space, whose analysis is reused."""
         self.module, self.space = module, space
         self.computations = sequenced_computations(module)
         self.buffers: dict[Computation, Buffers] = (
@@ -55,7 +56,7 @@ class Liveness:
         self.homes: dict[Computation, dict[Buffer, Buffer]] = (
             like.homes if like else {each: self._homes(each) for each in self.computations}
         )
-        """The results that belong in a parameter's memory: loop state and donations."""
+        """Each result's home: the parameter whose memory it reuses, as loop state or a donation."""
 
     @cached_property
     def footprints(self) -> dict[Computation, Footprint]:
@@ -108,20 +109,20 @@ class Liveness:
 
     def update(self, computation: Computation) -> Footprint:
         order, lifetimes = computation.instructions, self._lifetimes(computation)
-        change, born = [0] * (len(order) + 2), [0] * (len(order) + 2)
+        change, allocated = [0] * (len(order) + 2), [0] * (len(order) + 2)
         for buffer, first, last, sign in lifetimes:
             size = buffer.shape.padded_bytes
             change[first] += sign * size
             change[last + 1] -= sign * size
             if sign > 0:
-                born[first] += size
+                allocated[first] += size
         own = list(itertools.accumulate(change[: len(order)]))
         live = list(own)
         for position, each in enumerate(order):
             if each.opcode in CONTROL_FLOW:
                 # A callee's peak holds its results, which were just counted as the caller's.
                 live[position] += max(
-                    self.footprints[self.fullest_callee(each)].peak_bytes - born[position], 0
+                    self.footprints[self.fullest_callee(each)].peak_bytes - allocated[position], 0
                 )
         self.footprints[computation] = Footprint(lifetimes, own, live)
         return self.footprints[computation]
@@ -140,11 +141,12 @@ class Liveness:
                 if not self.size(buffer):
                     continue
                 if buffer not in homes:
+                    # A joined view reuses its operands' memory, so it counts only after them.
                     is_view = each.opcode == "custom-call" and role_of(each) is Role.JOINED_VIEW
                     last = last_read.get(buffer, position)
                     found.append(Lifetime(buffer, position + is_view, last))
                 elif (vacated := last_read.get(homes[buffer], position)) > position:
-                    found.append(Lifetime(buffer, position, vacated))  # then it moves home
+                    found.append(Lifetime(buffer, position, vacated))  # until its home is free
                 elif vacated + 1 < position:
                     found.append(Lifetime(homes[buffer], vacated + 1, position - 1, sign=-1))
         return found

@@ -16,21 +16,21 @@ from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.schedules.ordering.checker_cells import (
     WITHOUT_WORK,
     allocate,
+    clobbered,
     passed_through,
     place_of_result,
-    spoilt,
 )
 
 _CALLERS = ("call", "conditional", "while")
-_ARRAY_BY_ARRAY = ("all-gather", "all-reduce", "reduce-scatter")
-_EXCHANGES = ("all-", "collective-", "ragged-all-to-all", "reduce-scatter")
+_COMBINABLE = ("all-gather", "all-reduce", "reduce-scatter")
+_COLLECTIVE_PREFIXES = ("all-", "collective-", "ragged-all-to-all", "reduce-scatter")
 _EFFECTS = ("infeed", "outfeed", "recv", "rng", "rng-get-and-update-state", "send")
 _OFFSETS = "dynamic_slice_config"
 _LABELS = ("frontend_attributes", "metadata", "origin", "sharding")
 
 
 def faults(original: Module, reordered: Module) -> list[str]:
-    """List the ways in which the reordered module could compute something else. None is a proof."""
+    """List the ways in which the reordered module could compute something else, if any."""
     found = [
         f"the module's {key} has changed"
         for key in ("input_output_alias", "buffer_donor", "entry_computation_layout")
@@ -39,17 +39,17 @@ def faults(original: Module, reordered: Module) -> list[str]:
     by_name = {other.name: other for other in reordered.computations}
     unrolled, miscounted = _unrolled_bodies(original, reordered)
     found += miscounted
-    for computation, homes in _homes(original).items():
+    for computation, aliases in _aliases_by_computation(original).items():
         if not (other := by_name.get(computation.name)):
             found.append(f"`{computation.name}` is gone")
         elif misplaced := _misplaced(computation, other):
             found += misplaced
         else:
             symbols = _Symbols(skips_offsets=computation in unrolled)
-            expected = _SymbolicRun(computation, homes, symbols)
+            expected = _SymbolicRun(computation, aliases, symbols)
             if computation in unrolled:
-                expected = _SymbolicRun(computation, homes, symbols, earlier=expected)
-            found += _differences(expected, _SymbolicRun(other, homes, symbols))
+                expected = _SymbolicRun(computation, aliases, symbols, earlier=expected)
+            found += _differences(expected, _SymbolicRun(other, aliases, symbols))
     return found
 
 
@@ -78,22 +78,22 @@ def _has_offsets(computation: Computation) -> bool:
     )
 
 
-def _homes(module: Module) -> dict[Computation, attributes.Aliases]:
+def _aliases_by_computation(module: Module) -> dict[Computation, attributes.Aliases]:
     """For each computation that runs in order, map results to the parameters that they replace."""
-    homes = {module.entry: attributes.parameter_aliases(module)}
+    aliases = {module.entry: attributes.parameter_aliases(module)}
     for computation in reversed(module.computations):
-        for caller in computation.having(*_CALLERS) if computation in homes else ():
+        for caller in computation.having(*_CALLERS) if computation in aliases else ():
             for callee in caller.called:
-                homes.setdefault(callee, {})
+                aliases.setdefault(callee, {})
             if caller.opcode == "while":
-                homes[caller.callee("body")] = {leaf: (0, leaf) for leaf in caller.shape.leaves}
-    return {computation: _vacant(computation, aliases) for computation, aliases in homes.items()}
+                aliases[caller.callee("body")] = {leaf: (0, leaf) for leaf in caller.shape.leaves}
+    return {holder: _safe_aliases(holder, found) for holder, found in aliases.items()}
 
 
-def _vacant(computation: Computation, homes: attributes.Aliases) -> attributes.Aliases:
-    """Leave out each home that the original order still reads after its new value is made.
+def _safe_aliases(computation: Computation, aliases: attributes.Aliases) -> attributes.Aliases:
+    """Leave out each alias whose parameter the original order reads after the result is written.
 
-    XLA's modules have none. In one that hlosim finished, that value is copied home later.
+    XLA's modules have none. In one that hlosim finished, such a result is copied into place later.
     """
     cells, first_write, last_read = allocate(computation), dict[int, int](), dict[int, int]()
     for place, instruction in enumerate(computation.instructions):
@@ -104,7 +104,7 @@ def _vacant(computation: Computation, homes: attributes.Aliases) -> attributes.A
     results, parameters = cells[computation.root], computation.parameters
     return {
         index: (number, part)
-        for index, (number, part) in homes.items()
+        for index, (number, part) in aliases.items()
         if last_read.get(cells[parameters[number]][part], 0) <= first_write.get(results[index], 0)
     }
 
@@ -128,8 +128,10 @@ def _misplaced(original: Computation, reordered: Computation) -> list[str]:
 def _differences(original: "_SymbolicRun", reordered: "_SymbolicRun") -> list[str]:
     name, found = original.computation.name, []
     if reordered.results != original.results:
-        strange = (f"`{x}`" for x, symbol in reordered.made.items() if symbol not in original.known)
-        found.append(f"`{name}` gives other results, from {next(strange, 'its root')} on")
+        unexpected = (
+            f"`{x}`" for x, symbol in reordered.made.items() if symbol not in original.known
+        )
+        found.append(f"`{name}` gives other results, from {next(unexpected, 'its root')} on")
     if reordered.effects != original.effects:
         found.append(f"the side effects of `{name}` have changed, or their order")
     if reordered.most_in_flight > max(original.most_in_flight, 1):
@@ -156,7 +158,7 @@ class _Symbols:
             written["channel_id"] = "any"
         if instruction.opcode == "while":  # its count is checked by itself
             written.pop("backend_config", None)
-        elif instruction.opcode.startswith(_EXCHANGES) or (
+        elif instruction.opcode.startswith(_COLLECTIVE_PREFIXES) or (
             self._skips_offsets and instruction.opcode.startswith("dynamic-")
         ):
             config = attributes.backend_config(instruction)
@@ -183,7 +185,7 @@ class _SymbolicRun:
     def __init__(
         self,
         computation: Computation,
-        homes: attributes.Aliases,
+        aliases: attributes.Aliases,
         symbols: _Symbols,
         earlier: "_SymbolicRun | None" = None,
     ) -> None:
@@ -192,6 +194,7 @@ class _SymbolicRun:
         self._cells = allocate(computation)
         self._memory: dict[int, int] = {}
         self.made: dict[str, int] = {}
+        """The symbol that each instruction wrote, by name, to say where two runs first differ."""
         self.known: set[int] = set(earlier.known if earlier else ())
         self.effects: list[int] = list(earlier.effects if earlier else ())
         self.most_in_flight = 0
@@ -199,9 +202,10 @@ class _SymbolicRun:
         given = {cell for parameter in parameters for cell in self._cells[parameter].values()}
         self._moved = {
             results[index]: self._cells[parameters[number]][part]
-            for index, (number, part) in homes.items()
+            for index, (number, part) in aliases.items()
             if results[index] not in given
         }
+        """For each aliased result's cell, the parameter's cell in which it really lies."""
         for parameter in parameters:
             for index, cell in self._cells[parameter].items():
                 self._memory[cell] = symbols.of("parameter", parameter.payload, index)
@@ -221,8 +225,8 @@ class _SymbolicRun:
                 started[instruction] = self._read(instruction.operands)
                 for cell in self._cells[instruction].values():
                     self._write(cell, self._symbols.of("unfinished"))
-                flying = sum(start.opcode.startswith(_EXCHANGES) for start in started)
-                self.most_in_flight = max(self.most_in_flight, flying)
+                in_flight = sum(start.opcode.startswith(_COLLECTIVE_PREFIXES) for start in started)
+                self.most_in_flight = max(self.most_in_flight, in_flight)
             elif opcode.endswith("-done") and (start := instruction.operands[0]) in started:
                 self._finish(start, started.pop(start))
             else:
@@ -244,8 +248,8 @@ class _SymbolicRun:
     def _apply(self, instruction: Instruction, values: list[int]) -> None:
         symbols, cells = self._symbols, self._cells[instruction]
         operation, shapes = symbols.operation(instruction), _result_leaves(instruction)
-        is_by_array = instruction.opcode.removesuffix("-start") in _ARRAY_BY_ARRAY
-        if is_by_array and len(values) == len(cells):
+        is_combinable = instruction.opcode.removesuffix("-start") in _COMBINABLE
+        if is_combinable and len(values) == len(cells):
             views = self._views(instruction.operands)
             made = list(map(symbols.of, [operation] * len(cells), shapes, views, values))
         else:
@@ -254,8 +258,8 @@ class _SymbolicRun:
                 self.effects.append(whole := symbols.of(whole, len(self.effects)))
             made = [symbols.of(whole, number, shape) for number, shape in enumerate(shapes)]
         unchanged = passed_through(instruction)
-        for cell in spoilt(instruction, self._cells):
-            self._write(cell, symbols.of("spoilt", operation, *values))
+        for cell in clobbered(instruction, self._cells):
+            self._write(cell, symbols.of("clobbered", operation, *values))
         for (index, cell), symbol in zip(cells.items(), made, strict=True):
             if index not in unchanged:
                 self._write(cell, symbol)

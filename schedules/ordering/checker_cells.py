@@ -83,7 +83,7 @@ def _updated_parameter(output: Instruction, index: ShapeIndex) -> int | None:
     return int(output.payload) if is_update else None
 
 
-def spoilt(caller: Instruction, cells: dict[Instruction, Cells]) -> set[int]:
+def clobbered(caller: Instruction, cells: dict[Instruction, Cells]) -> set[int]:
     """Find the cells of a call's or a conditional's operands that a callee may write over."""
     if caller.opcode not in ("call", "conditional"):
         return set()
@@ -109,7 +109,7 @@ def _written_cells(computation: Computation, cells: dict[Instruction, Cells]) ->
     for inner in computation.instructions:
         if inner.opcode not in WITHOUT_WORK and not inner.opcode.endswith("-done"):
             written |= {cells[inner][i] for i in cells[inner].keys() - passed_through(inner)}
-            written |= spoilt(inner, cells)
+            written |= clobbered(inner, cells)
     return written
 
 

@@ -5,7 +5,7 @@ from hlosim.hlo.ir import Computation, Module, attributes
 from hlosim.hlo.ops.opcodes import sequenced_computations
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.schedules.steps.copies import drop_copies
-from hlosim.schedules.steps.offloading import name_moves
+from hlosim.schedules.steps.offloading import placements_to_moves
 from hlosim.schedules.target import Target
 
 _SHARDING_HINTS = ("Sharding", "xla.sdy.FuncResultSharding")
@@ -18,7 +18,7 @@ def flatten(module: Module, target: Target) -> None:
         _drop_sharding_hints(computation)
         drop_copies(computation, target.may_fuse)
         forward_tuple_elements(computation)
-    name_moves(module)
+    placements_to_moves(module)
     remove_dead_code(module)
 
 

@@ -19,13 +19,14 @@ from hlosim.hlo.text.shape_syntax import take_shape
 from hlosim.schedules.steps.pipelining import pipeline_across_iterations
 
 ResultArray = tuple[Instruction, ShapeIndex]
-_SAME_DATA = family(
+"""One array of an instruction's result."""
+_KEEPING_SPACE = family(
     "bitcast broadcast copy dynamic-slice opt-barrier reshape slice transpose while"
 )
 _MOVES = {"pinned_host": "MoveToHost", "unpinned_host": "MoveToHost", "device": "MoveToDevice"}
 
 
-def name_moves(module: Module) -> None:
+def placements_to_moves(module: Module) -> None:
     """Turn each placement into a move, or drop it if the value is in that memory already."""
     computations = sequenced_computations(module)
     placements = {
@@ -41,13 +42,15 @@ def name_moves(module: Module) -> None:
         each.attributes["custom_call_target"] = f'"{target}"'
         each.attributes.pop("custom_call_has_side_effect", None)
     on_host = _on_host(module)
-    idle = {
+    redundant = {
         each: each.operands[0]
         for each in placements
         if ((each.operands[0], ()) in on_host) == (role_of(each) is Role.TO_HOST)
     }
     for computation in computations:
-        computation.replace({x: idle[x] for x in computation.having("custom-call") if x in idle})
+        computation.replace(
+            {x: redundant[x] for x in computation.having("custom-call") if x in redundant}
+        )
 
 
 def pipeline_host_copies(module: Module, grid: Grid) -> None:
@@ -76,11 +79,12 @@ def _host_arguments(module: Module) -> list[ResultArray]:
 
 
 def _on_host(module: Module) -> set[ResultArray]:
+    """Find all arrays that share memory space with a host argument or a `MoveToHost`."""
     instructions = [each for c in sequenced_computations(module) for each in c.instructions]
     todo: list[ResultArray] = [(each, ()) for each in instructions if role_of(each) is Role.TO_HOST]
     todo += _host_arguments(module)
     neighbours: dict[ResultArray, list[ResultArray]] = defaultdict(list)
-    for one, other in (pair for each in instructions for pair in _same_data(each)):
+    for one, other in (pair for each in instructions for pair in _same_space_pairs(each)):
         neighbours[one].append(other)
         neighbours[other].append(one)
     on_host = set(todo)
@@ -92,6 +96,7 @@ def _on_host(module: Module) -> set[ResultArray]:
 
 
 def offload(module: Module) -> None:
+    """Put the host's arrays in its memory space, and make each move an asynchronous copy."""
     if not (_has_host_moves(module) or _host_arguments(module)):
         return
     if not (on_host := _on_host(module)):
@@ -114,7 +119,8 @@ def offload(module: Module) -> None:
         computation.restore_order()
 
 
-def _same_data(each: Instruction) -> Iterator[tuple[ResultArray, ResultArray]]:
+def _same_space_pairs(each: Instruction) -> Iterator[tuple[ResultArray, ResultArray]]:
+    """Pair each array of its result with the arrays that must be in the same memory space."""
     opcode, operands = each.opcode, each.operands
     for leaf in each.shape.leaves:
         if opcode == "tuple":
@@ -123,7 +129,7 @@ def _same_data(each: Instruction) -> Iterator[tuple[ResultArray, ResultArray]]:
             yield (each, leaf), (operands[0], (attributes.integer(each, "index"), *leaf))
         elif opcode == "dynamic-update-slice":
             yield from (((each, leaf), (operand, leaf)) for operand in operands[:2])
-        elif opcode in _SAME_DATA and operands[0].shape.at(leaf).rank:
+        elif opcode in _KEEPING_SPACE and operands[0].shape.at(leaf).rank:
             yield (each, leaf), (operands[0], leaf)
         if opcode == "while":
             inside = (*(callee.parameters[0] for callee in each.called), each.callee("body").root)

@@ -61,12 +61,12 @@ class _ArrayUses:
         for computation in computations:
             if computation not in in_loops:
                 self.read_wide += _arrays(computation.root)
-            # A narrow copy of all that a loop slices can take more memory than there is.
+            # Narrowing a slice would copy the whole stack before the loop, which may not fit.
             keeps_stacks = computation in in_loops and not target.hoists_converts
             for each in computation.instructions:
                 if each in self.moves:
                     continue
-                if _only_moves(each, target) and not (keeps_stacks and _is_row(each)):
+                if _only_moves(each, target) and not (keeps_stacks and _slices_loop_state(each)):
                     self._add_move(each)
                     continue
                 reads = self.read_narrow if _reads_bf16(each) else self.read_wide
@@ -190,6 +190,5 @@ def _only_moves(each: Instruction, target: Target) -> bool:
     return each.opcode in _MOVING
 
 
-def _is_row(each: Instruction) -> bool:
-    """Say whether it slices a part of a loop's state."""
+def _slices_loop_state(each: Instruction) -> bool:
     return each.opcode == "dynamic-slice" and each.operands[0].opcode == "get-tuple-element"

@@ -23,12 +23,16 @@ from hlosim.sim.result import Result
 from hlosim.sim.simulation import schedule_step
 
 _VISITS, _OTHER_VISITS = 5_000_000, 1_000_000
-"""The effort for the budget and for each other limit. Two million take about a second."""
-_SHARES = (1.3, 1, 0.8, 0.6, 0.4)
+"""How many nodes the search may visit, for the budget and for each other limit on memory.
+
+Two million visits take about a second.
+"""
+_LIMIT_SHARES = (1.3, 1, 0.8, 0.6, 0.4)
 """The other limits, as shares of what the compiler's order needs beyond the arguments."""
 _UNROLLING_PAYS = 0.99
-"""It asks for an edit to the program, so it must save this much more."""
+"""Unrolling needs an edit to the program, so its time must be under this share of the best."""
 _THRESHOLDS = 8
+"""The most values of XLA's CSE threshold that are simulated for comparison."""
 
 
 @collector_paused()
@@ -38,12 +42,12 @@ def run_reordering(scenario: Scenario, module: Module | None = None) -> Reorderi
     module, job = job.after_compiler(shared.module)
     options = replace(job.options, compiler="xla") if job.compiled_by else job.options
     own = TimedOrder(schedule_step(module, job.hardware, options))
-    budget = _in_amounts(scenario.settings.budget, own.result)
+    budget = _absolute_budget(scenario.settings.budget, own.result)
     budget_bytes = int(budget.limits().peak_memory_bytes)
     others, not_searched = dict[TimedOrder, dict[str, Any]](), None
     try:
-        plain = _best_under_each(_search(own, budget_bytes), own, budget_bytes)
-        others = _unrolled(own, list(plain), budget_bytes) | plain
+        searched = _best_under_each(_search(own, budget_bytes), own, budget_bytes)
+        others = _unrolled(own, list(searched), budget_bytes) | searched
     except NotSearchedError as error:
         not_searched = str(error)
     limits = {own: {"order": "compiler", LIMIT: None}} | others
@@ -72,7 +76,7 @@ def run_reordering(scenario: Scenario, module: Module | None = None) -> Reorderi
         modules=[timed.step.module for timed in limits],
         gains=[None if timed is own else gain_of(own, timed) for timed in limits],
         lower_bound_seconds=min(map(_bound_seconds, limits)),
-        hardware=_hardware_word(scenario, own.result),
+        hardware=_hardware_name(scenario, own.result),
         not_searched=not_searched,
         thresholds=[] if not_searched else _thresholds(scenario, workloads),
     )
@@ -85,20 +89,21 @@ def _bound_seconds(timed: TimedOrder) -> float:
     return min(bound, timed.result.step_seconds) if step.hardware.jitter else bound
 
 
-def _in_amounts(budget: Budget, own: Result) -> Budget:
-    """A limit with a sign is relative to the compiler's order, and so is memory by default."""
+def _absolute_budget(budget: Budget, own: Result) -> Budget:
+    """Resolve limits like `+5%` against the compiler's order, whose peak is the default limit."""
     limits = budget.limits(own)
     peak = own.peak_memory_bytes if budget.peak_memory is None else limits.peak_memory_bytes
     seconds = None if budget.step_time is None else limits.step_seconds
     return budget.model_copy(update={"peak_memory": peak, "step_time": seconds})
 
 
-def _hardware_word(scenario: Scenario, own: Result) -> str | None:
+def _hardware_name(scenario: Scenario, own: Result) -> str | None:
+    """Give the hardware as one `--hardware` value, or None if no such value describes it."""
     written = scenario.written_hardware or own.hardware
     return written if isinstance(written, str) and not scenario.hardware_changes else None
 
 
-def _wanted_bytes(own: Result, budget_bytes: int) -> int:
+def _target_bytes(own: Result, budget_bytes: int) -> int:
     """Aim below the budget if the chip has less room than that."""
     usable = own.usable_memory_bytes
     return min(budget_bytes, usable) if own.argument_bytes < usable else budget_bytes
@@ -106,15 +111,16 @@ def _wanted_bytes(own: Result, budget_bytes: int) -> int:
 
 def _search(timed: TimedOrder, budget_bytes: int) -> list[Order]:
     """Go down from the compiler's peak until a limit is missed, and then up from it."""
-    own, finder = timed.result, OrderFinder(timed.step.module, timed.step.costs, True)
+    own = timed.result
+    finder = OrderFinder(timed.step.module, timed.step.costs, frees_synchronous=True)
     peak, arguments, usable = own.peak_memory_bytes, own.argument_bytes, own.usable_memory_bytes
-    wanted = _wanted_bytes(own, budget_bytes)
-    others = (int(arguments + share * (peak - arguments)) for share in _SHARES)
+    wanted = _target_bytes(own, budget_bytes)
+    others = (int(arguments + share * (peak - arguments)) for share in _LIMIT_SHARES)
     limits = sorted({wanted, *(limit for limit in others if limit <= max(peak, usable))})
 
     def find(limit: int, start: Order | None) -> Order:
         visits = _VISITS if limit == wanted else _OTHER_VISITS
-        return finder.find(limit, visits, limit < peak, start)
+        return finder.find(limit, visits, may_slow=limit < peak, start=start)
 
     orders = [first := find(peak, None)]
     for limit in (limit for limit in reversed(limits) if limit < peak):
@@ -126,7 +132,7 @@ def _search(timed: TimedOrder, budget_bytes: int) -> list[Order]:
 def _best_under_each(
     orders: list[Order], own: TimedOrder, budget_bytes: int
 ) -> dict[TimedOrder, dict[str, Any]]:
-    """Keep the fastest order under each limit, the roomiest first, unless it is the compiler's.
+    """Keep the fastest order under each limit, the highest first, unless it is the compiler's.
 
     The least memory that was found is a limit too, if it is far from the others or over budget.
     """
@@ -146,11 +152,11 @@ def _unrolled(
     own: TimedOrder, others: list[TimedOrder], budget_bytes: int
 ) -> dict[TimedOrder, dict[str, Any]]:
     """Search with two iterations in each loop's body, and keep the order if that pays."""
-    step, limit = own.step, _wanted_bytes(own.result, budget_bytes)
+    step, limit = own.step, _target_bytes(own.result, budget_bytes)
     within = [x.result.step_seconds for x in (own, *others) if x.result.peak_memory_bytes <= limit]
     if not within or not (module := unrolled_by_two(step.module)):
         return {}
-    finder = OrderFinder(step.module, step.costs, True, module)
+    finder = OrderFinder(step.module, step.costs, frees_synchronous=True, unrolled=module)
     order = finder.find(limit, _VISITS, may_slow=limit < own.result.peak_memory_bytes)
     timed = TimedOrder(step.with_module(order.module))
     pays = order.peak_bytes <= limit and timed.result.step_seconds < _UNROLLING_PAYS * min(within)
@@ -158,7 +164,7 @@ def _unrolled(
 
 
 def _thresholds(scenario: Scenario, workloads: Workloads) -> list[FinishedPoint]:
-    """Simulate the trade-off that XLA itself offers, if the source is early enough to have it."""
+    """Simulate the trade-off that XLA itself offers, unless the module is already scheduled."""
     shared, job = task_of(scenario.with_settings({THRESHOLD: 0}), workloads)
     if shared.module.is_scheduled:
         return []

@@ -1,4 +1,4 @@
-"""In the worker: shows the user's code the target where it asks JAX what machine it is on.
+"""In the worker: patches JAX's device queries, so that the user's code sees the target cluster.
 
 JAX itself keeps the CPU as its backend, so that keys and constants can still be computed.
 """
@@ -14,7 +14,7 @@ from typing import Any
 from hlosim.scenarios.compilers.records import Topology
 from hlosim.scenarios.compilers.topologies import gpus_per_domain, gpus_per_host
 
-_QUESTIONS = (
+_DEVICE_QUERIES = (
     *("devices", "local_devices", "device_count", "local_device_count", "process_count"),
     *("process_indices", "default_backend", "get_backend", "get_default_device"),
 )
@@ -32,7 +32,7 @@ class TargetView:
     def install(self) -> None:
         """Take effect once JAX is imported, since a script may set its variables before that."""
         sys.meta_path.insert(0, _AfterImport("jax", self._patch))
-        sys.meta_path.insert(0, _AfterImport("jax.extend.backend", self._answer_in))
+        sys.meta_path.insert(0, _AfterImport("jax.extend.backend", self._patch_queries))
 
     @cached_property
     def offered(self) -> list[Any]:
@@ -43,7 +43,7 @@ class TargetView:
         return devices
 
     def devices(self, backend: Any = None) -> list[Any]:
-        return list(self.offered if self._is_meant(backend) else self._real_devices(backend))
+        return list(self.offered if self._asks_for_target(backend) else self._real_devices(backend))
 
     def local_devices(self, process_index: int | None = None, backend: Any = None) -> list[Any]:
         index = process_index or 0
@@ -75,7 +75,7 @@ class TargetView:
     def __getattr__(self, name: str) -> Any:
         return getattr(importlib.import_module("jax._src.xla_bridge"), name)
 
-    def _is_meant(self, backend: Any) -> bool:
+    def _asks_for_target(self, backend: Any) -> bool:
         return backend is None or getattr(backend, "platform", backend) in self._names
 
     def _give_hosts_and_slices(self, example: Any) -> None:
@@ -95,13 +95,13 @@ class TargetView:
 
         kind.process_index, kind.slice_index = property(process_index), property(slice_index)
 
-    def _answer_in(self, module: ModuleType) -> None:
+    def _patch_queries(self, module: ModuleType) -> None:
         names = vars(module)
-        names.update({name: getattr(self, name) for name in names.keys() & _QUESTIONS})
+        names.update({name: getattr(self, name) for name in names.keys() & _DEVICE_QUERIES})
 
     def _patch(self, jax: Any) -> None:
         self._real_devices = jax.devices
-        self._answer_in(jax)
+        self._patch_queries(jax)
         if "jax._src.pjit" not in sys.modules:  # the rest is for the layout of JAX that we know
             return
         jax.distributed.initialize = lambda *given, **named: None
@@ -110,7 +110,7 @@ class TargetView:
             vars(importlib.import_module(f"jax._src.{name}"))["xb"] = self
         if self._topology.platform == "cuda":
             jax.make_mesh = self._across_slices(jax.make_mesh)
-            self._tell_cudnn()
+            self._patch_cudnn_checks()
         if self._topology.devices == 1:
             jax.stages.Traced.lower = self._on_the_device(jax, jax.stages.Traced.lower)
         _keep_arrays_on_the_cpu(jax)
@@ -128,7 +128,7 @@ class TargetView:
 
         return make
 
-    def _tell_cudnn(self) -> None:
+    def _patch_cudnn_checks(self) -> None:
         """JAX's attention asks for the GPU's generation before it allows the wider heads."""
 
         def compared(capability: str) -> float:
@@ -151,7 +151,7 @@ class TargetView:
 
 
 def _keep_arrays_on_the_cpu(jax: Any) -> None:
-    """Run what is computed at once on the CPU, and only describe what is put on the target."""
+    """Run eager operations on the CPU, and make `device_put` to the target give only shapes."""
     pjit: Any = importlib.import_module("jax._src.pjit")
     core = importlib.import_module("jax._src.core")
     infer_params, device_put = pjit._infer_params, jax.device_put

@@ -5,7 +5,7 @@ of nodes is an int with a bit for each, which Python tests and joins in one step
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
 
 from hlosim.hlo.ir import Computation, Instruction, post_order
@@ -16,10 +16,6 @@ from hlosim.schedules.memory.liveness import Liveness
 from hlosim.schedules.ordering.search.repeats import RepeatedGather
 
 _WITHOUT_NODE = VIEWS | {"constant", "parameter"}
-
-
-def as_set(nodes: Iterable[int]) -> int:
-    return sum(1 << node for node in set(nodes))
 
 
 def members(nodes: int) -> Iterator[int]:
@@ -53,6 +49,7 @@ class Graph:
         for earlier, later in pairwise(filter(has_side_effect, self.nodes)):
             self.needs[self.number[later]] |= 1 << self.number[earlier]
         self.feeds = [0] * len(self.nodes)
+        """The reverse: the nodes that need each."""
         for node in range(len(self.nodes)):
             self.needs[node] &= ~(1 << node)
             for needed in members(self.needs[node]):
@@ -121,7 +118,7 @@ def _written(instruction: Instruction, buffers: Buffers, liveness: Liveness) -> 
         callees = instruction.called if stem == "call" else instruction.branches
         for number, callee in enumerate(callees):
             inside = liveness.buffers[callee]
-            # What one branch hands on shares its memory with what another makes in its place.
+            # All branches share one result buffer, so a parameter that one returns is overwritten.
             reached = [*inside.results.values()] if stem == "conditional" else []
             reached += [b for x in callee.instructions for b in _written(x, inside, liveness)]
             for given in (buffer for buffer in reached if buffer.owner.opcode == "parameter"):

@@ -26,7 +26,7 @@ MAX_OPERATIONS = 30_000
 """In one computation. The search's memory grows with their square, to about 500 MB here."""
 
 _COMBINABLE = ("all-gather", "all-reduce", "reduce-scatter")
-_OWN_TO_EACH = ("channel_id", "frontend_attributes", "metadata", "origin", "sharding")
+_MAY_DIFFER = ("channel_id", "frontend_attributes", "metadata", "origin", "sharding")
 _KNOWN_ASYNC = COLLECTIVES | {"copy", "dynamic-slice", "dynamic-update-slice", "fusion", "slice"}
 _PINNING = ("_scheduling_group_id", "_xla_stream_annotation")
 
@@ -72,7 +72,7 @@ def prepare(module: Module, frees_synchronous: bool) -> Prepared:
     """Return an edited copy.
 
     XLA marks a pair as synchronous if its schedule has nothing between the two. In a finished
-    module `frees_synchronous` undoes that. Any earlier, the mark is the user's wish.
+    module `frees_synchronous` undoes that. Before scheduling, the user set the mark, so it stays.
     """
     prepared = Prepared(module := module.clone())
     prepared.searched = _outside_branches(module)
@@ -156,13 +156,13 @@ def _family(transfer: CollectiveEnds) -> Hashable:
     reducers = tuple(map(reducer_opcode, start.called))
     if None in reducers:
         return None
-    shared = sorted(item for item in start.attributes.items() if item[0] not in _OWN_TO_EACH)
-    wishes = sorted(
+    shared = sorted(item for item in start.attributes.items() if item[0] not in _MAY_DIFFER)
+    frontend = sorted(
         item for item in attributes.frontend_attributes(start).items() if "hlosim" not in item[0]
     )
     shape, has_channel = transfer.shapes[0], "channel_id" in start.attributes
     return (
         start.opcode,
         *(shape.element_type, shape.memory_space, has_channel),
-        *(reducers, tuple(shared), tuple(wishes)),
+        *(reducers, tuple(shared), tuple(frontend)),
     )

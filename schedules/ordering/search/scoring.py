@@ -20,7 +20,8 @@ from hlosim.schedules.ordering.search.overlap import added_seconds
 from hlosim.schedules.ordering.search.preparing import Prepared
 
 KERNEL, OFF, OVERLAPPED, SYNCHRONOUS, BARRIER = range(5)
-"""A repeat that is `OFF` does nothing. No collective is in flight across a `BARRIER`."""
+"""The kinds of node. `OVERLAPPED` and `SYNCHRONOUS` are collectives, and `OFF` is a repeated gather
+that is turned off, and does nothing. No collective is in flight across a `BARRIER`."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +45,14 @@ class Timing(NamedTuple):
 
 
 class Filling(NamedTuple):
-    """The same stretch's memory, as each node begins, and at its fullest."""
+    """The memory of the same stretch, node by node."""
 
     live_bytes: list[int]
+    """As the node begins."""
     ended: list[int]
+    """The set of nodes that have ended by then."""
     fullest_bytes: list[int]
+    """While it runs."""
 
 
 class Scorer:
@@ -69,6 +73,7 @@ class Scorer:
         self.kinds_when_on = [self._kind(node) for node in range(len(nodes))]
         self.repeats = [graph.number[repeat.second.start] for repeat in graph.repeats]
         self.weights = list(costs.weights)
+        """An order is timed under several sets of costs, and scored by the weighted sum."""
         self.visits = 0
         """How many nodes it has looked at: a measure of effort that is the same on every host."""
         self._transfers: dict[tuple[int, int], Sequence[TransferTime]] = {}
@@ -145,15 +150,16 @@ class Scorer:
             first -= 1
         added: list[float] = []
         is_clear: list[bool] = []
-        flying = head = family = size = 0
+        in_flight = head = family = size = 0
+        # The window's kernels: their seconds alone, and those of memory traffic and arithmetic.
         alone = memory = arithmetic = 0.0
-        is_open = overlaps = False
+        is_open = overlaps = False  # open until a kernel runs, so that collectives may still join
         for position in range(first, len(order)):
             kind = kinds[node := order[position]]
-            if flying:
+            if in_flight:
                 if kind == OFF:
                     stays = True
-                elif needs[node] & flying:
+                elif needs[node] & in_flight:
                     stays = False
                 elif kind == KERNEL:
                     if stays := overlaps:
@@ -163,17 +169,17 @@ class Scorer:
                         arithmetic += time[2]
                         is_open = False
                 elif stays := is_open and self.joined[node] and families[node] == family:
-                    flying |= bits[node]
+                    in_flight |= bits[node]
                     size += self.sizes[node]
                 if stays:
                     added.append(0.0)
                     is_clear.append(False)
                     continue
-                added[head], flying = cost(family, size, alone, memory, arithmetic), 0
+                added[head], in_flight = cost(family, size, alone, memory, arithmetic), 0
             if position > last and was_clear[position]:
                 break
             if kind == OVERLAPPED or kind == SYNCHRONOUS:  # noqa: SIM109
-                flying, head, family, size = (
+                in_flight, head, family, size = (
                     bits[node],
                     len(added),
                     families[node],
@@ -183,7 +189,7 @@ class Scorer:
                 is_open, overlaps = True, kind == OVERLAPPED
             added.append(0.0)
             is_clear.append(True)
-        if flying:
+        if in_flight:
             added[head] = cost(family, size, alone, memory, arithmetic)
         self.visits += len(added)
         return Timing(first, added, is_clear)
@@ -195,10 +201,10 @@ class Scorer:
         live = self.filling.live_bytes[first] if first else 0
         ended = self.filling.ended[first] if first else 0
         lives, ends, fullest = filling = Filling([], [], [])
-        flying: list[int] = []
+        in_flight: list[int] = []
         for position, is_clear in enumerate(timing.is_clear, first):
-            while is_clear and flying:
-                ended |= bits[node := flying.pop()]
+            while is_clear and in_flight:
+                ended |= bits[node := in_flight.pop()]
                 for release in releases[node]:
                     if ended & release.nodes == release.nodes:
                         live -= release.size_bytes
@@ -207,7 +213,7 @@ class Scorer:
             live += taken[node := self.order[position]]
             fullest.append(live + passing[node])
             if OFF < kinds[node] < BARRIER:
-                flying.append(node)
+                in_flight.append(node)
                 continue
             ended |= bits[node]
             for release in releases[node]:

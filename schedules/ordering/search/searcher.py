@@ -49,8 +49,9 @@ class Searcher:
                 Decisions(tuple(order), joined, tuple(OFF if x in off else k for x, k in kinds))
             )
             self.scorers[computation] = scorer
-            self._tell_callers(computation)
+            self._update_call_memory(computation)
         self._ceilings = {computation: x.seconds() for computation, x in self.scorers.items()}
+        """The times of the compiler's order, which a search may exceed only if `may_slow`."""
         self._shares = self._shares_of_effort()
 
     def choices(self) -> list[Decisions]:
@@ -59,14 +60,14 @@ class Searcher:
     def adopt(self, choices: list[Decisions]) -> None:
         for (computation, scorer), decisions in zip(self.scorers.items(), choices, strict=True):
             scorer.adopt(decisions)
-            self._tell_callers(computation)
+            self._update_call_memory(computation)
 
     def found(self) -> Found:
         module = written(self._module, self.scorers)
         return Found(module, Assignment(module).peak_bytes)
 
     def search(self, limit_bytes: int, visits: int, may_slow: bool = False) -> Found:
-        """Return the fastest order within the limit or, if there is none, the leanest."""
+        """Return the fastest order within the limit or, if there is none, the one of least peak."""
         nodes = sum(len(scorer.order) for scorer in self.scorers.values())
         visits, warmth = min(visits, nodes * _VISITS_PER_NODE), 1.0
         found = self.found()
@@ -93,7 +94,7 @@ class Searcher:
             ceilings = None if may_slow else self._ceilings[computation]
             room_bytes = aim_bytes - self._outside_bytes(computation)
             anneal(scorer, room_bytes, int(visits * self._shares[computation]), ceilings, warmth)
-            self._tell_callers(computation)
+            self._update_call_memory(computation)
 
     def _shares_of_effort(self) -> dict[Computation, float]:
         """Spend most where there are many nodes, and where collectives add much time."""
@@ -128,8 +129,8 @@ class Searcher:
             default=0,
         )
 
-    def _tell_callers(self, computation: Computation) -> None:
-        """Bring up to date what its callers, and it as a caller, count for their callees."""
+    def _update_call_memory(self, computation: Computation) -> None:
+        """Update the memory of the calls to this computation, and of the calls in it."""
         scorer = self.scorers[computation]
         own = [
             (computation, scorer, scorer.graph.number[x]) for x in computation.having(*CONTROL_FLOW)

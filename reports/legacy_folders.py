@@ -42,7 +42,7 @@ def unchanged_files(record: Path) -> dict[str, str]:
     is_capture = "scheduled" in listed
     found = dict(_of_capture(record, listed) if is_capture else _of_report(record, listed))
     times = {name: (folder / name).stat().st_mtime for name in found}
-    # The record cannot show by its own age that it was changed, but the file before it can.
+    # The record was written last. If it is much newer than all the rest, someone edited it.
     written = times.get(record.name, 0)
     if written - max((times[n] for n in times if n != record.name), default=written) > (
         _WRITTEN_TOGETHER_SECONDS
