@@ -20,12 +20,10 @@ _TEXT = {"type": "string"}
 class _AsPeopleWrite(GenerateJsonSchema):
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
         """Allow a field's short forms, such as `80 GiB` for a number or one value for a list."""
-        return {
-            "anyOf": [
-                super().function_before_schema(schema),
-                {"type": ["string", "number", "array"]},
-            ]
-        }
+        full, short = super().function_before_schema(schema), ["string", "number", "array"]
+        if "properties" in full:  # these must stay beside the model's ban on other keys
+            return full | {"type": ["object", *short]}
+        return {"anyOf": [full, {"type": short}]}
 
     def field_is_required(self, field: Any, total: bool) -> bool:
         return False  # `extends` or `model` may give it

@@ -94,7 +94,10 @@ def test_the_schemas_accept_our_files_and_refuse_typos(cli):
     for text in texts:
         content = json.loads(json.dumps(YAML(typ="safe").load(text)))
         checkers["scenario" if "workload" in content else "hardware"].validate(content)
+    for layers in ([1, 3], {"start": 1}):
+        checkers["scenario"].validate({"workload": {"transformer": {"expert_layers": layers}}})
     for wrong in (
+        {"workload": {"transformer": {"expert_layers": {"begin": 1}}}},
         {"workload": {"hlo": "a"}, "passes": ["cse"]},
         {"workload": {"transformer": {"layer": 1}}},
         {},
