@@ -21,6 +21,7 @@ from hlosim.hlo.ir.marks import REAL_TRIP_COUNT
 from hlosim.hlo.ir.shapes import UNBOUNDED, Shape, tuple_of
 from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.passes.dce import remove_dead_code
+from hlosim.hlo.support.errors import first_few
 
 _LARGEST_COUNT = 2**31 - 1
 _BOUND_SIDES = {"LT": (1,), "LE": (1,), "NE": (1, 0), "GT": (0,), "GE": (0,)}
@@ -81,8 +82,7 @@ class FlattenControlFlow(Pass):
             if bound <= 0:
                 self.note(module, _NO_BOUND)
         if loops:
-            more = f" and {len(loops) - 4} more" if len(loops) > 4 else ""
-            self.note(module, f"trip counts were forced: {', '.join(forced[:4])}{more}.")
+            self.note(module, f"trip counts were forced: {first_few(forced, 4)}.")
         return bool(loops)
 
     def _force_branches(self, builder: Builder) -> bool:

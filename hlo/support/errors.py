@@ -1,7 +1,7 @@
 """The errors that bad input raises. Each names the place and, where there is one, the cure."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 _FIRST_FEW = 12
@@ -37,6 +37,12 @@ def located(place: str) -> Iterator[None]:
             raise
         joint = ", " if str(error).startswith("line ") else ": "
         raise type(error)(f"{place}{joint}{error}") from None
+
+
+def first_few(texts: Sequence[str], most: int) -> str:
+    """List the first texts for a sentence, and count the rest."""
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

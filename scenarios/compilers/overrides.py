@@ -10,7 +10,7 @@ from hlosim.hlo.ir.marks import REAL_TRIP_COUNT, STANDS_FOR
 from hlosim.hlo.ops.async_forms import stem_of
 from hlosim.hlo.ops.groups import Grid
 from hlosim.hlo.ops.opcodes import unfused_computations
-from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.errors import SettingError, first_few
 from hlosim.scenarios.compilers.provenance import CompiledForms, restore
 from hlosim.sim.simulation import Options
 
@@ -119,5 +119,4 @@ def _check_costs(timed: list[Instruction], compiled: CompiledForms, options: Opt
 
 
 def _listed(keys: list[str]) -> str:
-    shown = ", ".join(f"`{key}`" for key in keys[:8])
-    return f"{shown} and {len(keys) - 8} more" if len(keys) > 8 else shown
+    return first_few([f"`{key}`" for key in keys], 8)

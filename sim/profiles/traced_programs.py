@@ -9,7 +9,7 @@ from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.ir.marks import wrapped_name
 from hlosim.hlo.ops.async_forms import is_start, stem_of, wrapped_instructions
 from hlosim.hlo.ops.opcodes import sequenced_computations
-from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.errors import SettingError, first_few
 from hlosim.sim.profiles.events import Event
 from hlosim.sim.profiles.traced_steps import places_in
 from hlosim.sim.profiles.traces import HOW_TO_TRACE, OPS_LINE, kernel_events
@@ -130,8 +130,7 @@ def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
 
 def some_names(names: list[str], most: int = 3) -> str:
     """Write the first few names for a sentence."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"`{name[:60]}`" for name in names[:most]) + more
+    return first_few([f"`{name[:60]}`" for name in names], most)
 
 
 def _has_shape(instruction: Instruction, shape: str) -> bool:

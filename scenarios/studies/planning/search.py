@@ -79,13 +79,13 @@ class PlanSearch:
         return first, max(2 * first, BUDGET_SIMULATIONS)
 
     def effort(self) -> Effort:
-        verdicts = [
+        pruned = [
             candidate.is_pruned_by(seconds)
             for group in self.groups
             for seconds in [group.best_seconds]
             for candidate in group.left_out()
         ]
-        return Effort(self._simulated, sum(verdicts), verdicts.count(False))
+        return Effort(self._simulated, sum(pruned), pruned.count(False))
 
     def forecasts(self) -> Iterator[Prediction]:
         """Predict the best point of each group that was never simulated, if one should fit."""
