@@ -78,6 +78,9 @@ def described(scenario: dict[str, Any], framework: str, assumed: list[str]) -> d
     if framework.startswith(MEGATRON_FRAMEWORKS):
         added["framework"] = "megatron"
         scenario = {key: value for key, value in scenario.items() if key != "schedule"}
+    if framework.startswith(("NeMo", "Megatron-Bridge")):
+        # Not in the rows' notes: these benchmark recipes turn `grad_reduce_in_fp32` off.
+        added["gradients_dtype"] = "bf16"
     if framework == "torchtitan":
         added["fp8_scaling"] = "current"
     return scenario | {"workload": {"transformer": scenario["workload"]["transformer"] | added}}

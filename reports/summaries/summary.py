@@ -102,6 +102,10 @@ def memory_verdict(result: Result) -> str:
         host = host_shortfall(result.host_bytes, result.host_memory_capacity_bytes or 0)
         joint = "and" if result.peak_memory_bytes > result.memory_capacity_bytes else "but"
         return f"{peak} of {capacity}, {joint} {host}: it does not fit"
+    least = result.peak_memory_bytes_range[0]
+    if result.fit == "does not fit" and least <= result.memory_capacity_bytes:
+        doubt = f"unless the peak is too high (known errors allow {bytes_text(least)})"
+        return f"{peak} of {capacity}: it does not fit, {doubt}"
     return f"{peak} of {capacity}: {outcome[result.fit]}"
 
 

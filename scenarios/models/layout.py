@@ -41,6 +41,7 @@ class StepLayout(Architecture):
     fp8_scaling: Literal["delayed", "current"] = "delayed"
     weights_dtype: Literal[Float, Narrow] | None = None
     moments_dtype: Float | None = None
+    gradients_dtype: Float | None = None
     cache_dtype: Literal[Float, Narrow] | None = None
     quantization: Quantization = ()
     """The matrices that are not stored in `weights_dtype`."""
@@ -67,6 +68,11 @@ class StepLayout(Architecture):
             )
         if self.cache_dtype and self.task == "train":
             raise ValueError("Training has no cache. Remove `cache_dtype`, or set `task`.")
+        if self.gradients_dtype and not self.is_megatron:
+            raise ValueError(
+                "`gradients_dtype` is for `framework: megatron`. Remove it: a JAX job's gradients "
+                "have the type of its weights."
+            )
         if narrow and self.compute_dtype == "f8e4m3fn" and "f8e4m3fn" not in narrow:
             raise ValueError(
                 f"fp8 matmuls cannot read {narrow[0]} weights. Remove `compute_dtype`, or give "
@@ -121,6 +127,11 @@ class StepLayout(Architecture):
     def optimizer_dtype(self) -> str:
         """The type in which Adam updates a weight, and of the gradients that it is given."""
         return "f32" if self.master_weights else self.stored_dtype
+
+    @property
+    def summed_dtype(self) -> str:
+        """The type in which gradients are summed, over microbatches and over replicas."""
+        return self.gradients_dtype or self.optimizer_dtype
 
     @property
     def optimizer_state(self) -> dict[str, str]:

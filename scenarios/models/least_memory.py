@@ -33,7 +33,7 @@ def _all_state_bytes(spec: StepLayout) -> int:
 
 def _state_bytes(spec: StepLayout, weights: dict[str, Stored], is_outer: bool) -> float:
     """Count what a device holds all through a step for these weights, Adam's state included."""
-    wide = ELEMENT_BITS[spec.optimizer_dtype] / 8
+    wide = ELEMENT_BITS[spec.summed_dtype] / 8
     state = sum(ELEMENT_BITS[dtype] for dtype in spec.optimizer_state.values()) / 8
     sums = wide if (spec.accumulation or 1) > 1 else 0
     total = 0.0
@@ -77,6 +77,9 @@ def _stacked_bytes(spec: StepLayout, names: Set[str]) -> int:
     widths = kept_widths(spec, mesh.tp) | {"mlp_in": mlp * (1 + spec.gated)}
     widths |= dict.fromkeys(("layer_input", "attention_out"), between)
     widths |= dict.fromkeys(("expert_in", "expert_out"), visits * between // layers)
+    if spec.is_megatron:  # it needs no result of an expert, and may keep their tokens in fp8
+        widths["expert_out"] = 0
+        widths["expert_in"] //= 1 + spec.has_known_scales
     passes = spec.pipeline_microbatches * spec.pipeline_laps
     column = layers * _column_bytes(spec) * spec.pipeline_slots // passes
     return column * sum(widths.get(name, 0) for name in names)

@@ -162,7 +162,7 @@ def _working_bytes(spec: Transformer, model: ModelTotals, hardware: Hardware) ->
     gathered = size * (
         layers * weights / spec.layers + _HEAD_COPIES * model.head_products / mesh.tp
     )
-    gradient_bytes = ELEMENT_BITS[spec.optimizer_dtype] / 8 if spec.task == "train" else 0
+    gradient_bytes = ELEMENT_BITS[spec.summed_dtype] / 8 if spec.task == "train" else 0
     gradients = gradient_bytes * weights / (mesh.pp * spec.weight_shards)
     # An SPMD pipeline queues every microbatch's input, and its gradient, spread over the stages.
     queued = 2 * spec.local_batch * spec.local_sequence * spec.d_model * size / spec.sequence_shards
@@ -279,7 +279,7 @@ def _weight_traffic(spec: Transformer, model: ModelTotals) -> float:
     elements = passes * model.own_weights(mesh) / (mesh.pp * spec.weight_shards)
     # Each chunk of the loss adds to the gradient of the whole head.
     elements += 2 * gradients * (spec.loss_chunks - 1) * model.head_products / mesh.tp
-    return elements * ELEMENT_BITS[spec.optimizer_dtype] / 8
+    return elements * ELEMENT_BITS[spec.summed_dtype] / 8
 
 
 def _layer_transfer_seconds(
@@ -315,7 +315,7 @@ def _host_seconds(spec: Transformer, hardware: Hardware) -> float:
 
 def _gradient_sum_seconds(spec: Transformer, model: ModelTotals, network: MeshNetwork) -> float:
     mesh = spec.grid
-    size = ELEMENT_BITS[spec.optimizer_dtype] / 8 / (mesh.pp * spec.weight_shards * mesh.tp)
+    size = ELEMENT_BITS[spec.summed_dtype] / 8 / (mesh.pp * spec.weight_shards * mesh.tp)
     shared = size * model.other_weights
     own = shared + size * model.expert_weights / mesh.ep
     sums = {"dp": own, "cp": 0 if "cp" in spec.weight_axes else own, "ep": shared}

@@ -67,7 +67,7 @@ class Microbatches:
         for name, weight in self.weights.items():
             in_fp8 = name.startswith(LAYER) and is_cast_early(spec, name, weight)
             state[name] = graph.convert(weight.value, FORWARD_TYPE if in_fp8 else weight.dtype)
-            state[f"sum.{name}"] = graph.zeros(weight.value, spec.optimizer_dtype)
+            state[f"sum.{name}"] = graph.zeros(weight.value, spec.summed_dtype)
         count = tokens.shape.dims[0]
         work: WritePass = self._whole_model
         if spec.grid.pp > 1:
@@ -81,7 +81,9 @@ class Microbatches:
         last = count - min((spec.pipeline_laps - 1) * spec.grid.pp + 1, count)
         state = self._loop("microbatches", range(last), state, work)
         state = self._loop(LAST_MICROBATCHES, range(last, count), state, work)
-        return [state["loss"], *(state[f"sum.{name}"] for name in self.weights)]
+        # The weights stay in memory beside their fp8 copies, though no matmul reads them.
+        loss = self._after(state["loss"], [weight.value for weight in self.weights.values()])
+        return [loss, *(state[f"sum.{name}"] for name in self.weights)]
 
     def _whole_model(
         self, tape: Tape, weights: Tensors, state: LoopState, turn: Instruction

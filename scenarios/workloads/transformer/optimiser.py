@@ -38,7 +38,9 @@ class Update:
         """Give the new weight, and then the new state."""
         graph, wide = self.graph, self.spec.optimizer_dtype
         mean, square, *master = (graph.convert(each, wide) for each in state)
-        gradient = self._summed(graph.convert(gradient, wide))
+        gradient = graph.convert(
+            self._summed(graph.convert(gradient, self.spec.summed_dtype)), wide
+        )
         own = master[0] if master else self._own_part(self.weight)
         own, mean, square = _adam(graph, own, mean, square, gradient)
         weight = self._gathered(graph.convert(own, self.spec.stored_dtype))

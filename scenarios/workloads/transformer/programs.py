@@ -79,6 +79,15 @@ def generate(spec: Transformer) -> Module:
                 override="`weights_dtype`",
             )
         )
+    if spec.is_megatron and spec.task == "train" and not spec.gradients_dtype:
+        module.notes.append(
+            Assumption(
+                "gradients dtype",
+                f"Gradients are taken to be summed in {spec.summed_dtype}.",
+                "Megatron-LM's default is f32. NeMo's and Bridge's benchmark recipes use bf16.",
+                override="`gradients_dtype`",
+            )
+        )
     module.notes += stack_notes(spec)
     if spec.grid.cp > 1:
         module.notes.append(

@@ -34,8 +34,19 @@ class Routing:
             (tokens, lambda g: graph.reduce(self._rows(g, self.places), [1])),
         )
 
-    def combine(self, queue: Tensor) -> Tensor:
-        """Give each token the weighted sum of its experts' outputs."""
+    def queued_gates(self, dtype: str, length: int) -> Tensor:
+        """Fill a queue of this length with each visit's gate, as a row of one element."""
+        tape, graph = self.tape, self.tape.graph
+        gates = tape.convert(self.gates, dtype)
+        column = graph.reshape(gates.value, (*self.visits.shape.dims, 1))
+        return tape.record(
+            self._resized(self._rows(column, Tensor(self.visits, "c")), length),
+            "cd",
+            (gates, lambda g: graph.reshape(self._rows(g, self.places), gates.value.shape.dims)),
+        )
+
+    def results(self, queue: Tensor) -> Tensor:
+        """Give each token the outputs of its experts."""
         tape, (length, width) = self.tape, queue.value.shape.dims
 
         def to_queue(gradient: Instruction) -> Instruction:
@@ -46,9 +57,7 @@ class Routing:
         if length > self.visits.shape.element_count:
             # Fused with the lookup, the experts' matmul would seem to skip the spare places.
             rows = tape.graph.op("opt-barrier", rows)
-        results = tape.record(self._rows(rows, self.places), "tjd", (queue, to_queue))
-        results = tape.keep("expert_out", results)
-        return tape.total(tape.multiply(results, tape.convert(self.gates, queue.dtype)), "j")
+        return tape.record(self._rows(rows, self.places), "tjd", (queue, to_queue))
 
     def _rows(self, table: Instruction, numbers: Tensor) -> Instruction:
         return self.tape.constants().take(Tensor(table, "xd"), numbers).value

@@ -27,6 +27,8 @@ def run(hardware="h100", schedule="auto", **changes):
         (EXACT, {"mesh": {"dp": 2}, "accumulation": 2, "shard_optimizer": True, "remat": "none"}),
         (EXACT, {"mesh": {"fsdp": 2}}),
         (DENSE_FIRST, {"mesh": {"ep": 2}, "remat": "none"}),
+        (DENSE_FIRST, {"mesh": {"tp": 2}, "sequence_parallel": True}),
+        (DENSE_FIRST, {"mesh": {"tp": 2}, "remat": "none"}),
         (
             EXACT | {"sequence": 4},
             {"mesh": {"tp": 2}, "sequence_parallel": True, "remat": "none"}
@@ -93,6 +95,30 @@ def test_the_first_stage_holds_a_microbatch_for_each_stage():
     assert peak(8, 16) - peak(4, 16) == pytest.approx(4 * 2 * layer_bytes, 0.01)
     assert peak(8, 64) == pytest.approx(peak(8, 16), 1e-3)
     assert peak(8, 4) == pytest.approx(peak(4, 16), 1e-3)
+
+
+@pytest.mark.parametrize(("dtype", "read_bytes"), [("bf16", 2), ("f8e4m3fn", 1)])
+def test_a_visit_to_an_expert_saves_its_input_and_not_its_result(dtype, read_bytes):
+    def held(visits):
+        sizes = {"experts": 8, "experts_per_token": visits, "d_ffn": 256, "compute_dtype": dtype}
+        result = run(layers=4, mesh={"pp": 4}, **sizes)
+        return next(x.bytes for x in result.memory.peak_buffers if "in_flight" in x.op_name)
+
+    # What its two matmuls read, the two halves of the activation's input, and a gate.
+    visit_bytes = read_bytes * (4096 + 256) + 2 * 2 * 256 + 2
+    assert held(4) - held(2) == 3 * 4096 * 2 * visit_bytes
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "f8e4m3fn"])
+def test_gradients_in_bf16_save_two_bytes_a_weight_and_half_of_their_traffic(dtype):
+    layout = {"mesh": {"dp": 2}, "accumulation": 8, "shard_optimizer": True, "compute_dtype": dtype}
+    wide, narrow = (run(gradients_dtype=sums, **layout) for sums in (None, "bf16"))
+    weights = spec_of(SMALL).parameters
+    assert wide.peak_memory_bytes - narrow.peak_memory_bytes == pytest.approx(2 * weights, 0.1)
+    sent = [x.collectives["reduce-scatter"].bytes for x in (wide, narrow)]
+    assert sent == pytest.approx([4 * weights, 2 * weights], 0.01)
+    with pytest.raises(ValueError, match="is for `framework: megatron`"):
+        spec_of(LLAMA, gradients_dtype="bf16")
 
 
 def test_the_last_stage_runs_the_whole_head_unless_it_has_a_layer_less():
