@@ -130,9 +130,10 @@ def buffer_vmem_bytes(target: Target) -> int:
 def notes(target: Target) -> list[str]:
     """Say where the estimate follows the user's flags only in part."""
     found = [
-        f"{_OFFLOADED[kind]} is taken to do nothing unless {FUSED[kind]} is false."
+        f"{_OFFLOADED[kind]} is not modelled unless {FUSED[kind]} is false. Timed jobs that left "
+        "that out were slower."
         for kind in _KINDS
-        if target.flags.value(_OFFLOADED[kind], False) and _is_still_fused(target, kind)
+        if _is_offloaded_by_half(target, kind)
     ]
     if SCOPED_VMEM in target.flags.given:
         found.append(
@@ -143,14 +144,20 @@ def notes(target: Target) -> list[str]:
 
 
 def _is_offloaded(target: Target, kind: str) -> bool:
-    has_sparse_core = target.preset not in _WITHOUT_SPARSE_CORE
-    is_asked = has_sparse_core and target.flags.value(_OFFLOADED[kind], target.preset == "7x")
-    return is_asked and not _is_still_fused(target, kind)
+    if target.preset in _WITHOUT_SPARSE_CORE or _is_offloaded_by_half(target, kind):
+        return False
+    return target.flags.value(_OFFLOADED[kind], target.preset == "7x")
 
 
-def _is_still_fused(target: Target, kind: str) -> bool:
-    """Before 7x, recipes that offload a kind also stop its fusion. Without that, none gained."""
-    return target.preset != "7x" and target.flags.value(FUSED[kind], kind == "all-gather")
+def _is_offloaded_by_half(target: Target, kind: str) -> bool:
+    """Before 7x, recipes that offload a kind also stop its fusion. Timed jobs that did not lost.
+
+    What the compiler does then is not known. The flag is read from a copy, to stay unmodelled.
+    """
+    is_asked = Flags(target.flags.given, target.flags.assumed).value(_OFFLOADED[kind], False)
+    return (
+        target.preset != "7x" and is_asked and target.flags.value(FUSED[kind], kind != "all-reduce")
+    )
 
 
 def _switch(flags: Flags, name: str, automatic: bool) -> bool:

@@ -81,6 +81,18 @@ def test_which_gathers_are_synchronous(preset, flags, synchronous):
     assert transfers(result).count("all-gather") == synchronous
 
 
+@pytest.mark.parametrize("kind", ["all-gather", "reduce-scatter"])
+def test_an_offload_is_not_modelled_while_its_kind_may_still_be_fused(kind):
+    sizes = {"model": "llama3-8b", "layers": 2, "sequence": 1024, "batch": 8}
+    job = {"workload": {"transformer": sizes}, "hardware": "v6e:8"}
+    whole = {name: value for name, value in on_sparse_core(kind).items() if "collective" in name}
+    half = {name: value for name, value in whole.items() if value}
+    change = hlosim.diff(job, job | {"flags": half}).to_dict()
+    assert (change["speedup"], change["verdict"]) == (1, "unsure")
+    assert change["after"]["unmodelled_flags"] == list(half)
+    assert not hlosim.run(job | {"flags": whole}).unmodelled_flags
+
+
 def test_slow_gathers_span_one_matmul_each_and_do_not_queue_up():
     expected = ["all-gather", *["all-gather-start", "all-gather-done"] * 3]
     assert transfers(finished(layers(), "v5e")) == expected
