@@ -128,7 +128,7 @@ class _GatherMatcher:
             return "the shard and the result are not fixed-size arrays of one type"
         if len(partial := _partial(shard, self.whole)) > 1:
             return "the shard is smaller than the result in more than one dimension"
-        step, length = (each.dims[partial[0] if partial else 0] for each in (shard, self.whole))
+        step, length = (shape.dims[partial[0] if partial else 0] for shape in (shard, self.whole))
         if step * self.group_size != length or not step:
             return f"{self.group_size} shards of {step} do not make the result's {length}"
         return None

@@ -58,15 +58,15 @@ class ValueNumbers:
             if is_index and (known := scope.value(maker, index)) is not None:
                 key = value.shape.element_type, known.tobytes()
             elif maker.opcode in _CHEAP and not is_elided(maker) and depth < _MAX_DEPTH:
-                operands = tuple(self.of(each, scope, depth + 1) for each in maker.operands)
-                shapes = [each.shape for each in maker.operands]
+                operands = tuple(self.of(operand, scope, depth + 1) for operand in maker.operands)
+                shapes = [operand.shape for operand in maker.operands]
                 if maker.opcode == "reshape" and long_dims(shapes[0]) == long_dims(maker.shape):
                     self._by_source[source] = operands[0]
                     return operands[0]
                 if maker.opcode in ELEMENTWISE:
                     key = maker.opcode, maker.shape.element_type, _written(maker), operands
                 else:
-                    key = _key(maker), operands, *(each.dims for each in shapes)
+                    key = _key(maker), operands, *(shape.dims for shape in shapes)
             self._by_source[source] = self._by_key.setdefault(key, len(self._by_key))
         return self._by_source[source]
 

@@ -86,9 +86,9 @@ def _near_misses(
 
 
 def _obstacle(pair: tuple[Instruction, Instruction], ordered: set[Instruction]) -> str | None:
-    if any(each.opcode == "all-gather-start" for each in pair):
+    if any(instruction.opcode == "all-gather-start" for instruction in pair):
         return "the backend has made it asynchronous already"
-    if any(flag(each, "constrain_layout") for each in pair):
+    if any(flag(instruction, "constrain_layout") for instruction in pair):
         return "its layout is constrained"
     return None if ordered.isdisjoint(pair) else "it has control edges"
 

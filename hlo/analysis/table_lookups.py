@@ -44,7 +44,7 @@ def is_lookup(node: Expr) -> bool:
 
 def last_lookups(computation: Computation, nodes: Nodes) -> list[Instruction]:
     """List the look-ups into constant tables that something other than a look-up uses."""
-    lookups = [each for each, node in nodes.items() if is_lookup(node)]
+    lookups = [instruction for instruction, node in nodes.items() if is_lookup(node)]
     users = computation.users() if lookups else {}
 
     def is_absorbed(each: Instruction, user: Instruction) -> bool:

@@ -93,7 +93,7 @@ class Builder:
         return self.make("transpose", operand.shape.with_dims(dims), [operand], dimensions=order)
 
     def tuple_of(self, elements: Sequence[Instruction]) -> Instruction:
-        return self.make("tuple", tuple_of(each.shape for each in elements), elements)
+        return self.make("tuple", tuple_of(instruction.shape for instruction in elements), elements)
 
     def element(self, whole: Instruction, index: int) -> Instruction:
         return self.make("get-tuple-element", whole.shape.elements[index], [whole], index=index)

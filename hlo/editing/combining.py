@@ -104,10 +104,10 @@ def _common_key(transfer: CollectiveEnds, grid: Grid | None) -> Hashable:
 
 
 def _put_in_post_order(computation: Computation, effects: Effects) -> None:
-    earlier = {each: each.predecessors for each in computation.instructions}
+    earlier = {instruction: instruction.predecessors for instruction in computation.instructions}
     earlier |= {each: [*each.predecessors, effect] for each, effect in effects.items()}
     needed = set(chain.from_iterable(earlier.values()))
-    ends = [each for each in computation.instructions if each not in needed]
+    ends = [instruction for instruction in computation.instructions if instruction not in needed]
     computation.instructions = post_order(ends, earlier.__getitem__)
 
 
@@ -115,11 +115,11 @@ def combine(
     builder: Builder, computation: Computation, effects: Effects, batches: list[CombinedGroup]
 ) -> None:
     """Make one collective of each batch, and move as little else as that allows."""
-    position = {each: place for place, each in enumerate(computation.instructions)}
+    position = {instruction: place for place, instruction in enumerate(computation.instructions)}
     replacements, old_starts = {}, set()
     for batch in batches:
         combined, results = _combined(builder, batch)
-        position[combined.done] = min(position[each.done] for each in batch)
+        position[combined.done] = min(position[transfer.done] for transfer in batch)
         position[combined.start] = position[batch[0].start]
         elements = iter(results)
         for each in batch:
@@ -136,11 +136,11 @@ def _combined(builder: Builder, batch: CombinedGroup) -> tuple[CollectiveEnds, l
 
     Arrays that are split along different dimensions are viewed with that dimension first.
     """
-    is_mixed = len({attributes.integers(each.start, "dimensions") for each in batch}) > 1
+    is_mixed = len({attributes.integers(transfer.start, "dimensions") for transfer in batch}) > 1
     arrays = [
-        (operand, shape, attributes.integers(each.start, "dimensions")[0] if is_mixed else 0)
-        for each in batch
-        for operand, shape in zip(each.start.operands, each.shapes, strict=True)
+        (operand, shape, attributes.integers(transfer.start, "dimensions")[0] if is_mixed else 0)
+        for transfer in batch
+        for operand, shape in zip(transfer.start.operands, transfer.shapes, strict=True)
     ]
 
     def view(value: Instruction, axis: int) -> Instruction:
@@ -151,7 +151,7 @@ def _combined(builder: Builder, batch: CombinedGroup) -> tuple[CollectiveEnds, l
     combined = transfer_like(builder, batch[0], operands, shapes, batch[0].is_async)
     if is_mixed:
         combined.start.attributes["dimensions"] = "{0}"
-    starts = [each.start for each in batch]
+    starts = [transfer.start for transfer in batch]
     sizes = [sum(operand.shape.data_bytes for operand in start.operands) for start in starts]
     total = sum(operand.shape.data_bytes for operand in operands)
     parts = [size / total if total else 1 for size in sizes]
@@ -179,7 +179,7 @@ def _least_moved(
     instructions: list[Instruction], position: dict[Instruction, int], effects: Effects
 ) -> list[Instruction]:
     """Restore the old order, except that whatever needs a combined result waits for it."""
-    wanted = sorted(instructions, key=lambda each: position.get(each, -1))
+    wanted = sorted(instructions, key=lambda instruction: position.get(instruction, -1))
     placed: dict[Instruction, None] = {}
     followers: dict[Instruction, list[int]] = {}
     waiting_for: dict[int, int] = {}

@@ -49,11 +49,11 @@ def keep_layouts(
 ) -> list[Instruction]:
     """Swap each argument for a copy in its parameter's layout, if a bitcast could tell."""
 
-    def orders(each: Instruction) -> list[tuple[int, ...]]:
-        return [leaf.minor_to_major for leaf in each.shape.leaves.values()]
+    def orders(instruction: Instruction) -> list[tuple[int, ...]]:
+        return [leaf.minor_to_major for leaf in instruction.shape.leaves.values()]
 
     differing = [p for p, argument in arguments.items() if orders(p) != orders(argument)]
-    if not differing or all(each.opcode != "bitcast" for each in callee.instructions):
+    if not differing or all(instruction.opcode != "bitcast" for instruction in callee.instructions):
         return []
     for parameter in differing:
         arguments[parameter] = Instruction(
@@ -65,11 +65,11 @@ def keep_layouts(
 def forward_tuple_elements(computation: Computation) -> None:
     """Replace each element taken from a tuple with what was put in."""
     forwarded: dict[Instruction, Instruction] = {}
-    for each in computation.having("get-tuple-element"):
-        source = forwarded.get(each.operands[0], each.operands[0])
+    for instruction in computation.having("get-tuple-element"):
+        source = forwarded.get(instruction.operands[0], instruction.operands[0])
         if source.opcode == "tuple":
-            element = source.operands[attributes.integer(each, "index")]
-            forwarded[each] = forwarded.get(element, element)
+            element = source.operands[attributes.integer(instruction, "index")]
+            forwarded[instruction] = forwarded.get(element, element)
     computation.replace(forwarded)
 
 

@@ -32,8 +32,8 @@ class LoopInputs:
         self.state = [Instruction("state", shape, "parameter") for shape in shapes]
         whole = builder.tuple_of(self.state) if parameter.shape.is_tuple else self.state[0]
         copies = copy_instructions(body.instructions, {parameter: whole}, str)
-        for each in copies.values():
-            each.control_predecessors = ()
+        for instruction in copies.values():
+            instruction.control_predecessors = ()
         root = builder.tuple_of(
             [*builder.elements(copies[body.root]), *map(copies.__getitem__, values)]
         )
@@ -56,8 +56,8 @@ class LoopInputs:
         }
         """With their next values, which follow from counters and invariants alone."""
         while stray := [now for now, then in self.counters.items() if self.obstacle(then)]:
-            for each in stray:
-                del self.counters[each]
+            for instruction in stray:
+                del self.counters[instruction]
 
     def obstacle(self, value: Instruction) -> str | None:
         """Say why the value cannot be made from the invariants and the counters alone."""
@@ -93,9 +93,9 @@ def _flatten(draft: Computation, opcodes: Sequence[str]) -> None:
 
     while callers := set(filter(is_plain, draft.instructions)):
         inline(draft, callers, Names(()))
-        for each in draft.instructions:
-            each.control_predecessors = ()
-    for each in draft.instructions:
-        if each.opcode == "copy-done" and each.operands[0].opcode == "copy-start":
-            each.opcode, each.operands = "copy", each.operands[0].operands
+        for instruction in draft.instructions:
+            instruction.control_predecessors = ()
+    for instruction in draft.instructions:
+        if instruction.opcode == "copy-done" and instruction.operands[0].opcode == "copy-start":
+            instruction.opcode, instruction.operands = "copy", instruction.operands[0].operands
     remove_barriers(draft)

@@ -39,7 +39,7 @@ def unshare_loops(builder: Builder) -> None:
         taken.update([callee] if callee in involved else [])
         return callee
 
-    for each in [each for each in module.instructions() if each.callees]:
+    for each in [instruction for instruction in module.instructions() if instruction.callees]:
         each.callees = {key: tuple(map(own, callees)) for key, callees in each.callees.items()}
     module.restore_order()
 

@@ -78,7 +78,7 @@ def find_regathering_layers(
         layers = [*finder.checkpointed(holder)]
         if not builder.module.is_scheduled:  # a backend has peeled and pipelined the loops
             layers += finder.scanned(holder)
-        places = {each: place for place, each in enumerate(holder.instructions)}
+        places = {instruction: place for place, instruction in enumerate(holder.instructions)}
         found += sorted(layers, key=lambda each: places[each.start])
     return found
 
@@ -92,7 +92,7 @@ def _gathers(
     for each in filter(looks_like_gather, computation.instructions):
         if each not in ordered and isinstance(proof := prove_gather(each, scope), DisguisedGather):
             gathers.append(Gather(CollectiveEnds(each, each), proof.shard, [each]))
-    places = {each: place for place, each in enumerate(computation.instructions)}
+    places = {instruction: place for place, instruction in enumerate(computation.instructions)}
     return sorted(gathers, key=lambda gather: places[gather.transfer.done])
 
 

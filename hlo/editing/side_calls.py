@@ -62,7 +62,7 @@ def _needs_following(start: Instruction) -> bool:
     # An `async-start` holds one operation, which is costed as a kernel unless it is control flow.
     wanted = CONTROL_FLOW if stem_of(start) == "async" else MAIN_WORK
     inside = wrapped_instructions(start)
-    if any(each.opcode == "call" for each in inside) and wrapped_collectives(start):
+    if any(instruction.opcode == "call" for instruction in inside) and wrapped_collectives(start):
         wanted = MAIN_WORK - {"call"}  # SparseCore's collectives are each inside a call
     return any(each.opcode in wanted and not custom_calls.is_free(each) for each in inside)
 

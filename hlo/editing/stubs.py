@@ -29,10 +29,10 @@ def stub_out(builder: Builder, what: Stubbing) -> bool:
     module, unfused = builder.module, set(unfused_computations(builder.module))
     # Decided first, since a done is judged by its start and a fusion by what it holds.
     chosen = [
-        (computation, each)
+        (computation, instruction)
         for computation in module.computations
-        for each in computation.instructions
-        if _is_wanted(each, what, computation not in unfused)
+        for instruction in computation.instructions
+        if _is_wanted(instruction, what, computation not in unfused)
     ]
     texts = {each: instruction_text(replace(each, inherited=())) for _, each in chosen}
     for computation, each in chosen:

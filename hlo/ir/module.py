@@ -46,9 +46,9 @@ class Module:
         clones: dict[Computation, Computation] = {}
         for computation in self.computations:
             copies = copy_instructions(computation.instructions, {}, lambda name: name)
-            for each in [each for each in copies.values() if each.callees]:
-                for key, callees in each.callees.items():
-                    each.callees[key] = tuple(clones[callee] for callee in callees)
+            for instruction in [each for each in copies.values() if each.callees]:
+                for key, callees in instruction.callees.items():
+                    instruction.callees[key] = tuple(clones[callee] for callee in callees)
             clones[computation] = Computation(
                 computation.name,
                 list(copies.values()),

@@ -9,14 +9,14 @@ def flattened(computations: list[Computation]) -> list[Any]:
     number_of = {each: number for number, each in enumerate(computations)}
     flat = []
     for computation in computations:
-        place = {each: number for number, each in enumerate(computation.instructions)}
+        place = {instruction: number for number, instruction in enumerate(computation.instructions)}
         rows = [
             (
                 (i.name, i.shape, i.opcode),
                 i.attributes,
                 (i.payload, i.line, i.inherited),
                 [place[operand] for operand in i.operands],
-                [place[each] for each in i.control_predecessors],
+                [place[instruction] for instruction in i.control_predecessors],
                 {key: [number_of[each] for each in callees] for key, callees in i.callees.items()},
             )
             for i in computation.instructions

@@ -109,5 +109,5 @@ def reducer_opcode(reducer: Computation) -> str | None:
 
 def unused_channel_id(module: Module) -> int:
     others = [each for each in module.instructions() if each.opcode not in LOCAL]
-    numbered = [each for each in others if "channel_id" in each.attributes]
+    numbered = [instruction for instruction in others if "channel_id" in instruction.attributes]
     return max([0, *(attributes.integer(each, "channel_id") for each in numbered)]) + 1

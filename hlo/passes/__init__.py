@@ -63,13 +63,13 @@ def run_passes(module: Module, passes: Iterable[Pass]) -> Module:
     module.backend = backend_of(module)
     with located(module.source):
         check_calls(module)
-        for each in passes:
+        for hlo_pass in passes:
             try:
                 notes = len(module.notes)
-                if not each.apply(module) and len(module.notes) == notes:
-                    each.note_no_change(module)
-                if each.replaces and not module.is_scheduled and any(collectives_of(module)):
-                    mark_replaced(module, each.replaces)
+                if not hlo_pass.apply(module) and len(module.notes) == notes:
+                    hlo_pass.note_no_change(module)
+                if hlo_pass.replaces and not module.is_scheduled and any(collectives_of(module)):
+                    mark_replaced(module, hlo_pass.replaces)
             except (LookupError, TypeError, ValueError):
                 verify(original)  # passes take unverified modules; this says what is wrong with one
                 raise

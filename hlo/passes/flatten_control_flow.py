@@ -87,10 +87,10 @@ class FlattenControlFlow(Pass):
 
     def _force_branches(self, builder: Builder) -> bool:
         forced = [each for each in builder.module.instructions() if each.opcode == "conditional"]
-        for each in forced:
-            kind = each.operands[0].shape.element_type
-            value = self.conditional_value if kind == "pred" else len(each.branches) - 1
-            each.operands[0] = builder.constant(value, kind)
+        for instruction in forced:
+            kind = instruction.operands[0].shape.element_type
+            value = self.conditional_value if kind == "pred" else len(instruction.branches) - 1
+            instruction.operands[0] = builder.constant(value, kind)
         for computation in builder.module.computations if forced else ():
             computation.restore_order()
         if forced:
@@ -116,9 +116,9 @@ def guessed_bound(loop: Instruction) -> int:
 def _inside_loops(module: Module) -> set[Computation]:
     inside: set[Computation] = set()
     for computation in reversed(module.computations):
-        for each in computation.instructions:
-            if each.opcode == "while" or computation in inside:
-                inside.update(each.called)
+        for instruction in computation.instructions:
+            if instruction.opcode == "while" or computation in inside:
+                inside.update(instruction.called)
     return inside
 
 

@@ -51,7 +51,7 @@ def _obstacle(gather: Instruction) -> str | None:
 
 def _fold(computation: Computation, builder: Builder) -> bool:
     nodes, ordered = describe(computation, builds_tables=True), computation.control_ends()
-    existing = {node: each for each, node in reversed(nodes.items())}
+    existing = {node: instruction for instruction, node in reversed(nodes.items())}
 
     def built(node: Expr) -> Instruction:
         return existing.get(node) or _build(node, list(map(built, _parts(node))), builder)

@@ -82,8 +82,8 @@ def _possible_hoists(
         return []
     inputs = LoopInputs(builder, loop, [each.shard for each in gathers], opens_fusions=True)
     varying = set(inputs.state) - inputs.invariants
-    for each in inputs.draft.instructions:
-        varying.update([] if varying.isdisjoint(each.operands) else [each])
+    for instruction in inputs.draft.instructions:
+        varying.update([] if varying.isdisjoint(instruction.operands) else [instruction])
     outside = inputs.maker(builder.elements(loop.operands[0]))
     inside = inputs.maker(builder.elements(body.parameters[0]))
     stacker = Stacker(builder, varying, outside, first_equals(inputs.draft, through_barriers=True))
@@ -120,13 +120,13 @@ def _is_same_everywhere(
 
     Otherwise a gather of slices is not a slice of the gather.
     """
-    for each in post_order(
+    for instruction in post_order(
         [index], lambda x: [inputs.counters[x]] if x in inputs.counters else x.operands
     ):
-        if each.opcode in ("partition-id", "replica-id"):
+        if instruction.opcode in ("partition-id", "replica-id"):
             return False
-        if each.opcode == "parameter":
-            place = (inputs.state.index(each),) if loop.shape.is_tuple else ()
+        if instruction.opcode == "parameter":
+            place = (inputs.state.index(instruction),) if loop.shape.is_tuple else ()
             initial = scope.value(loop.operands[0], place)
             if initial is None or len(initial) > 1:
                 return False

@@ -43,22 +43,22 @@ class KeepGathers(WhatIf):
             if not layers.loops:
                 unrolled.setdefault(layers.holder, []).extend(layers.gathers)
         for holder, gathers in unrolled.items():
-            _use_instead(builder, holder, [(each, each.first.results[0]) for each in gathers])
+            _use_instead(builder, holder, [(gather, gather.first.results[0]) for gather in gathers])
         for layers, count in chosen:
             if layers.loops:
                 _keep_in_scan(builder, layers, *layers.loops, count)
         return bool(chosen)
 
     def turning_points(self, module: Module) -> list[int]:
-        return list(range(sum(each.count for each in regathering_layers(module)) + 1))
+        return list(range(sum(layers.count for layers in regathering_layers(module)) + 1))
 
     def chosen(self, found: list[RegatheringLayers]) -> Iterator[tuple[RegatheringLayers, int]]:
         """Yield those that keep their gathers, each with how many of its layers do."""
-        left = sum(each.count for each in found) if self.layers is None else self.layers
-        for each in found:
-            if count := min(left, each.count):
+        left = sum(layers.count for layers in found) if self.layers is None else self.layers
+        for layers in found:
+            if count := min(left, layers.count):
                 left -= count
-                yield each, count
+                yield layers, count
 
 
 def regathering_layers(module: Module) -> list[RegatheringLayers]:

@@ -70,14 +70,14 @@ def _prefetch(builder: Builder, holder: Computation, loop: Instruction, refusals
         for element, read in zip(inputs.state, state, strict=True)
     ]
     first, ahead = fetch(builder.elements(loop.operands[0])), fetch(following)
-    carried = add_state(builder, holder, loop, [each.done for each in first])
+    carried = add_state(builder, holder, loop, [transfer.done for transfer in first])
     body.replace(
         {x: read for gather, read in zip(shards, carried, strict=True) for x in gather.results}
     )
     drop_unused_operands(body, {gather.transfer: None for gather in shards})
-    body.root.operands[-len(ahead) :] = [each.done for each in ahead]
-    for each in ahead:
-        set_placement_hint(each.start, "whole-iteration")
+    body.root.operands[-len(ahead) :] = [transfer.done for transfer in ahead]
+    for transfer in ahead:
+        set_placement_hint(transfer.start, "whole-iteration")
     body.restore_order()
     if is_scheduled:
         span_whole_iteration(body)

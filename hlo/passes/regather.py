@@ -123,7 +123,7 @@ def _gather_again(builder: Builder, uses: _Uses, cluster: list[Instruction]) -> 
 def _remove(computation: Computation, unused: list[_Uses]) -> None:
     gone = {view for uses in unused for view in uses.views}
     transfers = [uses.gather.transfer for uses in unused]
-    gone.update(each.start for each in transfers if each.done in gone)
+    gone.update(transfer.start for transfer in transfers if transfer.done in gone)
     computation.instructions = [each for each in computation.instructions if each not in gone]
     drop_unused_operands(computation, dict.fromkeys(transfers))
 
@@ -135,12 +135,12 @@ def _start_one_kernel_early(computation: Computation, starts: list[Instruction])
     """
     order: list[Instruction] = []
     wanted, last_kernel = set(starts), 0
-    for each in computation.instructions:
-        if each in wanted and each.operands[0] not in order[last_kernel:]:
-            order.insert(last_kernel, each)
+    for instruction in computation.instructions:
+        if instruction in wanted and instruction.operands[0] not in order[last_kernel:]:
+            order.insert(last_kernel, instruction)
             last_kernel += 1
             continue
-        if each.opcode in MAIN_WORK or each.opcode == "fusion":
+        if instruction.opcode in MAIN_WORK or instruction.opcode == "fusion":
             last_kernel = len(order)
-        order.append(each)
+        order.append(instruction)
     computation.instructions = order

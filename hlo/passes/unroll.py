@@ -83,20 +83,20 @@ class Unroll(WhatIf):
 
 def all_inside(computation: Computation) -> list[Instruction]:
     callees = post_order([computation], lambda c: [x for i in c.instructions for x in i.called])
-    return [each for callee in callees for each in callee.instructions]
+    return [instruction for callee in callees for instruction in callee.instructions]
 
 
 def _obstacle(loop: Instruction, copies: int, module: Module) -> str | None:
     body = all_inside(loop.callee("body"))
     if any(
-        has_side_effect(each) or as_collective(each)
-        for each in all_inside(loop.callee("condition"))
+        has_side_effect(instruction) or as_collective(instruction)
+        for instruction in all_inside(loop.callee("condition"))
     ):
         return "its condition has side effects or communicates"
     carriers = (i for i in body if i.opcode == "fusion" and i.attributes.get("kind") != "kCustom")
     if any(map(chain_end, body)) or any(map(wrapped_collectives, carriers)):
         return _CHAINS
-    written = sum(len(each.instructions) for each in module.computations)
+    written = sum(len(computation.instructions) for computation in module.computations)
     if copies * len(body) + written > MAX_INSTRUCTIONS:
         raise SettingError(
             f"pass unroll: `{loop.name}` would make over the limit of {MAX_INSTRUCTIONS:,} "
@@ -128,9 +128,9 @@ def _unroll(
     peeled, state = iterations(loop.operands[0], count % factor if stays else count)
     place = holder.instructions.index(loop)
     holder.instructions[place:place] = peeled
-    for each in peeled[: len(body.instructions)]:
-        if each.opcode not in VIEWS:
-            each.control_predecessors += loop.control_predecessors
+    for instruction in peeled[: len(body.instructions)]:
+        if instruction.opcode not in VIEWS:
+            instruction.control_predecessors += loop.control_predecessors
     if not stays:
         holder.replace({loop: state})
         return [holder]
@@ -145,14 +145,14 @@ def _unroll(
 def _fold_counters(builder: Builder, computation: Computation, scope: Scope) -> None:
     """Turn scalars that are now the same known number on every device into constants."""
     ordered, constants = computation.control_ends(), {}
-    for each in computation.instructions:
-        shape = each.shape
+    for instruction in computation.instructions:
+        shape = instruction.shape
         is_scalar = not shape.rank and (shape.is_integer or shape.element_type == "pred")
-        if is_scalar and each.operands and each not in ordered:
-            value = scope.value(each)
+        if is_scalar and instruction.operands and instruction not in ordered:
+            value = scope.value(instruction)
             if value is not None and len(value) == 1:
-                constants[each] = builder.constant(value[0], shape.element_type)
-                constants[each].shape = shape
+                constants[instruction] = builder.constant(value[0], shape.element_type)
+                constants[instruction].shape = shape
     computation.replace(constants)
 
 
@@ -160,6 +160,6 @@ def _share_equal_shards(computation: Computation) -> None:
     """Merge the cheap work that prepares what is gathered, as XLA's ordinary CSE would."""
     first = first_equals(computation, through_barriers=False)
     ordered = computation.control_ends()
-    for each in computation.instructions:
-        if each.opcode == "all-gather":
-            each.operands = [x if x in ordered else first[x] for x in each.operands]
+    for instruction in computation.instructions:
+        if instruction.opcode == "all-gather":
+            instruction.operands = [x if x in ordered else first[x] for x in instruction.operands]

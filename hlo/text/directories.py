@@ -34,5 +34,5 @@ def profiles(directory: Path) -> list[Path]:
 
 
 def _files(directory: Path, pattern: str) -> list[Path]:
-    matches = (each for packing in ("", ".gz", ".xz") for each in directory.glob(pattern + packing))
+    matches = (path for packing in ("", ".gz", ".xz") for path in directory.glob(pattern + packing))
     return sorted(filter(Path.is_file, matches))

@@ -138,7 +138,7 @@ def parse_bytes(data: bytes, source: str) -> Module:
 def _choose_in(directory: Path) -> tuple[Path, str]:
     """Return the file of the program that matters, and a note that says why."""
     if files := directories.dumped_modules(directory):
-        largest = heapq.nlargest(_FILES_COMPARED, files, key=lambda each: each.stat().st_size)
+        largest = heapq.nlargest(_FILES_COMPARED, files, key=lambda path: path.stat().st_size)
         chosen = max(largest, key=_importance_of) if len(files) > 1 else files[0]
         reason = f"which does the most work of {len(files)} such module(s)"
     elif files := directories.profiles(directory):

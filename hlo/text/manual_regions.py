@@ -135,20 +135,20 @@ class _Unwrapping:
         self._bind(each, arrays)
         return False
 
-    def _enter_region(self, each: Instruction) -> bool:
-        self._require_all_axes_manual(each)
-        arrays, shapes = self._arrays_in(each), list(each.shape.leaves.values())
+    def _enter_region(self, instruction: Instruction) -> bool:
+        self._require_all_axes_manual(instruction)
+        arrays, shapes = self._arrays_in(instruction), list(instruction.shape.leaves.values())
         _require(len(arrays) == len(shapes))
         if self._is_shardy:
-            self._require_same_shardings(each, arrays, "xla.sdy.in_shardings")
+            self._require_same_shardings(instruction, arrays, "xla.sdy.in_shardings")
         for array, shape in zip(arrays, shapes, strict=True):
             if array.opcode == "parameter" and array not in self._split:
                 array.shape = shape
                 self._split.add(array)
             _require(array.shape.dims == shape.dims)
         # It stays, at no cost, so that what reads it is known to read local arrays.
-        each.opcode = "tuple" if each.shape.is_tuple else "reshape"
-        each.operands, each.attributes = arrays, {}
+        instruction.opcode = "tuple" if instruction.shape.is_tuple else "reshape"
+        instruction.operands, instruction.attributes = arrays, {}
         return True
 
     def _require_all_axes_manual(self, boundary: Instruction) -> None:
@@ -158,16 +158,16 @@ class _Unwrapping:
         elif attributes.custom_call_target(boundary) in _TO_LOCAL:
             _require(boundary.attributes.get("sharding") == "{manual}")
 
-    def _arrays_in(self, each: Instruction) -> list[Instruction]:
-        _require(all(operand in self._arrays for operand in each.operands))
-        return [array for operand in each.operands for array in self._arrays[operand]]
+    def _arrays_in(self, instruction: Instruction) -> list[Instruction]:
+        _require(all(operand in self._arrays for operand in instruction.operands))
+        return [array for operand in instruction.operands for array in self._arrays[operand]]
 
     def _bind(
-        self, each: Instruction, arrays: list[Instruction], key: str = "xla.sdy.sharding"
+        self, instruction: Instruction, arrays: list[Instruction], key: str = "xla.sdy.sharding"
     ) -> None:
-        _require(len(arrays) == len(each.shape.leaves))
-        self._arrays[each] = list(arrays)
-        self._require_same_shardings(each, arrays, key)
+        _require(len(arrays) == len(instruction.shape.leaves))
+        self._arrays[instruction] = list(arrays)
+        self._require_same_shardings(instruction, arrays, key)
 
     def _require_same_shardings(
         self, each: Instruction, arrays: list[Instruction], key: str

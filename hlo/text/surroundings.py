@@ -39,7 +39,7 @@ def module_texts(text: str) -> list[tuple[int, str]]:
     if space and _HEADER.match(text, space.end()):
         return [(0, _without_later_output(text))]
     text = _COLOUR.sub("", text)
-    starts = sorted({text.rfind("\n", 0, each.start()) + 1 for each in _HEADER.finditer(text)})
+    starts = sorted({text.rfind("\n", 0, match.start()) + 1 for match in _HEADER.finditer(text)})
     starts = [start for start in starts if not text.startswith("//", start)]
     if not starts:
         return _headless_blocks(text) or [(0, text)]
@@ -77,8 +77,8 @@ def _unquoted(text: str, start: int) -> str:
 
 
 def _headless_blocks(text: str) -> list[tuple[int, str]]:
-    blocks = (each for each in _FENCED.finditer(text) if _BODY.search(each[2]))
-    return [(text.count("\n", 0, each.start(2)), each[2]) for each in blocks]
+    blocks = (match for match in _FENCED.finditer(text) if _BODY.search(match[2]))
+    return [(text.count("\n", 0, match.start(2)), match[2]) for match in blocks]
 
 
 def _without_later_output(text: str) -> str:
@@ -114,6 +114,6 @@ def _repeated_prefix(before_header: str, lines: list[str]) -> re.Pattern[str] | 
     for count in range(len(words), 0, -1):
         prefix = re.compile(r"\s*" + r"\s+".join(words[:count]))
         matches = filter(None, map(prefix.match, lines))
-        if any(_AFTER_HEADER.match(each.string, each.end()) for each in matches):
+        if any(_AFTER_HEADER.match(match.string, match.end()) for match in matches):
             return prefix
     return None

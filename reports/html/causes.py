@@ -116,7 +116,7 @@ def _kernels(result: Result, are_useful: bool = True) -> Iterator[tuple[float, T
         if (kind in MATRIX_KINDS) != are_useful or kind in ("idle", COPY_WAIT):
             continue
         evidence = "No single kernel of this kind stands out."
-        if worst := next((each for each in result.costliest if each.kind == kind), None):
+        if worst := next((kernel for kernel in result.costliest if kernel.kind == kind), None):
             evidence = (
                 f"The costliest is `{worst.name}`{_from(worst.source)}. With any just like it, it "
                 f"takes {seconds_text(worst.seconds)} a step."

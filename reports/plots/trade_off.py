@@ -130,7 +130,7 @@ def _draw_limits(
     for (capacity, results), dashes in zip(limits.items(), itertools.cycle(_DASHES), strict=False):
         style: dict[str, Any] = {"color": LIMIT_COLOUR, "linestyle": dashes}
         limit = capacity / units.memory_bytes
-        usable = min(each.usable_memory_bytes for each in results) / units.memory_bytes
+        usable = min(result.usable_memory_bytes for result in results) / units.memory_bytes
         beyond.axvline(limit, **style)
         beyond.axvspan(usable, limit, color=LIMIT_COLOUR, alpha=0.1, linewidth=0)
         axes.plot([], [], label=f"{_chips(results)} HBM limit, {bytes_text(capacity)}", **style)
@@ -138,7 +138,7 @@ def _draw_limits(
 
 
 def _chips(results: list[Result]) -> str:
-    return ", ".join(dict.fromkeys(each.hardware.partition(":")[0] for each in results))
+    return ", ".join(dict.fromkeys(result.hardware.partition(":")[0] for result in results))
 
 
 def draw_budgets(axes: Axes, sweep: Sweep, units: AxisUnits, largest_bytes: int) -> None:

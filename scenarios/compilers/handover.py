@@ -24,9 +24,9 @@ def program_of(module: Module, grid: Grid, topology: Topology) -> Program:
     is_partitioned = stage_of(module) is Stage.PARTITIONED
     arguments, results = _array_attributes(module)
     module = module.clone()
-    for number, each in enumerate(module.instructions()):
-        tag(each, number)
-        _make_plain(each, is_partitioned)
+    for number, instruction in enumerate(module.instructions()):
+        tag(instruction, number)
+        _make_plain(instruction, is_partitioned)
     for computation in module.computations:
         _make_synchronous(computation)
     kept = () if is_partitioned else ("frontend_attributes",)
@@ -42,9 +42,9 @@ def caveats(module: Module) -> Iterator[str]:
     """Yield a sentence for each thing that the compiler, or the passes before it, cannot see."""
     if stage_of(module) is Stage.NOT_PARTITIONED:
         yield "The compiler partitioned the module too, so no pass saw the collectives it added."
-    if any(each.control_ends() for each in module.computations):
+    if any(computation.control_ends() for computation in module.computations):
         yield "The compiler was not told the module's control dependencies, so it chose its own."
-    if any("..." in each.payload for each in module.instructions()):
+    if any("..." in instruction.payload for instruction in module.instructions()):
         yield (
             "The dump leaves out its large constants, so the compiler saw made-up values for "
             "them. Dump with --xla_dump_large_constants."
@@ -53,9 +53,9 @@ def caveats(module: Module) -> Iterator[str]:
 
 def _refuse_python_partitioning(module: Module) -> None:
     """Its config is the address of a function, in a process that has long ended."""
-    for each in module.instructions():
-        if attributes.custom_call_target(each) == "CustomSPMDPartitioning":
-            raise each.error(
+    for instruction in module.instructions():
+        if attributes.custom_call_target(instruction) == "CustomSPMDPartitioning":
+            raise instruction.error(
                 "is a `CustomSPMDPartitioning` custom-call, which only the Python of its own "
                 "program can partition. Give the dump from after spmd-partitioning, or capture "
                 "the program."

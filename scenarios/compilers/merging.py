@@ -97,7 +97,7 @@ def gathers_in(computation: Computation) -> Iterator[tuple[Instruction, Instruct
 
 
 def _count(module: Module) -> int:
-    return sum(1 for each in sequenced_computations(module) for _ in gathers_in(each))
+    return sum(1 for computation in sequenced_computations(module) for _ in gathers_in(computation))
 
 
 def _flattened(module: Module) -> Module:

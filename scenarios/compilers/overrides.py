@@ -21,7 +21,7 @@ def with_settings(module: Module, options: Options) -> tuple[Module, Options]:
     A cost that names nothing yet is checked afterwards, since it may be for a finished kernel.
     """
     overrides = options.overrides.noting_matches(module)
-    names = {each.name for each in module.instructions()}
+    names = {instruction.name for instruction in module.instructions()}
     costs = {k: v for k, v in overrides.costs.items() if k in overrides.matched or k in names}
     return replace(overrides, costs=costs).applied(module), replace(options, overrides=overrides)
 
@@ -97,7 +97,7 @@ def _check_costs(timed: list[Instruction], compiled: CompiledForms, options: Opt
         return next((key for key in keys if key in costs), each.loaded_name)
 
     named = Counter(map(key_of, timed))
-    lost = Counter(key_of(each) for each in timed if each not in compiled)
+    lost = Counter(key_of(instruction) for instruction in timed if instruction not in compiled)
     if gone := [key for key, count in lost.items() if count == named[key]]:
         raise SettingError(
             f"the compiler merged, rewrote or removed {_listed(gone)}, so the time that was given "

@@ -41,33 +41,33 @@ def restore(
     """Give the finished module's instructions their origins and metadata, in place."""
     numbered = list(given.instructions())
     sources: dict[Instruction, list[Instruction]] = {}
-    for each in finished.instructions():
-        scheduling_name = attributes.metadata(each).get("scheduling_name")
-        numbers = _TAG.findall(each.attributes.pop("metadata", ""))
+    for instruction in finished.instructions():
+        scheduling_name = attributes.metadata(instruction).get("scheduling_name")
+        numbers = _TAG.findall(instruction.attributes.pop("metadata", ""))
         tagged = [numbered[int(number)] for number in dict.fromkeys(numbers)]
-        sources[each] = [source for source in tagged if _does_work_of(each, source)]
-        nearest = (sources[each] or tagged)[-1:]
+        sources[instruction] = [source for source in tagged if _does_work_of(instruction, source)]
+        nearest = (sources[instruction] or tagged)[-1:]
         if nearest and "metadata" in nearest[0].attributes:
-            each.attributes["metadata"] = nearest[0].attributes["metadata"]
+            instruction.attributes["metadata"] = nearest[0].attributes["metadata"]
             for call in reversed(tagged):  # XLA puts the tag of a call that it inlines in front
                 if call.opcode == "call":
-                    attributes.qualify_op_name(each, attributes.op_name(call))
+                    attributes.qualify_op_name(instruction, attributes.op_name(call))
         if scheduling_name:  # without it, a kernel is costed as one from an old XLA
-            attributes.set_metadata(each, "scheduling_name", scheduling_name)
+            attributes.set_metadata(instruction, "scheduling_name", scheduling_name)
     finished.tables = dict(given.tables)
 
     compiled: CompiledForms = {}
-    taken = {origin.name for each in numbered for origin in each.origins}
+    taken = {origin.name for instruction in numbered for origin in instruction.origins}
     for computation in unfused_computations(finished):
-        for each in computation.instructions:
-            parts = () if follows_start(each) else _with_insides(each)
+        for instruction in computation.instructions:
+            parts = () if follows_start(instruction) else _with_insides(instruction)
             found = list(dict.fromkeys(source for part in parts for source in sources[part]))
             found.sort(key=has_setting, reverse=True)  # a cost in FLOPs is read from the first
             for source in found:
-                compiled.setdefault(source, []).append(each)
-            each.inherited = tuple(_origins(found))
-            if not found and each.name in taken:  # by chance, so a setting must not find it
-                each.inherited = (Origin(f"{each.name}.xla", each.opcode),)
+                compiled.setdefault(source, []).append(instruction)
+            instruction.inherited = tuple(_origins(found))
+            if not found and instruction.name in taken:  # by chance, so a setting must not find it
+                instruction.inherited = (Origin(f"{instruction.name}.xla", instruction.opcode),)
     return compiled
 
 

@@ -41,7 +41,7 @@ class Traits:
     def of(cls, module: Module, preset: str | None) -> "Traits":
         """Read them from a module from before the backend."""
         instructions, looped = list(module.instructions()), _looped_computations(module)
-        has_matmuls = any(each.opcode in MATMULS for each in instructions)
+        has_matmuls = any(instruction.opcode in MATMULS for instruction in instructions)
         if stage_of(module) is Stage.NOT_PARTITIONED:
             return cls(
                 preset,
@@ -57,8 +57,8 @@ class Traits:
         counts = {
             computation: Counter(
                 collective.kind
-                for each in computation.instructions
-                for collective in collectives_in(each)
+                for instruction in computation.instructions
+                for collective in collectives_in(instruction)
             )
             for computation in sequenced_computations(module)
         }
@@ -78,7 +78,7 @@ class Traits:
 def _looped_computations(module: Module) -> set[Computation]:
     sequenced, looped = sequenced_computations(module), set[Computation]()
     for computation in reversed(sequenced):
-        for each in computation.instructions:
-            if computation in looped or each.opcode == "while":
-                looped.update(each.called)
+        for instruction in computation.instructions:
+            if computation in looped or instruction.opcode == "while":
+                looped.update(instruction.called)
     return looped.intersection(sequenced)

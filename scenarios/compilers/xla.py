@@ -180,7 +180,7 @@ def compile_program(
         own = _dump_options(dump) if program.is_partitioned else _capture_options(topology, dump)
         done = _with_workarounds(compile_with, {**options, **own}, notes)
         # Older versions give no text for an executable that is not loaded, but they do dump it.
-        files = sorted(Path(dump).glob(_FINISHED), key=lambda each: each.stat().st_size)
+        files = sorted(Path(dump).glob(_FINISHED), key=lambda path: path.stat().st_size)
         text = files[-1].read_text(encoding="utf-8") if files else done.hlo_modules()[0].to_string()
         memory = _byte_counts(done.get_compiled_memory_stats())
         early = None if program.is_partitioned else _before_cse(Path(dump), [])

@@ -51,7 +51,7 @@ class _Refusal:
 
     def _padding_suffices(self) -> bool:
         padded = self.spec.model_copy(update={"pad_layers": True})
-        return not any("pp" in each.keys for each in _violations(padded))
+        return not any("pp" in violation.keys for violation in _violations(padded))
 
     def _is_fixed_by(self, key: str, value: int) -> bool:
         """Say whether this value fixes every violation that involves `key`, and adds none."""
@@ -60,7 +60,7 @@ class _Refusal:
         if key in spec.grid.sizes:
             change = {"mesh": spec.grid.model_copy(update=change)}
         changed = spec.model_copy(update=change)
-        others = [each for each in _violations(spec) if key not in each.keys]
+        others = [violation for violation in _violations(spec) if key not in violation.keys]
         return changed.grid.devices <= MAX_DEVICES and all(
             x in others for x in _violations(changed)
         )

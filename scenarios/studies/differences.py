@@ -103,8 +103,8 @@ class Difference(Answer):
 
     def __repr__(self) -> str:
         before, after = (
-            f"{seconds_text(each.step_seconds)} and {bytes_text(each.peak_memory_bytes)}"
-            for each in (self.before, self.after)
+            f"{seconds_text(result.step_seconds)} and {bytes_text(result.peak_memory_bytes)}"
+            for result in (self.before, self.after)
         )
         return f"<Difference from {before} to {after}>"
 
@@ -210,7 +210,7 @@ def _census(module: Module, hardware: Hardware) -> Census:
     trips = {loop: 1 if n is None else n for loop, n in known_trip_counts(module, grid).items()}
     census: Census = {}
     for collective, runs, is_synchronous in _executions(module.entry, trips, 1, Counter()):
-        traffic, size, each = (
+        traffic, size, instruction = (
             traffic_of(collective, grid),
             collective.size_bytes,
             collective.instruction,
@@ -221,8 +221,8 @@ def _census(module: Module, hardware: Hardware) -> Census:
             size,
             0,
             0,
-            each.name,
-            lines.of_collective(each),
+            instruction.name,
+            lines.of_collective(instruction),
         )
         seen = census.setdefault(traffic, {}).get(size, first)
         synchronous = (

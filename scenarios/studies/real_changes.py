@@ -100,7 +100,7 @@ def how_to_get(scenario: Scenario, swept: Mapping[str, Any], workloads: Workload
 
 
 def _is_idle_threshold(value: Any, scenario: Scenario, module: Module, kind: ChipKind) -> bool:
-    if value is None or any(isinstance(each, AllGatherCse) for each in scenario.passes):
+    if value is None or any(isinstance(hlo_pass, AllGatherCse) for hlo_pass in scenario.passes):
         return False
     return CompilerMerges(module, kind).is_idle_at(int(value))
 
@@ -154,7 +154,7 @@ def _edit_to_keep_gathers(
     lines = SourceLines(module)
     gathers = [gather for layers, _ in reversed(kept) for gather in layers.gathers]
     bodies = {x.loops[0].loop.callee("body") if x.loops else x.holder: None for x, _ in kept}
-    users = {value: found for each in bodies for value, found in each.users().items()}
+    users = {value: found for computation in bodies for value, found in computation.users().items()}
     starts = [_requester(gather.first.transfer.start, users) for gather in gathers]
     return EditProgram(
         "keep",

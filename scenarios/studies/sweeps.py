@@ -370,7 +370,7 @@ def _halves_at_budget(
 
 def _turning_points(scenario: Scenario, key: str, workloads: Workloads) -> list[int]:
     name, _, option = key.partition(".")
-    names = [each.name for each in scenario.passes]
+    names = [hlo_pass.name for hlo_pass in scenario.passes]
     if name not in PASSES or PASSES[name].threshold_option != option:
         thresholds = ", ".join(
             f"{each.name}.{each.threshold_option}"

@@ -100,7 +100,7 @@ def _overlapped(collective: Instruction, within: Computation, users: Users) -> l
         return [loop for loop in within.having("while") if loop.name == beside]
     if collective.opcode == "all-gather":
         return _nearest_matmuls(collective, users.__getitem__)
-    found = _nearest_matmuls(collective, lambda each: each.operands)
+    found = _nearest_matmuls(collective, lambda instruction: instruction.operands)
     for matmul in found:  # those of queries, keys and values add to one another
         found += filter(_is_matmul, map(_viewed, matmul.operands))
     return found

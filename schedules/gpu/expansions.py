@@ -62,13 +62,13 @@ def expand(module: Module, target: Target) -> None:
     for computation in computations:
         replacements, ordered = {}, computation.control_ends()
         own_sorts = [sort for sort in computation.having("sort") if target.may_fuse(sort)]
-        for each in computation.having(*opcodes):
-            builder.source = each
-            if each in ordered or not target.may_fuse(each) or _is_empty(each):
+        for instruction in computation.having(*opcodes):
+            builder.source = instruction
+            if instruction in ordered or not target.may_fuse(instruction) or _is_empty(instruction):
                 continue
-            if made := _RULES[each.opcode](builder, each):
-                made.inherited, replacements[each] = each.origins, made
-                expanded.add(each.opcode)
+            if made := _RULES[instruction.opcode](builder, instruction):
+                made.inherited, replacements[instruction] = instruction.origins, made
+                expanded.add(instruction.opcode)
         if replacements:
             computation.replace(replacements)
             forward_tuple_elements(computation)
@@ -93,4 +93,4 @@ def _select(builder: Builder, computation: Computation, sorts: list[Instruction]
 
 
 def _is_empty(instruction: Instruction) -> bool:
-    return not all(each.shape.element_count for each in instruction.operands)
+    return not all(operand.shape.element_count for operand in instruction.operands)

@@ -71,10 +71,10 @@ def _prologue(value: Instruction) -> list[Instruction]:
     """List what Triton does to an operand as it reads it: dequantise, or scale what is given."""
     steps: list[Instruction] = []
     while value.opcode in _AROUND_MATMULS and len(steps) < _LONGEST_PROLOGUE:
-        arrays = [each for each in value.operands if each.opcode != "broadcast"]
+        arrays = [operand for operand in value.operands if operand.opcode != "broadcast"]
         if len(arrays) != 1:
             break
-        steps += [value, *(each for each in value.operands if each.opcode == "broadcast")]
+        steps += [value, *(operand for operand in value.operands if operand.opcode == "broadcast")]
         if (value := arrays[0]).shape.element_type.startswith(_NARROW_TYPES):
             return steps
     is_scaled = all(_is_given(each) for each in steps if each.opcode == "broadcast")
@@ -119,25 +119,25 @@ def _dear_to_repeat(computation: Computation, users: Users) -> set[Instruction]:
     That is what ends a kernel between the steps of a stencil, or the levels of a parallel scan.
     """
     found: set[Instruction] = set()
-    sliced = dict.fromkeys(each.operands[0] for each in computation.having("slice"))
+    sliced = dict.fromkeys(instruction.operands[0] for instruction in computation.having("slice"))
     reread = {value: times for value in sliced if (times := _times_read(value, users)) > 1}
     reads: dict[Instruction, dict[Hashable, float]] = {}
     """The bytes that making each value reads, by the array or the view that they come through."""
-    for each in post_order(reread, lambda x: x.operands if x.opcode in _RECOMPUTED else ()):
-        size = each.shape.data_bytes
-        if each.opcode not in _RECOMPUTED:
-            reads[each] = {each: size}
+    for instruction in post_order(reread, lambda x: x.operands if x.opcode in _RECOMPUTED else ()):
+        size = instruction.shape.data_bytes
+        if instruction.opcode not in _RECOMPUTED:
+            reads[instruction] = {instruction: size}
             continue
-        merged = {key: n for operand in each.operands for key, n in reads[operand].items()}
+        merged = {key: n for operand in instruction.operands for key, n in reads[operand].items()}
         total = sum(merged.values())
-        if each.opcode in SLICING:
-            total *= _share(each)
-        times = reread.get(each, 1)
+        if instruction.opcode in SLICING:
+            total *= _share(instruction)
+        times = reread.get(instruction, 1)
         if times > 1 and times * total > total + size + times * size:
-            found.add(each)
-            total, merged = size, {each: size}
-        is_kept = each.opcode in ELEMENTWISE and len(merged) <= _MOST_READS_TOLD_APART
-        reads[each] = merged if is_kept else {each: total}
+            found.add(instruction)
+            total, merged = size, {instruction: size}
+        is_kept = instruction.opcode in ELEMENTWISE and len(merged) <= _MOST_READS_TOLD_APART
+        reads[instruction] = merged if is_kept else {instruction: total}
     return found
 
 

@@ -127,7 +127,7 @@ def _matmul_us(dot: Instruction) -> float:
     """The table goes by types, and has few rows for some, which it then thinks very slow."""
     lhs = dot.operands[0].shape
     depth = math.prod(lhs.dims[d] for d in attributes.integers(dot, "lhs_contracting_dims"))
-    types, result = {each.shape.element_type for each in dot.operands}, dot.shape.element_type
+    types, result = {operand.shape.element_type for operand in dot.operands}, dot.shape.element_type
     if types & {"f32", "f64"}:
         teraflops = 72 if attributes.integers(dot, "lhs_batch_dims") else 400
     elif result == "f32":
@@ -139,22 +139,22 @@ def _matmul_us(dot: Instruction) -> float:
     return 2 * dot.shape.element_count * depth / (teraflops * 1e6)
 
 
-def _moved_bytes(each: Instruction) -> int:
-    if each.opcode == "dynamic-update-slice":
-        return 2 * each.operands[1].shape.data_bytes
-    read = [each] if each.opcode in SLICING else each.operands
-    return sum(value.shape.data_bytes for value in (each, *read))
+def _moved_bytes(instruction: Instruction) -> int:
+    if instruction.opcode == "dynamic-update-slice":
+        return 2 * instruction.operands[1].shape.data_bytes
+    read = [instruction] if instruction.opcode in SLICING else instruction.operands
+    return sum(value.shape.data_bytes for value in (instruction, *read))
 
 
 def _fused_bytes(body: Computation) -> int:
     """Count what it writes, and as much of each parameter as is read."""
     read: dict[Instruction, int] = {}
-    for each in body.instructions:
-        for number, operand in enumerate(each.operands):
-            is_updated = each.opcode == "dynamic-update-slice" and not number
+    for instruction in body.instructions:
+        for number, operand in enumerate(instruction.operands):
+            is_updated = instruction.opcode == "dynamic-update-slice" and not number
             if operand.opcode == "parameter" and not is_updated:
-                part = each if each.opcode in SLICING and not number else operand
+                part = instruction if instruction.opcode in SLICING and not number else operand
                 read[operand] = max(read.get(operand, 0), part.shape.data_bytes)
     outputs = body.root.operands if body.root.opcode == "tuple" else [body.root]
     written = (x.operands[1] if x.opcode == "dynamic-update-slice" else x for x in outputs)
-    return sum(read.values()) + sum(each.shape.data_bytes for each in written)
+    return sum(read.values()) + sum(instruction.shape.data_bytes for instruction in written)

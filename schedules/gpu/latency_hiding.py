@@ -46,23 +46,23 @@ class MemoryPressure:
         self.most_opened_bytes = max(map(self.opened_bytes, self.buffers.computation.instructions))
         """No instruction opens more than this, now or later."""
 
-    def opened_bytes(self, each: Instruction) -> int:
+    def opened_bytes(self, instruction: Instruction) -> int:
         opened = 0
-        for buffer in self.buffers.read[each]:
+        for buffer in self.buffers.read[instruction]:
             if buffer not in self._known:
                 opened += buffer.size_bytes
         return opened
 
-    def growth_bytes(self, each: Instruction) -> int:
-        return self.opened_bytes(each) - self._closed_bytes(each)
+    def growth_bytes(self, instruction: Instruction) -> int:
+        return self.opened_bytes(instruction) - self._closed_bytes(instruction)
 
-    def place(self, each: Instruction) -> None:
-        self._open(self.buffers.read[each])
-        if self.buffers.allocated[each]:
-            self.live_bytes -= self._closed_bytes(each)
+    def place(self, instruction: Instruction) -> None:
+        self._open(self.buffers.read[instruction])
+        if self.buffers.allocated[instruction]:
+            self.live_bytes -= self._closed_bytes(instruction)
 
-    def _closed_bytes(self, each: Instruction) -> int:
-        return sum([b.size_bytes for b in self.buffers.allocated[each] if b in self.live])
+    def _closed_bytes(self, instruction: Instruction) -> int:
+        return sum([b.size_bytes for b in self.buffers.allocated[instruction] if b in self.live])
 
     def _open(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
@@ -112,21 +112,21 @@ def _graph(
     computation: Computation, estimator: LatencyEstimator, communicating: set[Computation]
 ) -> list[_ScheduleNode]:
     nodes: dict[Instruction, _ScheduleNode] = {}
-    for position, (each, earlier) in enumerate(ordering_predecessors(computation).items()):
+    for position, (instruction, earlier) in enumerate(ordering_predecessors(computation).items()):
         predecessors = [nodes[p] for p in earlier]
         depth = max([p.depth for p in predecessors]) if predecessors else 0
-        nodes[each] = node = _ScheduleNode(
-            each, position, estimator.cost(each), predecessors, depth
+        nodes[instruction] = node = _ScheduleNode(
+            instruction, position, estimator.cost(instruction), predecessors, depth
         )
         for predecessor in predecessors:
             predecessor.unplaced_users += 1
             node.follows_done |= predecessor.start is not None
-        if is_done(each) and (start := start_of(each)):
+        if is_done(instruction) and (start := start_of(instruction)):
             node.start, node.latency = nodes[start], estimator.latency(start)
             node.depth += node.latency
             node.start.is_start = True
             node.lane = node.start.lane = _lane_of(start)
-        elif each.callees and not communicating.isdisjoint(each.called):
+        elif instruction.callees and not communicating.isdisjoint(instruction.called):
             node.lane = _COLLECTIVES
     return list(nodes.values())
 

@@ -29,8 +29,8 @@ def fuse_rows(computation: Computation, names: Names) -> None:
         remove_dead_instructions(computation, set())
 
 
-def _is_loop(each: Instruction) -> bool:
-    return each.opcode == "fusion" and each.attributes.get("kind") == "kLoop"
+def _is_loop(instruction: Instruction) -> bool:
+    return instruction.opcode == "fusion" and instruction.attributes.get("kind") == "kLoop"
 
 
 def _source(value: Instruction) -> Instruction:
@@ -66,9 +66,9 @@ def _feeds_rows(reduction: Instruction, consumer: Instruction) -> bool:
 
 
 def _absorb(consumer: Instruction, producer: Instruction, names: Names) -> None:
-    kept = [each for each in consumer.operands if _source(each) is not producer]
+    kept = [operand for operand in consumer.operands if _source(operand) is not producer]
     operands = list(dict.fromkeys([*kept, *producer.operands]))
-    results = [each for each in consumer.operands if _source(each) is producer]
+    results = [operand for operand in consumer.operands if _source(operand) is producer]
     members = list(dict.fromkeys([producer, *results, consumer]))
     body = merged_body(names.fresh("fused_rows"), members, operands, names)
     consumer.callees = {"calls": (body,)}

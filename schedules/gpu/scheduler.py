@@ -63,7 +63,7 @@ def _estimator(module: Module, target: Target, settings: SchedulerFlags) -> Late
     """Return the latency-hiding scheduler's estimator, or None if that scheduler would not run."""
     if settings.hides_latency is False:
         return None
-    opcodes = {each.opcode for each in module.instructions()}
+    opcodes = {instruction.opcode for instruction in module.instructions()}
     if (
         settings.allows_estimator
         and target.preset in ESTIMATED_CHIPS
@@ -106,10 +106,10 @@ def _state_bytes(liveness: Liveness) -> dict[Computation, int]:
     """Return the bytes that each computation is handed, apart from the module's arguments."""
     handed = {liveness.module.entry: 0}
     for computation in reversed(liveness.computations):
-        for each in computation.having(*CONTROL_FLOW):
-            read = liveness.buffers[computation].read[each]
+        for instruction in computation.having(*CONTROL_FLOW):
+            read = liveness.buffers[computation].read[instruction]
             made = sum(b.size_bytes for b in read if b.owner.opcode != "parameter")
-            handed |= dict.fromkeys(each.called, handed[computation] + made)
+            handed |= dict.fromkeys(instruction.called, handed[computation] + made)
     return handed
 
 
@@ -125,13 +125,13 @@ def _communicating(computations: list[Computation]) -> set[Computation]:
 def _mark_synchronous(computation: Computation) -> None:
     """Mark each collective with no work between its start and its done, as the compiler does."""
     idle: set[Instruction] = set()
-    for each in computation.instructions:
-        if each.opcode in _COLLECTIVE_STARTS:
-            idle.add(each)
-        elif is_done(each) and (start := start_of(each)) and start in idle:
+    for instruction in computation.instructions:
+        if instruction.opcode in _COLLECTIVE_STARTS:
+            idle.add(instruction)
+        elif is_done(instruction) and (start := start_of(instruction)) and start in idle:
             config = attributes.backend_config(start) | {
                 "collective_backend_config": {"is_sync": True}
             }
             start.attributes["backend_config"] = json.dumps(config, separators=(",", ":"))
-        elif each.opcode not in _NO_WORK and not is_async(each):
+        elif instruction.opcode not in _NO_WORK and not is_async(instruction):
             idle.clear()

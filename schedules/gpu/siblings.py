@@ -77,10 +77,10 @@ def _walk(kernel: Instruction) -> _Walk | None:
     if not (is_fusion or kernel.opcode in _ALONE) or kernel.shape.is_tuple or not kernel.operands:
         return None
     parts = kernel.called[0].instructions if is_fusion else [kernel]
-    largest = max(kernel.operands, key=lambda each: each.shape.data_bytes)
+    largest = max(kernel.operands, key=lambda instruction: instruction.shape.data_bytes)
     root = parts[-1]
     while root.opcode != "reduce" and root.operands and root.shape.dims == kernel.shape.dims:
-        root = max(root.operands, key=lambda each: each.shape.data_bytes)
+        root = max(root.operands, key=lambda instruction: instruction.shape.data_bytes)
     if root.opcode == "reduce":
         rows = root.operands[0].shape
         return _Walk(largest, rows.element_count, (rows.dims, integers(root, "dimensions")))
@@ -91,7 +91,7 @@ def _walk(kernel: Instruction) -> _Walk | None:
 
 
 def _merged(builder: Builder, pair: tuple[Instruction, Instruction]) -> Instruction:
-    operands = list({operand: None for each in pair for operand in each.operands})
+    operands = list({operand: None for instruction in pair for operand in instruction.operands})
     root = builder.tuple_of(pair)
     body = merged_body(
         builder.names.fresh("fused_siblings"), [*pair, root], operands, builder.names

@@ -85,7 +85,7 @@ def stable_sort(builder: Builder, sort: Instruction) -> Instruction | None:
     axis = attributes.integers(sort, "dimensions")[0]
     wider = sort.copy(builder.names.fresh(sort.name), sort.operands)
     wider.operands.append(_places(builder, sort.operands[0], axis))
-    wider.shape = tuple_of(each.shape for each in wider.operands)
+    wider.shape = tuple_of(operand.shape for operand in wider.operands)
     comparator = builder.clone(sort.callee("to_apply"))
     _add_parameters(builder, comparator)
     wider.callees = {"to_apply": (comparator,)}
@@ -124,7 +124,7 @@ def _is_largest(top: Instruction) -> bool:
 
 def _best_first(builder: Builder, top: Instruction, arrays: list[Instruction]) -> list[Instruction]:
     """Sort the arrays' rows by the first of them, and keep k of each row."""
-    axis, shapes = arrays[0].shape.rank - 1, [each.shape for each in arrays]
+    axis, shapes = arrays[0].shape.rank - 1, [instruction.shape for instruction in arrays]
     shape = tuple_of(shapes) if len(arrays) > 1 else shapes[0]
     sort = builder.make("sort", shape, arrays, dimensions=[axis], is_stable="true")
     kinds = [each.element_type for each in shapes for _ in range(2)]
@@ -132,7 +132,7 @@ def _best_first(builder: Builder, top: Instruction, arrays: list[Instruction]) -
     sort.callees = builder.scalar_function("compare", kinds, direction=direction)
     sort.inherited = top.origins
     k = attributes.integer(top, "k")
-    return [builder.slice_along(each, axis, 0, k) for each in builder.elements(sort)]
+    return [builder.slice_along(instruction, axis, 0, k) for instruction in builder.elements(sort)]
 
 
 def _packed_sort(builder: Builder, top: Instruction) -> Instruction:

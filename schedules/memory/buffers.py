@@ -175,7 +175,7 @@ def _updated_parameters(fused: Computation) -> Aliases:
     if root.opcode not in _UPDATING and root.opcode != "tuple":
         return {}
     outputs = (
-        {(i,): each for i, each in enumerate(root.operands)}
+        {(i,): instruction for i, instruction in enumerate(root.operands)}
         if root.opcode == "tuple"
         else {(): root}
     )

@@ -107,7 +107,7 @@ def _clusters(
 def _order(buffers: Buffers, reusable: set[Buffer]) -> list[Instruction]:
     predecessors = ordering_predecessors(buffers.computation)
     on_demand = _demand_order(buffers.computation, predecessors)
-    position = {each: p for p, each in enumerate(on_demand)}
+    position = {instruction: p for p, instruction in enumerate(on_demand)}
     clusters = _clusters(on_demand, predecessors, buffers, reusable)
 
     number_of = {member: n for n, cluster in enumerate(clusters) for member in cluster.members}

@@ -13,12 +13,12 @@ def drop_copies(computation: Computation, may_drop: Callable[[Instruction], bool
     root = computation.root
     results = {root, *(root.operands if root.opcode == "tuple" else ())}
     sources: dict[Instruction, Instruction] = {}
-    for each in computation.having("copy"):
-        if not each.control_predecessors and may_drop(each):
-            source = sources.get(each.operands[0], each.operands[0])
-            hands_back = each in results and source.opcode == "parameter"
-            if each.shape.memory_space == source.shape.memory_space and not hands_back:
-                sources[each] = source
+    for instruction in computation.having("copy"):
+        if not instruction.control_predecessors and may_drop(instruction):
+            source = sources.get(instruction.operands[0], instruction.operands[0])
+            hands_back = instruction in results and source.opcode == "parameter"
+            if instruction.shape.memory_space == source.shape.memory_space and not hands_back:
+                sources[instruction] = source
     computation.replace(sources)
 
 

@@ -158,30 +158,30 @@ def cheap_to_recompute(
 ) -> set[Instruction]:
     """Find what can be recomputed by reading less than `slack` times its own size."""
     cost: dict[Instruction, tuple[int, int]] = {}  # bytes read, and instructions, to recompute it
-    for each in computation.instructions:
-        if each.opcode in _PRODUCERS:
-            read, length, size = 0, 1, each.shape.data_bytes
-            for operand in set(each.operands):
+    for instruction in computation.instructions:
+        if instruction.opcode in _PRODUCERS:
+            read, length, size = 0, 1, instruction.shape.data_bytes
+            for operand in set(instruction.operands):
                 more_read, more_length = cost.get(operand) or (operand.shape.data_bytes, 0)
                 read, length = read + more_read, length + more_length
-            is_view = each.opcode in _FOLDED_INTO_MATMULS
+            is_view = instruction.opcode in _FOLDED_INTO_MATMULS
             if (read < slack * size or is_view) and length <= longest:
-                cost[each] = (min(read, size), length)
-        elif _is_scalar_constant(each):
-            cost[each] = (0, 0)
+                cost[instruction] = (min(read, size), length)
+        elif _is_scalar_constant(instruction):
+            cost[instruction] = (0, 0)
     return set(cost)
 
 
 def _matmul_epilogues(computation: Computation, users: Users) -> set[Instruction]:
     """Matmuls, and the elementwise work that is all that reads their results."""
     found: set[Instruction] = set()
-    for each in computation.instructions:
-        if each.opcode in MATMULS or (
-            each.opcode in _STREAMING
-            and not found.isdisjoint(each.operands)
-            and any(o in found and len(users[o]) == 1 for o in each.operands)
+    for instruction in computation.instructions:
+        if instruction.opcode in MATMULS or (
+            instruction.opcode in _STREAMING
+            and not found.isdisjoint(instruction.operands)
+            and any(o in found and len(users[o]) == 1 for o in instruction.operands)
         ):
-            found.add(each)
+            found.add(instruction)
     return found
 
 
@@ -193,7 +193,7 @@ def _plan_kernels(
 ) -> list[_PlannedFusion]:
     users, repeatable = computation.users(), cheap_to_recompute(computation)
     epilogues = _matmul_epilogues(computation, users)
-    position = {each: place for place, each in enumerate(computation.instructions)}
+    position = {instruction: place for place, instruction in enumerate(computation.instructions)}
     pinned = computation.control_ends()
     kernels: list[_PlannedFusion] = []
     places: dict[Instruction, list[_PlannedFusion]] = {}
@@ -245,7 +245,7 @@ def _hides(producer: Instruction, kernels: list[_PlannedFusion]) -> bool:
     return (
         producer.opcode in ELEMENTWISE
         and 0 < len(kernels) <= _MAX_MATMULS_REPEATED_IN
-        and all(each.has_matmul and producer not in each.streamed for each in kernels)
+        and all(fusion.has_matmul and producer not in fusion.streamed for fusion in kernels)
     )
 
 
@@ -287,7 +287,7 @@ def _rewrite_root(kernel: _PlannedFusion, body: Computation, operands: list[Inst
     root = kernel.members[0]
     root.operands = operands
     members = reversed(body.instructions[len(operands) :])
-    root.inherited = tuple([origin for each in members for origin in each.inherited])
+    root.inherited = tuple([origin for instruction in members for origin in instruction.inherited])
     root.attributes = {key: value for key, value in root.attributes.items() if key == "metadata"}
     if kernel.only_relabels:
         root.opcode = "bitcast"  # layout assignment makes nearly every reshape free
@@ -303,8 +303,8 @@ def _split_outputs(kernel: _PlannedFusion, body: Computation, names: Names) -> N
     outputs = [root, *kernel.side_outputs]
     inner = dict(zip(kernel.members, reversed(body.instructions), strict=False))
     fusion = root.copy(root.name, root.operands)
-    fusion.shape = tuple_of(each.shape for each in outputs)
-    results = [inner[each] for each in outputs]
+    fusion.shape = tuple_of(instruction.shape for instruction in outputs)
+    results = [inner[instruction] for instruction in outputs]
     body.root = Instruction(names.fresh("tuple"), fusion.shape, "tuple", results)
     body.instructions.append(body.root)
     root.name = names.fresh(root.name)

@@ -16,7 +16,7 @@ def copy_state(body: Computation, names: Names) -> None:
     if root.opcode != "tuple":
         return
     last_read, state = buffers.last_reads(), buffers.values[body.parameters[0]]
-    position = {each: place for place, each in enumerate(body.instructions)}
+    position = {instruction: place for place, instruction in enumerate(body.instructions)}
     changes = [
         (index, state[index,], new)
         for index, value in enumerate(root.operands)

@@ -30,22 +30,22 @@ def placements_to_moves(module: Module) -> None:
     """Turn each placement into a move, or drop it if the value is in that memory already."""
     computations = sequenced_computations(module)
     placements = {
-        each: _MOVES[memory]
+        call: _MOVES[memory]
         for computation in computations
-        for each in computation.having("custom-call")
-        if attributes.custom_call_target(each) == "annotate_device_placement"
-        and (memory := attributes.frontend_attributes(each).get("_xla_buffer_placement")) in _MOVES
+        for call in computation.having("custom-call")
+        if attributes.custom_call_target(call) == "annotate_device_placement"
+        and (memory := attributes.frontend_attributes(call).get("_xla_buffer_placement")) in _MOVES
     }
     if not placements:
         return
-    for each, target in placements.items():
-        each.attributes["custom_call_target"] = f'"{target}"'
-        each.attributes.pop("custom_call_has_side_effect", None)
+    for instruction, target in placements.items():
+        instruction.attributes["custom_call_target"] = f'"{target}"'
+        instruction.attributes.pop("custom_call_has_side_effect", None)
     on_host = _on_host(module)
     redundant = {
-        each: each.operands[0]
-        for each in placements
-        if ((each.operands[0], ()) in on_host) == (role_of(each) is Role.TO_HOST)
+        instruction: instruction.operands[0]
+        for instruction in placements
+        if ((instruction.operands[0], ()) in on_host) == (role_of(instruction) is Role.TO_HOST)
     }
     for computation in computations:
         computation.replace(
@@ -60,8 +60,8 @@ def pipeline_host_copies(module: Module, grid: Grid) -> None:
 
 
 def _has_host_moves(module: Module) -> bool:
-    calls = (each for c in sequenced_computations(module) for each in c.having("custom-call"))
-    return any(role_of(each) in HOST_MOVES for each in calls)
+    calls = (call for c in sequenced_computations(module) for call in c.having("custom-call"))
+    return any(role_of(instruction) in HOST_MOVES for instruction in calls)
 
 
 def _host_arguments(module: Module) -> list[ResultArray]:
@@ -101,20 +101,20 @@ def offload(module: Module) -> None:
         return
     if not (on_host := _on_host(module)):
         return
-    for each, index in on_host:
-        each.shape = each.shape.in_space(HOST_SPACE, [index])
+    for instruction, index in on_host:
+        instruction.shape = instruction.shape.in_space(HOST_SPACE, [index])
 
     builder = Builder(module)
-    calls = [each for c in sequenced_computations(module) for each in c.having("custom-call")]
-    for each in (each for each in calls if role_of(each) in HOST_MOVES):
-        state = tuple_of([each.shape, each.operands[0].shape, Shape("u32")])
-        builder.source = each
-        start = builder.make("copy-start", state, each.operands)
-        target = Origin(each.loaded_name, attributes.custom_call_target(each))
-        start.inherited, each.inherited = (target,), ()
-        if placement_hint(each):
+    calls = [call for c in sequenced_computations(module) for call in c.having("custom-call")]
+    for instruction in (instruction for instruction in calls if role_of(instruction) in HOST_MOVES):
+        state = tuple_of([instruction.shape, instruction.operands[0].shape, Shape("u32")])
+        builder.source = instruction
+        start = builder.make("copy-start", state, instruction.operands)
+        target = Origin(instruction.loaded_name, attributes.custom_call_target(instruction))
+        start.inherited, instruction.inherited = (target,), ()
+        if placement_hint(instruction):
             set_placement_hint(start, "whole-iteration")
-        each.opcode, each.operands, each.attributes = "copy-done", [start], {}
+        instruction.opcode, instruction.operands, instruction.attributes = "copy-done", [start], {}
     for computation in sequenced_computations(module):
         computation.restore_order()
 

@@ -39,7 +39,7 @@ def pipeline_collectives(
 ) -> set[Instruction]:
     """Pipeline the wanted collectives of every loop that allows it, and return those that moved."""
     bodies = (loop.callee("body") for _, loop in loops_of(module))
-    if not any(is_wanted(each) for body in bodies for each in body.instructions):
+    if not any(is_wanted(instruction) for body in bodies for instruction in body.instructions):
         return set()
     unshare_loops(builder := Builder(module))
     loops = [
@@ -75,8 +75,8 @@ def pipeline_across_iterations(
             set_placement_hint(transfer, "whole-iteration")
 
 
-def _can_go_early(each: Instruction) -> bool:
-    return each.opcode == "all-gather" or role_of(each) is Role.TO_DEVICE
+def _can_go_early(instruction: Instruction) -> bool:
+    return instruction.opcode == "all-gather" or role_of(instruction) is Role.TO_DEVICE
 
 
 def _can_go_late(each: Instruction) -> bool:
@@ -112,16 +112,16 @@ class _Loop:
         body, builder = self.body, self.builder
         stores, deferrable = self._stores_and_what_only_feeds_them()
         tail: dict[Instruction, None] = {}
-        for each in (each for each in body.instructions if each in deferrable):
-            if (_can_go_late(each) and is_wanted(each)) or any(
-                operand in tail for operand in each.operands
+        for instruction in (each for each in body.instructions if each in deferrable):
+            if (_can_go_late(instruction) and is_wanted(instruction)) or any(
+                operand in tail for operand in instruction.operands
             ):
-                tail[each] = None
+                tail[instruction] = None
         if self.count < 2:
             return []
         stores = {store: index for store, index in stores.items() if store in tail}
         stacks = {store.operands[0]: index for store, index in stores.items()}
-        inputs = {x: None for each in tail for x in each.operands if x not in tail}
+        inputs = {x: None for instruction in tail for x in instruction.operands if x not in tail}
         carried = [each for each in inputs if each not in stacks and not _is_fill(each)]
         if not carried:
             return []
@@ -131,9 +131,9 @@ class _Loop:
         for store, index in stores.items():
             first[body.root].operands[index] = first[store.operands[0]]
         self.loop.operands = [first[body.root]]
-        reads = self._carry({each: first[each] for each in carried}, carried)
-        for each in tail:
-            each.operands = [reads.get(operand, operand) for operand in each.operands]
+        reads = self._carry({instruction: first[instruction] for instruction in carried}, carried)
+        for instruction in tail:
+            instruction.operands = [reads.get(operand, operand) for operand in instruction.operands]
         body.restore_order()
 
         users, results = self._users_outside(), builder.elements(self.loop)
@@ -144,7 +144,7 @@ class _Loop:
             results[index] = last[store]
         self.peeled_ahead += 1
         self._finish(users, builder.tuple_of(results))
-        return [*tail, *(last[each] for each in tail)]
+        return [*tail, *(last[instruction] for instruction in tail)]
 
     def gather_early(self, is_wanted: Callable[[Instruction], bool]) -> list[Instruction]:
         """Advance each gather whose operand follows from the counter and unchanging state alone."""
@@ -152,12 +152,12 @@ class _Loop:
         reads = self._reads()
         known = {read for read, n in reads.items() if n == index or is_invariant(body, (n,))}
         gathers = []
-        for each in body.instructions:
-            if known.issuperset(each.operands):
-                if each.opcode in _FORMATTING:
-                    known.add(each)
-                elif _can_go_early(each) and is_wanted(each):
-                    gathers.append(each)
+        for instruction in body.instructions:
+            if known.issuperset(instruction.operands):
+                if instruction.opcode in _FORMATTING:
+                    known.add(instruction)
+                elif _can_go_early(instruction) and is_wanted(instruction):
+                    gathers.append(instruction)
         if not gathers or self.count < 2:
             return []
         chain = _ancestors(gathers, reads)
@@ -171,13 +171,13 @@ class _Loop:
         remove_dead_instructions(body, set())
         self._finish(self._users_outside(), self._copy_iteration(self.loop)[body.root])
         self._stop_after_count()
-        return [made[each] for each in gathers for made in (first, ahead)]
+        return [made[instruction] for instruction in gathers for made in (first, ahead)]
 
     def _reads(self) -> dict[Instruction, int]:
         """Map each instruction that reads an element of the state to that element's index."""
         (state,) = self.body.parameters
         readers = (each for each in self.body.instructions if state in each.operands)
-        return {each: attributes.integer(each, "index") for each in readers}
+        return {instruction: attributes.integer(instruction, "index") for instruction in readers}
 
     def _stores_and_what_only_feeds_them(self) -> tuple[dict[Instruction, int], set[Instruction]]:
         """A store updates part of an element of the state that the loop reads nowhere else."""
@@ -187,8 +187,8 @@ class _Loop:
             readers.setdefault(index, []).extend(users[read])
         condition = self.loop.callee("condition")
         tested = {
-            attributes.integer(each, "index", -1)
-            for each in condition.users()[condition.parameters[0]]
+            attributes.integer(instruction, "index", -1)
+            for instruction in condition.users()[condition.parameters[0]]
         }
         stores = {
             each: index
@@ -198,10 +198,10 @@ class _Loop:
             if body.root.operands.count(each) == 1 and tested.isdisjoint((index, -1))
         }
         deferrable = set(stores)
-        for each in reversed(body.instructions):
-            is_light = each.opcode in _AFTER_A_REDUCTION or _can_go_late(each)
-            if is_light and deferrable.issuperset(users[each]):
-                deferrable.add(each)
+        for instruction in reversed(body.instructions):
+            is_light = instruction.opcode in _AFTER_A_REDUCTION or _can_go_late(instruction)
+            if is_light and deferrable.issuperset(users[instruction]):
+                deferrable.add(instruction)
         return stores, deferrable
 
     def _copy_iteration(self, state: Instruction) -> dict[Instruction, Instruction]:
@@ -222,8 +222,8 @@ class _Loop:
 
     def _finish(self, users: list[Instruction], result: Instruction) -> None:
         """Give the loop's users another result, now that it runs one iteration fewer."""
-        for each in users:
-            each.operands = [result if x is self.loop else x for x in each.operands]
+        for instruction in users:
+            instruction.operands = [result if x is self.loop else x for x in instruction.operands]
         self.holder.restore_order()
         self.count -= 1
         set_trip_count(self.loop, self.count)

@@ -59,7 +59,7 @@ def _spreading(value: Instruction) -> list[Instruction]:
 
 def use_quantised_operands(module: Module) -> None:
     computations = sequenced_computations(module)
-    types = {each.shape.element_type for c in computations for each in c.instructions}
+    types = {instruction.shape.element_type for c in computations for instruction in c.instructions}
     if not any(each.startswith("f8") for each in types):
         return
     builder = Builder(module)

@@ -57,8 +57,8 @@ class GatherChains:
         slot_taken_at = len(order)
         for number, place in reversed(list(enumerate(self._places))):
             gather, end = order[place], min(place, slot_taken_at)
-            for each in fields(gather):
-                setattr(gather, each.name, getattr(self._synchronous[number], each.name))
+            for field in fields(gather):
+                setattr(gather, field.name, getattr(self._synchronous[number], field.name))
             ahead_of[end].append(gather)
             first = max(
                 bisect_left(matmuls, self._floors[number]), bisect_left(matmuls, place) - reach
@@ -97,17 +97,17 @@ def gather_when_needed(computation: Computation) -> None:
     lazy = set(computation.having("all-gather"))
     if not lazy:
         return
-    for each in computation.instructions:
-        if each.opcode in VIEWS and not lazy.isdisjoint(each.operands):
-            lazy.add(each)
+    for instruction in computation.instructions:
+        if instruction.opcode in VIEWS and not lazy.isdisjoint(instruction.operands):
+            lazy.add(instruction)
     computation.instructions = post_order(sorted(computation.instructions, key=lazy.__contains__))
 
 
-def can_overlap_chain(each: Instruction) -> bool:
+def can_overlap_chain(instruction: Instruction) -> bool:
     """Say whether it is a matmul, a kernel of the user's, or a loop that may hold either."""
-    if each.opcode == "fusion":
-        return any(inner.opcode in MAIN_WORK for inner in wrapped_instructions(each))
-    return each.opcode in MAIN_WORK
+    if instruction.opcode == "fusion":
+        return any(inner.opcode in MAIN_WORK for inner in wrapped_instructions(instruction))
+    return instruction.opcode in MAIN_WORK
 
 
 def _floors(order: list[Instruction], gathers: list[int], matmuls: set[int]) -> list[int]:
@@ -116,15 +116,15 @@ def _floors(order: list[Instruction], gathers: list[int], matmuls: set[int]) -> 
     Gathers keep their order, so none is below that of the one before.
     """
     earliest: dict[Instruction, int] = {}
-    for place, each in enumerate(order):
+    for place, instruction in enumerate(order):
         is_fixed = (
             place in matmuls
-            or (each.opcode in COLLECTIVES and each.opcode != "all-gather")
-            or is_async(each)
-            or has_side_effect(each)
+            or (instruction.opcode in COLLECTIVES and instruction.opcode != "all-gather")
+            or is_async(instruction)
+            or has_side_effect(instruction)
         )
-        needed = max([0, *map(earliest.__getitem__, each.predecessors)])
-        earliest[each] = place + 1 if is_fixed else needed
+        needed = max([0, *map(earliest.__getitem__, instruction.predecessors)])
+        earliest[instruction] = place + 1 if is_fixed else needed
     return list(accumulate((earliest[order[place]] for place in gathers), max))
 
 

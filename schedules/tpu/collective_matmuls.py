@@ -28,19 +28,19 @@ def order_in_rounds(body: Computation) -> None:
     """In each round, start every permute that can start, run a matmul, and finish them."""
     depth: dict[Instruction, int] = {}  # how many permutes must finish first, one after the other
     rounds: dict[int, list[Instruction]] = {}
-    for each in body.instructions:
-        depth[each] = max((depth[p] for p in each.predecessors), default=0)
-        if each.opcode == "collective-permute-done" and start_of(each):
-            rounds.setdefault(depth[each], []).append(each)
-            depth[each] += 1
+    for instruction in body.instructions:
+        depth[instruction] = max((depth[p] for p in instruction.predecessors), default=0)
+        if instruction.opcode == "collective-permute-done" and start_of(instruction):
+            rounds.setdefault(depth[instruction], []).append(instruction)
+            depth[instruction] += 1
     needed_by = dict.fromkeys(body.instructions, len(rounds))
-    for each in reversed(body.instructions):
-        if each.opcode == "collective-permute-start":
-            needed_by[each] = depth[each]
-        for earlier in each.predecessors:
-            needed_by[earlier] = min(needed_by[earlier], needed_by[each])
+    for instruction in reversed(body.instructions):
+        if instruction.opcode == "collective-permute-start":
+            needed_by[instruction] = depth[instruction]
+        for earlier in instruction.predecessors:
+            needed_by[earlier] = min(needed_by[earlier], needed_by[instruction])
     matmuls = [each for each in body.instructions if can_overlap_chain(each) and needed_by[each]]
-    matmuls.sort(key=lambda each: (needed_by[each], depth[each]))
+    matmuls.sort(key=lambda instruction: (needed_by[instruction], depth[instruction]))
     share = math.ceil(len(matmuls) / max(len(rounds), 1))
     wanted: list[Instruction] = []
     for number, dones in sorted(rounds.items()):
@@ -58,17 +58,17 @@ def postpone_gradient_loops(computation: Computation, bodies: set[Computation]) 
     order = computation.instructions
     loops = [each for each in order if each.opcode == "while" and each.callee("body") in bodies]
     urgent: set[Instruction] = set()
-    for each in reversed(order) if loops else ():
-        if each in urgent or can_overlap_chain(each) or has_side_effect(each):
-            urgent.update(each.predecessors)
-    if not (late := {each for each in loops if each not in urgent}):
+    for instruction in reversed(order) if loops else ():
+        if instruction in urgent or can_overlap_chain(instruction) or has_side_effect(instruction):
+            urgent.update(instruction.predecessors)
+    if not (late := {instruction for instruction in loops if instruction not in urgent}):
         return
     inputs = {x for loop in late for x in loop.operands[0].operands}
     copies = {x.operands[0]: x for x in order if x in inputs and x.opcode == "copy"}
     fills = {x for x in inputs if not x.operands and x.opcode != "parameter"} - urgent
     late |= fills | {loop.operands[0] for loop in late if loop.operands[0].opcode == "tuple"}
-    for each in order:
-        if each not in urgent and not late.isdisjoint(each.predecessors):
-            late.add(each)
+    for instruction in order:
+        if instruction not in urgent and not late.isdisjoint(instruction.predecessors):
+            late.add(instruction)
     early = (x for each in order if each not in late for x in (each, copies.get(each, each)))
     computation.instructions = post_order([*early, *order])

@@ -43,8 +43,8 @@ def hoist_converts(module: Module, may_move: Callable[[Instruction], bool]) -> N
 def hoisted_bytes(module: Module) -> int:
     """Return the size of the narrowed arrays that loops take as inputs, each counted once."""
     states = (loop.operands[0] for _, loop in loops_of(module))
-    inputs = {_source(each) for state in states for each in state.operands}
-    return sum(each.shape.data_bytes for each in inputs if _is_convert(each))
+    inputs = {_source(operand) for state in states for operand in state.operands}
+    return sum(instruction.shape.data_bytes for instruction in inputs if _is_convert(instruction))
 
 
 def _source(value: Instruction) -> Instruction:

@@ -36,12 +36,12 @@ def copy_sliced_inputs(module: Module) -> None:
 def _sliced_along_lanes(body: Computation) -> list[int]:
     """Return the places of those inputs in the loop's state."""
     found = set()
-    for each in body.instructions:
-        if each.opcode != "dynamic-slice" or each.shape.rank < 2:
+    for instruction in body.instructions:
+        if instruction.opcode != "dynamic-slice" or instruction.shape.rank < 2:
             continue
-        source = each.operands[0]
+        source = instruction.operands[0]
         lanes = source.shape.dims[-1]
-        if each.shape.dims[-1] == lanes or each.operands[-1].opcode == "constant":
+        if instruction.shape.dims[-1] == lanes or instruction.operands[-1].opcode == "constant":
             continue
         while source.opcode in ("pad", "reshape"):
             source = source.operands[0]

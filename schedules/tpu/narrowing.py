@@ -89,8 +89,8 @@ class _ArrayUses:
         if not loop.shape.is_tuple:  # there is no tuple before which to put a convert
             self.read_wide += _arrays(loop)
         for array in _arrays(loop):
-            for each in (loop.operands[0], loop.callee("body").root, *parameters):
-                self._tie(array, (each, array[1]))
+            for instruction in (loop.operands[0], loop.callee("body").root, *parameters):
+                self._tie(array, (instruction, array[1]))
 
     def _add_move(self, move: Instruction) -> None:
         self.moves.add(move)

@@ -23,24 +23,24 @@ def prefetch_weights(module: Module, costs: Costs, room_bytes: int) -> None:
 
 def _prefetch(computation: Computation, is_body: bool, costs: Costs, room_bytes: int) -> None:
     order = computation.instructions
-    waits = [place for place, each in enumerate(order) if each.opcode in COLLECTIVES]
+    waits = [place for place, instruction in enumerate(order) if instruction.opcode in COLLECTIVES]
     if not waits:
         return
     # An iteration's last collective hides the reads of the next iteration's first matmuls.
     last = waits[-1]
     spare_seconds, left_bytes = 0.0, room_bytes
-    for each in order[last:] + order[:last] if is_body else order:
-        if each.opcode in COLLECTIVES:
-            spare_seconds += collective_seconds(each, costs)
+    for instruction in order[last:] + order[:last] if is_body else order:
+        if instruction.opcode in COLLECTIVES:
+            spare_seconds += collective_seconds(instruction, costs)
             left_bytes = room_bytes
-        elif each.opcode in CONTROL_FLOW:
+        elif instruction.opcode in CONTROL_FLOW:
             spare_seconds = 0
-        elif spare_seconds and (streamed_bytes := costs.streamed_bytes(each)):
-            weight_bytes = _weight_bytes(each, computation, is_body)
-            rate = streamed_bytes / costs.compute_seconds(each)
+        elif spare_seconds and (streamed_bytes := costs.streamed_bytes(instruction)):
+            weight_bytes = _weight_bytes(instruction, computation, is_body)
+            rate = streamed_bytes / costs.compute_seconds(instruction)
             if early := int(min(spare_seconds * rate, streamed_bytes, weight_bytes, left_bytes)):
-                mark_prefetched(each, early)
-                costs.forget(each)
+                mark_prefetched(instruction, early)
+                costs.forget(instruction)
             left_bytes -= early
             spare_seconds = max(spare_seconds - early / rate, 0) if left_bytes else 0
 

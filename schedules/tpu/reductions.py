@@ -24,10 +24,10 @@ def expand_wide_reduce_scatters(module: Module, grid: Grid) -> int:
         if not computation.having("reduce-scatter"):
             continue
         replacements = {}
-        for each in find_transfers(computation, computation.users(), ["reduce-scatter"], {}):
-            rows = device_groups(each.start, grid).rows
-            if not each.is_async and len(rows[0]) > LARGEST_FUSED_GROUP:
-                replacements[each.done] = _reduce_and_slice(builder, each, rows, grid)
+        for transfer in find_transfers(computation, computation.users(), ["reduce-scatter"], {}):
+            rows = device_groups(transfer.start, grid).rows
+            if not transfer.is_async and len(rows[0]) > LARGEST_FUSED_GROUP:
+                replacements[transfer.done] = _reduce_and_slice(builder, transfer, rows, grid)
         computation.replace(replacements)
         count += len(replacements)
     return count

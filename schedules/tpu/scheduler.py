@@ -73,14 +73,14 @@ def _limit_permutes(computation: Computation) -> None:
     dones = {start_of(each): each for each in computation.instructions if is_done(each)}
     in_flight: list[Instruction] = []
     order = []
-    for each in computation.instructions:
-        if each.opcode == "collective-permute-start" and each in dones:
+    for instruction in computation.instructions:
+        if instruction.opcode == "collective-permute-start" and instruction in dones:
             if len(in_flight) == _PERMUTES_IN_FLIGHT:
                 order.append(in_flight.pop(0))
-            in_flight.append(dones[each])
-        elif each in in_flight:
-            in_flight.remove(each)
-        order.append(each)
+            in_flight.append(dones[instruction])
+        elif instruction in in_flight:
+            in_flight.remove(instruction)
+        order.append(instruction)
     computation.instructions = post_order(order)
 
 

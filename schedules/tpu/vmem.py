@@ -87,17 +87,17 @@ def _plan(
     uses: dict[Buffer, int] = defaultdict(int)
     reserved: dict[Buffer, list[int]] = defaultdict(list)  # where a loop has counted it already
     pinned = set(buffers.results.values())
-    for place, each in enumerate(order):
-        if each.opcode not in CONTROL_FLOW:
-            for buffer in _used_whole(each, buffers):
+    for place, instruction in enumerate(order):
+        if instruction.opcode not in CONTROL_FLOW:
+            for buffer in _used_whole(instruction, buffers):
                 uses[buffer] += 1
             continue
-        left[place] -= max(plans[callee].peak_bytes for callee in each.called)
-        if each.opcode != "while" or (body := each.callee("body")) not in loops:
-            pinned.update(buffers.read[each], buffers.values[each].values())
+        left[place] -= max(plans[callee].peak_bytes for callee in instruction.called)
+        if instruction.opcode != "while" or (body := instruction.callee("body")) not in loops:
+            pinned.update(buffers.read[instruction], buffers.values[instruction].values())
             continue
         movable = _movable_state(liveness.buffers[body])
-        for index, buffer in buffers.values[each].items():
+        for index, buffer in buffers.values[instruction].items():
             if index in plans[body].state:
                 uses[buffer] += _LOOP_USES
                 reserved[buffer].append(place)
@@ -170,7 +170,7 @@ def _used_whole(instruction: Instruction, buffers: Buffers) -> list[Buffer]:
 def _read_whole(fused: Computation) -> set[int]:
     """Return the numbers of the parameters that are not just sliced or updated."""
     whole = {fused.root}
-    for each in reversed(fused.instructions):
-        if each in whole or each.opcode not in _PASSING_ON:
-            whole.update(each.operands[each.opcode in _PARTIAL :])
-    return {int(each.payload) for each in whole if each.opcode == "parameter"}
+    for instruction in reversed(fused.instructions):
+        if instruction in whole or instruction.opcode not in _PASSING_ON:
+            whole.update(instruction.operands[instruction.opcode in _PARTIAL :])
+    return {int(instruction.payload) for instruction in whole if instruction.opcode == "parameter"}

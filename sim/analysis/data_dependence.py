@@ -67,7 +67,7 @@ def data_dependences(
         for instruction, runs, seconds, work in modelled_kernels(timeline, scheduled, costs)
         if (extra := collision_seconds(work, kernels))
     ]
-    return sorted(found, key=lambda each: -each.total_extra_seconds)
+    return sorted(found, key=lambda dependence: -dependence.total_extra_seconds)
 
 
 def data_assumptions(dependences: list[DataDependence], timeline: Timeline) -> list[str]:
@@ -76,7 +76,7 @@ def data_assumptions(dependences: list[DataDependence], timeline: Timeline) -> l
     noticeable = [each for each in dependences if each.total_extra_seconds >= least]
     lines = list(map(_assumption, noticeable[:_MOST_LISTED]))
     if rest := noticeable[_MOST_LISTED:]:
-        extra = seconds_text(sum(each.total_extra_seconds for each in rest))
+        extra = seconds_text(sum(dependence.total_extra_seconds for dependence in rest))
         lines.append(f"Colliding indices in {len(rest)} more scatter(s) could add {extra}.")
     return lines
 

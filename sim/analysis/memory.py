@@ -108,7 +108,7 @@ def memory_of(liveness: Liveness, timelines: list[Timeline]) -> Memory:
         [_described(b, live[b], timeline, lines) for b in largest if b.size_bytes],
         _peak_seconds(frames),
         idle[:MOST_BUFFERS],
-        sum(each.bytes for each in idle),
+        sum(gather.bytes for gather in idle),
         padded_arrays(live, lines),
         sum(max(each.size_bytes - each.shape.data_bytes, 0) for each in live),
     )

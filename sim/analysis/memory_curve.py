@@ -84,14 +84,14 @@ def _occupancy(liveness: Liveness) -> Occupancy:
             if sign > 0 and first < len(order) and order[first].opcode in CONTROL_FLOW:
                 born[first] += liveness.size(buffer)
         waits = waiters(computation)
-        for position, each in enumerate(order):
+        for position, instruction in enumerate(order):
             ref = InstructionRef.at(computation, position)
             found.computing[ref] = base + footprint.live_bytes[position]
-            if each in waits:
-                found.waiting[ref] = base + footprint.live_bytes[waits[each]]
-            if each.opcode == "while":
+            if instruction in waits:
+                found.waiting[ref] = base + footprint.live_bytes[waits[instruction]]
+            if instruction.opcode == "while":
                 found.loops.add(ref)
-            for callee in each.called if each.opcode in CONTROL_FLOW else ():
+            for callee in instruction.called if instruction.opcode in CONTROL_FLOW else ():
                 # A callee counts its own results.
                 around = base + footprint.own_bytes[position] - born[position]
                 outside[callee] = max(outside.get(callee, 0), around)
@@ -101,12 +101,12 @@ def _occupancy(liveness: Liveness) -> Occupancy:
 def _highest_repeated(levels: list[Level], skipped: Span) -> int:
     """Find the highest level of the period that a fast-forwarded span repeats."""
     since = skipped.start - (skipped.end - skipped.start) // skipped.repeats
-    period = takewhile(lambda each: each.end > since, reversed(levels))
-    return max((each.bytes for each in period), default=levels[-1].bytes if levels else 0)
+    period = takewhile(lambda level: level.end > since, reversed(levels))
+    return max((level.bytes for level in period), default=levels[-1].bytes if levels else 0)
 
 
 def _joined(levels: list[Level]) -> list[Level]:
-    runs = (list(run) for _, run in groupby(levels, lambda each: (each.bytes, each.is_ceiling)))
+    runs = (list(run) for _, run in groupby(levels, lambda level: (level.bytes, level.is_ceiling)))
     return [run[0]._replace(end=run[-1].end) for run in runs]
 
 
@@ -115,9 +115,9 @@ def _thinned(levels: list[Level], most: int) -> list[Level]:
     if len(levels) <= most:
         return levels
     width = levels[-1].end // (most // 2) + 1
-    slices = groupby(levels, lambda each: (each.start // width, each.end // width))
+    slices = groupby(levels, lambda level: (level.start // width, level.end // width))
     runs = (list(run) for _, run in slices)
     return [
-        max(run, key=lambda each: each.bytes)._replace(start=run[0].start, end=run[-1].end)
+        max(run, key=lambda level: level.bytes)._replace(start=run[0].start, end=run[-1].end)
         for run in runs
     ]

@@ -101,11 +101,11 @@ class Phases:
     def _marks_served(self, computation: Computation) -> dict[Instruction, Phase]:
         """Return each instruction's mark, or that of the first marked one which needs it."""
         served: dict[Instruction, Phase] = {}
-        for each in reversed(computation.instructions):
-            first_below = below[0] if (below := self._marks_below(each)) else None
-            if mark := self._marks.get(each) or first_below or served.get(each):
-                served[each] = mark
-                for operand in each.operands:
+        for instruction in reversed(computation.instructions):
+            first_below = below[0] if (below := self._marks_below(instruction)) else None
+            if mark := self._marks.get(instruction) or first_below or served.get(instruction):
+                served[instruction] = mark
+                for operand in instruction.operands:
                     served[operand] = mark
         return served
 

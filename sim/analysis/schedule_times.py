@@ -30,14 +30,14 @@ def waiters(computation: Computation) -> dict[Instruction, int]:
     """Map each asynchronous start to the position at which a device waits for its transfer."""
     found: dict[Instruction, int] = {}
     chains: dict[Hashable, Instruction] = {}
-    for position, each in enumerate(computation.instructions):
-        if is_done(each):
-            if (start := start_of(each)) and not is_forced_synchronous(start):
+    for position, instruction in enumerate(computation.instructions):
+        if is_done(instruction):
+            if (start := start_of(instruction)) and not is_forced_synchronous(start):
                 found[start] = position
-        elif each.opcode == "fusion" and (end := chain_end(each)):
-            for chain in map(chain_key, wrapped_collectives(each)):
+        elif instruction.opcode == "fusion" and (end := chain_end(instruction)):
+            for chain in map(chain_key, wrapped_collectives(instruction)):
                 if end == "start":
-                    chains[chain] = each
+                    chains[chain] = instruction
                 elif chain in chains:
                     found[chains[chain]] = position
     return found

@@ -101,5 +101,5 @@ def _suspects(cluster: Cluster, healthy_plans: Iterable[TransferPlan]) -> list[_
         for link in hardware.bad_links
         if is_used[faults.links_of(link)].any()
     ]
-    ranked = (sorted(kind, key=lambda each: each.speed) for kind in (chips, links))
+    ranked = (sorted(kind, key=lambda suspect: suspect.speed) for kind in (chips, links))
     return [each for pair in zip_longest(*ranked) for each in pair if each and each.speed < 1]

@@ -54,15 +54,15 @@ def compare(result: Result, measured: Measurement, module: Module) -> list[Compa
             picoseconds[ref.name] += amount
     compared = [
         Compared(
-            each.name,
-            kind_of(each),
-            runs[each.name],
-            picoseconds[each.name] / PICOSECONDS,
-            measured.seconds[each.name],
-            each.name in measured.waits,
+            instruction.name,
+            kind_of(instruction),
+            runs[instruction.name],
+            picoseconds[instruction.name] / PICOSECONDS,
+            measured.seconds[instruction.name],
+            instruction.name in measured.waits,
         )
-        for each in scheduled_instructions(module).values()
-        if each.name in measured.seconds
+        for instruction in scheduled_instructions(module).values()
+        if instruction.name in measured.seconds
     ]
     return sorted(compared, key=lambda each: -abs(each.miss_seconds))
 

@@ -85,7 +85,7 @@ def _fft(fft: Instruction) -> MemoryPasses:
     copied += [fft.shape] if kind in ("IFFT", "IRFFT") else []
     # Of the usual 5 n log n FLOPs, high radices and fused multiply-adds leave about half.
     operations = 2.5 * spectrum.element_count * math.log2(max(math.prod(lengths), 1))
-    return MemoryPasses(1 + len(copied), 2 * sum(each.data_bytes for each in copied), operations)
+    return MemoryPasses(1 + len(copied), 2 * sum(shape.data_bytes for shape in copied), operations)
 
 
 def _axis_passes(length: int, most_on_chip: int) -> int:

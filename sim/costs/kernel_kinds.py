@@ -83,7 +83,7 @@ def _is_from_old_emitters(fusion: Instruction, parts: list[Instruction]) -> bool
     A dump names no version. But XLA began to record a `scheduling_name` at about that time.
     """
     is_named_by_xla = fusion.name.startswith(("loop_", "wrapped_"))
-    has_metadata = any("metadata" in each.attributes for each in (fusion, *parts))
+    has_metadata = any("metadata" in instruction.attributes for instruction in (fusion, *parts))
     is_recent = "scheduling_name" in fusion.attributes.get("metadata", "")
     return is_named_by_xla and has_metadata and not is_recent
 

@@ -118,9 +118,9 @@ def _merge_repeated_reads(
 ) -> list[tuple[Instruction, float]]:
     """Merge the reads of an array that is passed twice, as in `x * x`."""
     totals: dict[Instruction, float] = defaultdict(float)
-    for each, fraction in reads:
-        totals[each] += fraction
-    return [(each, min(total, 1)) for each, total in totals.items()]
+    for instruction, fraction in reads:
+        totals[instruction] += fraction
+    return [(instruction, min(total, 1)) for instruction, total in totals.items()]
 
 
 def _fraction(part: Shape, whole: Shape) -> float:

@@ -95,7 +95,7 @@ def _engine_gemm(call: Instruction, result: Shape, groups: int = 1) -> Matmul:
 
 def _engine_grouped_gemm(call: Instruction, result: Shape) -> Matmul:
     sizes = (x for x in _operand_shapes(call) if x.element_type in ("s32", "s64"))
-    groups = max(each.element_count for each in sizes)
+    groups = max(shape.element_count for shape in sizes)
     matmul, (lhs, _, rhs, *_) = _engine_gemm(call, result, groups), _operand_shapes(call)
     return in_groups(matmul, lhs.element_count / matmul.depth, groups, rhs)
 

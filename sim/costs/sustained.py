@@ -24,10 +24,10 @@ def at_rate_for(module: Module, grid: Grid, hardware: Hardware, assumptions: lis
     if sustained == burst:
         return hardware
     seconds = sum(
-        count * matmul_seconds(each, chip)
+        count * matmul_seconds(matmul, chip)
         for computation, count in execution_counts(module, grid).items()
-        for each in _matmuls_in(computation)
-        if not each.is_attention  # timed alone, it does not slow down as it goes on
+        for matmul in _matmuls_in(computation)
+        if not matmul.is_attention  # timed alone, it does not slow down as it goes on
     )
     if seconds <= chip.burst:
         if seconds:

@@ -40,9 +40,9 @@ class InstructionRef(NamedTuple):
 
 def instruction_refs(module: Module) -> dict[Instruction, InstructionRef]:
     return {
-        each: InstructionRef(each.name, computation.name, position)
+        instruction: InstructionRef(instruction.name, computation.name, position)
         for computation in sequenced_computations(module)
-        for position, each in enumerate(computation.instructions)
+        for position, instruction in enumerate(computation.instructions)
     }
 
 

@@ -187,7 +187,7 @@ class Transfers:
             groups = Groups.of((d, (d + per_slice) % devices) for d in range(devices))
         key = _rendezvous(send)
         ends = [send, *(recv for recv in self._from_slices if _rendezvous(recv) == key)]
-        size_bytes = max(each.shape.elements[0].data_bytes for each in ends)
+        size_bytes = max(instruction.shape.elements[0].data_bytes for instruction in ends)
         return transfer_step(self._costs, key, send, Traffic(kind, groups), size_bytes)
 
 

@@ -13,13 +13,13 @@ from hlosim.hlo.ops.async_forms import is_done, start_of
 def in_order_of_issue(computation: Computation) -> list[Instruction]:
     """List its instructions, with each such start before its window and its done after."""
     order = computation.instructions
-    windows = {each: names for each in order if (names := window_of(each))}
+    windows = {instruction: names for instruction in order if (names := window_of(instruction))}
     if not windows:
         return order
-    position = {each.name: place for place, each in enumerate(order)}
+    position = {instruction.name: place for place, instruction in enumerate(order)}
     moved: dict[Instruction, float] = {}
     for done in filter(is_done, order):
         if (start := start_of(done)) in windows and all(x in position for x in windows[start]):
             first, last = sorted(position[name] for name in windows[start])
             moved[start], moved[done] = first - 0.25, last + 0.25
-    return sorted(order, key=lambda each: moved.get(each, position[each.name]))
+    return sorted(order, key=lambda instruction: moved.get(instruction, position[instruction.name]))

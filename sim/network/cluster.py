@@ -131,9 +131,9 @@ class Cluster:
             self._routes[traffic] = list(map(self._measured, self._router.routes(traffic)))
         hardware = self.hardware
         options = [
-            self._option(each, price)
-            for each in self._routes[traffic]
-            for price in self._rates_of(each.route.style, each.network_hops > 0)
+            self._option(load, price)
+            for load in self._routes[traffic]
+            for price in self._rates_of(load.route.style, load.network_hops > 0)
         ]
         by_kind = {str(kind): names for kind, names in hardware.algorithms.items()}
         known = by_kind.get(traffic.kind, ())

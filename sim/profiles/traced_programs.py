@@ -108,9 +108,9 @@ def own_kernels(path: Path, module: Module, notes: list[str]) -> list[Event]:
             programs[event.program].known.append(event)
         elif _names_an_instruction(event):
             programs[event.program].unmatched.append(event)
-    if not (fitting := [each for each in programs.values() if each.is_the_module]):
+    if not (fitting := [program for program in programs.values() if program.is_the_module]):
         raise SettingError(_refusal(path, module, list(programs.values()), others))
-    chosen = max(fitting, key=lambda each: (len(_names(each.known)), _seconds(each.known)))
+    chosen = max(fitting, key=lambda program: (len(_names(program.known)), _seconds(program.known)))
     if others:
         notes.append(f"Other modules in the profile are left out: {some_names(sorted(others))}.")
     if len(fitting) > 1:

@@ -65,7 +65,7 @@ def add_where_the_update_lands(total: Instruction, context: Context) -> Instruct
         if placed.opcode != _UPDATE or not is_zero(placed.operands[0]):
             continue
         _, update, *starts = placed.operands
-        if len({each.shape.element_type for each in (total, x, placed, update)}) == 1:
+        if len({instruction.shape.element_type for instruction in (total, x, placed, update)}) == 1:
             make, window = context.builder.make, update.shape
             old = make("dynamic-slice", window, [x, *starts], dynamic_slice_sizes=window.dims)
             return make(_UPDATE, total.shape, [x, make("add", window, [old, update]), *starts])

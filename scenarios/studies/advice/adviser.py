@@ -91,8 +91,8 @@ class Advice:
     def to_dict(self) -> dict[str, Any]:
         return {
             "baseline_step_seconds": self.baseline_step_seconds,
-            "suggestions": [each.to_dict() for each in self.suggestions],
-            "unsure": [each.to_dict() for each in self.unsure],
+            "suggestions": [suggestion.to_dict() for suggestion in self.suggestions],
+            "unsure": [suggestion.to_dict() for suggestion in self.unsure],
             **{
                 reason: [each.what_if for each in self.set_aside if each.reason == reason]
                 for reason in get_args(Reason)
@@ -192,7 +192,7 @@ def _caveats(trials: Trials, kind: ChipKind, suggestions: list[Suggestion]) -> I
         yield _FINISHED
         if backend_of(module) == "gpu" and _never_overlaps(module):
             yield _NO_OVERLAP
-    if any("--flag" in each.what_if for each in suggestions):
+    if any("--flag" in suggestion.what_if for suggestion in suggestions):
         if baseline.flags:
             yield _OWN_FLAGS
         if kind == "tpu" and baseline.compiler != "xla":

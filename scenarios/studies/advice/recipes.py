@@ -49,7 +49,7 @@ class Recipe:
     def options(self) -> str:
         """The change as `hlosim run` takes it."""
         flags = (f"--flag {name}={flag_text(value)}" for name, value in self.flags.items())
-        return " ".join((*(f"--pass {each.text}" for each in self.passes), *flags))
+        return " ".join((*(f"--pass {hlo_pass.text}" for hlo_pass in self.passes), *flags))
 
     def added_to(self, job: Job) -> Job:
         options = replace(job.options, flags={**job.options.flags, **self.flags})

@@ -175,7 +175,7 @@ class Plan(Answer):
         """The number of the fastest tight point, if it clearly beats the fastest that fits."""
         if self.recommended is None:
             return None
-        seconds = [each.work_seconds for each in self.economics]
+        seconds = [economics.work_seconds for economics in self.economics]
         to_beat = seconds[self.recommended] / (1 + NEAR_EQUAL)
         return self.sweep.best(seconds.__getitem__, lambda n: seconds[n] < to_beat)
 
@@ -208,7 +208,7 @@ class Plan(Answer):
         """For each point, the number of the fastest that is near-equal to it, often its own."""
         leaders: dict[tuple[str, str, bool], int] = {}
         found = list(range(len(self.points)))
-        seconds = [each.work_seconds for each in self.economics]
+        seconds = [economics.work_seconds for economics in self.economics]
         peaks = [each.result.peak_memory_bytes for each in self.points]
         for number in sorted(found, key=lambda n: (seconds[n], peaks[n])):
             point = self.points[number]

@@ -61,11 +61,11 @@ class Combination:
 
     @property
     def flags(self) -> dict[str, FlagValue]:
-        return dict(sorted(item for each in self.choices for item in each.flags.items()))
+        return dict(sorted(item for choice in self.choices for item in choice.flags.items()))
 
     @property
     def label(self) -> str:
-        return " + ".join(each.text for each in self.choices) or "your own flags"
+        return " + ".join(choice.text for choice in self.choices) or "your own flags"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Combination) and self.flags == other.flags
@@ -84,8 +84,8 @@ class Combination:
         return Combination(tuple(each for each in self.choices if each is not choice))
 
     def minus_flag(self, name: str) -> "Combination":
-        left = (each.without(name) for each in self.choices)
-        return Combination(tuple(each for each in left if each.flags))
+        left = (choice.without(name) for choice in self.choices)
+        return Combination(tuple(choice for choice in left if choice.flags))
 
 
 @dataclass(frozen=True)
@@ -124,8 +124,8 @@ class Search:
         self.measures: dict[Combination, Measure | None] = {self.best: baseline}
         self.passed_over: list[Choice] = []
         """The distrusted choices that gained, but too little to be believed."""
-        self._trusted = [each for each in choices if not each.knob.is_distrusted]
-        self._distrusted = [each for each in choices if each.knob.is_distrusted]
+        self._trusted = [choice for choice in choices if not choice.knob.is_distrusted]
+        self._distrusted = [choice for choice in choices if choice.knob.is_distrusted]
         self._compile_each, self._compiles, self._left = compile_each, compiles, compiles
         self._memory_limits, self._splits_choices = memory_limits, splits_choices
         self._needed: set[frozenset[str]] = set()
@@ -173,11 +173,11 @@ class Search:
         return len(self._memory_limits), measure.peak_memory_bytes
 
     def _compiled(self) -> dict[Combination, Measure]:
-        return {each: measure for each, measure in self.measures.items() if measure}
+        return {combination: measure for combination, measure in self.measures.items() if measure}
 
     def _ranked(self) -> list[Combination]:
         compiled = self._compiled()
-        return sorted(compiled, key=lambda each: self._rank(compiled[each]))
+        return sorted(compiled, key=lambda combination: self._rank(compiled[combination]))
 
     def _untried(self, combinations: Iterable[Combination]) -> list[Combination]:
         return [each for each in dict.fromkeys(combinations) if each not in self.measures]
@@ -192,12 +192,12 @@ class Search:
         ranked = self._ranked()
         leader = self.measures[ranked[0]]
         equals = [each for each in ranked if not self.gains(leader, self.measures[each])]
-        self.best = min(equals, key=lambda each: len(each.flags))
+        self.best = min(equals, key=lambda combination: len(combination.flags))
 
     def _open_choices(self) -> list[Choice]:
         """List the choices not known to fail. Those that save memory come first, if it is short."""
         compiled = self._compiled()
-        worked = {choice for each in compiled for choice in each.choices}
+        worked = {choice for combination in compiled for choice in combination.choices}
         suspects = [set(each.choices) - worked for each in self.measures if each not in compiled]
         choices = [each for each in self._trusted if {each} not in suspects]
         is_short = any(self._rank(measure)[0] for measure in compiled.values())
@@ -278,7 +278,7 @@ class Search:
         }
 
     def _uses(self, choice: Choice) -> int:
-        return sum(choice in each.choices for each in self.measures)
+        return sum(choice in combination.choices for combination in self.measures)
 
     def _exploration_bonus(self, choice: Choice) -> np.ndarray:
         bonus = (0, _MEMORY_BONUS) if choice.knob.is_for_memory else (_TIME_BONUS, 0)

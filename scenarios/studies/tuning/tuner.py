@@ -80,7 +80,7 @@ def run_tuning(
     )
     if search.best != search.best_trusted:
         rival = _with_profile(_confirmed(search.best, compiles, search), compiles, search, profiles)
-        new, old = (_measure(compiles.outcomes[each]) for each in (rival, trusted))
+        new, old = (_measure(compiles.outcomes[combination]) for combination in (rival, trusted))
         if search.gains(new, old, CLEAR_GAIN):
             best = rival
     return _answer(scenario, compiles, search, best, trusted, kind, skipped)
@@ -208,7 +208,7 @@ def _answer(
         )
 
     chosen, variables = offered(best)
-    is_distrusted = any(each.knob.is_distrusted for each in best.choices)
+    is_distrusted = any(choice.knob.is_distrusted for choice in best.choices)
     trusted, trusted_variables = offered(best_trusted) if is_distrusted else (None, {})
     return Tuning(
         **{key: getattr(sweep, key) for key in sweep.__dataclass_fields__},
@@ -235,9 +235,9 @@ def _environment(result: Result, given: FlagSet, kind: ChipKind) -> dict[str, st
 
 
 def _notes(scenario: Scenario, compiles: Compiles, search: Search, best: Combination) -> list[str]:
-    notes = [each.knob.caution for each in best.choices if each.knob.caution]
+    notes = [choice.knob.caution for choice in best.choices if choice.knob.caution]
     outdone = [x for x in search.best.choices if x.knob.is_distrusted and x not in best.choices]
-    if labels := ", ".join(each.label for each in (*outdone, *search.passed_over)):
+    if labels := ", ".join(choice.label for choice in (*outdone, *search.passed_over)):
         notes.append(f"Left out, since so small a gain may be an artefact: {labels}.")
     if unproven := [name for name in search.unproven_flags if name in best.flags]:
         notes.append(

@@ -48,7 +48,7 @@ def lower(function: Callable[..., Any], devices: list[Any], request: Request) ->
     with _blamed(request, request.function, cure), _calls_of(function) as calls:
         returned = function(list(devices), **request.arguments)
     # A frame that has ended still knows the line that it returned from.
-    place = user_line([(each.f_code.co_filename, each.f_lineno) for each in calls], request.file)
+    place = user_line([(frame.f_code.co_filename, frame.f_lineno) for frame in calls], request.file)
     if hasattr(returned, "compile") and hasattr(returned, "as_text"):
         return returned
     if fault := _fault_of(returned):

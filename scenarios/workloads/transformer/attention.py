@@ -32,7 +32,7 @@ class Attention(ModelPart):
         else:
             context, cached = self._grouped(x, w, cache, limit)
         output = tape.keep("attention_out", self.fan_in(self.project(context, w["out"], "bsd")))
-        return output, [self._latest(each, window) for each in cached]
+        return output, [self._latest(tensor, window) for tensor in cached]
 
     def _grouped(
         self, x: Tensor, w: Tensors, cache: Cache | None, window: Window | None
@@ -65,8 +65,8 @@ class Attention(ModelPart):
         rotary = self._rotated(tape.rename(self.fan_out(rotary), "bsk"), sizes.rope_dim)
         b, s, n, _, _ = q.value.shape.dims
         cached = [
-            tape.reshape(each, "bsnk", (b, s, 1, each.value.shape.dims[-1]))
-            for each in (rotary, latent)
+            tape.reshape(tensor, "bsnk", (b, s, 1, tensor.value.shape.dims[-1]))
+            for tensor in (rotary, latent)
         ]
         if cache:
             return self._absorbed(q, w["kv_up"], *cache(*cached), window), cached
@@ -133,7 +133,7 @@ class Attention(ModelPart):
         first, second, *rest = forward(given)
         context = tape.keep("context", Tensor(first, "bsngk"))
         sums = tape.keep("context", Tensor(second, "bngs"))
-        scores = [tape.keep("scores", Tensor(each, "")).value for each in rest]
+        scores = [tape.keep("scores", Tensor(instruction, "")).value for instruction in rest]
 
         def differentiate() -> None:
             results = [context.value, sums.value, *scores]

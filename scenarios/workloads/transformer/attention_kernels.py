@@ -125,7 +125,7 @@ class Unfused(ModelPart):
         taken = graph.transpose(graph.reduce(product, [4]), [0, 2, 1, 3])
         tape.send(tape.total(weights, "t"), graph.op("negate", taken))
         tape.backward()
-        return [tape.gradient_of(each) for each in (q, k, v)]
+        return [tape.gradient_of(tensor) for tensor in (q, k, v)]
 
     def _weighed(self, weights: Tensor, v: Tensor) -> Tensor:
         tape = self.tape

@@ -29,7 +29,7 @@ class _Scaled(NamedTuple):
 def fp8_einsum(tape: Tape, x: Tensor, y: Tensor, axes: str, finds_scales: bool) -> Tensor:
     """Multiply in fp8 in both passes. The result and the gradients have the type of `x`."""
     graph = tape.graph
-    left, right = (_quantised(graph, each, FORWARD_TYPE, finds_scales) for each in (x, y))
+    left, right = (_quantised(graph, tensor, FORWARD_TYPE, finds_scales) for tensor in (x, y))
 
     def product(a: _Scaled, b: _Scaled, result: str) -> Instruction:
         value = graph.einsum(a.value, a.axes, b.value, b.axes, result, x.dtype)

@@ -87,7 +87,7 @@ def _layer(
 
 def of_block(weights: Tensors, block: Block) -> Tensors:
     prefixes = tuple(f"{group.prefix}." for group in block)
-    return {name: each for name, each in weights.items() if name.startswith(prefixes)}
+    return {name: tensor for name, tensor in weights.items() if name.startswith(prefixes)}
 
 
 def of_layer(weights: Tensors, prefix: str) -> Tensors:

@@ -88,11 +88,11 @@ class _Pipeline:
     def run(self, inputs: Instruction, targets: Instruction) -> LoopState:
         graph, (_, rows, _, width) = self.graph, inputs.shape.dims
         nothing = graph.fill(0, inputs.shape.with_dims((rows, self.length, width)))
-        state = {name: each.value for name, each in self.weights.items()} | {"inputs": inputs}
+        state = {name: tensor.value for name, tensor in self.weights.items()} | {"inputs": inputs}
         state["x"] = self._entering(state, self._int(0), nothing)
-        for number, each in enumerate(self._stage(state, self._int(0))[0].saved):
-            dims = (self.spec.pipeline_slots, *each.shape.dims)
-            state[f"saved.{number}"] = graph.fill(0, each.shape.with_dims(dims))
+        for number, instruction in enumerate(self._stage(state, self._int(0))[0].saved):
+            dims = (self.spec.pipeline_slots, *instruction.shape.dims)
+            state[f"saved.{number}"] = graph.fill(0, instruction.shape.with_dims(dims))
 
         def fill(tick: Instruction, state: LoopState) -> None:
             self._forward(state, tick, self._new_slot(tick))
@@ -182,8 +182,8 @@ class _Pipeline:
             tape.backward()
             state["gradient"] = tape.gradient_of(x)
             with tape.constants().scope(PIPELINE_TICK):
-                for name, each in weights.items():
-                    state[f"sum.{name}"] = summed_with(tape, each, state[f"sum.{name}"])
+                for name, tensor in weights.items():
+                    state[f"sum.{name}"] = summed_with(tape, tensor, state[f"sum.{name}"])
         return slot
 
     def _new_slot(self, tick: Instruction) -> Instruction:

@@ -86,7 +86,7 @@ def run_gpipe(spec: Transformer, tape: Tape, x: Tensor, weights: Tensors) -> Ten
         return sent, [inner.mask(y, is_stage(stages - 1))]
 
     inputs = extended(tape.reshape(whole, "Tbsd", (count, rows // count, *rest)), 0, stages - 1)
-    layers = {name: each for name, each in weights.items() if name.startswith(LAYER)}
+    layers = {name: tensor for name, tensor in weights.items() if name.startswith(LAYER)}
     nothing = Tensor(graph.fill(0, x.value.shape.with_dims(inputs.value.shape.dims[1:])), x.axes)
     with tape.scope(PIPELINE_TICK):
         ticks = Scan(

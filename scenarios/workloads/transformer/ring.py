@@ -64,7 +64,7 @@ class Ring:
             scores = [graph.row(stack, index) for stack in state[9:]]
             return [state[0], k, v, *totals(index, state, arrived, scores), *state[6:]], []
 
-        zeros = [graph.number(0, each) for each in inputs]
+        zeros = [graph.number(0, instruction) for instruction in inputs]
         start = [*inputs, *zeros, *results[:2], gradient, *stacked]
         state = graph.loop("ring_backward", self._hops, start, turn)[0]
         to_q, *others = totals(
@@ -80,7 +80,7 @@ class Ring:
         """Send arrays in one permute, since XLA overlaps one collective at a time on GPUs."""
         graph = self.graph
         parcel = graph.pass_round(joined(graph, values), "cp")
-        edges = accumulate((each.shape.dims[-1] for each in values), initial=0)
+        edges = accumulate((instruction.shape.dims[-1] for instruction in values), initial=0)
         return [sliced(graph, parcel, *ends) for ends in pairwise(edges)]
 
     def _keys_at(self, turn: Instruction) -> Positions:
