@@ -1,6 +1,7 @@
 """Starts the worker, away from the network, and explains how it ended."""
 
 import logging
+import math
 import os
 import pickle
 import re
@@ -23,6 +24,7 @@ from hlosim.scenarios.compilers.records import (
     MANIFEST,
     REQUEST,
     STACK,
+    TRACING,
     Delivery,
     Platform,
     Program,
@@ -53,6 +55,9 @@ _BAD_VALUE = re.compile(r"Couldn't interpret value (.*) for flag (\w+)")
 
 LIMIT_VARIABLE = "HLOSIM_COMPILE_SECONDS"
 DEFAULT_LIMIT_SECONDS = 1800
+TRACE_LIMIT_VARIABLE = "HLOSIM_TRACE_SECONDS"
+DEFAULT_TRACE_LIMIT_SECONDS = 120
+_POLL_SECONDS = 1
 _PROGRESS_SECONDS = 30
 _STACK_SECONDS = 2
 
@@ -101,6 +106,7 @@ def run_worker(
 ) -> None:
     """Run the Python module `worker`, which leaves a manifest and its modules in `out`."""
     limit_seconds = environment_limit(LIMIT_VARIABLE, DEFAULT_LIMIT_SECONDS)
+    trace_seconds = environment_limit(TRACE_LIMIT_VARIABLE, DEFAULT_TRACE_LIMIT_SECONDS)
     label = request.topology.label
     progress.info("Compiling with XLA for %s, for at most %g s.", label, limit_seconds)
     (out / REQUEST).write_bytes(pickle.dumps((request, delivery)))
@@ -117,7 +123,7 @@ def run_worker(
         ) as running,
     ):
         try:
-            status = _wait(running, limit_seconds, label)
+            status = _wait(running, limit_seconds, trace_seconds, out / TRACING, label)
         finally:
             running.kill()
         log.seek(0)
@@ -127,7 +133,12 @@ def run_worker(
         raise SettingError((out / FAILURE).read_text(encoding="utf-8"))
     place = _last_place(request, out / STACK)
     if status is None:
-        raise _overrun(label, limit_seconds, place)
+        if (out / TRACING).exists():
+            raise _unreturned(limit_seconds, trace_seconds, place)
+        raise SettingError(
+            f"the compile for {label} was stopped at its limit of {limit_seconds:g} s. Scan over "
+            f"the layers, or set {LIMIT_VARIABLE} to more."
+        )
     if status or not (out / MANIFEST).is_file():
         raise _death(status, said, place)
     _check_profile(said)
@@ -147,14 +158,26 @@ def _check_profile(log: str) -> None:
         )
 
 
-def _wait(running: subprocess.Popen[bytes], limit_seconds: float, label: str) -> int | None:
-    """Give the exit status, or None for a worker that was stopped at its limit."""
-    began = time.monotonic()
+def _wait(
+    running: subprocess.Popen[bytes],
+    limit_seconds: float,
+    trace_seconds: float,
+    tracing: Path,
+    label: str,
+) -> int | None:
+    """Give the exit status, or None for a worker that was stopped at a limit."""
+    began, next_report, trace_deadline = time.monotonic(), _PROGRESS_SECONDS, math.inf
     while (spent := time.monotonic() - began) < limit_seconds:
-        if spent >= _PROGRESS_SECONDS:
-            progress.info("Still compiling for %s, after %.0f s.", label, spent)
+        if is_tracing := tracing.exists():
+            trace_deadline = min(trace_deadline, spent + trace_seconds)
+            if spent >= trace_deadline:
+                break
+        if spent >= next_report:
+            next_report += _PROGRESS_SECONDS
+            doing = "running your code" if is_tracing else "compiling"
+            progress.info("Still %s for %s, after %.0f s.", doing, label, spent)
         with suppress(subprocess.TimeoutExpired):
-            return running.wait(min(_PROGRESS_SECONDS, limit_seconds - spent))
+            return running.wait(min(_POLL_SECONDS, limit_seconds - spent))
     running.send_signal(signal.SIGUSR1)  # it writes its stack as it ends
     with suppress(subprocess.TimeoutExpired):
         running.wait(_STACK_SECONDS)
@@ -168,16 +191,12 @@ def _last_place(request: Request | Program, stack: Path) -> str:
     return user_line(dumped_frames(dump), request.file) if isinstance(request, Request) else ""
 
 
-def _overrun(label: str, limit_seconds: float, place: str) -> SettingError:
-    if place:
-        return SettingError(
-            f"your code had not returned at the limit of {limit_seconds:g} s, and was stopped."
-            f"{place}\nIt should only build the step, with no training loop and no wait for data "
-            f"or other hosts. If it needs longer, set {LIMIT_VARIABLE} to more."
-        )
+def _unreturned(limit_seconds: float, trace_seconds: float, place: str) -> SettingError:
+    seconds, variable = min((trace_seconds, TRACE_LIMIT_VARIABLE), (limit_seconds, LIMIT_VARIABLE))
     return SettingError(
-        f"the compile for {label} was stopped at its limit of {limit_seconds:g} s. Scan over the "
-        f"layers, or set {LIMIT_VARIABLE} to more."
+        f"your code had not returned at the limit of {seconds:g} s, and was stopped.{place}\n"
+        "It should only build the step, with no training loop and no wait for data or other "
+        f"hosts. If it needs longer, set {variable} to more."
     )
 
 

@@ -24,6 +24,9 @@ FAILURE = "failure.txt"
 # Python writes the worker's stack here when it crashes, or is asked to.
 STACK = "stack.txt"
 
+# This one exists while the user's code runs, which has a shorter limit than the compiler.
+TRACING = "tracing"
+
 # The worker finds what it is to do in this one.
 REQUEST = "request.pickle"
 

@@ -8,7 +8,7 @@ from typing import Any
 from hlosim.scenarios.compilers import xla
 from hlosim.scenarios.compilers.inputs import Watcher
 from hlosim.scenarios.compilers.process import FORCED
-from hlosim.scenarios.compilers.records import Delivery, Request
+from hlosim.scenarios.compilers.records import TRACING, Delivery, Request
 from hlosim.scenarios.compilers.worker import add_variables, serve, write_entry
 from hlosim.scenarios.workloads.capture import user_code
 from hlosim.scenarios.workloads.capture.target_view import TargetView
@@ -24,11 +24,13 @@ def _capture(request: Request, delivery: Delivery, out: Path) -> None:
         add_variables(delivery)
         return xla.compile_only_devices(request.topology)
 
+    (out / TRACING).touch()
     # The cache's key holds the variables with flags, which here have the delivered ones added.
     watcher = Watcher(ignored={*delivery.variables, *_SHELL_STATE})
     view = TargetView(request.topology, start_compiler)
     view.install()
     lowered = user_code.lower(user_code.load_function(request), view.offered, request)
+    (out / TRACING).unlink()
     inputs = watcher.stop()
     compiled = xla.compile_lowered(lowered, request.topology, view.offered, delivery.options, out)
     target = f"{request.file}:{request.function}"

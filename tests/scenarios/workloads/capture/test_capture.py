@@ -176,9 +176,22 @@ def test_failures_in_the_worker(run, fake_jax, tmp_path, source, message):
 
 
 def test_a_function_that_never_returns_is_stopped_at_its_line(run, fake_jax, monkeypatch):
-    monkeypatch.setenv(process.LIMIT_VARIABLE, "4")
-    with pytest.raises(HlosimError, match=r"had not returned.*\n.*train.py, line 3: +threading"):
+    monkeypatch.setenv("HLOSIM_TRACE_SECONDS", "2")
+    message = r"had not returned.*\n.*train.py, line 3: +threading.*\n.*set HLOSIM_TRACE_SECONDS"
+    with pytest.raises(HlosimError, match=message):
         run("import threading\ndef make(d):\n  threading.Event().wait()")
+
+
+def test_the_compiler_may_take_longer_than_the_function(run, fake_jax, monkeypatch):
+    monkeypatch.setenv("HLOSIM_TRACE_SECONDS", "2")
+    source = """import time
+from lowered import Lowered
+class make(Lowered):
+    def compile(self, **options):
+        time.sleep(4)
+        return super().compile(**options)
+"""
+    assert run(source).scheduled.is_file()
 
 
 def test_the_cache_hits_with_a_flag_that_the_code_reads(run, fake_jax, tmp_path):
