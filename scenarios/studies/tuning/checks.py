@@ -1,5 +1,7 @@
 """Sanity checks of a simulated gain, since a search exploits every error of the simulator."""
 
+from collections import Counter
+
 from hlosim.hlo.support.units import flops_text, seconds_text
 from hlosim.schedules.gpu.flags import MULTI_STREAMING
 from hlosim.sim.result import Result
@@ -7,9 +9,9 @@ from hlosim.sim.result import Result
 _ROUNDING = 1e-6
 # Fusion repeats or saves a little elementwise work.
 _FLOPS_SLACK = 0.03
-# Near its memory limit XLA rematerialises up to a forward pass, a quarter of the FLOPs. A flag that
-# saves memory may avoid that work.
-_NEAR_THE_LIMIT, _RECOMPUTED_SHARE = 0.7, 0.25
+# A flag can let XLA drop dead or recomputed work, up to a forward pass: a quarter of the FLOPs.
+_NEEDLESS_SHARE = 0.25
+_GUESSED_WORK = ("trip count", "branch")
 _QUEUED_ON_GPUS = ("all-gather", "all-reduce", "reduce-scatter", "all-to-all")
 
 
@@ -24,10 +26,16 @@ def objection(result: Result, baseline: Result, is_gpu: bool) -> str | None:
         queued = sum(v.seconds for k, v in result.collectives.items() if k in _QUEUED_ON_GPUS)
         if queued > longest:
             return f"its step of {step} is shorter than the collectives on its one stream"
-    is_near = baseline.peak_memory_bytes > _NEAR_THE_LIMIT * baseline.memory_capacity_bytes
-    if result.flops < baseline.flops * (1 - (_RECOMPUTED_SHARE if is_near else _FLOPS_SLACK)):
+    may_be_hidden = not _blind_spots(result) <= _blind_spots(baseline)
+    if result.flops < baseline.flops * (1 - (_FLOPS_SLACK if may_be_hidden else _NEEDLESS_SHARE)):
         done, due = flops_text(result.flops), flops_text(baseline.flops)
         return f"it does {done} of the {due} that a step needs"
     if baseline.collectives and not result.collectives:
         return "all its collectives have vanished"
     return None
+
+
+def _blind_spots(result: Result) -> Counter[str]:
+    """Count the places where work can hide: uncosted kernels, and guessed control flow."""
+    guesses = Counter(each.topic for each in result.assumptions if each.topic in _GUESSED_WORK)
+    return guesses + Counter({each.name: each.count for each in result.uncosted})

@@ -15,12 +15,14 @@ import pytest
 from shown_output import assert_on_one_screen
 
 import hlosim
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.scenarios.compilers import finishing
 from hlosim.scenarios.compilers.finishing import Finished
 from hlosim.scenarios.running import jobs, workers
 from hlosim.scenarios.studies.tuning.checks import objection
 from hlosim.schedules.gpu.flags import CSE_THRESHOLD, OVERLAP_LIMIT, PROFILE
+from hlosim.sim.analysis.cost_uncertainty import Uncosted
 from hlosim.sim.costs.overrides import GivenCost, Overrides
 from support import SAMPLES
 
@@ -246,6 +248,17 @@ def test_a_gain_from_work_that_vanished_is_a_failure(compiler):
     found = tuned()
     assert CSE not in printed_flags(found)
     assert "not believed" in found.failures[0][1]
+
+
+def test_a_dead_matmul_may_go_unless_its_work_could_be_hidden(compiler):
+    first = tuned(compiles=1).points[0].result
+    lighter = replace(first, step_seconds=0.09, compute_seconds=0.08, flops=first.flops * 8 / 9)
+    assert objection(lighter, first, True) is None
+    guess = Assumption("trip count", "It is taken to be 1.")
+    kernel = Uncosted("new_gemm", 1, 0, 1, True, "--cost")
+    for blind in ({"assumptions": [*first.assumptions, guess]}, {"uncosted": [kernel]}):
+        assert "that a step needs" in objection(replace(lighter, **blind), first, True)
+        assert objection(replace(lighter, **blind), replace(first, **blind), True) is None
 
 
 def test_a_step_cannot_be_shorter_than_its_parts(compiler):
