@@ -96,6 +96,8 @@ class Result(Answer):
     """The share of the peak bf16 rate in `model_flops`, or else `hardware_utilisation`."""
     model_flops: float | None = None
     """What a generated transformer's step needs on all devices, without recomputation."""
+    recomputed_flops: float | None = None
+    """The part of `flops` that is recomputation. Early results do not have it."""
     tokens_per_step: int | None = None
     """The tokens of a step on all devices: a generated transformer's, or as its scenario says."""
     breakdown: Breakdown | None = None

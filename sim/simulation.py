@@ -139,7 +139,7 @@ def result_of(ready: ScheduledStep) -> Result:
     dependences = data_dependences(slowest, scheduled, costs, compiler == "dump")
     uncertain = cost_uncertainty(slowest, scheduled, costs)
     more_seconds = uncertain.more_seconds + sum(each.allowed_seconds for each in dependences)
-    breakdown, costliest = compute_breakdown(slowest, scheduled, costs)
+    breakdown, costliest, recomputed_flops = compute_breakdown(slowest, scheduled, costs)
     memory = memory_of(liveness, execution.timelines)
     step, needed_flops = slowest.end / PICOSECONDS, model_flops(module)
     assumptions = [
@@ -190,6 +190,7 @@ def result_of(ready: ScheduledStep) -> Result:
         tokens_per_step=tokens_per_step(module),
         breakdown=breakdown,
         costliest=costliest,
+        recomputed_flops=recomputed_flops,
         uncosted=uncertain.uncosted,
         is_lower_bound=uncertain.is_lower_bound,
         peaks=Peaks(chip.matmul.bf16, chip.memory_bandwidth),

@@ -1,5 +1,6 @@
 """Says where a device's compute time goes: to which kinds of work, phases, lines and kernels."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -78,8 +79,11 @@ class _KernelSignature(NamedTuple):
 
 def compute_breakdown(
     timeline: Timeline, scheduled: Module, costs: CostModel
-) -> tuple[Breakdown, list[CostlyInstruction]]:
-    """Split the compute time of a timeline that has `runs`, and list its costliest kernels."""
+) -> tuple[Breakdown, list[CostlyInstruction], float]:
+    """Split the compute time of a timeline that has `runs`, and list its costliest kernels.
+
+    The third value is the FLOPs of the recomputation phase.
+    """
     schedules = {each.name: each.instructions for each in scheduled.computations}
     phases, sources = Phases(scheduled), _Sources(scheduled)
     by_kind, by_phase, by_source = Counter[str](), Counter[str](), Counter[str]()
@@ -103,6 +107,12 @@ def compute_breakdown(
     return (
         Breakdown(_in_seconds(by_kind), _in_seconds(by_phase), _in_seconds(_bounded(by_source))),
         [_described(each, alike[each], phases, costs) for each in ranked[:MOST_COSTLY]],
+        math.fsum(
+            signature.flops * runs.times
+            for signature, members in alike.items()
+            if signature.phase == "recomputation"
+            for _, runs in members
+        ),
     )
 
 

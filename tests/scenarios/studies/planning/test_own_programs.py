@@ -55,6 +55,9 @@ def one_layer(monkeypatch):
         rows = given.get("each") or given["batch"] * tp // devices
         sizes = {"rows": rows, "columns": given["width"] // tp, "width": given["width"]}
         dots = "\n".join(DOT.format(n=n, **sizes) for n in range(given["repeats"]))
+        for n in range(given.get("recomputed", 0)):
+            again = DOT.format(n=f"again{n}", **sizes)
+            dots += f'\n{again}, metadata={{op_name="checkpoint/rematted_computation/dot"}}'
         file = Path(f"{len(list(Path().glob('*.hlo')))}.hlo")
         file.write_text(LAYER.format(devices=devices, dots=dots, **sizes))
         elements = (rows * devices // tp + given["width"]) * given["width"]
@@ -109,6 +112,7 @@ def test_a_swept_batch_is_ranked_by_its_work(cli, one_layer):
         (("chips: 4, tokens_per_step: 64, tokens: 1B", "batch: [64, 80]"), "arguments.batch"),
         (("chips: 4, tokens_per_step: [batch]", "width: [4096, 5120]"), "arguments.width"),
         (("chips: 4", "repeats: [1, 4]"), "workload.arguments.repeats"),
+        (("chips: 4", "repeats: [3, 4]"), "workload.arguments.repeats"),
         (("chips: [2, 4]", "", "each: 16"), "chips"),
     ],
 )
@@ -123,7 +127,9 @@ def test_points_of_unequal_work_get_no_answer_and_the_key_is_named(cli, one_laye
     "parts",
     [
         ("chips: [2, 4]", "tp: [1, 2]"),
-        ("chips: 4", "repeats: [3, 4]"),  # as recomputation is
+        ("chips: 4", "recomputed: [0, 2]"),
+        ("chips: 4", "repeats: [11, 12]"),  # as unrolling four layers drops a dead matmul
+        ("chips: 4, tokens_per_step: [batch]", "repeats: [3, 4]"),
         ("chips: [2, 4], tokens_per_step: [each, devices]", "", "each: 16"),
     ],
 )
