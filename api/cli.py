@@ -44,7 +44,7 @@ SourceArgument = Annotated[
     typer.Argument(
         metavar="SOURCE",
         help="A scenario file, a bundled scenario, a module (HLO, StableHLO, a proto or an "
-        "xplane.pb), a dump or profile directory, or - for stdin.",
+        "xplane.pb), a capture's folder, a dump or profile directory, or - for stdin.",
     ),
 ]
 Out = Annotated[Path | None, flag("--out", "DIR", "Write report.html and the other files here.")]

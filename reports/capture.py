@@ -34,8 +34,7 @@ def summarise_capture(found: Captured) -> Summary:
     source = [str(found.scheduled), "--hardware", found.hardware]
     if found.folder:
         lines.append(f"The folder {found.folder} is a source too, and remembers the hardware.")
-        if found.placement or found.flags:  # which the module alone does not hold
-            source = [str(found.folder)]
+        source = [str(found.folder)]
     command = shlex.join(["hlosim", "run", *source])
     origin = " (from the cache)" if found.was_cached else ""
     return Summary(

@@ -105,7 +105,10 @@ def _trade_off(
         # The compiler's ordinary CSE merges them all, whatever the threshold.
         scenario, module = scenario.with_passes([widest]), merged
     if len(Regather().turning_points(module)) > 1:
-        note = "This sweeps regather.distance: a small one gathers again for each distant use."
+        note = (
+            "This sweeps regather.distance: a small one gathers again for each distant use, and "
+            "the largest keeps every gather, as the program does now."
+        )
         return scenario, {"regather.distance": "auto"}, [note]
     return scenario, {}, ["No gather was found that could be merged, split or moved."]
 

@@ -229,7 +229,7 @@ def test_a_shell_reads_the_command_that_capture_prints(cli, monkeypatch, step_fu
     monkeypatch.setenv("COLUMNS", "40")
     folder = "it's $HOME; and a name that is wider than the terminal"
     printed = cli("capture", "step.py:make", "--hardware=h100:1", "--out", folder, "--full").out
-    command = ["hlosim", "run", f"{folder}/{SCHEDULED.name}", "--hardware", "h100:1"]
+    command = ["hlosim", "run", folder]
     assert shlex.split(printed.splitlines()[-1]) == command
 
 
