@@ -72,36 +72,46 @@ class Stacker:
         return StackedValues(builder.reshape(leading, (full[axis], *sizes)), starts[axis])
 
     def _applied(
-        self, each: Instruction, stacks: dict[Instruction, StackedValues], first: Instruction
+        self, instruction: Instruction, stacks: dict[Instruction, StackedValues], first: Instruction
     ) -> Instruction:
         """Apply the instruction to all the values at once. `first` is its first stacked operand."""
-        builder, opcode, count = self.builder, each.opcode, first.shape.dims[0]
-        shape = each.shape.with_dims((count, *each.shape.dims))
-        shifted = [d + 1 for d in integers(each, "dimensions")]
+        builder, opcode, count = self.builder, instruction.opcode, first.shape.dims[0]
+        shape = instruction.shape.with_dims((count, *instruction.shape.dims))
+        shifted = [d + 1 for d in integers(instruction, "dimensions")]
         if opcode == "copy":
             return first
         if opcode == "reshape":
             return builder.reshape(first, shape.dims)
-        if opcode == "bitcast" and _keeps_elements(each):
-            before, after = (x.shape.minor_to_major[::-1] for x in (each.operands[0], each))
+        if opcode == "bitcast" and _keeps_elements(instruction):
+            before, after = (
+                x.shape.minor_to_major[::-1] for x in (instruction.operands[0], instruction)
+            )
             memory = builder.transpose(first, [0, *(d + 1 for d in before)])
-            physical = builder.reshape(memory, [count, *(each.shape.dims[d] for d in after)])
+            physical = builder.reshape(memory, [count, *(instruction.shape.dims[d] for d in after)])
             return builder.transpose(
                 physical, [0, *(after.index(d) + 1 for d in range(len(after)))]
             )
 
-        made = each.copy(builder.names.fresh(each.name), [first])
-        made.shape, made.inherited = shape, scaled(each.origins, count)
+        made = instruction.copy(builder.names.fresh(instruction.name), [first])
+        made.shape, made.inherited = shape, scaled(instruction.origins, count)
         made.attributes.pop("sharding", None)
         if opcode in ELEMENTWISE:
-            made.operands = [self._spread(operand, stacks, shape.dims) for operand in each.operands]
+            made.operands = [
+                self._spread(operand, stacks, shape.dims) for operand in instruction.operands
+            ]
         elif opcode in ("broadcast", "transpose"):
             made.attributes["dimensions"] = list_text([0, *shifted])
         elif opcode == "slice":
-            bounds = (f"[{b.start}:{b.stop}:{b.step}]" for b in attributes.slice_bounds(each))
+            bounds = (
+                f"[{b.start}:{b.stop}:{b.step}]" for b in attributes.slice_bounds(instruction)
+            )
             made.attributes["slice"] = f"{{{', '.join([f'[0:{count}]', *bounds])}}}"
-        elif opcode == "reduce" and len(each.operands) == 2 and each.operands[1] not in stacks:
-            made.operands.append(self.outside(each.operands[1]))
+        elif (
+            opcode == "reduce"
+            and len(instruction.operands) == 2
+            and instruction.operands[1] not in stacks
+        ):
+            made.operands.append(self.outside(instruction.operands[1]))
             made.attributes["dimensions"] = list_text(shifted)
         else:
             raise NotStackableError(f"its slice passes through a {opcode}")

@@ -118,7 +118,7 @@ def _keep_in_scan(
 
 
 def _iterations_from(builder: Builder, counted: CountedLoop, iteration: int) -> Instruction:
-    """In the body: how far the loop is past this one of the iterations that it had at first."""
+    """In the body, compute the current iteration minus `iteration`, as numbered before a split."""
     counter = counted.counter
     value = builder.element(counted.loop.callee("body").parameters[0], counter.index[0])
     origin = builder.constant(counter.first + iteration * counter.step, counter.element_type)

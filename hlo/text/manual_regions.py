@@ -101,38 +101,40 @@ class _Unwrapping:
         for instruction in module.instructions():
             instruction.attributes.pop("sharding", None)
 
-    def _visit(self, each: Instruction) -> bool:
+    def _visit(self, instruction: Instruction) -> bool:
         """Follow one instruction, and say whether it stays."""
-        target = attributes.custom_call_target(each)
-        each.operands = [self._replaced.get(operand, operand) for operand in each.operands]
-        is_global = any(operand in self._arrays for operand in each.operands)
-        if each.opcode in ("parameter", "constant"):
-            _require(not each.shape.is_tuple)
-            self._bind(each, [each])
+        target = attributes.custom_call_target(instruction)
+        instruction.operands = [
+            self._replaced.get(operand, operand) for operand in instruction.operands
+        ]
+        is_global = any(operand in self._arrays for operand in instruction.operands)
+        if instruction.opcode in ("parameter", "constant"):
+            _require(not instruction.shape.is_tuple)
+            self._bind(instruction, [instruction])
             return True
         if target in _TO_LOCAL:
-            return self._enter_region(each)
+            return self._enter_region(instruction)
         if target in _TO_GLOBAL:
-            _require(not is_global and each.operands)
-            self._require_all_axes_manual(each)
-            self._bind(each, each.operands, "xla.sdy.out_shardings")
+            _require(not is_global and instruction.operands)
+            self._require_all_axes_manual(instruction)
+            self._bind(instruction, instruction.operands, "xla.sdy.out_shardings")
             return False
         if not is_global:
             if target in _ANNOTATIONS:
-                self._replaced[each] = each.operands[0]
+                self._replaced[instruction] = instruction.operands[0]
                 return False
-            _require(each.opcode in ("call", "get-tuple-element"))
+            _require(instruction.opcode in ("call", "get-tuple-element"))
             # A call with no operands does not show that it is local, so its name must.
-            _require(each.operands or "manual_computation" in each.called[0].name)
+            _require(instruction.operands or "manual_computation" in instruction.called[0].name)
             return True
-        arrays = self._arrays_in(each)
-        if each.opcode == "get-tuple-element":
-            arrays = [arrays[attributes.integer(each, "index")]]
-        elif each.opcode == "reshape":  # which only carries a result's sharding
-            _require(each.shape.dims == each.operands[0].shape.dims)
+        arrays = self._arrays_in(instruction)
+        if instruction.opcode == "get-tuple-element":
+            arrays = [arrays[attributes.integer(instruction, "index")]]
+        elif instruction.opcode == "reshape":  # which only carries a result's sharding
+            _require(instruction.shape.dims == instruction.operands[0].shape.dims)
         else:
-            _require(each.opcode == "tuple" or target in _ANNOTATIONS)
-        self._bind(each, arrays)
+            _require(instruction.opcode == "tuple" or target in _ANNOTATIONS)
+        self._bind(instruction, arrays)
         return False
 
     def _enter_region(self, instruction: Instruction) -> bool:
@@ -170,13 +172,15 @@ class _Unwrapping:
         self._require_same_shardings(instruction, arrays, key)
 
     def _require_same_shardings(
-        self, each: Instruction, arrays: list[Instruction], key: str
+        self, instruction: Instruction, arrays: list[Instruction], key: str
     ) -> None:
         """Require that the shardings in this attribute match those already seen for the arrays."""
         if self._is_shardy:
-            stated = _SHARDY_SHARDING.findall(attributes.frontend_attributes(each).get(key, ""))
+            stated = _SHARDY_SHARDING.findall(
+                attributes.frontend_attributes(instruction).get(key, "")
+            )
         else:
-            stated = _GSPMD_SHARDING.findall(each.attributes.get("sharding", ""))
+            stated = _GSPMD_SHARDING.findall(instruction.attributes.get("sharding", ""))
         _require(len(stated) in (0, len(arrays)))
         for array, sharding in zip(arrays, stated, strict=False):
             _require(self._shardings.setdefault(array, sharding) == sharding)

@@ -30,8 +30,10 @@ def reapply_overrides(given: Module, finished: Module, options: Options, grid: G
     """Give the finished module its origins and trip counts, and return the options for it."""
     overrides = options.overrides
 
-    def is_timed(each: Instruction) -> bool:
-        return overrides.has_cost(each) or each.loaded_name in options.measured_seconds
+    def is_timed(instruction: Instruction) -> bool:
+        return (
+            overrides.has_cost(instruction) or instruction.loaded_name in options.measured_seconds
+        )
 
     compiled = restore(finished, given, is_timed)
     for source, found in compiled.items():

@@ -76,8 +76,10 @@ def fuse_kernels(
 
 
 def _simplify(module: Module, target: Target, merges_collectives: bool) -> None:
-    def may_merge(each: Instruction) -> bool:
-        return target.may_fuse(each) and (merges_collectives or each.opcode not in COLLECTIVES)
+    def may_merge(instruction: Instruction) -> bool:
+        return target.may_fuse(instruction) and (
+            merges_collectives or instruction.opcode not in COLLECTIVES
+        )
 
     builder = Builder(module)
     for computation in sequenced_computations(module):
@@ -100,9 +102,11 @@ def _scatter_and_pipeline(
     }
     form_reduce_scatters(module, grid)
 
-    def is_wanted(each: Instruction) -> bool:
-        is_formed = each.opcode == "reduce-scatter" and each.loaded_name not in written
-        return ("all-reduce" if is_formed else each.opcode) in settings.pipelined
+    def is_wanted(instruction: Instruction) -> bool:
+        is_formed = (
+            instruction.opcode == "reduce-scatter" and instruction.loaded_name not in written
+        )
+        return ("all-reduce" if is_formed else instruction.opcode) in settings.pipelined
 
     return pipeline_collectives(module, grid, is_wanted)
 

@@ -27,7 +27,8 @@ from hlosim.schedules.steps.fusion import Choices
 from hlosim.schedules.steps.offloading import offload
 from hlosim.schedules.target import Target
 
-_WHILE_WRITING = family("convert reshape transpose")
+_OUTPUT_CHANGES = family("convert reshape transpose")
+"""What a GEMM can do to its product as it writes it."""
 _BETWEEN_MATMULS = VIEWS | ELEMENTWISE | {"fusion"}
 
 
@@ -66,7 +67,7 @@ def _choose(module: Module, target: Target, computation: Computation) -> Choices
             if user in taken or not target.may_fuse(user) or not _is_epilogue(user):
                 break
             chain.append(user)
-        while chain[-1].opcode in _WHILE_WRITING:  # these cost nothing in the next kernel
+        while chain[-1].opcode in _OUTPUT_CHANGES:  # these cost nothing in the next kernel
             chain.pop()
         taken.update(chain)
         choices.epilogues |= pairwise(chain)
@@ -76,7 +77,7 @@ def _choose(module: Module, target: Target, computation: Computation) -> Choices
 def _is_epilogue(user: Instruction) -> bool:
     if user.opcode == "multiply":
         return any(x.opcode == "broadcast" and not x.operands[0].shape.rank for x in user.operands)
-    return user.opcode == "add" or user.opcode in _WHILE_WRITING
+    return user.opcode == "add" or user.opcode in _OUTPUT_CHANGES
 
 
 def _order(module: Module, target: Target) -> None:

@@ -34,8 +34,11 @@ def reassociate_reductions(builder: Builder, computation: Computation, grid: Gri
     computation.replace(sums)
 
 
-def _is_sum(each: Instruction) -> bool:
-    return each.opcode in _REDUCTIONS and reducer_opcode(each.callee("to_apply")) == "add"
+def _is_sum(instruction: Instruction) -> bool:
+    return (
+        instruction.opcode in _REDUCTIONS
+        and reducer_opcode(instruction.callee("to_apply")) == "add"
+    )
 
 
 def _traits(reduction: Instruction, grid: Grid) -> Hashable:

@@ -119,18 +119,24 @@ def offload(module: Module) -> None:
         computation.restore_order()
 
 
-def _same_space_pairs(each: Instruction) -> Iterator[tuple[ResultArray, ResultArray]]:
+def _same_space_pairs(instruction: Instruction) -> Iterator[tuple[ResultArray, ResultArray]]:
     """Pair each array of its result with the arrays that must be in the same memory space."""
-    opcode, operands = each.opcode, each.operands
-    for leaf in each.shape.leaves:
+    opcode, operands = instruction.opcode, instruction.operands
+    for leaf in instruction.shape.leaves:
         if opcode == "tuple":
-            yield (each, leaf), (operands[leaf[0]], leaf[1:])
+            yield (instruction, leaf), (operands[leaf[0]], leaf[1:])
         elif opcode == "get-tuple-element":
-            yield (each, leaf), (operands[0], (attributes.integer(each, "index"), *leaf))
+            yield (
+                (instruction, leaf),
+                (operands[0], (attributes.integer(instruction, "index"), *leaf)),
+            )
         elif opcode == "dynamic-update-slice":
-            yield from (((each, leaf), (operand, leaf)) for operand in operands[:2])
+            yield from (((instruction, leaf), (operand, leaf)) for operand in operands[:2])
         elif opcode in _KEEPING_SPACE and operands[0].shape.at(leaf).rank:
-            yield (each, leaf), (operands[0], leaf)
+            yield (instruction, leaf), (operands[0], leaf)
         if opcode == "while":
-            inside = (*(callee.parameters[0] for callee in each.called), each.callee("body").root)
-            yield from (((each, leaf), (state, leaf)) for state in inside)
+            inside = (
+                *(callee.parameters[0] for callee in instruction.called),
+                instruction.callee("body").root,
+            )
+            yield from (((instruction, leaf), (state, leaf)) for state in inside)

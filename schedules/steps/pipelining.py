@@ -79,8 +79,11 @@ def _can_go_early(instruction: Instruction) -> bool:
     return instruction.opcode == "all-gather" or role_of(instruction) is Role.TO_DEVICE
 
 
-def _can_go_late(each: Instruction) -> bool:
-    return each.opcode in ("all-reduce", "reduce-scatter") or role_of(each) is Role.TO_HOST
+def _can_go_late(instruction: Instruction) -> bool:
+    return (
+        instruction.opcode in ("all-reduce", "reduce-scatter")
+        or role_of(instruction) is Role.TO_HOST
+    )
 
 
 def _is_plain(loop: Instruction) -> bool:

@@ -170,25 +170,35 @@ def _arrays(instruction: Instruction) -> list[_ArrayAt]:
     return [(instruction, index) for index, leaf in leaves if leaf.element_type == "f32"]
 
 
-def _reads_bf16(each: Instruction) -> bool:
+def _reads_bf16(instruction: Instruction) -> bool:
     """Say whether it is a matmul of one pass, or the program's own rounding of a gather."""
-    if each.opcode == "convert":
-        return each.shape.element_type == "bf16" and each.operands[0].opcode == "all-gather"
-    if each.opcode not in MATMULS:
+    if instruction.opcode == "convert":
+        return (
+            instruction.shape.element_type == "bf16"
+            and instruction.operands[0].opcode == "all-gather"
+        )
+    if instruction.opcode not in MATMULS:
         return False
-    asked = " ".join(each.attributes.get(key, "") for key in ("operand_precision", "algorithm"))
+    asked = " ".join(
+        instruction.attributes.get(key, "") for key in ("operand_precision", "algorithm")
+    )
     return set(re.findall(r"\w+", asked.lower())) <= _ONE_PASS
 
 
-def _only_moves(each: Instruction, target: Target) -> bool:
-    if each.opcode in _TUPLING:
-        return not any(operand.shape.memory_space for operand in each.operands)
-    if each.shape.is_tuple or any(x.shape.memory_space for x in (each, *each.operands)):
+def _only_moves(instruction: Instruction, target: Target) -> bool:
+    if instruction.opcode in _TUPLING:
+        return not any(operand.shape.memory_space for operand in instruction.operands)
+    if instruction.shape.is_tuple or any(
+        x.shape.memory_space for x in (instruction, *instruction.operands)
+    ):
         return False
-    if each.shape.element_type == "f32" and looks_like_gather(each):
-        return isinstance(prove_gather(each, Scope(target.grid.one_slice)), DisguisedGather)
-    return each.opcode in _MOVING
+    if instruction.shape.element_type == "f32" and looks_like_gather(instruction):
+        return isinstance(prove_gather(instruction, Scope(target.grid.one_slice)), DisguisedGather)
+    return instruction.opcode in _MOVING
 
 
-def _slices_loop_state(each: Instruction) -> bool:
-    return each.opcode == "dynamic-slice" and each.operands[0].opcode == "get-tuple-element"
+def _slices_loop_state(instruction: Instruction) -> bool:
+    return (
+        instruction.opcode == "dynamic-slice"
+        and instruction.operands[0].opcode == "get-tuple-element"
+    )
