@@ -14,10 +14,11 @@ UNMERGED = {
 }
 
 
-def gathered(module):
+def gathered(module, chip):
     """Without the compiler's own CSE, which merges other gathers once a loop is unrolled."""
     schedule = "dumped" if module.is_scheduled else "memory"
-    totals = hlosim.run(module, schedule=schedule, flags=UNMERGED).collectives.get("all-gather")
+    result = hlosim.run(module, chip, schedule=schedule, flags=UNMERGED)
+    totals = result.collectives.get("all-gather")
     return totals and (totals.count, totals.bytes)
 
 
@@ -27,13 +28,15 @@ def gathered(module):
 def test_every_pass_gives_a_module_that_verifies_and_that_xla_reads(path):
     module = loaded(path)
     original = str(module)
+    # A finished TPU module may suit several chips, and then has to be told which.
+    chip = next((chip for chip in ("v5p", "v6e") if chip in path.name), None)
     for name in sorted(PASS_LIST):
         result = hlosim.transform(module, [name])
         if (text := str(result)) != original:
             verify(result)
             xla.parse(text)
             if name.startswith("unroll") and "not_partitioned" not in path.name:
-                assert gathered(result) == gathered(module)
+                assert gathered(result, chip) == gathered(module, chip)
 
 
 @pytest.mark.parametrize(
