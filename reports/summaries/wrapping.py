@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from hlosim.reports.text import printable
 
 _QUOTED_NAME = re.compile(r"`([^`\n]*)`")
-_SENTENCE_END = re.compile(r"[\w)]\.$")
+_SENTENCE_END = re.compile(r"[\w)\]`]\.$")
 _WORD = re.compile(r" *[^ ]+(?:(?<=\d) (?:[mun]?s|[KMGT]iB)\b[^ ]*)?")
 """A figure stays on one line with its unit."""
 

@@ -100,7 +100,9 @@ def _scatter_and_pipeline(
     written = {
         each.loaded_name for each in module.instructions() if each.opcode == "reduce-scatter"
     }
-    form_reduce_scatters(module, grid)
+    # JAX writes `axis_index` with an `and`, and wraps a negative index with a `select`. Either
+    # hides the offset from XLA, so a `psum` that a program slices by hand stays an all-reduce.
+    form_reduce_scatters(module, grid, unmatched={"and", "select"})
 
     def is_wanted(instruction: Instruction) -> bool:
         is_formed = (

@@ -6,7 +6,7 @@
 Where several members of a group keep the same slice, a small all-reduce among those follows.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 
 import numpy as np
 
@@ -31,7 +31,8 @@ _ELIDED_TABLE = (
 )
 
 
-def form_reduce_scatters(module: Module, grid: Grid) -> None:
+def form_reduce_scatters(module: Module, grid: Grid, unmatched: Set[str] = frozenset()) -> None:
+    """`unmatched` names the opcodes through which the compiler cannot follow an offset."""
     builder, is_edited = Builder(module), False
     for computation, scope in computation_scopes(module, grid).items():
         reductions = [CollectiveEnds(each, each) for each in computation.having("all-reduce")]
@@ -41,6 +42,8 @@ def form_reduce_scatters(module: Module, grid: Grid) -> None:
             # The arrays of a combined all-reduce that are scattered alike stay combined.
             alike: dict[Hashable, tuple[int, Ids, dict[Instruction, Instruction]]] = {}
             for window, operand in _only_sliced(reduction.start, users, computation.root):
+                if any(step.opcode in unmatched for step in _offset_steps(window, scope)):
+                    continue
                 if split := _find_split(reduction.start, window, scope, grid, module.notes):
                     key = (split[0], split[1].shape, split[1].tobytes())
                     alike.setdefault(key, (*split, {}))[2][window] = operand
@@ -92,7 +95,7 @@ def _find_split(
     highest = whole[dimension] - kept[dimension]
     offsets = window_offsets(window.operands[1:], dimension, highest, scope, grid)
     if offsets is None:
-        if not _reads_elided_table(window.operands[1:], scope):
+        if not _reads_elided_table(window, scope):
             return None
         if _ELIDED_TABLE not in notes:
             notes.append(_ELIDED_TABLE)
@@ -102,17 +105,21 @@ def _find_split(
     return (dimension, ordered) if tiles else None
 
 
-def _reads_elided_table(starts: list[Instruction], scope: Scope) -> bool:
-    """Whether the offset would be known, had the dump kept all of its constants."""
-    sources, todo = set(), [scope.source(start) for start in starts]
+def _offset_steps(window: Instruction, scope: Scope) -> set[Instruction]:
+    """Give the instructions from which a dynamic slice's offsets are computed."""
+    steps, todo = set(), [scope.source(start) for start in window.operands[1:]]
     while todo:
         place, instruction, _ = todo.pop()
-        if instruction not in sources:
-            sources.add(instruction)
+        if instruction not in steps:
+            steps.add(instruction)
             todo += [place.source(operand) for operand in instruction.operands]
-            if instruction.opcode == "parameter":
-                return False
-    return any(map(is_elided, sources))
+    return steps
+
+
+def _reads_elided_table(window: Instruction, scope: Scope) -> bool:
+    """Whether the offset would be known, had the dump kept all of its constants."""
+    steps = _offset_steps(window, scope)
+    return all(step.opcode != "parameter" for step in steps) and any(map(is_elided, steps))
 
 
 def _scatter(

@@ -109,3 +109,9 @@ def test_a_sentence_in_a_table_keeps_every_word():
     text = "\n".join(line.text for line in on_one_screen(Summary("", [], [table]), 100, True))
     assert_on_one_screen(text)
     assert f"all-gather.1 {sentence}" in " ".join(text.split())
+
+
+@pytest.mark.parametrize("end", ["it.", "(so).", "weights[11].", "`x`."])
+def test_a_sentence_among_commands_is_broken_without_backslashes(end):
+    lines = instruction_lines("Keep " * 30 + end, 100)
+    assert (len(lines), "\\" in "".join(lines)) == (2, False)

@@ -349,3 +349,27 @@ def test_a_faster_chip_is_no_slower(tmp_path):
     stock, fast = (hlosim.simulate(hlosim.load(FAULTS / "fsdp.hlo"), h) for h in ("h100", path))
     assert fast.step_seconds <= stock.step_seconds
     assert fast.peak_memory_bytes == stock.peak_memory_bytes
+
+
+@pytest.mark.parametrize(
+    ("offset", "kind"),
+    [
+        ("multiply(id, rows)", "reduce-scatter"),
+        ("multiply(and(id, u32[] constant(7)), rows)", "all-reduce"),
+        ("select(is_low, multiply(id, rows), rows)", "all-reduce"),
+    ],
+)
+def test_a_sum_sliced_at_axis_index_stays_an_all_reduce(offset, kind):
+    """As jax 0.10.2 and 0.12.1 compile these offsets for eight H100s."""
+    module = hlosim.parse(f"""HloModule m, num_partitions=8
+      sum {{ a = f32[] parameter(0)  b = f32[] parameter(1)  c = f32[] add(a, b) }}
+      ENTRY main {{
+        x = f32[512] parameter(0)
+        id = u32[] partition-id()
+        rows = u32[] constant(64)
+        is_low = pred[] compare(id, rows), direction=LT
+        all = f32[512] all-reduce(x), channel_id=1, use_global_device_ids=true,
+          replica_groups=[1,8]<=[8], to_apply=sum
+        own = f32[64] dynamic-slice(all, {offset}), dynamic_slice_sizes={{64}}
+      }}""")
+    assert list(hlosim.run(module, "h100:1x8").collectives) == [kind]
