@@ -81,6 +81,11 @@ def described(scenario: dict[str, Any], framework: str, assumed: list[str]) -> d
     if framework.startswith(("NeMo", "Megatron-Bridge")):
         # Not in the rows' notes: these benchmark recipes turn `grad_reduce_in_fp32` off.
         added["gradients_dtype"] = "bf16"
+    if "126 were refused" in notes:
+        added["layers"] = 126
+    if "double buffering" in notes:
+        flags = scenario["flags"] | {"xla_gpu_enable_while_loop_double_buffering": True}
+        scenario = scenario | {"flags": flags}
     if framework == "torchtitan":
         added["fp8_scaling"] = "current"
     return scenario | {"workload": {"transformer": scenario["workload"]["transformer"] | added}}
