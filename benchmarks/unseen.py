@@ -9,14 +9,13 @@ import held_out
 import numpy as np
 import ranges
 from held_out import predicted_seconds, spec_of
-from published import XLA_FRAMEWORKS, Step
+from published import MEGATRON_FRAMEWORKS, XLA_FRAMEWORKS, Step
 
 from rows import Comparison
 
 RULE_MFU = 0.4
 LARGE_CHANGE = 0.1
 _ANCHORS = 5
-_MEGATRONS = ("Megatron", "NeMo", "Meta")
 
 
 class Group(NamedTuple):
@@ -33,12 +32,12 @@ GROUPS = (
     Group("Training with XLA", lambda x: _trains(x, XLA_FRAMEWORKS), {"median": 9, "90th": 20}),
     Group(
         "Training with Megatron or NeMo, dense",
-        lambda x: _trains(x, _MEGATRONS) and spec_of(x).experts == 1,
+        lambda x: _trains(x, MEGATRON_FRAMEWORKS) and spec_of(x).experts == 1,
         {"median": 12},
     ),
     Group(
         "Training with Megatron or NeMo, experts",
-        lambda x: _trains(x, _MEGATRONS) and spec_of(x).experts > 1,
+        lambda x: _trains(x, MEGATRON_FRAMEWORKS) and spec_of(x).experts > 1,
         {},
     ),
     Group("Decoding", lambda x: spec_of(x).task == "decode", {"median": 15}),
@@ -166,12 +165,17 @@ def scores(folder: Path) -> list[Score]:
             len(changes),
             most=70,
         ),
+        share(
+            "Modelled steps, all of which ran, that are said to fit or be tight",
+            [step.predicted.fit != "does not fit" for step in ranges.fair_steps(folder)],
+            0,
+        ),
     ]
 
 
 def scores_table(found: Sequence[Score]) -> str:
     rows = (f"| {score.title} | {score.value:.0f}% | {score.cases} |\n" for score in found)
-    return "| Ranges and verdicts | | Of |\n| --- | --: | --: |\n" + "".join(rows)
+    return "| Ranges, verdicts and fit | | Of |\n| --- | --: | --: |\n" + "".join(rows)
 
 
 def targets(rows: Sequence[StepRow], found: Sequence[Score]) -> Iterator[str]:
