@@ -368,7 +368,8 @@ def calibrate(
     prints_file = not out and (in_full or not sys.stdout.isatty())
     summary = summarise_calibration(fitted)
     if out:
-        use = {"Wrote the hardware file. Use it with": f"--hardware {shlex.quote(str(out))}"}
+        written = shlex.quote(f"{out}{fitted.timed_size}")
+        use = {"Wrote the hardware file. Use it with": f"--hardware {written}"}
         summary = replace(summary, commands=use)
     show(summary, in_full, to_error=prints_file)
     if prints_file:

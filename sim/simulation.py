@@ -7,7 +7,7 @@ from typing import Literal
 
 from hlosim.hlo.editing.side_calls import with_side_calls_in_line
 from hlosim.hlo.ir import Instruction, Module
-from hlosim.hlo.ir.marks import has_experts, is_generated, model_flops, tokens_per_step
+from hlosim.hlo.ir.marks import has_experts, is_eager, is_generated, model_flops, tokens_per_step
 from hlosim.hlo.ops.collectives import collectives_of
 from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.assumptions import Assumption
@@ -145,7 +145,7 @@ def result_of(ready: ScheduledStep) -> Result:
     assumptions = [
         *scheduled.notes,
         *ready.assumptions,
-        *assume.memory_pool_assumptions(peak, chip),
+        *([] if is_eager(module) else assume.memory_pool_assumptions(peak, chip)),
         *assume.host_memory_assumptions(memory.peak_bytes_by_space["host"], chip),
         *assume.dispatch_assumptions(slowest.end / PICOSECONDS, chip),
         *assume.unforced(hardware, collectives),

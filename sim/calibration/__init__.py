@@ -76,6 +76,14 @@ class Calibrated(Answer):
     carried: dict[str, Any] = field(default_factory=dict)
     """What a scenario changed in `base`, which the new file must say too."""
 
+    @property
+    def timed_size(self) -> str:
+        """What follows the file's name to give a timed step's cluster. The file has no size."""
+        size, slices = self.hardware.size, self.hardware.slices or 1
+        if not (self.anchor and size):
+            return ""
+        return f":{'x'.join(map(str, size))}" + (f",slices={slices}" if slices > 1 else "")
+
     def __repr__(self) -> str:
         return f"<Calibrated from {self.base}: {len(self.figures)} figure(s) fitted>"
 

@@ -43,6 +43,16 @@ def test_a_dump_s_own_cycles_are_scaled_too(tmp_path):
     assert fitted.figures["calibration.time_scale"] == approx(1.2, 0.01)
 
 
+@pytest.mark.parametrize("hardware", ["h100:1x4", "v5e:2x2,slices=2"])
+def test_the_printed_option_gives_the_cluster_that_was_timed(cli, tmp_path, hardware):
+    path = tmp_path / "job.yaml"
+    path.write_text(json.dumps(scenario(hardware, mesh=None)))
+    seconds = 1.2 * hlosim.run(path).step_seconds
+    done = cli("calibrate", path, f"--measured={seconds}s", "--out", tmp_path / "mine.yaml")
+    printed = done.out.split("--hardware ")[-1].strip()
+    assert hlosim.run(path, hardware=printed).step_seconds == approx(seconds, 0.003)
+
+
 def test_the_file_keeps_the_scenario_s_changes_and_can_be_fitted_again(cli, tmp_path):
     path, first, second = (tmp_path / f"{name}.yaml" for name in ("job", "first", "second"))
     path.write_text(json.dumps(scenario({"extends": "h100", "interconnect": {"efficiency": 0.2}})))

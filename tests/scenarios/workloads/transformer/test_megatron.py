@@ -158,6 +158,14 @@ def test_the_bound_that_plans_prune_by_is_below_the_peak(layout):
     assert 0.3 * peak < spec_of(SMALL, **sizes).least_bytes() <= peak
 
 
+@pytest.mark.parametrize("framework", ["jax", "megatron"])
+def test_only_a_jax_job_is_told_to_raise_its_memory_pool(framework):
+    sizes = {"framework": framework, "layers": 2, "batch": 1}
+    nearly_full = {"extends": "h100", "chip": {"memory": int(1.2 * run(**sizes).peak_memory_bytes)}}
+    said = " ".join(run(nearly_full, **sizes).assumptions)
+    assert ("XLA_PYTHON_CLIENT_MEM_FRACTION" in said) == (framework == "jax")
+
+
 def test_it_is_refused_on_a_tpu_and_by_the_real_compiler():
     with pytest.raises(hlosim.HlosimError, match="Megatron runs on GPUs"):
         run("v5p")
