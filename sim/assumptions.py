@@ -217,10 +217,10 @@ def cluster_assumptions(cluster: Cluster, module: Module) -> Iterator[Assumption
     if module.is_scheduled and backend not in (None, kind):
         yield Assumption(
             "wrong chip",
-            f"The module was compiled for a {str(backend).upper()}.",
-            f"A {kind.upper()}'s compiler would choose other types, fusions and overlap, so time "
-            "and memory can be far off. Use a dump from before the backend "
-            "(--xla_dump_hlo_pass_re=spmd).",
+            f"The module was compiled for a {str(backend).upper()}, so time and memory can be "
+            "far off.",
+            "The compiler for this hardware would choose other types, fusions and overlap. Use a "
+            "dump from before the backend (--xla_dump_hlo_pass_re=spmd).",
         )
 
 

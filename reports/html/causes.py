@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlosim.hlo.support.units import bytes_text, seconds_text
+from hlosim.reports.summaries.communication import CAUSE_MEANINGS
 from hlosim.reports.summaries.summary import amounts, host_shortfall
 from hlosim.reports.summaries.time_parts import MATRIX_KINDS, copy_waits
 from hlosim.sim.engine.causes import Cause
@@ -12,24 +13,16 @@ from hlosim.sim.result import Result
 
 _NOTABLE_SHARE = 0.1
 """If no overhead takes this share of the step, the largest kind of kernel is the cause."""
-_WAITS: dict[Cause, tuple[str, str]] = {
+_WAIT_CURES: dict[Cause, str] = {
     "synchronous": (
-        "the compiler lets nothing run beside a transfer",
-        "Send fewer bytes, or see whether a compiler flag makes those transfers asynchronous.",
+        "Send fewer bytes, or see whether a compiler flag makes those transfers asynchronous."
     ),
     "nothing to overlap with": (
-        "the work beside a transfer ends first",
         "Send fewer bytes, or give each device more work in a step. "
-        "Or start transfers earlier, as by gathering a layer ahead.",
+        "Or start transfers earlier, as by gathering a layer ahead."
     ),
-    "shared link": (
-        "another transfer is in the way",
-        "Reorder the transfers, or move one of them to another mesh axis.",
-    ),
-    "late peer": (
-        "another device arrives late",
-        "Balance the stages, or look for a slow chip on the critical path.",
-    ),
+    "shared link": "Reorder the transfers, or move one of them to another mesh axis.",
+    "late peer": "Balance the stages, or look for a slow chip on the critical path.",
 }
 _FUSE = "Fuse the kernels of that line, or store their arrays in a narrower type."
 _KERNEL_CURES = {
@@ -80,7 +73,8 @@ def _overheads(result: Result) -> Iterator[tuple[float, TopCause]]:
     if result.exposed:
         worst = result.exposed[0]
         by_cause = result.exposed_seconds_by_cause or worst.seconds_by_cause
-        why, cure = _WAITS[max(by_cause, key=by_cause.__getitem__)]
+        chief = max(by_cause, key=by_cause.__getitem__)
+        why, cure = CAUSE_MEANINGS[chief], _WAIT_CURES[chief]
         evidence = (
             f"The longest wait is for the {worst.kind} `{worst.name}`{_from(worst.source)}: "
             f"{seconds_text(worst.exposed_seconds)} a step. The waits are mostly because {why}."

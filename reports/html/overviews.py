@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import bytes_text, seconds_text
 from hlosim.reports.html.causes import TopCause, top_causes
 from hlosim.reports.summaries.summary import lower_bound_lines, step_cell
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 Tone = Literal["", "good", "doubtful", "bad"]
 _FIT_TONES: dict[Fit, Tone] = {"fits": "", "tight": "doubtful", "does not fit": "bad"}
 _VERDICT_TONES: dict[str, Tone] = {"faster": "good", "unsure": "doubtful", "slower": "bad"}
+_GRAVE_TOPICS = ("wrong chip", "long loop")
+"""Assumptions of these topics put every figure in doubt, so they stand above the figures."""
 
 
 class KeyFigure(NamedTuple):
@@ -174,7 +177,9 @@ def _about(named: dict[str, Result | None], figures: list[KeyFigure]) -> Overvie
     ]
     *_, last = results
     causes = top_causes(results[last])
-    return Overview(figures, bars, causes, last, lower_bound_lines(results.values()))
+    made = (Assumption.of(text) for result in results.values() for text in result.assumptions)
+    grave = dict.fromkeys(each for each in made if each.topic in _GRAVE_TOPICS)
+    return Overview(figures, bars, causes, last, [*lower_bound_lines(results.values()), *grave])
 
 
 def _against(new: float, old: float, old_text: str) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hlosim.hlo.support.units import bytes_text, flops_text, seconds_text
 from hlosim.reports.summaries.compute import costly_name
+from hlosim.reports.summaries.time_parts import shown_compute_seconds
 from hlosim.reports.text import number_text
 from hlosim.sim.analysis.breakdown import CostlyInstruction
 from hlosim.sim.result import Result
@@ -101,7 +102,7 @@ def roofline_of(result: Result, width: int = WIDE_PIXELS) -> Roofline | None:
         )
         for kernel in drawn
     ]
-    share = sum(kernel.seconds for kernel in drawn) / result.compute_seconds
+    share = sum(kernel.seconds for kernel in drawn) / shown_compute_seconds(result)
     columns = width // _LEGEND_ENTRY
     legend = {
         PlacedText(n % columns * _LEGEND_ENTRY, _BOTTOM + 60 + n // columns * _LINE, kind): colour

@@ -3,18 +3,28 @@
 from hlosim.hlo.support.units import seconds_text
 from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell, seconds_cell
 from hlosim.reports.summaries.summary import Table, and_more
+from hlosim.reports.summaries.time_parts import copy_waits
 from hlosim.sim.analysis.critical_path import CriticalPath
 from hlosim.sim.engine.causes import Cause
 from hlosim.sim.engine.timeline import COPY_WAIT
 from hlosim.sim.result import Result
 
 _CAUSES_ON_ONE_SCREEN = 2
+CAUSE_MEANINGS: dict[Cause, str] = {
+    "synchronous": "the compiler lets nothing run beside a transfer",
+    "nothing to overlap with": "the work beside a transfer ends first",
+    "shared link": "another transfer is in the way",
+    "late peer": "another device arrives late",
+}
 
 
 def why_exposed(result: Result, in_full: bool) -> list[str]:
-    causes = list(result.exposed_seconds_by_cause.items())
-    named = dict(causes if in_full else causes[:_CAUSES_ON_ONE_SCREEN])
-    return [f"Why it is exposed: {_causes_text(named)}."] if named else []
+    causes = [
+        f"{CAUSE_MEANINGS[cause]} ({cause}, {seconds_text(seconds)})"
+        for cause, seconds in result.exposed_seconds_by_cause.items()
+    ]
+    named = causes if in_full else causes[:_CAUSES_ON_ONE_SCREEN]
+    return [f"Why it is exposed: {'; '.join(named)}."] if named else []
 
 
 def critical_path_lines(result: Result) -> list[str]:
@@ -22,8 +32,9 @@ def critical_path_lines(result: Result) -> list[str]:
         return []
     first, *others = path.devices
     where = and_more(f"device {first}", len(others))
+    waits = " or waits for copies," if copy_waits(result) else ""
     return [
-        f"The critical path is {seconds_text(path.compute_seconds)} of compute and "
+        f"The critical path is {seconds_text(path.compute_seconds)} of compute{waits} and "
         f"{seconds_text(path.transfer_seconds)} of transfers, on {where}."
     ]
 
@@ -92,10 +103,10 @@ def _path_table(path: CriticalPath) -> Table:
     rows = [
         [
             leg.name,
+            seconds_cell(leg.seconds),
             "wait" if leg.name == COPY_WAIT else leg.kind,
             Cell(str(leg.device), leg.device),
             count_cell(leg.count),
-            seconds_cell(leg.seconds),
         ]
         for leg in path.legs
     ]
@@ -105,6 +116,6 @@ def _path_table(path: CriticalPath) -> Table:
     )
     if path.other_seconds:
         caption += f" Shorter ones, not listed, take {seconds_text(path.other_seconds)}."
-    headers = ["Critical path", "Kind", "Device", "Count", "Time"]
+    headers = ["Critical path", "Time", "Kind", "Device", "Count"]
     longest = max(range(len(rows)), key=lambda n: path.legs[n].seconds, default=None)
     return Table(headers, rows, longest, f"{caption} The longest is marked.")

@@ -13,20 +13,21 @@ from hlosim.reports.summaries.summary import (
     lower_bound_lines,
     step_cell,
 )
+from hlosim.reports.summaries.time_parts import copy_waits, shown_compute_seconds
 from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.reports.text import signed
 from hlosim.scenarios.studies.differences import Alike, Change, Difference
+from hlosim.sim.result import Result
 
 
 def summarise_difference(found: Difference) -> Summary:
     old, new = found.before, found.after
-    work = "tokens" if old.tokens_per_step and new.tokens_per_step else "steps"
     verdict = [
         *found.over_budget,
         *_within_budget(found),
         f"Step time: {_change(old.step_seconds, new.step_seconds, seconds_text)}, to "
         f"{step_cell(new)}" + (f", from {step_cell(old)}." if old.is_lower_bound else "."),
-        f"{judgement_text(found.judgement, f'{work} a second on each device')}.",
+        f"{judgement_text(found.judgement, _measure(old, new))}.",
         *lower_bound_lines([old, new]),
         f"Peak memory: {_change(old.peak_memory_bytes, new.peak_memory_bytes, bytes_text)}, to "
         f"{bytes_text(new.peak_memory_bytes)}"
@@ -35,8 +36,10 @@ def summarise_difference(found: Difference) -> Summary:
     ]
     if found.has_modules and not found.changes:
         verdict.append("The collectives are the same.")
+    waits = [sum(copy_waits(side).values()) for side in (old, new)]
     figures: list[tuple[str, float, float, Callable[[float], str]]] = [
-        ("Compute", old.compute_seconds, new.compute_seconds, seconds_text),
+        ("Compute", shown_compute_seconds(old), shown_compute_seconds(new), seconds_text),
+        *([("Waits for copies", waits[0], waits[1], seconds_text)] if any(waits) else []),
         (
             "Exposed communication",
             old.exposed_communication_seconds,
@@ -58,14 +61,16 @@ def summarise_difference(found: Difference) -> Summary:
     headers = ["", "Change", "Before", "After"]
     tables = [Table(headers, rows, section="What changed", foremost=changed)]
     if found.changes:
-        caption = "Runs in a step x bytes, as the module is written."
+        caption = (
+            "Sizes are the runs in a step x the bytes of each, as the module is written."
+        )
         headers = ["Collective", "Change", "Group", "Before", "After", "Such as"]
         rows = list(map(_row, found.changes))
         tables.append(Table(headers, rows, None, caption, "What changed", minor=["Group"]))
     assumptions = [
         text
         if text in old.assumptions and text in new.assumptions
-        else Assumption.of(text).holding("Before" if text in old.assumptions else "After")
+        else Assumption.of(text).holding("For A" if text in old.assumptions else "For B")
         for text in dict.fromkeys(old.assumptions + new.assumptions)
     ]
     title = f"From A ({found.names[0]}) to B ({found.names[1]})"
@@ -73,6 +78,15 @@ def summarise_difference(found: Difference) -> Summary:
         title += f", on {new.hardware}"
     compilers = dict.fromkeys(map(finished_by, (old, new)))
     return Summary(f"{title} ({'; then '.join(compilers)})", verdict, tables, assumptions)
+
+
+def _measure(old: Result, new: Result) -> str:
+    """Name what the speed-up compares, unless that is simply the step times."""
+    has_tokens = old.tokens_per_step and new.tokens_per_step
+    is_same_work = not has_tokens or old.tokens_per_step == new.tokens_per_step
+    if is_same_work and old.devices == new.devices:
+        return ""
+    return f"{'tokens' if has_tokens else 'steps'} a second on each device"
 
 
 def _within_budget(found: Difference) -> list[str]:

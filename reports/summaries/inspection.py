@@ -49,7 +49,7 @@ def summarise_inspection(inspection: Inspection) -> Summary:
         for m in inspection.merges
     ]
     tables = [
-        Table(["Collective", "Written"], collectives),
+        Table(["Collective", "Count in the text"], collectives),
         Table(["Loop", "Trip count"], loops),
         Table(["Gather", "Merges into", "From threshold", "Keeps live"], merges),
         Table(

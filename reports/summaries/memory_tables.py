@@ -77,9 +77,9 @@ def _peak_buffers(memory: Memory) -> Table:
     rows = [
         [
             buffer.name,
+            bytes_cell(buffer.bytes),
             buffer.shape,
             buffer.kind,
-            bytes_cell(buffer.bytes),
             bytes_cell(buffer.padding_bytes),
             "" if buffer.live_seconds is None else seconds_cell(buffer.live_seconds),
             buffer.until,
@@ -88,6 +88,6 @@ def _peak_buffers(memory: Memory) -> Table:
         ]
         for buffer in memory.peak_buffers
     ]
-    headers = ["Largest at the peak", "Shape", "Kind", "Bytes", "Padding", "Lifetime"]
+    headers = ["Largest at the peak", "Bytes", "Shape", "Kind", "Padding", "Lifetime"]
     caption = "Bytes include padding. In a loop, a lifetime is that of the first iteration."
     return Table([*headers, "Last reader", "Source", "op_name"], rows, caption=caption)

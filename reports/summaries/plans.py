@@ -46,9 +46,11 @@ def summarise_plan(plan: Plan, every_point: bool = False) -> Summary:
     answers = [plan.recommended, plan.fewest_chips, plan.cheapest]
     listed = (*plan.best_of_each_cluster, *answers, plan.faster_but_tight)
     shown = sorted({n for n in listed if n is not None})
+    is_priced = any(each.cost is not None for each in plan.economics)
     caption = (
-        f"The best on each cluster, with the cost of {plan.work}. > fastest; * no other point is "
-        "both faster and cheaper."
+        f"The best on each cluster, {'with the cost of' if is_priced else 'for'} {plan.work}. "
+        "> fastest; * no other point is both faster and cheaper"
+        f"{'' if is_priced else ' in chip-hours'}."
     )
     if every_point:
         caption += (

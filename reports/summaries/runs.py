@@ -20,7 +20,7 @@ from hlosim.reports.summaries.summary import (
     memory_verdict,
     step_cell,
 )
-from hlosim.reports.summaries.time_parts import copy_wait_seconds, copy_waits
+from hlosim.reports.summaries.time_parts import copy_waits, shown_compute_seconds
 from hlosim.scenarios.studies.runs import Run
 from hlosim.sim.result import Result
 
@@ -82,13 +82,9 @@ def summarise_run(result: Result, in_full: bool = False) -> Summary:
 
 
 def _compute_text(result: Result) -> str:
-    """Give the compute, and apart from it any notable waits for copies."""
-    waited = copy_wait_seconds(result)
-    if waited <= _NOTABLE_SHARE * result.step_seconds:
-        return f"{seconds_text(result.compute_seconds)} of compute"
-    waits = copy_waits(result)
-    named = (f"{seconds_text(seconds)} of {name.lower()}" for name, seconds in waits.items())
-    return ", ".join([f"{seconds_text(result.compute_seconds - waited)} of compute", *named])
+    """Give the compute, and apart from it any waits for copies."""
+    parts = [("compute", shown_compute_seconds(result)), *copy_waits(result).items()]
+    return ", ".join(f"{seconds_text(seconds)} of {name.lower()}" for name, seconds in parts)
 
 
 def _how_sure(result: Result) -> str:

@@ -30,6 +30,8 @@ class Table:
     """The rows to keep if not all fit the screen, in order. The first rows come next."""
     minor: Sequence[str] = ()
     """The columns to drop if not all fit the screen, in order."""
+    title: str = ""
+    """For a table whose first header does not say what it is."""
 
     @property
     def numeric(self) -> set[int]:

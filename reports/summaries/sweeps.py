@@ -74,14 +74,26 @@ def _spread(sweep: Sweep) -> list[int]:
 
 def shared_assumptions(points: Sequence[Point], name: Callable[[list[Point]], str]) -> list[str]:
     """List each assumption once. If only some points make it, `name` says which."""
-    makers: dict[str, list[Point]] = {}
-    for point in points:
-        for text in dict.fromkeys(point.result.assumptions):
-            makers.setdefault(text, []).append(point)
-    return [
-        text if len(some) == len(points) else Assumption.of(text).holding(f"For {name(some)}")
-        for text, some in makers.items()
-    ]
+    # Points often make one guess with different figures, which are in its detail.
+    makers: dict[Assumption, dict[str, list[int]]] = {}
+    for number, point in enumerate(points):
+        for made in map(Assumption.of, dict.fromkeys(point.result.assumptions)):
+            makers.setdefault(made.without_detail(), {}).setdefault(made.detail, []).append(number)
+
+    def where(numbers: Sequence[int]) -> str:
+        return f"For {name([points[number] for number in numbers])}"
+
+    shared: list[str] = []
+    for guess, by_detail in makers.items():
+        details = [
+            f"{where(numbers)}: {detail}" if len(by_detail) > 1 else detail
+            for detail, numbers in by_detail.items()
+            if detail
+        ]
+        whole = Assumption(guess.topic, guess.sentence, " ".join(details), guess.override)
+        some = sorted({number for numbers in by_detail.values() for number in numbers})
+        shared.append(whole if len(some) == len(points) else whole.holding(where(some)))
+    return shared
 
 
 def _by_settings(sweep: Sweep, some: list[Point]) -> str:
@@ -126,7 +138,7 @@ def _sweep_verdict(sweep: Sweep) -> list[str]:
             speed = f"{gain:+z.1%} tokens per second"
         against = "the real compiler's first point" if start else "the first point"
         verdict.append(f"Against {against}: {speed}, {memory:+z.1%} peak memory.")
-        verdict.append(f"{judgement_text(sweep.judgement(sweep.recommended), 'speed')}.")
+        verdict.append(f"{judgement_text(sweep.judgement(sweep.recommended))}.")
     return verdict
 
 
@@ -136,7 +148,7 @@ def _finished_verdict(sweep: Sweep) -> list[str]:
     first, last = sweep.finished[0].result, sweep.finished[-1].result
     return [
         *(lower_bound_lines([first, last]) if not sweep.points[0].result.is_lower_bound else []),
-        "The real compiler, from its first point to its last: "
+        "On modules that the real compiler finished, first to last: "
         f"{last.step_seconds / first.step_seconds - 1:+z.1%} step time, "
         f"{last.peak_memory_bytes / first.peak_memory_bytes - 1:+z.1%} peak memory.",
     ]
@@ -154,8 +166,8 @@ def _finished_table(sweep: Sweep) -> Table:
         ]
         for point in sweep.finished
     ]
-    caption = "Modules that the real compiler finished. Their times are still simulated."
-    return Table(headers, rows, caption=caption, section="Points")
+    title = "A check: modules that the real compiler finished (their times are still simulated)"
+    return Table(headers, rows, section="Points", title=title)
 
 
 def failure_lines(sweep: Sweep, labels: Sequence[str] = ()) -> list[str]:

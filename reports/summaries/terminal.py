@@ -96,6 +96,8 @@ def _table_lines(table: Table, columns: int) -> Iterator[ScreenLine]:
         )
         return _GAP.join(padded).rstrip()
 
+    if table.title:
+        yield from _prose(table.title, columns, _BOLD)
     yield ScreenLine(aligned(table.headers), _BOLD)
     yield ScreenLine("-" * excess_width(list(widths.values()), 0), _DIM)
     for number, row in enumerate(table.rows):

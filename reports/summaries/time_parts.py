@@ -36,6 +36,11 @@ def time_parts(result: Result) -> dict[TimePart, float]:
     return {name: seconds for name, seconds in parts.items() if seconds}
 
 
+def shown_compute_seconds(result: Result) -> float:
+    """Give what reports call compute: `compute_seconds` without its waits for copies."""
+    return max(result.compute_seconds - sum(copy_waits(result).values()), 0)
+
+
 def copy_waits(result: Result) -> dict[TimePart, float]:
     """Give the waits for the device's own copies. Without a timeline, they get one name."""
     waits: Counter[TimePart] = Counter()
@@ -49,8 +54,5 @@ def copy_waits(result: Result) -> dict[TimePart, float]:
     if waits:
         return {name: time / PICOSECONDS for name, time in waits.most_common()}
     name: TimePart = "Waits for host copies" if result.host_bytes else "Waits for copies"
-    return {name: copy_wait_seconds(result)}
-
-
-def copy_wait_seconds(result: Result) -> float:
-    return result.breakdown.by_kind.get(COPY_WAIT, 0) if result.breakdown else 0
+    seconds = result.breakdown.by_kind.get(COPY_WAIT) if result.breakdown else None
+    return {name: seconds} if seconds else {}

@@ -12,6 +12,7 @@ from hlosim.reports.summaries.summary import (
     step_cell,
 )
 from hlosim.reports.summaries.sweeps import failure_lines, fit_text, marks
+from hlosim.reports.summaries.time_parts import copy_waits
 from hlosim.reports.summaries.verdicts import judgement_text
 from hlosim.scenarios.compilers.spelling import shell_line
 from hlosim.scenarios.studies.tuning.answer import Tuning
@@ -80,7 +81,7 @@ def _verdict(tuning: Tuning) -> list[str]:
     ]
     if fit_text(first) != fit_text(best):
         lines.append(f"Point 0, at {bytes_text(baseline.peak_memory_bytes)}: {fit_text(first)}.")
-    lines.append(f"{judgement_text(tuning.judgement(number), 'speed')}.")
+    lines.append(f"{judgement_text(tuning.judgement(number))}.")
     if tuning.is_within_error:
         lines.append("Point 0 may be as fast. Measure both.")
     elif best.result.step_seconds < baseline.step_seconds:
@@ -93,7 +94,8 @@ def _where_from(result: Result, baseline: Result) -> str:
         " to ".join(seconds_text(getattr(side, part)) for side in (baseline, result))
         for part in ("exposed_communication_seconds", "compute_seconds")
     )
-    return f"Exposed communication goes from {exposed}, and compute from {compute}."
+    rest = "the rest of the step" if copy_waits(baseline) or copy_waits(result) else "compute"
+    return f"Exposed communication goes from {exposed}, and {rest} from {compute}."
 
 
 def _without_distrusted(tuning: Tuning) -> list[str]:

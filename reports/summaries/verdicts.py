@@ -8,7 +8,12 @@ def speedup_text(judgement: Judgement) -> str:
     return f"{judgement.speedup:.2f}x ({low:.2f}x to {high:.2f}x)"
 
 
-def judgement_text(judgement: Judgement, measure: str) -> str:
-    """Give the verdict, the speed-up in some measure with its range, and any reason for doubt."""
-    text = f"{judgement.verdict.capitalize()}: {speedup_text(judgement)} the {measure}"
-    return f"{text}; {judgement.doubt}" if judgement.doubt else text
+def judgement_text(judgement: Judgement, measure: str = "") -> str:
+    """Give the verdict, any reason for doubt, and the speed-up with its range."""
+    low, high = judgement.speedup_range
+    reason = f", since {judgement.doubt}" if judgement.doubt else ""
+    subject = f"In {measure}, the speed-up" if measure else "The speed-up"
+    return (
+        f"Verdict: {judgement.verdict}{reason}. {subject} is {judgement.speedup:.2f}x, and known "
+        f"errors allow {low:.2f}x to {high:.2f}x"
+    )
