@@ -36,10 +36,6 @@ def number_text(number: float) -> str:
     return f"{number:,.0f}" if abs(number) >= 100 else format(Decimal(f"{number:.3g}"), "f")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def short_key(key: str, keys: list[str]) -> str:
     """Shorten a setting's name to its last part, if that tells it from the other `keys`."""
     last = _last_part(key)

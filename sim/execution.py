@@ -8,6 +8,7 @@ import numpy as np
 
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.words import counted
 from hlosim.sim.analysis.critical_path import CriticalPath, critical_path
 from hlosim.sim.analysis.link_use import LinkUse, link_use
 from hlosim.sim.analysis.stragglers import Straggler, find_straggler
@@ -52,7 +53,7 @@ def execute(scheduled: Module, costs: CostModel, folding: bool, fast_forward: bo
     guesses = [*step.program_on(cluster.hardware).guesses, *median.warnings]
     if cluster.hardware.jitter and len(runs) < 100:
         guesses.append(
-            f"With {len(runs)} run(s) of jitter, p99 is only the slowest of them, and "
+            f"With {counted(len(runs), 'run')} of jitter, p99 is only the slowest of them, and "
             "likely too low. Set `jitter.runs` to 100 or more."
         )
     straggler, left_out = find_straggler(

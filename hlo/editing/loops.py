@@ -10,6 +10,7 @@ from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.hlo.ir.marks import UNROLLED
 from hlosim.hlo.ir.shapes import tuple_of
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.words import counted
 
 _PER_ELEMENT_ATTRIBUTES = ("origin", "sharding")
 _COUNTER_ANNOTATIONS = ("known_induction_variable", "known_init_step", "dynamic_variables")
@@ -129,8 +130,9 @@ def give_trip_count(loop: Instruction, count: int) -> None:
     iterations, left_over = divmod(count - peeled, factor)
     if left_over or iterations < 0:
         raise SettingError(
-            f"`{loop.loaded_name}` has been unrolled by {factor}, with {peeled} iteration(s) ahead "
-            f"of it, so it cannot run {count} times. Give the count and the pass in one run."
+            f"`{loop.loaded_name}` has been unrolled by {factor}, with "
+            f"{counted(peeled, 'iteration')} ahead of it, so it cannot run {count} times. "
+            "Give the count and the pass in one run."
         )
     set_trip_count(loop, iterations)
 

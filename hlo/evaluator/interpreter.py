@@ -32,6 +32,7 @@ from hlosim.hlo.ops.groups import Grid, Mode, listed_groups, mode_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES
 from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.errors import SettingError, located
+from hlosim.hlo.support.words import counted
 from hlosim.hlo.text.stage import require_partitioned
 
 MAX_ITERATIONS = 10_000_000
@@ -73,8 +74,9 @@ def _grid(module: Module, devices: int) -> Grid:
             return Grid(partitions=devices) if of_partitions else Grid(replicas=devices)
     if count.grid.devices != devices:
         raise SettingError(
-            f"the module runs on {count.grid.devices} device(s), but there are arguments for "
-            f"{devices}. Give arguments[device][parameter], with device = replica * partitions + "
+            f"the module runs on {counted(count.grid.devices, 'device')}, but there are arguments "
+            f"for {devices}. "
+            "Give arguments[device][parameter], with device = replica * partitions + "
             "partition, or load the module with replicas= and partitions=."
         )
     return count.grid
@@ -84,8 +86,8 @@ def _checked(entry: Computation, given: Sequence[Any], device: int) -> list[Runt
     parameters = entry.parameters
     if not isinstance(given, list | tuple) or len(given) != len(parameters):
         raise SettingError(
-            f"arguments[{device}] must be a list of {len(parameters)} value(s), one for each of "
-            f"the module's parameters ({', '.join(p.name for p in parameters[:5])})."
+            f"arguments[{device}] must be a list of {counted(len(parameters), 'value')}, one for "
+            f"each of the module's parameters ({', '.join(p.name for p in parameters[:5])})."
         )
 
     def converted(value: Any, shape: Shape) -> RuntimeValue:

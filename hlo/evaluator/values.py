@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from hlosim.hlo.ir import Instruction
 from hlosim.hlo.ir.scanner import without_comments
 from hlosim.hlo.ir.shapes import ELEMENT_BITS, Shape
+from hlosim.hlo.support.words import counted
 
 Array = NDArray[Any]
 RuntimeValue = Array | tuple["RuntimeValue", ...]
@@ -109,7 +110,7 @@ def literal_leaves(constant: Instruction) -> list[Array]:
     counts = [shape.element_count * (2 if shape.element_type[0] == "c" else 1) for shape in shapes]
     if len(words) != sum(counts):
         raise constant.error(
-            f"has {len(words)} number(s), but {constant.shape} holds {sum(counts)}."
+            f"has {counted(len(words), 'number')}, but {constant.shape} holds {sum(counts)}."
         )
     starts = np.cumsum([0, *counts]).tolist()
     try:

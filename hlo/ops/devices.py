@@ -20,6 +20,7 @@ from hlosim.hlo.ops.groups import (
 from hlosim.hlo.ops.opcodes import LOCAL
 from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import InvalidModuleError, SettingError
+from hlosim.hlo.support.words import counted
 
 _TILES = re.compile(r"devices=\[([\d,\s]+)\]|mesh\[([^\]]+)\]")
 
@@ -40,8 +41,10 @@ class InferredGrid:
     def assumption(self) -> str:
         return Assumption(
             "device count",
-            f"The header does not give the device count, so {self.grid.replicas} replica(s) x "
-            f"{self.grid.partitions} partition(s) was inferred from the groups and shardings.",
+            f"The header does not give the device count, so "
+            f"{counted(self.grid.replicas, 'replica')} x "
+            f"{counted(self.grid.partitions, 'partition')} was inferred from the groups and "
+            "shardings.",
             override="--replicas and --partitions",
         )
 

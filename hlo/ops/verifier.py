@@ -42,6 +42,7 @@ from hlosim.hlo.ops.groups import (
 from hlosim.hlo.ops.opcodes import COLLECTIVES, ROOTED_COLLECTIVES
 from hlosim.hlo.ops.shape_inference import infer_shape
 from hlosim.hlo.support.errors import InvalidModuleError, located
+from hlosim.hlo.support.words import counted
 
 MAX_CALLED_INSTRUCTIONS = 1_000_000
 MAX_GROWTH_BY_CALLS = 10
@@ -181,7 +182,8 @@ def _check_call(
     parameters = callee.parameters
     if len(parameters) != len(arguments):
         raise caller.error(
-            f"passes {len(arguments)} operand(s) to `{callee.name}`, which takes {len(parameters)}."
+            f"passes {counted(len(arguments), 'operand')} to `{callee.name}`, "
+            f"which takes {len(parameters)}."
         )
     for parameter, argument in zip(parameters, arguments, strict=True):
         if not parameter.shape.has_dims_of(argument.shape):
@@ -234,7 +236,9 @@ def _check_collective_shapes(collective: Collective, grid: Grid) -> None:
     inputs = [leaf for shape in collective.inputs for leaf in shape.leaves.values()]
     outputs = list(collective.output.leaves.values())
     if len(inputs) != len(outputs):
-        raise instruction.error(f"has {len(inputs)} operand(s) but {len(outputs)} result(s).")
+        raise instruction.error(
+            f"has {counted(len(inputs), 'operand')} but {counted(len(outputs), 'result')}."
+        )
     if kind in ("all-reduce", "collective-reduce", "reduce-scatter"):
         instruction.callee("to_apply")
     sizes = [block.shape[1] for block in device_groups(instruction, grid).blocks]

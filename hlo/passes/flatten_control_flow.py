@@ -22,6 +22,7 @@ from hlosim.hlo.ir.shapes import UNBOUNDED, Shape, tuple_of
 from hlosim.hlo.passes.base import Pass, slice_grid
 from hlosim.hlo.passes.dce import remove_dead_code
 from hlosim.hlo.support.errors import first_few
+from hlosim.hlo.support.words import counted
 
 _LARGEST_COUNT = 2**31 - 1
 _BOUND_SIDES = {"LT": (1,), "LE": (1,), "NE": (1, 0), "GT": (0,), "GE": (0,)}
@@ -94,7 +95,9 @@ class FlattenControlFlow(Pass):
         for computation in builder.module.computations if forced else ():
             computation.restore_order()
         if forced:
-            self.note(builder.module, f"the branch of {len(forced)} conditional(s) was forced.")
+            self.note(
+                builder.module, f"the branch of {counted(len(forced), 'conditional')} was forced."
+            )
         return bool(forced)
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import ParseError, SettingError, located
 from hlosim.hlo.support.reading import as_path, decode_text, read_bytes, read_stream, unzipped
+from hlosim.hlo.support.words import counted
 from hlosim.hlo.text import directories
 from hlosim.hlo.text import other_formats as other
 from hlosim.hlo.text.choosing import importance, importance_of_opcodes
@@ -140,9 +141,9 @@ def _choose_in(directory: Path) -> tuple[Path, str]:
     if files := directories.dumped_modules(directory):
         largest = heapq.nlargest(_FILES_COMPARED, files, key=lambda path: path.stat().st_size)
         chosen = max(largest, key=_importance_of) if len(files) > 1 else files[0]
-        reason = f"which does the most work of {len(files)} such module(s)"
+        reason = f"which does the most work of {counted(len(files), 'such module')}"
     elif files := directories.profiles(directory):
-        chosen, reason = files[-1], f"the latest of {len(files)} profile(s)"
+        chosen, reason = files[-1], f"the latest of {counted(len(files), 'profile')}"
     else:
         raise SettingError(
             f"{directory} holds no file named like *after_optimizations.txt or *.xplane.pb. Name "

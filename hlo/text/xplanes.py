@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from hlosim.hlo.support.errors import ParseError
 from hlosim.hlo.support.units import seconds_text
+from hlosim.hlo.support.words import counted
 from hlosim.hlo.text.other_formats import HOW_TO_DUMP
 from hlosim.hlo.text.protos import bare_module, decode_xplane
 
@@ -56,7 +57,7 @@ def main_module(data: bytes, source: str) -> tuple[bytes, list[str]]:
         reason = f"which ran the longest ({share:.0%} of the time of all modules)"
     else:
         reason = "which is the largest (the profile times none)"
-    notes = [f"Chose `{chosen}`, {reason} of {len(protos)} module(s) in {source}."]
+    notes = [f"Chose `{chosen}`, {reason} of {counted(len(protos), 'module')} in {source}."]
     if timed := [name for name in others[:_MOST_OTHERS_NAMED] if seconds[name]]:
         listed = ", ".join(f"`{name}` ({seconds_text(seconds[name])})" for name in timed)
         notes[0] += f" Next come {listed}. To choose another, trace it alone or give its dump."

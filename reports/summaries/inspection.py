@@ -1,9 +1,9 @@
 """What `hlosim inspect` says."""
 
 from hlosim.hlo.analysis.merge_reasons import NearMiss
+from hlosim.hlo.support.words import counted
 from hlosim.reports.summaries.cells import Cell, bytes_cell, count_cell
 from hlosim.reports.summaries.summary import Summary, Table, and_more
-from hlosim.reports.text import counted
 from hlosim.scenarios.studies.inspection import Inspection
 
 

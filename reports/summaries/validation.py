@@ -1,9 +1,10 @@
 """What `hlosim validate` says."""
 
 from hlosim.hlo.support.units import seconds_text
+from hlosim.hlo.support.words import counted
 from hlosim.reports.summaries.cells import Cell, count_cell, seconds_cell, share_cell
 from hlosim.reports.summaries.summary import Detail, Summary, Table, finished_by, step_cell
-from hlosim.reports.text import counted, signed
+from hlosim.reports.text import signed
 from hlosim.scenarios.studies.validation import GapCause, Validation
 from hlosim.sim.calibration.comparison import CLOSE
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from hlosim import hlo, scenarios, schedules, sim
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.words import counted
 from hlosim.hlo.support.writing import write_atomically
 from hlosim.sim.result import Result
 
@@ -79,10 +80,10 @@ class Journal:
         """Say how many of these points are resumed, and how many have to be run again."""
         notes = []
         if resumed := sum(key in self.results for key in keys):
-            notes.append(f"Resumed: {resumed} point(s) were in {JOURNAL_NAME}.")
+            notes.append(f"Resumed: {counted(resumed, 'point')} from {JOURNAL_NAME}.")
         if outdated := sum(k in self._by_other_models and k not in self.results for k in keys):
             notes.append(
-                f"Run again: {outdated} point(s) in {JOURNAL_NAME} were computed by another "
+                f"Run again: {counted(outdated, 'point')} in {JOURNAL_NAME} came from another "
                 "version of hlosim's model."
             )
         return notes

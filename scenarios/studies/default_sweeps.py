@@ -13,6 +13,7 @@ from hlosim.hlo.passes.keep_gathers import KeepGathers, regathering_layers
 from hlosim.hlo.passes.prefetch_gathers import PrefetchGathers
 from hlosim.hlo.passes.regather import Regather
 from hlosim.hlo.passes.unroll import Unroll
+from hlosim.hlo.support.words import counted
 from hlosim.scenarios.compilers.merging import CompilerMerges, gather_count
 from hlosim.scenarios.settings.captures import is_finished_capture
 from hlosim.scenarios.settings.scenario import Axis, Scenario
@@ -79,7 +80,7 @@ def _trade_off(
     """Choose the settings that lead from gathering again to keeping. There may be none."""
     layers, merging = regathering_layers(module), _merging(module)
     count = sum(each.count for each in layers)
-    again = f"The backward pass gathers again in {count} layer(s), which no flag changes"
+    again = f"The backward pass gathers again in {counted(count, 'layer')}, which no flag changes"
     if what_ifs := _loop_what_ifs(module):
         shares = {-(-count * share // _KEPT_SHARES) for share in range(1, _KEPT_SHARES + 1)}
         what_ifs = [*(KeepGathers(layers=n) for n in sorted(shares - {0})), *what_ifs]

@@ -15,6 +15,7 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import seconds_text
+from hlosim.hlo.support.words import counted
 from hlosim.scenarios.running.runs import task_of
 from hlosim.scenarios.settings.options import OPTIONS
 from hlosim.scenarios.settings.scenario import Scenario
@@ -181,7 +182,8 @@ def _method(measured: Measurement, result: Result, missing: dict[str, float]) ->
         )
     if measured.devices != result.devices:
         notes.append(
-            f"The profile has {measured.devices:,} device(s), the prediction {result.devices:,}."
+            f"The profile has {counted(measured.devices, 'device')}, "
+            f"the prediction {result.devices:,}."
         )
     if missing:
         seconds = sum(missing.values())

@@ -73,8 +73,9 @@ def _form_reductions(module: Module, target: Target) -> None:
         return
     if count := expand_wide_reduce_scatters(module, grid):
         module.notes.append(
-            f"{count} reduce-scatter(s) among more than {LARGEST_FUSED_GROUP} chips are taken to "
-            "run as a whole all-reduce and a slice, as at the TPU compiler's default flags."
+            f"A reduce-scatter among more than {LARGEST_FUSED_GROUP} chips is taken to run as a "
+            "whole all-reduce and a slice, as at the TPU compiler's default flags. "
+            f"This module has {count:,}."
         )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hlosim.hlo.ir import Instruction, Module
 from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.units import seconds_text
+from hlosim.hlo.support.words import counted
 from hlosim.sim.costs.gpu_kernels import collision_seconds
 from hlosim.sim.costs.model import CostModel
 from hlosim.sim.costs.work import Work
@@ -77,7 +78,9 @@ def data_assumptions(dependences: list[DataDependence], timeline: Timeline) -> l
     lines = list(map(_assumption, noticeable[:_MOST_LISTED]))
     if rest := noticeable[_MOST_LISTED:]:
         extra = seconds_text(sum(dependence.total_extra_seconds for dependence in rest))
-        lines.append(f"Colliding indices in {len(rest)} more scatter(s) could add {extra}.")
+        lines.append(
+            f"Colliding indices in {counted(len(rest), 'more scatter')} could add {extra}."
+        )
     return lines
 
 

@@ -11,6 +11,7 @@ from hlosim.hlo.ir import Module
 from hlosim.hlo.ops.async_forms import follows_start, start_of
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.units import seconds_text
+from hlosim.hlo.support.words import counted
 from hlosim.sim.analysis.kinds import kind_of
 from hlosim.sim.profiles.events import Event
 from hlosim.sim.profiles.traced_programs import own_kernels, scheduled_instructions, traced_names
@@ -90,7 +91,7 @@ def _steps_by_device(path: Path, module: Module, notes: list[str]) -> list[list[
     if not (whole := [steps for steps, _ in found if steps and any(map(_span, steps))]):
         raise SettingError(f"{path} holds no whole step of `{module.name}`. Trace three or more.")
     if cut_off := max(count for _, count in found):
-        notes.append(f"The profile cuts off {cut_off} step(s), which are left out.")
+        notes.append(f"Left out: {counted(cut_off, 'step')} that the profile cuts off.")
     return whole
 
 
@@ -107,8 +108,8 @@ def _steady_steps(
         first += 1
     if first:
         notes.append(
-            f"The first {first} step(s), of up to {seconds_text(max(spans[:first]))}, are taken "
-            "to be warm-up, and left out."
+            f"Left out as warm-up: the first {counted(first, 'step')}, of up to "
+            f"{seconds_text(max(spans[:first]))}."
         )
     if len(spans) - first == 1:
         notes.append("WARNING: only one step counts, and it may be warm-up. Trace three or more.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hlosim.hlo.ops.groups import Rows
 from hlosim.hlo.support.errors import SettingError
+from hlosim.hlo.support.words import counted
 from hlosim.sim.calibration.collective_names import kind_named
 from hlosim.sim.calibration.samples import BUS_PASSES, TimedCollective, Timings, bus_factor, listed
 from hlosim.sim.network.traffic import PERMUTE
@@ -124,7 +125,7 @@ def read_nccl(text: str, path: Path, collective: str | None, devices: int | None
         )
     if broken:
         timings.notes.append(
-            f"{path}: left out {len(broken)} row(s) that are cut short or interrupted by other "
+            f"{path}: left out {counted(len(broken), 'row')} cut short or interrupted by other "
             f"output, on line {listed(broken)}."
         )
     if doubted:

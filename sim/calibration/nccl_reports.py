@@ -57,5 +57,5 @@ def _timings(
         elif size:
             untimed.append(number)
     if untimed:
-        timings.notes.append(f"{path}: left out result(s) {listed(untimed)}, which have no time.")
+        timings.notes.append(f"{path}: left out each result with no time: {listed(untimed)}.")
     return timings

@@ -7,6 +7,7 @@ from pathlib import Path
 from hlosim.hlo.ir import Module
 from hlosim.hlo.support.errors import SettingError
 from hlosim.hlo.support.reading import decode_text, read_bytes, unzipped
+from hlosim.hlo.support.words import counted
 from hlosim.hlo.text.files import load_module
 from hlosim.hlo.text.other_formats import is_binary_proto, is_xplane
 from hlosim.sim.calibration.nccl_logs import is_nccl_output, read_nccl
@@ -78,7 +79,7 @@ def read_timings(
         ]
         if left_out := len(found.samples) - len(usable):
             alone.append(path)
-            found.notes.append(f"{path}: left out {left_out} timing(s) of one rank alone.")
+            found.notes.append(f"{path}: left out {counted(left_out, 'timing')} of one rank alone.")
         if path in tables:
             timings.benchmarked += (s for s in usable if isinstance(s, TimedCollective))
         timings.samples += usable

@@ -10,6 +10,7 @@ from pathlib import Path
 from hlosim.hlo.ir.shapes import ELEMENT_BITS
 from hlosim.hlo.support.errors import SettingError, suggest
 from hlosim.hlo.support.units import DURATION, SIZE, Dimension
+from hlosim.hlo.support.words import counted
 from hlosim.sim.calibration.collective_names import kind_named, timed_kinds
 from hlosim.sim.calibration.columns import Column, column_named, is_header
 from hlosim.sim.calibration.samples import (
@@ -93,7 +94,7 @@ def read_csv(text: str, path: Path, gpus_per_node: int | None = None) -> Timings
         timings.notes.append(f"{path}: passed over line {listed(remarks)}, with no timing in it.")
     if flagged:
         timings.notes.append(
-            f"{path}: left out {len(flagged)} flagged row(s), on line {listed(flagged)}."
+            f"{path}: left out {counted(len(flagged), 'flagged row')}, on line {listed(flagged)}."
         )
     return timings
 

@@ -20,6 +20,7 @@ from hlosim.hlo.ops.collectives import Collective, chain_key, collectives_in, wr
 from hlosim.hlo.ops.groups import Groups, device_groups, expand, listed_groups, mode_of
 from hlosim.hlo.ops.opcodes import COLLECTIVES, LOCAL
 from hlosim.hlo.support.assumptions import Assumption
+from hlosim.hlo.support.words import counted
 from hlosim.sim.costs.directions import direction_of
 from hlosim.sim.costs.model import CostModel, is_background_copy, traffic_of
 from hlosim.sim.costs.own_transfers import OwnTransfer, own_transfer
@@ -39,8 +40,8 @@ class Transfers:
         self._chains_are_stubbed = "fusion" in stubs
         if stubs:
             self.assumptions[
-                f"{stubs.total()} instruction(s) that communicate were flattened into stubs, which "
-                "take no time. This is not the real program."
+                f"Communication was flattened into stubs, which take no time, in "
+                f"{counted(stubs.total(), 'instruction')}. This is not the real program."
             ] = None
         self._chains = {
             chain_key(collective)

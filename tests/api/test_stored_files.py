@@ -49,10 +49,10 @@ def test_an_unfinished_sweep_of_format_1_is_read_and_its_point_is_run_again(tmp_
     (tmp_path / "unfinished.jsonl").write_text(json.dumps(stored))
     source, hardware = SAMPLES / "two-gathers.hlo", SAMPLES / "hardware-format-1.yaml"
     points = hlosim.sweep(source, hardware=hardware, resume=tmp_path)
-    assert points.attrs["notes"][0].startswith("Run again: 1 point(s)")
+    assert points.attrs["notes"][0].startswith("Run again: 1 point in")
     assert points.equals(hlosim.sweep(source, hardware=hardware))
     again = hlosim.sweep(source, hardware=hardware, resume=tmp_path)
-    assert again.attrs["notes"] == ["Resumed: 2 point(s) were in unfinished.jsonl."]
+    assert again.attrs["notes"] == ["Resumed: 2 points from unfinished.jsonl."]
 
 
 def test_a_plan_of_format_1():

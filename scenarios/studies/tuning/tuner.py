@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hlosim.hlo.ir import ChipKind, Module
 from hlosim.hlo.support.errors import HlosimError, SettingError
+from hlosim.hlo.support.words import counted
 from hlosim.scenarios.compilers.cache import cache_folder
 from hlosim.scenarios.compilers.delivery import environment_flags
 from hlosim.scenarios.compilers.flags import PROFILE_KNOB, FlagSet, Knob, knobs
@@ -257,5 +258,5 @@ def _notes(scenario: Scenario, compiles: Compiles, search: Search, best: Combina
     if scenario.sweep:
         notes.append("The scenario's sweep was not run. For that, use hlosim sweep.")
     if compiles.resumed:
-        notes.append(f"Resumed: {compiles.resumed} point(s) were already finished.")
+        notes.append(f"Resumed: {counted(compiles.resumed, 'point')} had already finished.")
     return notes

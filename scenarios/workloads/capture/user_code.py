@@ -11,6 +11,7 @@ from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from hlosim.hlo.support.errors import SettingError, suggest
+from hlosim.hlo.support.words import counted
 from hlosim.scenarios.compilers.records import Request
 from hlosim.scenarios.compilers.user_lines import user_line
 
@@ -42,7 +43,7 @@ def load_function(request: Request) -> Callable[..., Any]:
 def lower(function: Callable[..., Any], devices: list[Any], request: Request) -> Any:
     """Call the user's function, and give its program as a `jax.stages.Lowered`."""
     cure = (
-        f"It was given the {len(devices)} device(s) of {request.topology.label}, which hold no "
+        f"It was given {counted(len(devices), 'device')} of {request.topology.label}, with no "
         "data: describe arrays with jax.ShapeDtypeStruct."
     )
     with _blamed(request, request.function, cure), _calls_of(function) as calls:
@@ -98,7 +99,7 @@ def _check_arguments(function: Callable[..., Any], request: Request) -> None:
 
 def _kind(value: object) -> str:
     if isinstance(value, tuple | list):
-        return f"{len(value)} value(s)"
+        return counted(len(value), "value")
     return "nothing" if value is None else f"a value of type {type(value).__name__}"
 
 

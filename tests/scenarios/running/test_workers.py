@@ -115,7 +115,7 @@ def test_an_interrupted_sweep_resumes(tmp_path, expected):
     with (tmp_path / "unfinished.jsonl").open("a") as file:
         file.write('\n{"format": 1, "key": "cut of')
     printed = json.loads(started(tmp_path).communicate()[0])
-    assert f"Resumed: {finished} point(s)" in printed["notes"][0]
+    assert f"Resumed: {finished} point" in printed["notes"][0]
     assert [point["step_seconds"] for point in printed["points"]] == expected
     assert journal_lines(tmp_path) == 0
 
@@ -156,7 +156,7 @@ def test_a_finished_sweep_removes_only_its_own_points(cli, tmp_path):
     assert cli("sweep", SMALL, "--hardware", "b200", "--out", out).status == 0
     assert (out / "unfinished.jsonl").read_bytes() == before
     printed = json.loads(cli("sweep", SMALL, "--hardware", "h100", "--json", "--out", out).out)
-    assert "Resumed: 2 point(s)" in printed["notes"][0]
+    assert "Resumed: 2 point" in printed["notes"][0]
     assert [path for path in out.iterdir() if "unfinished" in path.name] == []
 
 
@@ -190,7 +190,7 @@ def test_a_lost_scheduler_is_an_error_and_the_sweep_resumes(
     assert "Traceback" not in err and "worker died" not in err, err
     finished = journal_lines(tmp_path)
     printed = json.loads(started(tmp_path).communicate()[0])
-    assert f"Resumed: {finished} point(s)" in printed["notes"][0]
+    assert f"Resumed: {finished} point" in printed["notes"][0]
     assert [point["step_seconds"] for point in printed["points"]] == expected
 
 

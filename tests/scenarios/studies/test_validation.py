@@ -97,7 +97,7 @@ def test_warm_up_is_left_out_and_the_slowest_device_counts():
     found = validated(events_of(steps) + events_of(slow, device=1))
     assert found.measured_step_seconds == pytest.approx(12.12e-3)
     assert found.predicted_step_seconds == hlosim.simulate(MODULE, SWITCH).step_seconds
-    assert "first 1 step(s), of up to 600.0 ms" in " ".join(found.assumptions)
+    assert "first 1 step, of up to 600.0 ms" in " ".join(found.assumptions)
 
 
 def test_a_step_that_is_all_one_loop_is_found_by_its_pauses():
