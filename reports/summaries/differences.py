@@ -61,9 +61,7 @@ def summarise_difference(found: Difference) -> Summary:
     headers = ["", "Change", "Before", "After"]
     tables = [Table(headers, rows, section="What changed", foremost=changed)]
     if found.changes:
-        caption = (
-            "Sizes are the runs in a step x the bytes of each, as the module is written."
-        )
+        caption = "Sizes are the runs in a step x the bytes of each, as the module is written."
         headers = ["Collective", "Change", "Group", "Before", "After", "Such as"]
         rows = list(map(_row, found.changes))
         tables.append(Table(headers, rows, None, caption, "What changed", minor=["Group"]))
