@@ -15,9 +15,11 @@ from hlosim.hlo.analysis.trip_counts import annotated_trip_count, known_trip_cou
 from hlosim.hlo.ir import Computation, Instruction, Module, attributes
 from hlosim.schedules.ordering.checker_cells import (
     WITHOUT_WORK,
+    Cells,
     allocate,
     clobbered,
     passed_through,
+    passed_to_callees,
     place_of_result,
 )
 
@@ -39,6 +41,7 @@ def faults(original: Module, reordered: Module) -> list[str]:
     by_name = {other.name: other for other in reordered.computations}
     unrolled, miscounted = _unrolled_bodies(original, reordered)
     found += miscounted
+    in_branches = _in_branches(original)
     for computation, aliases in _aliases_by_computation(original).items():
         if not (other := by_name.get(computation.name)):
             found.append(f"`{computation.name}` is gone")
@@ -49,7 +52,9 @@ def faults(original: Module, reordered: Module) -> list[str]:
             expected = _SymbolicRun(computation, aliases, symbols)
             if computation in unrolled:
                 expected = _SymbolicRun(computation, aliases, symbols, earlier=expected)
-            found += _differences(expected, _SymbolicRun(other, aliases, symbols))
+            found += _differences(expected, actual := _SymbolicRun(other, aliases, symbols))
+            if computation in in_branches and actual.turns != expected.turns:
+                found.append(f"the collectives of the branch `{other.name}` have another order")
     return found
 
 
@@ -82,12 +87,49 @@ def _aliases_by_computation(module: Module) -> dict[Computation, attributes.Alia
     """For each computation that runs in order, map results to the parameters that they replace."""
     aliases = {module.entry: attributes.parameter_aliases(module)}
     for computation in reversed(module.computations):
-        for caller in computation.having(*_CALLERS) if computation in aliases else ():
+        if computation not in aliases:
+            continue
+        aliases[computation] = _safe_aliases(computation, aliases[computation])
+        cells = allocate(computation)
+        moved = _aliased_cells(computation, cells, aliases[computation])
+        for caller in computation.having(*_CALLERS):
             for callee in caller.called:
                 aliases.setdefault(callee, {})
             if caller.opcode == "while":
                 aliases[caller.callee("body")] = {leaf: (0, leaf) for leaf in caller.shape.leaves}
-    return {holder: _safe_aliases(holder, found) for holder, found in aliases.items()}
+            # A callee writes its result straight into the caller's, which may alias an operand.
+            for callee, numbers in passed_to_callees(caller):
+                given = {
+                    moved.get(cell, cell): (parameter, part)
+                    for parameter, number in enumerate(numbers)
+                    for part, cell in cells[caller.operands[number]].items()
+                }
+                results = {i: moved.get(cell, cell) for i, cell in cells[caller].items()}
+                aliases[callee] |= {i: given[cell] for i, cell in results.items() if cell in given}
+    return aliases
+
+
+def _aliased_cells(
+    computation: Computation, cells: dict[Instruction, Cells], aliases: attributes.Aliases
+) -> dict[int, int]:
+    """Map the cell of each new result to that of the parameter which it replaces."""
+    parameters, results = computation.parameters, cells[computation.root]
+    given = {cell for parameter in parameters for cell in cells[parameter].values()}
+    return {
+        results[index]: cells[parameters[number]][part]
+        for index, (number, part) in aliases.items()
+        if results[index] not in given
+    }
+
+
+def _in_branches(module: Module) -> set[Computation]:
+    """Devices may take different branches, and then match their collectives by turn."""
+    found = set[Computation]()
+    for computation in reversed(module.computations):
+        for caller in computation.having(*_CALLERS):
+            if computation in found or caller.opcode == "conditional":
+                found.update(caller.called)
+    return found
 
 
 def _safe_aliases(computation: Computation, aliases: attributes.Aliases) -> attributes.Aliases:
@@ -198,14 +240,11 @@ class _SymbolicRun:
         self.known: set[int] = set(earlier.known if earlier else ())
         self.effects: list[int] = list(earlier.effects if earlier else ())
         self.most_in_flight = 0
-        parameters, results = computation.parameters, self._cells[computation.root]
-        given = {cell for parameter in parameters for cell in self._cells[parameter].values()}
-        self._moved = {
-            results[index]: self._cells[parameters[number]][part]
-            for index, (number, part) in aliases.items()
-            if results[index] not in given
-        }
+        self.turns: list[int] = list(earlier.turns if earlier else ())
+        """Its collectives, and the calls that may hold more, in order."""
+        self._moved = _aliased_cells(computation, self._cells, aliases)
         """For each aliased result's cell, the parameter's cell in which it really lies."""
+        parameters = computation.parameters
         for parameter in parameters:
             for index, cell in self._cells[parameter].items():
                 self._memory[cell] = symbols.of("parameter", parameter.payload, index)
@@ -248,6 +287,8 @@ class _SymbolicRun:
     def _apply(self, instruction: Instruction, values: list[int]) -> None:
         symbols, cells = self._symbols, self._cells[instruction]
         operation, shapes = symbols.operation(instruction), _result_leaves(instruction)
+        if instruction.opcode.startswith((*_COLLECTIVE_PREFIXES, *_CALLERS)):
+            self.turns.append(operation)
         is_combinable = instruction.opcode.removesuffix("-start") in _COMBINABLE
         if is_combinable and len(values) == len(cells):
             views = self._views(instruction.operands)

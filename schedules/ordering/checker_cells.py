@@ -53,6 +53,8 @@ def _in_place(instruction: Instruction) -> attributes.Aliases:
         opcode == "collective-permute" and len(instruction.operands) == 4
     ):
         found = {index: (1, index) for index in result.leaves}
+    elif opcode in ("call", "conditional"):
+        found = _handed_on(instruction)
     elif opcode == "fusion":
         root = instruction.called[0].root
         for index in result.leaves:
@@ -83,24 +85,44 @@ def _updated_parameter(output: Instruction, index: ShapeIndex) -> int | None:
     return int(output.payload) if is_update else None
 
 
+def passed_to_callees(caller: Instruction) -> list[tuple[Computation, list[int]]]:
+    """Pair each callee of a call or a conditional with the numbers of the operands that it gets."""
+    if caller.opcode == "call":
+        return [(caller.called[0], list(range(len(caller.operands))))]
+    branches = caller.branches if caller.opcode == "conditional" else ()
+    return [(branch, [number]) for number, branch in enumerate(branches, 1)]
+
+
+def _given_cells(
+    callee: Computation, numbers: list[int], inside: dict[Instruction, Cells]
+) -> dict[int, tuple[int, ShapeIndex]]:
+    """Map each cell of a callee's parameters to the caller's operand that it is."""
+    return {
+        cell: (number, part)
+        for parameter, number in zip(callee.parameters, numbers, strict=True)
+        for part, cell in inside[parameter].items()
+    }
+
+
+def _handed_on(caller: Instruction) -> attributes.Aliases:
+    """Find the results that a callee leaves in an operand's memory, changed or not."""
+    found: attributes.Aliases = {}
+    for callee, numbers in passed_to_callees(caller):
+        given = _given_cells(callee, numbers, inside := allocate(callee))
+        found |= {i: given[cell] for i, cell in inside[callee.root].items() if cell in given}
+    return found
+
+
 def clobbered(caller: Instruction, cells: dict[Instruction, Cells]) -> set[int]:
     """Find the cells of a call's or a conditional's operands that a callee may write over."""
-    if caller.opcode not in ("call", "conditional"):
-        return set()
-    if caller.opcode == "call":
-        passed = [(caller.called[0], caller.operands)]
-    else:
-        passed = [
-            (branch, [x]) for branch, x in zip(caller.branches, caller.operands[1:], strict=True)
-        ]
     found = set()
-    for callee, operands in passed:
-        inside = allocate(callee)
-        written = _written_cells(callee, inside)
+    for callee, numbers in passed_to_callees(caller):
+        written = _written_cells(callee, inside := allocate(callee))
         if caller.opcode == "conditional":  # all branches put their results in one place
             written.update(inside[callee.root].values())
-        for parameter, operand in zip(callee.parameters, operands, strict=True):
-            found |= {cells[operand][i] for i, cell in inside[parameter].items() if cell in written}
+        for cell, (number, part) in _given_cells(callee, numbers, inside).items():
+            if cell in written:
+                found.add(cells[caller.operands[number]][part])
     return found
 
 
@@ -114,14 +136,13 @@ def _written_cells(computation: Computation, cells: dict[Instruction, Cells]) ->
 
 
 def passed_through(instruction: Instruction) -> set[ShapeIndex]:
-    """Find the arrays of a loop's state that its body hands on as they are."""
-    if instruction.opcode != "while":
+    """Find the arrays that a loop's body or a call hands on as they are."""
+    if instruction.opcode not in ("call", "while"):
         return set()
-    body = instruction.callee("body")
-    cells, state = allocate(body), body.parameters[0]
-    written = _written_cells(body, cells)
-    return {
-        index
-        for index, cell in cells[state].items()
-        if cells[body.root][index] == cell and cell not in written
-    }
+    body = instruction.callee("body") if instruction.opcode == "while" else instruction.called[0]
+    cells = allocate(body)
+    results, written = cells[body.root], _written_cells(body, cells)
+    if instruction.opcode == "call":
+        return {index for index in _handed_on(instruction) if results[index] not in written}
+    state = cells[body.parameters[0]]
+    return {i for i, cell in state.items() if results[i] == cell and cell not in written}

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from hlosim.hlo.ir import Computation, Instruction, post_order
+from hlosim.hlo.ir.shapes import ShapeIndex
 from hlosim.hlo.ops.async_forms import is_done, stem_of
 from hlosim.hlo.ops.opcodes import VIEWS, has_side_effect
 from hlosim.schedules.memory.buffers import Buffer, Buffers, overwritten_operands
@@ -89,15 +90,15 @@ class Graph:
 
         XLA has no edge for these, and accepts an order that breaks one.
         """
+        sharing, homes = _sharing(self.buffers, liveness), _possible_homes(self.buffers, liveness)
         for instruction in self.nodes:
             writer, written = (
                 self.number[instruction],
                 _written(instruction, self.buffers, liveness),
             )
-            written += [
-                self.homes[b] for b in self.buffers.allocated[instruction] if b in self.homes
-            ]
-            for buffer in written:
+            for made in self.buffers.allocated[instruction]:
+                written += [home for x in sharing.get(made, [made]) for home in homes.get(x, ())]
+            for buffer in {x for each in written for x in sharing.get(each, [each])}:
                 for reader in members(self.readers[buffer]):
                     self.needs[max(reader, writer)] |= 1 << min(reader, writer)
 
@@ -105,6 +106,47 @@ class Graph:
         for first, second, _ in self.repeats:
             for reader in members(self.readers[self.gathered(second.done)]):
                 self.needs[reader] |= 1 << self.number[first.start]
+
+
+def _possible_homes(buffers: Buffers, liveness: Liveness) -> dict[Buffer, list[Buffer]]:
+    """Map each result to the parameters whose memory it may take.
+
+    A call's result may have a home in its caller, and so be any operand of its size.
+    """
+    computation = buffers.computation
+    if (homes := liveness.homes[computation]) or computation is liveness.module.entry:
+        return {result: [home] for result, home in homes.items()}
+    by_size = defaultdict(list)
+    for parameter in computation.parameters:
+        for given in buffers.values[parameter].values():
+            by_size[given.size_bytes].append(given)
+    return {
+        x: by_size[x.size_bytes] for x in buffers.results.values() if x.owner.opcode != "parameter"
+    }
+
+
+def _sharing(buffers: Buffers, liveness: Liveness) -> dict[Buffer, list[Buffer]]:
+    """Group each result of a conditional with the operands that some branch hands on in it."""
+    groups: dict[Buffer, list[Buffer]] = {}
+    for caller in buffers.computation.having("call", "conditional"):
+        for index, operand in _handed_on(caller, buffers, liveness):
+            pair = buffers.values[caller][index], operand
+            group = list({x: None for each in pair for x in groups.get(each, [each])})
+            groups |= dict.fromkeys(group, group)
+    return groups
+
+
+def _handed_on(
+    caller: Instruction, buffers: Buffers, liveness: Liveness
+) -> Iterator[tuple[ShapeIndex, Buffer]]:
+    is_call = caller.opcode == "call"
+    for number, callee in enumerate(caller.called if is_call else caller.branches):
+        sharing = _sharing(inside := liveness.buffers[callee], liveness)
+        for index, result in inside.results.items():
+            for given in sharing.get(result, [result]):
+                if given.owner.opcode == "parameter":
+                    operand = caller.operands[int(given.owner.payload) if is_call else number + 1]
+                    yield index, buffers.values[operand][given.index]
 
 
 def _written(instruction: Instruction, buffers: Buffers, liveness: Liveness) -> list[Buffer]:

@@ -35,6 +35,18 @@ same {{
 fresh {{
   source = {V} parameter(0)
   ROOT made = {V} negate(source)
+}}
+both {{
+  state = {V} parameter(0)
+  from_old = {V} exponential(state)
+  next_state = {V} abs(state)
+  ROOT pair = ({V}, {V}) tuple(next_state, from_old)
+}}
+exchanging {{
+  shard = {V} parameter(0)
+  across = {V} all-to-all(shard), {GROUPS}, dimensions={{0}}
+  summed = {V} all-reduce(shard), {GROUPS}, to_apply=sum
+  ROOT mixed = {V} add(across, summed)
 }}"""
 LOOP = f"""
 test {{
@@ -82,6 +94,11 @@ BROKEN = {
     "a branch's update": (program(f"which = s32[] constant(0)\n{READER}\nwriter = {V} conditional(which, own, w), branch_computations={{in_place, fresh}}", before=CALLEES), "writer", "reader", "other results"),
     "a branch that hands on": (program(f"which = s32[] constant(1)\n{READER}\nwriter = {V} conditional(which, own, w), branch_computations={{same, fresh}}", before=CALLEES), "writer", "reader", "other results"),
     "a call's update": (program(f"{READER}\nwriter = {V} call(own), to_apply=in_place", before=CALLEES), "writer", "reader", "other results"),
+    "a donated argument in a call": (program(f"called = ({V}, {V}) call(w), to_apply=both\nwriter = {V} get-tuple-element(called), index=0\nreader = {V} get-tuple-element(called), index=1", "writer, reader", CALLEES, DONATES), "next_state", "from_old", "`both` gives other"),
+    "a donated argument through a call": (program(f"reader = {V} exponential(w)\nnew = {V} abs(w)\nwriter = {V} call(new), to_apply=in_place", "writer, reader", CALLEES, DONATES), "new", "reader", "other results"),
+    "a donated argument through a branch": (program(f"which = s32[] constant(0)\nreader = {V} exponential(w)\nnew = {V} abs(w)\nwriter = {V} conditional(which, new, new), branch_computations={{fresh, same}}", "writer, reader", CALLEES, DONATES), "new", "reader", "other results"),
+    "an update of what a call hands on": (program(f"at = s32[] constant(0)\nback = {V} call(own), to_apply=same\n{READER}\nwriter = {V} dynamic-update-slice(back, p, at)", before=CALLEES), "writer", "reader", "other results"),
+    "collectives in a branch": (program(f"which = s32[] constant(0)\nwriter = {V} conditional(which, own, own), branch_computations={{exchanging, fresh}}", "writer, w", CALLEES), "summed", "across", "collectives of the branch"),
     "a ragged all-to-all": (program(f"n = s32[2] constant({{1, 1}})\n{READER}\nwriter = {V} ragged-all-to-all(w, own, n, n, n, n), {GROUPS}"), "writer", "reader", "other results"),
     "an operand": (program(f"{READER}\nwriter = {V} abs(reader)"), "writer", "reader", "which it needs"),
     "a control edge": (program(f"{READER}\nwriter = {V} abs(w), control-predecessors={{reader}}"), "writer", "reader", "control edge"),
@@ -104,6 +121,11 @@ def test_no_order_that_the_search_can_reach_breaks_a_rule(rule):
     for _ in range(20):
         wander(searcher, random, 10)
         assert faults(module, searcher.found().module) == []
+
+
+def test_a_reader_may_pass_a_call_that_only_hands_its_operand_on():
+    module = program(f"writer = {V} call(own), to_apply=same\n{READER}", before=CALLEES)
+    assert faults(module, moved(module, "reader", "writer")) == []
 
 
 def test_the_same_move_is_allowed_without_donation():
