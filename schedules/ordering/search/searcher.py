@@ -71,7 +71,7 @@ class Searcher:
         nodes = sum(len(scorer.order) for scorer in self.scorers.values())
         visits, warmth = min(visits, nodes * _VISITS_PER_NODE), 1.0
         found = self.found()
-        best, best_choices = found, self.choices()
+        best, best_choices, start_seconds = found, self.choices(), self._seconds()
         # The scorers count live bytes. What XLA's assignment adds to those depends on the order, so
         # it is measured, and a miss is mended with a shorter and cooler search.
         aim_bytes = limit_bytes - (found.peak_bytes - self._peak_bytes(self._module.entry))
@@ -79,7 +79,9 @@ class Searcher:
             self._anneal_all(aim_bytes, visits, may_slow, warmth)
             found, own_bytes = self.found(), self._peak_bytes(self._module.entry)
             if found.peak_bytes <= limit_bytes:
-                return found
+                if best.peak_bytes > limit_bytes or self._seconds() <= start_seconds:
+                    return found
+                break  # mending the miss has cost more than the search gained
             if found.peak_bytes < best.peak_bytes:
                 best, best_choices = found, self.choices()
             if own_bytes > aim_bytes and attempt:
@@ -88,6 +90,14 @@ class Searcher:
             visits, warmth = visits if attempt else visits // 6, 0.3
         self.adopt(best_choices)
         return best
+
+    def _seconds(self) -> float:
+        """Give the step's time, as the search weighs its sets of costs."""
+        return sum(
+            self._costs.runs(computation) * weight * seconds
+            for computation, scorer in self.scorers.items()
+            for weight, seconds in zip(scorer.weights, scorer.seconds(), strict=True)
+        )
 
     def _anneal_all(self, aim_bytes: int, visits: int, may_slow: bool, warmth: float) -> None:
         for computation, scorer in self.scorers.items():

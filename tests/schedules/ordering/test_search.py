@@ -106,6 +106,14 @@ def test_scores_that_are_kept_up_to_date_equal_fresh_ones():
         assert kept == (scorer.timing, scorer.filling)
 
 
+def test_a_search_that_ends_slower_than_it_began_gives_back_its_start(monkeypatch):
+    searcher, costs, _ = searcher_of(loaded(CHAIN), "h100:4x4")
+    start = searcher.found()
+    monkeypatch.setattr(searcher, "_anneal_all", lambda *_: wander(searcher, Random(0), 2000))
+    found = searcher.search(10 * start.peak_bytes, 1)
+    assert step_seconds(found.module, costs) == step_seconds(start.module, costs)
+
+
 def test_it_gathers_again_to_meet_a_limit_and_finds_the_same_order_twice():
     module = loaded(CHAIN)
     limit = Assignment(module).peak_bytes // 2
