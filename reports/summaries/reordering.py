@@ -58,10 +58,10 @@ def _verdict(found: Reordering) -> list[str]:
     own = found.points[0].result
     first = f"The compiler's order takes {step_cell(own)} and {bytes_text(own.peak_memory_bytes)}."
     if found.recommended is None:
-        if all(point.over_budget for point in found.points):
-            return [f"{first} No order is within the budget."]
+        return [f"{first} No order is within the budget."]
+    if all(point.result.fit == "does not fit" for point in found.points):
         leanest = min((point.result for point in found.points), key=lambda result: result.fullness)
-        return [f"{first} No order fits. The leanest has {memory_verdict(leanest)}."]
+        first = f"No order fits. The leanest has {memory_verdict(leanest)}. {first}"
     if not found.gain:
         return [first if found.not_searched else f"{first} None within the budget was faster."]
     best, judgement = found.points[found.recommended].result, found.gain.judgement

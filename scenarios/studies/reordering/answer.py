@@ -8,11 +8,17 @@ from hlosim.hlo.ir import Module
 from hlosim.scenarios.studies.compiled_points import FinishedPoint
 from hlosim.scenarios.studies.reordering.gains import OrderGain
 from hlosim.scenarios.studies.sweeps import Sweep
+from hlosim.sim.result import Result
 
 LIMIT = "limit_bytes"
 """The setting of a point: the limit on memory under which its order is the best that was found."""
 UNROLLED = "searched, unrolled by 2"
 """The setting `order` of a point whose loops do two iterations at a time."""
+
+
+def room_bytes(own: Result) -> int:
+    """Give the most memory to aim for. If the compiler's order is a tight fit, so may ours be."""
+    return own.peak_memory_bytes if own.fit == "tight" else own.usable_memory_bytes
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +37,20 @@ class Reordering(Sweep):
     """What the compiler makes of a source from before the backend, at each CSE threshold."""
 
     @property
+    def recommended(self) -> int | None:
+        """The fastest point within the budget, of those that the chip can hold if there are any.
+
+        Unlike a sweep it does not pass over a tight fit: the budget says what memory may be used.
+        """
+        results = {n: point.result for n, point in enumerate(self.points) if not point.over_budget}
+
+        def rank(number: int) -> tuple[bool, float, int]:
+            result = results[number]
+            return result.fit == "does not fit", result.step_seconds, result.peak_memory_bytes
+
+        return min(results, key=rank, default=None)
+
+    @property
     def module(self) -> Module | None:
         """The recommended point's module, which `--out` writes."""
         return None if self.recommended is None else self.modules[self.recommended]
@@ -45,7 +65,7 @@ class Reordering(Sweep):
         if not (self.recommended and self.gain):
             return None
         own, best = self.points[0].result, self.points[self.recommended]
-        room = max(own.usable_memory_bytes, best.result.peak_memory_bytes)
+        room = max(room_bytes(own), best.result.peak_memory_bytes)
         limit = int(min(best.limits.peak_memory_bytes, room))
         if self.gain.judgement.verdict != "faster" and limit >= own.peak_memory_bytes:
             return None

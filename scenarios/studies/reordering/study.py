@@ -12,7 +12,7 @@ from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.studies.compiled_points import FinishedPoint, finished_points
 from hlosim.scenarios.studies.default_sweeps import THRESHOLD
-from hlosim.scenarios.studies.reordering.answer import LIMIT, UNROLLED, Reordering
+from hlosim.scenarios.studies.reordering.answer import LIMIT, UNROLLED, Reordering, room_bytes
 from hlosim.scenarios.studies.reordering.gains import SIMULATED_ONLY, TimedOrder, gain_of
 from hlosim.scenarios.studies.sweeps import Point, pareto_front
 from hlosim.scenarios.workloads.loading import Workloads
@@ -105,8 +105,8 @@ def _hardware_name(scenario: Scenario, own: Result) -> str | None:
 
 def _target_bytes(own: Result, budget_bytes: int) -> int:
     """Aim below the budget if the chip has less room than that."""
-    usable = own.usable_memory_bytes
-    return min(budget_bytes, usable) if own.argument_bytes < usable else budget_bytes
+    room = room_bytes(own)
+    return min(budget_bytes, room) if own.argument_bytes < room else budget_bytes
 
 
 def _search(timed: TimedOrder, budget_bytes: int) -> list[Order]:

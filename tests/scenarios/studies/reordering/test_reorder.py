@@ -88,6 +88,20 @@ def test_a_limit_that_no_order_meets_is_reported_with_the_least_memory_found(cli
     assert not Path("out/reordered.hlo").exists()
 
 
+@pytest.mark.parametrize(("memory", "fit"), [("4.1GiB", "tight"), ("100MB", "does not fit")])
+def test_the_fastest_order_within_the_budget_is_recommended_on_a_full_chip(memory, fit):
+    found = hlosim.reorder(CHAIN[0], CHAIN[2], settings={"hardware.chip.memory": memory})
+    own, best = found.points[0].result, found.points[found.recommended].result
+    within = [x.result for x in found.points if x.result.peak_memory_bytes <= own.peak_memory_bytes]
+    assert best.step_seconds == min(x.step_seconds for x in within) < own.step_seconds
+    assert own.fit == best.fit == fit
+
+
+def test_an_order_that_the_chip_holds_is_preferred_to_a_faster_one_that_it_does_not():
+    found = hlosim.reorder(CHAIN[0], CHAIN[2], settings={"hardware.chip.memory": "3GiB"})
+    assert found.points[found.recommended].result.peak_memory_bytes <= 3 * 2**30
+
+
 def test_a_budget_with_a_sign_is_relative_to_the_compilers_order():
     found = hlosim.reorder(CHAIN[0], CHAIN[2], settings={"budget.peak_memory": "-25%"})
     own, best = found.points[0].result, found.points[found.recommended].result
