@@ -104,7 +104,7 @@ def kind_of_change(before: Result, after: Result) -> ChangeKind:
         return "hardware"
     if _differ(before.flops, after.flops):
         return "kernels"
-    if _differ(_bytes_sent(before), _bytes_sent(after)):
+    if _differ(bytes_sent(before), bytes_sent(after)):
         return "traffic"
     kernels = abs(_kernel_seconds(after) - _kernel_seconds(before))
     waits = abs(after.step_seconds - before.step_seconds) - kernels
@@ -115,7 +115,7 @@ def _differ(old: float, new: float) -> bool:
     return not math.isclose(old, new, rel_tol=_SAME_WITHIN)
 
 
-def _bytes_sent(result: Result) -> int:
+def bytes_sent(result: Result) -> int:
     """Count an all-reduce twice, since it is a reduce-scatter and a gather."""
     totals = result.collectives.items()
     return sum(total.bytes * (2 if kind == "all-reduce" else 1) for kind, total in totals)

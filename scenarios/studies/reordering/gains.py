@@ -7,7 +7,7 @@ from typing import Any
 from hlosim.sim.reordering.orders import perturbed_seconds
 from hlosim.sim.result import Result
 from hlosim.sim.simulation import ScheduledStep, result_of
-from hlosim.sim.verdicts import Judgement, judge
+from hlosim.sim.verdicts import Judgement, bytes_sent, judge
 
 SIMULATED_ONLY = (
     "Every gain is simulated, and no such order has run on several GPUs. What was checked is that "
@@ -46,6 +46,9 @@ def gain_of(before: TimedOrder, after: TimedOrder) -> OrderGain:
         for label, seconds in after.perturbed_seconds.items()
     }
     usual = judge(before.result, after.result)
+    if usual.speedup > 1 and bytes_sent(after.result) >= bytes_sent(before.result):
+        # Sending more gains nothing, so the gain is all overlap's, and no surer than any such gain.
+        usual = judge(before.result, after.result, "overlap")
     ends = [*usual.speedup_range, *speedups.values()]
     widened = replace(usual, speedup_range=(min(ends), max(ends)))
     if widened.verdict != usual.verdict:

@@ -10,6 +10,7 @@ import hlosim
 from hlosim.scenarios.studies.reordering import study
 from hlosim.scenarios.studies.reordering.gains import SIMULATED_ONLY
 from hlosim.schedules.ordering.search.graph import Graph
+from hlosim.sim.verdicts import judge, kind_of_change
 from in_place_programs import random_program
 from support import BUNDLED, DATA, SAMPLES, module_of
 
@@ -110,7 +111,7 @@ def test_a_budget_with_a_sign_is_relative_to_the_compilers_order():
 
 
 def test_an_unrolled_order_stands_beside_the_best_that_needs_no_edit(monkeypatch):
-    monkeypatch.setattr(study, "_SHARES", (1,))
+    monkeypatch.setattr(study, "_LIMIT_SHARES", (1,))
     found = hlosim.reorder(DATA / "corpus/gpu/llama_70b_fsdp8_tp8.hlo.gz", "h100:8x8")
     own, unrolled, plain = (point.result for point in found.points)
     assert unrolled.step_seconds < plain.step_seconds < own.step_seconds
@@ -121,6 +122,13 @@ def test_an_unrolled_order_stands_beside_the_best_that_needs_no_edit(monkeypatch
 def test_no_line_for_a_job_is_given_for_a_gain_that_a_job_would_decline():
     found = hlosim.reorder(DATA / "corpus/gpu/moe_ep8.hlo.gz", "h100:1x8").to_dict()
     assert found["speedup"] > 1 and (found["verdict"], found["how"]) == ("unsure", None)
+
+
+def test_a_gain_is_no_surer_because_the_order_gathers_again():
+    found = hlosim.reorder(CHAIN[0], CHAIN[2], settings={"budget.peak_memory": "-20%"})
+    own, best = found.points[0].result, found.points[found.recommended].result
+    assert kind_of_change(own, best) == "traffic" and best.step_seconds < own.step_seconds
+    assert found.gain.judgement.speedup_range[0] <= judge(own, best, "overlap").speedup_range[0]
 
 
 def test_a_tpu_module_gets_the_bound_and_no_search(cli):
