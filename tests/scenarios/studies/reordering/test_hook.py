@@ -36,7 +36,9 @@ def assert_delivered(facts):
 
 @pytest.mark.slow
 @pytest.mark.gpu_compiler
-@pytest.mark.parametrize(("program", "share"), [("chain", 0.8), ("scanned", 1), ("ring", 0.95)])
+@pytest.mark.parametrize(
+    ("program", "share"), [("chain", 1), ("chain", 0.8), ("scanned", 0.97), ("ring", 0.95)]
+)
 def test_the_gpu_compiler_obeys_the_order_within_the_limit(program, share):
     facts = job("gpu", program, *([share] if share < 1 else []))
     assert_delivered(facts)
