@@ -371,6 +371,8 @@ def calibrate(
         written = shlex.quote(f"{out}{fitted.timed_size}")
         use = {"Wrote the hardware file. Use it with": f"--hardware {written}"}
         summary = replace(summary, commands=use)
+    elif prints_file and not in_full:
+        summary = replace(summary, tables=[])  # the file lists the figures, and shares the screen
     show(summary, in_full, to_error=prints_file)
     if prints_file:
         show_text(hardware_text(fitted, Path("-")))

@@ -11,6 +11,7 @@ import numpy as np
 from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import SettingError, suggest
 from hlosim.hlo.support.units import bytes_text
+from hlosim.hlo.support.words import counted
 from hlosim.sim.answers import Answer
 from hlosim.sim.assumptions import default_hardware, other_chip_assumptions
 from hlosim.sim.calibration import fitting, readers
@@ -85,7 +86,7 @@ class Calibrated(Answer):
         return f":{'x'.join(map(str, size))}" + (f",slices={slices}" if slices > 1 else "")
 
     def __repr__(self) -> str:
-        return f"<Calibrated from {self.base}: {len(self.figures)} figure(s) fitted>"
+        return f"<Calibrated from {self.base}: {counted(len(self.figures), 'figure')} fitted>"
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -3,6 +3,7 @@
 `tune` and `capture` need a compiler, so they are checked beside its stand-ins.
 """
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -53,6 +54,23 @@ def test_a_command_fits(screen, arguments):
     assert outcome.status == 0, outcome.err
     assert_on_one_screen(outcome.out + outcome.err)
     assert "add --full" in outcome.out
+
+
+def test_a_piped_calibration_fits_with_its_file(screen):
+    Path("timings.csv").write_text(TIMINGS)
+    outcome = screen("calibrate", "timings.csv", "--hardware=h100:1x8")
+    assert_on_one_screen(outcome.err + outcome.out)
+    assert "slower than expected" in outcome.err
+    assert "extends: h100" in outcome.out
+
+
+def test_no_message_leaves_a_plural_to_the_reader():
+    root = Path(__file__).parents[2]
+    packages = ("api", "hlo", "reports", "scenarios", "schedules", "sim")
+    files = [file for package in packages for file in (root / package).rglob("*.py")]
+    hedged = re.compile(r'"[^"\n]* [a-z-]+\(s\)')
+    assert len(files) > 100
+    assert [file.name for file in files if hedged.search(file.read_text())] == []
 
 
 def test_every_command_with_an_answer_has_the_rest_behind_a_flag(cli):

@@ -8,7 +8,7 @@ import pytest
 import hlosim
 from hlosim.console import show
 from hlosim.hlo.support.assumptions import Assumption
-from hlosim.reports.summaries.runs import summarise_run
+from hlosim.reports.summaries.runs import page_summary, summarise_run
 from hlosim.sim.result import Result
 from support import BUNDLED, SAMPLES, module_of, text_of
 
@@ -108,3 +108,16 @@ def test_a_diff_s_title_tells_its_sides_apart(cli):
     assert title.startswith("From A (old/step.hlo) to B (new/step.hlo)")
     title = cli("diff", "old/step.hlo", "old/step.hlo", "--pass", "dce").out
     assert title.startswith("From A (step.hlo) to B (step.hlo with dce)")
+
+
+def test_a_cause_of_waiting_is_explained_beside_its_name(screen):
+    result = hlosim.simulate(hlosim.load(LLAMA), "v5e")
+    waiting = replace(result, exposed_seconds_by_cause={"late peer": 0.25})
+    assert "another device arrives late (late peer, 250.0 ms)" in screen(waiting)
+
+
+def test_a_ranked_table_has_its_figure_beside_the_name_where_a_phone_shows_it():
+    tables = page_summary(hlosim.simulate(hlosim.load(LLAMA), "v5e")).tables
+    beside = {table.headers[0]: table.headers[1] for table in tables}
+    names = ("Costliest", "Critical path", "Largest at the peak")
+    assert [beside[name] for name in names] == ["Time", "Time", "Bytes"]
