@@ -13,6 +13,7 @@ from hlosim.hlo.ops.verifier import verify
 from hlosim.hlo.support.assumptions import Assumption
 from hlosim.hlo.support.errors import located
 from hlosim.hlo.support.gc import collector_paused
+from hlosim.hlo.support.words import counted
 from hlosim.hlo.text.stage import require_partitioned
 from hlosim.schedules.flags import Flags, FlagValue
 from hlosim.schedules.memory.assignment import Assignment
@@ -219,7 +220,9 @@ def cost_model(
     assumptions += assume.cluster_assumptions(cluster, module)
     stock = assume.compiled_for(module, hardware, options.compiler_cycles, assumptions)
     if measured := options.measured_seconds:
-        assumptions.append(f"{len(measured)} instruction(s) take their times from the profile.")
+        assumptions.append(
+            f"The profile gives the time of {counted(len(measured), 'instruction')}."
+        )
     if given := options.overrides.costs:
         assumptions.append(f"The cost of {', '.join(f'`{name}`' for name in given)} is as given.")
     return CostModel(cluster, grid, options.overrides, measured, stock)

@@ -114,7 +114,7 @@ def test_a_profile_gives_measured_times(cli, traced):
         cli("run", "step.hlo", "--hardware", SWITCH, "--profile", "t.trace.json.gz", "--json").out
     )
     assert result["step_seconds"] == pytest.approx(3e-3, 1e-4)
-    assert "3 instruction(s) take their times" in " ".join(result["assumptions"])
+    assert "gives the time of 3 instructions" in " ".join(result["assumptions"])
 
 
 def test_a_module_and_its_trace(cli, traced):
