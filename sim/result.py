@@ -86,6 +86,7 @@ class Result(Answer):
     critical_path: CriticalPath | None = None
     compiler: Compiler = "estimate"
     """Who chose the kernels: the dump's compiler, hlosim's estimate, or XLA in this run."""
+    framework: Literal["jax", "megatron"] = "jax"
     compiler_version: str | None = None
     """The JAX whose compiler ran, if one did."""
     flags: dict[str, FlagValue] = field(default_factory=dict)

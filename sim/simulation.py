@@ -159,6 +159,7 @@ def result_of(ready: ScheduledStep) -> Result:
         hardware=cluster_label(cluster),
         schedule=ready.scheduler.name,
         compiler=compiler,
+        framework="megatron" if is_eager(module) else "jax",
         flags=flags.assumed | flags.given,
         unmodelled_flags=[] if options.compiler == "xla" else flags.unmodelled,
         devices=grid.devices,

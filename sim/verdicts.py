@@ -21,7 +21,7 @@ _SAME_WITHIN = 0.05
 _GAIN_SHARE = 0.25
 """The share of a gain by which it may be off, on top of the error of its kind."""
 _NAMES: dict[ChangeKind, str] = {
-    "hardware": "a change of chip",
+    "hardware": "a change of chip or framework",
     "kernels": "a change in what is computed",
     "traffic": "a change in what is sent",
     "overlap": "a change of order, overlap or links",
@@ -100,7 +100,9 @@ def half_width(kind: ChangeKind, speedup: float, least: float) -> float:
 def kind_of_change(before: Result, after: Result) -> ChangeKind:
     if _unmodelled_flags(before, after):
         return "unmodelled flag"
-    if before.peaks and after.peaks and before.peaks != after.peaks:
+    # Most of a step's error is a constant of its chip and software, so it cancels in neither.
+    is_other_chip = before.peaks and after.peaks and before.peaks != after.peaks
+    if is_other_chip or before.framework != after.framework:
         return "hardware"
     if _differ(before.flops, after.flops):
         return "kernels"

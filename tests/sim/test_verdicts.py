@@ -55,6 +55,12 @@ def test_a_change_of_order_must_gain_more_than_its_error(base, share, verdict):
     assert (found.doubt is None) == (verdict == "faster")
 
 
+def test_two_frameworks_share_no_error_so_they_are_judged_like_two_chips(base):
+    found = judge(base, hlosim.run(scenario(framework="megatron")))
+    assert (found.kind, found.verdict) == ("hardware", "unsure")
+    assert "framework" in found.doubt
+
+
 def test_a_flag_that_is_not_modelled_leaves_any_gain_unsure(base):
     flag = {"xla_gpu_enable_something_new": True}
     found = judge(base, hlosim.run(scenario(remat="none", flags=flag)))
