@@ -9,6 +9,7 @@ from hlosim.hlo.ir.origins import ORIGIN, parse_origins
 _REPLACED = "hlosim_replaced_steps"
 _GENERATED = "hlosim_generated"
 _EAGER = "hlosim_eager"
+_TRUE_GATHERS = "hlosim_true_gathers"
 _BESIDE = "hlosim_beside"
 _WINDOW = "hlosim_window"
 _COSTED_WHOLE = "hlosim_costed_whole"
@@ -60,6 +61,15 @@ def is_eager(module: Module) -> bool:
 
 def mark_eager(module: Module) -> None:
     set_frontend_attribute(module, _EAGER, "true")
+
+
+def has_true_gathers(module: Module) -> bool:
+    """Say whether it stands for a program whose disguised gathers were rewritten as true ones."""
+    return _TRUE_GATHERS in frontend_attributes(module)
+
+
+def mark_true_gathers(module: Module) -> None:
+    set_frontend_attribute(module, _TRUE_GATHERS, "true")
 
 
 def runs_beside(collective: Instruction) -> str | None:

@@ -12,6 +12,7 @@ import itertools
 from hlosim.hlo.analysis.disguised_gathers import NotProven, looks_like_gather, prove_gather
 from hlosim.hlo.analysis.known_values import Scope
 from hlosim.hlo.ir import Module, Names
+from hlosim.hlo.ir.marks import mark_true_gathers
 from hlosim.hlo.ops.collectives import unused_channel_id
 from hlosim.hlo.ops.groups import group_attributes
 from hlosim.hlo.passes.base import Pass, slice_grid
@@ -47,5 +48,7 @@ class DusToAllGather(Pass):
                 if each.name.startswith("all-reduce"):
                     each.name = names.fresh(each.name.replace("all-reduce", "all-gather"))
                 changed = True
+        if changed:
+            mark_true_gathers(module)
         self.note_refusals(module, refusals)
         return changed

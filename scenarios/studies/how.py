@@ -41,11 +41,15 @@ class SetFlags:
     environment: dict[str, str]
     thresholds: dict[HeightRule, int] = field(default_factory=dict)
     """For a CSE threshold that merges only some gathers: its value under each of XLA's rules."""
+    is_raised: bool = False
+    """Whether the CSE threshold is above the swept one, which already merges all gathers."""
     kind: Literal["flags"] = "flags"
 
     @property
     def lines(self) -> list[str]:
         lines = [shell_line(self.environment)]
+        if self.is_raised:
+            lines.append("This value merges the same gathers, however a compiler counts distances.")
         if self.thresholds:
             lines.append(
                 f"The threshold is {self.thresholds['per-user']} for compilers from before July "

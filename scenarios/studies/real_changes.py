@@ -72,6 +72,7 @@ def how_to_get(scenario: Scenario, swept: Mapping[str, Any], workloads: Workload
         if key.partition(".")[0] not in ("flags", "passes", *PASSES)
     ]
     flags, thresholds = flags_of(scenario), dict[HeightRule, int]()
+    is_raised = False
     if not flags and not scenario.passes:
         return How(parts)
     module = workloads.module(scenario)
@@ -88,6 +89,7 @@ def how_to_get(scenario: Scenario, swept: Mapping[str, Any], workloads: Workload
                 parts.append(edit)
             if thresholds := merges.thresholds_leaving(wanted):
                 flags[backend.cse_flag] = thresholds[installed_height_rule(hardware)]
+                is_raised = each.distance_threshold < merges.merge_all == flags[backend.cse_flag]
         elif is_changed and isinstance(each, CombineCollectives):
             flags |= dict.fromkeys(backend.combiner_flags.values(), each.threshold_bytes)
         elif is_changed:
@@ -96,7 +98,9 @@ def how_to_get(scenario: Scenario, swept: Mapping[str, Any], workloads: Workload
         del flags[backend.cse_flag]
     if backend.cse_flag not in flags or len(set(thresholds.values())) < 2:
         thresholds = {}
-    return How([*parts, SetFlags(environment(flags, kind), thresholds)] if flags else parts)
+    if flags:
+        parts.append(SetFlags(environment(flags, kind), thresholds, is_raised))
+    return How(parts)
 
 
 def _is_idle_threshold(value: Any, scenario: Scenario, module: Module, kind: ChipKind) -> bool:

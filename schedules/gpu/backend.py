@@ -10,7 +10,7 @@ from hlosim.hlo.editing.builder import Builder
 from hlosim.hlo.editing.combining import MAX_COMPILER_CLASSES, Combiner
 from hlosim.hlo.editing.loops import loops_of
 from hlosim.hlo.ir import Computation, Instruction, Module, Names, attributes
-from hlosim.hlo.ir.marks import replaced_steps
+from hlosim.hlo.ir.marks import has_true_gathers, replaced_steps
 from hlosim.hlo.ops.opcodes import COLLECTIVES, sequenced_computations
 from hlosim.hlo.passes.all_gather_cse import XlaGatherCse
 from hlosim.hlo.passes.dce import remove_dead_code
@@ -102,7 +102,8 @@ def _scatter_and_pipeline(
     }
     # JAX writes `axis_index` with an `and`, and wraps a negative index with a `select`. Either
     # hides the offset from XLA, so a `psum` that a program slices by hand stays an all-reduce.
-    form_reduce_scatters(module, grid, unmatched={"and", "select"})
+    # The gradient of a disguised gather is such a sum, but that of a true one is a reduce-scatter.
+    form_reduce_scatters(module, grid, set() if has_true_gathers(module) else {"and", "select"})
 
     def is_wanted(instruction: Instruction) -> bool:
         is_formed = (

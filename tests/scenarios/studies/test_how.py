@@ -61,7 +61,9 @@ def test_the_flag_is_not_named_where_a_barrier_stops_it(cli):
 
 def test_the_flag_is_named_where_it_acts(cli):
     sweep = swept(cli, TWO_GATHERS, "--over", f"{THRESHOLD}=100", hardware="h100:1x4")
-    assert sweep["how"] == f"XLA_FLAGS=--{CSE_THRESHOLD}=100000"
+    flag, why_not_100 = sweep["how"].splitlines()
+    assert flag == f"XLA_FLAGS=--{CSE_THRESHOLD}=100000"
+    assert "the same gathers" in why_not_100
     # The TPU compiler's default merges them already.
     assert (
         swept(cli, TWO_GATHERS, "--over", f"{THRESHOLD}=100", hardware="v5e:4")["how_parts"] == []

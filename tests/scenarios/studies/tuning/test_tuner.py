@@ -139,6 +139,7 @@ def test_the_json_is_a_sweep_s_with_the_environment(cli, compiler):
     assert set(best["settings"]["flags"]) == {"xla_mine", CSE, COMBINE, PROFILE}
     words = [f"--{name}={value}" for name, value in best["settings"]["flags"].items()]
     assert shlex.split(found["environment"]["XLA_FLAGS"]) == words
+    assert found["how_parts"][0]["environment"] == found["environment"]
     profile = Path(best["settings"]["flags"][PROFILE])
     assert profile.parent == Path("my out").resolve()
     assert any("your job's own compile" in note for note in found["notes"])

@@ -118,6 +118,10 @@ def scanned(cli, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.gpu_compiler
 def test_advice_on_a_function_gains_what_it_says(cli, scanned):
+    # A narrow model waits for its gathers, so there is a gain large enough to be sure of.
+    Path(scanned).write_text(
+        "workload: {jax: step.py:make, arguments: {d: 1024}}\nhardware: h100:2x8"
+    )
     run = hlosim.advise(scanned, allow_code=True)
     best = run.suggestions[0]
     changed = cli("run", scanned, "--allow-code", "--json", *shlex.split(best.what_if))
