@@ -4,26 +4,26 @@
 """
 
 STEP = {
-    "gpu dense": (0.341, 0.356),
-    "gpu experts": (0.351, 0.367),
-    "tpu dense": (0.259, 0.27),
-    "tpu experts": (0.298, 0.311),
+    "gpu dense": (0.327, 0.352),
+    "gpu experts": (0.368, 0.396),
+    "tpu dense": (0.26, 0.279),
+    "tpu experts": (0.299, 0.321),
 }
 """How much faster and how much slower than predicted a step may be."""
 
 ANCHORED = {
-    "gpu dense": (0.204, 0.204),
-    "gpu experts": (0.327, 0.327),
-    "tpu dense": (0.221, 0.221),
-    "tpu experts": (0.239, 0.239),
+    "gpu dense": (0.2, 0.2),
+    "gpu experts": (0.342, 0.342),
+    "tpu dense": (0.22, 0.22),
+    "tpu experts": (0.238, 0.238),
 }
 """The same, on hardware that was calibrated to one timed step."""
 
 SPEEDUP = {
-    "hardware": 0.315,
-    "kernels": 0.062,
-    "traffic": 0.079,
-    "overlap": 0.127,
-    "unmodelled flag": 0.123,
+    "hardware": 0.344,
+    "kernels": 0.071,
+    "traffic": 0.087,
+    "overlap": 0.123,
+    "unmodelled flag": 0.146,
 }
 """How far a small speed-up may be off, either way."""
