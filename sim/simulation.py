@@ -173,6 +173,7 @@ def result_of(ready: ScheduledStep) -> Result:
             has_experts(module) or uncertain.has_grouped_matmuls,
             more_seconds,
             uncertain.less_seconds,
+            uncertain.least_seconds,
         ),
         compute_seconds=compute,
         overlap_slowdown_seconds=slowest.slowdown / PICOSECONDS,

@@ -15,7 +15,7 @@ from hlosim.hlo.support.units import seconds_text
 from hlosim.sim.analysis.data_dependence import modelled_kernels
 from hlosim.sim.costs.indexing import element_seconds
 from hlosim.sim.costs.linear_algebra import peak_seconds, solve_seconds
-from hlosim.sim.costs.matmul_times import matmul_seconds
+from hlosim.sim.costs.matmul_times import matmul_seconds, peak_rate
 from hlosim.sim.costs.model import CostModel
 from hlosim.sim.costs.own_transfers import own_transfer
 from hlosim.sim.costs.work import Work
@@ -55,6 +55,8 @@ class CostUncertainty:
     uncosted: list[Uncosted] = field(default_factory=list)
     is_lower_bound: bool = False
     has_grouped_matmuls: bool = False
+    least_seconds: float = 0
+    """The time of the matrix arithmetic at the chip's peak, which no step can beat."""
     assumptions: list[str] = field(default_factory=list)
 
 
@@ -68,9 +70,10 @@ def cost_uncertainty(timeline: Timeline, scheduled: Module, costs: CostModel) ->
     chip = costs.cluster.hardware.chip
     uncosted: dict[str, Uncosted] = {}
     rough: dict[str, list[tuple[_RoughPart, int, Instruction]]] = {}
-    is_grouped = False
+    is_grouped, least = False, 0.0
     for kernel, runs, seconds, work in modelled_kernels(timeline, scheduled, costs):
         is_grouped |= any(matmul.group_rows is not None for matmul in work.matmuls)
+        least += runs * min(_at_peak(work, chip), seconds)
         parts = list(_rough_parts(work, chip))
         most = _most_seconds(work, seconds, chip) if work.unknown else seconds
         transfer = own_transfer(kernel, costs.cluster, costs.grid)
@@ -89,7 +92,7 @@ def cost_uncertainty(timeline: Timeline, scheduled: Module, costs: CostModel) ->
     ranked = sorted(uncosted.values(), key=lambda x: (x.is_bounded, x.seconds - x.most_seconds))
     unknown_seconds = sum(kernels.most_seconds - kernels.seconds for kernels in ranked)
     is_lower_bound = unknown_seconds > notable or not all(x.is_bounded for x in ranked)
-    uncertainty = CostUncertainty(0, unknown_seconds, ranked, is_lower_bound, is_grouped)
+    uncertainty = CostUncertainty(0, unknown_seconds, ranked, is_lower_bound, is_grouped, least)
     for what, found in rough.items():
         less = sum(runs * part.less_seconds for part, runs, _ in found)
         more = sum(runs * part.more_seconds for part, runs, _ in found)
@@ -106,6 +109,11 @@ def cost_uncertainty(timeline: Timeline, scheduled: Module, costs: CostModel) ->
                 )
             )
     return uncertainty
+
+
+def _at_peak(work: Work, chip: Chip) -> float:
+    matmuls = sum(matmul.flops / peak_rate(matmul, chip) for matmul in work.matmuls)
+    return matmuls + sum(peak_seconds(solve, chip) for solve in work.solves)
 
 
 def _rough_parts(work: Work, chip: Chip) -> Iterator[_RoughPart]:

@@ -45,11 +45,13 @@ def step_range(
     has_experts: bool,
     more_seconds: float = 0,
     less_seconds: float = 0,
+    least_seconds: float = 0,
 ) -> tuple[float, float]:
     """Return the range in which the true step time is likely to lie.
 
     Errors are taken to be fully correlated, since a kind of kernel or link is wrong throughout.
     `more_seconds` and `less_seconds` widen it for data-dependent and roughly modelled kernels.
+    It never starts below `least_seconds`.
     """
     fitted = hardware.calibration
     by_kind = widths.ANCHORED if fitted.time_scale else widths.STEP
@@ -68,7 +70,8 @@ def step_range(
         )
         for of_compute, of_links in zip(compute, collective, strict=True)
     )
-    return max(step - less_seconds, 0) / (1 + faster), step * (1 + slower) + more_seconds
+    low = max((step - less_seconds) / (1 + faster), min(least_seconds, step))
+    return low, step * (1 + slower) + more_seconds
 
 
 def _spread(calibrated_error: float | None, usual: Spread) -> Spread:

@@ -95,3 +95,11 @@ def test_it_is_stored_and_older_results_open_without_it():
     assert (again.uncosted, again.is_lower_bound) == (result.uncosted, True)
     older = Result.from_dict(json.loads((SAMPLES / "result-format-1.json").read_text()))
     assert (older.uncosted, older.is_lower_bound) == ([], False)
+
+
+def test_no_range_is_faster_than_the_peak_rate():
+    side = 16384
+    module = hlosim.parse(f"""x = bf16[{side},{side}] parameter(0)
+      y = bf16[{side},{side}] dot(x, x), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}""")
+    low, _ = hlosim.run(module, "v5e:1").step_seconds_range
+    assert low == pytest.approx(2 * side**3 / 197e12)
