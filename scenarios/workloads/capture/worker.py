@@ -1,5 +1,6 @@
 """The process that runs the user's code: a request comes in, and a folder of files goes out."""
 
+import importlib
 import math
 import os
 from pathlib import Path
@@ -39,11 +40,10 @@ def _capture(request: Request, delivery: Delivery, out: Path) -> None:
 
 def _argument_elements(lowered: Any) -> int | None:
     """Count them here, since a partitioned module may not say how its parameters were sharded."""
-    import jax
-
     if not hasattr(lowered, "in_avals"):
         return None
-    return sum(math.prod(array.shape) for array in jax.tree.leaves(lowered.in_avals))
+    arrays = importlib.import_module("jax").tree.leaves(lowered.in_avals)
+    return sum(math.prod(array.shape) for array in arrays)
 
 
 if __name__ == "__main__":
