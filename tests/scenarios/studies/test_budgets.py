@@ -166,8 +166,9 @@ def test_every_answer_of_a_plan_is_within_its_budget(cli):
 
 def test_advice_stays_within_the_budget():
     options = {"compiler": "estimate", "settings": {"passes": []}}
-    free = hlosim.advise("threshold-tpu", **options)
+    free = hlosim.advise("fsdp-gpu", **options)
     options["settings"]["budget.peak_memory"] = free.peak_memory_bytes
-    bound = hlosim.advise("threshold-tpu", **options)
+    bound = hlosim.advise("fsdp-gpu", **options)
     assert any(suggestion.bytes_added > 0 for suggestion in free.suggestions)
     assert bound.suggestions == [x for x in free.suggestions if x.bytes_added <= 0]
+    assert all(gain.bytes_added <= 0 for gain in bound.advice.unsure)

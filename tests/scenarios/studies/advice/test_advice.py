@@ -75,7 +75,8 @@ def test_a_suggestion_has_the_figures_of_the_flag_that_it_names(run, hardware, v
     saved = [each["seconds_saved"] for each in suggestions]
     assert saved == sorted(saved, reverse=True)
     assert not any(each["verified"] for each in suggestions)
-    merge = next(each for each in suggestions if each["what_if"] == f"--flag {flag}=100000")
+    gains = suggestions + found["advice"]["unsure"]  # on the TPU it is too small to be sure of
+    merge = next(each for each in gains if each["what_if"] == f"--flag {flag}=100000")
     assert merge["how"] == f"{variable}=--{flag}=100000"
     assert_pasting_repeats(run, source, found, merge)
 
