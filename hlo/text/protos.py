@@ -13,6 +13,11 @@ from hlosim.hlo.support.errors import ParseError
 _MESSAGES = {
     "HloProto": {"module": (1, "bytes")},
     "Module": {"name": (1, "string"), "computations": (3, "[Computation]")},
+    "Unprinted": {
+        "spmd_output_sharding": (12, "bytes"),
+        "spmd_parameters_shardings": (14, "[bytes]"),
+        "device_assignment": (15, "bytes"),
+    },
     "Computation": {"instructions": (2, "[Instruction]")},
     "Instruction": {"opcode": (2, "string")},
     "Space": {"planes": (1, "[Plane]")},
@@ -56,6 +61,13 @@ def bare_module(data: bytes, source: str) -> bytes:
 
 def name_of(module: bytes, source: str) -> str:
     return str(_decode("Module", module, source, "an HLO proto").name)
+
+
+def unprinted_fields(module: bytes, source: str) -> bytes:
+    """Give the fields of an `HloModuleProto` that its text lacks. Appending them restores them."""
+    fields = _decode("Unprinted", module, source, "an HLO proto")
+    fields.DiscardUnknownFields()
+    return bytes(fields.SerializeToString())
 
 
 def opcodes_of(module: bytes, source: str) -> list[str]:

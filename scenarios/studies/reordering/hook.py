@@ -11,7 +11,7 @@ from typing import Any
 
 from hlosim.hlo.support.errors import HlosimError, SettingError
 from hlosim.hlo.support.units import SIZE
-from hlosim.hlo.text.protos import name_of
+from hlosim.hlo.text.protos import name_of, unprinted_fields
 from hlosim.scenarios.studies.reordering import round_trip
 from hlosim.scenarios.studies.reordering.job import order_for_job
 from hlosim.schedules.ordering.checker import faults
@@ -107,7 +107,8 @@ def _transform(hardware: Hardware, peak_bytes: int | None, proto: bytes) -> byte
         if not (chosen := order_for_job(module, hardware, peak_bytes)):
             _log.info("hlosim left `%s` as it was: it has no collectives.", name)
             return None
-        reordered = round_trip.written(chosen.module)
+        # Without them, the results of jax 0.12.2 have no sharding, and cannot be passed back in.
+        reordered = round_trip.written(chosen.module) + unprinted_fields(proto, "its proto")
         if found := faults(module, round_trip.read(reordered)):
             raise NotSearchedError(f"the order failed its check as XLA read it: {found[0]}")
     except Exception as error:
