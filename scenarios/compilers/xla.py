@@ -34,7 +34,7 @@ _WITHOUT_A_GPU = {
     gpu_flags.MOCK_CUSTOM_CALLS: True,
 }
 _RAGGED_DOT = re.compile(r'"mhlo\.ragged_dot"\(.*?\}>')
-_TRIED_VERSIONS = "0.10.2 and 0.12.1"
+_TRIED_VERSIONS = "0.10.2, 0.12.1 and 0.12.2"
 
 
 @dataclass(frozen=True)
@@ -116,8 +116,11 @@ def _prepare_gpu_kernels(device: Any) -> None:
         # Pallas asks what GPU the default device is, and here that is the CPU. An abstract mesh
         # would tell it too, but changes how the step is traced.
         gpus = importlib.import_module("jax._src.gpu_info")
-        version = gpus.gpu_version_from_device_kind(device.device_kind)
-        gpus.registry["cpu"] = partial(gpus.get_gpu_info_from_version, version)
+        if hasattr(gpus, "registry"):  # until jax 0.12.1
+            version = gpus.gpu_version_from_device_kind(device.device_kind)
+            gpus.registry["cpu"] = partial(gpus.get_gpu_info_from_version, version)
+        else:
+            vars(gpus)["_get_device"] = lambda: device
 
 
 def _jax_release() -> tuple[int, ...]:

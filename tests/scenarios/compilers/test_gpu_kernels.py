@@ -8,6 +8,7 @@ import pytest
 
 import hlosim
 from hlosim.hlo.ir.attributes import custom_call_target
+from hlosim.scenarios.compilers.spelling import release_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu_compiler]
 
@@ -43,6 +44,15 @@ def pallas(devices):
 
     out = jax.ShapeDtypeStruct((128, 128), "bfloat16")
     kernel = pl.pallas_call(add_one, out_shape=out, compiler_params=triton.CompilerParams())
+    return on_each(devices, kernel).lower(rows(devices, 128, 128))
+
+def mosaic(devices):
+    from jax.experimental.pallas import mosaic_gpu
+
+    def add_one(x, out):
+        out[...] = x[...] + 1
+
+    kernel = mosaic_gpu.kernel(add_one, out_type=jax.ShapeDtypeStruct((128, 128), "bfloat16"))
     return on_each(devices, kernel).lower(rows(devices, 128, 128))
 
 def experts(devices):
@@ -110,7 +120,15 @@ def compiled_twice(function, hardware="h100:2", **flags):
     again = hlosim.simulate(hlosim.load(captured.before_cse), hardware, compiler="xla", flags=flags)
     assert again.flops == pytest.approx(direct.flops, rel=0.01)
     assert again.step_seconds == pytest.approx(direct.step_seconds, rel=0.02)
-    return set(map(custom_call_target, module.instructions())), direct
+    return set(map(library_kernel, module.instructions())), direct
+
+
+def library_kernel(instruction):
+    """Give a custom-call's target. From jax 0.12.2, cuDNN's convolutions are fusions of a kind."""
+    kinds = {"fprop": "__cudnn$convForward", "wgrad": "__cudnn$convBackwardFilter"}
+    return kinds.get(instruction.attributes.get("convolution_kind")) or custom_call_target(
+        instruction
+    )
 
 
 def test_attention_leaves_matmuls_and_convolutions_to_their_libraries():
@@ -126,8 +144,11 @@ def test_attention_leaves_matmuls_and_convolutions_to_their_libraries():
 
 @pytest.mark.parametrize("hardware", ["a100:2", "b200:2"])
 def test_a_pallas_kernel_that_the_function_lowers_itself(hardware):
-    targets, _ = compiled_twice("pallas", hardware)
-    assert "__gpu$xla.gpu.triton" in targets
+    if release_of(metadata.version("jax")) < (0, 12, 2):
+        assert "__gpu$xla.gpu.triton" in compiled_twice("pallas", hardware)[0]
+    else:  # Pallas has only Mosaic for GPUs, and that needs at least an H100
+        targets, _ = compiled_twice("mosaic", hardware.replace("a100", "h100"))
+        assert any(target.startswith("mosaic_gpu") for target in targets)
 
 
 def test_a_ragged_dot_and_its_gradients_meet_every_expert():
