@@ -85,7 +85,7 @@ class Sweep(Answer):
     unequal_keys: Sequence[str] = field(default=(), kw_only=True)
     """The keys that were seen to change the work of a function, by an amount that nothing says."""
     route: How | None = field(default=None, kw_only=True)
-    """How a real job gets the recommended point. Other searches say that in their own way."""
+    """How a real job gets the recommended point, if the search says that."""
 
     @property
     def keys(self) -> list[str]:

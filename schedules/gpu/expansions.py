@@ -55,7 +55,7 @@ def expand(module: Module, target: Target) -> None:
         return
     has_grouped_kernel = (target.preset or "").startswith("mi")  # hipBLASLt's, on AMD
     opcodes = _RULES.keys() - ({"ragged-dot"} if has_grouped_kernel else set())
-    computations = [c for c in sequenced_computations(module) if c.having("sort", *opcodes)]
+    computations = [c for c in sequenced_computations(module) if c.having(*opcodes)]
     if not computations:
         return
     builder, expanded = Builder(module), set[str]()

@@ -42,7 +42,8 @@ def form_reduce_scatters(module: Module, grid: Grid, unmatched: Set[str] = froze
             # The arrays of a combined all-reduce that are scattered alike stay combined.
             alike: dict[Hashable, tuple[int, Ids, dict[Instruction, Instruction]]] = {}
             for window, operand in _only_sliced(reduction.start, users, computation.root):
-                if any(step.opcode in unmatched for step in _offset_steps(window, scope)):
+                steps = _offset_steps(window, scope) if unmatched else ()
+                if any(step.opcode in unmatched for step in steps):
                     continue
                 if split := _find_split(reduction.start, window, scope, grid, module.notes):
                     key = (split[0], split[1].shape, split[1].tobytes())

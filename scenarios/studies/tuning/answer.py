@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from hlosim.scenarios.compilers.spelling import shell_line
-from hlosim.scenarios.studies.how import How, SetFlags
 from hlosim.scenarios.studies.sweeps import Sweep
 
 
@@ -45,11 +44,7 @@ class Tuning(Sweep):
         content = super().to_dict()
         for point, label in zip(content["points"], self.labels, strict=True):
             point["label"] = label
-        flags = How([SetFlags(self.environment)] if self.chosen else [])
-        how = None if self.chosen is None else flags
         return content | {
-            "how": how and how.text,
-            "how_parts": how and how.to_list(),
             "environment": self.environment,
             "within_error": self.is_within_error,
             "trusted": self.trusted,

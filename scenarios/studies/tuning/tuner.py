@@ -1,6 +1,7 @@
 """From a scenario to the flags to paste: what to search, the search, and what to say of it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from hlosim.hlo.ir import ChipKind, Module
@@ -19,6 +20,7 @@ from hlosim.scenarios.settings.budgets import Budget
 from hlosim.scenarios.settings.options import DEFAULT_COMPILES
 from hlosim.scenarios.settings.scenario import Scenario
 from hlosim.scenarios.settings.values import FILE_FLAGS
+from hlosim.scenarios.studies.how import How, SetFlags
 from hlosim.scenarios.studies.sweeps import collect
 from hlosim.scenarios.studies.tuning.answer import Tuning
 from hlosim.scenarios.studies.tuning.compiles import Compiles
@@ -209,6 +211,8 @@ def _answer(
         )
 
     chosen, variables = offered(best)
+    if chosen is not None:
+        sweep = replace(sweep, route=How([SetFlags(variables)] if chosen else []))
     is_distrusted = any(choice.knob.is_distrusted for choice in best.choices)
     trusted, trusted_variables = offered(best_trusted) if is_distrusted else (None, {})
     return Tuning(
